@@ -1,0 +1,1 @@
+"""Settings as data: data sets, search spaces and studies."""

@@ -1,0 +1,1 @@
+"""What each client's data was worth to a federated model."""

@@ -1,0 +1,1 @@
+"""From tables and images to a federation of encoded clients."""

@@ -1,0 +1,103 @@
+"""A federation: each client's encoded rows, and the server's test set."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+Task = Literal["binary", "multiclass", "regression"]
+
+
+def digest(*parts: Any) -> str:
+    """Return the SHA-256 of JSON-like values; the order of a mapping's keys does not matter."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Encoded rows. The arrays are C-contiguous and must not be changed."""
+
+    features: np.ndarray
+    """float32: (rows, width) for tables, (rows, channels, height, width) for images."""
+    targets: np.ndarray
+    """(rows,): int64 class numbers, or float32 standardised values for regression."""
+    free_ride: float | None = None
+    """If set, the client does not train, and sends Gaussian noise of this deviation as its update."""
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @cached_property
+    def digest(self) -> str:
+        """A fingerprint of everything that training reads. It does not depend on any name."""
+        content = hashlib.sha256(np.ascontiguousarray(self.features))
+        content.update(np.ascontiguousarray(self.targets))
+        return digest(content.hexdigest(), self.features.shape, self.free_ride)
+
+    def take(self, rows: np.ndarray) -> "Samples":
+        """Return the rows at some positions."""
+        return Samples(self.features[rows], self.targets[rows], self.free_ride)
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column of a table was read."""
+
+    name: str
+    kind: str
+    """Such as "number", "category", "target" or "ignored"."""
+    width: int = 0
+    """How many encoded features it became; features follow the order of the columns."""
+    missing: int = 0
+    detail: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Federation:
+    """Clients' data by name, encoded alike, with the test set that scores their models."""
+
+    clients: Mapping[str, Samples]
+    test: Samples | None
+    task: Task
+    classes: tuple[str, ...] = ()
+    """The label of each class number. In a binary task the second is the positive one."""
+    target_scale: float = 1.0
+    """Regression targets were divided by this; errors are reported in the original unit."""
+    name: str = "own"
+    columns: tuple[Column, ...] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Training and game settings that suit this data, from its config. Users' settings win."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.clients)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Rows per client."""
+        return np.array([len(samples) for samples in self.clients.values()])
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return next(iter(self.clients.values())).features.shape[1:]
+
+    @property
+    def n_outputs(self) -> int:
+        """A logit per class in a multi-class task, else one number."""
+        return len(self.classes) if self.task == "multiclass" else 1
+
+    @cached_property
+    def digest(self) -> str:
+        """A fingerprint of all the data, whatever the order of the clients."""
+        clients = {name: samples.digest for name, samples in self.clients.items()}
+        test = None if self.test is None else self.test.digest
+        return digest(clients, test, self.task, self.classes, self.target_scale)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Federation {self.name}: {self.task}, {len(self.clients)} clients, {self.sizes.sum():,} rows>"
+        )

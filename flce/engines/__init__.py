@@ -1,0 +1,1 @@
+"""Engines: local training and scoring, for many coalitions at once."""

@@ -1,0 +1,28 @@
+"""The error that users can act on, and the checks that raise it."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """Data or settings that flce cannot use. The message names the cause and the remedy."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """Return a sentence that points from a mistyped name to the valid ones."""
+    choices = list(choices)
+    if close := difflib.get_close_matches(name, choices, n=1):
+        return f"Did you mean {close[0]!r}?"
+    if not choices:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(choices[:30])}{', ...' if len(choices) > 30 else ''}."
+
+
+def choose(kind: str, name: str, table: Mapping[str, T]) -> T:
+    """Look a name up in one of the tables of methods, utilities, data sets and so on."""
+    if name not in table:
+        raise InputError(f"Unknown {kind} {name!r}. {suggest(name, table)}")
+    return table[name]

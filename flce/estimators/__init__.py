@@ -1,0 +1,1 @@
+"""Estimators: from a game to each client's contribution."""

@@ -1,0 +1,40 @@
+"""What a method returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Contributions in the order of the game's clients. A method may also return the bare array."""
+
+    values: np.ndarray
+    """(clients,)."""
+    intervals: np.ndarray | None = None
+    """(clients, 2): 95% intervals for the method's own sampling error, or None where there are none."""
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)
+    """Plain numbers, booleans and strings, such as the least core's deficit."""
+    reuse: "Reuse | None" = None
+
+
+@dataclass(frozen=True, eq=False)
+class Reuse:
+    """What a gradient-reuse method reports in place of one game's record."""
+
+    empty_utility: float
+    """The initial model's score."""
+    grand_utility: float
+    """The final model's score."""
+    curve: np.ndarray
+    """(rounds + 1, metrics): the global model's scores, from the initial model on."""
+    by_round: np.ndarray | None
+    """(rounds, clients): each round's contributions, before they are combined."""
+    rounds: np.ndarray
+    """(evaluations,): the round of each coalition scored; 0 where all rounds make one game."""
+    coalitions: np.ndarray
+    """(evaluations, clients)."""
+    utilities: np.ndarray
+    """(evaluations,)."""

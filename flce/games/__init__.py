@@ -1,0 +1,1 @@
+"""Games: the utility of any coalition of clients."""

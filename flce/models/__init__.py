@@ -1,0 +1,1 @@
+"""The Lightning modules that clients train."""

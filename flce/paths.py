@@ -1,0 +1,16 @@
+"""Where flce keeps its files."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_dir() -> Path:
+    """Return the folder of cached utilities and compiled code: FLCE_CACHE_DIR, or the user's cache."""
+    return Path(os.environ.get("FLCE_CACHE_DIR") or platformdirs.user_cache_dir("flce")).expanduser()
+
+
+def data_dir() -> Path:
+    """Return the folder that holds a folder per built-in data set: FLCE_DATA_DIR, or the cache's."""
+    return Path(os.environ.get("FLCE_DATA_DIR") or cache_dir() / "data").expanduser()

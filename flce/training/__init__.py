@@ -1,0 +1,1 @@
+"""Federated training of many coalitions at once."""

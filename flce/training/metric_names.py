@@ -1,0 +1,13 @@
+"""The test-set metrics of each task, in the order in which engines return and the cache stores them."""
+
+from flce.data.federation import Task
+
+METRICS: dict[Task, tuple[str, ...]] = {
+    "binary": ("accuracy", "f1", "macro-f1", "log-loss", "auc"),
+    "multiclass": ("accuracy", "macro-f1", "log-loss", "auc"),
+    "regression": ("r2", "rmse", "mae"),
+}
+"""A task's first metric is its default utility."""
+
+NEGATED = ("log-loss", "rmse", "mae")
+"""Errors, which are negated so that more is better for every metric."""

@@ -1,0 +1,1 @@
+"""Utilities that need no test set."""

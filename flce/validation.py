@@ -1,0 +1,62 @@
+"""Frozen, validated settings, and the keyword options of a method, utility, strategy or model."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from flce.errors import InputError, suggest
+
+
+class Validated(BaseModel):
+    """Settings whose fields double as command-line flags and config keys."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate users' values, raising an `InputError` about the first bad one."""
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0]) if problem["loc"] else ""
+            if problem["type"] == "extra_forbidden":
+                raise InputError(f"Unknown setting {name!r}. {suggest(name, cls.model_fields)}") from None
+            message = problem["msg"].removeprefix("Value error, ")
+            raise InputError(f"Bad {name} {problem['input']!r}: {message}." if name else message) from None
+
+    @classmethod
+    def part_of(cls, settings: "Validated") -> Self:
+        """Take this class's fields from wider settings, remembering which ones the user set."""
+        values = {name: getattr(settings, name) for name in cls.model_fields}
+        return cls.model_construct(settings.model_fields_set & values.keys(), **values)
+
+
+def keyword_options(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Return a function's options: its keyword-only parameters that have a default."""
+    parameters = inspect.signature(function, eval_str=True).parameters
+    return {n: p for n, p in parameters.items() if p.kind is p.KEYWORD_ONLY and p.default is not p.empty}
+
+
+def resolve_options(owner: str, function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check and convert users' options by the function's annotations, and fill in the defaults."""
+    parameters = keyword_options(function)
+    options = {name: parameter.default for name, parameter in parameters.items()}
+    for spelling, value in given.items():
+        name = spelling.replace("-", "_")
+        if name not in parameters:
+            raise InputError(f"{owner} has no option {spelling!r}. {suggest(name, parameters)}")
+        annotation = parameters[name].annotation
+        config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
+        adapter: TypeAdapter[Any] = TypeAdapter(
+            Any if annotation is inspect.Parameter.empty else annotation, config=config
+        )
+        try:
+            options[name] = adapter.validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"Bad {spelling} {value!r} for {owner}: {error.errors()[0]['msg']}.") from None
+    return options

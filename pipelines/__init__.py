@@ -1,0 +1,1 @@
+"""What users run: the commands and their terminal output and figures."""
