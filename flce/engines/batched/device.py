@@ -1,0 +1,82 @@
+"""What differs between the CPU and a CUDA GPU: memory, transfers and launching steps."""
+
+from collections.abc import Callable, Hashable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+CPU_MEMORY = 2**29
+"""Bytes for a chunk of coalitions on the CPU, where larger chunks are no faster."""
+CPU_CACHE = 2**22
+"""Bytes that a CPU thread steps at once. Past the share of the last-level cache, Adam waits for memory."""
+
+
+def chunk_memory(device: torch.device) -> int:
+    """Return the bytes that a chunk's models and updates may take: on a GPU, a third of what is free."""
+    if device.type != "cuda":
+        return CPU_MEMORY
+    free, _ = torch.cuda.mem_get_info(device)
+    return (free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)) // 3
+
+
+def step_memory(device: torch.device, threads: int) -> int:
+    """Return the bytes of weights, optimiser state and activations to step at once."""
+    return chunk_memory(device) if device.type == "cuda" else CPU_CACHE * threads
+
+
+def resident(array: np.ndarray, device: torch.device) -> Tensor:
+    """Put data on the device for good. On the CPU it may share the array's memory: never write to it."""
+    return torch.from_numpy(np.require(array, requirements="CW")).to(device)
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """Send a small array without making the host wait, as a copy from memory that is not pinned would."""
+    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+class Launcher:
+    """Repeats steps, on a GPU by replaying a CUDA graph of each: one launch in place of some twenty.
+
+    A step takes no arguments. All that it reads or changes, its counters too, must be in tensors that stay
+    at their addresses for as long as the launcher lives.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._replays: dict[Hashable, Callable[[], None]] = {}
+        self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+
+    def repeat(self, key: Hashable, step: Callable[[], None], times: int) -> None:
+        """Take `times` steps, at least one. Steps with the same key must do the same."""
+        if self._pool is not None:
+            if key not in self._replays:
+                self._replays[key] = self._step_and_capture(step)
+                times -= 1
+            step = self._replays[key]
+        for _ in range(times):
+            step()
+
+    def _step_and_capture(self, step: Callable[[], None]) -> Callable[[], None]:
+        """Take one real step, which makes cuBLAS set itself up, and record another without running it."""
+        with torch.cuda.device(self._device):
+            main, side = torch.cuda.current_stream(), _side_stream(self._device)
+            side.wait_stream(main)
+            try:
+                with torch.cuda.stream(side):
+                    step()
+            finally:
+                main.wait_stream(side)
+            graph = torch.cuda.CUDAGraph()
+            # No temporary outlives its step, so the graphs can share one pool in any order.
+            with torch.cuda.graph(graph, pool=self._pool, stream=side, capture_error_mode="thread_local"):
+                step()
+        return graph.replay
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Graphs cannot be captured on the default stream, and each new stream costs a cuBLAS workspace."""
+    return torch.cuda.Stream(device)

@@ -1,0 +1,62 @@
+"""The batched engine, which hands a job to the fastest path that can train its model."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flce.engines.batched.device import chunk_memory, upload
+from flce.engines.batched.general import general_path
+from flce.engines.batched.mlp import SharedMinibatches
+from flce.engines.batched.path import Path, Tile
+from flce.engines.engine import Engine
+from flce.models.flat import state_tensors
+from flce.models.mlp import MLP
+from flce.training.batches import Batches
+from flce.training.job import Job
+
+
+class BatchedEngine(Engine):
+    name = "batched"
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.path: Path = SharedMinibatches(job) if type(job.model) is MLP else general_path(job)
+
+    def capacity(self) -> int:
+        """A coalition holds a few copies of its model, and its clients' updates with a working copy."""
+        size = sum(tensor.numel() for tensor in state_tensors(self.job.model).values())
+        coalition_bytes = 4 * size * (8 + 2 * len(self.job.clients))
+        return max(1, min(self.path.most_coalitions, chunk_memory(self.job.device) // coalition_bytes))
+
+    def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
+        updates = params.new_zeros(*members.shape, params.shape[1])
+        for (client, coalitions), update in self._train(params, members, batches):
+            updates[:, client].index_copy_(0, upload(coalitions, params.device), update)
+        return updates
+
+    def mean_update(self, params: Tensor, weights: np.ndarray, batches: Sequence[Batches]) -> Tensor:
+        mean = torch.zeros_like(params)
+        for (client, coalitions), update in self._train(params, weights > 0, batches):
+            weight = upload(weights[coalitions, client, None], params.device)
+            mean.index_add_(0, upload(coalitions, params.device), weight * update)
+        return mean
+
+    @torch.no_grad()
+    def predict(self, params: Tensor) -> Tensor:
+        return self.path.predict(params)
+
+    def _train(
+        self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]
+    ) -> Iterator[tuple[Tile, Tensor]]:
+        """Where all coalitions hold one model, as in the first round, a client trains it just once.
+
+        A GPU does without, as the host would have to wait for the comparison.
+        """
+        if params.device.type == "cpu" and torch.equal(params, params[:1].expand_as(params)):
+            for (client, _), update in self.path.train(params[:1], members.any(axis=0)[None], batches):
+                coalitions = np.flatnonzero(members[:, client])
+                yield Tile(client, coalitions), update.expand(len(coalitions), -1)
+        else:
+            yield from self.path.train(params, members, batches)
