@@ -23,7 +23,7 @@ class Server:
         self, params: Tensor, updates: Tensor, weights: Tensor, state: State, round_number: int
     ) -> tuple[Tensor, State]:
         """Return the next models from updates (coalitions or 1, clients, params) and their weights."""
-        update = self.strategy.combine(updates[..., : self.n_trainable], weights)
+        update = self.strategy.combine(updates[..., : self.n_trainable], weights, round_number)
         if self.n_trainable < params.shape[1]:
             update = torch.cat([update, weighted_mean(updates[..., self.n_trainable :], weights)], dim=1)
         return self.apply(params, update, state, round_number)

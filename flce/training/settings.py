@@ -1,8 +1,8 @@
 """How a coalition's model is trained."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from flce.models.settings import ModelSettings
 
@@ -14,8 +14,38 @@ class Training(ModelSettings):
     rounds: int = Field(20, ge=1, le=100_000, description="Federated rounds.")
     local_epochs: int = Field(1, ge=1, le=1_000, description="Passes over a client's rows in a round.")
     batch_size: int = Field(32, ge=1, description="Rows in a minibatch.")
-    strategy: str = Field("fedavg", description="How the server aggregates updates.")
+    strategy: str = Field(
+        "fedavg",
+        description="How the server aggregates updates: fedavg, fedavgm, fedadagrad, fedadam, fedyogi, "
+        "fedmedian, fedtrimmedavg, krum, fedprox or fedrandom.",
+    )
     strategy_options: dict[str, Any] = Field({}, description="A parameter of the strategy.")
     checkpoint: Literal["last", "best"] = Field(
         "last", description="Score the last round's model, or take the best score of rounds 2 onwards."
     )
+    client_fraction: float = Field(
+        1.0, gt=0, le=1, description="The share of a coalition's clients that take part in a round."
+    )
+    selection: Literal["uniform", "size", "cluster", "contribution"] = Field(
+        "uniform", description="How a round's clients are drawn, when the client fraction is below 1."
+    )
+    clip_norm: float | None = Field(
+        None,
+        ge=1e-30,
+        le=1e30,
+        description="Clients scale their updates down to at most this Euclidean length.",
+    )
+    noise_multiplier: float = Field(
+        0.0, ge=0, le=1e6, description="Clients add Gaussian noise of this deviation times the clip norm."
+    )
+
+    @model_validator(mode="after")
+    def _check_settings_that_need_another(self) -> Self:
+        if self.noise_multiplier and self.clip_norm is None:
+            raise ValueError("The noise multiplier is a multiple of the clip norm. Set --clip-norm too.")
+        if self.selection != "uniform" and self.client_fraction == 1:
+            raise ValueError(
+                f"Selection by {self.selection} has no effect while every client takes part. "
+                "Set --client-fraction below 1."
+            )
+        return self

@@ -1,0 +1,40 @@
+"""Clients' random numbers, which follow their data: never their names, places or fellow members."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from flce.data.federation import Samples
+
+
+class Draws:
+    """Gives each client a generator per round and purpose. All the coalitions that hold it share that."""
+
+    def __init__(self, clients: Sequence[Samples], seed: int) -> None:
+        self._clients = clients
+        self._seed = seed
+
+    def order(self) -> np.ndarray:
+        """Return the clients' positions, sorted by their data."""
+        return np.argsort([samples.digest for samples in self._clients], kind="stable")
+
+    def generator(self, purpose: bytes, client: int, number: int, copy: int = 0) -> np.random.Generator:
+        identity = int(self._clients[client].digest[:16], 16)
+        return np.random.default_rng([self._seed, number, identity, copy, *purpose])
+
+    def each(
+        self, purpose: bytes, members: np.ndarray, number: int
+    ) -> Iterator[tuple[np.ndarray, int, np.random.Generator]]:
+        """Yield (coalitions, client, generator) until every member of every coalition has had one.
+
+        Clients with the same rows must not draw alike. They are told apart by how many of them come
+        earlier in the coalition, so the draws still depend on the members' data alone.
+        """
+        earlier: dict[str, np.ndarray] = {}
+        for client, samples in enumerate(self._clients):
+            copies = earlier.setdefault(samples.digest, np.zeros(len(members), dtype=int))
+            present = members[:, client]
+            for copy in np.unique(copies[present]).tolist():
+                rows = np.flatnonzero(present & (copies == copy))
+                yield rows, client, self.generator(purpose, client, number, copy)
+            copies += present
