@@ -1,0 +1,118 @@
+"""A federation of arrays or torch Datasets that users have prepared themselves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from flce.data.columns import read_target
+from flce.data.encoding import moments
+from flce.data.federation import Federation, Samples, Task
+from flce.data.limits import MAX_CLASSES, check_clients, check_encoded
+from flce.data.settings import TableSettings
+from flce.data.splits import with_hold_out
+from flce.errors import InputError
+
+
+def load_arrays(
+    clients: Mapping[str, Any],
+    *,
+    test: Any = None,
+    task: Task | None = None,
+    hold_out: bool = True,
+    seed: int = 0,
+) -> Federation:
+    """Make a federation from each client's `(features, targets)`, or Dataset of such pairs.
+
+    Features may have any shape, and are used as they are, in float32. Integer targets from 0 up are class
+    numbers, other labels are numbered in sorted order, and regression targets are standardised. Without
+    `test`, a tenth of each client's rows is held out, unless `hold_out` is false.
+    """
+    TableSettings.parse({"task": task})
+    if not isinstance(clients, Mapping) or len({str(name) for name in clients}) < max(1, len(clients)):
+        raise InputError("Give the clients as a mapping from distinct names to (features, targets).")
+    check_clients(len(clients))
+    sources = {f"client {str(name)!r}": source for name, source in clients.items()}
+    if test is not None:
+        sources["the test set"] = test
+    pairs = {where: _read_pair(source, where) for where, source in sources.items()}
+    first, shape = next((where, features.shape[1:]) for where, (features, _) in pairs.items())
+    for where, (features, _) in pairs.items():
+        if features.shape[1:] != shape:
+            raise InputError(
+                f"Rows of {where} have shape {features.shape[1:]}, but those of {first} {shape}."
+            )
+    targets, task, classes = _read_targets({where: targets for where, (_, targets) in pairs.items()}, task)
+    scale = 1.0
+    if task == "regression":
+        mean, scale = moments(targets[: len(clients)], "The target")
+        targets = [((part - mean) / scale).astype(np.float32) for part in targets]
+    samples = [Samples(features, part) for (features, _), part in zip(pairs.values(), targets, strict=True)]
+    held = None if test is None else samples.pop()
+    federation = Federation(dict(zip(map(str, clients), samples, strict=True)), held, task, classes, scale)
+    return with_hold_out(federation, seed) if hold_out and test is None else federation
+
+
+def _read_pair(source: Any, where: str) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        if isinstance(source, tuple) or (isinstance(source, list) and _is_pair(source)):
+            features, targets = map(_array, source)
+        else:
+            features, targets = _read_dataset(source)
+        check_encoded(len(features), features[:1].size)
+        features = np.array(features[:, None] if features.ndim == 1 else features, np.float32, order="C")
+    except InputError:
+        raise
+    except (TypeError, ValueError, KeyError) as error:
+        raise InputError(
+            f"Cannot read {where}: {error}. Give numeric (features, targets), or a Dataset of such pairs; "
+            "load_table encodes text."
+        ) from error
+    if not features.size or targets.shape not in ((len(features),), (len(features), 1)):
+        raise InputError(
+            f"The features of {where} have shape {features.shape} and its targets {targets.shape}. "
+            "Give at least one row, and one target for each."
+        )
+    if not np.isfinite(features).all():
+        raise InputError(f"The features of {where} hold NaN or infinity. Fill them in, or use load_table.")
+    return features, targets.ravel()
+
+
+def _is_pair(source: list[Any]) -> bool:
+    """Tell [features, targets] from a list of two (row, target) items."""
+    return len(source) == 2 and not isinstance(source[0], tuple)
+
+
+def _read_dataset(dataset: Any) -> tuple[np.ndarray, np.ndarray]:
+    indexed = hasattr(dataset, "__len__")
+    features, targets = [], []
+    for row, target in (dataset[i] for i in range(len(dataset))) if indexed else dataset:
+        features.append(_array(row))
+        targets.append(_array(target))
+        check_encoded(len(dataset) if indexed else len(features), features[0].size)
+    return np.array(features), np.array(targets)
+
+
+def _array(values: Any) -> np.ndarray:
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+def _read_targets(
+    parts: Mapping[str, np.ndarray], task: Task | None
+) -> tuple[list[np.ndarray], Task, tuple[str, ...]]:
+    pooled = np.concatenate(list(parts.values()))
+    bounds = np.cumsum([len(part) for part in parts.values()])[:-1]
+    # Users' own models expect class k at output k, even if some class is absent.
+    numbered = pooled.dtype.kind in "iu" and pooled.min() >= 0 and pooled.max() < MAX_CLASSES
+    if numbered and task in (None, "multiclass") and pooled.max() > max(1, pooled.min()):
+        count = int(pooled.max()) + 1
+        if task or len(np.unique(pooled)) > max(2, count / 2):
+            return np.split(pooled.astype(np.int64), bounds), "multiclass", tuple(map(str, range(count)))
+    target, task = read_target(
+        "targets", {where: pd.Series(y, name="targets") for where, y in parts.items()}, task
+    )
+    for where, missing in zip(parts, np.split(target.missing, bounds), strict=True):
+        if missing.any():
+            raise InputError(f"Row {missing.argmax()} of {where} has no target. Label or remove it.")
+    return np.split(target.values, bounds), task, target.levels

@@ -1,0 +1,152 @@
+"""What a cell means: a number, a label or nothing, however it was spelled."""
+
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flce.errors import InputError
+
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "(null)", "\\n", "(blank)", "missing"}
+    | {"?", ".", "-", "--", "–", "—"}
+)
+NO_NUMBER = MISSING | {"none", "nil", "unknown"}
+"""Among labels these three are levels like any other; among numbers they can only mean missing."""
+
+_POINT = r"[+-]?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)"
+_COMMA = r"[+-]?([1-9]\d{0,2}(\.\d{3})+(,\d*)?|(\d+,?\d*|,\d+)(e[+-]?\d+)?)"
+
+
+def fold(text: str) -> str:
+    """Return a form of a label in which case, spacing and Unicode composition make no difference."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def spell(value: object) -> str:
+    """Write a typed cell as a CSV file would hold it, so that 1, 1.0 and "1" are one label."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()
+
+
+def to_text(cells: pd.Series) -> pd.Series:
+    """Return any column as stripped text, blank where it is empty."""
+    if isinstance(cells.dtype, pd.StringDtype):
+        return cells.fillna("").str.strip()
+    text = cells.astype(object).map(spell, na_action="ignore")
+    return text.astype("str").fillna("")
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """An attempt to read a column as numbers."""
+
+    cells: pd.Series
+    values: np.ndarray
+    """NaN where a cell is missing or stray."""
+    stray: np.ndarray
+    """True where a cell is neither missing nor a finite number."""
+    ambiguous: np.ndarray
+    """True where a cell, such as 1,234, is two different numbers and nothing tells which."""
+
+    def check(self, where: str, remedy: str = "Correct it.") -> np.ndarray:
+        """Return the values, or raise an error about the first cell that has none."""
+        either = "which may have a decimal or a thousands mark. Say which the file uses with --decimal."
+        for bad, problem in (self.stray, f"which is not a finite number. {remedy}"), (self.ambiguous, either):
+            if bad.any():
+                row = int(bad.argmax())
+                raise InputError(
+                    f"Column {self.cells.name!r} of {where} holds {str(self.cells.iloc[row])[:60]!r} "
+                    f"in row {self.cells.index[row]}, {problem}"
+                )
+        return self.values
+
+
+def to_numbers(cells: pd.Series, *, where: str, decimal: str | None = None) -> np.ndarray:
+    """Return a column as float64, NaN where it is missing, or raise an error that names the stray cell."""
+    return read_numbers(cells, decimal).check(where)
+
+
+def read_numbers(cells: pd.Series, decimal: str | None = None) -> Numbers:
+    """Read a column as numbers, with either decimal mark, thousands marks, currency and percent signs.
+
+    A cell such as 1,234 follows the other cells of its column, then `decimal`, then the rest of its file.
+    """
+    decimal = decimal or cells.attrs.get("decimal")
+    if cells.dtype.kind in "iuf":
+        values = cells.to_numpy(np.float64, na_value=np.nan)
+    else:
+        cells = to_text(cells)
+        plain = _plain_numbers(cells) if decimal in (None, ".") else None
+        if plain is None:
+            codes, spellings = pd.factorize(cells)
+            return Numbers(cells, *(part[codes] for part in _spelled_numbers(pd.Series(spellings), decimal)))
+        values = plain
+    infinite = np.isinf(values)
+    return Numbers(cells, np.where(infinite, np.nan, values), infinite, np.zeros(len(values), bool))
+
+
+def decimal_mark(table: pd.DataFrame) -> str | None:
+    """Return the one decimal mark that a table's first rows show beyond doubt, if there is one."""
+    text = table.head(200).select_dtypes("str").to_numpy().ravel()
+    return _mark(*_fits(_tidy(pd.Series(pd.unique(text), dtype="str"))))
+
+
+def _plain_numbers(cells: pd.Series) -> np.ndarray | None:
+    """The usual case, at the speed of Arrow's parser. A failed cast is slow, so try a few cells first."""
+    text = pa.array(cells)
+    missing = pa.array([form for word in NO_NUMBER for form in (word, word.upper(), word.title())])
+    try:
+        for part in text[:100], text:
+            values = pc.cast(pc.if_else(pc.is_in(part, missing), None, part), pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return values.to_numpy(zero_copy_only=False)
+
+
+def _spelled_numbers(text: pd.Series, decimal: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the values of distinct spellings, and which of them are stray and which ambiguous."""
+    missing = text.str.lower().isin(NO_NUMBER).to_numpy()
+    percent = text.str.endswith("%").to_numpy()
+    text = _tidy(text)
+    point, comma = _fits(text)
+    decimal = _mark(point, comma) or decimal
+    has_comma, has_point = (text.str.contains(mark, regex=False).to_numpy() for mark in ",.")
+    doubtful = {".": False, ",": False, "either": has_comma | has_point, None: has_comma}[decimal]
+    as_comma = comma & (~point | (decimal == ","))
+    values = np.full(len(text), np.nan)
+    for chosen, thousands in (as_comma, "."), (point & ~as_comma, ","):
+        digits = text[chosen].str.replace(thousands, "", regex=False).str.replace(",", ".", regex=False)
+        values[chosen] = pc.cast(pa.array(digits), pa.float64())
+    values[percent] /= 100
+    values[np.isinf(values)] = np.nan
+    return values, np.isnan(values) & ~missing, point & comma & doubtful
+
+
+def _tidy(text: pd.Series) -> pd.Series:
+    """Remove what spreadsheets add to a number, short of the marks that can be read in two ways."""
+    text = text.str.lower()
+    dressed = text.str.contains(r"[^0-9.,e+-]")
+    if dressed.any():
+        text[dressed] = (
+            text[dressed]
+            .str.replace("[\u00a0\u202f\u2009]", " ", regex=True)
+            .str.replace("−", "-", regex=False)
+            .str.replace(r" ?[$€£¥%] ?|^'", "", regex=True)
+            .str.replace(r"^\((.+)\)$", r"-\1", regex=True)
+            .str.replace(r"[ '’](\d{3})\b", r"\1", regex=True)
+        )
+    return text
+
+
+def _fits(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    return text.str.fullmatch(_POINT).to_numpy(bool), text.str.fullmatch(_COMMA).to_numpy(bool)
+
+
+def _mark(point: np.ndarray, comma: np.ndarray) -> str | None:
+    shown = [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()]
+    return shown[0] if len(shown) == 1 else None

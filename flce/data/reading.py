@@ -1,0 +1,245 @@
+"""The one reader of users' tables: delimited text, Parquet and workbooks."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+from python_calamine import CalamineError, CalamineWorkbook
+
+from flce.data.cells import decimal_mark, fold, spell, to_text
+from flce.data.limits import check_table
+from flce.errors import InputError, suggest
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SEPARATORS = ",;\t|"
+HEADER_ROWS = 50
+"""The header must be among a file's first rows."""
+_BLOCK = 1 << 20
+"""Bytes of text parsed at a time, and so the longest row."""
+
+
+def header_key(name: str) -> str:
+    """Return a form of a column's name in which `Client ID` and `client_id` are the same."""
+    return fold(name.replace("_", " "))
+
+
+def read_table(path: str | Path, *, encoding: str = "utf-8", expect: Sequence[str] = ()) -> pd.DataFrame:
+    """Read a table whose header holds the columns `expect`; they come back under those spellings.
+
+    Cells are stripped text, blank where empty; only Parquet's numbers are typed. The index is the row's
+    number in the file. Titles above the header, blank rows and an unnamed index column are left out.
+    """
+    path = Path(path).expanduser()
+    if not path.is_file():
+        found = "is a folder. Name the files in it." if path.is_dir() else "does not exist. Check the path."
+        raise InputError(f"{path} {found}")
+    try:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            table = _read_parquet(path)
+        elif path.suffix.lower() in WORKBOOKS:
+            table = _read_workbook(path, expect)
+        else:
+            table = _read_text(path, encoding, expect)
+    except UnicodeError as error:
+        raise _not_text(path, encoding) from error
+    except (OSError, csv.Error, pa.ArrowException, CalamineError) as error:
+        if "invalid UTF8" in str(error):
+            raise _not_text(path, encoding) from error
+        raise InputError(
+            f"Cannot read {path}: {str(error)[:200]}. Check the file, or save it again."
+        ) from error
+    return tidy_table(table, str(path), expect)
+
+
+def tidy_table(table: pd.DataFrame, where: str, expect: Sequence[str] = ()) -> pd.DataFrame:
+    """Bring a table from any source to the form that `read_table` describes."""
+    check_table(where, *table.shape)
+    wanted = {header_key(name): name for name in expect}
+    columns: dict[str, pd.Series] = {}
+    seen: set[str] = set()
+    for position, (title, cells) in enumerate(table.items()):
+        cells = cells if cells.dtype.kind in "iuf" else to_text(cells)
+        name = spell(title)
+        if re.fullmatch(r"(Unnamed: \d+)?", name):
+            if to_text(cells).str.fullmatch(r"\d*" if position == 0 else "").all():
+                continue
+            name = f"column {position + 1}"
+        key = header_key(name)
+        if key in seen:
+            raise InputError(f"{where} has two columns named {name!r}. Rename or remove one.")
+        seen.add(key)
+        columns[wanted.get(key, name)] = cells
+    for name in expect:
+        if name not in columns:
+            raise InputError(f"{where} has no column {name!r}. {suggest(name, columns)}")
+    tidy = pd.DataFrame({name: cells.array for name, cells in columns.items()}, table.index, copy=False)
+    tidy = tidy[~_filler_rows(tidy)]
+    if tidy.empty:
+        raise InputError(f"{where} has no rows of data. Check that it is the right table.")
+    if decimal := decimal_mark(tidy) or table.attrs.get("decimal"):
+        tidy.attrs["decimal"] = decimal
+    return tidy
+
+
+def _filler_rows(table: pd.DataFrame) -> np.ndarray:
+    """Mark blank rows, and repeats of the header, which joining files leaves behind."""
+    blank = header = np.ones(len(table), bool)
+    for name, cells in table.items():
+        text = cells.dtype.kind not in "iuf"
+        blank = blank & (cells.eq("") if text else cells.isna()).to_numpy(bool)
+        header = header & (text and cells.str.lower().eq(str(name).lower()).to_numpy(bool))
+        if not (blank.any() or header.any()):
+            break
+    return blank | header
+
+
+def _find_header(rows: Sequence[Sequence[str]], expect: Sequence[str]) -> tuple[tuple[int, int], int]:
+    """Return a score, and the position of the header: the first wide row with most expected names."""
+    wanted = {header_key(name) for name in expect}
+    widths = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    usual = Counter(width for width in widths if width).most_common(1)
+    if not usual:
+        return (-1, 0), 0
+    # A title or a note such as "Target: income" fills fewer cells than a header does.
+    wide = [i for i, width in enumerate(widths) if width > usual[0][0] / 2]
+    found = {i: len(wanted & {header_key(cell) for cell in rows[i]}) for i in wide}
+    header = max(wide, key=lambda i: (found[i], found[i] and widths[i] >= usual[0][0]))
+    agreeing = sum(len(row) == len(rows[header]) for row in rows[header:]) if widths[header] > 1 else 0
+    return (found[header], agreeing), header
+
+
+def _read_text(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame:
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), encoding=encoding, newline="") as stream:
+            head = stream.read(_BLOCK).removeprefix("\ufeff")
+    except LookupError:
+        raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
+    if "\0" in head:
+        raise _not_text(path, encoding)
+    lines = list(itertools.islice(io.StringIO(head, newline=""), 2 * HEADER_ROWS))
+    splits = {
+        separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        for separator in SEPARATORS
+    }
+    separator = max(splits, key=lambda separator: _find_header(splits[separator], expect)[0])
+    (found, _), header = _find_header(splits[separator], expect)
+    if found < 0:
+        raise InputError(f"{path} is empty. Check that it is the right file.")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    names = next(itertools.islice(reader, header, None))
+    check_table(str(path), 0, len(names))
+    if found < len(expect):
+        return pd.DataFrame([names], columns=names)  # Enough for the message about the missing column.
+    if len(lines) == reader.line_num:
+        return pd.DataFrame(columns=names)
+    table = _read_body(path, encoding, separator, len(names), reader.line_num)
+    table.columns = pd.Index(names)
+    if separator == ";":
+        table.attrs["decimal"] = "either"  # Where semicolons are usual, 1.234 may well be a thousand.
+    return table
+
+
+def _read_body(path: Path, encoding: str, separator: str, width: int, skip: int) -> pd.DataFrame:
+    """Stream the rows below the header as text, stopping as soon as the table is past the limit."""
+    blank: list[int] = []
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(f" \t\x1a{separator}"):
+            ragged.append(row)
+            return "error"
+        blank.append(row.number)
+        return "skip"
+
+    names = [str(position) for position in range(width)]
+    batches, rows = [], 0
+    try:
+        with pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=_BLOCK, skip_rows=skip, column_names=names, encoding=encoding
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        ) as reader:
+            for batch in reader:
+                rows += batch.num_rows
+                check_table(str(path), rows, width)
+                batches.append(batch)
+            body = pa.Table.from_batches(batches, reader.schema)
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise
+        raise InputError(
+            f"Row {ragged[0].number} of {path} has {ragged[0].actual_columns} cells, but the header has "
+            f"{width}: {ragged[0].text[:60]!r}. Correct or remove the row, and put quotes around any cell "
+            f"that holds {separator!r}."
+        ) from None
+    table = body.to_pandas()
+    table.index = pd.RangeIndex(skip + 1, skip + 1 + rows + len(blank)).difference(blank)
+    _check_quotes(path, body, table.index, separator)
+    return table
+
+
+def _check_quotes(path: Path, body: pa.Table, rows: pd.Index, separator: str) -> None:
+    """Refuse a quote left open in the last column: it would silently swallow the rows below it."""
+    whole_row = rf"\n([^\n{separator}]*[{separator}]){{{min(body.num_columns - 1, 1000)}}}"
+    swallowed = pc.index(pc.match_substring_regex(body.columns[-1], whole_row), True).as_py()
+    if swallowed >= 0 and body.num_columns > 1:
+        raise InputError(f"A quote in row {rows[swallowed]} of {path} is never closed. Close or remove it.")
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    with pyarrow.parquet.ParquetFile(path) as file:
+        check_table(str(path), file.metadata.num_rows, file.metadata.num_columns)
+        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        table = file.read(names).to_pandas(ignore_metadata=True)
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1))
+
+
+def _read_workbook(path: Path, expect: Sequence[str]) -> pd.DataFrame:
+    """Read the one sheet whose header holds the expected columns."""
+    with CalamineWorkbook.from_path(path) as workbook:
+        sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
+    headers = {
+        name: _find_header(_spelled(sheet.to_python(skip_empty_area=False, nrows=HEADER_ROWS)), expect)
+        for name, sheet in sheets.items()
+    }
+    fitting = [name for name, ((found, _), _) in headers.items() if found == len(expect)]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{path} has several fitting sheets: {', '.join(fitting)}. Save each to its own file."
+        )
+    name = max(headers, key=lambda name: headers[name][0])
+    (found, _), header = headers[name]
+    if found < 0:
+        raise InputError(f"{path} is empty. Check that it is the right file.")
+    check_table(str(path), sheets[name].total_height, sheets[name].width)
+    rows = _spelled(sheets[name].to_python(skip_empty_area=False))
+    return pd.DataFrame(rows[header + 1 :], range(header + 2, len(rows) + 1), rows[header], dtype="str")
+
+
+def _spelled(rows: Iterable[Iterable[object]]) -> list[list[str]]:
+    return [[spell(cell) for cell in row] for row in rows]
+
+
+def _not_text(path: Path, encoding: str) -> InputError:
+    return InputError(
+        f"{path} is not {encoding} text. Name its encoding with --encoding (Excel on Windows writes cp1252 "
+        "or utf-16), or save it as CSV UTF-8, .xlsx or .parquet."
+    )

@@ -1,0 +1,125 @@
+"""Which data to load, how to read them and how to split them among clients."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from flce.data.attacks import ATTACKS, DEFAULT_RATIO, check_ratio
+from flce.data.catalogue import DATASETS, DatasetConfig, dataset_config
+from flce.data.federation import Task
+from flce.data.limits import MAX_CLIENTS
+from flce.errors import InputError, choose
+from flce.validation import Validated
+
+Partition = Literal["iid", "quantity", "label"]
+
+_SPLITTING = ("clients", "partition", "alpha")
+_READING = ("target", "client_column", "test", "task", "positive", "ignore", "categorical", "numeric")
+
+
+class TableSettings(Validated):
+    """How to read users' own tables."""
+
+    target: str | None = Field(None, description="The column to predict.")
+    client_column: str | None = Field(None, description="The column that names each row's client.")
+    task: Task | None = Field(None, description="The kind of target, if the inferred one is wrong.")
+    positive: str | None = Field(None, description="The positive label of a binary target.")
+    ignore: tuple[str, ...] = Field((), description="A column to leave out.")
+    categorical: tuple[str, ...] = Field((), description="A column to read as categories, whatever it holds.")
+    numeric: tuple[str, ...] = Field(
+        (), description="A column to read as numbers, even if it looks like an ID."
+    )
+    encoding: str = Field("utf-8", description="The encoding of text files, such as cp1252 or utf-16.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where 1,234 is ambiguous.")
+
+    @field_validator(
+        "ignore", "categorical", "numeric", "data", "attacker", mode="before", check_fields=False
+    )
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str | int | Path) else value
+
+
+class DataSettings(TableSettings):
+    """Where a federation comes from. A field left at None takes the data set's own default."""
+
+    dataset: str | None = Field(None, description=f"A built-in data set: {', '.join(DATASETS)}.")
+    data: tuple[Path, ...] = Field(
+        (), description="Your CSV, Parquet or Excel file; repeat for a file per client."
+    )
+    test: Path | None = Field(None, description="The test set. Default: a seeded 10% of the rows.")
+    clients: int | None = Field(None, ge=1, le=MAX_CLIENTS, description="Clients to split into. Default: 8.")
+    partition: Partition | None = Field(None, description="How to split rows among clients. Default: iid.")
+    alpha: float | None = Field(
+        None,
+        ge=1e-3,
+        le=1e6,
+        description="Dirichlet concentration; less is more skewed. Default: per data set.",
+    )
+    max_rows: int | None = Field(None, ge=2, description="Use a random sample of at most this many rows.")
+    attack: str | None = Field(None, description=f"Make some clients adverse: {', '.join(ATTACKS)}.")
+    attackers: int | None = Field(
+        None, ge=1, description="How many clients attack, from the first. Default: 1."
+    )
+    attacker: tuple[str, ...] = Field((), description="An attacking client's name, in place of --attackers.")
+    attack_ratio: float | None = Field(
+        None, ge=0, description=f"The share of an attacker's rows altered or added. Default: {DEFAULT_RATIO}."
+    )
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.dataset is not None:
+            self._refuse(("data",), "names your own data and --dataset a built-in set. Give one of them")
+            self._refuse((*_READING, "encoding", "decimal"), "applies to your own --data, not to --dataset")
+            if self._config.clients is None:
+                self._refuse(_SPLITTING, f"does not apply: {self.dataset} comes with its own clients")
+        elif self.data:
+            if self.target is None:
+                raise InputError("Name the column to predict with --target.")
+            if not self._needs_partition:
+                self._refuse(_SPLITTING, "does not apply: the files or --client-column name the clients")
+        else:
+            others = (*_SPLITTING, *_READING, "max_rows", "attack")
+            self._refuse(others, "applies to a data set. Add --dataset or --data")
+        if self.partition in (None, "iid"):
+            self._refuse(("alpha",), "has no effect on an even split. Add --partition quantity or label")
+        return self
+
+    @model_validator(mode="after")
+    def _check_attack(self) -> Self:
+        if self.attack is None:
+            self._refuse(("attackers", "attacker", "attack_ratio"), "has no effect without --attack")
+        elif choose("attack", self.attack, ATTACKS).max_ratio is None:
+            self._refuse(("attack_ratio",), "has no effect on a free rider")
+        elif self.attack_ratio is not None:
+            check_ratio(self.attack, self.attack_ratio)
+        if self.attacker:
+            self._refuse(("attackers",), "counts the attackers and --attacker names them. Give one of them")
+        return self
+
+    def _refuse(self, names: tuple[str, ...], reason: str) -> None:
+        for name in names:
+            if getattr(self, name) != DataSettings.model_fields[name].default:
+                raise InputError(f"--{name.replace('_', '-')} {reason}.")
+
+    @property
+    def _config(self) -> DatasetConfig:
+        return DatasetConfig() if self.dataset is None else dataset_config(self.dataset)
+
+    @property
+    def _needs_partition(self) -> bool:
+        if self.dataset is not None:
+            return self._config.clients is not None
+        return len(self.data) == 1 and self.client_column is None
+
+    def resolved(self) -> Self:
+        """Return these settings with every default that applies filled in."""
+        defaults: dict[str, Any] = {}
+        if self._needs_partition:
+            alpha = self._config.alpha.get(self.partition or "iid")
+            defaults |= {"clients": self._config.clients, "partition": "iid", "alpha": alpha}
+        if self.attack is not None:
+            ratio = None if ATTACKS[self.attack].max_ratio is None else DEFAULT_RATIO
+            defaults |= {"attackers": None if self.attacker else 1, "attack_ratio": ratio}
+        return self.model_copy(update={k: v for k, v in defaults.items() if getattr(self, k) is None})

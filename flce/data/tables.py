@@ -1,0 +1,134 @@
+"""From users' files or DataFrames to one parsed table, with the rows of each client."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from flce.data.cells import fold, to_text
+from flce.data.columns import Variable, ignored, natural_order, read_feature, read_target
+from flce.data.encoding import Table
+from flce.data.limits import check_clients
+from flce.data.reading import header_key
+from flce.data.settings import TableSettings
+from flce.errors import InputError, suggest
+
+ASKED = "as asked"
+
+
+def parse_tables(
+    tables: Mapping[str, pd.DataFrame],
+    settings: TableSettings,
+    *,
+    names: Sequence[str] | None = None,
+    test: tuple[str, pd.DataFrame] | None = None,
+) -> Table:
+    """Parse tidy tables, keyed by what messages call them. `names` makes each table a client.
+
+    Features are sorted by name, so neither the order of the columns nor that of the tables matters.
+    Rows without a target are left out.
+    """
+    assert settings.target is not None
+    everything = dict([*tables.items(), test]) if test else tables
+    targets = {where: table[settings.target] for where, table in everything.items()}
+    target, task = read_target(settings.target, targets, settings.task, settings.positive, settings.decimal)
+    features = _read_features(everything, settings)
+    sizes = [len(table) for table in tables.values()]
+    rows, test_rows = np.split(np.flatnonzero(~target.missing), [np.sum(~target.missing[: sum(sizes)])])
+    if not len(rows):
+        raise InputError(f"No row of {', '.join(tables)} has a value in {target.name!r}. Check --target.")
+    if test:
+        _check_test(test[0], target, rows, test_rows)
+    clients = None
+    if settings.client_column is not None:
+        clients = _group(rows, *_read_clients(tables, settings.client_column))
+    elif names is not None:
+        clients = _group(rows, np.repeat(np.arange(len(names)), sizes), names)
+    return Table(features, target, task, rows, clients, test_rows if test else None)
+
+
+def _read_features(tables: Mapping[str, pd.DataFrame], settings: TableSettings) -> tuple[Variable, ...]:
+    headers = {where: {header_key(name): name for name in table} for where, table in tables.items()}
+    spelled = {key: name for header in reversed(headers.values()) for key, name in header.items()}
+    roles = _roles(settings, spelled)
+    features = []
+    for key in sorted(spelled, key=lambda key: (natural_order(key), key)):
+        name, role = spelled[key], roles.get(key)
+        if role in ("target", "client"):
+            continue
+        parts = {where: tables[where][header[key]] for where, header in headers.items() if key in header}
+        feature = (
+            ignored(name, ASKED) if role == "ignored" else read_feature(name, parts, role, settings.decimal)
+        )
+        if feature.kind != "ignored" and len(parts) < len(tables):
+            lacking = next(where for where in tables if where not in parts)
+            raise InputError(
+                f"{lacking} has no column {name!r}, which {next(iter(parts))} has. Add or rename the column, "
+                "or pass it to --ignore."
+            )
+        features.append(feature)
+    if all(feature.kind == "ignored" for feature in features):
+        reasons = "".join(f" {feature.name!r} is left out: {feature.reason}." for feature in features[:5])
+        raise InputError(f"No column is left to predict {settings.target!r} from.{reasons} Add a feature.")
+    return tuple(features)
+
+
+def _roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[str, str]:
+    """Return what the user said about each column, by header key."""
+    said = {
+        "target": [settings.target],
+        "client": [settings.client_column],
+        "ignored": settings.ignore,
+        "category": settings.categorical,
+        "number": settings.numeric,
+    }
+    roles: dict[str, str] = {}
+    for role, names in said.items():
+        for name in filter(None, names):
+            if header_key(name) not in spelled:
+                raise InputError(f"The data have no column {name!r}. {suggest(name, spelled.values())}")
+            if (earlier := roles.setdefault(header_key(name), role)) != role:
+                raise InputError(f"Column {name!r} cannot be both {earlier} and {role}. Name it once.")
+    return roles
+
+
+def _read_clients(tables: Mapping[str, pd.DataFrame], column: str) -> tuple[np.ndarray, list[str]]:
+    """Return each row's client number, and the names. A name is text: NA and 007 stay as they are."""
+    parts = {where: to_text(table[column]) for where, table in tables.items()}
+    for where, cells in parts.items():
+        if (blank := cells.eq("").to_numpy()).any():
+            row = cells.index[blank.argmax()]
+            raise InputError(f"Row {row} of {where} names no client in {column!r}. Fill it in or remove it.")
+    codes, found = pd.factorize(pd.concat(parts.values()))
+    check_clients(len(found))
+    names = sorted(found.tolist(), key=lambda name: (natural_order(fold(name)), name))
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (other := spellings.setdefault(fold(name), name)) != name:
+            raise InputError(
+                f"Column {column!r} holds both {other!r} and {name!r}. Spell them alike if they are one "
+                "client, or rename one."
+            )
+    return pd.Index(names).get_indexer(found)[codes], names
+
+
+def _group(rows: np.ndarray, owners: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
+    counts = np.bincount(owners[rows], minlength=len(names))
+    if not counts.all():
+        raise InputError(
+            f"Client {names[counts.argmin()]!r} has no row with a target. Label or remove its rows."
+        )
+    parts = np.split(rows[np.argsort(owners[rows], kind="stable")], counts.cumsum()[:-1])
+    return dict(zip(names, parts, strict=True))
+
+
+def _check_test(where: str, target: Variable, rows: np.ndarray, test_rows: np.ndarray) -> None:
+    if not len(test_rows):
+        raise InputError(f"No row of {where} has a value in {target.name!r}. A test set needs its targets.")
+    if target.levels and len(unknown := np.setdiff1d(target.values[test_rows], target.values[rows])):
+        known = [target.levels[code] for code in np.unique(target.values[rows])]
+        label = target.levels[unknown[0]]
+        raise InputError(
+            f"{where} has the label {label!r} in {target.name!r}, which no client has. Respell it or remove "
+            f"those rows. {suggest(label, known)}"
+        )
