@@ -1,1 +1,59 @@
-"""What each client's data was worth to a federated model."""
+"""What each client's data was worth to a federated model, and how sure that figure is.
+
+The names in `__all__` are the public API. Every other module is internal and may change.
+"""
+
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+# A checkout without symbolic links, as on Windows, has pipelines/, tracking/ and configs/ beside flce/.
+if (Path(__file__).parent / "pipelines").is_file():
+    __path__.append(str(Path(__file__).parents[1]))
+
+if TYPE_CHECKING:
+    from flce.api import estimate
+    from flce.data.arrays import load_arrays
+    from flce.data.attacks import attack
+    from flce.data.federation import Federation
+    from flce.data.load import load_dataset, load_table
+    from flce.errors import InputError
+    from flce.estimators.estimate import Estimate
+    from flce.games.game import Game
+    from flce.valuation import Valuation
+
+# Imported on first use, so that `import flce` and `flce --help` do not wait for torch.
+_MODULES = {
+    "Estimate": "estimators.estimate",
+    "Federation": "data.federation",
+    "Game": "games.game",
+    "InputError": "errors",
+    "Valuation": "valuation",
+    "attack": "data.attacks",
+    "estimate": "api",
+    "load_arrays": "data.arrays",
+    "load_dataset": "data.load",
+    "load_table": "data.load",
+}
+__all__ = [
+    "Estimate",
+    "Federation",
+    "Game",
+    "InputError",
+    "Valuation",
+    "attack",
+    "estimate",
+    "load_arrays",
+    "load_dataset",
+    "load_table",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'flce' has no attribute {name!r}")
+    return pkgutil.resolve_name(f"flce.{_MODULES[name]}:{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

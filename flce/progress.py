@@ -9,3 +9,11 @@ class Progress:
 
     def advance(self, steps: float) -> None:
         """Report that some steps, or a fraction of one, are done."""
+
+
+def describe_duration(seconds: float) -> str:
+    """Round a time to the unit that a person would use."""
+    for unit, size in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 1):.0f} s"

@@ -29,11 +29,34 @@ class Validated(BaseModel):
             message = problem["msg"].removeprefix("Value error, ")
             raise InputError(f"Bad {name} {problem['input']!r}: {message}." if name else message) from None
 
+    def given(self) -> dict[str, Any]:
+        """Return the values that were set, as opposed to left at their defaults."""
+        return {
+            name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set
+        }
+
+    def replace(self, **changes: Any) -> Self:
+        return self.parse({**self.given(), **changes})
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Fill in the values that were not set."""
+        return self.parse({**defaults, **self.given()})
+
     @classmethod
     def part_of(cls, settings: "Validated") -> Self:
         """Take this class's fields from wider settings, remembering which ones the user set."""
         values = {name: getattr(settings, name) for name in cls.model_fields}
         return cls.model_construct(settings.model_fields_set & values.keys(), **values)
+
+
+def name_of(choice: str | Callable[..., Any]) -> str:
+    """Return a built-in's name as it is, or the name of a user's function."""
+    return choice if isinstance(choice, str) else getattr(choice, "__name__", type(choice).__name__)
+
+
+def first_parameter(function: Callable[..., Any]) -> str:
+    """Return the name by which a method or utility says what it reads, such as `game` or `history`."""
+    return next(iter(inspect.signature(function).parameters), "")
 
 
 def keyword_options(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

@@ -32,6 +32,8 @@ class Reuse:
     """(rounds + 1, metrics): the global model's scores, from the initial model on."""
     by_round: np.ndarray | None
     """(rounds, clients): each round's contributions, before they are combined."""
+    evaluations: int
+    """The distinct non-empty coalitions scored, summed over rounds. The record below may be capped."""
     rounds: np.ndarray
     """(evaluations,): the round of each coalition scored; 0 where all rounds make one game."""
     coalitions: np.ndarray

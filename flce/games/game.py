@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ class Profiles:
 class Game(ABC):
     """Maps coalitions, the rows of a boolean matrix with a column per client, to their utilities."""
 
-    profiles: Profiles | None = None
+    affordable: int = 2**12
+    """The most coalitions that the `auto` method evaluates in order to be exact."""
 
     def __init__(self, clients: Iterable[str]) -> None:
         self.clients = tuple(str(client) for client in clients)
@@ -39,9 +41,16 @@ class Game(ABC):
     def n_clients(self) -> int:
         return len(self.clients)
 
+    @cached_property
+    def profiles(self) -> Profiles | None:
+        return None
+
     @abstractmethod
     def __call__(self, coalitions: np.ndarray) -> np.ndarray:
         """Return the utility of each row of (coalitions, clients). More is better; a row may be empty."""
+
+    def begin(self, n_coalitions: int | None) -> None:
+        """Hear that a method starts, and how many coalitions it may ask for if it has a budget."""
 
     def details(self, coalitions: np.ndarray) -> Mapping[str, Any]:
         """Return more columns, such as other metrics, for the record of coalitions already evaluated."""

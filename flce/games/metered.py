@@ -1,9 +1,11 @@
 """The game as one estimator sees it: remembered, counted, and held to a budget."""
 
+from functools import cached_property
+
 import numpy as np
 
 from flce.errors import InputError
-from flce.games.game import Game
+from flce.games.game import Game, Profiles
 
 
 def coalition_keys(coalitions: np.ndarray) -> list[bytes]:
@@ -18,7 +20,6 @@ class MeteredGame(Game):
     def __init__(self, game: Game, budget: int | None = None) -> None:
         super().__init__(game.clients)
         self.budget = budget
-        self.profiles = game.profiles
         self._game = game
         self._seen: dict[bytes, float] = {}
         self._empty = coalition_keys(np.zeros((1, self.n_clients), dtype=bool))[0]
@@ -27,6 +28,10 @@ class MeteredGame(Game):
     def evaluations(self) -> int:
         """How many distinct non-empty coalitions were asked for."""
         return len(self._seen) - (self._empty in self._seen)
+
+    @cached_property
+    def profiles(self) -> Profiles | None:
+        return self._game.profiles
 
     def is_new(self, coalitions: np.ndarray) -> np.ndarray:
         """Mark the rows that would be charged: non-empty, not yet seen, and the first of their kind."""

@@ -1,0 +1,45 @@
+"""The main job, from Python."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from flce.data.federation import Federation
+from flce.errors import InputError
+from flce.games.game import FunctionGame, Game
+from flce.progress import Progress
+from flce.repeats import average
+from flce.settings import Settings
+from flce.valuation import Valuation
+from flce.valuer import Valuer
+
+if TYPE_CHECKING:
+    from flce.training.history import History
+
+
+def estimate(
+    source: "Federation | Game | History | Callable[[frozenset[str]], float]",
+    *,
+    clients: Iterable[str] | None = None,
+    **settings: Any,
+) -> Valuation:
+    """Return each client's contribution.
+
+    `source` is a federation, a recording, a game, or a function from a frozenset of the names in `clients`
+    to that coalition's utility. The settings are the flags of `flce estimate`, with underscores for dashes.
+    """
+    is_function = callable(source) and not isinstance(source, Game)
+    if is_function != (clients is not None):
+        raise InputError("Give `clients`, the list of their names, if and only if the source is a function.")
+    subject: Any = source if clients is None else FunctionGame(clients, source)  # type: ignore[arg-type]
+    return run(subject, Settings.parse(settings), Progress())
+
+
+def run(source: "Federation | Game | History", settings: Settings, progress: Progress) -> Valuation:
+    """Value a source once for each repeat. The data stays as it is, and the seed counts up."""
+    method, runs = settings.method, []
+    for repeat in range(settings.repeats):
+        valuer = Valuer(source, settings.replace(seed=(settings.seed + repeat) % 2**32), progress)
+        valuation = valuer.value(method, budget=settings.budget, options=settings.method_options)
+        runs.append(valuer.with_curve(valuation))
+        method = valuation.method if method == "auto" else method
+    return average(runs) if len(runs) > 1 else runs[0]

@@ -1,0 +1,89 @@
+"""One valuation from several that differ in their seed alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from flce.valuation import Record, Valuation
+
+
+def average(runs: Sequence[Valuation]) -> Valuation:
+    """Return the mean, with Student intervals over the runs.
+
+    Each run has its own initial weights, batch orders and sampled coalitions, so the spread holds them all.
+    """
+    first, clients = runs[0], list(runs[0].contributions)
+    values = np.array([list(run.contributions.values()) for run in runs])
+    intervals, ranks = first.intervals, None
+    if np.ptp(values, axis=0).any():  # Otherwise nothing was random, and there is no noise to report.
+        low, high = mean_interval(values)
+        intervals = dict(zip(clients, zip(low.tolist(), high.tolist(), strict=True), strict=True))
+        ranks = dict(zip(clients, rank_ranges(values), strict=True))
+    return replace(
+        first,
+        contributions=dict(zip(clients, values.mean(axis=0).tolist(), strict=True)),
+        intervals=intervals,
+        ranks=ranks,
+        grand_utility=float(np.mean([run.grand_utility for run in runs])),
+        empty_utility=float(np.mean([run.empty_utility for run in runs])),
+        evaluations=sum(run.evaluations for run in runs),
+        trained=sum(run.trained for run in runs),
+        seconds=sum(run.seconds for run in runs),
+        cold_seconds=sum(run.cold_seconds for run in runs),
+        diagnostics=_pool_diagnostics(runs),
+        settings={**first.settings, "repeats": len(runs)},
+        record=_pool_records([run.record for run in runs], values),
+    )
+
+
+def mean_interval(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return Student's 95% interval for the mean along the first axis, which holds two samples or more."""
+    half = stats.t.ppf(0.975, len(samples) - 1) * samples.std(axis=0, ddof=1) / np.sqrt(len(samples))
+    return samples.mean(axis=0) - half, samples.mean(axis=0) + half
+
+
+def rank_ranges(values: np.ndarray) -> list[tuple[int, int]]:
+    """Return each client's best and worst possible rank, from values (repeats, clients).
+
+    Two clients are distinct if a paired t-test says so, at 5% over all pairs together (Holm, 1979).
+    """
+    repeats, n = values.shape
+    first, second = np.triu_indices(n, k=1)
+    gaps = values[:, first] - values[:, second]
+    error = np.maximum(gaps.std(axis=0, ddof=1) / np.sqrt(repeats), 1e-12 * np.abs(values).max())
+    p = 2 * stats.t.sf(np.abs(gaps.mean(axis=0)) / error, repeats - 1)
+    order = np.argsort(p)
+    distinct = order[np.logical_and.accumulate(p[order] <= 0.05 / np.arange(len(p), 0, -1))]
+    above = np.zeros((n, n), dtype=bool)
+    above[first[distinct], second[distinct]] = gaps.mean(axis=0)[distinct] > 0
+    above[second[distinct], first[distinct]] = gaps.mean(axis=0)[distinct] < 0
+    return list(zip((1 + above.sum(axis=0)).tolist(), (n - above.sum(axis=1)).tolist(), strict=True))
+
+
+def _pool_diagnostics(runs: Sequence[Valuation]) -> dict[str, object]:
+    """Keep what all runs agree on, average the numbers that differ, and list anything else run by run."""
+    pooled: dict[str, object] = {}
+    for name in dict.fromkeys(name for run in runs for name in run.diagnostics):
+        values = [run.diagnostics.get(name) for run in runs]
+        if all(value == values[0] for value in values):
+            pooled[name] = values[0]
+        elif all(type(value) in (int, float) for value in values):
+            pooled[name] = float(np.mean(np.array(values)))
+        else:
+            pooled[name] = values
+    return pooled
+
+
+def _pool_records(records: Sequence[Record], values: np.ndarray) -> Record:
+    first = records[0]
+    columns = {name: np.concatenate([record.columns[name] for record in records]) for name in first.columns}
+    columns["repeat"] = np.repeat(np.arange(len(records)), [len(record.coalitions) for record in records])
+    return Record(
+        np.concatenate([record.coalitions for record in records]),
+        columns,
+        {name: np.mean([record.curve[name] for record in records], axis=0).tolist() for name in first.curve},
+        None if first.by_round is None else np.mean(np.array([r.by_round for r in records]), axis=0),
+        values,
+    )

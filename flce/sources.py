@@ -1,0 +1,191 @@
+"""The three things that can be valued: a federation's data, a recorded training, and a user's own game."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from flce.data.federation import Federation
+from flce.data.profiles import profiles
+from flce.engines.settings import Execution
+from flce.errors import InputError
+from flce.games.cache import Cache
+from flce.games.game import BatchGame, Game, Profiles
+from flce.paths import cache_dir
+from flce.progress import Progress
+from flce.settings import MethodSettings, Settings
+from flce.training.settings import Training
+from flce.utility import Utility, choose_utility, needs_test
+
+# Lightning takes seconds to import, and a table of utilities has no use for it.
+if TYPE_CHECKING:
+    from flce.games.scores import Scores
+    from flce.training.history import History
+
+REUSE_METHODS = "one-round, multi-round or gtg-shapley"
+
+
+class Source(ABC):
+    clients: tuple[str, ...]
+    settings: Settings
+    utility: Utility
+
+    applies: set[str] = {*MethodSettings.model_fields, "seed"}  # noqa: RUF012
+    """The settings that have an effect."""
+    engine: str | None = None
+
+    @abstractmethod
+    def game(self) -> Game:
+        """Build the game. Its clients are in this source's order."""
+
+    @abstractmethod
+    def history(self) -> "History":
+        """Return the grand coalition's rounds. Its clients may be in another order."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Return the name and digest of what is valued, and whatever else identifies it."""
+
+    def profiles(self) -> Profiles | None:
+        return None
+
+    @property
+    def loading_seconds(self) -> float:
+        """Time spent so far on compiling or loading code."""
+        return 0.0
+
+    def _build(self, subject: Any) -> Game:
+        assert self.utility.build is not None
+        game = self.utility.build(subject, **self.utility.options)
+        if not isinstance(game, Game):
+            game = BatchGame(subject.clients, game)
+        if game.clients == self.clients:
+            return game
+        order = [self.clients.index(client) for client in game.clients]
+        return BatchGame(self.clients, lambda coalitions: game(coalitions[:, order]))
+
+
+class GivenGame(Source):
+    def __init__(self, game: Game, settings: Settings) -> None:
+        for name in sorted(settings.model_fields_set - self.applies - Execution.model_fields.keys())[:1]:
+            raise InputError(f"The utilities are given, so {name} has no effect. Leave it out.")
+        self.clients, self.settings, self.utility = game.clients, settings, Utility("given", "game")
+        self._game = game
+
+    def game(self) -> Game:
+        return self._game
+
+    def history(self) -> "History":
+        raise InputError(
+            "Gradient reuse needs the rounds of a training, and given utilities have none. "
+            "Choose a method such as shapley, or give data or a recording."
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": "utilities", "digest": getattr(self._game, "digest", None)}
+
+    def profiles(self) -> Profiles | None:
+        return self._game.profiles
+
+
+class RecordedTraining(Source):
+    applies = Source.applies | {"utility", "utility_options"}
+
+    def __init__(self, history: "History", settings: Settings) -> None:
+        if settings.utility is None and not history.metrics:
+            settings = settings.replace(utility="cosine-gradient")
+        self.clients, self.settings = history.clients, settings
+        if needs_test(settings) and not history.metrics:
+            raise InputError(history.why_unscored)
+        self.utility = choose_utility(settings, history.metrics)
+        if self.utility.reads == "federation":
+            raise InputError(
+                f"The utility {self.utility.name} reads the clients' data, which a recording does not hold. "
+                "Use a test metric or cosine-gradient."
+            )
+        self._history = history
+
+    def game(self) -> Game:
+        if self.utility.reads == "test":
+            raise InputError(
+                "This method retrains coalitions, and a recording holds no data to train on. "
+                f"Use {REUSE_METHODS}, or --utility cosine-gradient."
+            )
+        return self._build(self._history)
+
+    def history(self) -> "History":
+        return self._history
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": "recording", "digest": self._history.digest}
+
+
+class FederatedData(Source):
+    def __init__(self, federation: Federation, settings: Settings, progress: Progress) -> None:
+        self.federation, self.clients = federation, federation.names
+        self.settings = settings.with_defaults(federation.defaults)
+        self._progress = progress
+        scored = needs_test(self.settings) and federation.test is not None
+        self.utility = choose_utility(self.settings, self.scores.job.metrics if scored else ())
+        if scored:
+            _check_test_set(federation)
+        if self.utility.reads == "federation":
+            self.applies = Source.applies | {"utility", "utility_options"}
+        else:
+            unused = set() if scored else {"empty", "checkpoint"}
+            self.applies = Settings.model_fields.keys() - unused
+            self.engine = self.scores.trainer.engine_name
+
+    @cached_property
+    def scores(self) -> "Scores":
+        from flce.games.chunks import ChunkTrainer
+        from flce.games.scores import Scores
+        from flce.training.job import make_job
+
+        # Sums over clients then have one order, whatever the clients are called and however they are listed.
+        clients = dict(sorted(self.federation.clients.items(), key=lambda item: (item[1].digest, item[0])))
+        execution = Execution.part_of(self.settings)
+        job = make_job(replace(self.federation, clients=clients), Training.part_of(self.settings), execution)
+        return Scores(ChunkTrainer(job, execution.engine), Cache(cache_dir()) if execution.cache else None)
+
+    def game(self) -> Game:
+        if self.utility.reads != "test":
+            return self._build(self.federation if self.utility.reads == "federation" else self.history())
+        from flce.games.retraining import RetrainingGame
+
+        return RetrainingGame(
+            self.clients, self.scores, self.utility.name, self.settings.empty, self._progress
+        )
+
+    def history(self) -> "History":
+        from flce.training.history import LiveHistory
+
+        return LiveHistory(self.scores.trainer.rounds, tuple(sorted(self.clients)), self._progress)
+
+    def learning_curve(self) -> dict[str, list[float]]:
+        """Return the grand coalition's scores by metric, from the initial model on."""
+        curve = self.scores.learning_curve(self._progress)
+        return dict(zip(self.scores.job.metrics, curve.T.tolist(), strict=True))
+
+    def describe(self) -> dict[str, Any]:
+        federation = self.federation
+        rows = dict(zip(federation.names, federation.sizes.tolist(), strict=True))
+        return {"name": federation.name, "digest": federation.digest, "task": federation.task, "rows": rows}
+
+    def profiles(self) -> Profiles:
+        return profiles(self.federation)
+
+    @property
+    def loading_seconds(self) -> float:
+        return self.scores.trainer.loading_seconds if self.engine else 0.0
+
+
+def _check_test_set(federation: Federation) -> None:
+    assert federation.test is not None
+    if len(np.unique(federation.test.targets)) < 2:
+        raise InputError(
+            f"The target has a single value in all {len(federation.test)} test rows, which cannot tell good "
+            "models from bad. Give a larger test set with --test."
+        )

@@ -1,0 +1,63 @@
+"""Which utility a valuation uses, and whether its source can supply it."""
+
+import logging
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from flce.errors import InputError, choose
+from flce.settings import GameSettings
+from flce.training.metric_names import METRICS, NEGATED
+from flce.utilities.catalogue import UTILITIES
+from flce.validation import first_parameter, name_of, resolve_options
+
+log = logging.getLogger("flce")
+TEST_METRICS = tuple(dict.fromkeys(metric for metrics in METRICS.values() for metric in metrics))
+
+
+@dataclass(frozen=True)
+class Utility:
+    name: str
+    reads: str
+    """One of "test" for a test metric, "federation", "history", or "game" where the user gave the game."""
+    build: Callable[..., Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def needs_test(settings: GameSettings) -> bool:
+    """Whether the utility is a score on a test set."""
+    utility = settings.utility
+    return utility is None or (isinstance(utility, str) and utility not in UTILITIES)
+
+
+def choose_utility(settings: GameSettings, metrics: Sequence[str]) -> Utility:
+    """Resolve the settings, given the test metrics that there are: none without a test set."""
+    if not needs_test(settings):
+        assert settings.utility is not None
+        name = name_of(settings.utility)
+        build = settings.utility if callable(settings.utility) else pkgutil.resolve_name(UTILITIES[name])
+        if first_parameter(build) not in ("federation", "history"):
+            raise InputError(f"The first parameter of the utility {name} must be `federation` or `history`.")
+        return Utility(
+            name, first_parameter(build), build, resolve_options(name, build, settings.utility_options)
+        )
+
+    own = [metric for metric in metrics if metric not in TEST_METRICS]
+    name = str(settings.utility or next(iter([*own, *metrics]), "accuracy"))
+    choose("utility", name, dict.fromkeys([*own, *TEST_METRICS, *UTILITIES]))
+    if not metrics:
+        raise InputError(
+            f"The utility {name} needs a test set. Give one, or choose from: {', '.join(UTILITIES)}."
+        )
+    if name not in metrics:
+        raise InputError(f"The utility {name} does not suit this task. Choose from: {', '.join(metrics)}.")
+    if settings.utility_options:
+        raise InputError(f"The utility {name} has no options. Leave out --utility-option.")
+    if name in NEGATED and settings.empty == "zero":
+        log.warning(
+            "With --empty zero, no model at all counts as a perfect %s, so contributions sum to a loss. "
+            "Use --empty constant.",
+            name,
+        )
+    return Utility(name, "test")

@@ -1,0 +1,95 @@
+"""The result of a valuation, with the record behind it."""
+
+import platform
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+PACKAGES = ("flce", "torch", "pytorch-lightning", "numba", "numpy", "scipy", "pandas")
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """What a valuation rests on. The clients are in the order of the contributions."""
+
+    coalitions: np.ndarray
+    """(evaluations, clients): every coalition whose utility was read."""
+    columns: Mapping[str, np.ndarray]
+    """`repeat`, `utility`, and where they exist `round`, each metric, `seconds` and `trained`."""
+    curve: Mapping[str, list[float]] = field(default_factory=dict)
+    """The grand coalition's scores by metric, from the initial model on; the mean over repeats."""
+    by_round: np.ndarray | None = None
+    """(rounds, clients): a gradient-reuse method's contributions in each round; the mean over repeats."""
+    by_repeat: np.ndarray | None = None
+    """(repeats, clients)."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Valuation:
+    """Each client's contribution, how sure it is, and what it cost."""
+
+    method: str
+    contributions: dict[str, float]
+    intervals: dict[str, tuple[float, float]] | None
+    """95% intervals: for a sampler's error, and with repeats for the training seed's too."""
+    ranks: dict[str, tuple[int, int]] | None = None
+    """With repeats, the best and worst rank, from 1, that each client may really hold."""
+    utility: str
+    grand_utility: float
+    empty_utility: float
+    evaluations: int
+    """The distinct non-empty coalitions that the method asked for, cached or not."""
+    trained: int
+    """How many of those were trained now."""
+    seconds: float
+    """Wall time from encoded data to contributions, without imports or the loading of compiled code."""
+    cold_seconds: float
+    """`seconds`, plus the time that the cached coalitions took when they were trained."""
+    engine: str | None
+    diagnostics: dict[str, Any]
+    settings: dict[str, Any]
+    """The settings that applied, with every default filled in."""
+    data: dict[str, Any]
+    """What was valued: its `name` and `digest`, and where known its `task` and `rows` by client."""
+    versions: dict[str, str] = field(default_factory=lambda: dict(_versions()))
+    record: Record
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return everything but the record, as plain values for JSON."""
+        return {name: value for name, value in vars(self).items() if name != "record"}
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row per client: its contribution, and where known its interval, ranks and rows."""
+        frame = pd.DataFrame({"contribution": self.contributions}).rename_axis("client")
+        for names, pairs in ((["low", "high"], self.intervals), (["best_rank", "worst_rank"], self.ranks)):
+            if pairs:
+                frame[names] = [pairs[client] for client in frame.index]
+        if "rows" in self.data:
+            frame["rows"] = pd.Series(self.data["rows"])
+        return frame
+
+    def utilities(self) -> pd.DataFrame:
+        """Return a row per utility evaluation: the coalition's `members`, then the record's columns."""
+        clients = np.array(list(self.contributions), dtype=object)
+        members = [tuple(clients[coalition]) for coalition in self.record.coalitions]
+        return pd.DataFrame({"members": members, **self.record.columns})
+
+    def __repr__(self) -> str:
+        head = f"{self.method} on {self.utility}, from {self.evaluations:,} coalitions"
+        return f"{head}\n{self.to_frame().round(4).to_string()}"
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """Return the versions of Python and of the packages that results depend on."""
+    found = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found

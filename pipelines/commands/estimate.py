@@ -1,0 +1,14 @@
+"""flce estimate"""
+
+from flce.engines.settings import Execution
+from flce.pipelines.flags import Values, command
+from flce.pipelines.inputs import SECTIONS, Output
+from flce.settings import MethodSettings
+
+
+@command({**SECTIONS, "Method": [MethodSettings], "Execution": [Execution], "Output": [Output]})
+def estimate(values: Values) -> None:
+    """Value each client's data with one method."""
+    from flce.pipelines.estimate import run_estimate
+
+    run_estimate(values)

@@ -1,0 +1,27 @@
+"""flce log"""
+
+from pathlib import Path
+
+import click
+
+from flce.errors import InputError
+
+
+@click.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--experiment", metavar="NAME", help="The MLflow experiment; by default flce.")
+def log(folder: Path, experiment: str | None) -> None:
+    """Log the results in FOLDER, which --output wrote or which were kept when MLflow failed."""
+    from flce.pipelines.summary import show_link
+    from flce.pipelines.terminal import notes
+    from flce.results import load_valuation
+    from flce.tracking.runs import start_run
+    from flce.tracking.valuations import log_valuation
+
+    valuation = load_valuation(folder)
+    with notes(), start_run(f"{valuation.method} on {valuation.data['name']}", "estimate", experiment) as run:
+        log_valuation(run, valuation)
+        run.artifacts(folder)
+    if run.failed:
+        raise InputError(f"{folder} could not be logged, and is unchanged. Try again once MLflow is back.")
+    show_link(run, run.link)

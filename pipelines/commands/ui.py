@@ -1,0 +1,42 @@
+"""flce ui"""
+
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import click
+
+from flce.errors import InputError
+from flce.tracking.store import UI_PORT, Store, sqlite_path, tracking_uri
+
+# These keep the server from contacting anything but its store.
+QUIET = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65_535), default=UI_PORT, show_default=True)
+def ui(port: int) -> int:
+    """Serve the MLflow UI on this machine, for mlflow.db in this folder or for MLFLOW_TRACKING_URI."""
+    if (path := sqlite_path(tracking_uri())) and not path.exists():
+        raise InputError(f"There are no runs in {path}. Run this in the folder where you ran flce estimate.")
+    store = Store()
+    if store.is_server:
+        click.echo(f"The tracking server has its own UI: {store.ui}")
+        return 0
+    with socket.socket() as probe:
+        if probe.connect_ex(("127.0.0.1", port)) == 0:
+            raise InputError(f"Port {port} is in use, perhaps by another flce ui. Choose one with --port.")
+    experiment = store.client.get_experiment_by_name("flce")
+    page = (
+        f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning" if experiment else ""
+    )
+    click.echo(f"Starting the UI at http://127.0.0.1:{port}{page} (Ctrl-C stops it).")
+    arguments = ["server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    environment = {**QUIET, **os.environ, "MLFLOW_BACKEND_STORE_URI": store.uri}
+    with subprocess.Popen([sys.executable, "-m", "mlflow", *arguments], env=environment) as server:
+        with suppress(KeyboardInterrupt):
+            return server.wait()
+        server.terminate()
+    return 0

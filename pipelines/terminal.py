@@ -1,0 +1,105 @@
+"""The terminal. Results go to standard output; notes and progress go to standard error."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+import rich.progress
+from rich.box import SIMPLE_HEAD
+from rich.console import Console
+from rich.table import Table
+
+from flce.progress import Progress, describe_duration
+
+# Users' text is never read as markup.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+class _Notes(logging.Handler):
+    """Prints each distinct note once, though repeats and comparisons raise it many times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._seen:
+            self._seen.add(message)
+            warning = record.levelno >= logging.WARNING
+            err.print(f"Warning: {message}" if warning else message, style="yellow" if warning else "dim")
+
+
+@contextmanager
+def notes() -> Iterator[None]:
+    """Show the library's notes and warnings."""
+    logger, handler = logging.getLogger("flce"), _Notes()
+    before = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
+
+
+class _Bar(Progress):
+    LINE_SECONDS = 15
+
+    def __init__(self, bars: rich.progress.Progress) -> None:
+        self._bars = bars
+        self._task = bars.add_task("", visible=False)
+        self._last_line = time.monotonic()
+
+    def start(self, description: str, total: float | None) -> None:
+        self._bars.remove_task(self._task)
+        self._task = self._bars.add_task(description, total=total)
+
+    def advance(self, steps: float) -> None:
+        self._bars.advance(self._task, steps)
+        if not err.is_terminal and time.monotonic() > self._last_line + self.LINE_SECONDS:
+            # A log file gets a plain line now and then, in place of the bar.
+            self._last_line = time.monotonic()
+            (task,) = self._bars.tasks
+            left = f", {describe_duration(task.time_remaining)} left" if task.time_remaining else ""
+            err.print(f"{task.description}: {task.percentage:.0f}%{left}")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """Yield a bar with the time remaining. Meanwhile, whatever users' code prints goes to standard error."""
+    columns = (
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeRemainingColumn(),
+    )
+    bars = rich.progress.Progress(
+        *columns, console=err, transient=True, disable=not err.is_terminal, speed_estimate_period=600
+    )
+    with redirect_stdout(sys.stderr), bars:
+        yield _Bar(bars)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> Table:
+    """Return a table whose first columns hold text, and the rest numbers."""
+    result = Table(box=SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for position, header in enumerate(headers):
+        result.add_column(header, justify="left" if position < text_columns else "right", overflow="fold")
+    for row in rows:
+        result.add_row(*(re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], cell) for cell in row))
+    return result
+
+
+def show(console: Console, content: Table) -> None:
+    """Print a table. Only a real terminal has a width to fold it to."""
+    width = console.width
+    console.width = width if console.is_terminal else 200
+    console.print(content, soft_wrap=False)
+    console.width = width

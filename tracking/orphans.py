@@ -1,0 +1,62 @@
+"""Ends the runs whose process was killed, which MLflow would show as running for ever."""
+
+import json
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from flce.tracking.store import Store
+
+PROCESS_TAG = "flce.process"
+HEARTBEAT_TAG = "flce.heartbeat"
+HEARTBEAT_SECONDS = 60
+SILENCE_SECONDS = 15 * 60
+
+
+def process_tags() -> dict[str, str]:
+    process = psutil.Process()
+    return {PROCESS_TAG: json.dumps([socket.gethostname(), process.pid, round(process.create_time())])}
+
+
+@contextmanager
+def heartbeat(store: Store, run_id: str) -> Iterator[None]:
+    """Show other machines, which cannot see this process, that its runs are alive."""
+    stopped = threading.Event()
+
+    def beat() -> None:
+        while not stopped.wait(HEARTBEAT_SECONDS):
+            store.call("set_tag", run_id, HEARTBEAT_TAG, str(round(time.time())))
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()
+
+
+def end_orphans(store: Store, experiment_id: str) -> None:
+    running = store.call("search_runs", [experiment_id], "attributes.status = 'RUNNING'") or []
+    owners = {run.info.run_id: run.data.tags[PROCESS_TAG] for run in running if PROCESS_TAG in run.data.tags}
+    last_heard: dict[str, float] = {}
+    for run in running:
+        if owner := owners.get(run.info.run_id):
+            heard = float(run.data.tags.get(HEARTBEAT_TAG, run.info.start_time / 1000))
+            last_heard[owner] = max(heard, last_heard.get(owner, 0))
+    for run_id, owner in owners.items():
+        if not _alive(owner, last_heard[owner]):
+            store.call("set_terminated", run_id, "KILLED")
+
+
+def _alive(owner: str, last_heard: float) -> bool:
+    host, pid, created = json.loads(owner)
+    if host != socket.gethostname():
+        return time.time() - last_heard < SILENCE_SECONDS
+    try:
+        process = psutil.Process(pid)
+        return abs(process.create_time() - created) < 5 and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

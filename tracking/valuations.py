@@ -1,0 +1,46 @@
+"""A valuation in MLflow: its settings and figures to search and chart by, and its files to keep."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from flce.errors import InputError
+from flce.tracking.runs import Run
+from flce.tracking.store import Store
+from flce.valuation import Valuation
+
+# Metric points are slow to log. utilities.parquet and valuation.json always hold everything.
+MOST_POINTS = 2_048
+
+
+def log_valuation(run: Run, valuation: Valuation) -> None:
+    record, contributions = valuation.record, valuation.contributions
+    run.params({**valuation.settings, "engine": valuation.engine})
+    run.params({name: value for name, value in valuation.data.items() if name != "rows"}, "data")
+    run.params({"clients": len(contributions)}, "data")
+    if valuation.data["digest"]:
+        run.dataset(valuation.data["name"], valuation.data["digest"])
+    run.metrics({"grand": valuation.grand_utility, "empty": valuation.empty_utility}, "utility")
+    costs = ("evaluations", "trained", "seconds", "cold_seconds")
+    run.metrics({name: getattr(valuation, name) for name in costs}, "cost")
+    run.metrics(valuation.diagnostics, "diagnostics")
+    run.metrics(contributions, "contribution")
+    run.series({"contributions": contributions.values()}, "curve")
+    run.series({"evaluations": record.columns["utility"][:MOST_POINTS]}, "utility")
+    run.series({name: scores[:MOST_POINTS] for name, scores in record.curve.items()}, "learning")
+    if record.by_round is not None:
+        rounds = record.by_round[: max(1, 4 * MOST_POINTS // len(contributions))]
+        run.series(dict(zip(contributions, rounds.T, strict=True)), "by_round", first_step=1)
+
+
+@contextmanager
+def downloaded(run_id: str) -> Iterator[Path]:
+    """Yield a temporary folder that holds a run's artifacts."""
+    store = Store()
+    with TemporaryDirectory() as folder:
+        try:
+            store.client.download_artifacts(run_id, "", folder)
+        except Exception as error:
+            raise InputError(f"Cannot read the run {run_id} from {store.label}: {error}") from None
+        yield Path(folder)
