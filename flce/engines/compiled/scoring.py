@@ -1,0 +1,240 @@
+"""Models' outputs on the test set, and every metric of them, as `score_outputs` defines it."""
+
+import math
+
+import numpy as np
+
+from flce.data.federation import Federation
+from flce.engines.compiled.activations import log_softmax, softplus
+from flce.engines.compiled.forward import OUTPUT_STRIDE, absorb_baseline, forward, place_activations
+from flce.engines.compiled.jit import inlined, kernel, routine, summing
+from flce.engines.compiled.layout import BINARY, MULTICLASS, REGRESSION, SLICE, Layout, clear, insert_model
+from flce.engines.compiled.rows import Rows, encode_rows, rows_from
+from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store
+
+
+class Scorer:
+    """Holds the test rows sorted by class, so that each class's outputs lie together."""
+
+    def __init__(self, federation: Federation, layout: Layout, places: np.ndarray) -> None:
+        test = federation.test
+        assert test is not None
+        self.layout, self.places, self.scale = layout, places, float(federation.target_scale)
+        self.order = np.argsort(test.targets, kind="stable")
+        self.rows = encode_rows(test.features[self.order], test.targets[self.order])
+        self.edges = np.searchsorted(self.rows.targets, np.arange(len(federation.classes) + 1))
+        """Class c has the rows from edges[c] to edges[c + 1]."""
+        self.stride = -(-len(test) // STRIP) * STRIP
+        self.variance = float(self.rows.targets.var(dtype=np.float64))
+
+    def outputs(self, params: np.ndarray, block: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+        """Return (models, outputs, rows), with the rows sorted and padded to whole strips."""
+        outputs = np.empty((len(params), self.layout.outputs, self.stride), np.float32)
+        outputs[..., len(self.order) :] = 0
+        _predict(self.layout, self.places, self.rows, params, block, scratch, outputs)
+        return outputs
+
+    def score(self, outputs: np.ndarray, scores: np.ndarray) -> None:
+        """Fill scores (models, metrics) from the result of `outputs`, which is used up."""
+        task, edges = self.layout.task, self.edges
+        if task == REGRESSION:
+            _score_regression(outputs, self.rows.targets, self.variance, self.scale, scores)
+            return
+        if task == BINARY:
+            _score_binary(outputs, edges, np.empty(self.stride + STRIP, np.float32), scores)
+        else:
+            _score_multiclass(outputs, edges, np.empty((2, self.layout.outputs), np.int64), scores)
+        classes = [1] if task == BINARY else range(self.layout.outputs)
+        for output, c in enumerate(classes):  # NumPy's sort is vectorised, and releases the GIL.
+            for low, high in (0, edges[c]), (edges[c], edges[c + 1]), (edges[c + 1], edges[-1]):
+                outputs[:, output, low:high].sort()
+        _score_auc(task, outputs, edges, scores)
+
+
+@kernel
+def _predict(
+    layout: Layout,
+    places: np.ndarray,
+    rows: Rows,
+    params: np.ndarray,
+    blocks: np.ndarray,
+    scratch: np.ndarray,
+    outputs: np.ndarray,
+) -> None:
+    work, block, lanes = place_activations(scratch, layout), address(blocks), layout.lanes
+    for first in range(0, len(params), lanes):
+        n_models = min(lanes, len(params) - first)
+        clear(block, layout.size)
+        for lane in range(n_models):
+            model = address(params) + (first + lane) * layout.n_params
+            insert_model(block + lane, model, address(places), layout.n_params)
+        absorb_baseline(layout, block, address(rows.baseline), work.biases)
+        for row in range(0, len(rows.targets), SLICE):
+            n_rows = min(SLICE, len(rows.targets) - row)
+            forward(layout, block, rows_from(rows, row), rows.sparse, n_rows, work)
+            for lane in range(n_models):
+                for o in range(layout.outputs):
+                    source = work.outputs + (o * OUTPUT_STRIDE + lane)
+                    target = _outputs_of(outputs, first + lane, o) + row
+                    for i in range(n_rows):
+                        target[i] = source[i * lanes]
+        for lane in range(n_models):  # The sparse path may never have read the weight that diverged.
+            if not _all_finite(address(params) + (first + lane) * layout.n_params, layout.n_params):
+                for o in range(layout.outputs):
+                    for i in range(len(rows.targets)):
+                        outputs[first + lane, o, i] = np.nan
+
+
+@inlined
+def _outputs_of(outputs: np.ndarray, model: int, output: int) -> Address:
+    return address(outputs) + (model * outputs.shape[1] + output) * outputs.shape[2]
+
+
+@routine
+def _all_finite(values: Address, count: int) -> bool:
+    finite = True
+    for i in range(count):
+        finite &= abs(values[i]) < np.float32(np.inf)
+    return finite
+
+
+@summing
+def _sum(values: Address, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += values[i]
+    return total
+
+
+@routine
+def _count_positive(values: Address, count: int) -> int:
+    total = 0
+    for i in range(count):
+        total += values[i] > np.float32(0)
+    return total
+
+
+@inlined
+def _f1(hits: int, errors: int) -> float:
+    return 2 * hits / max(1, 2 * hits + errors)
+
+
+@inlined
+def _mark_diverged(scores: np.ndarray, model: int) -> None:
+    for metric in range(scores.shape[1]):
+        scores[model, metric] = np.nan
+
+
+@kernel
+def _score_binary(outputs: np.ndarray, edges: np.ndarray, spare: np.ndarray, scores: np.ndarray) -> None:
+    negatives, n_rows, losses = edges[1], edges[2], address(spare)
+    for model in range(len(outputs)):
+        logits = _outputs_of(outputs, model, 0)
+        if not _all_finite(logits, n_rows):
+            _mark_diverged(scores, model)
+            continue
+        hits = _count_positive(logits + negatives, n_rows - negatives)
+        false_alarms = _count_positive(logits, negatives)
+        errors = false_alarms + n_rows - negatives - hits
+        for i in range(n_rows):
+            losses[i] = logits[i] if i < negatives else -logits[i]
+        for i in range(0, n_rows, STRIP):
+            store(losses + i, softplus(load_strip(losses + i)))
+        scores[model, 0] = 1 - errors / n_rows
+        scores[model, 1] = _f1(hits, errors)
+        scores[model, 2] = (_f1(hits, errors) + _f1(negatives - false_alarms, errors)) / 2
+        scores[model, 3] = -_sum(losses, n_rows) / n_rows
+
+
+@kernel
+def _score_multiclass(outputs: np.ndarray, edges: np.ndarray, counts: np.ndarray, scores: np.ndarray) -> None:
+    """Leave log-probabilities in place of the logits."""
+    (_, classes, stride), n_rows = outputs.shape, edges[-1]
+    hits, named = address(counts), address(counts) + classes
+    for model in range(len(outputs)):
+        logits = _outputs_of(outputs, model, 0)
+        if not _all_finite(logits, classes * stride):
+            _mark_diverged(scores, model)
+            continue
+        for c in range(classes):
+            hits[c] = named[c] = 0
+        for i in range(n_rows):
+            best, top = 0, logits[i]
+            for c in range(1, classes):
+                logit = logits[c * stride + i]
+                best, top = (c if logit > top else best), max(top, logit)
+            named[best] += 1
+            hits[best] += (edges[best] <= i) & (i < edges[best + 1])
+        log_softmax(logits, classes, stride, n_rows)
+        correct, held, f1, likelihood = 0, 0, 0.0, 0.0
+        for c in range(classes):
+            size = edges[c + 1] - edges[c]
+            correct, held = correct + hits[c], held + (size > 0)
+            f1 += _f1(hits[c], named[c] + size - 2 * hits[c])
+            likelihood += _sum(logits + (c * stride + edges[c]), size)
+        scores[model, 0], scores[model, 1], scores[model, 2] = (
+            correct / n_rows,
+            f1 / held,
+            likelihood / n_rows,
+        )
+
+
+@kernel
+def _score_auc(task: int, outputs: np.ndarray, edges: np.ndarray, scores: np.ndarray) -> None:
+    """Fill the last metric, from outputs sorted within their own class, and before it, and after it."""
+    n_rows = edges[-1]
+    for model in range(len(outputs)):
+        if math.isnan(scores[model, 0]):
+            continue
+        total, held = 0.0, 0
+        for output in range(outputs.shape[1]):
+            c = output if task == MULTICLASS else 1
+            low, high, values = edges[c], edges[c + 1], _outputs_of(outputs, model, output)
+            if high > low:
+                wins = _count_wins(values + low, high - low, values, low)
+                wins += _count_wins(values + low, high - low, values + high, n_rows - high)
+                total, held = total + wins / ((high - low) * (n_rows - high + low)), held + 1
+        scores[model, -1] = total / held
+
+
+@routine
+def _count_wins(ours: Address, n_ours: int, theirs: Address, n_theirs: int) -> float:
+    """Count the pairs in which our value is the greater, a tie as half, by merging two sorted lists."""
+    i = j = twice = 0
+    while i < n_ours and j < n_theirs:
+        value = ours[i]
+        if value == theirs[j]:
+            below = j
+            while j < n_theirs and theirs[j] == value:
+                j += 1
+            while i < n_ours and ours[i] == value:
+                i, twice = i + 1, twice + below + j
+        else:
+            passed = np.int64(theirs[j] < value)  # Arithmetic, because a branch could not be predicted.
+            i, j, twice = i + 1 - passed, j + passed, twice + 2 * j * (1 - passed)
+    return twice / 2 + (n_ours - i) * n_theirs
+
+
+@kernel
+def _score_regression(
+    outputs: np.ndarray, targets: np.ndarray, variance: float, scale: float, scores: np.ndarray
+) -> None:
+    n_rows = len(targets)
+    for model in range(len(outputs)):
+        predictions = _outputs_of(outputs, model, 0)
+        if not _all_finite(predictions, n_rows):
+            _mark_diverged(scores, model)
+            continue
+        squared, absolute = _sum_errors(predictions, address(targets), n_rows)
+        scores[model, 0] = 1 - squared / n_rows / variance
+        scores[model, 1] = -scale * math.sqrt(squared / n_rows)
+        scores[model, 2] = -scale * absolute / n_rows
+
+
+@summing
+def _sum_errors(predictions: Address, targets: Address, count: int) -> tuple[float, float]:
+    squared = absolute = 0.0
+    for i in range(count):
+        error = np.float64(predictions[i] - targets[i])
+        squared, absolute = squared + error * error, absolute + abs(error)
+    return squared, absolute

@@ -1,0 +1,107 @@
+"""One client's local training, for the models of many coalitions."""
+
+import numpy as np
+
+from flce.engines.compiled.adam import ANCHOR, PLANES, Step, step_constants
+from flce.engines.compiled.backward import backward, differentiate_loss
+from flce.engines.compiled.forward import absorb_baseline, forward, place_activations
+from flce.engines.compiled.jit import inlined, kernel, routine
+from flce.engines.compiled.layout import SLICE, Layout, clear, insert_model
+from flce.engines.compiled.rows import Rows
+from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store
+from flce.engines.compiled.window import Window, by_column, by_row, gather
+
+
+@kernel
+def train_client(
+    layout: Layout,
+    places: np.ndarray,
+    rows: Rows,
+    order: np.ndarray,
+    bounds: np.ndarray,
+    lr: float,
+    proximal: float,
+    params: np.ndarray,
+    coalitions: np.ndarray,
+    updates: np.ndarray,
+    destinations: np.ndarray,
+    window: Window,
+    blocks: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Train the models `params[coalitions]` on minibatches, and write the changes to `updates[destinations]`.
+
+    The rows are gathered a window at a time, and each block of models takes all of a window's steps
+    before the next block starts, so that its weights and moments stay in the CPU's cache.
+    """
+    work, baseline = place_activations(scratch, layout), address(rows.baseline)
+    lanes, n_params, n_steps = layout.lanes, layout.n_params, len(bounds) - 1
+    first_step, first_row, finished = 0, bounds[0], False
+    while not finished:
+        n_slices, number, row = 0, first_step, first_row
+        while number < n_steps and n_slices < len(window.values):
+            n_rows, targets = min(SLICE, bounds[number + 1] - row), _targets(window, n_slices)
+            gather(layout, rows, address(order) + row, n_rows, by_row(window, n_slices), targets)
+            n_slices, row = n_slices + 1, row + n_rows
+            number += row == bounds[number + 1]
+        begins, finished = first_row == bounds[0], number == n_steps
+
+        for first in range(0, len(coalitions), lanes):
+            # If one window holds all the steps, every block can use the same memory.
+            block = address(blocks) + (0 if begins and finished else first // lanes * PLANES * layout.size)
+            n_models = min(lanes, len(coalitions) - first)
+            if begins:
+                clear(block, ANCHOR * layout.size)
+                for lane in range(n_models):
+                    start = address(params) + coalitions[first + lane] * n_params
+                    insert_model(block + lane, start, address(places), n_params)
+                if proximal:
+                    for i in range(0, layout.size, STRIP):
+                        store(block + (ANCHOR * layout.size + i), load_strip(block + i))
+
+            number, row = first_step, first_row
+            for slot in range(n_slices):
+                low, high = bounds[number], bounds[number + 1]
+                n_rows, x = min(SLICE, high - row), by_row(window, slot)
+                rate, epsilon = step_constants(number + 1, lr)
+                step = Step(
+                    layout.size, row == low, row + n_rows == high, rate, epsilon, np.float32(proximal)
+                )
+                absorb_baseline(layout, block, baseline, work.biases)
+                forward(layout, block, x, rows.sparse, n_rows, work)
+                differentiate_loss(layout, _targets(window, slot), n_rows, 1 / (high - low), work)
+                backward(layout, block, by_column(x), rows.sparse, baseline, n_rows, work, step)
+                number, row = number + step.closes, row + n_rows
+
+            if finished:
+                for lane in range(n_models):
+                    start = address(params) + coalitions[first + lane] * n_params
+                    update = address(updates) + destinations[first + lane] * n_params
+                    _extract_update(block + lane, start, address(places), n_params, update)
+        first_step, first_row = number, row
+
+
+@inlined
+def _targets(window: Window, slot: int) -> Address:
+    return address(window.targets) + slot * window.targets.shape[1]
+
+
+@routine
+def _extract_update(block: Address, start: Address, places: Address, count: int, update: Address) -> None:
+    for p in range(count):
+        update[p] = block[places[p]] - start[p]
+
+
+@kernel
+def average_updates(updates: np.ndarray, weights: np.ndarray, means: np.ndarray) -> None:
+    """Average the members' updates, which come coalition by coalition, in the order of the clients."""
+    member = 0
+    for coalition in range(len(weights)):
+        for p in range(means.shape[1]):
+            means[coalition, p] = 0
+        for client in range(weights.shape[1]):
+            weight = weights[coalition, client]
+            if weight > 0:
+                for p in range(means.shape[1]):
+                    means[coalition, p] += weight * updates[member, p]
+                member += 1

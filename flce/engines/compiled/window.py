@@ -1,0 +1,92 @@
+"""A window: some consecutive slices of a client's shuffled rows, gathered once for all its coalitions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flce.engines.compiled.jit import inlined, routine
+from flce.engines.compiled.layout import SLICE, Layout
+from flce.engines.compiled.rows import Matrix, Rows
+from flce.engines.compiled.vectors import STRIP, TILE, Address, address, store, strip_of
+
+_MOST_SLICES = 64
+_MOST_ENTRIES = 2**18
+
+
+class Window(NamedTuple):
+    """Buffers with a row per slice. Sparse slices are held both by row and by column."""
+
+    starts: np.ndarray
+    offsets: np.ndarray
+    values: np.ndarray
+    targets: np.ndarray
+
+
+def make_window(layout: Layout, widest: int, batch_size: int) -> Window:
+    """Make it long enough to repay fetching a block's state, and short enough to stay in the CPU's cache."""
+    entries = max(1, widest) * min(SLICE, batch_size)
+    slices = max(1, min(_MOST_SLICES, _MOST_ENTRIES // entries))
+    return Window(
+        np.zeros((slices, SLICE + layout.inputs + 3), np.int64),
+        np.zeros((slices, 2 * entries), np.int32),
+        np.zeros((slices, 2 * entries), np.float32),
+        np.zeros((slices, SLICE * layout.lanes + STRIP), np.float32),
+    )
+
+
+@inlined
+def by_row(window: Window, slot: int) -> Matrix:
+    entries = slot * window.values.shape[1]
+    starts = address(window.starts) + slot * window.starts.shape[1]
+    return Matrix(starts, address(window.offsets) + entries, address(window.values) + entries)
+
+
+@inlined
+def by_column(rows: Matrix) -> Matrix:
+    return Matrix(rows.starts + (SLICE + 1), rows.offsets, rows.values)
+
+
+@routine
+def gather(layout: Layout, rows: Rows, order: Address, n_rows: int, x: Matrix, targets: Address) -> None:
+    """Copy some rows into a slice of a window, each target once per lane."""
+    for i in range(n_rows):
+        store(targets + i * layout.lanes, strip_of(address(rows.targets)[order[i]]))
+    if rows.sparse:
+        _gather_sparse(rows, order, n_rows, x)
+        _transpose(x, n_rows, layout.inputs, by_column(x))
+        return
+    for i in range(n_rows):
+        source, target = address(rows.values) + order[i] * layout.inputs, x.values + i * layout.inputs
+        for j in range(layout.inputs):
+            target[j] = source[j]
+
+
+@inlined
+def _gather_sparse(rows: Rows, order: Address, n_rows: int, x: Matrix) -> None:
+    starts, offsets, values = address(rows.starts), address(rows.offsets), address(rows.values)
+    count = 0
+    for i in range(n_rows):
+        x.starts[i] = count
+        for entry in range(starts[order[i]], starts[order[i] + 1]):
+            x.offsets[count], x.values[count] = offsets[entry], values[entry]
+            count += 1
+    x.starts[n_rows] = count
+
+
+@inlined
+def _transpose(x: Matrix, n_rows: int, n_columns: int, columns: Matrix) -> None:
+    """Sort the entries by column, by counting, into the space behind them. Rows keep their order."""
+    cursors, count = columns.starts + 1, x.starts[n_rows]
+    for j in range(n_columns):
+        cursors[j] = 0
+    for entry in range(count):
+        cursors[x.offsets[entry] // TILE] += 1
+    columns.starts[0] = count
+    for j in range(n_columns):
+        cursors[j], count = count, count + cursors[j]
+    for i in range(n_rows):
+        for entry in range(x.starts[i], x.starts[i + 1]):
+            j = x.offsets[entry] // TILE
+            place = cursors[j]
+            columns.offsets[place], columns.values[place] = i * TILE, x.values[entry]
+            cursors[j] = place + 1
