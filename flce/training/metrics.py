@@ -22,20 +22,24 @@ def score_outputs(outputs: Tensor, targets: Tensor, federation: Federation) -> T
     return torch.stack(scores, dim=1).where(finite, torch.nan)
 
 
+def constant_outputs(federation: Federation) -> Tensor:
+    """Return the outputs (candidates, outputs) among which every metric finds its best constant."""
+    assert federation.test is not None
+    targets = torch.tensor(federation.test.targets)
+    if federation.task == "regression":
+        return torch.stack([targets.mean(), targets.median()])[:, None]
+    prior = targets.bincount(minlength=len(federation.classes)).div(len(targets)).clamp(min=1e-30).log()
+    # The prior is best for accuracy and log-loss; for F1 it can be always naming another class.
+    constants = torch.cat([prior[None], torch.eye(len(prior))])
+    return constants.diff(dim=1) if federation.task == "binary" else constants
+
+
 def constant_scores(federation: Federation) -> Tensor:
     """Return each metric's best score by a model that gives every test row the same output."""
     assert federation.test is not None
     targets = torch.tensor(federation.test.targets)
-    if federation.task == "regression":
-        constants = torch.stack([targets.mean(), targets.median()])[:, None]
-    else:
-        prior = targets.bincount(minlength=len(federation.classes)).div(len(targets)).clamp(min=1e-30).log()
-        # The prior is best for accuracy and log-loss; for F1 it can be always naming another class.
-        constants = torch.cat([prior[None], torch.eye(len(prior))])
-        if federation.task == "binary":
-            constants = constants.diff(dim=1)
-    scores = [score_outputs(c.expand(1, len(targets), -1), targets, federation) for c in constants]
-    return torch.cat(scores).amax(dim=0)
+    outputs = (constant.expand(1, len(targets), -1) for constant in constant_outputs(federation))
+    return torch.cat([score_outputs(output, targets, federation) for output in outputs]).amax(dim=0)
 
 
 def _binary(logits: Tensor, targets: Tensor) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Lightning Trainers that write no files and print nothing."""
 
+import importlib
 import logging
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +9,6 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import LightningEnvironment
 
 
 def fit(
@@ -18,15 +18,19 @@ def fit(
     callbacks: Sequence[pl.Callback] = (),
 ) -> None:
     """Run one pass over `steps` with a new Trainer: a finished one silently trains nothing."""
+    # Lightning has two namespaces, and a Trainer accepts only modules of its own.
+    lightning = pl if isinstance(module, pl.LightningModule) else importlib.import_module("lightning.pytorch")
+    environments = importlib.import_module(f"{lightning.__name__}.plugins.environments")
     with _quiet():
-        trainer = pl.Trainer(
+        trainer = lightning.Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             callbacks=list(callbacks),
             max_epochs=1,
+            limit_val_batches=0,
             barebones=True,
             # Under SLURM or MPI, Lightning would take this process for one rank of a distributed run.
-            plugins=[LightningEnvironment()],
+            plugins=[environments.LightningEnvironment()],
         )
         try:
             trainer.fit(module, train_dataloaders=steps)
@@ -38,10 +42,11 @@ def fit(
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    names = "pytorch_lightning", "lightning_fabric", "lightning", "lightning.pytorch", "lightning.fabric"
+    loggers = [logging.getLogger(name) for name in names]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pytorch_lightning")
+        warnings.filterwarnings("ignore", module="(pytorch_)?lightning")
         try:
             for logger in loggers:
                 logger.setLevel(logging.ERROR)
