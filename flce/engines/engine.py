@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -52,12 +53,20 @@ class Engine(ABC):
 
     @abstractmethod
     def predict(self, params: Tensor) -> Tensor:
-        """Return each model's outputs on the test set, as (coalitions, rows, outputs)."""
+        """Return each model's logits or predictions on the test set, as (coalitions, rows, outputs)."""
 
     def score(self, params: Tensor) -> Tensor:
         """Return every test metric of each model as float64 (coalitions, metrics), in bounded memory."""
-        federation = self.job.federation
-        assert federation.test is not None
-        targets = torch.tensor(federation.test.targets, device=params.device)
-        group = max(1, 2**21 // (len(targets) * federation.n_outputs))
-        return torch.cat([score_outputs(self.predict(p), targets, federation) for p in params.split(group)])
+        federation, own_metric, targets = self.job.federation, self.job.own_metric, self._test_targets
+        room = 2**24 if params.is_cuda else 2**21
+        scores = []
+        for group in params.split(max(1, room // (len(targets) * federation.n_outputs))):
+            outputs = self.predict(group)
+            columns = score_outputs(outputs, targets, federation)
+            scores.append(torch.column_stack([columns, own_metric(outputs)]) if own_metric else columns)
+        return torch.cat(scores)
+
+    @cached_property
+    def _test_targets(self) -> Tensor:
+        assert self.job.federation.test is not None
+        return torch.tensor(self.job.federation.test.targets, device=self.job.device)

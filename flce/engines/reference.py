@@ -1,7 +1,6 @@
 """The reference engine: a real Lightning Trainer per client. Slow, general, and the others' oracle."""
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pytorch_lightning as pl
@@ -10,8 +9,10 @@ from torch import Tensor
 
 from flce.data.federation import Samples
 from flce.engines.engine import Engine
-from flce.models.flat import flatten, load
+from flce.engines.local import local_training, model_at, predictions, step_rows
+from flce.models.flat import difference, flatten
 from flce.training.batches import Batches
+from flce.training.job import Job
 from flce.training.trainer import fit
 
 
@@ -25,30 +26,31 @@ class ReferenceEngine(Engine):
         updates = params.new_zeros(*members.shape, params.shape[1])
         for coalition, client in np.argwhere(members):
             local = self._train(params[coalition], self.job.clients[client], batches[client])
-            updates[coalition, client] = local.to(params.device) - params[coalition]
+            updates[coalition, client] = difference(local, params[coalition])
         return updates
 
     @torch.no_grad()
     def predict(self, params: Tensor) -> Tensor:
         assert self.job.federation.test is not None
-        parts = torch.tensor(self.job.federation.test.features, device=params.device).split(1024)
-        models = (self._model(start).to(params.device).eval() for start in params)
-        return torch.stack([torch.cat([model(part) for part in parts]) for model in models])
+        features = torch.tensor(self.job.federation.test.features, device=params.device)
+        return torch.stack([self._predict(model, features) for model in params])
 
-    def _model(self, params: Tensor) -> pl.LightningModule:
-        model = copy.deepcopy(self.job.model)
-        load(model, params)
-        return model
+    def _predict(self, params: Tensor, features: Tensor) -> Tensor:
+        model, read = model_at(self.job, params).eval(), self.job.read_outputs
+        return predictions(self.job, lambda part: read(model(part)), features)
 
     def _train(self, start: Tensor, samples: Samples, batches: Batches) -> Tensor:
-        model = self._model(start)
-        steps = (
-            (torch.tensor(samples.features[rows]), torch.tensor(samples.targets[rows])) for rows in batches
-        )
-        proximal = self.job.strategy.proximal
-        with torch.enable_grad():
-            fit(model, steps, self.job.device, [_ProximalTerm(proximal)] if proximal else [])
-        return flatten(model)
+        parts = (samples.take(batches.order[rows]) for rows in step_rows(self.job, batches))
+        steps = ((torch.tensor(part.features), torch.tensor(part.targets)) for part in parts)
+        with local_training(self.job, batches):
+            return fit_with_trainer(self.job, start, steps)
+
+
+def fit_with_trainer(job: Job, start: Tensor, steps: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    """Train from a flat model for one Lightning epoch over `steps`, and return the flat result."""
+    model, proximal = model_at(job, start), job.strategy.proximal
+    fit(model, steps, job.device, [_ProximalTerm(proximal)] if proximal else [])
+    return flatten(model).to(job.device)
 
 
 class _ProximalTerm(pl.Callback):

@@ -37,3 +37,8 @@ def load(model: nn.Module, params: Tensor) -> None:
     """Copy one vector into the model."""
     for tensor, value in zip(state_tensors(model).values(), unflatten(model, params).values(), strict=True):
         tensor.copy_(value)
+
+
+def difference(local: Tensor, start: Tensor) -> Tensor:
+    """Return local − start, and 0 where both are infinite, as in the buffer of an attention mask."""
+    return (local - start).masked_fill_(local == start, 0)

@@ -1,11 +1,40 @@
-"""Which model clients train, and with what optimiser settings."""
+"""Which model clients train, with what optimiser settings, and by what own metric it is scored."""
 
-from pydantic import Field
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import Field, field_serializer
+from pydantic_core import to_jsonable_python
 
 from flce.validation import Validated
 
 
 class ModelSettings(Validated):
-    model: str = Field("mlp", description="The model that clients train.")
+    model: str | Callable[..., Any] = Field(
+        "mlp", description="The model that clients train: mlp, cnn, or your own as package.module:Factory."
+    )
+    model_options: dict[str, Any] = Field({}, description="A keyword argument of the model's factory.")
     hidden: int = Field(16, ge=1, le=8_192, description="Hidden units of the MLP.")
     lr: float = Field(0.01, gt=0, description="Learning rate of the clients' Adam.")
+    metric: str | Callable[..., Any] | None = Field(
+        None,
+        description="Your own test metric, a function of outputs and targets, as package.module:function.",
+    )
+
+    @field_serializer("model", "model_options", "metric", when_used="json")
+    def _name_objects(self, value: Any) -> Any:
+        return to_jsonable_python(value, fallback=_plain)
+
+
+def describe(value: Any) -> str:
+    """Name a class or function as module:name, which imports it again, and anything else by its type."""
+    if isinstance(value, str):
+        return value
+    if hasattr(value, "__qualname__"):
+        return f"{value.__module__}:{value.__qualname__}"
+    return f"<{describe(type(value))} instance>"
+
+
+def _plain(value: Any) -> Any:
+    """Arrays and NumPy's numbers become lists and numbers."""
+    return value.tolist() if hasattr(type(value), "tolist") else describe(value)

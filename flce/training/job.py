@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 import psutil
@@ -13,7 +14,11 @@ import torch
 from flce.data.federation import Federation, Samples, digest
 from flce.engines.settings import Execution
 from flce.errors import InputError
-from flce.models.catalogue import build_model
+from flce.models.catalogue import build_model, ignored_settings, is_built_in, model_factory
+from flce.models.fingerprint import code_digest
+from flce.models.learner import Learner
+from flce.models.outputs import OutputReader, output_reader
+from flce.models.own_metric import OwnMetric
 from flce.training.metric_names import METRICS
 from flce.training.metrics import constant_scores
 from flce.training.settings import Training
@@ -29,6 +34,7 @@ class Job:
     strategy: FedAvg
     device: torch.device
     threads: int
+    own_metric: OwnMetric | None = None
 
     @property
     def clients(self) -> list[Samples]:
@@ -36,20 +42,48 @@ class Job:
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        """The names of the columns that engines score."""
-        return METRICS[self.federation.task]
+        """The names of the columns that engines score. A user's own metric comes last."""
+        return METRICS[self.federation.task] + ((self.own_metric.name,) if self.own_metric else ())
+
+    @cached_property
+    def read_outputs(self) -> OutputReader:
+        """Turns what the model's `forward` returns into (rows, outputs) of logits or predictions."""
+        return (
+            OutputReader() if isinstance(self.model, Learner) else output_reader(self.model, self.federation)
+        )
+
+    @cached_property
+    def ignored_settings(self) -> set[str]:
+        """The training settings that this model does not use, and that a run's record should leave out."""
+        return ignored_settings(self.model, self.federation, self.training)
 
     def constant_scores(self) -> np.ndarray:
         """Return each metric's best score by a constant prediction."""
-        return constant_scores(self.federation).numpy()
+        scores = constant_scores(self.federation).numpy()
+        return np.append(scores, self.own_metric.constant_score()) if self.own_metric else scores
 
     def fingerprint(self) -> str:
-        """Digest all but the clients' rows that a coalition's scores depend on."""
-        federation = self.federation
-        assert federation.test is not None
-        training = self.training.model_dump(exclude={"strategy_options"})
-        data = [federation.test.digest, federation.task, federation.n_outputs, federation.target_scale]
-        return digest(data, training, asdict(self.strategy))
+        """Digest all but the clients' rows that a coalition's scores depend on.
+
+        Settings and strategy options at their defaults are left out, so that a release can add new ones
+        and keep users' caches. One that changes a default has to change the cache's format version.
+        """
+        federation, training = self.federation, self.training
+        test = None if federation.test is None else federation.test.digest
+        data = [test, federation.task, federation.n_outputs, federation.target_scale]
+        apart = {"model", "model_options", "metric", "strategy_options"}
+        settings = training.model_dump(exclude=apart | self.ignored_settings, exclude_defaults=True)
+        strategy = {
+            option.name: value
+            for option in fields(self.strategy)
+            if (value := getattr(self.strategy, option.name)) != option.default
+        }
+        if is_built_in(training):
+            model = training.model
+        else:
+            model = code_digest(model_factory(training), sorted(training.model_options.items()), self.model)
+        metric = self.own_metric and code_digest(self.own_metric.function)
+        return digest(data, settings, strategy, model, metric)
 
     @contextmanager
     def limit_threads(self) -> Iterator[None]:
@@ -64,12 +98,12 @@ class Job:
 
 def make_job(federation: Federation, training: Training, execution: Execution) -> Job:
     model, strategy = build_model(federation, training), build_strategy(training)
-    return Job(
-        federation, training, model, strategy, _device(execution), execution.threads or _usable_cores()
-    )
+    metric = None if training.metric is None else OwnMetric(training.metric, federation)
+    threads = execution.threads or _usable_cores()
+    return Job(federation, training, model, strategy, choose_device(execution), threads, metric)
 
 
-def _device(execution: Execution) -> torch.device:
+def choose_device(execution: Execution) -> torch.device:
     if execution.device == "auto":
         use_gpu = execution.engine != "compiled" and torch.cuda.is_available()
         return torch.device("cuda:0" if use_gpu else "cpu")

@@ -17,7 +17,7 @@ MEMBERS = np.array([[1, 1, 1], [1, 0, 1], [0, 1, 0]], dtype=bool)
 
 
 def job_for(federation=None, device="cpu", **settings):
-    training = Training.parse({"batch_size": 16, "hidden": 5, **settings})
+    training = Training.parse({"batch_size": 16, **settings})
     return make_job(federation or make_federation(), training, Execution(device=device, threads=1))
 
 

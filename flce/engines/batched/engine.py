@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from flce.engines.batched.device import chunk_memory, upload
-from flce.engines.batched.general import general_path
+from flce.engines.batched.general import AnyModule
 from flce.engines.batched.mlp import SharedMinibatches
 from flce.engines.batched.path import Path, Tile
 from flce.engines.engine import Engine
@@ -22,7 +22,7 @@ class BatchedEngine(Engine):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.path: Path = SharedMinibatches(job) if type(job.model) is MLP else general_path(job)
+        self.path: Path = SharedMinibatches(job) if type(job.model) is MLP else AnyModule(job)
 
     def capacity(self) -> int:
         """A coalition holds a few copies of its model, and its clients' updates with a working copy."""

@@ -1,6 +1,106 @@
-from flce.engines.batched.path import Path
+"""The path for any module: vectorised over coalitions where it can be, else one model at a time."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flce.engines.batched.bare import Batch, Single
+from flce.engines.batched.device import resident, step_memory, upload
+from flce.engines.batched.path import Path, Tile, tiles
+from flce.engines.batched.probe import Way, choose_way
+from flce.engines.batched.stack import Stack
+from flce.engines.local import TEST_ROWS, local_training, predictions, step_rows
+from flce.engines.reference import fit_with_trainer
+from flce.errors import InputError
+from flce.models.flat import difference, flatten
+from flce.models.user_code import summarise
+from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 
+log = logging.getLogger("flce")
 
-def general_path(job: Job) -> Path:
-    raise NotImplementedError
+
+class AnyModule(Path):
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._clients = [
+            (resident(samples.features, job.device), resident(samples.targets, job.device))
+            for samples in job.clients
+        ]
+        largest = int(job.federation.sizes.argmax())
+        self._batch_size = min(job.training.batch_size, len(job.clients[largest]))
+        steps = self._steps(largest, shuffled_batches(len(job.clients[largest]), 1, job.training))
+        first = next(steps, None)
+        self._take(
+            choose_way(job, [first, next(steps, first)]) if first else Way(Single, "it takes no steps")
+        )
+
+    def train(
+        self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]
+    ) -> Iterator[tuple[Tile, Tensor]]:
+        for client, client_batches in enumerate(batches):
+            for tile in tiles(members, client, self._most_lanes(self._batch_size)):
+                starts = params[upload(tile.coalitions, params.device)]
+                yield tile, difference(self._fit(starts, client, client_batches), starts)
+
+    def predict(self, params: Tensor) -> Tensor:
+        features = self._test_features
+        groups = params.split(self._most_lanes(min(len(features), TEST_ROWS)))
+        return torch.cat([self._predict(group, features) for group in groups])
+
+    def _take(self, way: Way) -> None:
+        self.way = way
+        if way.learners is Stack:
+            self.most_coalitions = 4096 if self._job.device.type == "cuda" else 256
+            # On the CPU the overhead of a vectorised step matters more than the cache does.
+            self._memory = max(2**26, step_memory(self._job.device, self._job.threads))
+            return
+        self.most_coalitions = 16
+        manner = " with a Lightning Trainer" if way.learners is None else ""
+        log.info("Training one model at a time%s: %s.", manner, way.reason)
+
+    def _most_lanes(self, rows: int) -> int:
+        """A lane holds about eight copies of its model, and its activations with their gradients."""
+        if self.way.learners is not Stack:
+            return 1
+        activations = 2 * self.way.activation_bytes * max(1, rows / self._batch_size)
+        return max(1, int(self._memory / (8 * self._model_bytes + activations)))
+
+    def _fit(self, starts: Tensor, client: int, batches: Batches) -> Tensor:
+        job, learners, steps = self._job, self.way.learners, self._steps(client, batches)
+        try:
+            with local_training(job, batches):
+                if learners is None:
+                    return fit_with_trainer(job, starts[0], steps)[None]
+                return learners(job, starts).fit(steps)
+        except InputError as error:
+            # The probe saw two steps; a later one can take another branch. A Trainer has the last word.
+            if learners is None or error.__cause__ is None:
+                raise
+            reason = f"a later step failed in a faster way ({summarise(error.__cause__)[:160]})"
+            self._take(Way(None if learners is Single else Single, reason))
+        return torch.cat([self._fit(start, client, batches) for start in starts.split(1)])
+
+    def _predict(self, params: Tensor, features: Tensor) -> Tensor:
+        models = (self.way.learners or Single)(self._job, params)
+        models.model.eval()
+        return predictions(self._job, models.outputs, features)
+
+    def _steps(self, client: int, batches: Batches) -> Iterator[Batch]:
+        features, targets = self._clients[client]
+        order = upload(batches.order, features.device)
+        for rows in step_rows(self._job, batches):
+            yield features.index_select(0, order[rows]), targets.index_select(0, order[rows])
+
+    @cached_property
+    def _model_bytes(self) -> int:
+        return flatten(self._job.model).nbytes
+
+    @cached_property
+    def _test_features(self) -> Tensor:
+        assert self._job.federation.test is not None
+        return resident(self._job.federation.test.features, self._job.device)

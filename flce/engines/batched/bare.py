@@ -1,0 +1,135 @@
+"""What a Lightning Trainer does with a module, without one: its steps, its optimiser, its scheduler."""
+
+import inspect
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from flce.engines.local import model_at
+from flce.models.flat import flatten
+from flce.models.own import overrides
+from flce.training.job import Job
+
+Batch = tuple[Tensor, Tensor]
+
+TRAINER_HOOKS = (
+    "prepare_data", "setup", "configure_model", "configure_callbacks", "on_fit_start", "on_train_start",
+    "on_train_epoch_start", "on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer",
+    "on_train_batch_start", "on_before_zero_grad", "optimizer_zero_grad", "on_before_backward", "backward",
+    "on_after_backward", "on_before_optimizer_step", "configure_gradient_clipping", "optimizer_step",
+    "lr_scheduler_step", "on_train_batch_end", "on_train_epoch_end", "on_train_end", "on_fit_end",
+)  # fmt: skip
+"""Hooks that can change a trained model, and that only a Trainer calls."""
+
+
+class UnsupportedError(Exception):
+    """The model cannot be trained in this way. The message says why."""
+
+
+class Single:
+    """One model, from flat parameters (1, params)."""
+
+    def __init__(self, job: Job, params: Tensor) -> None:
+        self.job = job
+        self.model = model_at(job, params[0])
+        self.trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self._takes_index = len(inspect.signature(self.model.training_step).parameters) > 1
+        # A step may log, and ask how far training is. Asking the Trainer for more raises AttributeError.
+        self._progress = SimpleNamespace(global_step=0, current_epoch=0, logger=None, loggers=[])
+        self.model.trainer = self._progress  # type: ignore[assignment]
+        for module in self.model.modules():
+            if hasattr(module, "log_dict"):
+                vars(module).update(log=_ignore, log_dict=_ignore)
+
+    def fit(self, steps: Iterable[Batch]) -> Tensor:
+        """Take a step of a new optimiser for each batch, and return the flat result (lanes, params)."""
+        optimiser, scheduler = self.optimiser()
+        proximal = self.job.strategy.proximal
+        anchors = [parameter.detach().clone() for parameter in self.trainable] if proximal else []
+
+        def closure() -> Any:
+            loss = self.loss(batch, self._progress.global_step)
+            optimiser.zero_grad()
+            if loss is not None:
+                loss.backward()
+                for parameter, anchor in zip(self.trainable, anchors, strict=False):
+                    if parameter.grad is not None:
+                        parameter.grad.add_(parameter.detach() - anchor, alpha=proximal)
+            return loss
+
+        for batch in steps:  # noqa: B007 (The closure reads it.)
+            optimiser.step(closure)
+            if scheduler is not None:
+                scheduler.step()
+            self._progress.global_step += 1
+        return self.flat()
+
+    def loss(self, batch: Batch, index: int) -> Tensor | None:
+        """Return the step's loss, or None if the module skips this batch."""
+        result: Any = self.model.training_step(*((batch, index) if self._takes_index else (batch,)))
+        return result["loss"] if isinstance(result, dict) else result
+
+    def outputs(self, features: Tensor) -> Tensor:
+        """Return logits or predictions (lanes, rows, outputs)."""
+        return self.job.read_outputs(self.model(features))[None]
+
+    def flat(self) -> Tensor:
+        return flatten(self.model)[None]
+
+    def optimiser(self) -> tuple[Optimizer, LRScheduler | None]:
+        """Return the module's own optimiser, and its scheduler if that acts within an epoch."""
+        optimiser, scheduler = _read_optimisers(self.model.configure_optimizers())
+        if type(optimiser) in (torch.optim.Adam, torch.optim.AdamW):
+            for group in optimiser.param_groups:
+                if group["fused"] is None and group["foreach"] is None and not group["differentiable"]:
+                    group["fused"] = True
+        return optimiser, scheduler
+
+
+class ChannelsLast(Single):
+    """One model whose images keep their channels innermost, which convolutions and pooling prefer."""
+
+    def __init__(self, job: Job, params: Tensor) -> None:
+        super().__init__(job, params)
+        self.model.to(memory_format=torch.channels_last)
+
+
+def check_needs_no_trainer(model: pl.LightningModule) -> None:
+    if not model.automatic_optimization:
+        raise UnsupportedError("it uses manual optimisation")
+    for hook in TRAINER_HOOKS:
+        if overrides(model, hook):
+            raise UnsupportedError(f"it defines {hook}")
+
+
+def _read_optimisers(given: Any) -> tuple[Optimizer, LRScheduler | None]:
+    """Read the forms in which `configure_optimizers` can give one optimiser and at most one scheduler."""
+    if isinstance(given, list | tuple) and len(given) == 1:
+        given = given[0]
+    match given:
+        case {"optimizer": Optimizer() as optimiser, **rest}:
+            schedule = rest.get("lr_scheduler")
+        case [[Optimizer() as optimiser], [schedule]]:
+            pass
+        case (Optimizer() as optimiser) | [[Optimizer() as optimiser], []]:
+            schedule = None
+        case _:
+            raise UnsupportedError(
+                "configure_optimizers does not give one optimiser and at most one scheduler"
+            )
+    if schedule is None:
+        return optimiser, None
+    schedule = schedule if isinstance(schedule, dict) else {"scheduler": schedule}
+    if isinstance(schedule["scheduler"], ReduceLROnPlateau) or schedule.get("frequency", 1) != 1:
+        raise UnsupportedError("its scheduler has a frequency or watches a metric")
+    return optimiser, schedule["scheduler"] if schedule.get("interval") == "step" else None
+
+
+def _ignore(*arguments: Any, **keywords: Any) -> None:
+    pass

@@ -1,0 +1,101 @@
+"""Finding the fastest way in which a module trains correctly, by trying it on a few rows.
+
+Nothing here is timed, so a job takes the same way on every run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from flce.engines.batched.bare import Batch, ChannelsLast, Single, UnsupportedError, check_needs_no_trainer
+from flce.engines.batched.stack import Stack
+from flce.models.flat import count_trainable, difference, flatten
+from flce.models.randomness import seeded
+from flce.models.user_code import summarise
+from flce.training.job import Job
+
+LARGE_STEP = 2**22
+"""Parameters × rows, past which a step's arithmetic outweighs the overhead that vectorising saves a CPU."""
+CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+@dataclass(frozen=True)
+class Way:
+    learners: type[Single] | None
+    """None stands for a Lightning Trainer."""
+    reason: str = ""
+    """Why the models are not vectorised."""
+    activation_bytes: int = 0
+    """What one model keeps for its backward pass."""
+
+
+def choose_way(job: Job, steps: Sequence[Batch]) -> Way:
+    """Try the ways on some minibatches. One is taken only if it computes what a lone model does."""
+    try:
+        check_needs_no_trainer(job.model)
+        expected, activation_bytes = _trace(Single, job, steps, 1)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        return Way(None, _explain(error, "it does not run without one"))
+
+    convolutional = any(isinstance(layer, CONVOLUTIONS) for layer in job.model.modules())
+    if job.device.type == "cpu" and convolutional:
+        learners = Single if _objection(ChannelsLast, job, steps, 1, expected) else ChannelsLast
+        return Way(learners, "on a CPU that is the faster way for convolutions")
+    if job.device.type == "cpu" and count_trainable(job.model) * len(steps[0][1]) > LARGE_STEP:
+        return Way(Single, "on a CPU that is the faster way for a model this large")
+    objection = _objection(Stack, job, steps, 2, expected)
+    return Way(Single, objection) if objection else Way(Stack, activation_bytes=activation_bytes)
+
+
+def _objection(
+    learners: type[Single], job: Job, steps: Sequence[Batch], lanes: int, expected: list[Tensor]
+) -> str:
+    """Return why a way will not do, or nothing."""
+    try:
+        found, _ = _trace(learners, job, steps, lanes)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        return _explain(error, "it cannot be vectorised")
+    # Rounding moves these by 1e-6, or by 1e-3 under a GPU's TF32; another dropout mask by 1e-1 or more.
+    pairs = zip(found, expected, strict=True)
+    if all(bool(((a - b).norm(dim=1) <= 0.02 * b.norm() + 1e-6).all()) for a, b in pairs):
+        return ""
+    return "vectorised, it computes something else, such as other random numbers"
+
+
+def _trace(learners: type[Single], job: Job, steps: Sequence[Batch], lanes: int) -> tuple[list[Tensor], int]:
+    """Return gradients, changes of buffers and outputs, each (lanes, numbers), and the bytes of activations.
+
+    The optimiser is built but takes no step: Adam would blow the rounding of a zero gradient up to lr.
+    """
+    start = flatten(job.model).to(job.device).expand(lanes, -1)
+    saved: list[int] = []
+
+    def count(tensor: Tensor) -> Tensor:
+        saved.append(tensor.numel() * tensor.element_size())
+        return tensor.detach()
+
+    with seeded(0, job.device), torch.enable_grad():
+        models = learners(job, start)
+        models.optimiser()
+        for index, (features, targets) in enumerate(steps):
+            with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+                loss = models.loss((features.clone(), targets.clone()), index)
+            if loss is not None:
+                loss.backward()
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in models.trainable]
+        change = difference(models.flat(), start)
+        models.model.eval()
+        with torch.no_grad():
+            outputs = models.outputs(steps[0][0].clone())
+    gradient = torch.cat([part.reshape(lanes, -1) for part in gradients], dim=1)
+    return [gradient, change, outputs.flatten(1)], sum(saved) // len(steps)
+
+
+def _explain(error: Exception, failure: str) -> str:
+    return str(error) if isinstance(error, UnsupportedError) else f"{failure} ({summarise(error)[:160]})"

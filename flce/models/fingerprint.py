@@ -1,0 +1,150 @@
+"""A digest of users' objects and of the code that they can reach, the same in every process.
+
+It reads the live objects, not their files. So it serves notebooks too, it describes the code that will
+run even if the file has since been edited, and comments and unrelated code in a script do not count.
+"""
+
+import dis
+import hashlib
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+from flce.models.user_code import FRAMEWORKS
+
+
+def code_digest(root: Any, *others: Any) -> str:
+    """Digest objects. The package that defines `root` counts as the user's even if it is installed."""
+    package = (getattr(root, "__module__", None) or "").partition(".")[0]
+    return _Walk(package).digest((root, *others)).hex()
+
+
+class _Walk:
+    def __init__(self, package: str) -> None:
+        self._package = package
+        self._seen: dict[int, tuple[Any, bytes]] = {}  # Holding each object keeps its id from being reused.
+        self._bookkeeping = vars(pl.LightningModule()).keys() - {"training"}
+
+    def digest(self, value: Any) -> bytes:
+        if value is None or type(value) in (bool, int, float, complex, str):
+            return hashlib.sha256(ascii(value).encode()).digest()
+        if type(value) in (bytes, bytearray):
+            return hashlib.sha256(value).digest()
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, b"a reference back"
+            content = hashlib.sha256(type(value).__name__.encode())
+            for part in self._parts(value):
+                content.update(self.digest(part))
+            self._seen[id(value)] = value, content.digest()
+        return self._seen[id(value)][1]
+
+    def _parts(self, value: Any) -> list[Any]:
+        """Return what makes an object what it is."""
+        if type(value) in (list, tuple):
+            return list(value)
+        if type(value) is dict:
+            return list(value.items())
+        if isinstance(value, set | frozenset):
+            return sorted(self.digest(member) for member in value)
+        if isinstance(value, Tensor):
+            content = value.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy()
+            return [value.dtype, list(value.shape), value.requires_grad, hashlib.sha256(content).digest()]
+        if isinstance(value, nn.Module):
+            return self._network(value)
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, CodeType):
+            return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+        if isinstance(value, ModuleType):
+            return [value.__name__, _source(value.__name__)]
+        if isinstance(value, property):
+            return [value.fget, value.fset]
+        with suppress(Exception):  # Static methods, and functions behind a cache.
+            return [value.__wrapped__]
+        with suppress(Exception):  # What a copy would be made from. Locks and open files have no such thing.
+            recipe = value.__reduce_ex__(4)
+            if isinstance(recipe, str):
+                return [recipe]
+            return [list(part) if isinstance(part, Iterator) else part for part in recipe]
+        return [type(value)]
+
+    def _network(self, module: nn.Module) -> list[Any]:
+        attributes = {name: value for name, value in vars(module).items() if name not in self._bookkeeping}
+        tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+        # Hooks are keyed by a counter that runs through the whole process.
+        hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+        script = getattr(module, "code", None) if isinstance(module, torch.jit.ScriptModule) else None
+        return [type(module), attributes, tensors, list(module._modules.items()), hooks, script]
+
+    def _class(self, cls: type) -> list[Any]:
+        if not self._is_own(cls.__module__):
+            return [cls.__module__, cls.__qualname__, _source(cls.__module__)]
+        members = {
+            name: member
+            for name, member in vars(cls).items()
+            if callable(member) or not (name.startswith("__") and name.endswith("__"))
+        }
+        return [cls.__name__, cls.__bases__, members]
+
+    def _function(self, function: FunctionType) -> list[Any]:
+        cells = []
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # Not assigned yet.
+                cells.append(cell.cell_contents)
+        home = function.__globals__.get("__name__") or ""
+        if not self._is_own(home):  # But a library's decorator holds the user's function.
+            return [home, function.__qualname__, _source(home), [cell for cell in cells if callable(cell)]]
+        codes = list(_nested(function.__code__))
+        instructions = [i for code in codes for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+        read = sorted({i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+        reached = [*cells, *(function.__globals__.get(name) for name in read)]
+        for position, instruction in enumerate(instructions):
+            if instruction.opname == "IMPORT_NAME":
+                level, names = (i.argval for i in instructions[position - 2 : position])
+                with suppress(ImportError):
+                    reached.append(
+                        importlib.__import__(instruction.argval, function.__globals__, None, names, level)
+                    )
+        names = sorted({name for code in codes for name in code.co_names})
+        used = [self._used_part(value, names, ()) for value in reached]
+        return [function.__code__, function.__defaults__, function.__kwdefaults__, used]
+
+    def _used_part(self, value: Any, names: list[str], within: tuple[ModuleType, ...]) -> Any:
+        """Narrow one of the user's modules down to the attributes that a function names."""
+        if not isinstance(value, ModuleType) or not self._is_own(value.__name__):
+            return value
+        members = {} if value in within else vars(value)
+        return {
+            name: self._used_part(members[name], names, (*within, value)) for name in names if name in members
+        }
+
+    def _is_own(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        folders = Path(getattr(sys.modules.get(module), "__file__", None) or "").parts
+        installed = "site-packages" in folders or "dist-packages" in folders
+        return package not in FRAMEWORKS and (package == self._package or not installed)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _source(module: str) -> tuple[str, bytes] | None:
+    """Return a library's version and one module's file. The frameworks are taken to keep their meaning."""
+    package, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None)
+    if package in FRAMEWORKS or file is None or not Path(file).is_file():
+        return None
+    return str(getattr(sys.modules.get(package), "__version__", "")), Path(file).read_bytes()

@@ -1,0 +1,69 @@
+"""A user's own model: a LightningModule of either namespace, or a plain nn.Module."""
+
+import copy
+import sys
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+from flce.data.federation import Federation
+from flce.errors import InputError
+from flce.models.learner import Learner
+from flce.models.outputs import output_reader, run_forward
+
+
+class Plain(Learner):
+    """Gives a plain nn.Module the task's loss and Adam."""
+
+    def __init__(self, network: nn.Module, federation: Federation, lr: float) -> None:
+        super().__init__(federation.task, lr)
+        self.network = network
+        self.read = output_reader(network, federation)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.read(self.network(features))
+
+
+def lightning_base(model: nn.Module) -> type[pl.LightningModule] | None:
+    """Return the LightningModule class that a model derives from. The two namespaces do not mix."""
+    other = getattr(sys.modules.get("lightning.pytorch"), "LightningModule", pl.LightningModule)
+    return next((base for base in (pl.LightningModule, other) if isinstance(model, base)), None)
+
+
+def overrides(model: nn.Module, hook: str) -> bool:
+    """Return whether a LightningModule defines one of Lightning's hooks."""
+    return getattr(type(model), hook) is not getattr(lightning_base(model), hook)
+
+
+def adopt(model: object, federation: Federation, lr: float) -> pl.LightningModule:
+    """Check a user's model, and return a copy to train: in float32, on the CPU, in training mode."""
+    if not isinstance(model, nn.Module):
+        raise InputError(
+            f"The model's factory returns {type(model).__name__}. Return an nn.Module or a LightningModule."
+        )
+    lazy = any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers()))
+    own = copy.deepcopy(model).cpu().float()
+    if not own.training:  # Otherwise, layers that were put in evaluation mode are meant to stay in it.
+        own.train()
+    if lazy:
+        with torch.no_grad():
+            run_forward(own.eval(), federation)
+        own.train()
+    if not any(parameter.requires_grad for parameter in own.parameters()):
+        raise InputError("The model has no trainable parameters. Create its layers in __init__.")
+    for name, tensor in (*own.named_parameters(), *own.named_buffers()):
+        if tensor.is_complex() or not (tensor.is_floating_point() or tensor.float().long().eq(tensor).all()):
+            raise InputError(
+                f"The model's {name} holds values that float32 cannot, and models are averaged in float32. "
+                "If it is constant, make it a plain attribute."
+            )
+    if lightning_base(own) is None:
+        return Plain(own, federation, lr)
+    for hook in ("forward", "training_step", "configure_optimizers"):
+        if not overrides(own, hook):
+            raise InputError(
+                f"The model, a LightningModule, has no {hook}. Define it, or pass a plain nn.Module."
+            )
+    output_reader(own, federation)
+    return own  # type: ignore[return-value]

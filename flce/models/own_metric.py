@@ -1,0 +1,74 @@
+"""A user's own test metric."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flce.data.federation import Federation
+from flce.errors import InputError
+from flce.models.settings import describe
+from flce.models.user_code import blame, resolve
+from flce.training.metric_names import METRICS
+from flce.validation import name_of
+
+
+class OwnMetric:
+    """Calls `function(outputs, targets)` with CPU tensors, for a number of which more is better.
+
+    Outputs are (rows, classes) in a multi-class task. Otherwise they are (rows,) like the targets, since
+    (rows, 1) would broadcast against them without a word.
+    """
+
+    def __init__(self, choice: str | Callable[..., Any], federation: Federation) -> None:
+        self.function = resolve("metric", choice)
+        self._label = describe(choice)
+        self._federation = federation
+        name = name_of(self.function).strip("<>")
+        self.name = f"own-{name}" if name in METRICS[federation.task] else name
+        if federation.test is None:
+            raise InputError(f"The metric {self._label} needs a test set. Give one, or leave the metric out.")
+        self._targets = torch.tensor(federation.test.targets)
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        """Score outputs (models, rows, outputs) as float64 (models,). A diverged model scores NaN."""
+        scores = []
+        for model in outputs.cpu():
+            finite = bool(model.isfinite().all())
+            scores.append(self._score(model) if finite else math.nan)
+            if finite and not math.isfinite(scores[-1]):
+                raise InputError(
+                    f"The metric {self._label} returns {scores[-1]} for a model with finite outputs. "
+                    "Let it return a number for every model, even one that predicts a single class."
+                )
+        return torch.tensor(scores, dtype=torch.float64, device=outputs.device)
+
+    def constant_score(self) -> float:
+        """Return the best score of a constant: the class shares or one class, or the mean or median.
+
+        It is NaN if the metric is undefined for them all, as a correlation is.
+        """
+        targets, n_classes = self._targets, len(self._federation.classes)
+        if self._federation.task == "regression":
+            constants = torch.stack([targets.mean(), targets.median()])[:, None]
+        else:
+            shares = targets.bincount(minlength=n_classes) / len(targets)
+            # Each class is named with confidence, so that a threshold other than one half is passed too.
+            constants = torch.cat([shares[None], torch.eye(n_classes)]).clamp(min=1e-7).log()
+            constants = constants.diff(dim=1) if self._federation.task == "binary" else constants
+        scores = [self._score(constant.expand(len(targets), -1)) for constant in constants]
+        return max(filter(math.isfinite, scores), default=math.nan)
+
+    def _score(self, outputs: Tensor) -> float:
+        outputs = outputs if self._federation.task == "multiclass" else outputs[:, 0]
+        remedy = (
+            f"It is given tensors of outputs {tuple(outputs.shape)} and targets {tuple(self._targets.shape)}, "
+            "and must return one number."
+        )
+        with blame(f"The metric {self._label}", remedy):
+            # Copies, since the function may change its arguments.
+            return float(
+                self.function(outputs.clone(memory_format=torch.contiguous_format), self._targets.clone())
+            )
