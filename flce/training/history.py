@@ -1,13 +1,17 @@
 """The rounds of the grand coalition's training, which gradient reuse and the cosine utility read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flce.data.federation import digest
+from flce.progress import Progress
 from flce.training.rounds import Rounds
 from flce.training.server import Server
 from flce.training.strategies import State
@@ -28,6 +32,20 @@ class Round:
     """The strategy's state before this round, with a coalition axis of 1."""
     end: Tensor
     """(params,): the global model that the round produced."""
+    step: int | None = None
+    """The strategy's own count of rounds, if it is not `number`: a restarted server counts from 1 again."""
+
+    @property
+    def present(self) -> np.ndarray:
+        """(clients,): who took part. It may be nobody."""
+        return self.weights > 0
+
+    def without_absent(self) -> "Round":
+        """Return the round as if the clients that took part were the only ones."""
+        if self.present.all():
+            return self
+        rows = torch.as_tensor(np.flatnonzero(self.present), device=self.updates.device)
+        return replace(self, updates=self.updates[rows], weights=self.weights[self.present])
 
 
 class History(ABC):
@@ -38,6 +56,12 @@ class History(ABC):
     server: Server
     metrics: tuple[str, ...]
     """The names of the columns of `score`; none without a test set."""
+    why_unscored: str = "This utility needs a test set. Give --test, or choose --utility cosine-gradient."
+    """What to tell a user who asks for a metric when there are none."""
+    digest: str = ""
+    """A fingerprint of the rounds and of what scores them."""
+    diagnostics: Mapping[str, Any] = {}
+    """What a valuation should say about these rounds; complete once they have been read."""
 
     @abstractmethod
     def __iter__(self) -> Iterator[Round]: ...
@@ -46,42 +70,82 @@ class History(ABC):
     def score(self, params: Tensor) -> np.ndarray:
         """Return the test metrics (models, metrics) of flat models (models, params)."""
 
+    def initial(self) -> Tensor:
+        """Return the model (params,) that the first round started from."""
+        return next(iter(self)).start
+
+    def trainable(self, params: Tensor) -> Tensor:
+        """Return the part of flat models or updates (..., params) that is learnt: no buffers."""
+        return params[..., : self.server.n_trainable]
+
+    def limit_threads(self) -> AbstractContextManager[None]:
+        """Run torch on the threads that the user allowed."""
+        return nullcontext()
+
     def rebuild(self, round_: Round, coalitions: np.ndarray) -> Tensor:
         """Return the models that the strategy would have made had only each coalition taken part.
 
         Every coalition must hold a client that was present in the round.
         """
-        rows = coalitions * round_.weights
-        weights = torch.as_tensor(rows / rows.sum(axis=1, keepdims=True)).to(round_.start)
-        return self.server.aggregate(
-            round_.start[None], round_.updates[None], weights, round_.state, round_.number
-        )[0]
+        return self.replay(round_, coalitions, round_.start[None], round_.state)[0]
+
+    def replay(
+        self, round_: Round, coalitions: np.ndarray, params: Tensor, state: State
+    ) -> tuple[Tensor, State]:
+        """As `rebuild`, but apply the members' updates to other models and states, and return both."""
+        rows = coalitions * round_.weights.astype(float)
+        weights = torch.as_tensor(rows / rows.sum(axis=1, keepdims=True)).to(params)
+        with self.limit_threads():
+            return self.server.aggregate(
+                params, round_.updates[None], weights, state, round_.step or round_.number
+            )
 
 
 class LiveHistory(History):
     """Trains the grand coalition while it is read; each pass trains it again, to the same result."""
 
-    def __init__(self, rounds: Rounds, clients: tuple[str, ...]) -> None:
+    def __init__(self, rounds: Rounds, clients: tuple[str, ...], progress: Progress | None = None) -> None:
+        job = rounds.job
         self.clients = clients
-        self.n_rounds = rounds.job.training.rounds
+        self.n_rounds = job.training.rounds
         self.server = rounds.server
-        self.metrics = () if rounds.job.federation.test is None else rounds.job.metrics
+        self.metrics = () if job.federation.test is None else job.metrics
+        self.digest = digest(job.federation.digest, job.fingerprint())
         self._rounds = rounds
-        self._order = [rounds.job.federation.names.index(client) for client in clients]
+        self._order = [job.federation.names.index(client) for client in clients]
+        self._progress = progress or Progress()
 
     def __iter__(self) -> Iterator[Round]:
         params, state = self._rounds.start(1)
         grand = np.ones((1, len(self.clients)), dtype=bool)
+        self._progress.start("Rounds", self.n_rounds)
         for number in range(1, self.n_rounds + 1):
-            weights = self._rounds.weights(grand, number)
-            with self._rounds.job.limit_threads():
-                updates = self._rounds.updates(params, weights > 0, number)
-                end, next_state = self.server.aggregate(
-                    params, updates, torch.as_tensor(weights).to(params), state, number
-                )
-            yield Round(number, params[0], updates[0, self._order], weights[0, self._order], state, end[0])
-            params, state = end, next_state
+            with self.limit_threads():
+                played = self._rounds.play_in_full(params, state, grand, number)
+            updates, weights = played.updates[0, self._order], played.weights[0, self._order]
+            yield Round(number, params[0], updates, weights, played.strategy_state, played.params[0])
+            params, state = played.params, played.state
+            self._progress.advance(1)
 
     def score(self, params: Tensor) -> np.ndarray:
-        with self._rounds.job.limit_threads():
+        with self.limit_threads():
             return self._rounds.engine.score(params).cpu().numpy()
+
+    def initial(self) -> Tensor:
+        return self._rounds.start(1)[0][0]
+
+    def limit_threads(self) -> AbstractContextManager[None]:
+        return self._rounds.job.limit_threads()
+
+    def retrain(self, coalitions: np.ndarray) -> Iterator[Tensor]:
+        """Train non-empty coalitions on their own data alone, and yield their final models in chunks."""
+        size = self._rounds.engine.capacity()
+        self._progress.start("Coalitions", len(coalitions))
+        for first in range(0, len(coalitions), size):
+            chunk = coalitions[first : first + size, np.argsort(self._order)]
+            params, state = self._rounds.start(len(chunk))
+            for number in range(1, self.n_rounds + 1):
+                with self.limit_threads():
+                    params, state = self._rounds.play(params, state, chunk, number)
+                self._progress.advance(len(chunk) / self.n_rounds)
+            yield params

@@ -1,0 +1,36 @@
+"""Utility as the closeness of a coalition's model to the grand coalition's."""
+
+import numpy as np
+
+from flce.errors import InputError
+from flce.games.game import BatchGame, Game
+from flce.training.history import History, LiveHistory
+
+
+def parameter_distance(history: History) -> Game:
+    """v(S) = 1 / (1 + ‖θ_S − θ_N‖ / ‖θ₀ − θ_N‖), where θ_S is trained on S alone from the initial θ₀.
+
+    The plain inverse distance of Chen et al. is infinite for the grand coalition. This one runs from ½
+    for the empty coalition to 1, whatever the model's size. Each coalition costs a training.
+    """
+    if not isinstance(history, LiveHistory):
+        raise InputError(
+            "parameter-distance trains a model for each coalition, which needs the clients' data. "
+            "For a recording, choose --utility cosine-gradient."
+        )
+    grand = history.trainable(next(history.retrain(np.ones((1, len(history.clients)), dtype=bool))))
+    travelled = float((history.trainable(history.initial()) - grand).double().norm())
+    if not 0 < travelled < np.inf:
+        raise InputError(
+            "The grand coalition's model did not move, or diverged, so distances to it mean nothing. "
+            "Change --lr."
+        )
+
+    def utilities(coalitions: np.ndarray) -> np.ndarray:
+        distances = np.full(len(coalitions), travelled)
+        trained = coalitions.any(axis=1)
+        gaps = (history.trainable(models) - grand for models in history.retrain(coalitions[trained]))
+        distances[trained] = [d for gap in gaps for d in gap.double().norm(dim=1).tolist()]
+        return 1 / (1 + distances / travelled)
+
+    return BatchGame(history.clients, utilities)
