@@ -94,7 +94,7 @@ class ByCluster(Uniform):
 
     def observe(self, state: State, updates: Tensor, weights: Tensor) -> State:
         n_params = updates.shape[2]
-        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), n_params)
+        signs = np.random.default_rng(0).choice([-1, 1], n_params)
         signed = functional.pad(updates * torch.as_tensor(signs).to(updates), (0, -n_params % self.WIDTH))
         sketches = functional.normalize(signed.unflatten(2, (-1, self.WIDTH)).sum(dim=2), dim=2).cpu()
         present = weights.cpu() > 0

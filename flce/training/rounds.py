@@ -57,7 +57,7 @@ class Rounds:
     def play(self, params: Tensor, state: State, coalitions: np.ndarray, number: int) -> tuple[Tensor, State]:
         """Return each non-empty coalition's model and state after round `number`, from 1."""
         if self._mean_is_enough:
-            weights = self.weights(coalitions, number)
+            weights = self._weights(coalitions, number)
             mean = self.engine.mean_update(params, weights, self._batches(number))
             return self.server.apply(params, mean, state, number)
         group = max(1, _MOST_FLOATS // (coalitions.shape[1] * params.shape[1]))
@@ -74,19 +74,19 @@ class Rounds:
     def play_in_full(self, params: Tensor, state: State, coalitions: np.ndarray, number: int) -> Played:
         """Play a round as `play` does, and keep what the server saw."""
         remembered, before = state[: self._n_remembered], state[self._n_remembered :]
-        weights = self.weights(coalitions, number, remembered)
-        updates = self.updates(params, weights > 0, number)
+        weights = self._weights(coalitions, number, remembered)
+        updates = self._updates(params, weights > 0, number)
         shares = torch.as_tensor(weights, device=params.device)
         params, after = self.server.aggregate(params, updates, shares, before, number)
         remembered = self._selection.observe(remembered, updates[..., : self.server.n_trainable], shares)
         return Played(params, remembered + after, updates, weights, before)
 
-    def weights(self, coalitions: np.ndarray, number: int, remembered: State = ()) -> np.ndarray:
+    def _weights(self, coalitions: np.ndarray, number: int, remembered: State = ()) -> np.ndarray:
         """Return each client's share of the rows that take part in its coalition's round."""
         rows = self._selection.choose(coalitions, remembered, number) * self._sizes
         return (rows / rows.sum(axis=1, keepdims=True)).astype(np.float32)
 
-    def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
+    def _updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
         """Return what each member sends, as (coalitions, clients, params), with zeros for the absent."""
         trainers = members.copy()
         trainers[:, self._free_riders] = False
