@@ -1,0 +1,8 @@
+description: Removal curves of the schemes, with 8 clients.
+paper: Figure 1
+design: removal
+datasets: [tictactoe, adult, bank, dota2]
+seeds: 10
+vary:
+  partition: [quantity, label]
+variants: [shapley, least-core, structured-shapley, mc-least-core, individual, leave-one-out, random]

@@ -1,0 +1,7 @@
+description: The time that each method takes with no cache.
+paper: Figure 4
+design: timing
+datasets: [tictactoe, adult, bank, dota2]
+seeds: 10
+settings: {partition: label}
+variants: [shapley, least-core, structured-shapley, mc-least-core, individual, leave-one-out, multi-round]

@@ -1,0 +1,91 @@
+"""Robustness: how an attack changes the attacker's own contribution (Chen et al., sections 2.2 and 6.3)."""
+
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from flce.errors import InputError
+from flce.pipelines.spreadsheets import write_csv
+from flce.pipelines.studies.cell import Cell, Rows
+from flce.pipelines.studies.panels import colour, draw_intervals, draw_lines, draw_panels
+from flce.pipelines.studies.statistics import median, summarise, summarise_measures
+from flce.pipelines.studies.study import Study
+
+VERSION = 1
+SWEEPS = {"attackers": "Attackers", "attack_ratio": "Share of rows altered or added"}
+LIMIT = 2.0
+"""Relative changes are drawn up to this size. They are unbounded where the honest contribution is small."""
+ROUNDING = 1e-9
+
+
+def measure(cell: Cell) -> Rows:
+    """Return the first attacker's contribution while all are honest, and under the attack."""
+    if cell.data.attack is None:
+        raise InputError("The design `attack` needs an attack. Set or vary `attack` in the study.")
+    honest = _honest_contributions(replace(cell, data=cell.honest))
+    attacked = cell.value().contributions
+    client = next(iter(cell.data.attacker or attacked))
+    return [{"client": client, "honest": honest[client], "attacked": attacked[client]}]
+
+
+@lru_cache(maxsize=64)
+def _honest_contributions(cell: Cell) -> dict[str, float]:
+    """Every attack on a federation is set against the same valuation."""
+    return cell.value().contributions
+
+
+def relative_change(honest: np.ndarray, attacked: np.ndarray) -> np.ndarray:
+    """Return (attacked − honest) / |honest|: infinite for a change from 0, and 0 where nothing changed."""
+    change, size = _rounded(attacked - honest), np.abs(_rounded(honest))
+    with np.errstate(divide="ignore"):
+        return change / np.where(change == 0, 1, size)
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """Treat a solver's rounding error as the zero that it stands for."""
+    return np.where(np.abs(values) < ROUNDING, 0, values)
+
+
+def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
+    by, variants = ["dataset", *study.vary, "variant"], list(rows.variant.unique())
+    relative = relative_change(rows.honest.to_numpy(), rows.attacked.to_numpy())
+    scores = rows.assign(change=rows.attacked - rows.honest, relative_change=relative, gained=relative > 0)
+    medians = summarise(scores, by, "relative_change", median)
+    write_csv(scores, folder / "scores.csv")
+    write_csv(medians, folder / "medians.csv")
+    write_csv(summarise_measures(scores, by, ["honest", "change", "gained"]), folder / "summary.csv")
+
+    ends = ["relative_change", "low", "high"]
+    drawn = medians.assign(**{name: medians[name].clip(-LIMIT, LIMIT) for name in ends})
+    sweep = next((name for name in SWEEPS if len(study.vary.get(name, ())) > 1), None)
+    conditions = [name for name in study.vary if name != sweep]
+
+    def draw_sweep(axes: Axes, part: pd.DataFrame) -> None:
+        draw_lines(axes, part, str(sweep), "relative_change", variants, bars=True)
+        axes.axhline(0, color="black", linewidth=0.6, zorder=1)
+
+    def draw_seeds(axes: Axes, part: pd.DataFrame) -> None:
+        for variant, seeds in scores.merge(part[by]).groupby("variant"):
+            heights = variants.index(variant) + np.linspace(-0.25, 0.25, len(seeds) + 2)[1:-1]
+            changes = seeds.relative_change.clip(-LIMIT, LIMIT)
+            axes.plot(changes, heights, ".", color=colour(variant, variants), markersize=3, alpha=0.45)
+        draw_intervals(axes, part, "relative_change", variants, zero=True)
+
+    label = "Relative change"
+    draw_panels(
+        drawn,
+        conditions,
+        draw_sweep if sweep else draw_seeds,
+        folder / "changes.png",
+        title=f"{study.name}: the attacker's contribution, as the median of {study.seed_count} with its "
+        f"interval, cut at ±{LIMIT:g}",
+        xlabel=SWEEPS[sweep] if sweep else label,
+        ylabel=label if sweep else "",
+        share_y=not sweep,
+    )
+    headline = medians.set_index(by).relative_change
+    return headline.rename("median relative change of the attacker's contribution (lower is better)")

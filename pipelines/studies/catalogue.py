@@ -1,0 +1,25 @@
+"""The bundled studies, and the designs that a study can have.
+
+A design is a module with:
+
+- `measure(cell, *, option=default)`, which returns a cell's rows as plain values and writes nothing;
+- `report(rows, study, folder)`, which writes figures and tables, and returns the headline figures as a
+  named series with a level `dataset`;
+- `VERSION`, to be raised whenever `measure` would return something else;
+- `TIMED = True` if its rows are timings, and so depend on the machine.
+"""
+
+from importlib.resources import files
+from pathlib import Path
+
+DESIGNS = {
+    "removal": "flce.pipelines.studies.removal",
+    "attack": "flce.pipelines.studies.attack",
+    "timing": "flce.pipelines.studies.timing",
+}
+STUDIES = {
+    path.stem: path
+    for path in sorted(
+        Path(str(files("flce.configs") / "studies")).glob("*.yaml"), key=lambda path: path.stem
+    )
+}

@@ -1,0 +1,84 @@
+"""A cell: the unit of a study that is run, stored and retried on its own."""
+
+import importlib
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from types import ModuleType
+from typing import Any
+
+from flce.data.attacks import DEFAULT_RATIO, attack
+from flce.data.federation import Federation, digest
+from flce.data.load import load_federation
+from flce.data.settings import DataSettings
+from flce.engines.settings import Execution
+from flce.pipelines.studies.catalogue import DESIGNS
+from flce.pipelines.studies.study import ATTACKING
+from flce.settings import Settings
+from flce.valuation import Valuation
+from flce.valuer import Valuer
+
+Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Plain data that can be sent to another process."""
+
+    design: str
+    data: DataSettings
+    settings: Settings
+    options: dict[str, Any]
+    context: str
+    """A digest of what else the result depends on: the data's content, the version of flce, and so on."""
+    labels: dict[str, Any] = field(compare=False)
+    """Its place in a study: `dataset`, `seed`, each varied setting, and `variant`."""
+
+    @cached_property
+    def key(self) -> str:
+        """Digest all that the result depends on. Studies that hold the same cell share it."""
+        data = self.data.resolved().model_dump(mode="json", exclude_defaults=True, exclude={"data", "test"})
+        # A value equal to the general default still overrides a data set's own, so `unset` is what counts.
+        settings = self.settings.model_dump(
+            mode="json", exclude_unset=True, exclude={*Execution.model_fields}
+        )
+        return digest(self.design, data, settings, self.options, self.context)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {value}" for name, value in self.labels.items())
+
+    @property
+    def honest(self) -> DataSettings:
+        """The same data without the attack."""
+        return DataSettings.parse({k: v for k, v in self.data.given().items() if k not in ATTACKING})
+
+    def federation(self) -> Federation:
+        return _federation(self.data.resolved(), self.honest, self.settings.seed, self.context)
+
+    def valuer(self, **changes: Any) -> Valuer:
+        """Open the cell's game under changed settings. Another seed leaves the clients' data as it is."""
+        return Valuer(self.federation(), self.settings.replace(**changes))
+
+    def value(self, **changes: Any) -> Valuation:
+        return run_method(self.valuer(**changes))
+
+
+def run_method(valuer: Valuer) -> Valuation:
+    settings = valuer.settings
+    return valuer.value(settings.method, budget=settings.budget, options=settings.method_options)
+
+
+def load_design(name: str) -> ModuleType:
+    return importlib.import_module(DESIGNS[name])
+
+
+@lru_cache(maxsize=2)
+def _federation(data: DataSettings, honest: DataSettings, seed: int, context: str) -> Federation:
+    """Neighbouring cells share a federation. `context` is in the key, so edited data is read again."""
+    if data.attack is None:
+        return load_federation(data, seed)
+    ratio = DEFAULT_RATIO if data.attack_ratio is None else data.attack_ratio
+    federation = _federation(honest.resolved(), honest, seed, context)
+    return attack(federation, data.attack, attackers=data.attackers or data.attacker, ratio=ratio, seed=seed)

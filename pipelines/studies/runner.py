@@ -1,0 +1,61 @@
+"""Running the cells that are not finished yet."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from flce.errors import InputError
+from flce.pipelines.studies.cell import Cell, Rows, load_design
+from flce.pipelines.studies.store import CellStore
+from flce.progress import Progress
+
+log = logging.getLogger("flce")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["run", "resumed", "failed"]
+    rows: Rows = field(default_factory=list)
+    error: str = ""
+
+
+def attempt(cell: Cell) -> Outcome:
+    """Run one cell. It writes nothing but the cache of utilities, and a fault becomes its outcome."""
+    try:
+        rows = load_design(cell.design).measure(cell, **cell.options)
+        # Through JSON, so that a cell's rows are the same whether it is run or resumed.
+        return Outcome("run", json.loads(json.dumps(rows, default=lambda number: number.tolist())))
+    except InputError as error:
+        return Outcome("failed", error=str(error))
+    except Exception as error:
+        return Outcome("failed", error=f"{type(error).__name__}: {error}")
+
+
+def execute(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Outcome]]:
+    """Yield each cell with its outcome, as it finishes."""
+    for cell in cells:
+        yield cell, attempt(cell)
+
+
+def run_cells(
+    name: str, cells: Sequence[Cell], store: CellStore | None, progress: Progress, *, resume: bool = True
+) -> list[Outcome]:
+    """Return an outcome per cell. Each success is stored at once; a failure is tried again next time."""
+    outcomes: dict[str, Outcome] = {}
+    for cell in cells:
+        if store and resume and (rows := store.get(cell.key)) is not None:
+            outcomes[cell.key] = Outcome("resumed", rows)
+    remaining = list({cell.key: cell for cell in cells if cell.key not in outcomes}.values())
+    progress.start(f"{name}: {len(remaining):,} of {len(cells):,} cells to run", len(remaining))
+    errors = {""}
+    for cell, outcome in execute(remaining):
+        outcomes[cell.key] = outcome
+        if store and outcome.status == "run":
+            store.put(cell.key, outcome.rows)
+        if outcome.error not in errors:
+            errors.add(outcome.error)
+            log.warning("The cell (%s) failed: %s", cell, outcome.error)
+        progress.advance(1)
+    return [outcomes[cell.key] for cell in cells]

@@ -1,0 +1,38 @@
+"""Which studies to run, and which part of them."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from flce.validation import Validated
+
+MOST_CELLS = 100_000
+
+
+class Selection(Validated):
+    study: tuple[str, ...] = Field((), description="A bundled study, a YAML file, or `paper`.")
+    dataset: tuple[str, ...] = Field((), description="Built-in data sets, as A,B, in place of the study's.")
+    seeds: int | None = Field(None, ge=1, le=MOST_CELLS, description="How many seeds, counting from 0.")
+    variants: tuple[str, ...] = Field(
+        (), description="What to compare, as A,B: the study's variants, or other methods."
+    )
+    resume: bool = Field(True, description="Reuse the cells that earlier runs finished.")
+
+    @field_validator("study", "dataset", "variants", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return split_names(value)
+
+
+class StudyOutput(Validated):
+    output: Path = Field(Path("results"), description="Each study gets a folder in here. Default: results.")
+
+
+def split_names(value: Any) -> Any:
+    """Take a name, a list or `A, B` alike, and drop repeats. A comma in a file's name is part of it."""
+    texts = [value] if isinstance(value, str) else value
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        return value
+    parts = (part for text in texts for part in ([text] if Path(text).is_file() else text.split(",")))
+    return tuple(dict.fromkeys(part.strip() for part in parts if part.strip()))

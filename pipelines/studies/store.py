@@ -1,0 +1,53 @@
+"""Finished cells on disk.
+
+Format 1 is a JSON file per cell, named after its key: `{"format": 1, "rows": [...]}`.
+"""
+
+import json
+import logging
+import uuid
+from pathlib import Path
+
+from flce.errors import InputError
+from flce.pipelines.studies.cell import Rows
+
+FORMAT = 1
+log = logging.getLogger("flce")
+
+
+class CellStore:
+    """A damaged file or a full disk costs the cell's work again, never the study."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def get(self, key: str) -> Rows | None:
+        try:
+            content = json.loads(self._path(key).read_bytes())
+        except (OSError, ValueError):
+            return None
+        match content:
+            case {"format": int(version)} if version > FORMAT:
+                raise InputError(
+                    f"{self._path(key)} has format {version}, from a newer flce. "
+                    "Upgrade flce, or set FLCE_CACHE_DIR to another folder."
+                )
+            case {"format": 1, "rows": list(rows)}:
+                return rows
+        return None
+
+    def put(self, key: str, rows: Rows) -> None:
+        """Write under another name and rename, so that a kill or a second writer leaves a whole file."""
+        path = self._path(key)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_text(json.dumps({"format": FORMAT, "rows": rows}), "utf-8")
+            partial.replace(path)
+        except OSError as error:
+            log.warning(
+                "Cells cannot be kept in %s (%s), so they will not resume.", self.folder, error.strerror
+            )
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key}.json"

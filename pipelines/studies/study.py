@@ -1,0 +1,165 @@
+"""A study as its YAML file declares it, and as flags change it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from flce.data.catalogue import DATASETS
+from flce.engines.settings import Execution
+from flce.errors import InputError, choose
+from flce.estimators.catalogue import METHODS
+from flce.pipelines.config import read_config, typed
+from flce.pipelines.studies.catalogue import DESIGNS, STUDIES
+from flce.pipelines.studies.settings import MOST_CELLS, Selection, split_names
+from flce.settings import Settings
+from flce.validation import Validated
+
+SPLITTING = ("clients", "partition", "alpha")
+ATTACKING = ("attack", "attackers", "attacker", "attack_ratio")
+DECLARABLE = dict.fromkeys(
+    name
+    for name in (*SPLITTING, "max_rows", *ATTACKING, *Settings.model_fields)
+    if name not in ("seed", "repeats", "model_options", "metric", *Execution.model_fields)
+)
+"""The settings that a study may set."""
+
+
+class Study(Validated):
+    """Its cells are every combination of a seed, a data set, a value of each varied setting and a variant."""
+
+    name: str
+    design: str
+    description: str = ""
+    paper: str = ""
+    """The figure or table of Chen et al. (2024) that it is the counterpart of."""
+    datasets: tuple[str, ...] = ()
+    seeds: int = Field(10, ge=1, le=MOST_CELLS)
+    settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    vary: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+    variants: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    """What is compared, by name: the settings that make each differ."""
+    options: dict[str, Any] = {}  # noqa: RUF012
+    """Keyword arguments of the design's `measure`."""
+
+    @field_validator("datasets", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return split_names(value)
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _read_settings(cls, value: Any) -> Any:
+        return _settings(value)
+
+    @field_validator("vary", mode="before")
+    @classmethod
+    def _read_grid(cls, value: Any) -> Any:
+        grid = {name: split_names(values) for name, values in _settings(value).items()}
+        if not all(grid.values()):
+            raise ValueError("give each setting at least one value")
+        return grid
+
+    @field_validator("variants", mode="before")
+    @classmethod
+    def _read_variants(cls, value: Any) -> Any:
+        variants: dict[str, Any] = {}
+        for entry in split_names(value) if isinstance(value, str | list) else [None]:
+            entry = {"method": entry} if isinstance(entry, str) else entry
+            if not isinstance(entry, dict) or not entry:
+                raise ValueError("write a list of methods, or of mappings such as {name: mine, lr: 0.1}")
+            settings = _settings({key: item for key, item in entry.items() if key != "name"})
+            name = str(entry.get("name") or " ".join(map(str, settings.values())))
+            if name in variants:
+                raise ValueError(f"two are called {name!r}; give each its own `name`")
+            variants[name] = settings
+        return variants
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _read_options(cls, value: Any) -> Any:
+        return _typed(value)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        choose("design", self.design, DESIGNS)
+        for dataset in self.datasets:
+            choose("data set", dataset, DATASETS)
+        for name in sorted(self.vary.keys() & {*self.settings, *self.compared})[:1]:
+            raise ValueError(f"{name} is both varied and set. Keep one.")
+        return self
+
+    @property
+    def compared(self) -> set[str]:
+        """The settings that some variant sets."""
+        return {name for settings in self.variants.values() for name in settings}
+
+    @property
+    def seed_count(self) -> str:
+        return "1 seed" if self.seeds == 1 else f"{self.seeds} seeds"
+
+    def narrowed(self, selection: Selection, settings: Mapping[str, Any]) -> Self:
+        """Apply the user's flags. One that names a varied setting fixes it."""
+        for name in sorted(settings.keys() & self.compared)[:1]:
+            raise InputError(
+                f"The variants of {self.name} differ in {name}, so --{name.replace('_', '-')} cannot set it. "
+                f"Choose among them with --variants: {', '.join(self.variants)}."
+            )
+        for dataset in selection.dataset:
+            choose("data set", dataset, DATASETS)
+        known = {name: {"method": name} for name in METHODS} | self.variants
+        changes = {
+            "datasets": selection.dataset or self.datasets,
+            "seeds": selection.seeds or self.seeds,
+            "settings": self.settings | {k: v for k, v in settings.items() if k not in self.vary},
+            "vary": {k: (settings[k],) if k in settings else values for k, values in self.vary.items()},
+            "variants": {name: choose("variant", name, known) for name in selection.variants}
+            or self.variants,
+        }
+        return self.model_copy(update=changes)
+
+
+def find_studies(names: tuple[str, ...]) -> list[Study]:
+    """Read bundled studies and files. `paper` stands for every counterpart of Chen et al.'s experiments."""
+    paths: list[Path] = []
+    for name in names:
+        if name == "paper":
+            paths += [path for path in STUDIES.values() if read_study(path).paper]
+        elif name not in STUDIES and (Path(name).suffix or Path(name).is_file()):
+            paths.append(Path(name).expanduser())
+        else:
+            paths.append(choose("study", name, {**STUDIES, "paper": Path()}))
+    studies = [read_study(path) for path in dict.fromkeys(paths)]
+    stems = [study.name.casefold() for study in studies]
+    for study in studies:
+        if stems.count(study.name.casefold()) > 1:
+            raise InputError(f"Two studies are called {study.name}, and would share a folder. Rename one.")
+    return studies
+
+
+def read_study(path: Path) -> Study:
+    content = read_config(path)
+    if "name" in content:
+        raise InputError(f"{path}: a study is named after its file. Leave out `name`.")
+    if "design" not in content:
+        raise InputError(f"{path} is not a study: it needs a `design`, one of {', '.join(DESIGNS)}.")
+    try:
+        return Study.parse({**content, "name": path.stem.strip(". ") or "study"})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _settings(given: Any) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise ValueError("write a mapping, such as {clients: 8}")
+    settings = {}
+    for key, value in given.items():
+        name = key.lower().replace("-", "_")
+        choose("study setting", name, DECLARABLE)
+        settings[name] = _typed(value) if name.endswith("_options") else value
+    return settings
+
+
+def _typed(options: Any) -> Any:
+    return {key: typed(value) for key, value in options.items()} if isinstance(options, dict) else options

@@ -1,0 +1,67 @@
+"""Efficiency: what a valuation costs with nothing cached (Chen et al., section 6.4)."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from flce.estimators.method import Method
+from flce.pipelines.spreadsheets import write_csv
+from flce.pipelines.studies.cell import Cell, Rows, run_method
+from flce.pipelines.studies.panels import draw_intervals, draw_panels
+from flce.pipelines.studies.statistics import geometric_mean, summarise, summarise_measures
+from flce.pipelines.studies.study import Study
+
+VERSION = 1
+TIMED = True
+
+
+def measure(cell: Cell) -> Rows:
+    """Time one valuation from encoded data, with the cache off.
+
+    CPU time adds up all threads of the process, and unlike wall time it leaves out other programs' turns.
+    Gradient reuse and the cosine utility are charged for the one training that they read.
+    """
+    _load_code(cell)
+    wall, cpu = time.perf_counter(), time.process_time()
+    valuation = run_method(cell.valuer(cache=False))
+    seconds = {"cpu_seconds": time.process_time() - cpu, "wall_seconds": time.perf_counter() - wall}
+    counts = {"coalitions": valuation.evaluations, "trained": valuation.trained}
+    return [{**seconds, **counts, "engine": valuation.engine}]
+
+
+def _load_code(cell: Cell) -> None:
+    """Do what only the first valuation of a process or a federation pays for: imports, kernels, digests."""
+    if cell.settings.method != "auto":
+        Method(cell.settings.method, {})
+    cell.valuer(cache=False, rounds=1, local_epochs=1, utility=None, utility_options={}).value("random")
+
+
+def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
+    by, variants = ["dataset", *study.vary, "variant"], list(rows.variant.unique())
+    # A GPU's work does not show in CPU time, and only the compiled engine never uses one.
+    column = "cpu_seconds" if rows.engine.dropna().eq("compiled").all() else "wall_seconds"
+    unit = "CPU seconds" if column == "cpu_seconds" else "wall seconds"
+    tick = time.get_clock_info("process_time").resolution
+    times = summarise(rows.assign(**{column: np.maximum(rows[column], tick)}), by, column, geometric_mean)
+    write_csv(times, folder / "times.csv")
+    measures = ["cpu_seconds", "wall_seconds", "coalitions", "trained"]
+    write_csv(summarise_measures(rows, by, measures), folder / "summary.csv")
+
+    def draw(axes: Axes, part: pd.DataFrame) -> None:
+        axes.set_xscale("log")
+        axes.set_xlim(times[column].min() / 2, times[column].max() * 2)
+        draw_intervals(axes, part, column, variants)
+
+    draw_panels(
+        times,
+        list(study.vary),
+        draw,
+        folder / "times.png",
+        title=f"{study.name}: time with no cache (geometric mean of {study.seed_count}, 95% interval)",
+        xlabel=unit,
+        share_y=True,
+    )
+    return times.set_index(by)[column].rename(f"{unit} with no cache (geometric mean)")
