@@ -107,7 +107,7 @@ def _read_targets(
     numbered = pooled.dtype.kind in "iu" and pooled.min() >= 0 and pooled.max() < MAX_CLASSES
     if numbered and task in (None, "multiclass") and pooled.max() > max(1, pooled.min()):
         count = int(pooled.max()) + 1
-        if task or len(np.unique(pooled)) > max(2, count / 2):
+        if task or (pooled.min() == 0 and len(np.unique(pooled)) > max(2, count / 2)):
             return np.split(pooled.astype(np.int64), bounds), "multiclass", tuple(map(str, range(count)))
     target, task = read_target(
         "targets", {where: pd.Series(y, name="targets") for where, y in parts.items()}, task

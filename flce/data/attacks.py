@@ -7,11 +7,13 @@ import numpy as np
 
 from flce.data.federation import Federation, Samples
 from flce.data.limits import check_encoded
+from flce.data.splits import generator
 from flce.errors import InputError, choose
 
 Alteration = Callable[[Samples, Federation, float, np.random.Generator], Samples]
 """From (the attacker's samples, the federation, the ratio, a generator) to what it holds instead."""
 
+_STREAM = 0xA77AC
 DEFAULT_RATIO = 0.3
 NOISE = 0.01
 """The deviation of a noisy free rider's updates: the order of a round of honest Adam steps."""
@@ -114,7 +116,7 @@ def attack(
     clients = dict(federation.clients)
     for name in [attackers] if isinstance(attackers, str) else attackers:
         honest = choose("client", name, federation.clients)
-        altered = alter(honest, federation, ratio, np.random.default_rng([seed, len(honest), 0xA77AC]))
+        altered = alter(honest, federation, ratio, generator(seed, len(honest), _STREAM))
         clients[name] = _checked(altered, honest, federation)
     return replace(federation, clients=clients)
 

@@ -17,6 +17,7 @@ MISSING = frozenset(
 NO_NUMBER = MISSING | {"none", "nil", "unknown"}
 """Among labels these three are levels like any other; among numbers they can only mean missing."""
 
+_NO_NUMBER = pa.array([form for word in NO_NUMBER for form in (word, word.upper(), word.title())])
 _POINT = r"[+-]?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)"
 _COMMA = r"[+-]?([1-9]\d{0,2}(\.\d{3})+(,\d*)?|(\d+,?\d*|,\d+)(e[+-]?\d+)?)"
 
@@ -80,10 +81,11 @@ def read_numbers(cells: pd.Series, decimal: str | None = None) -> Numbers:
     if cells.dtype.kind in "iuf":
         values = cells.to_numpy(np.float64, na_value=np.nan)
     else:
-        cells = to_text(cells)
-        plain = _plain_numbers(cells) if decimal in (None, ".") else None
+        if not isinstance(cells.dtype, pd.StringDtype):
+            cells = to_text(cells)
+        plain = _plain_numbers(cells, decimal)
         if plain is None:
-            codes, spellings = pd.factorize(cells)
+            codes, spellings = pd.factorize(to_text(cells))
             return Numbers(cells, *(part[codes] for part in _spelled_numbers(pd.Series(spellings), decimal)))
         values = plain
     infinite = np.isinf(values)
@@ -96,13 +98,16 @@ def decimal_mark(table: pd.DataFrame) -> str | None:
     return _mark(*_fits(_tidy(pd.Series(pd.unique(text), dtype="str"))))
 
 
-def _plain_numbers(cells: pd.Series) -> np.ndarray | None:
+def _plain_numbers(cells: pd.Series, decimal: str | None) -> np.ndarray | None:
     """The usual case, at the speed of Arrow's parser. A failed cast is slow, so try a few cells first."""
     text = pa.array(cells)
-    missing = pa.array([form for word in NO_NUMBER for form in (word, word.upper(), word.title())])
+    if decimal not in (None, ".") and pc.any(pc.match_substring(text, ".")).as_py():
+        return None
+    if decimal == ",":
+        text = pc.replace_substring(text, ",", ".")
     try:
         for part in text[:100], text:
-            values = pc.cast(pc.if_else(pc.is_in(part, missing), None, part), pa.float64())
+            values = pc.cast(pc.if_else(pc.is_in(part, _NO_NUMBER), None, part), pa.float64())
     except pa.ArrowInvalid:
         return None
     return values.to_numpy(zero_copy_only=False)
@@ -122,7 +127,8 @@ def _spelled_numbers(text: pd.Series, decimal: str | None) -> tuple[np.ndarray, 
     for chosen, thousands in (as_comma, "."), (point & ~as_comma, ","):
         digits = text[chosen].str.replace(thousands, "", regex=False).str.replace(",", ".", regex=False)
         values[chosen] = pc.cast(pa.array(digits), pa.float64())
-    values[percent] /= 100
+    # Beside bare numbers, 12% might be 12 or 0.12.
+    values[percent] /= np.nan if np.nan_to_num(values[~percent]).any() else 100
     values[np.isinf(values)] = np.nan
     return values, np.isnan(values) & ~missing, point & comma & doubtful
 

@@ -108,11 +108,21 @@ def read_target(
             f"The target {name!r} has {count:,} classes ({shown}, ...) in {len(target.values):,} rows; the "
             f"limit is {MAX_CLASSES:,}, with two rows a class. Check --target, or group the classes."
         )
+    if count > 2 and task is None and len({_meaning(level) for level in target.levels}) == 2:
+        raise InputError(
+            f"The target {name!r} seems to spell two classes in {count} ways: {shown}. Spell them alike, "
+            "or pass --task multiclass."
+        )
     if count > 2 and (task == "binary" or positive is not None):
         raise InputError(f"The target {name!r} is not binary: it has {count} classes ({shown}). Merge some.")
     if positive is not None:
         target = _with_positive(target, positive)
     return target, task or ("binary" if count == 2 else "multiclass")
+
+
+def _meaning(label: str) -> str:
+    word = fold(label).rstrip(".")
+    return "1" if word in ("y", "yes", "t", "true") else "0" if word in ("n", "no", "f", "false") else word
 
 
 def _is_numeric(numbers: Mapping[str, Numbers], labels: bool = False) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pooch
+import requests
 
 from flce.errors import InputError
 from flce.paths import data_dir
@@ -38,9 +39,18 @@ def fetch(dataset: str, url: str, sha256: str, *, content: Callable[[Path], byte
                 raise InputError(f"The download of {url} is incomplete or altered: wrong checksum. {remedy}")
             download.replace(path)
     except OSError as error:  # The errors of requests are among these.
-        cause = error.strerror if error.errno else type(error).__name__
-        raise InputError(f"Could not download {url} ({cause}). {remedy}") from error
+        raise InputError(f"Could not download {url} ({_cause(error)}). {remedy}") from error
     return path
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return "the transfer broke off"
+    if isinstance(error, requests.exceptions.SSLError):
+        return "the server's certificate was not accepted"
+    if isinstance(error, requests.ConnectionError | requests.Timeout):
+        return "no connection"
+    return str(error)
 
 
 def _checksum(path: Path, content: Callable[[Path], bytes]) -> str | None:

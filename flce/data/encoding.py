@@ -61,6 +61,10 @@ class _Number:
     def write(self, rows: np.ndarray, out: np.ndarray) -> None:
         scores = (self.values[rows] - self.mean) / self.deviation
         missing = np.isnan(scores)
+        if (np.abs(scores) > 1e30).any():
+            raise InputError(
+                f"The test set's {self.column.name!r} is far beyond the clients' values. Correct it."
+            )
         out[:, 0] = np.where(missing, 0, scores)
         if self.column.width == 2:
             out[:, 1] = missing
@@ -111,8 +115,8 @@ def encode(table: Table, clients: Mapping[str, np.ndarray], tests: Sequence[np.n
         targets = ((targets - mean) / scale).astype(np.float32)
     samples = list(map(Samples, np.split(features, bounds[:-1]), np.split(targets, bounds[:-1])))
     columns = (
-        *(encoder.column for encoder in encoders),
         Column(name, "target", 0, int(table.target.missing.sum()), _target_detail(table)),
+        *(encoder.column for encoder in encoders),
         *(Column(v.name, "ignored", detail=v.reason) for v in table.features if v.kind == "ignored"),
     )
     held = pool(samples[len(clients) :]) if tests else None

@@ -34,8 +34,8 @@ class Samples:
     @cached_property
     def digest(self) -> str:
         """A fingerprint of everything that training reads. It does not depend on any name."""
-        content = hashlib.sha256(np.ascontiguousarray(self.features))
-        content.update(np.ascontiguousarray(self.targets))
+        content = hashlib.sha256(np.ascontiguousarray(self.features).data)
+        content.update(np.ascontiguousarray(self.targets).data)
         return digest(content.hexdigest(), self.features.shape, self.free_ride)
 
     def take(self, rows: np.ndarray) -> "Samples":

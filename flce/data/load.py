@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from flce.data.settings import DataSettings, Partition, TableSettings
 from flce.data.tables import ASKED, parse_tables
 from flce.errors import InputError
 
-Source = pd.DataFrame | str | Path
+Source: TypeAlias = pd.DataFrame | str | Path
 
 MIN_TEST_IMAGES = 1_000
 
@@ -95,6 +95,7 @@ def load_table(
     held out, unless `hold_out` is false. The other options are `max_rows`, `task`, `positive`, `ignore`,
     `categorical`, `numeric`, `encoding` and `decimal`, as on the command line.
     """
+    names: list[str] | None
     if isinstance(data, Mapping):
         if client_column is not None:
             raise InputError("The mapping's keys already name the clients. Leave out client_column.")
@@ -164,7 +165,8 @@ def _parse(
 
     def read(source: Source, role: str, expect: Sequence[str]) -> tuple[str, pd.DataFrame]:
         if isinstance(source, pd.DataFrame):
-            return role, tidy_table(source, role, expect)
+            indexed = [name for name in source.index.names if name in expect and name not in source]
+            return role, tidy_table(source.reset_index(indexed), role, expect)
         if not isinstance(source, str | Path):
             raise InputError(f"Give {role} as a DataFrame or a path, not {type(source).__name__}.")
         where = str(source) if role == "the table" else f"{role} ({source})"
@@ -176,12 +178,20 @@ def _parse(
         raise InputError("The same file is given twice. Name it once.")
     held = None if test is None else read(test, "the test set", expect[:1])
     table = parse_tables(tables, settings, names=names, test=held)
+    _warn(table)
+    return table
+
+
+def _warn(table: Table) -> None:
+    """Tell the user what was left out, and what looks like a slip."""
     for feature in table.features:
         if feature.kind == "ignored" and feature.reason != ASKED:
             log.warning("Column %r is left out: %s.", feature.name, feature.reason)
-    if unlabelled := table.target.missing.sum():
-        log.warning("Rows left out because they have no %r: %d.", settings.target, unlabelled)
-    return table
+    target = table.target
+    if unlabelled := target.missing.sum():
+        log.warning("Rows left out because they have no %r: %d.", target.name, unlabelled)
+    if target.levels and (counts := np.bincount(target.values[~target.missing])).min() == 1:
+        log.warning("Only one row has the class %r. Is it mistyped?", target.levels[counts.argmin()])
 
 
 def _file_clients(sources: Sequence[Source], client_column: str | None) -> list[str] | None:

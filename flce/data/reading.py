@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook
@@ -70,8 +69,8 @@ def tidy_table(table: pd.DataFrame, where: str, expect: Sequence[str] = ()) -> p
     for position, (title, cells) in enumerate(table.items()):
         cells = cells if cells.dtype.kind in "iuf" else to_text(cells)
         name = spell(title)
-        if re.fullmatch(r"(Unnamed: \d+)?", name):
-            if to_text(cells).str.fullmatch(r"\d*" if position == 0 else "").all():
+        if re.fullmatch(r"(Unnamed: [\d.]+)?", name):
+            if to_text(cells).str.fullmatch(r"\d*" if name or position == 0 else "").all():
                 continue
             name = f"column {position + 1}"
         key = header_key(name)
@@ -126,13 +125,10 @@ def _read_text(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame
         raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
     if "\0" in head:
         raise _not_text(path, encoding)
-    lines = list(itertools.islice(io.StringIO(head, newline=""), 2 * HEADER_ROWS))
-    splits = {
-        separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        for separator in SEPARATORS
-    }
-    separator = max(splits, key=lambda separator: _find_header(splits[separator], expect)[0])
-    (found, _), header = _find_header(splits[separator], expect)
+    lines = list(itertools.islice(io.StringIO(head, newline=""), HEADER_ROWS))
+    headers = {separator: _find_header(_split(lines, separator), expect) for separator in SEPARATORS}
+    separator = max(headers, key=lambda separator: headers[separator][0])
+    (found, _), header = headers[separator]
     if found < 0:
         raise InputError(f"{path} is empty. Check that it is the right file.")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -140,13 +136,22 @@ def _read_text(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame
     check_table(str(path), 0, len(names))
     if found < len(expect):
         return pd.DataFrame([names], columns=names)  # Enough for the message about the missing column.
-    if len(lines) == reader.line_num:
+    if len(lines) == reader.line_num < HEADER_ROWS:
         return pd.DataFrame(columns=names)
     table = _read_body(path, encoding, separator, len(names), reader.line_num)
+    if f'{separator} "' in head:  # Arrow takes a quote that follows a space for part of the cell.
+        table = table.apply(lambda cells: cells.str.replace(r'^ +"(.*)" *$', r"\1", regex=True))
     table.columns = pd.Index(names)
     if separator == ";":
         table.attrs["decimal"] = "either"  # Where semicolons are usual, 1.234 may well be a thousand.
     return table
+
+
+def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
+    try:
+        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # Under the wrong separator a wide row is one cell, and too long for the csv module.
+        return [[line] for line in lines]
 
 
 def _read_body(path: Path, encoding: str, separator: str, width: int, skip: int) -> pd.DataFrame:
@@ -185,6 +190,8 @@ def _read_body(path: Path, encoding: str, separator: str, width: int, skip: int)
     except pa.ArrowInvalid:
         if not ragged:
             raise
+        if "\n" in ragged[0].text and ragged[0].text.count('"') % 2:
+            raise _open_quote(path, ragged[0].number) from None
         raise InputError(
             f"Row {ragged[0].number} of {path} has {ragged[0].actual_columns} cells, but the header has "
             f"{width}: {ragged[0].text[:60]!r}. Correct or remove the row, and put quotes around any cell "
@@ -192,16 +199,14 @@ def _read_body(path: Path, encoding: str, separator: str, width: int, skip: int)
         ) from None
     table = body.to_pandas()
     table.index = pd.RangeIndex(skip + 1, skip + 1 + rows + len(blank)).difference(blank)
-    _check_quotes(path, body, table.index, separator)
+    # A quote left open in the last column swallows all the rows below it, and Arrow does not object.
+    if rows and any(line.count(separator) == width - 1 for line in table.iat[-1, -1].splitlines()[1:]):
+        raise _open_quote(path, table.index[-1])
     return table
 
 
-def _check_quotes(path: Path, body: pa.Table, rows: pd.Index, separator: str) -> None:
-    """Refuse a quote left open in the last column: it would silently swallow the rows below it."""
-    whole_row = rf"\n([^\n{separator}]*[{separator}]){{{min(body.num_columns - 1, 1000)}}}"
-    swallowed = pc.index(pc.match_substring_regex(body.columns[-1], whole_row), True).as_py()
-    if swallowed >= 0 and body.num_columns > 1:
-        raise InputError(f"A quote in row {rows[swallowed]} of {path} is never closed. Close or remove it.")
+def _open_quote(path: Path, row: int) -> InputError:
+    return InputError(f"A quote in row {row} of {path} is never closed. Close or remove it.")
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:

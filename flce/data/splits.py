@@ -15,11 +15,17 @@ REDRAWS = 100
 _SAMPLE, _TEST, _VALIDATION, _PARTITION = range(0x5B117, 0x5B117 + 4)
 
 
+def generator(seed: int, *stream: int) -> np.random.Generator:
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"Bad seed {seed!r}. Give a whole number, 0 or more.")
+    return np.random.default_rng([seed, *stream])
+
+
 def sample(rows: np.ndarray, count: int | None, seed: int) -> np.ndarray:
     """Keep at most `count` of the rows, in their order."""
     if count is None or count >= len(rows):
         return rows
-    return rows[np.sort(np.random.default_rng([seed, len(rows), _SAMPLE]).permutation(len(rows))[:count])]
+    return rows[np.sort(generator(seed, len(rows), _SAMPLE).permutation(len(rows))[:count])]
 
 
 def sample_clients(clients: Mapping[str, np.ndarray], count: int | None, seed: int) -> dict[str, np.ndarray]:
@@ -37,7 +43,7 @@ def sample_clients(clients: Mapping[str, np.ndarray], count: int | None, seed: i
 
 def hold_out(rows: np.ndarray, seed: int, stream: int = _TEST) -> tuple[np.ndarray, np.ndarray]:
     """Split rows into (kept, held out). The choice depends on the seed and their number alone."""
-    held = np.random.default_rng([seed, len(rows), stream]).permutation(len(rows))
+    held = generator(seed, len(rows), stream).permutation(len(rows))
     held = np.sort(held[: int(TEST_SHARE * len(rows) + 0.5)])
     return np.delete(rows, held), rows[held]
 
@@ -46,7 +52,9 @@ def pool(parts: Iterable[Samples]) -> Samples:
     """Join the clients' held-out rows, in an order that depends on neither their names nor their order."""
     parts = sorted((part for part in parts if len(part)), key=lambda part: part.digest)
     if not parts:
-        raise InputError("No client has the five rows that it takes to hold one out. Give a --test file.")
+        raise InputError(
+            "No client has the five rows that it takes to hold one out. Add rows, or a --test file."
+        )
     return Samples(np.concatenate([p.features for p in parts]), np.concatenate([p.targets for p in parts]))
 
 
@@ -81,7 +89,7 @@ def partition(
     """
     if clients > len(targets):
         raise InputError(f"{len(targets):,} training rows are too few for {clients:,} clients. Use fewer.")
-    rng = np.random.default_rng([seed, _PARTITION])
+    rng = generator(seed, _PARTITION)
     order = rng.permutation(len(targets))
     groups = strata(targets)[order] if kind == "label" else np.zeros(len(targets), int)
     sizes = np.bincount(groups)

@@ -116,7 +116,7 @@ def _group(rows: np.ndarray, owners: np.ndarray, names: Sequence[str]) -> dict[s
     counts = np.bincount(owners[rows], minlength=len(names))
     if not counts.all():
         raise InputError(
-            f"Client {names[counts.argmin()]!r} has no row with a target. Label or remove its rows."
+            f"Client {names[int(counts.argmin())]!r} has no row with a target. Label or remove its rows."
         )
     parts = np.split(rows[np.argsort(owners[rows], kind="stable")], counts.cumsum()[:-1])
     return dict(zip(names, parts, strict=True))

@@ -1,0 +1,111 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from flce.data.attacks import ATTACKS, attack
+from flce.data.federation import Samples
+from flce.data.load import load_dataset, load_federation, load_table
+from flce.data.settings import DataSettings
+from flce.errors import InputError
+from tests.federations import make_federation
+
+TASKS = ["binary", "multiclass", "regression"]
+
+
+def before_and_after(kind, ratio, task="binary"):
+    federation = make_federation(task)
+    return federation.clients["c0"], attack(federation, kind, ratio=ratio).clients["c0"]
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("kind", ATTACKS)
+def test_an_attack_changes_its_attackers_and_nothing_else(kind, task):
+    federation = make_federation(task)
+    attacked = attack(federation, kind, attackers=["c1", "c0"], ratio=0.8)
+    assert attacked.digest == attack(federation, kind, attackers=2, ratio=0.8).digest
+    assert attacked.clients["c2"] is federation.clients["c2"]
+    assert attacked.test is federation.test
+    assert federation.digest == make_federation(task).digest
+    for name in "c0", "c1":
+        assert attacked.clients[name].digest != federation.clients[name].digest
+        assert attacked.clients[name].targets.dtype == federation.clients[name].targets.dtype
+
+
+@pytest.mark.parametrize("kind", [name for name, entry in ATTACKS.items() if entry.max_ratio])
+def test_a_ratio_of_zero_changes_nothing(kind):
+    before, after = before_and_after(kind, 0)
+    assert before.digest == after.digest
+
+
+@pytest.mark.parametrize(("ratio", "copies"), [(0.25, {1: 30, 2: 10}), (2.5, {3: 20, 4: 20})])
+def test_replication_spreads_its_copies(ratio, copies):
+    _, after = before_and_after("replicate", ratio)
+    counts = np.unique(after.features, axis=0, return_counts=True)[1]
+    assert dict(zip(*np.unique(counts, return_counts=True), strict=True)) == copies
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_flipping_changes_exactly_its_share(task):
+    before, after = before_and_after("flip-labels", 0.3, task)
+    changed = before.targets != after.targets
+    assert changed.sum() == 12
+    old = before.targets[changed]
+    expected = {"binary": 1 - old, "multiclass": (old + 1) % 3, "regression": -old}[task]
+    np.testing.assert_array_equal(after.targets[changed], expected)
+
+
+def test_shuffling_keeps_the_labels_and_moves_at_most_its_share():
+    before, after = before_and_after("shuffle-labels", 0.5, "regression")
+    assert sorted(before.targets) == sorted(after.targets)
+    assert 10 < np.sum(before.targets != after.targets) <= 20
+
+
+def test_random_rows_are_valid_rows(patients):
+    federation = load_table(patients, target="outcome", client_column="site")
+    added = attack(federation, "random-data", ratio=40).clients["North"].take(np.arange(27, 27 * 41))
+    # The features: age, body mass and whether it is missing, four cities, income, two for smoker.
+    assert added.features[:, [0, 1, 7]].std(axis=0) == pytest.approx(1, abs=0.1)
+    assert not added.features[:, 2].any()
+    assert (added.features[:, 3:7].sum(axis=1) == 1).all()
+    assert added.features[:, 3:7].mean(axis=0) == pytest.approx(0.25, abs=0.05)
+    assert added.targets.mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_free_riders_keep_their_rows():
+    for kind, deviation in ("free-ride", 0), ("free-ride-noise", 0.01):
+        before, after = before_and_after(kind, 0.3)
+        assert (after.free_ride, len(after)) == (deviation, len(before))
+
+
+def test_users_pass_their_own_attack():
+    def all_positive(samples, federation, ratio, rng):
+        return replace(samples, targets=np.ones(len(samples)))
+
+    targets = attack(make_federation(), all_positive, attackers="c2").clients["c2"].targets
+    assert (targets.tolist(), targets.dtype) == ([1] * 10, np.int64)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("flip", {}, "Unknown attack"),
+        ("flip-labels", {"ratio": 1.5}, "between 0 and 1"),
+        ("replicate", {"ratio": float("nan")}, "between 0 and"),
+        ("replicate", {"attackers": 4}, "4 of 3 clients"),
+        ("replicate", {"attackers": ["c9"]}, "Unknown client 'c9'"),
+        (lambda s, *_: None, {}, "must return Samples"),
+        (lambda s, *_: Samples(s.features[:, :2], s.targets), {}, "shape"),
+        (lambda s, *_: Samples(s.features, s.targets + 1), {}, "class numbers from 0 to 1"),
+    ],
+)
+def test_a_bad_attack_is_refused(kind, options, message):
+    with pytest.raises(InputError, match=message):
+        attack(make_federation(), kind, **options)
+
+
+@pytest.mark.parametrize(("fields", "names"), [({}, ["c0"]), ({"attacker": "c3"}, ["c3"])])
+def test_settings_apply_the_attack_after_encoding(fields, names):
+    settings = DataSettings(dataset="tictactoe", attack="random-data", **fields)
+    expected = attack(load_dataset("tictactoe", seed=2), "random-data", attackers=names, ratio=0.3, seed=2)
+    assert load_federation(settings, seed=2).digest == expected.digest
