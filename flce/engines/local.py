@@ -4,7 +4,6 @@ import copy
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-
 from itertools import pairwise
 
 import numpy as np
@@ -44,9 +43,9 @@ def step_rows(job: Job, batches: Batches) -> list[slice]:
 def local_training(job: Job, batches: Batches) -> Iterator[None]:
     """Surround one client's training in one round.
 
-    Dropout and the like are seeded from the batch order, and so by (seed, round, row count) alone.
+    Dropout and the like are seeded from the first minibatch's rows, and so by (seed, round, row count) alone.
     """
-    seed = zlib.crc32(batches.order.astype(np.int64).tobytes(), job.training.seed)
+    seed = zlib.crc32(next(iter(batches)).astype(np.int64).tobytes(), job.training.seed)
     remedy = (
         "A batch is (features, targets): float32 features, and targets of shape (rows,) that are int64 "
         "classes, or float32 for regression."

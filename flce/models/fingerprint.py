@@ -87,7 +87,8 @@ class _Walk:
         return [type(module), attributes, tensors, list(module._modules.items()), hooks, script]
 
     def _class(self, cls: type) -> list[Any]:
-        if not self._is_own(cls.__module__):
+        # A class that was made on the fly can name any module as its own: `exec` says builtins.
+        if not self._is_own(cls.__module__) and hasattr(sys.modules.get(cls.__module__), cls.__name__):
             return [cls.__module__, cls.__qualname__, _source(cls.__module__)]
         members = {
             name: member

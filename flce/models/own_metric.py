@@ -12,6 +12,7 @@ from flce.errors import InputError
 from flce.models.settings import describe
 from flce.models.user_code import blame, resolve
 from flce.training.metric_names import METRICS
+from flce.training.metrics import constant_outputs
 from flce.validation import name_of
 
 
@@ -50,22 +51,17 @@ class OwnMetric:
 
         It is NaN if the metric is undefined for them all, as a correlation is.
         """
-        targets, n_classes = self._targets, len(self._federation.classes)
-        if self._federation.task == "regression":
-            constants = torch.stack([targets.mean(), targets.median()])[:, None]
-        else:
-            shares = targets.bincount(minlength=n_classes) / len(targets)
-            # Each class is named with confidence, so that a threshold other than one half is passed too.
-            constants = torch.cat([shares[None], torch.eye(n_classes)]).clamp(min=1e-7).log()
-            constants = constants.diff(dim=1) if self._federation.task == "binary" else constants
-        scores = [self._score(constant.expand(len(targets), -1)) for constant in constants]
+        constants = constant_outputs(self._federation)
+        if self._federation.task != "regression":  # A metric may ask for more confidence than one half.
+            constants = torch.cat([constants, 16 * constants])
+        scores = [self._score(constant.expand(len(self._targets), -1)) for constant in constants]
         return max(filter(math.isfinite, scores), default=math.nan)
 
     def _score(self, outputs: Tensor) -> float:
         outputs = outputs if self._federation.task == "multiclass" else outputs[:, 0]
         remedy = (
-            f"It is given tensors of outputs {tuple(outputs.shape)} and targets {tuple(self._targets.shape)}, "
-            "and must return one number."
+            f"It is given outputs {tuple(outputs.shape)} and targets {tuple(self._targets.shape)}, "
+            "as tensors, and must return one number."
         )
         with blame(f"The metric {self._label}", remedy):
             # Copies, since the function may change its arguments.

@@ -1,5 +1,6 @@
 """Seeded randomness inside a model, which leaves the caller's generators as they were."""
 
+import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators of torch, NumPy and Python, from which dropout and users' code draw."""
     gpus = [device.index] if device.type == "cuda" else []
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    # After a call of seed_everything, every Trainer would seed again from this variable.
+    lightning_seed = os.environ.pop("PL_GLOBAL_SEED", None)
     with torch.random.fork_rng(devices=gpus):
         try:
             random.seed(seed)
@@ -22,5 +25,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
                 torch.cuda.default_generators[gpu].manual_seed(seed)
             yield
         finally:
+            if lightning_seed is not None:
+                os.environ["PL_GLOBAL_SEED"] = lightning_seed
             random.setstate(python_state)
             np.random.set_state(numpy_state)  # noqa: NPY002

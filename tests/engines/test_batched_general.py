@@ -1,6 +1,7 @@
 """The batched engine on modules other than the MLP, against a real Trainer."""
 
 import logging
+import os
 import random
 
 import numpy as np
@@ -93,21 +94,20 @@ def test_other_optimisers_are_not_vectorised(optimisers, learners):
     assert assert_agrees_with_reference(job).path.way.learners is learners
 
 
-@pytest.mark.parametrize("model", [modules.Lit, modules.ReadsItsLoss, modules.Clips])
+def reads_its_loss(self, batch):
+    loss = modules.Steps.training_step(self, batch, 0)
+    return loss / loss.item()
+
+
+@pytest.mark.parametrize(
+    ("body", "learners"),
+    [({}, Stack), ({"training_step": reads_its_loss}, Single), ({"on_train_start": lambda self: None}, None)],
+)
 @pytest.mark.parametrize("namespace", ["pytorch_lightning", "lightning.pytorch"])
-def test_either_namespace_trains_with_a_proximal_term(namespace, model):
-    base = pytest.importorskip(namespace).LightningModule
-    hook = {"on_train_start": lambda self: None} if model is modules.Clips else {}
-    body = {"training_step": lambda self, batch: modules.Steps.training_step(self, batch, 0), **hook}
-    if model is modules.ReadsItsLoss:
-        body["training_step"] = lambda self, batch: (
-            (loss := modules.Steps.training_step(self, batch, 0)) / loss.item()
-        )
-    job = job_for(
-        model=type("Own", (modules.Steps, base), body), strategy="fedprox", strategy_options={"mu": 2}
-    )
-    ways = {modules.Lit: Stack, modules.ReadsItsLoss: Single, modules.Clips: None}
-    assert assert_agrees_with_reference(job).path.way.learners is ways[model]
+def test_either_namespace_trains_with_a_proximal_term(namespace, body, learners):
+    model = type("Own", (modules.Steps, pytest.importorskip(namespace).LightningModule), body)
+    job = job_for(model=model, strategy="fedprox", strategy_options={"mu": 2})
+    assert assert_agrees_with_reference(job).path.way.learners is learners
 
 
 @pytest.mark.parametrize(
@@ -186,3 +186,17 @@ def test_small_tiles_give_the_same_updates():
     arguments = starts(job), MEMBERS, batches_of(job)
     torch.testing.assert_close(tiled.updates(*arguments), whole.updates(*arguments), atol=1e-6, rtol=0)
     torch.testing.assert_close(tiled.predict(starts(job)), whole.predict(starts(job)))
+
+
+def test_giving_up_vectorising_in_one_tile_spares_the_next():
+    job = job_for(model=modules.ReadsItsLoss, model_options={"first": 2})
+    engine, members = BatchedEngine(job), np.tile([True, False, False], (4, 1))
+    engine.path._most_lanes = lambda rows: 2
+    arguments = starts(job, 4), members, batches_of(job)
+    torch.testing.assert_close(engine.updates(*arguments), ReferenceEngine(job).updates(*arguments))
+
+
+def test_seed_everything_does_not_reach_the_clients_dropout(monkeypatch):
+    monkeypatch.setenv("PL_GLOBAL_SEED", "7")
+    assert_agrees_with_reference(job_for(model=modules.with_dropout), MEMBERS[2:])
+    assert os.environ["PL_GLOBAL_SEED"] == "7"

@@ -1,6 +1,8 @@
 """What differs between the CPU and a CUDA GPU: memory, transfers and launching steps."""
 
-from collections.abc import Callable, Hashable
+import gc
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -71,7 +73,8 @@ class Launcher:
                 main.wait_stream(side)
             graph = torch.cuda.CUDAGraph()
             # No temporary outlives its step, so the graphs can share one pool in any order.
-            with torch.cuda.graph(graph, pool=self._pool, stream=side, capture_error_mode="thread_local"):
+            capture = torch.cuda.graph(graph, pool=self._pool, stream=side, capture_error_mode="thread_local")
+            with _no_garbage_collection(), capture:
                 step()
         return graph.replay
 
@@ -80,3 +83,15 @@ class Launcher:
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     """Graphs cannot be captured on the default stream, and each new stream costs a cuBLAS workspace."""
     return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Collecting an earlier engine would destroy its graphs, which CUDA forbids during a capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

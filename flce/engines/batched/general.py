@@ -72,6 +72,8 @@ class AnyModule(Path):
 
     def _fit(self, starts: Tensor, client: int, batches: Batches) -> Tensor:
         job, learners, steps = self._job, self.way.learners, self._steps(client, batches)
+        if learners is not Stack and len(starts) > 1:  # Vectorising was given up after this tile was cut.
+            return torch.cat([self._fit(start, client, batches) for start in starts.split(1)])
         try:
             with local_training(job, batches):
                 if learners is None:
@@ -83,7 +85,7 @@ class AnyModule(Path):
                 raise
             reason = f"a later step failed in a faster way ({summarise(error.__cause__)[:160]})"
             self._take(Way(None if learners is Single else Single, reason))
-        return torch.cat([self._fit(start, client, batches) for start in starts.split(1)])
+        return self._fit(starts, client, batches)
 
     def _predict(self, params: Tensor, features: Tensor) -> Tensor:
         models = (self.way.learners or Single)(self._job, params)

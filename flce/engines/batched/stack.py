@@ -73,7 +73,7 @@ class Stack(Single):
 
 
 class _Host(nn.Module):
-    """`functional_call` can only call `forward`. This one runs any function, with the model's state swapped."""
+    """`functional_call` can only call `forward`. This one runs any function on the swapped state."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()

@@ -1,0 +1,156 @@
+"""Time the batched engine on a GPU against a plain PyTorch loop on the same device.
+
+    python -m benchmarks.gpu [--device cuda] [--clients 8] [CASE ...]
+
+The data is synthetic, in the shapes of the real sets, so nothing is downloaded. The engine's arithmetic
+is dense, and so takes the same time on any values.
+"""
+
+import argparse
+import copy
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flce.data.federation import Federation, Samples
+from flce.engines.batched.engine import BatchedEngine
+from flce.engines.settings import Execution
+from flce.training.batches import shuffled_batches
+from flce.training.job import Job, make_job
+from flce.training.loop import train
+from flce.training.metrics import score_outputs
+from flce.training.rounds import Rounds
+from flce.training.settings import Training
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    rows: int
+    shape: tuple[int, ...]
+    classes: int
+    settings: dict[str, Any]
+
+
+CASES = [
+    Case("tictactoe", 862, (27,), 2, {"lr": 0.008, "rounds": 80, "hidden": 16, "batch_size": 16}),
+    Case("adult", 27_146, (104,), 2, {"lr": 0.001, "rounds": 25, "hidden": 24, "batch_size": 64}),
+    Case("dota2", 92_650, (172,), 2, {"lr": 0.001, "rounds": 5, "hidden": 4, "batch_size": 128}),
+    Case("mnist", 60_000, (1, 28, 28), 10, {"lr": 0.001, "rounds": 2, "model": "cnn", "batch_size": 32}),
+]
+
+
+@dataclass(frozen=True)
+class Result:
+    coalitions: int
+    seconds: float
+    plain_seconds: float
+    """The grand coalition's time × 2ⁿ⁻¹, since each client is in that many coalitions."""
+    log_loss: float
+    plain_log_loss: float
+
+
+def synthetic(case: Case, n_clients: int) -> Federation:
+    """Draw Gaussian rows with linear labels. Clients' sizes go as 1 : 2 : ... : n."""
+    rng = np.random.default_rng(0)
+    truth = rng.standard_normal((math.prod(case.shape), case.classes), dtype=np.float32)
+
+    def draw(rows: int) -> Samples:
+        features = rng.standard_normal((rows, *case.shape), dtype=np.float32)
+        return Samples(features, (features.reshape(rows, -1) @ truth).argmax(axis=1))
+
+    unit = case.rows / math.comb(n_clients + 1, 2)
+    clients = {f"c{i}": draw(max(1, round(i * unit))) for i in range(1, n_clients + 1)}
+    classes = tuple(map(str, range(case.classes)))
+    return Federation(clients, draw(case.rows // 9), "binary" if case.classes == 2 else "multiclass", classes)
+
+
+def plain_loop(job: Job, rounds: int) -> Tensor:
+    """Return the grand coalition's scores under FedAvg, with resident data and no DataLoader or Trainer."""
+    assert job.federation.test is not None
+    *clients, test = [
+        (torch.tensor(samples.features, device=job.device), torch.tensor(samples.targets, device=job.device))
+        for samples in (*job.clients, job.federation.test)
+    ]
+    model = copy.deepcopy(job.model).to(job.device)
+    for number in range(1, rounds + 1):
+        start = copy.deepcopy(model.state_dict())
+        mean = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
+        for features, targets in clients:
+            model.load_state_dict(start)
+            optimiser = torch.optim.Adam(model.parameters(), lr=job.training.lr)
+            batches = shuffled_batches(len(targets), number, job.training)
+            for rows in torch.tensor(batches.order, device=job.device).split(job.training.batch_size):
+                optimiser.zero_grad()
+                loss: Any = model.training_step((features[rows], targets[rows]), 0)
+                loss.backward()
+                optimiser.step()
+            for name, tensor in model.state_dict().items():
+                mean[name].add_(tensor, alpha=len(targets) / job.federation.sizes.sum())
+        model.load_state_dict(mean)
+    with torch.no_grad():
+        return score_outputs(model(test[0])[None], test[1], job.federation)[0].cpu()
+
+
+def measure(case: Case, n_clients: int, device: str) -> Result:
+    """Train every coalition. The engine's time includes moving the data and capturing the graphs."""
+    federation, execution = synthetic(case, n_clients), Execution(device=device, threads=1)
+    job = make_job(federation, Training.parse(case.settings), execution)
+    coalitions = (np.arange(1, 2**n_clients)[:, None] >> np.arange(n_clients) & 1).astype(bool)
+    # On the CPU, process time is not inflated by other programs. Both results end on the host, so both wait.
+    clock = time.process_time if job.device.type == "cpu" else time.perf_counter
+    with job.limit_threads():
+        one_round = make_job(federation, job.training.replace(rounds=1), execution)
+        train(Rounds(BatchedEngine(one_round)), coalitions[:1])  # Loads the kernels and libraries.
+        plain_loop(job, 1)
+
+        started = clock()
+        plain = plain_loop(job, job.training.rounds)
+        plain_seconds, started = (clock() - started) * 2 ** (n_clients - 1), clock()
+        engine = BatchedEngine(job)
+        chunks = np.array_split(coalitions, math.ceil(len(coalitions) / engine.capacity()))
+        scores = np.concatenate([train(Rounds(engine), chunk) for chunk in chunks])
+        seconds = clock() - started
+    column = job.metrics.index("log-loss")
+    return Result(len(coalitions), seconds, plain_seconds, -scores[-1, column], -plain[column].item())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    names = [case.name for case in CASES]
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(names)}; all by default")
+    parser.add_argument("--device", default="cuda", help="cuda, cuda:N, or cpu for one thread")
+    parser.add_argument("--clients", type=int, default=8, choices=range(1, 21), metavar="N")
+    arguments = parser.parse_args()
+    if unknown := sorted(set(arguments.cases) - set(names)):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    on_gpu = arguments.device != "cpu"
+    if on_gpu and not torch.cuda.is_available():
+        parser.error("torch finds no CUDA GPU; --device cpu runs the same code without graphs")
+
+    hardware = torch.cuda.get_device_name(arguments.device) if on_gpu else "one CPU thread"
+    print(f"{hardware}, torch {torch.__version__}, {arguments.clients} clients, synthetic data\n")
+    print("| Shape | Coalitions | Plain loop, s | Batched, s | Ratio | Log-loss, plain / batched | GPU GB |")
+    print("|---|---|---|---|---|---|---|")
+    for case in CASES:
+        if case.name in (arguments.cases or names):
+            if on_gpu:
+                torch.cuda.reset_peak_memory_stats(arguments.device)
+            result = measure(case, arguments.clients, arguments.device)
+            memory = f"{torch.cuda.max_memory_reserved(arguments.device) / 1e9:.2f}" if on_gpu else "none"
+            print(
+                f"| {case.name} | {result.coalitions:,} | {result.plain_seconds:,.0f} | {result.seconds:.2f} "
+                f"| {result.plain_seconds / result.seconds:,.0f}x "
+                f"| {result.plain_log_loss:.4f} / {result.log_loss:.4f} | {memory} |",
+                flush=True,
+            )
+            torch.cuda.empty_cache()
+
+
+if __name__ == "__main__":
+    main()

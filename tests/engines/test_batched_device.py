@@ -1,0 +1,96 @@
+"""What can be shown about the GPU path without a GPU."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from benchmarks import gpu
+from flce.engines.batched import block, device
+from flce.engines.batched.engine import BatchedEngine
+from flce.errors import InputError
+from flce.training.rounds import Rounds
+from tests.engines.jobs import MEMBERS, job_for
+from tests.federations import make_federation
+
+
+class Tape(TorchDispatchMode):
+    """Stands in for a CUDA graph: it runs the same kernels on the same memory again, and no Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        result = kernel(*args, **(kwargs or {}))
+        self.calls.append((kernel, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        for kernel, args, kwargs, result in self.calls:
+            new = kernel(*args, **kwargs)
+            if new is not None and new.data_ptr() != result.data_ptr():
+                result.copy_(new)
+
+
+def play(engine, rounds):
+    rounds_ = Rounds(engine)
+    params, state = rounds_.start(len(MEMBERS))
+    params[:, 0] += torch.arange(len(MEMBERS), device=params.device)
+    for number in range(1, rounds + 1):
+        params, state = rounds_.play(params, state, MEMBERS, number)
+    return params
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_steps_recorded_in_the_first_round_replay_in_the_later_ones(task, monkeypatch):
+    tapes = []
+
+    class Taping(device.Launcher):
+        def __init__(self, device):
+            super().__init__(device)
+            self._pool = "a pool"
+
+        def _step_and_capture(self, step):
+            with Tape() as tape:
+                step()
+            tapes.append(tape)
+            return tape.replay
+
+    federation = make_federation(task, sizes=(30, 90, 60))
+    job = job_for(federation, strategy="fedprox", strategy_options={"mu": 1, "stragglers": 0.3})
+    expected = play(BatchedEngine(job), 4)
+    monkeypatch.setattr(block, "Launcher", Taping)
+    assert torch.equal(play(BatchedEngine(job), 4), expected)
+    assert len(tapes) == 3  # One for each number of clients that are still at work.
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_a_round_never_reads_from_the_device(task):
+    """Meta tensors hold no values, so any read raises, as does mixing them with tensors left on the host."""
+    job = dataclasses.replace(job_for(make_federation(task)), device=torch.device("meta"))
+    engine = BatchedEngine(job)
+    scores = engine.score(play(engine, 1))
+    assert scores.is_meta
+    assert scores.shape == (3, len(job.metrics))
+
+
+def test_memory_that_torch_has_cached_counts_as_free(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (600, 10_000))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 500)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 200)
+    assert device.chunk_memory(torch.device("cuda:0")) == (600 + 500 - 200) // 3
+
+
+def test_a_gpu_that_is_not_there_is_refused():
+    with pytest.raises(InputError, match="Use --device cpu"):
+        job_for(device="cuda:99")
+
+
+def test_the_benchmarks_plain_loop_trains_what_the_engine_does():
+    case = gpu.Case("small", rows=200, shape=(6,), classes=2, settings={"rounds": 2, "batch_size": 16})
+    result = gpu.measure(case, n_clients=3, device="cpu")
+    assert result.coalitions == 7
+    np.testing.assert_allclose(result.log_loss, result.plain_log_loss, atol=1e-5)

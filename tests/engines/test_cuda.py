@@ -1,0 +1,88 @@
+"""The engines on a CUDA GPU. Beside pytest these need only torch, Lightning, NumPy, pydantic and psutil."""
+
+import gc
+
+import numpy as np
+import pytest
+import torch
+
+from flce.engines.batched.engine import BatchedEngine
+from flce.engines.batched.stack import Stack
+from flce.engines.reference import ReferenceEngine
+from flce.training.loop import train
+from flce.training.rounds import Rounds
+from tests.engines import modules
+from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, batches_of, images, job_for, starts
+from tests.federations import make_federation
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def full_precision():
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "fedprox", "fedmedian"])
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_the_gpu_scores_what_the_reference_does_on_the_cpu(task, strategy):
+    federation, settings = make_federation(task, sizes=(90, 30, 60)), {"rounds": 3, "strategy": strategy}
+    expected = train(Rounds(ReferenceEngine(job_for(federation, **settings))), MEMBERS)
+    found = train(Rounds(BatchedEngine(job_for(federation, "cuda", **settings))), MEMBERS)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_after_the_first_round_the_host_only_replays_graphs_and_never_waits():
+    engine = BatchedEngine(job_for(make_federation(sizes=(90, 30, 60)), "cuda"))
+    rounds = Rounds(engine)
+    params, state = rounds.play(*rounds.start(3), MEMBERS, 1)
+    engine.score(params)
+    graphs = dict(engine.path._block._launcher._replays)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        engine.score(rounds.play(params, state, MEMBERS, 2)[0])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(graphs) == 3
+    assert engine.path._block._launcher._replays == graphs
+
+
+def test_a_narrower_chunk_reuses_the_graphs_and_gets_the_same_updates():
+    job = job_for(device="cuda")
+    engine, params, members = BatchedEngine(job), starts(job, 4), np.ones((4, 3), dtype=bool)
+    wide = engine.updates(params, members, batches_of(job))
+    block = engine.path._block
+    torch.testing.assert_close(engine.updates(params[1:], members[1:], batches_of(job)), wide[1:])
+    assert engine.path._block is block
+
+
+def test_the_engine_works_on_after_the_gpu_runs_out_of_memory():
+    job = job_for(device="cuda", hidden=4096)
+    engine, params, batches = BatchedEngine(job), starts(job, 512), batches_of(job)
+    torch.cuda.empty_cache()
+    limit = torch.cuda.memory_reserved() + 2**29
+    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])
+    try:
+        with pytest.raises(torch.OutOfMemoryError):
+            engine.updates(params, np.ones((512, 3), dtype=bool), batches)
+        gc.collect()
+        found = engine.updates(params[:3], MEMBERS, batches)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    torch.testing.assert_close(found, BatchedEngine(job).updates(params[:3], MEMBERS, batches))
+
+
+@pytest.mark.parametrize("model", [modules.with_batch_norm, modules.Lit, modules.Awkward])
+def test_modules_are_vectorised(model):
+    assert assert_agrees_with_reference(job_for(device="cuda", model=model)).path.way.learners is Stack
+
+
+@pytest.mark.parametrize("model", [modules.with_dropout, modules.Noisy, modules.Recurrent, modules.Manual])
+def test_modules_that_may_have_to_train_alone_agree_too(model):
+    assert_agrees_with_reference(job_for(device="cuda", model=model), atol=1e-4)
+
+
+def test_the_cnn_is_vectorised():
+    job = job_for(images(), "cuda", model="cnn", lr=0.002)
+    assert assert_agrees_with_reference(job, atol=1e-4).path.way.learners is Stack
