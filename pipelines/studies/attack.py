@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from flce.errors import InputError
 from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies.cell import Cell, Rows
 from flce.pipelines.studies.panels import colour, draw_intervals, draw_lines, draw_panels
@@ -24,8 +23,6 @@ ROUNDING = 1e-9
 
 def measure(cell: Cell) -> Rows:
     """Return the first attacker's contribution while all are honest, and under the attack."""
-    if cell.data.attack is None:
-        raise InputError("The design `attack` needs an attack. Set or vary `attack` in the study.")
     honest = _honest_contributions(replace(cell, data=cell.honest))
     attacked = cell.value().contributions
     client = next(iter(cell.data.attacker or attacked))
@@ -81,8 +78,8 @@ def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
         conditions,
         draw_sweep if sweep else draw_seeds,
         folder / "changes.png",
-        title=f"{study.name}: the attacker's contribution, as the median of {study.seed_count} with its "
-        f"interval, cut at ±{LIMIT:g}",
+        title=f"{study.name}: change in the attacker's contribution "
+        f"(median of {study.seed_count}, 95% interval, cut at ±{LIMIT:g})",
         xlabel=SWEEPS[sweep] if sweep else label,
         ylabel=label if sweep else "",
         share_y=not sweep,

@@ -32,6 +32,8 @@ class Cell:
     """A digest of what else the result depends on: the data's content, the version of flce, and so on."""
     labels: dict[str, Any] = field(compare=False)
     """Its place in a study: `dataset`, `seed`, each varied setting, and `variant`."""
+    unreadable: str = ""
+    """Why its data set cannot be loaded, so that a dead download is not tried again for every cell."""
 
     @cached_property
     def key(self) -> str:
@@ -72,6 +74,10 @@ def run_method(valuer: Valuer) -> Valuation:
 
 def load_design(name: str) -> ModuleType:
     return importlib.import_module(DESIGNS[name])
+
+
+def is_timed(design: str) -> bool:
+    return getattr(load_design(design), "TIMED", False)
 
 
 @lru_cache(maxsize=2)

@@ -1,22 +1,25 @@
 """From a study to its cells. Everything that can be checked before the work is checked here."""
 
+import hashlib
 import itertools
 import logging
 import math
 import os
 import platform
+from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
 from flce.data.federation import digest
 from flce.data.load import load_federation
 from flce.data.settings import DataSettings, TableSettings
+from flce.engines.catalogue import ENGINES
 from flce.engines.settings import Execution
 from flce.errors import InputError, choose
 from flce.estimators.method import Method
 from flce.models.catalogue import MODELS
 from flce.pipelines.flags import take
-from flce.pipelines.studies.cell import Cell, load_design
+from flce.pipelines.studies.cell import Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import SPLITTING, Study
 from flce.settings import Settings
@@ -50,9 +53,9 @@ def expand(study: Study) -> list[Cell]:
     except InputError as error:
         raise InputError(f"In the study {study.name}: {error}") from None
     return [
-        Cell(c.design, c.data, c.settings.replace(seed=seed), c.options, c.context, c.labels | {"seed": seed})
+        replace(cell, settings=cell.settings.replace(seed=seed), labels=cell.labels | {"seed": seed})
         for seed in range(study.seeds)
-        for c in first
+        for cell in first
     ]
 
 
@@ -61,8 +64,13 @@ def _first_seed(study: Study, source: dict[str, Any]) -> list[Cell]:
     options = resolve_options(f"The design {study.design}", design.measure, study.options)
     reading = {k: v for k, v in study.settings.items() if k in ("data", "test", *TableSettings.model_fields)}
     whole = DataSettings.parse(source | reading)
-    name, content = _identify(whole)
-    machine = getattr(design, "TIMED", False) and _machine(take(study.settings, Execution))
+    try:
+        (name, content), unreadable = _identify(whole), ""
+    except InputError as error:
+        if whole.dataset is None:
+            raise
+        name, content, unreadable = whole.dataset, None, str(error)  # The other data sets go on.
+    machine = is_timed(study.design) and _machine(take(study.settings, Execution))
     context = digest(content, metadata.version("flce"), design.VERSION, machine)
     unused = SPLITTING if whole.resolved().clients is None else ()
     if any(key in unused for key in (*study.settings, *study.vary)):
@@ -73,33 +81,39 @@ def _first_seed(study: Study, source: dict[str, Any]) -> list[Cell]:
         for variant, own in (study.variants or {"": {}}).items():
             values = source | study.settings | dict(zip(study.vary, point, strict=True)) | own
             values = {key: value for key, value in values.items() if key not in unused}
-            data, settings = take(values, DataSettings), take(values, Settings)
-            _check(settings)
-            parsed = data.given() | settings.given()
+            data, settings = take(values, DataSettings), _checked(values)
+            if study.design == "attack" and data.attack is None:
+                raise InputError("The design `attack` needs an attack. Set or vary `attack`.")
+            parsed = data.given() | take(values, Settings).given()
             labels = {"dataset": name, "seed": 0, **{key: parsed.get(key, NOT_SPLIT) for key in study.vary}}
             labels["variant"] = variant or settings.method
-            cells[tuple(labels.values())] = Cell(study.design, data, settings, options, context, labels)
+            cells[tuple(labels.values())] = Cell(
+                study.design, data, settings, options, context, labels, unreadable
+            )
     return list(cells.values())
 
 
 def _identify(whole: DataSettings) -> tuple[str, Any]:
     """Return the data's name, and what stands for their content and their own default settings."""
-    try:
-        federation = load_federation(whole, 0)
-    except InputError:
-        if whole.dataset is None:
-            raise
-        return whole.dataset, None  # Its cells will fail with this message, and the other data sets go on.
-    return federation.name, [federation.digest, dict(federation.defaults)]
+    federation = load_federation(whole, 0)
+    content = [federation.digest, dict(federation.defaults)]
+    for path in filter(None, (*whole.data, whole.test)):  # One seed's encoding may miss an edit.
+        with path.expanduser().open("rb") as file:
+            content.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return federation.name, content
 
 
 def _machine(execution: Execution) -> list[Any]:
     return [platform.node(), platform.machine(), os.cpu_count(), execution.model_dump(exclude={"cache"})]
 
 
-def _check(settings: Settings) -> None:
+def _checked(values: dict[str, Any]) -> Settings:
+    settings = take(values, Settings)
     choose("built-in model", str(settings.model), MODELS)  # Naming any other would import and run its code.
-    if settings.method != "auto":
-        Method(settings.method, settings.method_options)
+    choose("engine", settings.engine, {"auto": "", **ENGINES})
     choose_utility(settings, [metric for metrics in METRICS.values() for metric in metrics])
     build_strategy(settings)
+    if settings.method == "auto" or Method(settings.method, settings.method_options).samples:
+        return settings
+    # A budget binds the samplers alone, so that they can be set against an exact method.
+    return Settings.parse({name: value for name, value in settings.given().items() if name != "budget"})

@@ -75,6 +75,7 @@ def draw_intervals(
         axes.plot([row["low"], row["high"]], [height, height], color=colour(row["variant"], variants))
         axes.plot(row[column], height, **style(row["variant"], variants) | {"markersize": 5})
     if zero:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.axvline(0, color="black", linewidth=0.6, zorder=1)
     axes.set_yticks(range(len(variants)), map(shorten, variants))
     axes.set_ylim(len(variants) - 0.5, -0.5)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import click
+import numpy as np
 import pandas as pd
 
 from flce.engines.settings import Execution
@@ -97,14 +98,17 @@ def _publish(study: Study, cells: list[Cell], outcomes: list[Outcome], output: P
 
 
 def _as_dict(result: Result) -> dict[str, object]:
-    headline = result.headline
+    headline, records = result.headline, []
+    if headline is not None:
+        finite = headline.astype(object).where(np.isfinite(headline), None)  # JSON has no infinity.
+        records = finite.rename("value").reset_index().to_dict("records")
     return {
         "study": result.study.name,
         "run_id": result.run.id,
         "folder": str(result.folder),
         "cells": result.cells,
         "measure": None if headline is None else headline.name,
-        "results": [] if headline is None else headline.rename("value").reset_index().to_dict("records"),
+        "results": records,
     }
 
 

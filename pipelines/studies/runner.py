@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from flce.concurrency import spread
 from flce.errors import InputError
-from flce.pipelines.studies.cell import Cell, Rows, load_design
+from flce.pipelines.studies.cell import Cell, Rows, is_timed, load_design
 from flce.pipelines.studies.store import CellStore
 from flce.progress import Progress
 
@@ -23,6 +24,8 @@ class Outcome:
 
 def attempt(cell: Cell) -> Outcome:
     """Run one cell. It writes nothing but the cache of utilities, and a fault becomes its outcome."""
+    if cell.unreadable:
+        return Outcome("failed", error=cell.unreadable)
     try:
         rows = load_design(cell.design).measure(cell, **cell.options)
         # Through JSON, so that a cell's rows are the same whether it is run or resumed.
@@ -34,9 +37,13 @@ def attempt(cell: Cell) -> Outcome:
 
 
 def execute(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Outcome]]:
-    """Yield each cell with its outcome, as it finishes."""
-    for cell in cells:
-        yield cell, attempt(cell)
+    """Yield each cell with its outcome, as it finishes. With a cluster, several run at once unless timed."""
+    scheduler = next((cell.settings.scheduler for cell in cells if not is_timed(cell.design)), None)
+    if scheduler:
+        # A game's variants take turns, or each would train the coalitions that they share.
+        variants = list(dict.fromkeys(cell.labels["variant"] for cell in cells))
+        cells = sorted(cells, key=lambda cell: variants.index(cell.labels["variant"]))
+    return spread(attempt, cells, scheduler)
 
 
 def run_cells(

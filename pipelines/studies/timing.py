@@ -41,8 +41,9 @@ def _load_code(cell: Cell) -> None:
 
 def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
     by, variants = ["dataset", *study.vary, "variant"], list(rows.variant.unique())
-    # A GPU's work does not show in CPU time, and only the compiled engine never uses one.
-    column = "cpu_seconds" if rows.engine.dropna().eq("compiled").all() else "wall_seconds"
+    # The work of a GPU or a cluster does not show in this process's CPU time.
+    local = rows.engine.dropna().eq("compiled").all() and not study.settings.get("scheduler")
+    column = "cpu_seconds" if local else "wall_seconds"
     unit = "CPU seconds" if column == "cpu_seconds" else "wall seconds"
     tick = time.get_clock_info("process_time").resolution
     times = summarise(rows.assign(**{column: np.maximum(rows[column], tick)}), by, column, geometric_mean)
