@@ -1,0 +1,1 @@
+"""Gradient reuse: contributions from the rounds of one training, with no retraining."""

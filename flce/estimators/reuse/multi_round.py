@@ -1,0 +1,33 @@
+"""The Shapley value of each round's updates (Song et al., 2019; Chen et al., 5.2.2)."""
+
+import numpy as np
+
+from flce.estimators.estimate import Estimate
+from flce.estimators.reuse.combine import Combine, Decay
+from flce.estimators.reuse.per_round import value_rounds
+from flce.estimators.sampling.blocks import Truncation
+from flce.estimators.sampling.permutations import tmc_shapley
+from flce.games.metered import MeteredGame
+from flce.training.history import History
+
+
+def multi_round(
+    history: History,
+    metric: int,
+    budget: int | None,
+    rng: np.random.Generator,
+    *,
+    combine: Combine = "sum",
+    decay: Decay = 0.95,
+    truncation: Truncation = 0.0,
+) -> Estimate:
+    """Return the combined Shapley values of the rounds. Their plain sum is the model's total gain.
+
+    It costs one training and at most `budget` scorings a round. A round with more coalitions than that is
+    sampled by random orders, to which `truncation` applies.
+    """
+
+    def value(game: MeteredGame, allowed: int) -> Estimate:
+        return tmc_shapley(game, allowed, rng, truncation=truncation)
+
+    return value_rounds(history, metric, budget, value, combine, decay)

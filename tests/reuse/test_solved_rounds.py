@@ -1,0 +1,159 @@
+"""Gradient reuse on histories whose rounds are games with known answers."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flce.errors import InputError
+from flce.estimators.reuse import ledger, per_round
+from flce.estimators.reuse import one_round as one_round_module
+from flce.estimators.reuse.combine import combine_rounds
+from flce.estimators.reuse.gtg import gtg_shapley
+from flce.estimators.reuse.multi_round import multi_round
+from flce.estimators.reuse.one_round import one_round
+from flce.games.game import BatchGame
+from tests.games import (
+    SOLVED,
+    additive_game,
+    airport_game,
+    airport_shapley,
+    glove_game,
+    names,
+    random_game,
+    shapley_by_definition,
+)
+from tests.histories import GameHistory
+
+UNTRUNCATED = {"round_truncation": 0, "truncation": 0}
+
+
+def run(method, history, budget=None, seed=0, **options):
+    return method(history, 0, budget, np.random.default_rng(seed), **options)
+
+
+def plain_gtg(history, metric, budget, rng, **options):
+    return gtg_shapley(history, metric, budget, rng, **{**UNTRUNCATED, **options})
+
+
+METHODS = [one_round, multi_round, plain_gtg]
+
+
+@pytest.mark.parametrize("name", SOLVED)
+@pytest.mark.parametrize("method", METHODS)
+def test_solved_games(method, name):
+    solved = SOLVED[name]
+    estimate = run(method, GameHistory(solved.game))
+    margin = 0 if estimate.intervals is None else estimate.intervals[:, 1] - estimate.values
+    assert (np.abs(estimate.values - solved.shapley) <= margin + 1e-9).all()
+    assert estimate.values.sum() == pytest.approx(estimate.reuse.grand_utility - estimate.reuse.empty_utility)
+    assert method is plain_gtg or estimate.intervals is None
+
+
+@given(
+    st.integers(0, 10**6), st.lists(st.lists(st.booleans(), min_size=4, max_size=4), min_size=1, max_size=4)
+)
+def test_each_round_is_shared_among_those_who_took_part(seed, present):
+    games = [random_game(4, seed + t) for t in range(len(present))]
+    expected = [
+        shapley_by_definition(BatchGame(names(4), lambda c, game=game, there=there: game(c & there)))
+        for game, there in zip(games, np.array(present), strict=True)
+    ]
+    history = GameHistory(*games, present=present)
+    estimate = run(multi_round, history)
+    np.testing.assert_allclose(estimate.reuse.by_round, expected, atol=1e-9)
+    assert estimate.reuse.evaluations == sum(2 ** sum(there) - 1 for there in present)
+    np.testing.assert_allclose(
+        estimate.reuse.by_round.sum(axis=1), np.diff(estimate.reuse.curve[:, 0]), atol=1e-9
+    )
+    np.testing.assert_allclose(run(one_round, history).values, np.sum(expected, axis=0), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_seventy_clients_are_sampled_within_the_budget(method):
+    worth = np.linspace(-1, 2, 70)
+    estimate = run(method, GameHistory(additive_game(worth), additive_game(worth)), budget=300)
+    np.testing.assert_allclose(estimate.values, 2 * worth, atol=1e-9)
+    assert 200 < np.bincount(estimate.reuse.rounds).max() <= 300 and estimate.intervals is not None
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_budget_below_the_least_is_refused(method):
+    with pytest.raises(InputError, match="Use --budget"):
+        run(method, GameHistory(additive_game(np.ones(12))), budget=5)
+
+
+@pytest.mark.parametrize("method", [multi_round, plain_gtg])
+def test_sampled_rounds_are_unbiased_and_their_intervals_cover(method):
+    costs = np.random.default_rng(0).uniform(1, 10, (3, 9))
+    history, truth = GameHistory(*map(airport_game, costs)), sum(map(airport_shapley, costs))
+    estimates = [run(method, history, budget=200, seed=seed) for seed in range(60)]
+    values, intervals = (
+        np.array([getattr(e, field) for e in estimates]) for field in ("values", "intervals")
+    )
+    assert (np.abs(values.mean(axis=0) - truth) < 4 * values.std(axis=0) / np.sqrt(60)).all()
+    assert ((intervals[..., 0] <= truth) & (truth <= intervals[..., 1])).mean() >= 0.93
+    assert (intervals[..., 1] - values).mean() < 4 * values.std(axis=0).mean()
+
+
+def test_a_round_that_moves_nothing_adds_no_uncertainty():
+    game = airport_game(np.arange(9) / 100)
+    alone, followed = (
+        run(multi_round, GameHistory(*games), budget=60)
+        for games in ([game], [game, additive_game(np.zeros(9))])
+    )
+    np.testing.assert_allclose(followed.intervals, alone.intervals)
+
+
+def test_gtg_skips_quiet_rounds_and_truncates_orders(caplog):
+    quiet, anyone = additive_game([0.005, 0.005, 0, 0, 0]), BatchGame(names(5), lambda c: 0.5 * c.any(axis=1))
+    estimate = run(gtg_shapley, GameHistory(anyone, quiet))
+    np.testing.assert_allclose(estimate.reuse.by_round, [[0.1] * 5, [0] * 5])
+    assert estimate.reuse.evaluations == (5 + 1) + 1 and estimate.diagnostics["skipped_rounds"] == 1
+    assert not caplog.text and not run(gtg_shapley, GameHistory(quiet)).values.any()
+    assert "skipped them all" in caplog.text
+
+
+def test_gtg_settles_beside_a_value_of_zero_and_stops_at_its_cap():
+    assert run(plain_gtg, GameHistory(additive_game([1, 0, -1]))).diagnostics["permutations"] == 30
+    capped = run(plain_gtg, GameHistory(glove_game()), tolerance=0, max_permutations=100).diagnostics
+    assert (capped["permutations"], capped["unsettled_rounds"]) == (100, 1)
+
+
+def test_the_three_ways_to_combine_rounds():
+    by_round = np.array([[0.3, 0.1], [0, 0], [0.1, -0.1], [0.0, 0.2]])
+    np.testing.assert_allclose(combine_rounds(by_round), [0.4, 0.2])
+    shares = [0.5 * 0.75 + 0.125 * 0.5, 0.5 * 0.25 - 0.125 * 0.5 + 0.0625]
+    np.testing.assert_allclose(combine_rounds(by_round, "shares", decay=0.5), shares)
+    np.testing.assert_allclose(combine_rounds(by_round, "linear"), [0.25 / 0.3, 0.05 / 0.3])
+    estimate = run(multi_round, GameHistory(*map(additive_game, by_round)), combine="shares", decay=0.5)
+    np.testing.assert_allclose(estimate.values, shares)
+    for barren in (by_round[:1], -by_round):
+        with pytest.raises(InputError, match="combine=sum"):
+            combine_rounds(barren, "linear")
+
+
+@pytest.mark.parametrize("method", [one_round, multi_round])
+def test_chunks_and_the_cap_on_the_record_change_no_value(method, monkeypatch):
+    history = GameHistory(random_game(5, 0), random_game(5, 1))
+    whole = run(method, history)
+    for module in (per_round, one_round_module):
+        monkeypatch.setattr(module, "MOST_FLOATS", 4 * 10)
+    monkeypatch.setattr(ledger, "MOST_RECORD_BYTES", 20 * 17)
+    history.batches.clear()
+    capped = run(method, history)
+    np.testing.assert_array_equal(capped.values, whole.values)
+    np.testing.assert_array_equal(capped.reuse.coalitions, whole.reuse.coalitions[:20])
+    assert max(history.batches) == 4 and capped.reuse.evaluations == len(whole.reuse.utilities)
+
+
+@pytest.mark.parametrize(
+    ("diverges", "message"),
+    [
+        (lambda c: c[:, 1] & ~c[:, 0], r"\{c1\} in round 1"),
+        (lambda c: c.all(axis=1), "global model of round 1"),
+    ],
+)
+def test_a_diverged_model_is_named(diverges, message):
+    with pytest.raises(InputError, match=message):
+        run(multi_round, GameHistory(BatchGame(names(2), lambda c: np.where(diverges(c), np.nan, 0))))

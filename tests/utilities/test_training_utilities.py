@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flce.errors import InputError
+from flce.estimators.semivalues import shapley
+from flce.estimators.subsets import all_coalitions
+from flce.utilities.cosine import cosine_gradient
+from flce.utilities.distance import parameter_distance
+from tests.federations import make_federation
+from tests.histories import UpdateHistory, live_history
+
+
+def test_cosine_of_updates_at_right_angles():
+    game = cosine_gradient(UpdateHistory([[[3, 0], [0, 2], [0, 0]]], [[1, 2, 5]]))
+    np.testing.assert_allclose(game(all_coalitions(3)), [0, 0.6, 0.8, 1, 0, 0.6, 0.8, 1])
+
+
+@given(st.integers(0, 10**6))
+def test_cosine_gradient_is_the_papers_formula_with_absent_clients_and_buffers(seed):
+    rng = np.random.default_rng(seed)
+    weights = rng.integers(0, 3, (5, 3)) * np.array([[1], [0], [1], [1], [1]])
+    weights[2, 0] = 1
+    updates = rng.normal(size=(5, 3, 6)) * (weights > 0)[..., None]
+    played = [t for t in range(5) if weights[t].any()]
+
+    def cosine(coalition, t):
+        part, whole = (members * weights[t] @ updates[t, :, :4] for members in (coalition, 1))
+        return part @ whole / np.linalg.norm(part) / np.linalg.norm(whole) if part.any() else 0
+
+    factors = [0.8 ** (len(played) - i - 1) * (0.2 if i else 1) for i in range(len(played))]
+    expected = [np.dot(factors, [cosine(c, t) for t in played]) for c in all_coalitions(3)]
+    game = cosine_gradient(UpdateHistory(updates, weights, n_trainable=4), beta=0.8)
+    np.testing.assert_allclose(game(all_coalitions(3)), expected, atol=1e-5)
+
+
+def test_cosine_gradient_needs_no_test_set_and_pays_a_silent_free_rider_nothing():
+    federation = make_federation()
+    clients = {**federation.clients, "c1": replace(federation.clients["c1"], free_ride=0.0)}
+    values = shapley(cosine_gradient(live_history(replace(federation, clients=clients, test=None))))
+    assert values[1] == pytest.approx(0, abs=1e-12) and values.sum() == pytest.approx(1)
+
+
+def test_cosine_gradient_refuses_diverged_and_empty_runs():
+    with pytest.raises(InputError, match="round 2 is not finite"):
+        cosine_gradient(UpdateHistory([[[1.0]], [[np.nan]]], [[1], [1]]))
+    with pytest.raises(InputError, match="No client took part"):
+        cosine_gradient(UpdateHistory([[[0.0]]], [[0]]))
+
+
+def test_parameter_distance_compares_with_a_federation_of_the_coalition_alone():
+    federation = replace(make_federation(), test=None)
+    pair = replace(federation, clients={name: federation.clients[name] for name in ("c0", "c2")})
+    rounds, alone = list(live_history(federation)), list(live_history(pair))[-1].end
+    ratio = float((alone - rounds[-1].end).norm() / (rounds[0].start - rounds[-1].end).norm())
+    game = parameter_distance(live_history(federation, clients=("c2", "c0", "c1")))
+    coalitions = np.array([[0, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
+    np.testing.assert_allclose(game(coalitions), [0.5, 1 / (1 + ratio), 1], atol=1e-5)
+    assert game(coalitions[:1]) == 0.5
+
+
+def test_parameter_distance_needs_the_clients_data():
+    with pytest.raises(InputError, match="cosine-gradient"):
+        parameter_distance(UpdateHistory([[[1.0]]], [[1]]))
