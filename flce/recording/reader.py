@@ -1,0 +1,191 @@
+"""Opening a recording. Nothing in it is ever imported or unpickled: the model is the caller's to name."""
+
+import os
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flce.data.cells import to_numbers
+from flce.data.federation import Task
+from flce.data.reading import read_table
+from flce.engines.settings import Execution
+from flce.errors import InputError, suggest
+from flce.progress import Progress
+from flce.recording import manifest as files
+from flce.recording.arrays import checked_test_set
+from flce.recording.history import RecordedHistory
+from flce.recording.manifest import Manifest
+from flce.recording.scoring import Evaluate, FunctionScorer, ModelScorer, Scorer
+from flce.recording.settings import RecordingSettings
+from flce.training.history import History
+from flce.training.job import choose_device
+from flce.training.settings import Training
+
+TestSet = tuple[Any, Any]
+
+
+def open_recording(
+    directory: str | os.PathLike[str],
+    *,
+    model: str | Callable[..., Any] | None = None,
+    model_options: Mapping[str, Any] | None = None,
+    test: TestSet | str | os.PathLike[str] | None = None,
+    target: str | None = None,
+    task: Task | None = None,
+    evaluate: Evaluate | None = None,
+    strategy: str | None = None,
+    strategy_options: Mapping[str, Any] | None = None,
+    rounds: int | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> History:
+    """Open a recording, to pass to `flce.estimate`. With nothing to score it by, cosine-gradient values it.
+
+    Args:
+        directory: The folder that `flce.flower.record` or a `Recorder` wrote.
+        model: The torch model that was trained, its factory, or "package.module:Factory".
+        model_options: Arguments of the factory.
+        test: (features, targets) or a file, encoded as in training. By default, the recorded test set.
+        target: The target's column or array in the file.
+        task: "binary", "multiclass" or "regression", if the inferred one is wrong.
+        evaluate: In place of `model` and `test`, a function from a model's arrays by name to its score, or
+            to a dict of scores. More must be better.
+        strategy: The strategy to replay, in place of the recorded one.
+        strategy_options: Its parameters, or changes to the recorded ones.
+        rounds: Value only so many of the first rounds.
+        device: Where `model` runs.
+        threads: How many CPU threads torch may use.
+    """
+    in_file = isinstance(test, str | os.PathLike)
+    if not (in_file or test is None or (isinstance(test, tuple | list) and len(test) == 2)):
+        raise InputError(f"Give test as (features, targets) or as a file, not as {type(test).__name__}.")
+    values = {
+        "recording": directory,
+        "model": model,
+        "model_options": model_options or {},
+        "test": test if in_file else None,
+        "target": target,
+        "task": task,
+        "strategy": strategy,
+        "strategy_options": strategy_options or {},
+        "rounds": rounds,
+    }
+    execution = Execution.parse({"device": device, "threads": threads})
+    arrays = test if isinstance(test, tuple | list) else None
+    return _open(RecordingSettings.parse(values), execution, Progress(), arrays, evaluate)
+
+
+def load_recording(
+    settings: RecordingSettings, execution: Execution | None = None, progress: Progress | None = None
+) -> History:
+    """Open the recording that the command line's settings describe."""
+    return _open(settings, execution or Execution.parse({}), progress or Progress(), None, None)
+
+
+def _open(
+    settings: RecordingSettings,
+    execution: Execution,
+    progress: Progress,
+    test: TestSet | None,
+    evaluate: Evaluate | None,
+) -> History:
+    directory = settings.recording.expanduser().absolute()
+    manifest = _adjusted(files.read_manifest(directory), settings)
+
+    def read(name: str, stored: files.Stored, shape: tuple[int, ...] | None = None) -> np.ndarray:
+        def damaged(problem: str) -> InputError:
+            return InputError(f"The recording is damaged before round 1: {problem}. Copy it again.")
+
+        return np.array(files.read_array(directory / name, stored, damaged, shape))
+
+    initial = read(files.INITIAL, manifest.initial, (manifest.n_params,))
+    if settings.target is not None and settings.test is None:
+        raise InputError("--target names a column of the test set's file. Add --test, or leave it out.")
+    if settings.model is None:
+        given = [name for name in ("test", "task", "hidden", "model_options") if getattr(settings, name)]
+        for name in [*given, *["test"] * (test is not None)][:1]:
+            raise InputError(
+                f"--{name.replace('_', '-')} has no effect without the model that was trained. "
+                "Add --model package.module:Factory."
+            )
+        scorer = (
+            _unscored(manifest) if evaluate is None else FunctionScorer(evaluate, manifest.layout, initial)
+        )
+    elif evaluate is not None:
+        raise InputError("Both model and evaluate would score the recording. Give one of them.")
+    else:
+        if settings.test is not None:
+            test = _read_test_file(settings.test.expanduser(), settings.target)
+        elif test is None and manifest.test is not None:
+            test = read(files.TEST_FEATURES, manifest.test[0]), read(files.TEST_TARGETS, manifest.test[1])
+        elif test is None:
+            raise InputError(
+                "The recording holds no test set to score the model on. Add --test FILE, or leave out "
+                "--model to value it by cosine-gradient."
+            )
+        names = ("model", "model_options", "hidden")
+        training = Training.parse(
+            {n: getattr(settings, n) for n in names if getattr(settings, n) is not None}
+        )
+        device = choose_device(execution)
+        scorer = ModelScorer(training, checked_test_set(*test), settings.task, manifest.layout, device)
+    return RecordedHistory(directory, manifest, initial, scorer, execution.threads, progress)
+
+
+def _adjusted(manifest: Manifest, settings: RecordingSettings) -> Manifest:
+    """Keep the rounds that the user wants, and put the user's strategy over the recorded one."""
+    if not manifest.rounds:
+        raise InputError(f"{settings.recording} holds no rounds: the run has not finished round 1.")
+    if (settings.rounds or 0) > len(manifest.rounds):
+        raise InputError(
+            f"{settings.recording} ends after round {len(manifest.rounds)}, so it has no round "
+            f"{settings.rounds}. Lower --rounds."
+        )
+    strategy = settings.strategy or manifest.strategy
+    recorded = manifest.strategy_options if strategy == manifest.strategy else {}
+    changes = {"strategy": strategy, "strategy_options": recorded | settings.strategy_options}
+    return manifest.model_copy(update={**changes, "rounds": manifest.rounds[: settings.rounds]})
+
+
+def _unscored(manifest: Manifest) -> Scorer:
+    flags = "--model package.module:Factory" + " and --test FILE" * (manifest.test is None)
+    return Scorer(
+        f"This needs the recording's models scored on a test set. Add {flags}, or use "
+        "--utility cosine-gradient with a method such as shapley."
+    )
+
+
+def _read_test_file(path: Path, target: str | None) -> TestSet:
+    """Read features as they are. Only the federation's own code knows how to encode them."""
+    if path.suffix.lower() == ".npz":
+        return _read_npz(path, target or "targets")
+    if target is None:
+        raise InputError(f"Name the target column of {path} with --target.")
+    table = read_table(path, expect=[target])
+    try:
+        columns = {name: to_numbers(cells, where=str(path)) for name, cells in table.items()}
+    except InputError as error:
+        raise InputError(f"{error} A recording's test set must be encoded already, as in training.") from None
+    targets = columns.pop(target)
+    if not columns:
+        raise InputError(f"{path} has no columns besides the target. Add the features.")
+    return np.column_stack(list(columns.values())), targets
+
+
+def _read_npz(path: Path, target: str) -> TestSet:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {path}: {error}. Save numeric arrays with numpy.savez.") from None
+    if target not in arrays:
+        raise InputError(
+            f"{path} has no array {target!r}. Name the targets with --target. {suggest(target, arrays)}"
+        )
+    targets = arrays.pop(target)
+    if len(arrays) != 1:
+        raise InputError(f"{path} has {len(arrays)} arrays besides {target!r}. Save one, of the features.")
+    return arrays.popitem()[1], targets
