@@ -1,0 +1,92 @@
+"""What every method that plays a game must do. A new entry in the catalogue is tested here unasked."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from flce.errors import InputError
+from flce.estimators.catalogue import METHODS
+from flce.estimators.method import Method
+from flce.estimators.subsets import default_budget
+from flce.games.game import BatchGame
+from flce.games.metered import MeteredGame
+from tests.games import SOLVED, additive_game, names, saturating_game
+
+PLAYERS = [name for name, path in METHODS.items() if ".reuse." not in path]
+EXACT = ["shapley", "banzhaf", "least-core", "nucleolus"]
+SIMPLE = ["random", "individual", "leave-one-out"]
+SAMPLERS = [name for name in PLAYERS if name not in EXACT + SIMPLE]
+INEFFICIENT = ["individual", "leave-one-out", "banzhaf", "structured-shapley"]
+
+
+def play(name, game, budget=None, seed=0):
+    method = Method(name, {})
+    budget = budget or (default_budget(game.n_clients) if method.samples else None)
+    metered = MeteredGame(game, budget)
+    return method(metered, budget=budget, seed=seed), metered
+
+
+@pytest.mark.parametrize("case", SOLVED)
+@pytest.mark.parametrize("name", EXACT + SAMPLERS)
+def test_solved_games(name, case):
+    solved = SOLVED[case]
+    answer = next(scheme for scheme in EXACT if name.endswith(scheme)).replace("-", "_")
+    estimate, _ = play(name, solved.game, budget=1000)
+    np.testing.assert_allclose(estimate.values, getattr(solved, answer), atol=1e-7)
+    if answer in ("least_core", "nucleolus"):
+        assert estimate.diagnostics["deficit"] == pytest.approx(solved.deficit, abs=1e-7)
+
+
+@pytest.mark.parametrize("worth", [(100, 200, 300), (1, 0, -1), (0.3,), (3, 0, -1, 4, 1, -5, 9, 2, 6)])
+@pytest.mark.parametrize("name", [name for name in PLAYERS if name != "random"])
+def test_an_additive_game_pays_each_client_its_worth(name, worth):
+    estimate, _ = play(name, additive_game(worth, empty=0.8))
+    np.testing.assert_allclose(estimate.values, worth, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", PLAYERS)
+def test_the_result_is_well_formed_and_repeatable(name):
+    game = saturating_game(8)
+    estimate, _ = play(name, game)
+    np.testing.assert_array_equal(estimate.values, play(name, game)[0].values)
+    json.dumps(dict(estimate.diagnostics), allow_nan=False)
+    if name not in INEFFICIENT:
+        assert estimate.values.sum() == pytest.approx(game(np.ones((1, 8), dtype=bool))[0])
+    if name in SAMPLERS and name.endswith("shapley"):
+        low, high = estimate.intervals.T
+        assert (low < estimate.values).all() and (estimate.values < high).all()
+
+
+@pytest.mark.parametrize("name", PLAYERS)
+def test_a_utility_that_is_not_a_number_is_an_error(name):
+    with pytest.raises(InputError, match=r"coalition \{c.*nan"):
+        play(name, BatchGame(names(8), lambda c: np.where(c.any(axis=1), np.nan, 0)))
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_40_clients_are_refused_before_any_evaluation(name):
+    with pytest.raises(InputError, match="at most 20 clients") as refusal:
+        play(name, BatchGame(names(40), lambda c: pytest.fail("evaluated")))
+    assert re.search(r"--method (\S+)\.", str(refusal.value))[1] in SAMPLERS
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_a_small_budget_is_refused_with_the_least_that_works(name):
+    game = saturating_game(9)
+    with pytest.raises(InputError, match="at least") as refusal:
+        play(name, game, budget=2)
+    least = int(re.search(r"at least (\d+)", str(refusal.value))[1])
+    play(name, game, budget=least)
+    with pytest.raises(InputError):
+        play(name, game, budget=least - 1)
+
+
+@pytest.mark.parametrize("name", SAMPLERS + SIMPLE)
+def test_70_clients_in_a_few_large_batches(name):
+    batches, inner = [], saturating_game(70)
+    game = BatchGame(inner.clients, lambda c: batches.append(len(c)) or inner(c))
+    _, metered = play(name, game, budget=300)
+    assert metered.evaluations <= 300
+    assert len(batches) <= 12
