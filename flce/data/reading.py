@@ -197,7 +197,8 @@ def _read_body(path: Path, encoding: str, separator: str, width: int, skip: int)
             f"{width}: {ragged[0].text[:60]!r}. Correct or remove the row, and put quotes around any cell "
             f"that holds {separator!r}."
         ) from None
-    table = body.to_pandas()
+    # A wide table arrives a few rows at a time, and each piece would slow every step on every column.
+    table = (body.combine_chunks() if rows < 1000 * len(batches) else body).to_pandas()
     table.index = pd.RangeIndex(skip + 1, skip + 1 + rows + len(blank)).difference(blank)
     # A quote left open in the last column swallows all the rows below it, and Arrow does not object.
     if rows and any(line.count(separator) == width - 1 for line in table.iat[-1, -1].splitlines()[1:]):

@@ -39,12 +39,11 @@ def test_a_stray_cell_is_named(stray):
     assert f"Column 'x' of a.csv holds {stray!r} in row 200" in str(error.value)
 
 
+SPELLINGS = ["", "NA", "12", "-1.5", "1,5", "1.234", "1,234", "0,125", "1,234,567", "1.234,5"]
+
+
 @pytest.mark.parametrize("decimal", [None, ".", ",", "either"])
-@given(
-    cells=st.lists(
-        st.from_regex(r"-?[0-9]{1,4}([.,][0-9]{1,3})?|NA|", fullmatch=True), min_size=1, max_size=3
-    )
-)
+@given(cells=st.lists(st.sampled_from(SPELLINGS), min_size=1, max_size=3))
 def test_the_fast_path_agrees_with_the_general_one(cells, decimal):
     # A currency sign sends the column down the general path, and says nothing about the decimal mark.
     fast, general = (read_numbers(pd.Series([*cells, last], dtype="str"), decimal) for last in ("1", "$1"))
