@@ -16,6 +16,8 @@ DESIGNS = {
     "removal": "flce.pipelines.studies.removal",
     "attack": "flce.pipelines.studies.attack",
     "timing": "flce.pipelines.studies.timing",
+    "volatility": "flce.pipelines.studies.volatility",
+    "fedrandom": "flce.pipelines.studies.fedrandom",
 }
 STUDIES = {
     path.stem: path

@@ -1,0 +1,143 @@
+"""FedRandom against fixed strategies: the spread and the bias of reward shares, at equal numbers of runs.
+
+Geimer et al. set FedRandom beside one run of each fixed strategy. Two more rivals show where a gain comes
+from: only the strategies in FedRandom's pool, and plain FedAvg under other seeds.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from pydantic import Field
+
+from flce.errors import InputError
+from flce.estimators.reuse.combine import Combine
+from flce.pipelines.spreadsheets import write_csv
+from flce.pipelines.studies import shares
+from flce.pipelines.studies.cell import Cell, Rows
+from flce.pipelines.studies.panels import draw_panels, style
+from flce.pipelines.studies.shares import DISTANCES, distances, ratio_of_means, run_shares, share_table
+from flce.pipelines.studies.study import Study
+from flce.training.strategies import FedRandom, build_strategy
+
+VERSION = shares.VERSION
+RIVALS = {"fixed": "all fixed strategies", "pool": "the pool's strategies", "fedavg": "fedavg, reseeded"}
+MEASURES = {
+    "spread": "deviation between runs",
+    "euclidean": "Euclidean distance of the mean",
+    "largest": "L∞ distance of the mean",
+}
+
+
+def measure(
+    cell: Cell,
+    *,
+    others: tuple[str, ...] = ("fedmedian", "fedtrimmedavg", "krum"),
+    combine: Combine = "linear",
+    test_rows: Annotated[int, Field(ge=2)] | None = None,
+) -> Rows:
+    """Return a row per arm, run and client. The fixed strategies are the pool's, then the `others`.
+
+    Run k has the same seed in every arm, and no two runs of an arm share one.
+    """
+    drawn = build_strategy(cell.settings)
+    if not isinstance(drawn, FedRandom):
+        raise InputError("This study needs the strategy fedrandom. Leave --strategy out.")
+    assert drawn.pool is not None
+    fixed = drawn.pool | {name: {} for name in others if name not in drawn.pool}
+    if len(fixed) < 2:
+        raise InputError("A spread needs two runs or more. Add a strategy to the pool, or to `others`.")
+    rows = []
+    for run, (name, options) in enumerate(fixed.items()):
+        arms = {
+            "fixed": (name, options),
+            "fedrandom": ("fedrandom", {"pool": drawn.pool}),
+            "fedavg": ("fedavg", {}),
+        }
+        for arm, (strategy, chosen) in arms.items():
+            found = run_shares(cell, run, combine, test_rows, strategy=strategy, strategy_options=chosen)
+            labels = [arm, "pool"] if arm == "fixed" and name in drawn.pool else [arm]
+            rows += [{"arm": label, "aggregation": strategy} | row for label in labels for row in found]
+    return rows
+
+
+def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
+    federation = ["dataset", *study.vary, "variant", "seed"]
+    contests = compare_arms(rows, federation)
+    summary = summarise_contests(contests, list(rows.dataset.unique()))
+    runs = rows.drop_duplicates([*federation, "arm", "run"]).assign(unpaid=lambda run: run.share.isna())
+    scores = runs.groupby(["dataset", "arm"], sort=False).agg(
+        runs=("score", "size"), score=("score", "mean"), nothing_gained=("unpaid", "sum")
+    )
+    for name, table in {"federations": contests, "summary": summary, "scores": scores.reset_index()}.items():
+        write_csv(table, folder / f"{name}.csv")
+    if len(contests):
+        draw_panels(
+            contests.assign(measure=contests.measure.map(MEASURES)),
+            ["measure"],
+            _draw_contests,
+            folder / "fedrandom.png",
+            title=f"{study.name}: a point per federation and rival; FedRandom is better below the line",
+            xlabel="Rival",
+            ylabel="FedRandom",
+        )
+    ratios = summary.set_index(["dataset", "measure", "rival"]).ratio
+    return ratios.rename(
+        "FedRandom's spread and distance from the size shares over its rival's (below 1 is better)"
+    )
+
+
+def compare_arms(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
+    """Return a row per federation, rival and measure. A run without shares is dropped from both sides."""
+    records = []
+    for labels, part in rows.groupby(federation, sort=False):
+        table, sizes = share_table(part, "arm")
+        arms = {arm: runs.droplevel("arm") for arm, runs in table.groupby(level="arm")}
+        for rival in RIVALS:
+            if not {rival, "fedrandom"} <= arms.keys():
+                continue
+            ours, theirs = arms["fedrandom"].align(arms[rival], join="inner", axis=0)
+            if len(ours) > 1:
+                own, other, equal = (
+                    _judge(ours, sizes),
+                    _judge(theirs, sizes),
+                    distances(1 / len(sizes) - sizes),
+                )
+                records += [
+                    (*labels, rival, m, len(ours), own[m], other[m], equal.get(m, 0)) for m in MEASURES
+                ]
+    columns = [*federation, "rival", "measure", "runs", "fedrandom", "theirs", "equal_payout"]
+    return pd.DataFrame(records, columns=columns)
+
+
+def _judge(runs: pd.DataFrame, sizes: np.ndarray) -> dict[str, float]:
+    """Return the clients' mean deviation between runs, and the mean run's distances from the size shares."""
+    return {"spread": float(runs.std().mean()), **distances(runs.mean().to_numpy() - sizes)}
+
+
+def summarise_contests(contests: pd.DataFrame, datasets: list[str]) -> pd.DataFrame:
+    """Return each data set's means, their ratio with an interval over federations, and FedRandom's wins."""
+    records = []
+    for dataset in datasets:
+        for name in ("spread", *DISTANCES):
+            for rival in RIVALS:
+                part = contests[
+                    (contests[["dataset", "measure", "rival"]] == [dataset, name, rival]).all(axis=1)
+                ]
+                ours, theirs = part.fedrandom.to_numpy(float), part.theirs.to_numpy(float)
+                means = part[["fedrandom", "theirs", "equal_payout"]].mean()
+                ratio = ratio_of_means(ours, theirs)
+                records.append((dataset, name, rival, *means, *ratio, int((ours < theirs).sum()), len(part)))
+    columns = ["dataset", "measure", "rival", "fedrandom", "theirs", "equal_payout", "ratio", "low", "high"]
+    return pd.DataFrame(records, columns=[*columns, "wins", "federations"])
+
+
+def _draw_contests(axes: Axes, contests: pd.DataFrame) -> None:
+    for rival, points in contests.groupby("rival", sort=False):
+        look = style(rival, list(RIVALS)) | {"linestyle": "", "markersize": 4, "alpha": 0.7}
+        axes.plot(points.theirs, points.fedrandom, label=RIVALS[rival], **look)
+    axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
+    most = 1.08 * contests[["theirs", "fedrandom"]].to_numpy(float).max(initial=0.01)
+    axes.set(xlim=(0, most), ylim=(0, most))
