@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from flce.errors import InputError
     from flce.estimators.estimate import Estimate
     from flce.games.game import Game
+    from flce.games.table import read_utilities
+    from flce.recording import Recorder, open_recording
+    from flce.results import load_valuation, save_valuation
     from flce.valuation import Valuation
 
 # Imported on first use, so that `import flce` and `flce --help` do not wait for torch.
@@ -28,24 +31,34 @@ _MODULES = {
     "Federation": "data.federation",
     "Game": "games.game",
     "InputError": "errors",
+    "Recorder": "recording",
     "Valuation": "valuation",
     "attack": "data.attacks",
     "estimate": "api",
     "load_arrays": "data.arrays",
     "load_dataset": "data.load",
     "load_table": "data.load",
+    "load_valuation": "results",
+    "open_recording": "recording",
+    "read_utilities": "games.table",
+    "save_valuation": "results",
 }
 __all__ = [
     "Estimate",
     "Federation",
     "Game",
     "InputError",
+    "Recorder",
     "Valuation",
     "attack",
     "estimate",
     "load_arrays",
     "load_dataset",
     "load_table",
+    "load_valuation",
+    "open_recording",
+    "read_utilities",
+    "save_valuation",
 ]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from flce.concurrency import spread
 from flce.data.federation import Federation
 from flce.errors import InputError
 from flce.games.game import FunctionGame, Game
@@ -36,10 +37,13 @@ def estimate(
 
 def run(source: "Federation | Game | History", settings: Settings, progress: Progress) -> Valuation:
     """Value a source once for each repeat. The data stays as it is, and the seed counts up."""
-    method, runs = settings.method, []
-    for repeat in range(settings.repeats):
-        valuer = Valuer(source, settings.replace(seed=(settings.seed + repeat) % 2**32), progress)
-        valuation = valuer.value(method, budget=settings.budget, options=settings.method_options)
-        runs.append(valuer.with_curve(valuation))
-        method = valuation.method if method == "auto" else method
-    return average(runs) if len(runs) > 1 else runs[0]
+
+    def value(repeat: int) -> Valuation:
+        valuer = Valuer(source, settings.for_repeat(repeat), progress)
+        valuation = valuer.value(settings.method, budget=settings.budget, options=settings.method_options)
+        return valuer.with_curve(valuation)
+
+    # Only training is sent to a cluster: a user's own game is not made for several threads.
+    scheduler = settings.scheduler if isinstance(source, Federation) else None
+    runs = dict(spread(value, range(settings.repeats), scheduler))
+    return average([runs[repeat] for repeat in sorted(runs)])

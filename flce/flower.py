@@ -137,7 +137,10 @@ class _Run:
 
     def _by_name(self) -> dict[str, tuple[Arrays, Any]]:
         """Name the replies. Of nodes that claim one name, the one that last had it keeps it."""
-        claims = {node: str(name or node) for node, (name, _, _) in self._replies.items()} | self._names
+        claims = {
+            node: node if name in (None, "") else str(name) for node, (name, *_) in self._replies.items()
+        }
+        claims |= self._names
         clients: dict[str, tuple[Arrays, Any]] = {}
         for node in sorted(self._replies, key=lambda n: (self._last_node.get(claims[n]) != n, n)):
             name = claims[node]

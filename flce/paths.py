@@ -7,7 +7,7 @@ import platformdirs
 
 
 def cache_dir() -> Path:
-    """Return the folder of cached utilities and compiled code: FLCE_CACHE_DIR, or the user's cache."""
+    """Return the folder of cached utilities and studies: FLCE_CACHE_DIR, or the user's cache."""
     return Path(os.environ.get("FLCE_CACHE_DIR") or platformdirs.user_cache_dir("flce")).expanduser()
 
 

@@ -15,6 +15,8 @@ def average(runs: Sequence[Valuation]) -> Valuation:
     Each run has its own initial weights, batch orders and sampled coalitions, so the spread holds them all.
     """
     first, clients = runs[0], list(runs[0].contributions)
+    if len(runs) == 1:
+        return first
     values = np.array([list(run.contributions.values()) for run in runs])
     intervals, ranks = first.intervals, None
     if np.ptp(values, axis=0).any():  # Otherwise nothing was random, and there is no noise to report.

@@ -1,7 +1,7 @@
 """The settings of a valuation. Each is a keyword in Python, a key in a config file and a flag."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_serializer
 
@@ -43,3 +43,6 @@ class MethodSettings(Validated):
 
 class Settings(Execution, MethodSettings, GameSettings, Training):
     """Everything about a valuation but its data."""
+
+    def for_repeat(self, repeat: int) -> Self:
+        return self.replace(seed=(self.seed + repeat) % 2**32)

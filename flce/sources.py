@@ -1,7 +1,7 @@
 """The three things that can be valued: a federation's data, a recorded training, and a user's own game."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,7 @@ class Source(ABC):
     applies: set[str] = {*MethodSettings.model_fields, "seed"}  # noqa: RUF012
     """The settings that have an effect."""
     engine: str | None = None
+    has_game = True
 
     @abstractmethod
     def game(self) -> Game:
@@ -50,6 +51,10 @@ class Source(ABC):
 
     def profiles(self) -> Profiles | None:
         return None
+
+    @property
+    def diagnostics(self) -> Mapping[str, Any]:
+        return {}
 
     @property
     def loading_seconds(self) -> float:
@@ -106,9 +111,10 @@ class RecordedTraining(Source):
                 "Use a test metric or cosine-gradient."
             )
         self._history = history
+        self.has_game = self.utility.reads != "test"
 
     def game(self) -> Game:
-        if self.utility.reads == "test":
+        if not self.has_game:
             raise InputError(
                 "This method retrains coalitions, and a recording holds no data to train on. "
                 f"Use {REUSE_METHODS}, or --utility cosine-gradient."
@@ -120,6 +126,10 @@ class RecordedTraining(Source):
 
     def describe(self) -> dict[str, Any]:
         return {"name": "recording", "digest": self._history.digest}
+
+    @property
+    def diagnostics(self) -> Mapping[str, Any]:
+        return self._history.diagnostics
 
 
 class FederatedData(Source):
@@ -135,20 +145,16 @@ class FederatedData(Source):
             self.applies = Source.applies | {"utility", "utility_options"}
         else:
             unused = set() if scored else {"empty", "checkpoint"}
-            self.applies = Settings.model_fields.keys() - unused
+            self.applies = Settings.model_fields.keys() - unused - self.scores.job.ignored_settings
             self.engine = self.scores.trainer.engine_name
 
     @cached_property
     def scores(self) -> "Scores":
-        from flce.games.chunks import ChunkTrainer
-        from flce.games.scores import Scores
-        from flce.training.job import make_job
+        from flce.games.scores import Scores, make_trainer
 
-        # Sums over clients then have one order, whatever the clients are called and however they are listed.
-        clients = dict(sorted(self.federation.clients.items(), key=lambda item: (item[1].digest, item[0])))
-        execution = Execution.part_of(self.settings)
-        job = make_job(replace(self.federation, clients=clients), Training.part_of(self.settings), execution)
-        return Scores(ChunkTrainer(job, execution.engine), Cache(cache_dir()) if execution.cache else None)
+        cache = Cache(cache_dir()) if self.settings.cache else None
+        training, execution = Training.part_of(self.settings), Execution.part_of(self.settings)
+        return Scores(make_trainer(self.federation, training, execution), cache)
 
     def game(self) -> Game:
         if self.utility.reads != "test":

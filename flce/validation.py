@@ -2,11 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 
 from flce.errors import InputError, suggest
+
+
+def _split_names(value: Any) -> tuple[str, ...]:
+    texts = value if isinstance(value, list | tuple) else [value]
+    return tuple(dict.fromkeys(name for text in texts for name in str(text).replace(",", " ").split()))
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
+"""Built-in names, listed or with commas between them."""
 
 
 class Validated(BaseModel):

@@ -78,15 +78,16 @@ class Valuer:
 
     def _choose(self, budget: int | None) -> str:
         """Choose by counts, never by timings, so that a command gives one result on every machine."""
-        if isinstance(self.source, RecordedTraining) and self.source.utility.reads == "test":
+        if not self.source.has_game:
             log.info("Method: multi-round, from the %d recorded rounds.", self.history().n_rounds)
             return "multi-round"
         n = self.game.n_clients
         exact = 2**n - 1 <= (budget or self.game.affordable)
         method, count = ("shapley", 2**n - 1) if exact else ("surrogate-shapley", budget or default_budget(n))
-        seconds = self.game.seconds(count)
+        seconds = self.game.seconds(count * self.settings.repeats)
         duration = "" if seconds is None else f", about {describe_duration(seconds)} unless cached"
-        log.info("Method: %s, from %s coalitions%s.", method, f"{count:,}", duration)
+        repeats = f" × {self.settings.repeats} repeats" if self.settings.repeats > 1 else ""
+        log.info("Method: %s, from %s coalitions%s%s.", method, f"{count:,}", repeats, duration)
         return method
 
     def _play(self, method: Method, budget: int | None, seed: int) -> Valuation:
@@ -124,6 +125,8 @@ class Valuer:
 
     def _reuse(self, method: Method, budget: int | None, seed: int) -> Valuation:
         utility = self.source.utility
+        if isinstance(self.source, RecordedTraining) and not self.history().metrics:
+            raise InputError(self.history().why_unscored)
         if utility.reads not in ("test", "game"):
             raise InputError(
                 f"{method.name} scores rebuilt models on a test set, so it cannot use the utility "
@@ -167,7 +170,7 @@ class Valuer:
     ) -> dict[str, Any]:
         source = self.source
         position = {client: clients.index(client) for client in source.clients}
-        intervals = estimate.intervals
+        intervals, diagnostics = estimate.intervals, {**source.diagnostics, **estimate.diagnostics}
         settings = self.settings.model_dump(mode="json", include=source.applies - unused)
         settings |= {"method": method.name, "method_options": method.options, "budget": budget, "repeats": 1}
         if "utility" in settings:
@@ -180,9 +183,7 @@ class Valuer:
             else {client: tuple(intervals[i].tolist()) for client, i in position.items()},
             "utility": source.utility.name,
             "engine": source.engine,
-            "diagnostics": {
-                k: v.item() if isinstance(v, np.generic) else v for k, v in estimate.diagnostics.items()
-            },
+            "diagnostics": {k: v.item() if isinstance(v, np.generic) else v for k, v in diagnostics.items()},
             "settings": settings,
             "data": source.describe(),
         }

@@ -14,6 +14,7 @@ COMMANDS = {
     "estimate": "Value each client's data with one method.",
     "compare": "Run several methods on one game, and rank them.",
     "tune": "Search for the training settings that suit a data set.",
+    "campaign": "Tune and compare on several data sets.",
     "benchmark": "Run a study over data sets, seeds and methods.",
     "report": "Write a valuation's HTML report and spreadsheet.",
     "verify": "Recompute a valuation from its record.",

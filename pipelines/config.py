@@ -14,6 +14,11 @@ MOST_BYTES = 1_000_000
 class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text, so that a column `no` or a client `007` keeps its name."""
 
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):  # A few nested aliases can stand for gigabytes.
+            raise yaml.YAMLError("aliases such as *name are not supported")
+        return super().compose_node(parent, index)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         keys = [key.value for key, _ in node.value]

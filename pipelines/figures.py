@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from flce.training.metric_names import NEGATED
 from flce.valuation import Valuation
@@ -36,6 +36,11 @@ def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         drawing = Figure((width, height), dpi=120, layout="constrained")
         yield drawing
+        for axis in (axis for axes in drawing.axes for axis in (axes.xaxis, axes.yaxis)):
+            if isinstance(axis.get_major_formatter(), LogFormatter):  # Its labels are TeX, which is off.
+                low, high = sorted(axis.get_view_interval())
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("{x:g}" if high < 10 * low else "")
         drawing.savefig(path)
 
 

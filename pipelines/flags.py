@@ -16,7 +16,10 @@ V = TypeVar("V", bound=Validated)
 Values = dict[str, Any]
 """What the user set, by field name, not yet validated."""
 
-PATHS = ("data", "test", "utilities", "recording", "output")
+SOURCES = ("dataset", "data", "utilities", "recording")
+"""A flag that names one of these replaces whichever a config file names."""
+
+PATHS = ("data", "test", "utilities", "recording", "output", "space")
 """In a config file, these are relative to the file."""
 
 
@@ -52,7 +55,8 @@ class _Command(click.Command):
         self._sections[title].append(config)
         params: list[click.Parameter] = [option for options in self._sections.values() for option in options]
         if argument:
-            params.append(click.Argument(["positional"], required=False, metavar=argument.upper()))
+            count = -1 if get_origin(self._fields[argument].annotation) is tuple else 1
+            params.append(click.Argument(["positional"], False, nargs=count, metavar=argument.upper()))
         super().__init__(function.__name__, params=params, callback=self._run, help=function.__doc__)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -76,10 +80,12 @@ class _Command(click.Command):
             with formatter.section(title):
                 formatter.write_dl([row for option in options if (row := option.get_help_record(ctx))])
 
-    def _run(self, config: str | None, positional: str | None = None, **flags: Any) -> int | None:
+    def _run(self, config: str | None, positional: Any = None, **flags: Any) -> int | None:
         from flce.pipelines.terminal import notes
 
         values = self._from_config(Path(config)) if config else {}
+        if any(flags.get(name) for name in SOURCES):
+            values = {name: value for name, value in values.items() if name not in SOURCES}
         for name, value in flags.items():
             if value is None or value == ():
                 continue

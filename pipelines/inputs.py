@@ -11,7 +11,7 @@ from flce.data.federation import Federation
 from flce.data.settings import DataSettings
 from flce.engines.settings import Execution
 from flce.errors import InputError
-from flce.pipelines.flags import Values, take
+from flce.pipelines.flags import SOURCES, Values, take
 from flce.progress import Progress
 from flce.recording.settings import RecordingSettings
 from flce.settings import GameSettings, Settings
@@ -59,7 +59,7 @@ class Inputs:
 
 
 def open_inputs(values: Values, progress: Progress) -> Inputs:
-    given = [f"--{name}" for name in ("dataset", "data", "utilities", "recording") if values.get(name)]
+    given = [f"--{name}" for name in SOURCES if values.get(name)]
     if len(given) != 1:
         raise InputError(
             f"Give only one of {' and '.join(given)}."
@@ -74,33 +74,35 @@ def open_inputs(values: Values, progress: Progress) -> Inputs:
 def open_federation(values: Values, progress: Progress, *, test: bool = True) -> tuple[Federation, Values]:
     """Load the data, and return it with its resolved settings."""
     from flce.data.load import load_federation
+    from flce.pipelines.summary import show_data
 
     data = take(values, DataSettings)
     progress.start("Reading the data", None)
     federation = load_federation(data, take(values, Training).seed, needs_test=test)
+    show_data(federation, columns=bool(data.data))
     resolved = data.resolved().model_dump(mode="json", exclude_defaults=True)
     return federation, resolved
 
 
 def _open_data(values: Values, progress: Progress) -> Inputs:
-    _refuse(values, {"model_outputs"}, "applies to a --recording only")
     settings = take(values, Settings)
     federation, provenance = open_federation(values, progress, test=needs_test(settings))
     if take(values, Tuned).tuned:
         from flce.pipelines.tuning.studies import best_settings
 
         best, provenance["tuned"] = best_settings(federation, provenance, settings)
-        settings = settings.with_defaults(best)
+        settings = settings.replace(**best)
     return Inputs(federation, settings, provenance)
 
 
 def _open_utilities(values: Values) -> Inputs:
     from flce.games.table import read_utilities
 
-    unused = {*DataSettings.model_fields, "tuned", "model_outputs"} - {"encoding"}
+    unused = {*DataSettings.model_fields, "tuned"} - {"encoding", "decimal"}
     _refuse(values, unused, "has no effect on --utilities")
-    path, encoding = str(take(values, Utilities).utilities), take(values, DataSettings).encoding
-    return Inputs(read_utilities(Path(path), encoding=encoding), take(values, Settings), {"utilities": path})
+    path, table = str(take(values, Utilities).utilities), take(values, DataSettings)
+    game = read_utilities(Path(path), encoding=table.encoding, decimal=table.decimal)
+    return Inputs(game, take(values, Settings), {"utilities": path})
 
 
 def _open_recording(values: Values, progress: Progress) -> Inputs:

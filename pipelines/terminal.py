@@ -60,6 +60,7 @@ class _Bar(Progress):
     def start(self, description: str, total: float | None) -> None:
         self._bars.remove_task(self._task)
         self._task = self._bars.add_task(description, total=total)
+        self._last_line = time.monotonic()
 
     def advance(self, steps: float) -> None:
         self._bars.advance(self._task, steps)

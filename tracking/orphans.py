@@ -17,9 +17,9 @@ HEARTBEAT_SECONDS = 60
 SILENCE_SECONDS = 15 * 60
 
 
-def process_tags() -> dict[str, str]:
+def this_process() -> str:
     process = psutil.Process()
-    return {PROCESS_TAG: json.dumps([socket.gethostname(), process.pid, round(process.create_time())])}
+    return json.dumps([socket.gethostname(), process.pid, round(process.create_time())])
 
 
 @contextmanager
@@ -47,11 +47,12 @@ def end_orphans(store: Store, experiment_id: str) -> None:
             heard = float(run.data.tags.get(HEARTBEAT_TAG, run.info.start_time / 1000))
             last_heard[owner] = max(heard, last_heard.get(owner, 0))
     for run_id, owner in owners.items():
-        if not _alive(owner, last_heard[owner]):
+        if not is_alive(owner, last_heard[owner]):
             store.call("set_terminated", run_id, "KILLED")
 
 
-def _alive(owner: str, last_heard: float) -> bool:
+def is_alive(owner: str, last_heard: float) -> bool:
+    """Whether a process, as `this_process` named it, still runs."""
     host, pid, created = json.loads(owner)
     if host != socket.gethostname():
         return time.time() - last_heard < SILENCE_SECONDS

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.errors import InputError
-from flce.tracking.orphans import end_orphans, heartbeat, process_tags
+from flce.tracking.orphans import PROCESS_TAG, end_orphans, heartbeat, this_process
 from flce.tracking.store import Store
 
 
@@ -81,7 +81,7 @@ class Run:
     def child(self, name: str, kind: str, colour: str | None = None) -> Iterator["Run"]:
         child = Run(self.store, self.experiment_id)
         if self.store and self.id:
-            tags = {"mlflow.parentRunId": self.id, "flce.kind": kind, **process_tags()}
+            tags = {"mlflow.parentRunId": self.id, "flce.kind": kind, PROCESS_TAG: this_process()}
             tags |= {"mlflow.runColor": colour} if colour else {}
             created = self.store.call("create_run", self.experiment_id, tags=tags, run_name=name)
             child = Run(self.store, self.experiment_id, created and created.info.run_id)
@@ -118,7 +118,7 @@ def start_run(name: str, kind: str, experiment: str | None = None, *, enabled: b
         yield Run()
         return
     store = Store()
-    tags = {"flce.kind": kind, "mlflow.runName": name, **process_tags()}
+    tags = {"flce.kind": kind, "mlflow.runName": name, PROCESS_TAG: this_process()}
     if launched := os.environ.get("MLFLOW_RUN_ID"):
         found = store.call("get_run", launched)
     else:

@@ -14,7 +14,8 @@ from flce.valuation import Valuation
 MOST_POINTS = 2_048
 
 
-def log_valuation(run: Run, valuation: Valuation) -> None:
+def log_valuation(run: Run, valuation: Valuation, *, series: bool = True) -> None:
+    """Without `series`, the long stepped metrics are left to the files."""
     record, contributions = valuation.record, valuation.contributions
     run.params({**valuation.settings, "engine": valuation.engine})
     run.params({name: value for name, value in valuation.data.items() if name != "rows"}, "data")
@@ -27,6 +28,8 @@ def log_valuation(run: Run, valuation: Valuation) -> None:
     run.metrics(valuation.diagnostics, "diagnostics")
     run.metrics(contributions, "contribution")
     run.series({"contributions": contributions.values()}, "curve")
+    if not series:
+        return
     run.series({"evaluations": record.columns["utility"][:MOST_POINTS]}, "utility")
     run.series({name: scores[:MOST_POINTS] for name, scores in record.curve.items()}, "learning")
     if record.by_round is not None:

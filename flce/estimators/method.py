@@ -20,6 +20,7 @@ class Method:
         self.options = resolve_options(self.name, self.function, options)
         self.reuses_gradients = first_parameter(self.function) == "history"
         self._parameters = inspect.signature(self.function).parameters
+        self.is_random = "rng" in self._parameters
         self.samples = "budget" in self._parameters
 
     def __call__(self, subject: Any, *, budget: int | None, seed: int, metric: int = 0) -> Estimate:

@@ -1,5 +1,6 @@
 """Training any number of coalitions on this machine, a chunk at a time."""
 
+import gc
 import logging
 import math
 import time
@@ -71,6 +72,8 @@ class ChunkTrainer:
             else:
                 remaining = remaining[size:]
                 yield chunk
+                continue
+            gc.collect()  # The failed Trainer and its module refer to each other, and hold the large chunk.
 
     def _train(
         self, coalitions: np.ndarray, rows: np.ndarray, advance: Callable[[np.ndarray, float], None]

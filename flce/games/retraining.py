@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from flce.errors import InputError
 from flce.games.game import Game
 from flce.games.scores import Scores
 from flce.models.flat import count_trainable
@@ -26,6 +27,10 @@ class RetrainingGame(Game):
         self._metric = job.metrics.index(metric)
         self._order = [self.clients.index(name) for name in job.federation.names]
         self._empty = np.append(job.constant_scores() if empty == "constant" else [0.0] * len(job.metrics), 0)
+        if np.isnan(self._empty[self._metric]):
+            raise InputError(
+                f"The metric {metric} is not defined for a constant prediction. Use --empty zero."
+            )
         self._progress = progress
         self._planned = False
         self._trained: set[bytes] = set()

@@ -1,19 +1,45 @@
 """Every test score of any coalition: remembered, read from the cache, or trained."""
 
 import hashlib
+import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from flce.concurrency import cluster_at
+from flce.data.federation import Federation
+from flce.engines.settings import Execution
 from flce.errors import InputError
 from flce.games.cache import FORMAT, Cache
 from flce.games.chunks import ChunkTrainer
 from flce.progress import Progress
+from flce.training.job import make_job
+from flce.training.settings import Training
+
+_building = threading.Lock()  # Initial weights come from torch's one global generator.
+
+
+def make_trainer(federation: Federation, training: Training, execution: Execution) -> ChunkTrainer:
+    """Return a trainer on this machine or on the cluster, with the clients sorted by digest.
+
+    Sums over clients then have one order, whatever the clients are called and however they are listed.
+    """
+    clients = dict(sorted(federation.clients.items(), key=lambda item: (item[1].digest, item[0])))
+    here = execution.replace(device="cpu") if execution.scheduler else execution
+    with _building:
+        job = make_job(replace(federation, clients=clients), training, here)
+    if execution.scheduler is None:
+        return ChunkTrainer(job, execution.engine)
+    cluster = cluster_at(execution.scheduler)
+    from flce.cluster.trainer import ClusterTrainer
+
+    return ClusterTrainer(job, execution, cluster)
 
 
 class Scores:
-    """Coalitions have a column per client of the trainer's job, whose clients are sorted by digest.
+    """Coalitions have a column per client of the trainer's job.
 
     A coalition's key digests its members' rows and the job's fingerprint, and nothing else: neither names,
     nor other clients, nor the engine.

@@ -18,9 +18,18 @@ def log(folder: Path, experiment: str | None) -> None:
     from flce.tracking.runs import start_run
     from flce.tracking.valuations import log_valuation
 
-    valuation = load_valuation(folder)
-    with notes(), start_run(f"{valuation.method} on {valuation.data['name']}", "estimate", experiment) as run:
-        log_valuation(run, valuation)
+    saved = [folder / "valuation.json", *sorted(folder.glob("*/valuation.json"))]
+    valuations = {path.parent: load_valuation(path.parent) for path in saved if path.exists()}
+    if not valuations and not any(folder.glob("*.csv")):
+        raise InputError(f"{folder} holds no results. Give a folder that --output wrote.")
+    with notes(), start_run(folder.resolve().name, "log", experiment) as run:
+        for place, valuation in valuations.items():
+            if place == folder:
+                log_valuation(run, valuation)
+            else:
+                with run.child(place.name, "method") as child:
+                    log_valuation(child, valuation)
+                    child.artifacts(place)
         run.artifacts(folder)
     if run.failed:
         raise InputError(f"{folder} could not be logged, and is unchanged. Try again once MLflow is back.")

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test check lock
+
+demo: $(VENV)/ready
+	$(BIN)/flce compare --dataset tictactoe --partition label
+
+test: $(VENV)/ready
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+check: $(VENV)/ready
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+
+# torch comes first and with its dependencies, which differ between its CPU and CUDA builds.
+$(VENV)/ready: requirements-dev.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# Resolve the ranges in pyproject.toml afresh, and pin the result.
+lock:
+	$(PYTHON) -m venv --clear build/lock
+	build/lock/bin/pip install --quiet --upgrade pip
+	build/lock/bin/pip install --quiet --no-compile torch==2.13.0 ".[dask,flower]" --group dev
+	build/lock/bin/pip freeze --all --exclude flce --exclude pip --exclude torch \
+		| grep -Ev '^(nvidia|cuda|triton)' > requirements-dev.txt

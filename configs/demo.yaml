@@ -1,0 +1,2 @@
+# What `mlflow run` values when it is told nothing else.
+dataset: tictactoe

@@ -1,0 +1,1 @@
+"""Training on a Dask cluster. Workers only compute: the driver alone writes to the cache and MLflow."""

@@ -1,0 +1,111 @@
+"""The driver's connection to a Dask scheduler, and the data that it keeps on the workers."""
+
+import atexit
+import itertools
+import logging
+import threading
+import uuid
+import weakref
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import distributed
+
+from flce.data.federation import Federation
+from flce.errors import InputError
+
+log = logging.getLogger("flce")
+
+
+class SharedData(distributed.WorkerPlugin):
+    """The scheduler hands a plugin to each worker once, and to any that joins later.
+
+    Scattered data would be lost with its worker, since Dask drops spare copies.
+    """
+
+    def __init__(self, name: str, federation: Federation) -> None:
+        self.name = name
+        self.federation = federation
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        try:
+            self.client = distributed.Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot reach a Dask scheduler at {address}: {error}. "
+                "Start one with `dask scheduler`, or leave out --scheduler."
+            ) from None
+        self._lock = threading.Lock()
+        self._shared: weakref.WeakValueDictionary[tuple[Any, ...], SharedData] = weakref.WeakValueDictionary()
+        self._latest: SharedData | None = None
+        self._registered: dict[str, weakref.ref[SharedData]] = {}
+        self._turns = itertools.count()
+        atexit.register(self.close)
+        for name in self.client.run_on_scheduler(_abandoned_data()):
+            with suppress(ValueError):
+                self.client.unregister_worker_plugin(name)
+
+    def workers(self) -> dict[str, int]:
+        """Return each worker's address, and its place among the workers of its host."""
+        while not (found := self.client.scheduler_info(n_workers=-1)["workers"]):
+            log.info("Waiting for a worker to join the cluster.")
+            self.client.wait_for_workers(1)
+        on_host: Counter[str] = Counter()
+        places = {}
+        for address in sorted(found):
+            places[address] = on_host[found[address]["host"]]
+            on_host[found[address]["host"]] += 1
+        return places
+
+    def next_worker(self) -> str:
+        addresses = list(self.workers())
+        return addresses[next(self._turns) % len(addresses)]
+
+    def share(self, federation: Federation) -> SharedData:
+        """Put a federation on every worker. It stays there at least as long as the result is held."""
+        with self._lock:
+            key = (federation.digest, federation.names)
+            if (data := self._shared.get(key)) is None:
+                data = self._shared[key] = SharedData(f"flce {self.client.id} {uuid.uuid4().hex}", federation)
+                self.client.register_plugin(data)
+                self._registered[data.name] = weakref.ref(data)
+            self._latest = data
+            for name in [name for name, held in self._registered.items() if held() is None]:
+                self.client.unregister_worker_plugin(name)
+                del self._registered[name]
+            return data
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.client.status == "running")
+
+    def close(self) -> None:
+        """Cancel all tasks, and free the workers' memory."""
+        with suppress(OSError):
+            while self._registered and self.is_open:
+                self.client.unregister_worker_plugin(self._registered.popitem()[0])
+        self.client.close()
+
+
+_clusters: dict[str, Cluster] = {}
+_connecting = threading.Lock()
+
+
+def connect(address: str) -> Cluster:
+    """Return this process's one connection to a scheduler."""
+    with _connecting:
+        if address not in _clusters or not _clusters[address].is_open:
+            _clusters[address] = Cluster(address)
+        return _clusters[address]
+
+
+def _abandoned_data() -> Any:
+    # A local function is sent as code, so the scheduler need not have flce installed.
+    def of_killed_drivers(dask_scheduler: Any) -> list[str]:
+        names = [name for name in dask_scheduler.worker_plugins if name.startswith("flce ")]
+        return [name for name in names if name.split()[1] not in dask_scheduler.clients]
+
+    return of_killed_drivers

@@ -1,0 +1,28 @@
+"""flce campaign"""
+
+from flce.data.settings import DataSettings, TableSettings
+from flce.engines.settings import Execution
+from flce.pipelines.campaign import CampaignSettings, check_campaign, run_campaign
+from flce.pipelines.comparison.settings import CompareSettings
+from flce.pipelines.flags import Values, command
+from flce.pipelines.inputs import Output
+from flce.pipelines.tuning.settings import TuneSettings
+from flce.settings import GameSettings, MethodSettings
+from flce.training.settings import Training
+
+
+@command(
+    {
+        "Data": [CampaignSettings, DataSettings],
+        "Tuning": [TuneSettings, Training],
+        "Comparison": [CompareSettings, MethodSettings, GameSettings],
+        "Execution": [Execution],
+        "Output": [Output],
+    },
+    without={*TableSettings.model_fields, "dataset", "data", "test", "method", "utility_options"},
+)
+def campaign(values: Values) -> int:
+    """Tune, and then compare methods with the tuned settings, on each of several data sets."""
+    from flce.pipelines.outcome import perform
+
+    return perform("campaign", values, check_campaign, run_campaign)

@@ -1,0 +1,181 @@
+"""Runs the methods, and scores what they return."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from flce import quality
+from flce.errors import InputError
+from flce.estimators.catalogue import METHODS
+from flce.estimators.method import Method, find_method
+from flce.estimators.semivalues import shapley
+from flce.estimators.subsets import all_coalitions
+from flce.games.game import BatchGame, Game
+from flce.pipelines.comparison.settings import CompareSettings
+from flce.pipelines.inputs import Inputs
+from flce.progress import Progress
+from flce.repeats import average
+from flce.validation import keyword_options
+from flce.valuation import Valuation
+from flce.valuer import Valuer
+
+ENUMERATING = ("shapley", "banzhaf", "least-core", "nucleolus")
+log = logging.getLogger("flce")
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """One method with one seed."""
+
+    seed: int
+    valuation: Valuation
+    scores: dict[str, float]
+    curves: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One method's attempts. The first has the seed that `flce estimate` would use."""
+
+    method: str
+    attempts: list[Attempt]
+
+    @property
+    def valuation(self) -> Valuation:
+        return self.attempts[0].valuation
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The mean over seeds of each score that every seed has."""
+        shared = [name for name in self.attempts[0].scores if all(name in a.scores for a in self.attempts)]
+        return {name: float(np.mean([a.scores[name] for a in self.attempts])) for name in shared}
+
+    @property
+    def curves(self) -> dict[str, np.ndarray]:
+        shared = [name for name in self.attempts[0].curves if all(name in a.curves for a in self.attempts)]
+        return {name: np.mean([a.curves[name] for a in self.attempts], axis=0) for name in shared}
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Contributions over the sum of their sizes, which puts all methods on one scale."""
+        values = np.array(list(self.valuation.contributions.values()))
+        return values / (np.abs(values).sum() or 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    entries: list[Entry]
+    best_curves: dict[str, np.ndarray]
+    """The removal curves of the best orders that there are, if the full table is known."""
+
+    @property
+    def ranked(self) -> list[Entry]:
+        return sorted(
+            self.entries, key=lambda e: (-e.scores.get("removal_gap", -np.inf), e.scores["cold_seconds"])
+        )
+
+
+def curve_scores(curves: Mapping[str, np.ndarray]) -> dict[str, float]:
+    if not curves:
+        return {}
+    areas = {f"{name}_area": quality.area(curve) for name, curve in curves.items()}
+    return {"removal_gap": areas["worst_first_area"] - areas["best_first_area"], **areas}
+
+
+class Contest:
+    """With repeats, the shared game is the mean of the repeats' games."""
+
+    def __init__(self, inputs: Inputs, progress: Progress) -> None:
+        self._inputs, self._settings = inputs, inputs.settings
+        repeats = range(inputs.settings.repeats)
+        self._valuers = [Valuer(inputs.source, inputs.settings.for_repeat(r), progress) for r in repeats]
+        self._has_game = self._valuers[0].source.has_game
+        self._table: np.ndarray | None = None
+
+    def run(self, compare: CompareSettings) -> Comparison:
+        first = self._valuers[0]
+        affordable = self._has_game and 2 ** len(first.source.clients) - 1 <= first.game.affordable
+        names = compare.methods or [name for name in METHODS if affordable or name not in ENUMERATING]
+        options = self._options(list(names))
+        entries: dict[str, Entry] = {}
+        # The full table comes first, in large batches, so that a coalition costs every method the same.
+        for name in sorted(names, key=lambda name: name not in ENUMERATING):
+            if affordable and name not in ENUMERATING:
+                self._enumerate()
+            try:
+                entries[name] = self._enter(name, options[name], compare.seeds)
+            except InputError as error:
+                if compare.methods or name in ENUMERATING:
+                    raise
+                log.info("Left out %s. %s", name, error)
+        if not entries:
+            raise InputError("No method fits this source. The notes above say why.")
+        best = () if self._table is None else quality.best_removal_curves(self._table)
+        return Comparison([entries[name] for name in names if name in entries], _named(best))
+
+    def _options(self, names: list[str]) -> dict[str, dict[str, Any]]:
+        """Give each method the options that it has, and check them all before any work."""
+        given, options = self._settings.method_options, {}
+        for name in names:
+            known = {} if name == "auto" else keyword_options(find_method(name))
+            options[name] = {key: value for key, value in given.items() if key.replace("-", "_") in known}
+            if known:
+                Method(name, options[name])
+        for key in given.keys() - {key for taken in options.values() for key in taken}:
+            raise InputError(f"None of the methods has the option {key!r}. Leave it out.")
+        return options
+
+    def _enter(self, name: str, options: Mapping[str, Any], n_seeds: int) -> Entry:
+        method = None if name == "auto" else Method(name, options)
+        budget = self._settings.budget if method is None or method.samples else None
+        attempts: list[Attempt] = []
+        for attempt in range(n_seeds if method is None or method.is_random else 1):
+            seed = self._settings.seed + attempt * len(self._valuers)
+            runs = [
+                valuer.with_curve(valuer.value(name, budget=budget, options=options, seed=seed + repeat))
+                for repeat, valuer in enumerate(self._valuers)
+            ]
+            valuation = average(runs)
+            if attempt == 1 and valuation.contributions == attempts[0].valuation.contributions:
+                break  # The budget covers everything, so the seed plays no part.
+            if name in ENUMERATING:
+                self._enumerate()
+            valuation = replace(valuation, settings={**self._inputs.provenance, **valuation.settings})
+            attempts.append(self._score(valuation, seed))
+        return Entry(name, attempts)
+
+    def _score(self, valuation: Valuation, seed: int) -> Attempt:
+        values = np.array(list(valuation.contributions.values()))
+        try:
+            curves = _named(quality.removal_curves(self._game(), values, np.random.default_rng(seed)))
+        except InputError as error:
+            if self._has_game and self._valuers[0].source.engine:
+                raise
+            log.info("There are no removal curves for %s. %s", valuation.method, error)
+            curves = {}
+        scores = curve_scores(curves)
+        if self._table is not None:
+            scores |= quality.agreement(values, shapley(self._game()))
+        scores |= {"evaluations": valuation.evaluations, "cold_seconds": valuation.cold_seconds}
+        return Attempt(seed, valuation, {k: v for k, v in scores.items() if np.isfinite(v)}, curves)
+
+    def _enumerate(self) -> None:
+        if self._table is None:
+            game = self._game()
+            self._table = game(all_coalitions(game.n_clients))
+
+    def _game(self) -> Game:
+        clients, table = self._valuers[0].source.clients, self._table
+        if table is not None:
+            return BatchGame(clients, lambda coalitions: table[coalitions @ (1 << np.arange(len(clients)))])
+        games = [valuer.game for valuer in self._valuers]
+        for game in games:
+            game.begin(None)
+        return BatchGame(clients, lambda coalitions: np.mean([game(coalitions) for game in games], axis=0))
+
+
+def _named(curves: tuple[np.ndarray, ...]) -> dict[str, np.ndarray]:
+    return dict(zip(("best_first", "worst_first"), curves, strict=False))

@@ -1,0 +1,120 @@
+"""One comparison, from what the user set to the terminal and MLflow."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from flce.pipelines.artifacts import results_folder, surviving_a_full_disk, write_valuation
+from flce.pipelines.comparison.contest import Attempt, Comparison, Contest, Entry, curve_scores
+from flce.pipelines.comparison.leaderboard import (
+    BEST_ORDER,
+    colours,
+    draw_comparison,
+    show_leaderboard,
+    tidy_scores,
+)
+from flce.pipelines.comparison.settings import CompareSettings
+from flce.pipelines.flags import Values, take
+from flce.pipelines.inputs import Inputs, Output
+from flce.pipelines.outcome import Outcome
+from flce.pipelines.spreadsheets import write_csv
+from flce.pipelines.summary import show_link
+from flce.progress import Progress
+from flce.tracking.runs import Run
+from flce.tracking.valuations import log_valuation
+from flce.tracking.views import Chart, save_view
+
+TABLE = (
+    "removal_gap",
+    "best_first_area",
+    "worst_first_area",
+    "rmse",
+    "rank_correlation",
+    "evaluations",
+    "cold_seconds",
+)
+
+
+def run_compare(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Outcome:
+    compare, output = take(values, CompareSettings), take(values, Output)
+    comparison = Contest(inputs, progress).run(compare)
+    first, link, run_ids = comparison.entries[0].valuation, None, {}
+    if output.tracking or output.output:
+        progress.start("Saving", len(comparison.entries))
+        name = f"compare on {first.data['name']}"
+        run.tags({"mlflow.runName": name})
+        run.params(
+            {**first.settings, "methods": [e.method for e in comparison.entries], "seeds": compare.seeds}
+        )
+        with surviving_a_full_disk(), results_folder(run, output.output) as folder:
+            for entry in comparison.entries:
+                write_valuation(entry.valuation, folder / entry.method, figures=False)
+                with run.child(entry.method, "method", colours(comparison)[entry.method]) as child:
+                    _log_entry(child, entry, folder / entry.method)
+                run_ids[entry.method] = child.id
+                progress.advance(1)
+            _write_overview(comparison, folder)
+        if comparison.best_curves:
+            with run.child(BEST_ORDER, "reference", "#000000") as child:
+                child.metrics(curve_scores(comparison.best_curves), "score")
+                child.series(comparison.best_curves, "curve")
+        link = _save_view(run, name, comparison)
+
+    def show() -> None:
+        show_leaderboard(comparison)
+        show_link(run, link, "Comparison")
+
+    results = [_result(entry, run_ids.get(entry.method)) for entry in comparison.entries]
+    return Outcome({"results": results, "best_curves": comparison.best_curves or None, "link": link}, show)
+
+
+def _result(entry: Entry, run_id: str | None) -> dict[str, Any]:
+    extras = {"seeds": len(entry.attempts), "scores": entry.scores, "curves": entry.curves}
+    return {**entry.valuation.to_dict(), "payouts": None, "run_id": run_id, **extras}
+
+
+def _log_entry(run: Run, entry: Entry, folder: Path) -> None:
+    _log_scores(run, entry)
+    run.series({"scaled_contributions": entry.shares}, "curve")
+    run.artifacts(folder)
+    for attempt in entry.attempts if len(entry.attempts) > 1 and run.id else ():
+        with (
+            run.child(f"{entry.method}, seed {attempt.seed}", "seed") as child,
+            TemporaryDirectory() as files,
+        ):
+            _log_scores(child, attempt)
+            child.params({"sampling_seed": attempt.seed})
+            write_valuation(attempt.valuation, Path(files), figures=False)
+            child.artifacts(Path(files))
+
+
+def _log_scores(run: Run, result: Entry | Attempt) -> None:
+    log_valuation(run, result.valuation, series=isinstance(result, Entry))
+    run.metrics(result.scores, "score")
+    run.series(result.curves, "curve")
+
+
+def _write_overview(comparison: Comparison, folder: Path) -> None:
+    write_csv(tidy_scores(comparison), folder / "leaderboard.csv")
+    contributions = pd.DataFrame(
+        {entry.method: entry.valuation.contributions for entry in comparison.entries}
+    )
+    write_csv(contributions.rename_axis("client").reset_index(), folder / "contributions.csv")
+    draw_comparison(comparison, folder / "comparison.png")
+
+
+def _save_view(run: Run, name: str, comparison: Comparison) -> str | None:
+    # Sorting hides no run, but the first column should be one that there is.
+    columns = [f"score/{score}" for score in TABLE if any(score in e.scores for e in comparison.entries)]
+    error = "score/rmse" if comparison.best_curves else columns[0]
+    charts = [
+        Chart("SCATTER", "Cost against error", error, against="score/cold_seconds"),
+        Chart("LINE", "Contributions by client, scaled alike", "curve/scaled_contributions"),
+        Chart("LINE", "Best clients removed first (lower is better)", "curve/best_first"),
+        Chart("LINE", "Worst clients removed first (higher is better)", "curve/worst_first"),
+        Chart("BAR", "Removal gap (higher is better)", "score/removal_gap"),
+        Chart("BAR", "Coalitions used", "score/evaluations"),
+    ]
+    return save_view(run, name, columns, charts)

@@ -1,0 +1,10 @@
+"""Which methods to compare."""
+
+from pydantic import Field
+
+from flce.validation import Names, Validated
+
+
+class CompareSettings(Validated):
+    methods: Names = Field((), description="The methods, with commas between; by default all that fit.")
+    seeds: int = Field(3, ge=1, le=1_000, description="Run each sampling method with this many seeds.")

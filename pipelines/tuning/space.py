@@ -1,0 +1,90 @@
+"""The search space: a range or a list of choices for each setting."""
+
+import inspect
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from flce.errors import InputError, choose
+from flce.models.catalogue import model_factory
+from flce.pipelines.config import read_config, typed
+from flce.training.settings import Training
+from flce.validation import Validated
+
+NUMBERS = {"lr": float, "hidden": int, "batch_size": int, "rounds": int, "local_epochs": int}
+OPTION = "model_options."
+
+
+class _Range(Validated):
+    low: float
+    high: float
+    log: bool = False
+
+
+def read_space(path: Path | None, dataset: str | None) -> dict[str, Any]:
+    """Return each setting's entry. A model's arguments are named `model_options.NAME`."""
+    bundled = Path(str(resources.files("flce.configs"))) / "spaces"
+    own = bundled / f"{dataset}.yaml"
+    entries = read_config(path or (own if own.exists() else bundled / "default.yaml"))
+    options = entries.pop("model_options", {})
+    if not isinstance(options, dict):
+        raise InputError(f"model_options in {path} must map each argument to a range or a list.")
+    for name in entries:
+        choose("setting to tune", name, {**NUMBERS, "model_options": None})
+    return entries | {OPTION + name: entry for name, entry in options.items()}
+
+
+def fixed_params(training: Training) -> dict[str, Any]:
+    """Return the tunable settings that the user gave, which neither a search nor its result overrides."""
+    numbers = {name: value for name, value in training.given().items() if name in NUMBERS}
+    return numbers | {OPTION + name: value for name, value in training.model_options.items()}
+
+
+def first_trial(names: list[str], training: Training) -> dict[str, Any]:
+    """Return the values that apply without tuning. A model's argument with no default is left out."""
+    arguments = inspect.signature(model_factory(training)).parameters.values()
+    defaults = {
+        argument.name: argument.default for argument in arguments if argument.default is not argument.empty
+    }
+    values = {name: getattr(training, name) for name in NUMBERS}
+    values |= {
+        name: default for name, default in defaults.items() if name in NUMBERS.keys() - training.given()
+    }
+    values |= {OPTION + name: default for name, default in defaults.items()}
+    return {name: values[name] for name in names if name in values}
+
+
+def distribution(name: str, entry: Any, first: Any) -> BaseDistribution:
+    """Turn a list or a `{low, high, log}` into a distribution that also holds the first trial's value."""
+    held = [] if first is None else [first]
+    try:
+        if isinstance(entry, list):
+            choices = typed(entry)
+            for value in choices if name in NUMBERS else ():
+                Training.parse({name: value})
+            return CategoricalDistribution(choices + [value for value in held if value not in choices])
+        if not isinstance(entry, dict):
+            raise ValueError("write {low: ..., high: ...} or a list of choices")
+        span = _Range.parse(entry)
+        if span.low > span.high:
+            raise ValueError("low is above high")
+        for value in (span.low, span.high) if name in NUMBERS else ():
+            Training.parse({name: value})
+        low, high = min(span.low, *held, span.high), max(span.low, *held, span.high)
+        whole = all(isinstance(value, int) for value in (typed(entry["low"]), typed(entry["high"]), *held))
+        if NUMBERS.get(name, int if whole else float) is int:
+            return IntDistribution(int(low), int(high), log=span.log)
+        return FloatDistribution(low, high, log=span.log)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Bad search space for {name}: {str(error).rstrip('.')}.") from None
+
+
+def as_settings(params: Mapping[str, Any], model_options: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn a trial's parameters into settings, beside the model's arguments that were not searched."""
+    searched = {name.removeprefix(OPTION): value for name, value in params.items() if name.startswith(OPTION)}
+    options = {**model_options, **searched}
+    numbers = {name: value for name, value in params.items() if name in NUMBERS}
+    return {**numbers, "model_options": options} if options else numbers

@@ -1,0 +1,72 @@
+"""A saved view that opens the MLflow UI on one comparison.
+
+The format is MLflow's own and may change, so a test opens the link in a browser.
+"""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import quote, urlencode
+
+from flce.tracking.runs import Run
+
+
+@dataclass(frozen=True)
+class Chart:
+    kind: Literal["BAR", "LINE", "SCATTER"]
+    title: str
+    metric: str
+    against: str = ""
+    """A scatter chart's horizontal metric."""
+
+
+def save_view(run: Run, name: str, columns: Sequence[str], charts: Sequence[Chart]) -> str | None:
+    """Save a view of a run's children, sorted by the first of the metrics in `columns`, and return its link.
+
+    The link repeats the filter and the order, so it still gives a sorted table if the format changes.
+    """
+    if run.store is None or run.id is None:
+        return None
+    plain = {
+        "searchFilter": f"tags.`mlflow.parentRunId` = '{run.id}'",
+        "orderByKey": f"metrics.`{columns[0]}`",
+    }
+    state = {
+        **plain,
+        "orderByAsc": False,
+        "runsHiddenMode": "SHOW_ALL",
+        "selectedColumns": [f"metrics.`{column}`" for column in columns],
+        "compareRunSections": [
+            {"uuid": "flce", "name": name, "display": True, "isReordered": True, "columns": 2}
+        ],
+        "compareRunCharts": [_card(chart, f"flce-{i}") for i, chart in enumerate(charts)],
+        "isAccordionReordered": True,
+    }
+    key = f"flce-{run.id}"
+    view = {
+        "name": name,
+        "createdAt": round(time.time() * 1000),
+        "state": json.dumps(state, separators=(",", ":")),
+    }
+    run.store.call("set_experiment_tag", run.experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
+    query = {"workflowType": "machine_learning", "viewStateShareKey": key, "compareRunsMode": "CHART"}
+    query |= {**plain, "orderByAsc": "false"}
+    return f"{run.store.ui}/#/experiments/{run.experiment_id}/runs?{urlencode(query, quote_via=quote)}"
+
+
+def _card(chart: Chart, uuid: str) -> dict[str, Any]:
+    card = {"uuid": uuid, "type": chart.kind, "displayName": chart.title, "metricSectionId": "flce"}
+    if chart.kind == "SCATTER":
+        axes = {"xaxis": chart.against, "yaxis": chart.metric}
+        return {**card, **{axis: {"key": key, "type": "METRIC"} for axis, key in axes.items()}}
+    if chart.kind == "LINE":
+        return {
+            **card,
+            "metricKey": chart.metric,
+            "xAxisKey": "step",
+            "scaleType": "linear",
+            "lineSmoothness": 0,
+        }
+    return {**card, "metricKey": chart.metric}
