@@ -49,8 +49,17 @@ class ReferenceEngine(Engine):
 def fit_with_trainer(job: Job, start: Tensor, steps: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
     """Train from a flat model for one Lightning epoch over `steps`, and return the flat result."""
     model, proximal = model_at(job, start), job.strategy.proximal
-    fit(model, steps, job.device, [_ProximalTerm(proximal)] if proximal else [])
+    fit(model, steps, job.device, [_NoValidation(), *([_ProximalTerm(proximal)] if proximal else [])])
     return flatten(model).to(job.device)
+
+
+class _NoValidation(pl.Callback):
+    """Excuses an epoch's scheduler from finding the metric that it watches: it would act too late anyway."""
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        for schedule in trainer.lr_scheduler_configs:
+            if schedule.interval == "epoch":
+                schedule.strict = False
 
 
 class _ProximalTerm(pl.Callback):

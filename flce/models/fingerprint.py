@@ -56,7 +56,7 @@ class _Walk:
             return sorted(self.digest(member) for member in value)
         if isinstance(value, Tensor):
             content = value.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy()
-            return [value.dtype, list(value.shape), value.requires_grad, hashlib.sha256(content).digest()]
+            return [value.dtype, list(value.shape), value.requires_grad, content.tobytes()]
         if isinstance(value, nn.Module):
             return self._network(value)
         if isinstance(value, type):
@@ -83,8 +83,7 @@ class _Walk:
         tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
         # Hooks are keyed by a counter that runs through the whole process.
         hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-        script = getattr(module, "code", None) if isinstance(module, torch.jit.ScriptModule) else None
-        return [type(module), attributes, tensors, list(module._modules.items()), hooks, script]
+        return [type(module), attributes, tensors, list(module._modules.items()), hooks]
 
     def _class(self, cls: type) -> list[Any]:
         # A class that was made on the fly can name any module as its own: `exec` says builtins.

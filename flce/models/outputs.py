@@ -46,7 +46,9 @@ def run_forward(model: nn.Module, federation: Federation) -> Tensor:
     with blame("The model's forward", remedy):
         outputs = model(features)
     n = federation.n_outputs
-    widths = {"binary": [(), (1,), (2,)], "multiclass": [(n,)], "regression": [(), (1,)]}[federation.task]
+    widths: list[tuple[int, ...]] = [(n,)] if federation.task == "multiclass" else [(), (1,)]
+    if federation.task == "binary":
+        widths.append((2,))
     if not isinstance(outputs, Tensor) or not outputs.is_floating_point():
         kind = outputs.dtype if isinstance(outputs, Tensor) else type(outputs).__name__
         raise InputError(f"The model's forward returns {kind}. Return one tensor of logits or predictions.")

@@ -42,6 +42,10 @@ def adopt(model: object, federation: Federation, lr: float) -> pl.LightningModul
         raise InputError(
             f"The model's factory returns {type(model).__name__}. Return an nn.Module or a LightningModule."
         )
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
+        raise InputError(
+            "Copies of a TorchScript module cannot be trained. Give the module that it was made from."
+        )
     lazy = any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers()))
     own = copy.deepcopy(model).cpu().float()
     if not own.training:  # Otherwise, layers that were put in evaluation mode are meant to stay in it.

@@ -1,5 +1,6 @@
 """The batched engine on modules other than the MLP, against a real Trainer."""
 
+import dataclasses
 import logging
 import os
 import random
@@ -61,6 +62,12 @@ def scheduled(interval, frequency=1):
     return optimisers
 
 
+def plateau(model):
+    optimiser = optim.SGD(model.parameters(), 0.1)
+    scheduler = optim.lr_scheduler.ReduceLROnPlateau(optimiser)
+    return {"optimizer": optimiser, "lr_scheduler": {"scheduler": scheduler, "monitor": "val_loss"}}
+
+
 def named(kind, **settings):
     return pytest.param(lambda model: kind(model.parameters(), lr=0.01, **settings), id=kind.__name__)
 
@@ -71,6 +78,7 @@ def named(kind, **settings):
         groups,
         scheduled("step"),
         scheduled("epoch"),
+        plateau,
         lambda model: {"optimizer": optim.Adam(model.parameters(), 0.01, (0.5, 0.7), 1e-2, amsgrad=True)},
         named(optim.Adadelta, eps=0.1),
         *map(named, [optim.Adamax, optim.NAdam, optim.RAdam, optim.RMSprop, optim.Rprop, optim.ASGD]),
@@ -200,3 +208,17 @@ def test_seed_everything_does_not_reach_the_clients_dropout(monkeypatch):
     monkeypatch.setenv("PL_GLOBAL_SEED", "7")
     assert_agrees_with_reference(job_for(model=modules.with_dropout), MEMBERS[2:])
     assert os.environ["PL_GLOBAL_SEED"] == "7"
+
+
+def test_a_small_step_takes_one_thread_and_gives_the_others_back():
+    class Counts(modules.Lit):
+        def training_step(self, batch, batch_idx):
+            seen.add(torch.get_num_threads())
+            return super().training_step(batch, batch_idx)
+
+    seen, job = set(), dataclasses.replace(job_for(model=Counts), threads=2)
+    engine = BatchedEngine(job)
+    seen.clear()
+    with job.limit_threads():
+        engine.updates(starts(job), MEMBERS, batches_of(job))
+        assert (seen, torch.get_num_threads()) == ({1}, 2)

@@ -149,10 +149,12 @@ def with_a_huge_integer():
         ({"model": nn.Linear(7, 1)}, r"shape \(rows, 4\).*n_features"),
         ({"model": nn.Linear(4, 3)}, r"shape \(5, 3\).*needs \(5, 1\)"),
         ({"model": nn.GRU(4, 1)}, "returns tuple"),
+        ({"model": lambda: torch.jit.script(nn.Linear(4, 1))}, "TorchScript"),
         ({"model": NoStep}, "has no training_step"),
         ({"model": with_a_huge_integer}, "key holds values that float32 cannot"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_a_mistake_in_the_model_is_named(settings, message, importable):
     with pytest.raises(InputError, match=message):
         job_for(**settings)

@@ -38,7 +38,7 @@ class Single:
     def __init__(self, job: Job, params: Tensor) -> None:
         self.job = job
         self.model = model_at(job, params[0])
-        self.trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.trainable: list[Tensor] = [p for p in self.model.parameters() if p.requires_grad]
         self._takes_index = len(inspect.signature(self.model.training_step).parameters) > 1
         # A step may log, and ask how far training is. Asking the Trainer for more raises AttributeError.
         self._progress = SimpleNamespace(global_step=0, current_epoch=0, logger=None, loggers=[])
@@ -123,12 +123,11 @@ def _read_optimisers(given: Any) -> tuple[Optimizer, LRScheduler | None]:
             raise UnsupportedError(
                 "configure_optimizers does not give one optimiser and at most one scheduler"
             )
-    if schedule is None:
-        return optimiser, None
-    schedule = schedule if isinstance(schedule, dict) else {"scheduler": schedule}
+    if not isinstance(schedule, dict) or schedule.get("interval") != "step":
+        return optimiser, None  # A round is one epoch, and its optimiser is dropped when that ends.
     if isinstance(schedule["scheduler"], ReduceLROnPlateau) or schedule.get("frequency", 1) != 1:
         raise UnsupportedError("its scheduler has a frequency or watches a metric")
-    return optimiser, schedule["scheduler"] if schedule.get("interval") == "step" else None
+    return optimiser, schedule["scheduler"]
 
 
 def _ignore(*arguments: Any, **keywords: Any) -> None:

@@ -13,6 +13,8 @@ CPU_MEMORY = 2**29
 """Bytes for a chunk of coalitions on the CPU, where larger chunks are no faster."""
 CPU_CACHE = 2**22
 """Bytes that a CPU thread steps at once. Past the share of the last-level cache, Adam waits for memory."""
+THREAD_SHARE = 2**20
+"""Bytes of a step that are worth one more thread."""
 
 
 def chunk_memory(device: torch.device) -> int:
@@ -28,14 +30,29 @@ def step_memory(device: torch.device, threads: int) -> int:
     return chunk_memory(device) if device.type == "cuda" else CPU_CACHE * threads
 
 
+@contextmanager
+def threads_for(step_bytes: float) -> Iterator[None]:
+    """Give small steps fewer threads. They gain nothing, and on a busy machine each kernel waits for them."""
+    allowed = torch.get_num_threads()
+    wanted = max(1, int(step_bytes // THREAD_SHARE))
+    if wanted >= allowed:
+        yield
+        return
+    torch.set_num_threads(wanted)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(allowed)
+
+
 def resident(array: np.ndarray, device: torch.device) -> Tensor:
     """Put data on the device for good. On the CPU it may share the array's memory: never write to it."""
-    return torch.from_numpy(np.require(array, requirements="CW")).to(device)
+    return torch.from_numpy(np.require(array, requirements=("C", "W"))).to(device)
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Send a small array without making the host wait, as a copy from memory that is not pinned would."""
-    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    tensor = torch.from_numpy(np.require(array, requirements=("C", "W")))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 

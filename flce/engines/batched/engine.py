@@ -55,7 +55,9 @@ class BatchedEngine(Engine):
         A GPU does without, as the host would have to wait for the comparison.
         """
         if params.device.type == "cpu" and torch.equal(params, params[:1].expand_as(params)):
-            for (client, _), update in self.path.train(params[:1], members.any(axis=0)[None], batches):
+            for (client, _), update in self.path.train(
+                params[:1], np.atleast_2d(members.any(axis=0)), batches
+            ):
                 coalitions = np.flatnonzero(members[:, client])
                 yield Tile(client, coalitions), update.expand(len(coalitions), -1)
         else:

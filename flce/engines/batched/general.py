@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from flce.engines.batched.bare import Batch, Single
-from flce.engines.batched.device import resident, step_memory, upload
+from flce.engines.batched.device import resident, step_memory, threads_for, upload
 from flce.engines.batched.path import Path, Tile, tiles
 from flce.engines.batched.probe import Way, choose_way
 from flce.engines.batched.stack import Stack
@@ -63,19 +64,19 @@ class AnyModule(Path):
         manner = " with a Lightning Trainer" if way.learners is None else ""
         log.info("Training one model at a time%s: %s.", manner, way.reason)
 
-    def _most_lanes(self, rows: int) -> int:
+    def _lane_bytes(self, rows: int) -> float:
         """A lane holds about eight copies of its model, and its activations with their gradients."""
-        if self.way.learners is not Stack:
-            return 1
-        activations = 2 * self.way.activation_bytes * max(1, rows / self._batch_size)
-        return max(1, int(self._memory / (8 * self._model_bytes + activations)))
+        return 8 * self._model_bytes + 2 * self.way.activation_bytes * max(1, rows / self._batch_size)
+
+    def _most_lanes(self, rows: int) -> int:
+        return max(1, int(self._memory / self._lane_bytes(rows))) if self.way.learners is Stack else 1
 
     def _fit(self, starts: Tensor, client: int, batches: Batches) -> Tensor:
         job, learners, steps = self._job, self.way.learners, self._steps(client, batches)
         if learners is not Stack and len(starts) > 1:  # Vectorising was given up after this tile was cut.
             return torch.cat([self._fit(start, client, batches) for start in starts.split(1)])
         try:
-            with local_training(job, batches):
+            with threads_for(len(starts) * self._lane_bytes(self._batch_size)), local_training(job, batches):
                 if learners is None:
                     return fit_with_trainer(job, starts[0], steps)[None]
                 return learners(job, starts).fit(steps)
@@ -84,13 +85,14 @@ class AnyModule(Path):
             if learners is None or error.__cause__ is None:
                 raise
             reason = f"a later step failed in a faster way ({summarise(error.__cause__)[:160]})"
-            self._take(Way(None if learners is Single else Single, reason))
+            self._take(replace(self.way, learners=None if learners is Single else Single, reason=reason))
         return self._fit(starts, client, batches)
 
     def _predict(self, params: Tensor, features: Tensor) -> Tensor:
         models = (self.way.learners or Single)(self._job, params)
         models.model.eval()
-        return predictions(self._job, models.outputs, features)
+        with threads_for(len(params) * self._lane_bytes(min(len(features), TEST_ROWS))):
+            return predictions(self._job, models.outputs, features)
 
     def _steps(self, client: int, batches: Batches) -> Iterator[Batch]:
         features, targets = self._clients[client]

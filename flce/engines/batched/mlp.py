@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flce.engines.batched.block import Block
-from flce.engines.batched.device import resident, step_memory, upload
+from flce.engines.batched.device import resident, step_memory, threads_for, upload
 from flce.engines.batched.path import Path, Tile, tiles
 from flce.engines.batched.schedule import Schedule
 from flce.models.flat import count_trainable, unflatten
@@ -30,12 +30,15 @@ class SharedMinibatches(Path):
         return Schedule(self._job)
 
     @cached_property
-    def _most_lanes(self) -> int:
+    def _lane_bytes(self) -> int:
         """A lane holds weights, gradients, Adam's two moments, its start and its update, and activations."""
         job = self._job
         activations = 2 * (job.training.hidden + job.federation.n_outputs) * self._schedule.batch_size
-        lane_bytes = 4 * (6 * count_trainable(job.model) + activations)
-        return max(1, step_memory(job.device, job.threads) // lane_bytes)
+        return 4 * (6 * count_trainable(job.model) + activations)
+
+    @cached_property
+    def _most_lanes(self) -> int:
+        return max(1, step_memory(self._job.device, self._job.threads) // self._lane_bytes)
 
     @cached_property
     def _test_features(self) -> Tensor:
@@ -52,7 +55,8 @@ class SharedMinibatches(Path):
             # While it is in use only this frame holds the block, so that a failure frees its memory.
             block = self._take_block(len(group), max(len(tile.coalitions) for tile in group))
             coalitions = np.stack([np.resize(tile.coalitions, block.width) for tile in group])
-            updates = block.train(params[upload(coalitions, params.device)], [tile.client for tile in group])
+            with threads_for(coalitions.size * self._lane_bytes):
+                updates = block.train(params[upload(coalitions, params.device)], [t.client for t in group])
             self._block = block
             del block
             for tile, update in zip(group, updates, strict=True):

@@ -44,11 +44,11 @@ def choose_way(job: Job, steps: Sequence[Batch]) -> Way:
     convolutional = any(isinstance(layer, CONVOLUTIONS) for layer in job.model.modules())
     if job.device.type == "cpu" and convolutional:
         learners = Single if _objection(ChannelsLast, job, steps, 1, expected) else ChannelsLast
-        return Way(learners, "on a CPU that is the faster way for convolutions")
+        return Way(learners, "on a CPU that is the faster way for convolutions", activation_bytes)
     if job.device.type == "cpu" and count_trainable(job.model) * len(steps[0][1]) > LARGE_STEP:
-        return Way(Single, "on a CPU that is the faster way for a model this large")
+        return Way(Single, "on a CPU that is the faster way for a model this large", activation_bytes)
     objection = _objection(Stack, job, steps, 2, expected)
-    return Way(Single, objection) if objection else Way(Stack, activation_bytes=activation_bytes)
+    return Way(Single if objection else Stack, objection, activation_bytes)
 
 
 def _objection(
@@ -65,7 +65,7 @@ def _objection(
     pairs = zip(found, expected, strict=True)
     if all(bool(((a - b).norm(dim=1) <= 0.02 * b.norm() + 1e-6).all()) for a, b in pairs):
         return ""
-    return "vectorised, it computes something else, such as other random numbers"
+    return "vectorising would change its results, such as its random numbers"
 
 
 def _trace(learners: type[Single], job: Job, steps: Sequence[Batch], lanes: int) -> tuple[list[Tensor], int]:
