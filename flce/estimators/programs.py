@@ -29,6 +29,7 @@ def least_deficit(
     by_size = np.argsort(coalitions.sum(axis=1), kind="stable")
     rows = np.union1d(by_size[:n], by_size[-n:])
     lower = np.append(np.full(n, -np.inf) if floor is None else floor, -np.inf)
+    bound = -np.inf
     while True:
         result = linprog(
             c=np.append(np.zeros(n), 1),
@@ -54,10 +55,15 @@ def least_deficit(
         if not result.success:
             raise RuntimeError(f"The least core's linear program was not solved: {result.message}")
         values = result.x[:n]
-        excess = gain - coalitions @ values
+        excess = gain - _paid(coalitions, values)
         violated = _most_violated(excess - result.x[n], rows, 2 * n)
         if not len(violated):
             return values, float(excess.max()), rows[-result.ineqlin.marginals > TOLERANCE]
+        if result.x[n] > bound + TOLERANCE:  # Dropping slack rows only after progress rules out a cycle.
+            bound = result.x[n]
+            tight = excess[rows] >= bound - TOLERANCE
+            tight[np.argsort(excess[rows])[-2 * n :]] = True
+            rows = rows[tight]
         rows = np.append(rows, violated)
 
 
@@ -71,7 +77,7 @@ def least_norm(coalitions: np.ndarray, least: np.ndarray, total: float) -> np.nd
     basis = null_space(np.ones((1, n)))
     values = equal = np.full(n, total / n)
     rows = np.zeros(0, dtype=int)
-    while len(violated := _most_violated(least - coalitions @ values, rows, 4 * n)):
+    while len(violated := _most_violated(least - _paid(coalitions, values), rows, 4 * n)):
         rows = np.append(rows, violated)
         # The least core has no interior, so rounding could leave it empty: widen it to find the rows.
         h = least[rows] - coalitions[rows] @ equal - TOLERANCE / 10
@@ -81,9 +87,14 @@ def least_norm(coalitions: np.ndarray, least: np.ndarray, total: float) -> np.nd
         binding = rows[weights > 0]
         equations = np.vstack([coalitions[binding], np.ones(n)])
         values = np.linalg.lstsq(equations, np.append(least[binding], total))[0]
-    if (violation := (least - coalitions @ values).max()) > 1000 * TOLERANCE:
+    if (violation := (least - _paid(coalitions, values)).max()) > 1000 * TOLERANCE:
         raise RuntimeError(f"The least core's tie-break was not solved: it is off by {violation:.1e}.")
     return values
+
+
+def _paid(coalitions: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return coalitions @ values without a copy of the boolean matrix as floats, eight times its size."""
+    return np.einsum("sc,c->s", coalitions, values)
 
 
 def _most_violated(violation: np.ndarray, included: np.ndarray, count: int) -> np.ndarray:
