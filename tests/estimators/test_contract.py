@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,3 +91,11 @@ def test_70_clients_in_a_few_large_batches(name):
     _, metered = play(name, game, budget=300)
     assert metered.evaluations <= 300
     assert len(batches) <= 12
+
+
+def test_the_manual_lists_every_method_and_every_samplers_option():
+    page = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
+    options = [
+        option for name in PLAYERS if ".sampling." in METHODS[name] for option in Method(name, {}).options
+    ]
+    assert [word for word in [*METHODS, "auto", *options] if f"`{word}`" not in page] == []

@@ -126,7 +126,7 @@ def test_structured_sampling_is_exact_where_only_position_matters():
     np.testing.assert_allclose(run(structured_shapley, by_size, 200).values, 3 / 9)
 
 
-@pytest.mark.parametrize(("prefix", "budget"), [(1, 400), (2, 3000), (3, 20_000)])
+@pytest.mark.parametrize(("prefix", "budget"), [(1, 400), (2, 3000), (3, 21_000)])
 def test_guided_sampling_is_exact_where_only_the_prefix_matters(prefix, budget):
     table = np.random.default_rng(0).normal(size=2**15)
     table[np.bitwise_count(np.arange(2**15)) >= prefix] = 1

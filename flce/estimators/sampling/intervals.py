@@ -40,7 +40,7 @@ def summarise(values: np.ndarray, margin: np.ndarray | None, **diagnostics: Any)
     """Return the estimate `values` ± `margin`, saying whether it has converged."""
     if margin is None:
         logging.getLogger("flce").warning(
-            "The budget covers one sample only, so there are no intervals. Double --budget to get them."
+            "The budget covers one sample only, so there are no intervals. Raise --budget to get them."
         )
         return Estimate(values, None, {"exact": False, "converged": False, **diagnostics})
     converged = bool(margin.max() <= CONVERGED_WITHIN * np.abs(values).max())
