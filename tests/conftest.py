@@ -1,4 +1,7 @@
+import json
 import os
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -28,3 +31,50 @@ def shared(isolated, monkeypatch):
         pytest.skip("needs the real data sets in ../shared")
     monkeypatch.setenv("FLCE_DATA_DIR", str(SHARED / "data"))
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    from flce.tracking.store import Store
+
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{path}")
+        Store()
+    return path
+
+
+@pytest.fixture
+def mlflow_client(isolated, empty_store, tmp_path):
+    """A client of the test's own mlflow.db, which is copied because building one takes seconds."""
+    from mlflow import MlflowClient
+
+    return MlflowClient(f"sqlite:///{shutil.copy(empty_store, tmp_path)}")
+
+
+@pytest.fixture
+def flce_json(capsys):
+    """Run a command line in this process with --json on one thread, and return what it printed."""
+    from flce.pipelines.cli import run
+
+    def run_json(line, *arguments):
+        capsys.readouterr()
+        assert run([*shlex.split(line), *map(str, arguments), "--threads", "1", "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run_json
+
+
+@pytest.fixture
+def flce_error(capsys):
+    """Run a command line that must be refused, and return the message."""
+    from flce.pipelines.cli import run
+
+    def refused(line, *arguments):
+        capsys.readouterr()
+        assert run([*shlex.split(line), *map(str, arguments)]) == 2
+        printed = capsys.readouterr()
+        assert printed.out == ""
+        return printed.err[printed.err.index("Error: ") :]
+
+    return refused

@@ -15,6 +15,7 @@ import distributed
 from flce.data.federation import Federation
 from flce.errors import InputError
 
+CONNECT_SECONDS = 10
 log = logging.getLogger("flce")
 
 
@@ -32,7 +33,7 @@ class SharedData(distributed.WorkerPlugin):
 class Cluster:
     def __init__(self, address: str) -> None:
         try:
-            self.client = distributed.Client(address, timeout=10, set_as_default=False)
+            self.client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"Cannot reach a Dask scheduler at {address}: {error}. "

@@ -1,0 +1,139 @@
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import flce
+from flce.estimators.catalogue import METHODS
+from flce.utilities.catalogue import UTILITIES
+from tests.federations import make_federation
+from tests.games import additive_game, saturating_game
+from tests.recordings import write_recording
+
+QUICK = {"rounds": 2, "threads": 1}
+
+
+def test_a_plain_function_is_a_game():
+    def gloves(coalition):
+        return float("right" in coalition and len(coalition) > 1)
+
+    valuation = flce.estimate(gloves, clients=["right", "left", "other left"])
+    assert valuation.contributions == pytest.approx({"right": 2 / 3, "left": 1 / 6, "other left": 1 / 6})
+    assert (valuation.evaluations, valuation.trained, valuation.engine) == (7, 0, None)
+    assert (
+        dict(zip(valuation.utilities().members, valuation.utilities().utility, strict=True))["right", "left"]
+        == 1
+    )
+
+
+def test_data_frames_and_arrays_find_the_client_that_lies():
+    rng = np.random.default_rng(0)
+    features = {name: rng.normal(size=(150, 2)) for name in ("a", "b", "liar", "test")}
+    arrays = {name: (x, (x[:, 0] > 0) != (name == "liar")) for name, x in features.items()}
+    frames = {name: pd.DataFrame({"x": x[:, 0], "z": x[:, 1], "y": y}) for name, (x, y) in arrays.items()}
+    test_arrays, test_frame = arrays.pop("test"), frames.pop("test")
+    for federation in (
+        flce.load_arrays(arrays, test=test_arrays),
+        flce.load_table(frames, target="y", test=test_frame),
+    ):
+        contributions = flce.estimate(federation, rounds=5, threads=1).contributions
+        assert contributions["liar"] < 0 < min(contributions["a"], contributions["b"])
+
+
+def test_users_pass_their_own_method_and_utility():
+    def equal_split(game, *, bonus: float = 0.0):
+        return np.full(game.n_clients, game(np.ones((1, game.n_clients), bool))[0] / game.n_clients + bonus)
+
+    def positives(federation):
+        counts = np.array([samples.targets.sum() for samples in federation.clients.values()])
+        return lambda coalitions: coalitions @ counts
+
+    federation = make_federation()
+    own = flce.estimate(federation, utility=positives)
+    assert own.contributions == pytest.approx(
+        {name: c.targets.sum() for name, c in federation.clients.items()}
+    )
+    split = flce.estimate(
+        federation, utility="data-quantity", method=equal_split, method_options={"bonus": "1"}
+    )
+    assert split.contributions == pytest.approx(dict.fromkeys(federation.names, 26))
+    assert (own.settings["utility"], split.settings["method"]) == ("positives", "equal_split")
+
+
+@pytest.mark.parametrize("utility", UTILITIES)
+def test_test_free_utilities_need_no_test_set_and_follow_the_names(utility):
+    federation = replace(make_federation(), test=None)
+    valuation = flce.estimate(federation, utility=utility, **QUICK)
+    assert sum(valuation.contributions.values()) == pytest.approx(
+        valuation.grand_utility - valuation.empty_utility
+    )
+    backwards = replace(federation, clients=dict(reversed(federation.clients.items())))
+    assert flce.estimate(backwards, utility=utility, **QUICK).contributions == pytest.approx(
+        valuation.contributions
+    )
+
+
+@pytest.mark.parametrize("task", ["multiclass", "regression"])
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_runs_on_every_task(task, method):
+    valuation = flce.estimate(make_federation(task, sizes=(30, 20, 25, 12)), method=method, **QUICK)
+    assert valuation.utility == {"multiclass": "accuracy", "regression": "r2"}[task]
+    assert np.isfinite(list(valuation.contributions.values())).all()
+    assert len(valuation.record.curve[valuation.utility]) == 3
+
+
+@pytest.mark.parametrize(
+    ("n", "budget", "method"),
+    [(8, None, "shapley"), (8, 255, "shapley"), (8, 60, "surrogate-shapley"), (30, 150, "surrogate-shapley")],
+)
+def test_auto_is_exact_when_that_is_affordable(n, budget, method, caplog):
+    caplog.set_level(logging.INFO, "flce")
+    valuation = flce.estimate(saturating_game(n), budget=budget)
+    assert valuation.method == method
+    assert valuation.evaluations <= (budget or 255)
+    assert f"Method: {method}, from {budget or 255} coalitions" in caplog.text
+
+
+def test_auto_states_the_time_of_work_that_may_be_long(caplog):
+    caplog.set_level(logging.INFO, "flce")
+    flce.estimate(make_federation(), engine="batched", **QUICK)
+    assert "from 7 coalitions, about " in caplog.text
+
+
+def test_a_recording_defaults_to_multi_round(tmp_path):
+    write_recording(tmp_path / "rounds")
+    recording = flce.open_recording(tmp_path / "rounds", model="tests.recordings:linear")
+    valuation = flce.estimate(recording)
+    assert valuation.method == "multi-round"
+    assert min(valuation.contributions, key=valuation.contributions.get) == "liar"
+    with pytest.raises(flce.InputError, match="holds no data to train on"):
+        flce.estimate(recording, method="shapley")
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "message"),
+    [
+        (additive_game(range(40)), {"method": "shapley"}, "not 40. Use --method"),
+        (additive_game(range(5)), {"method": "shapley", "budget": 10}, "budget is 10"),
+        (additive_game(range(3)), {"method": "multi-round"}, "needs the rounds"),
+        (additive_game(range(3)), {"rounds": 3}, "rounds has no effect"),
+        (additive_game(range(3)), {"method": "shaply"}, "Did you mean 'shapley'"),
+        (additive_game(range(3)), {"budgit": 3}, "Did you mean 'budget'"),
+        (additive_game(range(3)), {"method": lambda game: [1.0]}, "for each of 3"),
+        (additive_game([1, np.nan]), {}, "finite utility"),
+        (len, {}, "clients"),
+        (pd.DataFrame(), {}, "load_table"),
+        (make_federation(), {"utility": "rmse"}, "does not suit"),
+        (make_federation(), {"utility": "volume", "method": "one-round"}, "cannot use the utility volume"),
+        (replace(make_federation(), test=None), {}, "needs a test set"),
+    ],
+)
+def test_what_makes_no_sense_is_refused_with_the_reason(source, settings, message):
+    with pytest.raises(flce.InputError, match=message):
+        flce.estimate(source, **settings)
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(flce, name).__name__ == name for name in flce.__all__)

@@ -1,0 +1,105 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from flce.pipelines.cli import run
+from tests.processes import free_port, web_server
+from tests.recordings import write_recording
+
+SMALL = "--dataset tictactoe --clients 5 --partition label --rounds 4"
+
+
+@pytest.fixture
+def additive():
+    Path("game.csv").write_text("coalition,utility\na,2\nb,8\nc,1\na+b,10\na+c,3\nb+c,9\na+b+c,11\n")
+    return "compare --utilities game.csv"
+
+
+def test_scores_on_a_solved_game(additive, flce_json):
+    printed = flce_json(f"{additive} --methods leave-one-out,shapley,random --no-tracking")
+    exact, _, chance = printed["results"]
+    assert [result["method"] for result in printed["results"]] == ["leave-one-out", "shapley", "random"]
+    assert exact["curves"] == printed["best_curves"] == {"best_first": [11, 3, 1], "worst_first": [11, 10, 8]}
+    expected = {"removal_gap": 14 / 3, "rmse": 0, "rank_correlation": 1, "evaluations": 4}
+    assert {name: exact["scores"][name] for name in expected} == pytest.approx(expected)
+    assert (exact["seeds"], chance["seeds"]) == (1, 3)
+    assert chance["scores"]["rmse"] > 0
+
+
+def test_by_default_every_method_that_fits_takes_part(additive, capsys):
+    assert run([*additive.split(), "--no-tracking", "--seeds", "1"]) == 0
+    printed = capsys.readouterr()
+    assert all(name in printed.out for name in ("nucleolus", "surrogate-shapley", "best possible order"))
+    assert "multi-round" not in printed.out
+    assert "Left out multi-round" in printed.err
+
+
+def test_methods_share_one_game_and_a_warm_cache_flatters_nobody(flce_json):
+    flags = f"{SMALL} --budget 20 --method-option truncation=0 --no-tracking"
+    line = f"compare {flags} --methods tmc-shapley,shapley"
+    cold, warm = flce_json(line)["results"], flce_json(line)["results"]
+    assert [(result["evaluations"] <= 20, result["trained"]) for result in cold] == [(True, 0), (False, 31)]
+    assert warm[1]["trained"] == 0
+    stored = warm[1]["cold_seconds"] - warm[1]["seconds"]
+    assert 0 < warm[0]["cold_seconds"] - warm[0]["seconds"] < stored <= cold[1]["seconds"]
+    alone = flce_json(f"estimate {flags} --method tmc-shapley")
+    assert alone["contributions"] == cold[0]["contributions"]
+
+
+def test_repeats_compare_on_the_mean_game(flce_json):
+    (result,) = flce_json(f"compare {SMALL} --methods shapley --repeats 2 --no-tracking")["results"]
+    assert result["intervals"]
+    assert result["scores"]["rmse"] == pytest.approx(0, abs=1e-12)
+
+
+def test_a_recording_has_no_removal_curves(flce_json):
+    write_recording("rounds")
+    results = flce_json("compare --recording rounds --model tests.recordings:linear --no-tracking")["results"]
+    assert {result["method"]: result["curves"] for result in results} == {
+        "one-round": {},
+        "multi-round": {},
+        "gtg-shapley": {},
+    }
+
+
+def test_mistakes_are_refused_before_any_training(flce_error):
+    assert "Did you mean 'shapley'" in flce_error(f"compare {SMALL} --no-tracking --methods banzhaf,shaply")
+    assert "option 'cut'" in flce_error(
+        f"compare {SMALL} --no-tracking --methods shapley --method-option cut=1"
+    )
+    assert not Path("cache/utilities.sqlite").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium on PATH")
+def test_the_link_opens_a_ready_comparison(mlflow_client, flce_json):
+    from playwright.sync_api import expect, sync_playwright
+
+    flce_json(f"estimate {SMALL} --method banzhaf")
+    printed = flce_json(f"compare {SMALL} --methods random,shapley,individual,one-round --seeds 2")
+    children = mlflow_client.search_runs(
+        [mlflow_client.get_run(printed["run_id"]).info.experiment_id],
+        f"tags.`mlflow.parentRunId` = '{printed['run_id']}'",
+        order_by=["metrics.`score/removal_gap` DESC"],
+    )
+    gaps = {child.info.run_name: child.data.metrics["score/removal_gap"] for child in children}
+    assert gaps.items() > {(r["method"], r["scores"]["removal_gap"]) for r in printed["results"]}
+
+    port = free_port()
+    with web_server(["flce.pipelines", "ui", "--port", str(port)], port), sync_playwright() as playwright:
+        offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+        page = browser.new_page(viewport={"width": 1600, "height": 1300})
+        page.goto(printed["link"].replace(":5000", f":{port}"))
+        expect.set_options(timeout=180_000)
+        for title in ("Contributions by client", "Best clients removed first", "Worst clients removed first"):
+            card = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text=title)
+            expect(card.locator(".scatterlayer .trace")).to_have_count(4 if "Contributions" in title else 5)
+        scatter = page.get_by_test_id("experiment-view-compare-runs-card").filter(
+            has_text="Cost against error"
+        )
+        expect(scatter.locator(".scatterlayer .point")).to_have_count(4)
+        links = page.locator(".ag-row a[href*='/runs/']").all()
+        listed = [link.inner_text() for link in sorted(links, key=lambda link: link.bounding_box()["y"])]
+        assert [gaps[name] for name in listed] == sorted(gaps.values(), reverse=True)
