@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from flce.estimators.estimate import Estimate
     from flce.games.game import Game
     from flce.games.table import read_utilities
+    from flce.payouts import Payouts, divide_pot
     from flce.recording import Recorder, open_recording
     from flce.results import load_valuation, save_valuation
     from flce.valuation import Valuation
@@ -31,9 +32,11 @@ _MODULES = {
     "Federation": "data.federation",
     "Game": "games.game",
     "InputError": "errors",
+    "Payouts": "payouts",
     "Recorder": "recording",
     "Valuation": "valuation",
     "attack": "data.attacks",
+    "divide_pot": "payouts",
     "estimate": "api",
     "load_arrays": "data.arrays",
     "load_dataset": "data.load",
@@ -48,9 +51,11 @@ __all__ = [
     "Federation",
     "Game",
     "InputError",
+    "Payouts",
     "Recorder",
     "Valuation",
     "attack",
+    "divide_pot",
     "estimate",
     "load_arrays",
     "load_dataset",

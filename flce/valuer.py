@@ -65,6 +65,8 @@ class Valuer:
         seed = self.settings.seed if seed is None else seed
         run = self._reuse if resolved.reuses_gradients else self._play
         valuation = run(resolved, budget, seed)
+        if seed != self.settings.seed:
+            valuation.settings["sampling_seed"] = seed
         return replace(
             valuation, seconds=valuation.seconds + choosing, cold_seconds=valuation.cold_seconds + choosing
         )

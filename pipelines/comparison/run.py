@@ -85,7 +85,6 @@ def _log_entry(run: Run, entry: Entry, folder: Path) -> None:
             TemporaryDirectory() as files,
         ):
             _log_scores(child, attempt)
-            child.params({"sampling_seed": attempt.seed})
             write_valuation(attempt.valuation, Path(files), figures=False)
             child.artifacts(Path(files))
 
