@@ -32,6 +32,7 @@ def open_recording(
     *,
     model: str | Callable[..., Any] | None = None,
     model_options: Mapping[str, Any] | None = None,
+    metric: str | Callable[..., Any] | None = None,
     test: TestSet | str | os.PathLike[str] | None = None,
     target: str | None = None,
     task: Task | None = None,
@@ -48,6 +49,7 @@ def open_recording(
         directory: The folder that `flce.flower.record` or a `Recorder` wrote.
         model: The torch model that was trained, its factory, or "package.module:Factory".
         model_options: Arguments of the factory.
+        metric: One more test metric: a function of the model's outputs and the targets.
         test: (features, targets) or a file, encoded as in training. By default, the recorded test set.
         target: The target's column or array in the file.
         task: "binary", "multiclass" or "regression", if the inferred one is wrong.
@@ -66,6 +68,7 @@ def open_recording(
         "recording": directory,
         "model": model,
         "model_options": model_options or {},
+        "metric": metric,
         "test": test if in_file else None,
         "target": target,
         "task": task,
@@ -105,7 +108,9 @@ def _open(
     if settings.target is not None and settings.test is None:
         raise InputError("--target names a column of the test set's file. Add --test, or leave it out.")
     if settings.model is None:
-        given = [name for name in ("test", "task", "hidden", "model_options") if getattr(settings, name)]
+        given = [
+            name for name in ("test", "task", "hidden", "metric", "model_options") if getattr(settings, name)
+        ]
         for name in [*given, *["test"] * (test is not None)][:1]:
             raise InputError(
                 f"--{name.replace('_', '-')} has no effect without the model that was trained. "
@@ -126,7 +131,7 @@ def _open(
                 "The recording holds no test set to score the model on. Add --test FILE, or leave out "
                 "--model to value it by cosine-gradient."
             )
-        names = ("model", "model_options", "hidden")
+        names = ("model", "model_options", "hidden", "metric")
         training = Training.parse(
             {n: getattr(settings, n) for n in names if getattr(settings, n) is not None}
         )
@@ -177,7 +182,7 @@ def _read_test_file(path: Path, target: str | None) -> TestSet:
 
 def _read_npz(path: Path, target: str) -> TestSet:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path}: {error}. Save numeric arrays with numpy.savez.") from None

@@ -13,6 +13,7 @@ from flce.errors import InputError
 from flce.models.catalogue import factory_arguments, model_factory
 from flce.models.fingerprint import code_digest
 from flce.models.outputs import output_reader
+from flce.models.own_metric import OwnMetric
 from flce.models.randomness import seeded
 from flce.models.settings import describe
 from flce.models.user_code import blame
@@ -97,17 +98,20 @@ class ModelScorer(Scorer):
         self._tensors = _tensors(self._model, layout)
         self._features = torch.tensor(features, device=device).split(TEST_BATCH)
         self._targets = torch.tensor(self._federation.test.targets, device=device)
-        self.metrics = METRICS[self._federation.task]
-        self.digest = digest(code, self._federation.digest)
+        self._own = [] if training.metric is None else [OwnMetric(training.metric, self._federation)]
+        self.metrics = (*METRICS[self._federation.task], *(own.name for own in self._own))
+        self.digest = digest(code, self._federation.digest, [code_digest(own.function) for own in self._own])
 
     @torch.no_grad()
     def score(self, params: Tensor) -> np.ndarray:
         group = max(1, 2**21 // (len(self._targets) * self._federation.n_outputs))
         with seeded(0, self._device), blame("The model's forward"):
-            outputs = (torch.stack([self._predict(model) for model in part]) for part in params.split(group))
-            return (
-                torch.cat([score_outputs(o, self._targets, self._federation) for o in outputs]).cpu().numpy()
-            )
+            return torch.cat([self._score(part) for part in params.split(group)]).cpu().numpy()
+
+    def _score(self, params: Tensor) -> Tensor:
+        outputs = torch.stack([self._predict(model) for model in params])
+        scores = score_outputs(outputs, self._targets, self._federation)
+        return torch.column_stack([scores, *(own(outputs) for own in self._own)])
 
     def _predict(self, params: Tensor) -> Tensor:
         pieces = params.to(self._device).split([tensor.numel() for tensor in self._tensors])

@@ -19,6 +19,9 @@ class RecordingSettings(Validated):
     )
     model_options: dict[str, Any] = Field({}, description="An argument of the model's factory.")
     hidden: int | None = Field(None, ge=1, le=8_192, description="Hidden units of the MLP.")
+    metric: str | Callable[..., Any] | None = Field(
+        None, description="Your own test metric, as package.module:function."
+    )
     test: Path | None = Field(None, description="The test set, encoded as in training: .npz or a table.")
     target: str | None = Field(None, description="The test set's target column or array.")
     task: Task | None = Field(None, description="What the model predicts; inferred by default.")

@@ -29,7 +29,8 @@ class Recorder:
         initial: The global model that the next round starts from, as a dict or a list of arrays.
         strategy: flce's name for how the server aggregates, or None if it is none of flce's strategies.
         strategy_options: That strategy's parameters, under flce's names.
-        test: The server's test features, encoded as in training, and their targets.
+        test: The server's test features, encoded as in training, and their targets. A recording that is
+            continued keeps the test set that it has.
         source: A note on what wrote the recording.
     """
 
@@ -52,7 +53,9 @@ class Recorder:
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
             with self._lock():
-                if (self.directory / files.MANIFEST).exists() and files.read_manifest(self.directory).rounds:
+                # Rounds without a manifest are a damaged recording, which must not be overwritten.
+                used = any((self.directory / name).exists() for name in (files.MANIFEST, files.round_file(1)))
+                if used and files.read_manifest(self.directory).rounds:
                     self._resume(initial, strategy, options)
                 else:
                     self._model = flatten(initial, layout, "The initial model")

@@ -66,7 +66,7 @@ def run_current(strategy, rounds=3, model=None, trouble=None, claims=None, nodes
                 "arrays": as_record(local),
                 "metrics": app.MetricRecord({"num-examples": len(data[1])}),
             }
-            if claim := (claims or {}).get(node, name):
+            if (claim := (claims or {}).get(node, name)) is not None:
                 content["flce"] = app.ConfigRecord({"client-name": claim})
             yield app.Message(app.RecordDict(content), reply_to=message)
 
@@ -167,9 +167,9 @@ def test_a_restarted_server_continues_the_recording_and_names_outlast_node_ids()
 
 
 def test_nodes_are_named_by_the_server_then_by_themselves_then_by_id():
-    claims = {901: "vouched", 902: "twin", 903: "twin", 904: None, 905: "anything"}
+    claims = {901: "vouched", 902: 0, 903: 0, 904: None, 905: "anything"}
     run_current(record(current.FedAvg(), "run", names={905: "vouched"}), claims=claims)
-    assert presence() == [{"vouched (901)", "twin", "twin (903)", "904", "vouched"}] * 3
+    assert presence() == [{"vouched (901)", "0", "0 (903)", "904", "vouched"}] * 3
 
 
 def test_a_wrapped_strategy_is_recorded_under_a_stated_assumption(caplog):

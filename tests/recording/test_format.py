@@ -112,6 +112,9 @@ def test_another_run_cannot_overwrite_a_recording():
     with pytest.raises(InputError, match="another run"):
         second.add_round(*play(model, ["a"]))
     assert list(open_recording("run"))[-1].present.all()
+    Path("run/recording.json").unlink()
+    with pytest.raises(InputError, match="cannot read recording"):
+        Recorder("run", initial())
 
 
 @pytest.mark.parametrize(

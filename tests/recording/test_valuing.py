@@ -49,6 +49,7 @@ class TwoColumns(nn.Linear):
         {"model": TwoColumns(3, 1), "test": (TEST[0].astype(float), np.eye(2)[TEST[1]])},
         {"model": lambda n_features, n_outputs: nn.Linear(n_features, n_outputs)},
         {"model": linear, "test": (torch.tensor(TEST[0]), torch.tensor(TEST[1])[:, None].float())},
+        {"model": linear, "metric": lambda logits, targets: ((logits > 0) == targets).double().mean()},
         {"evaluate": accuracy},
         {"evaluate": lambda arrays: {"hits": accuracy(arrays), "misses": 1 - accuracy(arrays)}},
     ],

@@ -110,6 +110,7 @@ def test_gtg_skips_quiet_rounds_and_truncates_orders(caplog):
     estimate = run(gtg_shapley, GameHistory(anyone, quiet))
     np.testing.assert_allclose(estimate.reuse.by_round, [[0.1] * 5, [0] * 5])
     assert estimate.reuse.evaluations == (5 + 1) + 1 and estimate.diagnostics["skipped_rounds"] == 1
+    assert estimate.intervals is None
     assert not caplog.text and not run(gtg_shapley, GameHistory(quiet)).values.any()
     assert "skipped them all" in caplog.text
 

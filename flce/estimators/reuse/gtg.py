@@ -36,11 +36,12 @@ def gtg_shapley(
     combine: Combine = "sum",
     decay: Decay = 0.95,
 ) -> Estimate:
-    """Return multi-round's values from fewer scorings, at the price of a bias that intervals do not show.
+    """Return multi-round's values from fewer scorings, at the price of a bias.
 
     A round whose score moves by at most `round_truncation` is skipped; 0 skips none. In the others, clients
     lead random orders in turn, and an order ends within `truncation` of the round's final score. Sampling
     stops once the running means have settled within `tolerance`, or at `max_permutations` or the budget.
+    The bias can dwarf the sampling error, so there are intervals only if both truncations are 0.
     """
     counts = Counter(valued_rounds=0, skipped_rounds=0, unsettled_rounds=0, permutations=0)
 
@@ -71,7 +72,8 @@ def gtg_shapley(
             "Lower it with --method-option round-truncation=VALUE, or use multi-round.",
             round_truncation,
         )
-    return replace(estimate, diagnostics={**estimate.diagnostics, **counts})
+    intervals = None if round_truncation or truncation else estimate.intervals
+    return replace(estimate, intervals=intervals, diagnostics={**estimate.diagnostics, **counts})
 
 
 def _led_by(leaders: np.ndarray, n_clients: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""A Flower app for the four heart-disease hospitals."""
