@@ -2,16 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 
 from flce.training.settings import Training
 
+_FEW_ROWS, _ROUNDS_AHEAD = 512, 16
+
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    """One client's steps in one round: step s trains on rows `order[bounds[s]:bounds[s + 1]]`."""
+    """One client's steps in one round: step s trains on rows `order[bounds[s]:bounds[s + 1]]`.
+
+    Both arrays are int64, may be shared, and must not be changed.
+    """
 
     order: np.ndarray
     bounds: np.ndarray
@@ -29,9 +35,22 @@ def shuffled_batches(n_rows: int, round_number: int, training: Training) -> Batc
     The order depends on (seed, round, epoch, row count) alone, so all coalitions that hold the client
     share its minibatches, and a utility cannot depend on what else is trained beside it.
     """
-    epochs = range(training.local_epochs)
-    orders = [
-        np.random.default_rng([training.seed, round_number, e, n_rows]).permutation(n_rows) for e in epochs
-    ]
-    starts = [np.arange(e * n_rows, (e + 1) * n_rows, training.batch_size) for e in epochs]
-    return Batches(np.concatenate(orders), np.concatenate([*starts, [n_rows * len(epochs)]]))
+    seed, epochs, batch_size = training.seed, training.local_epochs, training.batch_size
+    if n_rows * epochs > _FEW_ROWS:
+        return _shuffle(n_rows, range(round_number, round_number + 1), seed, epochs, batch_size)[0]
+    # Between two rounds the CPU's caches go cold, which makes a small shuffle several times slower.
+    place = (round_number - 1) % _ROUNDS_AHEAD
+    numbers = range(round_number - place, round_number - place + _ROUNDS_AHEAD)
+    return _shuffle_ahead(n_rows, numbers, seed, epochs, batch_size)[place]
+
+
+def _shuffle(n_rows: int, round_numbers: range, seed: int, epochs: int, batch_size: int) -> list[Batches]:
+    def order(number: int, epoch: int) -> np.ndarray:
+        return np.random.default_rng(np.array([seed, number, epoch, n_rows], np.uint32)).permutation(n_rows)
+
+    starts = np.arange(0, n_rows, min(batch_size, n_rows)) + n_rows * np.arange(epochs)[:, None]
+    bounds = np.append(starts, n_rows * epochs)
+    return [Batches(np.concatenate([order(n, e) for e in range(epochs)]), bounds) for n in round_numbers]
+
+
+_shuffle_ahead = lru_cache(maxsize=512)(_shuffle)

@@ -15,6 +15,9 @@ from flce.training.trainer import fit
 class FederatedTraining(pl.LightningModule):
     """Trains a model for each coalition, and keeps the scores that the checkpoint setting asks for."""
 
+    # Lightning sets some 30 attributes a step, and Module would test each for being a parameter.
+    __setattr__ = object.__setattr__
+
     def __init__(self, rounds: Rounds, coalitions: np.ndarray) -> None:
         super().__init__()
         self.automatic_optimization = False
@@ -28,6 +31,10 @@ class FederatedTraining(pl.LightningModule):
 
     def configure_optimizers(self) -> None:
         """The strategy is the optimiser, and `Rounds.play` applies it."""
+
+    def transfer_batch_to_device(self, batch: int, device: torch.device, dataloader_idx: int) -> int:
+        """A batch is a round's number, and has nothing to move."""
+        return batch
 
     @torch.no_grad()
     def training_step(self, number: int) -> None:
