@@ -5,7 +5,6 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,16 +14,17 @@ from flce.data.federation import Samples
 from flce.engines.compiled.adam import PLANES
 from flce.engines.compiled.forward import activations_size
 from flce.engines.compiled.jit import announce_compilation
-from flce.engines.compiled.layout import aligned_floats, locate_params, make_layout
+from flce.engines.compiled.layout import Layout, aligned_floats, locate_params, make_layout
 from flce.engines.compiled.rows import Rows, encode_rows
+from flce.engines.compiled.schedule import Piece, cut_pieces, number_updates
 from flce.engines.compiled.scoring import Scorer
 from flce.engines.compiled.threads import share_out
 from flce.engines.compiled.training import average_updates, train_client
-from flce.engines.compiled.window import Window, make_window
+from flce.engines.compiled.window import make_window
 from flce.engines.engine import Engine
 from flce.models.flat import flatten
 from flce.models.mlp import MLP
-from flce.training.batches import Batches
+from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 from flce.training.metric_names import METRICS
 
@@ -41,33 +41,37 @@ _OUTPUT_FLOATS = 2**18
 """The size of the outputs that a thread scores together."""
 
 
-class _Piece(NamedTuple):
-    """A thread's task: to train some of one client's coalitions."""
+_ROWS_PER_STEP = 16
+"""About how many rows take as long as Adam's step, or as copying a block in and out."""
 
-    client: int
-    coalitions: np.ndarray
-    destinations: np.ndarray
+_SHARED_FLOATS = 2**20
+"""Averaging fewer floats than this takes less time than waking another thread."""
 
 
 class _Workspace(threading.local):
-    """Each thread's own buffers."""
+    """Each thread's own buffers. Pages that are never touched take no memory."""
 
-    def __init__(self, n_block_floats: int, n_scratch_floats: int) -> None:
-        self.blocks = aligned_floats(n_block_floats)
-        self.scratch = aligned_floats(n_scratch_floats)
-        self.windows: dict[tuple[int, int], Window] = {}
+    def __init__(self, layout: Layout, n_blocks: int, batch_size: int) -> None:
+        self.blocks = aligned_floats(n_blocks * PLANES * layout.size)
+        self.scratch = aligned_floats(activations_size(layout))
+        self.window = make_window(layout, batch_size)
+        self.updates = np.empty((0, layout.n_params), np.float32)
 
 
 class CompiledEngine(Engine):
     name = "compiled"
 
     def __init__(self, job: Job) -> None:
-        super().__init__(job)
+        # Torch's idle threads spin on the cores that the kernels need, so it gets them only for real work.
+        torch_has_work = not job.strategy.averages or job.own_metric is not None
+        super().__init__(job if torch_has_work else replace(job, threads=1))
+        self._threads = job.threads
         federation, hidden = job.federation, job.training.hidden
         layout = make_layout(federation.task, math.prod(federation.input_shape), hidden, federation.n_outputs)
         self._layout, self._places = layout, locate_params(layout, hidden)
         self._most_blocks = max(1, _THREAD_FLOATS // (PLANES * layout.size))
-        self._workspace = _Workspace(self._most_blocks * PLANES * layout.size, activations_size(layout))
+        self._workspace = _Workspace(layout, self._most_blocks, job.training.batch_size)
+        self._schedule: tuple[object, list[Piece]] = None, []
 
     @classmethod
     def obstacle(cls, job: Job) -> str | None:
@@ -85,7 +89,7 @@ class CompiledEngine(Engine):
         engine = cls(replace(job, federation=replace(federation, clients={"": rows}, test=rows), threads=1))
         params = flatten(job.model)[None]
         with announce_compilation():
-            engine.mean_update(params, np.ones((1, 1), np.float32), [Batches(np.arange(2), np.array([0, 2]))])
+            engine.mean_update(params, np.ones((1, 1), np.float32), [shuffled_batches(2, 1, job.training)])
             engine._score(params)
 
     def capacity(self) -> int:
@@ -94,24 +98,32 @@ class CompiledEngine(Engine):
         per_row = np.array([len(rows.values) for rows in self._rows]) / sizes + 2 * layout.outputs + 4
         per_step = 8 * (layout.inputs + layout.outputs)  # Adam's root and quotient are slow.
         epoch = (
-            2 * sizes * per_row + np.ceil(sizes / training.batch_size) * per_step
+            2 * sizes * per_row + np.ceil(sizes / min(training.batch_size, 2**62)) * per_step
         ).sum() * training.hidden
         work = epoch / 2 * training.local_epochs * training.rounds  # A coalition holds half the clients.
-        by_time = max(int(_CHUNK_WORK * job.threads / work), 4 * layout.lanes)
+        by_time = max(int(_CHUNK_WORK * self._threads / work), 4 * layout.lanes)
         by_memory = _CHUNK_FLOATS // ((len(sizes) + 4) * layout.n_params)
         return max(1, min(by_time, by_memory, 4096))
 
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         updates = np.zeros((members.size, self._layout.n_params), np.float32)
-        self._train(params, members, batches, updates, np.arange(members.size).reshape(members.shape))
+        self._train(params, members, batches, updates, compact=False)
         return torch.from_numpy(updates.reshape(*members.shape, self._layout.n_params))
 
     def mean_update(self, params: Tensor, weights: np.ndarray, batches: Sequence[Batches]) -> Tensor:
+        weights, workspace = np.array(weights, np.float32, order="C"), self._workspace
         members = weights > 0
-        updates = np.empty((np.count_nonzero(members), self._layout.n_params), np.float32)
-        self._train(params, members, batches, updates, members.cumsum().reshape(members.shape) - 1)
-        means = np.empty((len(weights), self._layout.n_params), np.float32)
-        average_updates(updates, np.array(weights, np.float32, order="C"), means)
+        n_members, n_params = np.count_nonzero(members), self._layout.n_params
+        if len(workspace.updates) < n_members:
+            workspace.updates = np.empty((n_members, n_params), np.float32)
+        updates, means = workspace.updates, np.empty((len(weights), n_params), np.float32)
+        self._train(params, members, batches, updates, compact=True)
+
+        def average(part: slice) -> None:
+            average_updates(updates[np.count_nonzero(members[: part.start]) :], weights[part], means[part])
+
+        n_parts = min(self._threads, n_members * n_params // _SHARED_FLOATS + 1)
+        share_out(average, _split(len(weights), math.ceil(len(weights) / n_parts)), self._threads)
         return torch.from_numpy(means)
 
     def predict(self, params: Tensor) -> Tensor:
@@ -122,12 +134,11 @@ class CompiledEngine(Engine):
             outputs = scorer.outputs(models[group], self._workspace.blocks, self._workspace.scratch)
             predictions[group, scorer.order] = outputs[..., : len(scorer.order)].transpose(0, 2, 1)
 
-        share_out(run, self._groups(len(models)), self.job.threads)
+        share_out(run, self._groups(len(models)), self._threads)
         return torch.from_numpy(predictions)
 
     def score(self, params: Tensor) -> Tensor:
-        has_own_metric = len(self.job.metrics) > len(METRICS[self.job.federation.task])
-        return super().score(params) if has_own_metric else self._score(params)
+        return self._score(params) if self.job.own_metric is None else super().score(params)
 
     def _score(self, params: Tensor) -> Tensor:
         scorer, models = self._scorer, self._models(params)
@@ -137,7 +148,7 @@ class CompiledEngine(Engine):
             outputs = scorer.outputs(models[group], self._workspace.blocks, self._workspace.scratch)
             scorer.score(outputs, scores[group])
 
-        share_out(run, self._groups(len(models)), self.job.threads)
+        share_out(run, self._groups(len(models)), self._threads)
         return torch.from_numpy(scores)
 
     @cached_property
@@ -147,7 +158,7 @@ class CompiledEngine(Engine):
         def run(client: int) -> None:
             encoded[client] = encode_rows(clients[client].features, clients[client].targets)
 
-        share_out(run, np.argsort(-self.job.federation.sizes).tolist(), self.job.threads)
+        share_out(run, np.argsort(-self.job.federation.sizes).tolist(), self._threads)
         return [encoded[client] for client in range(len(clients))]
 
     @cached_property
@@ -163,59 +174,49 @@ class CompiledEngine(Engine):
         """Split the models to score into whole blocks, evenly among the threads."""
         lanes = self._layout.lanes
         fit = max(1, _OUTPUT_FLOATS // (self._layout.outputs * self._scorer.stride))
-        if fit * 64 < lanes:
-            size = fit
-        else:
-            size = lanes * max(1, min(fit // lanes, math.ceil(n_models / lanes / self.job.threads)))
-        return [slice(first, first + size) for first in range(0, n_models, size)]
+        if fit * 64 < lanes:  # A whole block's outputs would take too much memory.
+            return _split(n_models, fit)
+        return _split(
+            n_models, lanes * min(max(1, fit // lanes), math.ceil(n_models / lanes / self._threads))
+        )
 
     def _train(
-        self,
-        params: Tensor,
-        members: np.ndarray,
-        batches: Sequence[Batches],
-        updates: np.ndarray,
-        destinations: np.ndarray,
+        self, params: Tensor, members: np.ndarray, batches: Sequence[Batches], out: np.ndarray, compact: bool
     ) -> None:
-        """Write each member's update to the row of `updates` that `destinations` (coalitions, clients) names."""
-        models, clients, workspace = self._models(params), self._rows, self._workspace
+        """Write each member's update to its row of `out`, as `number_updates` numbers them."""
+        layout, places, workspace = self._layout, self._places, self._workspace
+        models, clients = self._models(params), self._rows
         lr, proximal = float(self.job.training.lr), float(self.job.strategy.proximal)
+        if members.shape != (len(models), len(clients)):
+            raise ValueError(f"Expected a row of members per model and a column per client: {members.shape}.")
+        if len(models) > 1 and (models[0] == models[-1]).all() and (models[0] == models).all():
+            # In the first round all coalitions hold the same model, so each client trains only once.
+            once = np.empty((len(clients), layout.n_params), np.float32)
+            self._train(params[:1], members.any(axis=0)[None], batches, once, compact=False)
+            for client, rows in enumerate(number_updates(members, compact).T):
+                out[rows[members[:, client]]] = once[client]
+            return
 
-        def run(piece: _Piece) -> None:
-            rows, steps = clients[piece.client], batches[piece.client]
-            order, bounds = np.asarray(steps.order, np.int64), np.asarray(steps.bounds, np.int64)
-            shape = 1 << rows.widest.bit_length(), int(np.diff(bounds).max(initial=1))
-            shape = shape[0], 1 << (shape[1] - 1).bit_length()
-            if shape not in workspace.windows:
-                workspace.windows[shape] = make_window(self._layout, *shape)
+        def train(piece: Piece) -> None:
+            steps = batches[piece.client]
             train_client(
-                self._layout, self._places, rows, order, bounds, lr, proximal,
-                models, piece.coalitions, updates, piece.destinations,
-                workspace.windows[shape], workspace.blocks, workspace.scratch,
+                layout, places, clients[piece.client], steps.order, steps.bounds, lr, proximal,
+                models, piece.coalitions, out, piece.destinations,
+                workspace.window, workspace.blocks, workspace.scratch,
             )  # fmt: skip
 
-        share_out(run, self._pieces(members, batches, destinations), self.job.threads)
+        share_out(train, self._pieces(members, batches, compact), self._threads)
 
-    def _pieces(
-        self, members: np.ndarray, batches: Sequence[Batches], destinations: np.ndarray
-    ) -> list[_Piece]:
-        """Cut the work into pieces that shrink towards the end, so that the threads finish together.
-
-        Each piece gathers its client's rows anew, so a client is cut only where it has to be.
-        """
-        lanes, threads = self._layout.lanes, self.job.threads
-        costs = [int(steps.bounds[-1]) + 1 for steps in batches]
-        n_blocks = (-(-members.sum(axis=0) // lanes)).tolist()
-        remaining = sum(cost * count for cost, count in zip(costs, n_blocks, strict=True))
-        pieces = []
-        for client in sorted(range(len(costs)), key=lambda client: -costs[client]):
-            coalitions = np.flatnonzero(members[:, client])
-            targets = destinations[coalitions, client]
-            first = 0
-            while first < len(coalitions):
-                fair = max(1, remaining // (threads * costs[client]))
-                count = min(fair, self._most_blocks, n_blocks[client] - first // lanes)
-                part = slice(first, first + count * lanes)
-                pieces.append(_Piece(client, coalitions[part], targets[part]))
-                first, remaining = part.stop, remaining - count * costs[client]
+    def _pieces(self, members: np.ndarray, batches: Sequence[Batches], compact: bool) -> list[Piece]:
+        """Cut the work up, or reuse the last round's pieces: they seldom change."""
+        costs = [len(steps.order) + _ROWS_PER_STEP * (len(steps) + 1) for steps in batches]
+        key, (last_key, pieces) = (members.tobytes(), costs, compact), self._schedule
+        if key != last_key:
+            limits = {"lanes": self._layout.lanes, "most_blocks": self._most_blocks, "threads": self._threads}
+            pieces = cut_pieces(members, number_updates(members, compact), costs, **limits)
+            self._schedule = key, pieces
         return pieces
+
+
+def _split(count: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, count, max(1, size))]

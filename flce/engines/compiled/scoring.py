@@ -1,6 +1,7 @@
 """Models' outputs on the test set, and every metric of them, as `score_outputs` defines it."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -8,9 +9,15 @@ from flce.data.federation import Federation
 from flce.engines.compiled.activations import log_softmax, softplus
 from flce.engines.compiled.forward import OUTPUT_STRIDE, absorb_baseline, forward, place_activations
 from flce.engines.compiled.jit import inlined, kernel, routine, summing
-from flce.engines.compiled.layout import BINARY, MULTICLASS, REGRESSION, SLICE, Layout, clear, insert_model
+from flce.engines.compiled.layout import BINARY, MULTICLASS, REGRESSION, Layout, clear, insert_model
 from flce.engines.compiled.rows import Rows, encode_rows, rows_from
-from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store
+from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store, strip_of, where_less
+
+_ROWS = 32
+"""Rows that pass through the layers together: few, which leaves the CPU's first cache to the weights."""
+
+_EXACT_COUNT = 2**24
+"""Float32 counts exactly up to here."""
 
 
 class Scorer:
@@ -24,6 +31,13 @@ class Scorer:
         self.rows = encode_rows(test.features[self.order], test.targets[self.order])
         self.edges = np.searchsorted(self.rows.targets, np.arange(len(federation.classes) + 1))
         """Class c has the rows from edges[c] to edges[c + 1]."""
+        classes = [1] if layout.task == BINARY else range(len(federation.classes))
+        self._parts = [
+            (output, slice(low, high))
+            for output, c in enumerate(classes)
+            for low, high in pairwise([0, *self.edges[c : c + 2].tolist(), len(test)])
+            if high - low > 1
+        ]
         self.stride = -(-len(test) // STRIP) * STRIP
         self.variance = float(self.rows.targets.var(dtype=np.float64))
 
@@ -36,19 +50,17 @@ class Scorer:
 
     def score(self, outputs: np.ndarray, scores: np.ndarray) -> None:
         """Fill scores (models, metrics) from the result of `outputs`, which is used up."""
-        task, edges = self.layout.task, self.edges
+        task, edges, spare = self.layout.task, self.edges, np.empty(self.stride, np.float32)
         if task == REGRESSION:
             _score_regression(outputs, self.rows.targets, self.variance, self.scale, scores)
             return
         if task == BINARY:
-            _score_binary(outputs, edges, np.empty(self.stride + STRIP, np.float32), scores)
+            _score_binary(outputs, edges, spare, scores)
         else:
             _score_multiclass(outputs, edges, np.empty((2, self.layout.outputs), np.int64), scores)
-        classes = [1] if task == BINARY else range(self.layout.outputs)
-        for output, c in enumerate(classes):  # NumPy's sort is vectorised, and releases the GIL.
-            for low, high in (0, edges[c]), (edges[c], edges[c + 1]), (edges[c + 1], edges[-1]):
-                outputs[:, output, low:high].sort()
-        _score_auc(task, outputs, edges, scores)
+        for output, part in self._parts:  # NumPy's sort is vectorised, and releases the GIL.
+            outputs[:, output, part].sort()
+        _score_auc(task, outputs, edges, spare, scores)
 
 
 @kernel
@@ -69,8 +81,8 @@ def _predict(
             model = address(params) + (first + lane) * layout.n_params
             insert_model(block + lane, model, address(places), layout.n_params)
         absorb_baseline(layout, block, address(rows.baseline), work.biases)
-        for row in range(0, len(rows.targets), SLICE):
-            n_rows = min(SLICE, len(rows.targets) - row)
+        for row in range(0, len(rows.targets), _ROWS):
+            n_rows = min(_ROWS, len(rows.targets) - row)
             forward(layout, block, rows_from(rows, row), rows.sparse, n_rows, work)
             for lane in range(n_models):
                 for o in range(layout.outputs):
@@ -180,7 +192,9 @@ def _score_multiclass(outputs: np.ndarray, edges: np.ndarray, counts: np.ndarray
 
 
 @kernel
-def _score_auc(task: int, outputs: np.ndarray, edges: np.ndarray, scores: np.ndarray) -> None:
+def _score_auc(
+    task: int, outputs: np.ndarray, edges: np.ndarray, spare: np.ndarray, scores: np.ndarray
+) -> None:
     """Fill the last metric, from outputs sorted within their own class, and before it, and after it."""
     n_rows = edges[-1]
     for model in range(len(outputs)):
@@ -191,28 +205,38 @@ def _score_auc(task: int, outputs: np.ndarray, edges: np.ndarray, scores: np.nda
             c = output if task == MULTICLASS else 1
             low, high, values = edges[c], edges[c + 1], _outputs_of(outputs, model, output)
             if high > low:
-                wins = _count_wins(values + low, high - low, values, low)
-                wins += _count_wins(values + low, high - low, values + high, n_rows - high)
+                wins = _count_wins(values + low, high - low, values, low, address(spare))
+                wins += _count_wins(values + low, high - low, values + high, n_rows - high, address(spare))
                 total, held = total + wins / ((high - low) * (n_rows - high + low)), held + 1
         scores[model, -1] = total / held
 
 
 @routine
-def _count_wins(ours: Address, n_ours: int, theirs: Address, n_theirs: int) -> float:
-    """Count the pairs in which our value is the greater, a tie as half, by merging two sorted lists."""
-    i = j = twice = 0
-    while i < n_ours and j < n_theirs:
-        value = ours[i]
-        if value == theirs[j]:
-            below = j
-            while j < n_theirs and theirs[j] == value:
-                j += 1
-            while i < n_ours and ours[i] == value:
-                i, twice = i + 1, twice + below + j
-        else:
-            passed = np.int64(theirs[j] < value)  # Arithmetic, because a branch could not be predicted.
-            i, j, twice = i + 1 - passed, j + passed, twice + 2 * j * (1 - passed)
-    return twice / 2 + (n_ours - i) * n_theirs
+def _count_wins(ours: Address, n_ours: int, theirs: Address, n_theirs: int, spare: Address) -> float:
+    """Count the pairs from two sorted lists in which our value is the greater, a tie as half.
+
+    A strip of our values beats all theirs before `low` and none from `high` on, and meets the few between
+    by vector comparisons. A plain merge would wait for each comparison before it could load the next pair.
+    """
+    first = low = high = twice = 0
+    while first < n_ours:
+        count = STRIP if first + STRIP <= n_ours else 1
+        least, most = ours[first], ours[first + count - 1]
+        while low < n_theirs and theirs[low] < least:
+            low += 1
+        while high < n_theirs and theirs[high] <= most:
+            high += 1
+        twice += count * (low + high)
+        if least < most:
+            strip = load_strip(ours + first)
+            for start in range(low, high, _EXACT_COUNT):
+                lead = strip_of(0.0)
+                for j in range(start, min(high, start + _EXACT_COUNT)):
+                    lead += where_less(theirs[j], strip, 1.0, 0.0) - where_less(strip, theirs[j], 1.0, 0.0)
+                store(spare, lead)
+                twice += int(_sum(spare, STRIP))
+        first += count
+    return twice / 2
 
 
 @kernel

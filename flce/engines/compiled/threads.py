@@ -4,7 +4,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
@@ -40,9 +40,9 @@ def share_out(function: Callable[[T], None], tasks: Sequence[T], threads: int) -
         work()
     finally:
         started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        errors = [error for helper in started if (error := helper.exception())]
+    if errors:
+        raise errors[0]
 
 
 @cache

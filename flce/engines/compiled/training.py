@@ -5,11 +5,11 @@ import numpy as np
 from flce.engines.compiled.adam import ANCHOR, PLANES, Step, step_constants
 from flce.engines.compiled.backward import backward, differentiate_loss
 from flce.engines.compiled.forward import absorb_baseline, forward, place_activations
-from flce.engines.compiled.jit import inlined, kernel, routine
-from flce.engines.compiled.layout import SLICE, Layout, clear, insert_model
+from flce.engines.compiled.jit import kernel, routine
+from flce.engines.compiled.layout import Layout, clear, insert_model
 from flce.engines.compiled.rows import Rows
 from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store
-from flce.engines.compiled.window import Window, by_column, by_row, gather
+from flce.engines.compiled.window import Window, by_column, count_slots, gather, open_slot
 
 
 @kernel
@@ -39,9 +39,10 @@ def train_client(
     first_step, first_row, finished = 0, bounds[0], False
     while not finished:
         n_slices, number, row = 0, first_step, first_row
-        while number < n_steps and n_slices < len(window.values):
-            n_rows, targets = min(SLICE, bounds[number + 1] - row), _targets(window, n_slices)
-            gather(layout, rows, address(order) + row, n_rows, by_row(window, n_slices), targets)
+        while number < n_steps and n_slices < count_slots(layout, rows, window):
+            n_rows = min(window.slice_rows, bounds[number + 1] - row)
+            x, targets = open_slot(layout, rows, window, n_slices)
+            gather(layout, rows, address(order) + row, n_rows, x, targets)
             n_slices, row = n_slices + 1, row + n_rows
             number += row == bounds[number + 1]
         begins, finished = first_row == bounds[0], number == n_steps
@@ -62,14 +63,15 @@ def train_client(
             number, row = first_step, first_row
             for slot in range(n_slices):
                 low, high = bounds[number], bounds[number + 1]
-                n_rows, x = min(SLICE, high - row), by_row(window, slot)
+                n_rows = min(window.slice_rows, high - row)
+                x, targets = open_slot(layout, rows, window, slot)
                 rate, epsilon = step_constants(number + 1, lr)
                 step = Step(
                     layout.size, row == low, row + n_rows == high, rate, epsilon, np.float32(proximal)
                 )
                 absorb_baseline(layout, block, baseline, work.biases)
                 forward(layout, block, x, rows.sparse, n_rows, work)
-                differentiate_loss(layout, _targets(window, slot), n_rows, 1 / (high - low), work)
+                differentiate_loss(layout, targets, n_rows, 1 / (high - low), work)
                 backward(layout, block, by_column(x), rows.sparse, baseline, n_rows, work, step)
                 number, row = number + step.closes, row + n_rows
 
@@ -79,11 +81,6 @@ def train_client(
                     update = address(updates) + destinations[first + lane] * n_params
                     _extract_update(block + lane, start, address(places), n_params, update)
         first_step, first_row = number, row
-
-
-@inlined
-def _targets(window: Window, slot: int) -> Address:
-    return address(window.targets) + slot * window.targets.shape[1]
 
 
 @routine

@@ -10,35 +10,44 @@ from flce.engines.compiled.rows import Matrix, Rows
 from flce.engines.compiled.vectors import STRIP, TILE, Address, address, store, strip_of
 
 _MOST_SLICES = 64
-_MOST_ENTRIES = 2**18
+_MOST_ENTRIES = 2**17
 
 
 class Window(NamedTuple):
-    """Buffers with a row per slice. Sparse slices are held both by row and by column."""
+    """Buffers that each slice has a slot in. Sparse slices are held both by row and by column."""
 
+    slice_rows: int
     starts: np.ndarray
     offsets: np.ndarray
     values: np.ndarray
     targets: np.ndarray
 
 
-def make_window(layout: Layout, widest: int, batch_size: int) -> Window:
-    """Make it long enough to repay fetching a block's state, and short enough to stay in the CPU's cache."""
-    entries = max(1, widest) * min(SLICE, batch_size)
-    slices = max(1, min(_MOST_SLICES, _MOST_ENTRIES // entries))
+def make_window(layout: Layout, batch_size: int) -> Window:
+    slice_rows = min(SLICE, batch_size)
+    entries = max(_MOST_ENTRIES, (slice_rows + 1) * layout.inputs)
     return Window(
-        np.zeros((slices, SLICE + layout.inputs + 3), np.int64),
-        np.zeros((slices, 2 * entries), np.int32),
-        np.zeros((slices, 2 * entries), np.float32),
-        np.zeros((slices, SLICE * layout.lanes + STRIP), np.float32),
+        slice_rows,
+        np.zeros(entries + _MOST_SLICES * (SLICE + 2), np.int64),
+        np.zeros(2 * entries, np.int32),
+        np.zeros(2 * entries, np.float32),
+        np.zeros(_MOST_SLICES * (SLICE + 1) * STRIP, np.float32),
     )
 
 
 @inlined
-def by_row(window: Window, slot: int) -> Matrix:
-    entries = slot * window.values.shape[1]
-    starts = address(window.starts) + slot * window.starts.shape[1]
-    return Matrix(starts, address(window.offsets) + entries, address(window.values) + entries)
+def count_slots(layout: Layout, rows: Rows, window: Window) -> int:
+    """Take enough slices to repay fetching a block's state, and few enough to stay in the CPU's cache."""
+    return max(1, min(_MOST_SLICES, _MOST_ENTRIES // (window.slice_rows * rows.widest + layout.inputs)))
+
+
+@inlined
+def open_slot(layout: Layout, rows: Rows, window: Window, slot: int) -> tuple[Matrix, Address]:
+    """Return where a slice's rows and its targets are kept."""
+    entries = slot * window.slice_rows * rows.widest * (1 + rows.sparse)
+    starts = address(window.starts) + slot * (SLICE + layout.inputs + 2)
+    targets = address(window.targets) + slot * (window.slice_rows * layout.lanes + STRIP)
+    return Matrix(starts, address(window.offsets) + entries, address(window.values) + entries), targets
 
 
 @inlined

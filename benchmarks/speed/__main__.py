@@ -1,0 +1,200 @@
+"""Measure the engines' speed and memory on the CPU, and print Markdown tables.
+
+    python -m benchmarks.speed [PART ...] [--datasets NAME ...] [--engines NAME ...]
+
+Targets are ratios of times from the same run. The exit status is 1 if any is missed. Other work on the
+machine distorts the ratios, above all those of two threads to one.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+
+from benchmarks.speed import cases
+from benchmarks.speed.cases import Data, Timing, in_fresh_process
+from benchmarks.speed.peak import peak_rate
+
+TITLES = {"tictactoe": "Tic-Tac-Toe", "adult": "Adult", "bank": "Bank", "dota2": "Dota2"}
+SPEED_UP = {
+    "compiled": {"tictactoe": 600, "adult": 150, "bank": 200, "dota2": 100},
+    "batched": {"tictactoe": 100, "adult": 20},
+}
+SECOND_THREAD = {"tictactoe": 1.5, "adult": 1.7, "bank": 1.7, "dota2": 1.7}
+MOST_GIGABYTES = 2
+TRAININGS = 128
+"""Each of 8 clients is in 128 coalitions, so all 255 take as many steps as 128 grand coalitions."""
+
+
+class Benchmark:
+    """Each public method is a part, and prints a table."""
+
+    def __init__(self, datasets: Sequence[str], engines: Sequence[str]) -> None:
+        self.datasets, self.engines = datasets, engines
+        self.missed = False
+        self._plain_timings: dict[str, Timing] = {}
+
+    def main(self) -> None:
+        """Exact Shapley for 8 clients: every engine against the plain loop."""
+        peak = {threads: peak_rate(threads) for threads in (1, 2)}
+        print(f"Peak: {peak[1] / 1e9:.0f} GFLOP/s on one thread, {peak[2] / 1e9:.0f} on two.\n")
+        self._by_dataset(self._compare_engines(name, peak[1]) for name in self.datasets)
+
+    def few(self) -> None:
+        """One coalition, as in a tuning trial, and leave-one-out (8 trainings a client), on one thread."""
+        columns = []
+        for name in self.datasets:
+            plain = self._plain(name).seconds[1]
+            one = in_fresh_process(cases.time_grand_coalition, Data(name), "compiled").seconds[1]
+            nine = in_fresh_process(
+                cases.time_valuation, Data(name), "compiled", [1], "leave-one-out"
+            ).seconds[1]
+            columns.append(
+                {
+                    "One coalition": f"{_time(one)}, {plain / one:.0f}×",
+                    "Leave-one-out": f"{_time(nine)}, {8 * plain / nine:.0f}×",
+                }
+            )
+        self._by_dataset(columns)
+
+    def profile(self) -> None:
+        """Where exact Shapley's time goes on the compiled engine, on one thread."""
+        columns = []
+        for name in self.datasets:
+            shares = in_fresh_process(cases.profile_valuation, Data(name))
+            shares["Python, Lightning and the rest"] = 1 - sum(shares.values())
+            columns.append({part: f"{share:.0%}" for part, share in shares.items()})
+        self._by_dataset(columns)
+
+    def clients(self) -> None:
+        """Exact Shapley for 8 and 14 clients on Dota2, on two threads."""
+        rows, per_member = [], {}
+        for n in 8, 14:
+            timing = in_fresh_process(cases.time_valuation, Data("dota2", n), "compiled", [2])
+            seconds = timing.seconds[2]
+            per_member[n] = seconds / (n * 2 ** (n - 1))
+            verdict = self._verdict(per_member[n] <= per_member[8], "no more than for 8") if n > 8 else ""
+            per_pass = f"{1e3 * n * per_member[n]:.2f} ms"
+            member = f"{1e3 * per_member[n]:.2f} ms{verdict}"
+            rows.append([str(n), f"{2**n - 1:,}", _time(seconds), member, per_pass, self._memory(timing)])
+        _print_table(["Clients", "Coalitions", "Time", "Per member", "Per member × clients", "Memory"], rows)
+
+    def rows(self) -> None:
+        """Exact Shapley for 8 clients on larger tables, on two threads."""
+        once, tenfold, cards = (
+            in_fresh_process(cases.time_valuation, data, "compiled", [2])
+            for data in (Data("bank"), Data("bank", copies=10), Data("creditcard"))
+        )
+        ratio = tenfold.seconds[2] / once.seconds[2]
+        growth = f", {ratio:.1f} times as long{self._verdict(ratio <= 11, 'about 10, at most 11')}"
+        rows = [
+            ["Bank, 45,211 rows", _time(once.seconds[2]), self._memory(once)],
+            ["Bank, each row ten times", _time(tenfold.seconds[2]) + growth, self._memory(tenfold)],
+            ["Synthetic, of Credit-Card's shape: 568,630 × 29", _time(cards.seconds[2]), self._memory(cards)],
+        ]
+        _print_table(["Table", "Time", "Memory"], rows)
+
+    def compilation(self) -> None:
+        """The first run on a machine, and every later one."""
+        with tempfile.TemporaryDirectory() as folder:
+            (first, first_notes), (later, later_notes) = (
+                in_fresh_process(cases.time_warm_up, Data("tictactoe"), NUMBA_CACHE_DIR=folder)
+                for _ in range(2)
+            )
+        target = self._verdict(first < 30 and bool(first_notes) and not later_notes, "under 30 s, announced")
+        _print_table(
+            ["Compiling, in the first run", "Loading, in later runs"], [[_time(first) + target, _time(later)]]
+        )
+
+    def _compare_engines(self, name: str, peak: float) -> dict[str, str]:
+        data, plain = Data(name), self._plain(name)
+        baseline = TRAININGS * plain.seconds[1]
+        cells = {"Plain loop, 1 thread": _time(baseline), "Plain loop, memory": _gigabytes(plain)}
+        accuracies = {"plain": plain.grand_utility}
+        operations = in_fresh_process(cases.count_operations, data)
+        for engine in self.engines:
+            if engine == "reference":
+                timing = in_fresh_process(cases.time_grand_coalition, data, engine, 0.1)
+                seconds = TRAININGS * timing.seconds[1]
+                cells["`reference`, 1 thread"] = f"{_time(seconds)}, {baseline / seconds:.2f}×"
+                cells["`reference`, memory"] = _gigabytes(timing)
+                continue
+            timing = in_fresh_process(cases.time_valuation, data, engine, [1, 2])
+            one, two = timing.seconds[1], timing.seconds[2]
+            second_thread = SECOND_THREAD[name] if engine == "compiled" else None
+            cells[f"`{engine}`, 1 thread"] = (
+                f"{_time(one)}, {self._ratio(baseline / one, SPEED_UP[engine].get(name))}"
+            )
+            cells[f"`{engine}`, 2 threads against 1"] = (
+                f"{_time(two)}, {self._ratio(one / two, second_thread)}"
+            )
+            cells[f"`{engine}`, memory"] = self._memory(timing)
+            cells[f"`{engine}`, share of one thread's peak"] = f"{operations / one / peak:.0%}"
+            accuracies[engine] = timing.grand_utility
+        cells[f"Accuracy of all clients: {', '.join(accuracies)}"] = ", ".join(
+            f"{a:.3f}" for a in accuracies.values()
+        )
+        return cells
+
+    def _plain(self, name: str) -> Timing:
+        if name not in self._plain_timings:
+            self._plain_timings[name] = in_fresh_process(cases.time_plain_loop, Data(name))
+        return self._plain_timings[name]
+
+    def _ratio(self, ratio: float, target: float | None) -> str:
+        verdict = "" if target is None else self._verdict(ratio >= target, f"{target}×")
+        return f"{ratio:,.{2 if ratio < 10 else 0}f}×{verdict}"
+
+    def _memory(self, timing: Timing) -> str:
+        return _gigabytes(timing) + self._verdict(
+            timing.peak_bytes < MOST_GIGABYTES * 1e9, f"{MOST_GIGABYTES} GB"
+        )
+
+    def _verdict(self, met: bool, target: str) -> str:
+        self.missed |= not met
+        return f" ({target}: {'pass' if met else '**miss**'})"
+
+    def _by_dataset(self, columns: Iterable[dict[str, str]]) -> None:
+        columns = list(columns)
+        rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
+        _print_table(["", *(TITLES[name] for name in self.datasets)], rows)
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:,.{0 if seconds >= 100 else 1 if seconds >= 10 else 2}f} s"
+
+
+def _gigabytes(timing: Timing) -> str:
+    return f"{timing.peak_bytes / 1e9:.2f} GB"
+
+
+def _print_table(header: list[str], rows: list[list[str]]) -> None:
+    for cells in header, ["---"] * len(header), *rows:
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
+
+
+def main() -> None:
+    parts = {name: method for name, method in vars(Benchmark).items() if not name.startswith("_")}
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.speed",
+        description=__doc__,
+        epilog="parts:\n" + "\n".join(f"  {name:12} {method.__doc__}" for name, method in parts.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    engines = ["reference", "batched", "compiled"]
+    parser.add_argument("parts", nargs="*", default=["main"], metavar="PART")
+    parser.add_argument("--datasets", nargs="+", default=list(TITLES), choices=TITLES)
+    parser.add_argument("--engines", nargs="+", default=engines, choices=engines, help="for the main part")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(parts)}")
+    benchmark = Benchmark(arguments.datasets, arguments.engines)
+    for part in arguments.parts:
+        print(f"{parts[part].__doc__}\n")
+        parts[part](benchmark)
+    sys.exit(benchmark.missed)
+
+
+if __name__ == "__main__":
+    main()

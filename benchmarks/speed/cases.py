@@ -1,0 +1,220 @@
+"""The measurements. Each runs in a process of its own, so that its peak memory is its own."""
+
+import cProfile
+import logging
+import math
+import os
+import pstats
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from logging.handlers import BufferingHandler
+from multiprocessing import get_context
+from typing import Any, TypeVar
+from unittest.mock import patch
+
+import numpy as np
+
+import flce
+from flce.data.catalogue import dataset_config
+from flce.data.federation import Federation, Samples
+from flce.training.batches import _shuffle_ahead
+from flce.training.settings import Training
+
+T = TypeVar("T")
+
+MOST_REPEATS, SECONDS_FOR_REPEATS = 7, 8.0
+
+
+@dataclass(frozen=True)
+class Data:
+    """A data set under label skew and the paper's settings."""
+
+    name: str
+    clients: int = 8
+    copies: int = 1
+    """How many times each client's rows, and the test set's, are repeated."""
+
+    def load(self) -> Federation:
+        if self.name == "creditcard":
+            return _synthetic_credit_card(self.clients)
+        federation = flce.load_dataset(self.name, clients=self.clients, partition="label")
+        if self.copies == 1:
+            return federation
+
+        def repeat(samples: Any) -> Samples:
+            return samples.take(np.tile(np.arange(len(samples)), self.copies))
+
+        clients = {name: repeat(samples) for name, samples in federation.clients.items()}
+        return replace(federation, clients=clients, test=repeat(federation.test))
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: dict[int, float]
+    """The median wall time by the number of threads."""
+    grand_utility: float
+    peak_bytes: int
+
+
+def in_fresh_process(function: Callable[..., T], *args: Any, **environment: str) -> T:
+    print(function.__name__, *args, file=sys.stderr)
+    with patch.dict(os.environ, environment), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def time_valuation(data: Data, engine: str, threads: Sequence[int], method: str = "shapley") -> Timing:
+    """Time a method as `flce estimate` does, each time with an empty utility cache."""
+    federation = data.load()
+
+    def run(threads: int) -> tuple[float, float]:
+        valuation = _value(federation, method=method, engine=engine, threads=threads)
+        return valuation.seconds, valuation.grand_utility
+
+    return _repeat(run, threads)
+
+
+def time_plain_loop(data: Data) -> Timing:
+    """Time the grand coalition alone, on one thread."""
+    import torch
+
+    from benchmarks.speed.plain import PlainLoop
+
+    torch.set_num_threads(1)
+    federation = data.load()
+    training = _training(federation)
+    PlainLoop(federation, training.replace(rounds=2, batch_size=2**20)).train()  # Torch imports lazily.
+    loop = PlainLoop(federation, training)
+
+    def run(threads: int) -> tuple[float, float]:
+        started, accuracy = time.perf_counter(), loop.train()
+        return time.perf_counter() - started, accuracy
+
+    return _repeat(run, [1])
+
+
+def time_grand_coalition(data: Data, engine: str, share_of_rounds: float = 1.0) -> Timing:
+    """Time one training on one thread, as a tuning trial runs it. Fewer rounds are scaled up to all."""
+    from flce.engines.settings import Execution
+    from flce.games.scores import make_trainer
+    from flce.training.loop import train
+
+    federation = data.load()
+    training = _training(federation)
+    shorter = training.replace(rounds=math.ceil(training.rounds * share_of_rounds))
+
+    def run(threads: int) -> tuple[float, float]:
+        rounds = make_trainer(federation, shorter, Execution(engine=engine, device="cpu", threads=1)).rounds
+        started, scores = time.perf_counter(), train(rounds, np.ones((1, data.clients), dtype=bool))
+        return (time.perf_counter() - started) * training.rounds / shorter.rounds, scores[0, 0]
+
+    return _repeat(run, [1], most=MOST_REPEATS if share_of_rounds == 1 else 1)
+
+
+def time_warm_up(data: Data) -> tuple[float, list[str]]:
+    """Return how long the compiled engine takes to compile or load its code, and what it says."""
+    from flce.engines.compiled.engine import CompiledEngine
+    from flce.engines.settings import Execution
+    from flce.training.job import make_job
+
+    federation = data.load()
+    job = make_job(federation, _training(federation), Execution(engine="compiled"))
+    log, notes = logging.getLogger("flce"), BufferingHandler(100)
+    log.setLevel(logging.INFO)
+    log.addHandler(notes)
+    started = time.perf_counter()
+    CompiledEngine.warm_up(job)
+    return time.perf_counter() - started, [note.getMessage() for note in notes.buffer]
+
+
+def profile_valuation(data: Data) -> dict[str, float]:
+    """Return the shares of exact Shapley's time on one thread that kernels and sorting take."""
+    federation, profiler = data.load(), cProfile.Profile()
+    _value(federation, engine="compiled", threads=1, rounds=1)
+    _shuffle_ahead.cache_clear()
+    profiler.enable()
+    seconds = _value(federation, engine="compiled", threads=1).seconds
+    profiler.disable()
+    own = {
+        name: row.tottime for name, row in pstats.Stats(profiler).get_stats_profile().func_profiles.items()
+    }
+    kernels = {
+        "Training": ["train_client", "average_updates"],
+        "Scoring": ["_predict", "_score_binary", "_score_auc", "<method 'sort' of 'numpy.ndarray' objects>"],
+    }
+    return {part: sum(own[name] for name in names) / seconds for part, names in kernels.items()}
+
+
+def count_operations(data: Data) -> float:
+    """Count the floating-point operations of exact Shapley, skipping what sparse rows make needless.
+
+    A multiply-add counts as two, a root or a quotient as one, and Adam's step of a weight as ten.
+    """
+    from flce.engines.compiled.rows import encode_rows
+
+    federation = data.load()
+    training, n = _training(federation), data.clients
+    assert federation.test is not None
+
+    def forward(samples: Samples) -> int:
+        return (
+            2 * training.hidden * (len(encode_rows(samples.features, samples.targets).values) + len(samples))
+        )
+
+    n_params = training.hidden * (math.prod(federation.input_shape) + 2) + 1
+    epoch = sum(
+        2 * forward(samples)
+        + 2 * training.hidden * len(samples)
+        + 10 * n_params * math.ceil(len(samples) / training.batch_size)
+        for samples in federation.clients.values()
+    )
+    # The first round is trained once for all coalitions, and is not scored.
+    return epoch + (training.rounds - 1) * (2 ** (n - 1) * epoch + (2**n - 1) * forward(federation.test))
+
+
+def _value(federation: Federation, method: str = "shapley", **settings: Any) -> "flce.Valuation":
+    from flce.settings import Settings
+    from flce.valuer import Valuer
+
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, FLCE_CACHE_DIR=cache):
+        valuation = Valuer(federation, Settings(device="cpu", **settings)).value(method)
+    assert valuation.trained == valuation.evaluations
+    return valuation
+
+
+def _training(federation: Federation) -> Training:
+    return Training.parse({k: v for k, v in federation.defaults.items() if k in Training.model_fields})
+
+
+def _repeat(
+    run: Callable[[int], tuple[float, float]], threads: Sequence[int], most: int = MOST_REPEATS
+) -> Timing:
+    """Alternate between the thread counts, so that a drift in the machine's speed touches them alike."""
+    times: dict[int, list[float]] = {count: [] for count in threads}
+    started = time.perf_counter()
+    for _ in range(most):
+        for count in threads:
+            _shuffle_ahead.cache_clear()  # Nothing is carried over from the previous run.
+            seconds, utility = run(count)
+            times[count].append(seconds)
+        if time.perf_counter() - started > SECONDS_FOR_REPEATS:
+            break
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Timing({count: statistics.median(values) for count, values in times.items()}, utility, peak)
+
+
+def _synthetic_credit_card(n_clients: int) -> Federation:
+    """Draw Gaussian rows with noisy linear labels, in the shape of the full Credit-Card table."""
+    rng = np.random.default_rng(0)
+    features = rng.standard_normal((568_630, 29), dtype=np.float32)
+    labels = (features @ rng.normal(size=29) + rng.normal(size=len(features)) > 0).astype(np.int64)
+    rows = Samples(features, labels)
+    test, train = np.split(np.arange(len(rows)), [len(rows) // 10])
+    clients = {f"c{i}": rows.take(part) for i, part in enumerate(np.array_split(train, n_clients))}
+    defaults = dict(dataset_config("creditcard").defaults)
+    return Federation(clients, rows.take(test), "binary", ("0", "1"), defaults=defaults)
