@@ -5,4 +5,12 @@ datasets: [tictactoe, adult, bank, dota2]
 seeds: 10
 vary:
   partition: [quantity, label]
-variants: [shapley, tmc-shapley, structured-shapley, guided-shapley, random]
+variants:
+  - shapley
+  - tmc-shapley
+  - structured-shapley
+  - guided-shapley
+  # The paper truncates these two, at a tolerance that it does not state.
+  - {name: tmc truncated, method: tmc-shapley, method_options: {truncation: 0.01}}
+  - {name: guided truncated, method: guided-shapley, method_options: {truncation: 0.01}}
+  - random
