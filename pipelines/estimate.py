@@ -3,21 +3,28 @@
 from dataclasses import replace
 
 from flce import api
+from flce.audit.flags import screen
 from flce.data.federation import Federation
 from flce.pipelines.artifacts import results_folder, surviving_a_full_disk, write_columns, write_valuation
 from flce.pipelines.flags import Values, take
 from flce.pipelines.inputs import Inputs, Output
 from flce.pipelines.outcome import Outcome
+from flce.pipelines.report.files import PAGE, make_audit, write_report
+from flce.pipelines.report.settings import Flagging, Paying
 from flce.pipelines.summary import show_link, show_valuation
+from flce.pipelines.terminal import out
 from flce.progress import Progress
+from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.valuations import log_valuation
 
 
 def run_estimate(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Outcome:
-    output = take(values, Output)
+    output, flagging = take(values, Output), take(values, Flagging)
     valuation = api.run(inputs.source, inputs.settings, progress)
     valuation = replace(valuation, settings={**inputs.provenance, **valuation.settings})
+    screening = screen(valuation, inputs.source, inputs.settings, progress) if flagging.flags else None
+    audit = make_audit(valuation, inputs.source, screening, take(values, Paying).amount())
     if output.tracking or output.output:
         progress.start("Saving", None)
         run.tags({"mlflow.runName": f"{valuation.method} on {valuation.data['name']}"})
@@ -26,9 +33,13 @@ def run_estimate(values: Values, inputs: Inputs, run: Run, progress: Progress) -
             write_valuation(valuation, folder)
             if isinstance(inputs.source, Federation):
                 write_columns(inputs.source, folder)
+            audit = write_report(valuation, audit, folder)
+        log_audit(run, audit)
 
     def show() -> None:
-        show_valuation(valuation)
+        show_valuation(valuation, audit)
+        if output.output and audit.fingerprint:
+            out.print(f"Report: {output.output / PAGE}")
         show_link(run, run.link)
 
-    return Outcome({**valuation.to_dict(), "payouts": None}, show)
+    return Outcome({**valuation.to_dict(), **audit.summary()}, show)

@@ -1,8 +1,12 @@
 """A valuation and its data, as the terminal shows them."""
 
 import logging
+import re
+from decimal import Decimal
 
+from flce.audit.stored import Audit
 from flce.data.federation import Federation
+from flce.payouts import NOTHING_GAINED
 from flce.pipelines.terminal import err, out, show, table
 from flce.tracking.runs import Run
 from flce.training.metric_names import NEGATED
@@ -28,7 +32,7 @@ def show_data(federation: Federation, *, columns: bool) -> None:
         err.print()
 
 
-def show_valuation(valuation: Valuation, payouts: dict[str, str] | None = None) -> None:
+def show_valuation(valuation: Valuation, audit: Audit) -> None:
     clients = list(valuation.contributions)
     columns = {"Client": clients}
     if "rows" in valuation.data:
@@ -43,8 +47,10 @@ def show_valuation(valuation: Valuation, payouts: dict[str, str] | None = None) 
         columns["Rank"] = [
             f"{best}" if best == worst else f"{best}–{worst}" for best, worst in valuation.ranks.values()
         ]
-    if payouts:
-        columns["Payout"] = [payouts[client] for client in clients]
+    if audit.payouts:
+        columns["Payout"] = [money(audit.payouts[client]) for client in clients]
+    if audit.payout_intervals:
+        columns["Payout's interval"] = [" to ".join(map(money, audit.payout_intervals[c])) for c in clients]
     show(out, table(list(columns), zip(*columns.values(), strict=True)))
     out.print()
     if valuation.ranks:
@@ -61,6 +67,30 @@ def show_valuation(valuation: Valuation, payouts: dict[str, str] | None = None) 
             f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in valuation.diagnostics.items()
         )
         out.print(f"Diagnostics: {', '.join(facts)}.")
+    _show_rule(audit)
+    show_flags(audit)
+    if audit.fingerprint:
+        out.print(f"Fingerprint: {audit.fingerprint}")
+
+
+def _show_rule(audit: Audit) -> None:
+    if audit.pot and audit.payouts:
+        paid = any(map(Decimal, audit.payouts.values()))
+        out.print(f"Pot: {money(audit.pot)}. {audit.payout_rule}{'' if paid else f' {NOTHING_GAINED}'}")
+
+
+def show_flags(audit: Audit) -> None:
+    for flag in audit.screening.flags if audit.screening else ():
+        out.print(printable(f"Flag on {flag.client} ({flag.kind}?): {flag.evidence}"), style="yellow")
+
+
+def money(amount: str | Decimal) -> str:
+    return f"{Decimal(amount):,.2f}"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, with which a name could redraw the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def describe_game(valuation: Valuation) -> str:

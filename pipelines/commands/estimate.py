@@ -1,14 +1,24 @@
 """flce estimate"""
 
 from flce.engines.settings import Execution
-from flce.pipelines.flags import Values, command
+from flce.pipelines.flags import Values, command, take
 from flce.pipelines.inputs import SECTIONS, Output, open_inputs
+from flce.pipelines.report.settings import Flagging, Paying
 from flce.settings import MethodSettings
 
 
-@command({**SECTIONS, "Method": [MethodSettings], "Execution": [Execution], "Output": [Output]})
+@command(
+    {
+        **SECTIONS,
+        "Method": [MethodSettings],
+        "Payouts": [Paying, Flagging],
+        "Execution": [Execution],
+        "Output": [Output],
+    }
+)
 def estimate(values: Values) -> int:
     """Value each client's data with one method."""
+    take(values, Paying).amount()  # A bad one is refused before any work.
     from flce.pipelines.estimate import run_estimate
     from flce.pipelines.outcome import perform
 

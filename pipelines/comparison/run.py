@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from flce.audit.flags import screen
+from flce.audit.stored import Audit
 from flce.pipelines.artifacts import results_folder, surviving_a_full_disk, write_valuation
 from flce.pipelines.comparison.contest import Attempt, Comparison, Contest, Entry, curve_scores
 from flce.pipelines.comparison.leaderboard import (
@@ -19,9 +21,13 @@ from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.flags import Values, take
 from flce.pipelines.inputs import Inputs, Output
 from flce.pipelines.outcome import Outcome
+from flce.pipelines.report.files import make_audit, write_report
+from flce.pipelines.report.settings import Flagging, Paying
 from flce.pipelines.spreadsheets import write_csv
-from flce.pipelines.summary import show_link
+from flce.pipelines.summary import money, show_flags, show_link
+from flce.pipelines.terminal import out, show, table
 from flce.progress import Progress
+from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.valuations import log_valuation
 from flce.tracking.views import Chart, save_view
@@ -41,6 +47,7 @@ def run_compare(values: Values, inputs: Inputs, run: Run, progress: Progress) ->
     compare, output = take(values, CompareSettings), take(values, Output)
     comparison = Contest(inputs, progress).run(compare)
     first, link, run_ids = comparison.entries[0].valuation, None, {}
+    audits = _audits(values, inputs, comparison, progress)
     if output.tracking or output.output:
         progress.start("Saving", len(comparison.entries))
         name = f"compare on {first.data['name']}"
@@ -51,8 +58,12 @@ def run_compare(values: Values, inputs: Inputs, run: Run, progress: Progress) ->
         with surviving_a_full_disk(), results_folder(run, output.output) as folder:
             for entry in comparison.entries:
                 write_valuation(entry.valuation, folder / entry.method, figures=False)
+                audits[entry.method] = write_report(
+                    entry.valuation, audits[entry.method], folder / entry.method
+                )
                 with run.child(entry.method, "method", colours(comparison)[entry.method]) as child:
                     _log_entry(child, entry, folder / entry.method)
+                    log_audit(child, audits[entry.method])
                 run_ids[entry.method] = child.id
                 progress.advance(1)
             _write_overview(comparison, folder)
@@ -62,17 +73,46 @@ def run_compare(values: Values, inputs: Inputs, run: Run, progress: Progress) ->
                 child.series(comparison.best_curves, "curve")
         link = _save_view(run, name, comparison)
 
-    def show() -> None:
+    def show_all() -> None:
         show_leaderboard(comparison)
+        _show_audits(audits)
         show_link(run, link, "Comparison")
 
-    results = [_result(entry, run_ids.get(entry.method)) for entry in comparison.entries]
-    return Outcome({"results": results, "best_curves": comparison.best_curves or None, "link": link}, show)
+    results = [
+        _result(entry, audits[entry.method], run_ids.get(entry.method)) for entry in comparison.entries
+    ]
+    return Outcome(
+        {"results": results, "best_curves": comparison.best_curves or None, "link": link}, show_all
+    )
 
 
-def _result(entry: Entry, run_id: str | None) -> dict[str, Any]:
+def _audits(values: Values, inputs: Inputs, comparison: Comparison, progress: Progress) -> dict[str, Audit]:
+    """The clients are examined once, for a valuation without rounds of its own if there is one."""
+    valuations = {entry.method: entry.valuation for entry in comparison.entries}
+    neediest = min(valuations.values(), key=lambda valuation: valuation.record.by_round is not None)
+    screening = (
+        screen(neediest, inputs.source, inputs.settings, progress) if take(values, Flagging).flags else None
+    )
+    pot = take(values, Paying).amount()
+    return {
+        name: make_audit(valuation, inputs.source, screening, pot) for name, valuation in valuations.items()
+    }
+
+
+def _show_audits(audits: dict[str, Audit]) -> None:
+    first = next(iter(audits.values()))
+    if first.payouts:
+        payouts = [audit.payouts or {} for audit in audits.values()]
+        rows = ([client, *(money(amounts[client]) for amounts in payouts)] for client in first.payouts)
+        out.print()
+        show(out, table(["Payout", *audits], rows))
+        out.print(f"\nPot: {money(str(first.pot))}. {first.payout_rule}")
+    show_flags(first)
+
+
+def _result(entry: Entry, audit: Audit, run_id: str | None) -> dict[str, Any]:
     extras = {"seeds": len(entry.attempts), "scores": entry.scores, "curves": entry.curves}
-    return {**entry.valuation.to_dict(), "payouts": None, "run_id": run_id, **extras}
+    return {**entry.valuation.to_dict(), **audit.summary(), "run_id": run_id, **extras}
 
 
 def _log_entry(run: Run, entry: Entry, folder: Path) -> None:

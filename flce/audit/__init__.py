@@ -1,0 +1,1 @@
+"""What makes a payment defensible: flags, other schemes, seals and recomputation."""

@@ -1,0 +1,167 @@
+"""What clients' updates show, from a pass over the grand coalition's rounds and a training each alone."""
+
+import hashlib
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from scipy.stats import kendalltau
+from torch import Tensor
+
+from flce.audit.flags import EARLY_ROUNDS, Evidence
+from flce.data.federation import digest
+from flce.games.cache import Cache
+from flce.paths import cache_dir
+from flce.sources import FederatedData, Source
+from flce.training.history import History, LiveHistory, Round
+
+if TYPE_CHECKING:
+    from flce.engines.engine import Engine
+
+VERSION = 1
+"""Part of the cache key: raise it whenever a measure changes."""
+MOST_ROUNDS, MOST_SCORINGS = 10, 400
+"""Limits on the rounds whose effects are scored, and on the models scored for that."""
+MOST_FLOATS = 2**22
+LEAST_RARE_ROWS = 5
+"""With fewer rows than this in one of two classes, a client has no ranking to learn on its own."""
+
+
+def gather(source: Source, metric: str | None) -> Evidence:
+    """Measure every client, or read the measures from the cache. `metric` is that of the rounds' effects."""
+    clients = tuple(sorted(source.clients))
+    if isinstance(source, FederatedData):  # Its history would start an engine, which the cache may spare.
+        n_rounds, subject = (
+            source.settings.rounds,
+            (source.federation.digest, source.scores.job.fingerprint()),
+        )
+    else:
+        n_rounds, subject = source.history().n_rounds, (source.history().digest, "")
+    count = 0 if metric is None else min(MOST_ROUNDS, n_rounds, max(1, MOST_SCORINGS // len(clients)))
+    # Most is learnt early, so the rounds lie closer there.
+    rounds = (
+        np.maximum(np.geomspace(1, n_rounds, count).round(), np.arange(1, count + 1)).astype(int).tolist()
+    )
+
+    key = hashlib.sha256(digest("evidence", VERSION, subject, metric, rounds).encode()).digest()
+    cache = Cache(cache_dir()) if source.settings.cache and subject[0] else None
+    if cache is None or (table := cache.get([key]).get(key)) is None:
+        table = _measure(source, metric, rounds)[:, [source.history().clients.index(c) for c in clients]]
+        if cache:
+            cache.put({key: table.ravel()})
+    rows = list(table.reshape(-1, len(clients)))
+    present, idle, structure, forward, backward, alone, *effects = rows
+    return Evidence(
+        clients, present, idle, structure, forward, backward, alone, dict(zip(rounds, effects, strict=True))
+    )
+
+
+def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarray:
+    history = source.history()
+    with history.limit_threads():
+        reader = _Reader(history)
+        effects = []
+        for round_ in history:
+            reader.read(round_)
+            if metric and round_.number in rounds:
+                effects.append(_effects(history, round_, history.metrics.index(metric)))
+        forward, backward, alone = np.full((3, len(history.clients)), np.nan)
+        if isinstance(source, FederatedData) and history.metrics and source.federation.task != "multiclass":
+            alone = _rank_alone(source)
+        elif "auc" in history.metrics:
+            forward, backward = reader.early_auc(1), reader.early_auc(-1)
+    return np.array([reader.present, reader.idle, reader.structure(), forward, backward, alone, *effects])
+
+
+class _Reader:
+    """Keeps two vectors a client: the direction of its last update, and the sum of its first ones."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._initial = history, history.initial()
+        # Buffers are left alone: a variance moved backwards could turn negative.
+        self._learnt = history.trainable(torch.arange(len(self._initial), device=self._initial.device))
+        n = len(history.clients)
+        self._last, self._early = self._initial.new_zeros(2, n, len(self._learnt))
+        self.present, self.idle = np.zeros((2, n))
+        self._squares, self._counts = np.zeros((2, 2, n))
+
+    def read(self, round_: Round) -> None:
+        updates, present = self._history.trainable(round_.updates), np.flatnonzero(round_.present)
+        crowd = self._initial.new_zeros(len(self._learnt))
+        for i in present:
+            crowd += _unit(updates[i])
+        for i in present:
+            self.present[i] += 1
+            if self.present[i] <= EARLY_ROUNDS:
+                self._early[i] += updates[i]
+            if not updates[i].any():
+                self.idle[i] += 1
+                continue
+            own = _unit(updates[i])
+            for kind, other in enumerate((self._last[i], crowd - own)):
+                if (length := float(other.norm())) > 1e-3:
+                    self._squares[kind, i] += len(own) * (float(own @ other) / length) ** 2
+                    self._counts[kind, i] += 1
+            self._last[i] = own
+
+    def structure(self) -> np.ndarray:
+        """Return the mean of d · cos² to the client's last update or to the others', whichever is larger.
+
+        For noise in d dimensions both have expectation 1. The square makes opposition count as structure.
+        """
+        means = self._squares / np.where(self._counts > 0, self._counts, np.nan)
+        return np.fmax(*means)
+
+    def early_auc(self, sign: int) -> np.ndarray:
+        """Return the test AUC of the initial model plus, or minus, each client's first updates."""
+        scores = []
+        for early in self._early.split(max(1, MOST_FLOATS // len(self._initial))):
+            models = self._initial.repeat(len(early), 1)
+            models[:, self._learnt] += sign * early
+            scores.append(self._history.score(models)[:, self._history.metrics.index("auc")])
+        return np.concatenate(scores)
+
+
+def _unit(vector: Tensor) -> Tensor:
+    return vector / vector.norm().clamp(min=1e-30)
+
+
+def _effects(history: History, round_: Round, metric: int) -> np.ndarray:
+    """Return how much lower the round's model would have scored without each client; NaN for the absent."""
+    effects, n = np.full(len(history.clients), np.nan), int(round_.present.sum())
+    if n == 1:
+        without = history.score(round_.start[None])[:, metric]
+    elif n:
+        active, others, size = (
+            round_.without_absent(),
+            ~np.eye(n, dtype=bool),
+            max(1, MOST_FLOATS // len(round_.end)),
+        )
+        chunks = (history.rebuild(active, others[first : first + size]) for first in range(0, n, size))
+        without = np.concatenate([history.score(models)[:, metric] for models in chunks])
+    else:
+        return effects
+    effects[round_.present] = history.score(round_.end[None])[0, metric] - without
+    return effects
+
+
+def _rank_alone(source: FederatedData) -> np.ndarray:
+    """Return how often a model of each client's data alone puts two test rows in the right order.
+
+    That is the AUC, or for regression (1 + Kendall's τ)/2. Label skew shifts a model's outputs, which ruins
+    its accuracy but leaves this as it is.
+    """
+    history, federation = source.history(), source.federation
+    assert isinstance(history, LiveHistory)
+    assert federation.test is not None
+    models = (model for chunk in history.retrain(np.eye(len(history.clients), dtype=bool)) for model in chunk)
+    if federation.task == "regression":
+        engine = source.scores.trainer.rounds.engine
+        return np.array([_concordance(engine, model, federation.test.targets) for model in models])
+    auc = [history.score(model[None])[0, history.metrics.index("auc")] for model in models]
+    rare = [np.bincount(federation.clients[client].targets, minlength=2).min() for client in history.clients]
+    return np.where(np.array(rare) >= LEAST_RARE_ROWS, auc, np.nan)
+
+
+def _concordance(engine: "Engine", model: Tensor, targets: np.ndarray) -> float:
+    return (1 + kendalltau(engine.predict(model[None])[0, :, 0].cpu().numpy(), targets).statistic) / 2

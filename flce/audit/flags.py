@@ -1,0 +1,210 @@
+"""Clients that look like free riders or harmful, with the evidence. A flag changes no payout.
+
+The thresholds were set on seeds 100 to 111, and benchmarks/flags.py measures them on others.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from flce.games.game import Game
+from flce.progress import Progress
+from flce.settings import Settings
+from flce.valuation import Valuation
+from flce.valuer import Valuer
+
+if TYPE_CHECKING:
+    from flce.data.federation import Federation
+    from flce.training.history import History
+
+NOISE, STRUCTURED = 3.0, 30.0
+"""Updates look like noise below the first, provided that a quarter of the clients reach the second."""
+REVERSED, LEARNABLE = 0.48, 0.55
+"""A ranking looks reversed below the first, provided that some client's reaches the second."""
+EARLY_ROUNDS, BETTER_BACKWARDS = 8, 0.05
+"""So many first updates look harmful if subtracting them gives this much more AUC than adding them."""
+LEAST_PAIRS, MOST_PAIRS, MOSTLY = 4, 4096, 0.9
+"""A table's client looks harmful if it lowers the utility in this share of at least so many coalitions."""
+
+log = logging.getLogger("flce")
+
+
+class Flag(BaseModel):
+    client: str
+    kind: Literal["free rider", "harmful"]
+    evidence: str
+    numbers: dict[str, float]
+
+
+class Screening(BaseModel):
+    """The flags, and what they rest on: a client is only cleared of what was looked for."""
+
+    flags: list[Flag] = []
+    notes: list[str]
+    """What was looked for, and what could not be."""
+    effects: dict[str, dict[str, float]] = {}
+    """By round and client: how much lower that round's model would have scored without the client."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Each array has a number per client, which is NaN where it was not measured."""
+
+    clients: tuple[str, ...]
+    present: np.ndarray
+    """Rounds in which the client took part."""
+    idle: np.ndarray
+    """Those in which its update was zero."""
+    structure: np.ndarray
+    """How well its updates line up with its own last one or with the others', as a multiple of chance."""
+    forward: np.ndarray
+    """The test AUC of the initial model plus its first updates."""
+    backward: np.ndarray
+    """The same, minus them."""
+    alone: np.ndarray
+    """The share of pairs of test rows that a model of its data alone puts in the right order."""
+    effects: dict[int, np.ndarray]
+
+
+def screen(
+    valuation: Valuation, source: "Federation | Game | History | None", settings: Settings, progress: Progress
+) -> Screening:
+    """Look for free riders and harmful clients. With repeats, the first seed's training is examined.
+
+    Nothing that goes wrong here costs the valuation.
+    """
+    if source is None or isinstance(source, Game):
+        return screen_record(valuation)
+    try:
+        opened = Valuer(source, settings, progress).source
+        if opened.utility.reads == "federation":
+            return Screening(notes=[f"Nobody was examined: the utility {valuation.utility} trains no model."])
+        from flce.audit.evidence import gather
+
+        wants_rounds = opened.utility.reads == "test" and valuation.record.by_round is None
+        return judge(gather(opened, valuation.utility if wants_rounds else None))
+    except Exception as error:  # Users' own models and metrics can raise anything.
+        log.warning("Clients could not be examined for flags (%s). The valuation stands.", error)
+        return Screening(notes=[f"Nobody was examined, because of an error: {error}"])
+
+
+def judge(evidence: Evidence) -> Screening:
+    """Give each client its first flag, if any: what a free rider's model scores says nothing of its data."""
+    flags: dict[str, Flag] = {}
+    for flag in (*_idle(evidence), *_noisy(evidence), *_reversed(evidence), *_backwards(evidence)):
+        flags.setdefault(flag.client, flag)
+    effects = {
+        str(number): {c: e for c, e in zip(evidence.clients, row.tolist(), strict=True) if np.isfinite(e)}
+        for number, row in evidence.effects.items()
+    }
+    return Screening(flags=[flags[c] for c in sorted(flags)], notes=list(_notes(evidence)), effects=effects)
+
+
+def _idle(evidence: Evidence) -> Iterator[Flag]:
+    if not (busy := evidence.idle < evidence.present / 2).any():
+        return
+    for i in np.flatnonzero(~busy & (evidence.present > 0)):
+        idle, rounds = evidence.idle[i], evidence.present[i]
+        text = f"It sent the model back unchanged in {idle:,.0f} of its {rounds:,.0f} rounds."
+        yield _flag(evidence.clients[i], "free rider", text, unchanged_rounds=idle, rounds=rounds)
+
+
+def _noisy(evidence: Evidence) -> Iterator[Flag]:
+    peers = _upper_quartile(evidence.structure)
+    for i in np.flatnonzero((evidence.structure < NOISE) & (peers >= STRUCTURED)):
+        text = (
+            "Its updates look like random noise. They line up with its own earlier ones, or with the other "
+            f"clients’, {evidence.structure[i]:.1f} times as well as chance; a quarter of the clients reach "
+            f"{peers:,.0f} times or more."
+        )
+        yield _flag(evidence.clients[i], "free rider", text, structure=evidence.structure[i], peers=peers)
+
+
+def _reversed(evidence: Evidence) -> Iterator[Flag]:
+    best = _largest(evidence.alone)
+    for i in np.flatnonzero((evidence.alone < REVERSED) & (best >= LEARNABLE)):
+        text = (
+            f"A model trained on its data alone puts only {evidence.alone[i]:.0%} of pairs of test cases "
+            f"in the right order. Guessing gets 50%, and the best client {best:.0%}. "
+            "Its labels may be reversed."
+        )
+        yield _flag(evidence.clients[i], "harmful", text, alone=evidence.alone[i], best=best)
+
+
+def _backwards(evidence: Evidence) -> Iterator[Flag]:
+    for i in np.flatnonzero(evidence.backward - evidence.forward > BETTER_BACKWARDS):
+        forward, backward = evidence.forward[i], evidence.backward[i]
+        text = (
+            f"Its first updates point the wrong way. Added to the initial model, they put {forward:.0%} of "
+            f"pairs of test cases in the right order; subtracted, {backward:.0%}. Its labels may be wrong."
+        )
+        yield _flag(evidence.clients[i], "harmful", text, forward=forward, backward=backward)
+
+
+def _notes(evidence: Evidence) -> Iterator[str]:
+    yield "Each client’s updates were examined for rounds in which it changed nothing."
+    if _upper_quartile(evidence.structure) >= STRUCTURED:
+        yield "Each client’s updates were compared with random noise."
+    else:
+        yield "Updates of random noise could not be told apart: the model is too small, or all are noisy."
+    if np.isfinite(evidence.forward).any():
+        yield "Each client’s first updates were tested, forwards and backwards, for wrong labels."
+    elif _largest(evidence.alone) >= LEARNABLE:
+        yield "A model of each client’s data alone was tested for reversed labels."
+        if skipped := [evidence.clients[i] for i in np.flatnonzero(np.isnan(evidence.alone))]:
+            yield f"That test needs some variety of labels, so it left out: {', '.join(skipped)}."
+    else:
+        yield "Wrong labels were not looked for: there is no ranking of test cases to judge them by."
+
+
+def screen_record(valuation: Valuation) -> Screening:
+    """With no updates to read, judge a table's clients by what they add to the coalitions that were asked."""
+    if valuation.utility != "given":
+        return Screening(notes=["Nobody was examined: that needs the updates, which `flce estimate` reads."])
+    flags, judged = [], 0
+    for client, gains in zip(valuation.contributions, _marginals(valuation), strict=True):
+        pairs, lower = len(gains), int((gains < 0).sum())
+        judged += pairs >= LEAST_PAIRS
+        if pairs >= LEAST_PAIRS and not gains.any():
+            text = f"It changes the utility of none of the {pairs:,} coalitions that it was added to."
+            flags.append(_flag(client, "free rider", text, coalitions=pairs))
+        elif pairs >= LEAST_PAIRS and lower >= MOSTLY * pairs:
+            text = f"It lowers the utility of {lower:,} of the {pairs:,} coalitions that it was added to."
+            flags.append(_flag(client, "harmful", text, lowered=lower, coalitions=pairs))
+    note = (
+        f"Only utilities were given. {judged:,} of {len(valuation.contributions):,} clients joined at least "
+        f"{LEAST_PAIRS} known coalitions, and were examined for adding nothing or nearly always doing harm."
+    )
+    return Screening(flags=flags, notes=[note])
+
+
+def _marginals(valuation: Valuation) -> Iterator[np.ndarray]:
+    """Yield each client's v(S + i) − v(S) over the pairs in the record, or an even sample of them."""
+    coalitions, utilities = valuation.record.coalitions, valuation.record.columns["utility"]
+    # A coalition's key is the sum of its members' random 64-bit numbers, so removing one is a subtraction.
+    numbers = np.random.default_rng(0).integers(2**64, size=coalitions.shape[1], dtype=np.uint64)
+    keys = sum((column * number for column, number in zip(coalitions.T, numbers, strict=True)), np.uint64(0))
+    known, first = np.unique(keys, return_index=True)
+    for column, number in zip(coalitions.T, numbers, strict=True):
+        rows = first[column[first]]
+        rows = rows[:: len(rows) // MOST_PAIRS + 1]
+        without = np.searchsorted(known, keys[rows] - number).clip(max=len(known) - 1)
+        found = known[without] == keys[rows] - number
+        yield utilities[rows[found]] - utilities[first[without[found]]]
+
+
+def _flag(client: str, kind: Literal["free rider", "harmful"], evidence: str, **numbers: float) -> Flag:
+    return Flag(client=client, kind=kind, evidence=evidence, numbers=numbers)
+
+
+def _upper_quartile(values: np.ndarray) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.quantile(known, 0.75, method="higher")) if len(known) else 0.0
+
+
+def _largest(values: np.ndarray) -> float:
+    return float(values[np.isfinite(values)].max(initial=0))

@@ -1,0 +1,124 @@
+"""`audit.json`, which lies beside `valuation.json`: the payouts, the flags, and a seal on every number.
+
+A seal is a SHA-256 digest. It shows a change to what cannot be recomputed, such as a timing. Whoever makes a
+change can seal it again, but that alters the fingerprint, which is the digest of all the seals.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from flce.audit.flags import Screening
+from flce.data.federation import digest
+from flce.errors import InputError
+from flce.games.game import Profiles
+from flce.payouts import divide_pot
+from flce.results import to_json
+from flce.valuation import Valuation
+
+FORMAT = 1
+NAME = "audit.json"
+UNSEALED = ("seals", "fingerprint", "files")
+
+
+class Audit(BaseModel):
+    """What a result says beyond the valuation. Amounts are decimal strings."""
+
+    format: int = FORMAT
+    pot: str | None = None
+    payouts: dict[str, str] | None = None
+    payout_intervals: dict[str, tuple[str, str]] | None = None
+    payout_rule: str | None = None
+    screening: Screening | None = None
+    """None if flags were switched off."""
+    profiles: dict[str, list[Any]] | None = None
+    """Kept only for the methods that read them."""
+    seals: dict[str, dict[str, str]] = {}
+    """By file, and then by field or column."""
+    fingerprint: str = ""
+    files: dict[str, str] = {}
+    """The digests of the other files. They print the fingerprint, so they cannot be part of it."""
+
+    def paying(self, valuation: Valuation, pot: object) -> "Audit":
+        """Return this audit with the division of a pot."""
+        return Audit.model_validate(dict(self) | divide_pot(valuation, str(pot)).to_dict())
+
+    def sealing(self, valuation: Valuation, folder: Path) -> "Audit":
+        """Return this audit with seals on itself and on the valuation that is saved in `folder`."""
+        seals = _seals(valuation, folder, self.model_dump(mode="json"))
+        return self.model_copy(update={"seals": seals, "fingerprint": digest(seals)})
+
+    def client_profiles(self) -> Profiles | None:
+        return Profiles(**{k: np.array(v) for k, v in self.profiles.items()}) if self.profiles else None
+
+    def summary(self) -> dict[str, Any]:
+        """Return the keys that `--json` prints."""
+        plain = self.model_dump(mode="json")
+        money = {name: plain[name] for name in ("pot", "payouts", "payout_intervals", "payout_rule")}
+        flags = plain["screening"] and plain["screening"]["flags"]
+        return {**money, "flags": flags, "fingerprint": self.fingerprint or None}
+
+
+def save_audit(audit: Audit, folder: Path, files: list[str]) -> None:
+    """Write the audit, adding the digests of some of the folder's files."""
+    digests = {**audit.files, **{name: _file_digest(folder / name) for name in files}}
+    (folder / NAME).write_text(to_json(audit.model_dump(mode="json") | {"files": digests}), encoding="utf-8")
+
+
+def load_audit(folder: Path) -> Audit | None:
+    """Return None for a valuation that was saved without one, as `save_valuation` does."""
+    if not (folder / NAME).exists():
+        return None
+    try:
+        saved = json.loads((folder / NAME).read_bytes())
+        if saved["format"] <= FORMAT:
+            return Audit.model_validate(saved)
+    except (ValueError, KeyError, TypeError) as error:
+        cause = " ".join(str(error).split())[:120]
+        raise InputError(f"{NAME} in {folder} is damaged ({cause}). Get a new copy of the result.") from None
+    raise InputError(f"{NAME} in {folder} has format {saved['format']}, from a newer flce. Upgrade flce.")
+
+
+def broken_seals(audit: Audit, valuation: Valuation, folder: Path) -> Iterator[str]:
+    """Name the fields and columns that have changed since the audit was saved."""
+    now = _seals(valuation, folder, json.loads((folder / NAME).read_bytes()))
+    for file, seals in now.items():
+        stated = audit.seals.get(file, {})
+        for part in {**stated, **seals}:
+            if stated.get(part) != seals.get(part):
+                yield f"{file}: {part} has changed since it was sealed."
+    if audit.fingerprint != digest(audit.seals):
+        yield f"{NAME}: the fingerprint is not that of the seals."
+
+
+def changed_files(audit: Audit, folder: Path) -> Iterator[str]:
+    """Name the other files that are missing or have changed."""
+    present = {path.name: path for path in folder.iterdir() if path.is_file()}
+    for name, stated in audit.files.items():
+        if name not in present:
+            yield f"{name} is missing."
+        elif _file_digest(present[name]) != stated:
+            yield f"{name} has changed since it was sealed."
+
+
+def _seals(valuation: Valuation, folder: Path, audit: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """Seal values, not bytes, so that saving a file again with other spacing is no change."""
+    record, saved = valuation.record, json.loads((folder / "valuation.json").read_bytes())
+    by_name = record.coalitions[:, np.argsort(np.array(list(valuation.contributions), dtype=object))]
+    columns = {"members": np.packbits(by_name, axis=1)}
+    columns |= {name: np.asarray(column, dtype="<f8") for name, column in record.columns.items()}
+    return {
+        "valuation.json": {name: digest(value) for name, value in saved.items()},
+        "utilities.parquet": {name: hashlib.sha256(a.tobytes()).hexdigest() for name, a in columns.items()},
+        NAME: {name: digest(value) for name, value in audit.items() if name not in UNSEALED},
+    }
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

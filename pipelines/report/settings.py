@@ -1,0 +1,39 @@
+"""The flags for paying, reporting and verifying."""
+
+from decimal import Decimal
+from pathlib import Path
+
+from pydantic import Field
+
+from flce.payouts import parse_pot
+from flce.validation import Validated
+
+
+class Paying(Validated):
+    pot: str | float | None = Field(None, description="An amount of money to divide, such as 25000.00.")
+
+    def amount(self) -> Decimal | None:
+        return None if self.pot is None else parse_pot(self.pot)
+
+
+class Flagging(Validated):
+    flags: bool = Field(True, description="Look for free riders and harmful clients.")
+
+
+class Stored(Validated):
+    result: str | None = Field(None, description="A run's id, or a folder that --output wrote.")
+
+
+class Reporting(Validated):
+    output: Path | None = Field(
+        None, description="The folder to write to; by default the result's own, or report-ID for a run."
+    )
+
+
+class Verifying(Validated):
+    sample: int = Field(16, ge=1, le=2**20, description="Coalitions to train again, if data is given.")
+    tolerance: float = Field(
+        1e-4, ge=0, description="How far a utility that is trained again may be off; relative above 1."
+    )
+    model: str | None = Field(None, description="The own model that was valued. Naming it lets it run.")
+    metric: str | None = Field(None, description="The own metric that was used. Naming it lets it run.")

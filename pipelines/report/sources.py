@@ -1,0 +1,40 @@
+"""What a result was computed from, opened again for verification.
+
+A result is somebody else's text. It supplies plain settings, but never a file to read, code to import or an
+address to connect to: those come from the verifier's own command line.
+"""
+
+from flce.data.settings import DataSettings
+from flce.engines.settings import Execution
+from flce.errors import InputError
+from flce.pipelines.flags import PATHS, SOURCES, Values, take
+from flce.pipelines.inputs import Inputs, open_inputs
+from flce.progress import Progress
+from flce.recording.settings import RecordingSettings
+from flce.settings import GameSettings
+from flce.training.settings import Training
+from flce.valuation import Valuation
+
+
+def reopen(valuation: Valuation, values: Values, progress: Progress) -> Inputs:
+    logged = {name: value for name, value in valuation.settings.items() if value is not None}
+    for name in SOURCES:
+        if logged.get(name) and not values.get(name):
+            raise InputError(f"This result was computed from --{name} {logged[name]}. Give --{name}.")
+    for name in ("model", "metric"):
+        if name in logged and name not in values and (name == "metric" or logged[name] not in ("mlp", "cnn")):
+            raise InputError(
+                f"This result used the {name} {logged[name]!r}, and verify runs no code that a result names. "
+                f"If you trust that code, name it yourself with --{name}."
+            )
+    if "test" in logged and "test" not in values:
+        raise InputError(f"This result was scored on the test set {logged['test']}. Give yours with --test.")
+    plain = {
+        name
+        for kind in (DataSettings, Training, GameSettings, RecordingSettings)
+        for name in kind.model_fields
+    }
+    settings = {name: value for name, value in logged.items() if name in plain and name not in PATHS}
+    if valuation.engine and take(values, Execution).device in ("auto", "cpu"):
+        settings["engine"] = valuation.engine
+    return open_inputs({**settings, **values}, progress)

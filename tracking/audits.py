@@ -1,0 +1,62 @@
+"""Payouts and flags in MLflow, and what a run says beside what its files say it should."""
+
+from collections import defaultdict
+from typing import Any
+
+from flce.audit.stored import Audit
+from flce.tracking.runs import Run
+from flce.tracking.store import Store
+from flce.tracking.valuations import log_valuation
+from flce.valuation import Valuation
+
+PER_CLIENT = ("contribution/", "payout/", "by_round/")
+
+
+def log_audit(run: Run, audit: Audit) -> None:
+    """The fingerprint is a parameter, because MLflow lets nobody change one."""
+    facts = {"pot": audit.pot, "fingerprint": audit.fingerprint}
+    run.params({name: value for name, value in facts.items() if value}, "audit")
+    run.metrics({client: float(amount) for client, amount in (audit.payouts or {}).items()}, "payout")
+    if audit.screening:
+        run.metrics({"flagged_clients": len({flag.client for flag in audit.screening.flags})}, "audit")
+
+
+class _Rehearsal(Run):
+    """Keeps what would be logged."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.logged: dict[str, Any] = defaultdict(list)
+
+    @property
+    def id(self) -> str:
+        return "rehearsal"
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> None:
+        self.logged.update((param.key, param.value) for param in kwargs.get("params", ()))
+        for point in kwargs.get("metrics", ()):
+            self.logged[point.key].append(point.value)
+
+
+def logged_and_expected(
+    run_id: str, valuation: Valuation, audit: Audit | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a run's parameters and metrics, and what this valuation would log under the same keys.
+
+    A metric is its whole history, since logging another value is how one is changed.
+    """
+    client, rehearsal = Store().client, _Rehearsal()
+    log_valuation(rehearsal, valuation)
+    log_audit(rehearsal, audit or Audit())
+    data = client.get_run(run_id).data
+    logged = {
+        key: value
+        for key, value in data.params.items()
+        if key in rehearsal.logged or key.startswith("audit.")
+    }
+    for key in data.metrics:
+        if key in rehearsal.logged or key.startswith(PER_CLIENT):
+            # A retried request logs a point twice, which changes nothing.
+            points = sorted({(point.step, point.value) for point in client.get_metric_history(run_id, key)})
+            logged[key] = [value for _, value in points]
+    return logged, {key: rehearsal.logged.get(key) for key in logged}
