@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.engines.batched.device import chunk_memory, upload
+from flce.engines.batched.device import chunk_memory, threads_for, upload
 from flce.engines.batched.general import AnyModule
 from flce.engines.batched.mlp import SharedMinibatches
 from flce.engines.batched.path import Path, Tile
@@ -33,14 +33,16 @@ class BatchedEngine(Engine):
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         updates = params.new_zeros(*members.shape, params.shape[1])
         for (client, coalitions), update in self._train(params, members, batches):
-            updates[:, client].index_copy_(0, upload(coalitions, params.device), update)
+            with threads_for(update.nbytes):
+                updates[upload(coalitions, params.device), client] = update
         return updates
 
     def mean_update(self, params: Tensor, weights: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         mean = torch.zeros_like(params)
         for (client, coalitions), update in self._train(params, weights > 0, batches):
             weight = upload(weights[coalitions, client, None], params.device)
-            mean.index_add_(0, upload(coalitions, params.device), weight * update)
+            with threads_for(update.nbytes):
+                mean[upload(coalitions, params.device)] += weight * update
         return mean
 
     @torch.no_grad()
