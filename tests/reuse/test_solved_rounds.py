@@ -74,7 +74,10 @@ def test_seventy_clients_are_sampled_within_the_budget(method):
     worth = np.linspace(-1, 2, 70)
     estimate = run(method, GameHistory(additive_game(worth), additive_game(worth)), budget=300)
     np.testing.assert_allclose(estimate.values, 2 * worth, atol=1e-9)
-    assert 200 < np.bincount(estimate.reuse.rounds).max() <= 300 and estimate.intervals is not None
+    assert (
+        200 < np.bincount(estimate.reuse.rounds, estimate.reuse.coalitions.any(axis=1)).max() <= 300
+        and estimate.intervals is not None
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -145,7 +148,8 @@ def test_chunks_and_the_cap_on_the_record_change_no_value(method, monkeypatch):
     capped = run(method, history)
     np.testing.assert_array_equal(capped.values, whole.values)
     np.testing.assert_array_equal(capped.reuse.coalitions, whole.reuse.coalitions[:20])
-    assert max(history.batches) == 4 and capped.reuse.evaluations == len(whole.reuse.utilities)
+    assert max(history.batches) == 4 and capped.reuse.evaluations == len(whole.reuse.utilities) - 1
+    assert whole.reuse.utilities[~whole.reuse.coalitions.any(axis=1)].tolist() == [whole.reuse.empty_utility]
 
 
 @pytest.mark.parametrize(

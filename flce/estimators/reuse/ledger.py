@@ -82,7 +82,8 @@ class Ledger:
         self._evaluations += game.evaluations
         if self._room:
             coalitions, utilities = game.seen()
-            rows = np.flatnonzero(coalitions.any(axis=1))[: self._room]
+            # The first game's empty coalition is the initial model; later ones repeat a grand coalition.
+            rows = np.flatnonzero(coalitions.any(axis=1) | (len(self._kept) == 1))[: self._room]
             wide = np.zeros((len(rows), len(players)), dtype=bool)
             wide[:, players] = coalitions[rows]
             self._kept.append((np.full(len(rows), number, dtype=np.int32), wide, utilities[rows]))
