@@ -17,15 +17,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks.bare import bare_job
 from flce.data.federation import Federation, Samples
 from flce.engines.batched.engine import BatchedEngine
-from flce.engines.settings import Execution
 from flce.training.batches import shuffled_batches
-from flce.training.job import Job, make_job
+from flce.training.job import Job
 from flce.training.loop import train
 from flce.training.metrics import score_outputs
 from flce.training.rounds import Rounds
-from flce.training.settings import Training
 
 
 @dataclass(frozen=True)
@@ -99,13 +98,13 @@ def plain_loop(job: Job, rounds: int) -> Tensor:
 
 def measure(case: Case, n_clients: int, device: str) -> Result:
     """Train every coalition. The engine's time includes moving the data and capturing the graphs."""
-    federation, execution = synthetic(case, n_clients), Execution(device=device, threads=1)
-    job = make_job(federation, Training.parse(case.settings), execution)
+    federation = synthetic(case, n_clients)
+    job = bare_job(federation, device, **case.settings)
     coalitions = (np.arange(1, 2**n_clients)[:, None] >> np.arange(n_clients) & 1).astype(bool)
     # On the CPU, process time is not inflated by other programs. Both results end on the host, so both wait.
     clock = time.process_time if job.device.type == "cpu" else time.perf_counter
     with job.limit_threads():
-        one_round = make_job(federation, job.training.replace(rounds=1), execution)
+        one_round = bare_job(federation, device, **{**case.settings, "rounds": 1})
         train(Rounds(BatchedEngine(one_round)), coalitions[:1])  # Loads the kernels and libraries.
         plain_loop(job, 1)
 

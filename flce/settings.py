@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_serializer
 
 from flce.engines.settings import Execution
+from flce.options import name_of
 from flce.training.settings import Training
-from flce.validation import Validated, name_of
+from flce.validation import Validated
 
 
 class GameSettings(Validated):

@@ -22,7 +22,7 @@ from flce.utility import Utility, choose_utility, needs_test
 # Lightning takes seconds to import, and a table of utilities has no use for it.
 if TYPE_CHECKING:
     from flce.games.scores import Scores
-    from flce.training.history import History
+    from flce.training.history import History, LiveHistory
 
 REUSE_METHODS = "one-round, multi-round or gtg-shapley"
 
@@ -55,6 +55,11 @@ class Source(ABC):
     @property
     def diagnostics(self) -> Mapping[str, Any]:
         return {}
+
+    @property
+    def trained_by_history(self) -> int:
+        """The trainings so far whose rounds or final models were read, which no cache holds."""
+        return 0
 
     @property
     def loading_seconds(self) -> float:
@@ -137,6 +142,7 @@ class FederatedData(Source):
         self.federation, self.clients = federation, federation.names
         self.settings = settings.with_defaults(federation.defaults)
         self._progress = progress
+        self._history: LiveHistory | None = None
         scored = needs_test(self.settings) and federation.test is not None
         self.utility = choose_utility(self.settings, self.scores.job.metrics if scored else ())
         if scored:
@@ -165,10 +171,18 @@ class FederatedData(Source):
             self.clients, self.scores, self.utility.name, self.settings.empty, self._progress
         )
 
-    def history(self) -> "History":
+    def history(self) -> "LiveHistory":
         from flce.training.history import LiveHistory
 
-        return LiveHistory(self.scores.trainer.rounds, tuple(sorted(self.clients)), self._progress)
+        if self._history is None:
+            self._history = LiveHistory(
+                self.scores.trainer.rounds, tuple(sorted(self.clients)), self._progress
+            )
+        return self._history
+
+    @property
+    def trained_by_history(self) -> int:
+        return self._history.trained if self._history else 0
 
     def learning_curve(self) -> dict[str, list[float]]:
         """Return the grand coalition's scores by metric, from the initial model on."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flce.errors import InputError, choose
+from flce.options import first_parameter, name_of, resolve_options
 from flce.settings import GameSettings
 from flce.training.metric_names import METRICS, NEGATED
 from flce.utilities.catalogue import UTILITIES
-from flce.validation import first_parameter, name_of, resolve_options
 
 log = logging.getLogger("flce")
 TEST_METRICS = tuple(dict.fromkeys(metric for metrics in METRICS.values() for metric in metrics))

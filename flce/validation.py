@@ -1,10 +1,9 @@
-"""Frozen, validated settings, and the keyword options of a method, utility, strategy or model."""
+"""Frozen, validated settings."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from flce.errors import InputError, suggest
 
@@ -56,39 +55,3 @@ class Validated(BaseModel):
         """Take this class's fields from wider settings, remembering which ones the user set."""
         values = {name: getattr(settings, name) for name in cls.model_fields}
         return cls.model_construct(settings.model_fields_set & values.keys(), **values)
-
-
-def name_of(choice: str | Callable[..., Any]) -> str:
-    """Return a built-in's name as it is, or the name of a user's function."""
-    return choice if isinstance(choice, str) else getattr(choice, "__name__", type(choice).__name__)
-
-
-def first_parameter(function: Callable[..., Any]) -> str:
-    """Return the name by which a method or utility says what it reads, such as `game` or `history`."""
-    return next(iter(inspect.signature(function).parameters), "")
-
-
-def keyword_options(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """Return a function's options: its keyword-only parameters that have a default."""
-    parameters = inspect.signature(function, eval_str=True).parameters
-    return {n: p for n, p in parameters.items() if p.kind is p.KEYWORD_ONLY and p.default is not p.empty}
-
-
-def resolve_options(owner: str, function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Check and convert users' options by the function's annotations, and fill in the defaults."""
-    parameters = keyword_options(function)
-    options = {name: parameter.default for name, parameter in parameters.items()}
-    for spelling, value in given.items():
-        name = spelling.replace("-", "_")
-        if name not in parameters:
-            raise InputError(f"{owner} has no option {spelling!r}. {suggest(name, parameters)}")
-        annotation = parameters[name].annotation
-        config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
-        adapter: TypeAdapter[Any] = TypeAdapter(
-            Any if annotation is inspect.Parameter.empty else annotation, config=config
-        )
-        try:
-            options[name] = adapter.validate_python(value)
-        except ValidationError as error:
-            raise InputError(f"Bad {spelling} {value!r} for {owner}: {error.errors()[0]['msg']}.") from None
-    return options

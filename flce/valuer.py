@@ -58,7 +58,7 @@ class Valuer:
         seed: int | None = None,
     ) -> Valuation:
         """Run a method. `seed` drives its sampling alone, and is by default the training's."""
-        started = self._clock()
+        started, trained_before = self._clock(), self.source.trained_by_history
         chosen = self._choose(budget) if method == "auto" else method
         choosing = self._clock() - started
         resolved = Method(chosen, options or {})
@@ -68,7 +68,12 @@ class Valuer:
         if seed != self.settings.seed:
             valuation.settings["sampling_seed"] = seed
         return replace(
-            valuation, seconds=valuation.seconds + choosing, cold_seconds=valuation.cold_seconds + choosing
+            valuation,
+            trained=min(
+                valuation.trained + self.source.trained_by_history - trained_before, valuation.evaluations
+            ),
+            seconds=valuation.seconds + choosing,
+            cold_seconds=valuation.cold_seconds + choosing,
         )
 
     def with_curve(self, valuation: Valuation) -> Valuation:
@@ -151,7 +156,7 @@ class Valuer:
             grand_utility=float(reuse.grand_utility),
             empty_utility=float(reuse.empty_utility),
             evaluations=int(reuse.evaluations),
-            trained=int(isinstance(self.source, FederatedData)),
+            trained=0,
             seconds=seconds,
             cold_seconds=seconds,
             record=Record(

@@ -16,7 +16,6 @@ from flce.tracking.runs import Run
 @dataclass(frozen=True)
 class Chart:
     kind: Literal["BAR", "LINE", "SCATTER"]
-    title: str
     metric: str
     against: str = ""
     """A scatter chart's horizontal metric."""
@@ -25,7 +24,8 @@ class Chart:
 def save_view(run: Run, name: str, columns: Sequence[str], charts: Sequence[Chart]) -> str | None:
     """Save a view of a run's children, sorted by the first of the metrics in `columns`, and return its link.
 
-    The link repeats the filter and the order, so it still gives a sorted table if the format changes.
+    A filter or an order in the link would switch the view off, so the plain sorted table, which works
+    whatever the format, has a link of its own in a tag.
     """
     if run.store is None or run.id is None:
         return None
@@ -51,13 +51,13 @@ def save_view(run: Run, name: str, columns: Sequence[str], charts: Sequence[Char
         "state": json.dumps(state, separators=(",", ":")),
     }
     run.store.call("set_experiment_tag", run.experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
-    query = {"workflowType": "machine_learning", "viewStateShareKey": key, "compareRunsMode": "CHART"}
-    query |= {**plain, "orderByAsc": "false"}
-    return f"{run.store.ui}/#/experiments/{run.experiment_id}/runs?{urlencode(query, quote_via=quote)}"
+    page = f"{run.store.ui}/#/experiments/{run.experiment_id}/runs?workflowType=machine_learning"
+    run.tags({"flce.sorted_table": f"{page}&{urlencode(plain, quote_via=quote)}&orderByAsc=false"})
+    return f"{page}&viewStateShareKey={key}&compareRunsMode=CHART"
 
 
 def _card(chart: Chart, uuid: str) -> dict[str, Any]:
-    card = {"uuid": uuid, "type": chart.kind, "displayName": chart.title, "metricSectionId": "flce"}
+    card = {"uuid": uuid, "type": chart.kind, "metricSectionId": "flce"}
     if chart.kind == "SCATTER":
         axes = {"xaxis": chart.against, "yaxis": chart.metric}
         return {**card, **{axis: {"key": key, "type": "METRIC"} for axis, key in axes.items()}}

@@ -10,7 +10,7 @@ import numpy as np
 from flce.errors import InputError, choose
 from flce.estimators.catalogue import METHODS
 from flce.estimators.estimate import Estimate
-from flce.validation import first_parameter, name_of, resolve_options
+from flce.options import first_parameter, name_of, resolve_options
 
 
 class Method:

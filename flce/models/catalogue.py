@@ -4,7 +4,7 @@ import inspect
 import logging
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning as pl
 import torch
@@ -16,16 +16,18 @@ from flce.models.cnn import CNN
 from flce.models.mlp import MLP
 from flce.models.own import Plain, adopt
 from flce.models.randomness import seeded
-from flce.models.settings import describe
 from flce.models.user_code import blame, resolve
-from flce.training.settings import Training
+from flce.options import describe
+
+if TYPE_CHECKING:
+    from flce.training.settings import Training
 
 log = logging.getLogger("flce")
 
 MODELS: dict[str, Callable[..., pl.LightningModule]] = {"mlp": MLP, "cnn": CNN}
 
 
-def build_model(federation: Federation, training: Training) -> pl.LightningModule:
+def build_model(federation: Federation, training: "Training") -> pl.LightningModule:
     """Build the model on the CPU. Its initial weights depend on the seed alone, or are an instance's own."""
     with seeded(training.seed, torch.device("cpu")):
         factory = model_factory(training)
@@ -35,24 +37,26 @@ def build_model(federation: Federation, training: Training) -> pl.LightningModul
         with blame(f"Building the model {describe(training.model)}"):
             made = factory if isinstance(factory, nn.Module) else factory(**arguments)
             model = adopt(made, federation, training.lr)
-    for name in sorted(ignored_settings(model, federation, training)):
-        if getattr(training, name) != federation.defaults.get(name, Training.model_fields[name].default):
+    for name in sorted(ignored_settings(model, federation, training) & training.model_fields_set):
+        if getattr(training, name) != federation.defaults.get(
+            name, type(training).model_fields[name].default
+        ):
             log.warning("The setting %s has no effect: the model's factory does not take it.", name)
     return model
 
 
-def ignored_settings(model: nn.Module, federation: Federation, training: Training) -> set[str]:
+def ignored_settings(model: nn.Module, federation: Federation, training: "Training") -> set[str]:
     """Return those of `hidden` and `lr` that never reach the model."""
     arguments = factory_arguments(model_factory(training), federation, training)
     used = arguments.keys() - training.model_options.keys()
     return {"hidden", "lr"} - used - ({"lr"} if isinstance(model, Plain) else set())
 
 
-def is_built_in(training: Training) -> bool:
+def is_built_in(training: "Training") -> bool:
     return isinstance(training.model, str) and training.model in MODELS
 
 
-def model_factory(training: Training) -> Callable[..., Any]:
+def model_factory(training: "Training") -> Callable[..., Any]:
     """Return what the model setting names: a class, a function or a finished model."""
     choice = training.model
     if not isinstance(choice, str) or ":" in choice:
@@ -65,7 +69,7 @@ def model_factory(training: Training) -> Callable[..., Any]:
 
 
 def factory_arguments(
-    factory: Callable[..., Any], federation: Federation, training: Training
+    factory: Callable[..., Any], federation: Federation, training: "Training"
 ) -> dict[str, Any]:
     """Return the user's options, and those facts about the job that the factory asks for by name."""
     options = {name.replace("-", "_"): value for name, value in training.model_options.items()}

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from flce.data.federation import Federation
 from flce.errors import InputError
-from flce.models.settings import describe
 from flce.models.user_code import blame, resolve
+from flce.options import describe, name_of
 from flce.training.metric_names import METRICS
 from flce.training.metrics import constant_outputs
-from flce.validation import name_of
 
 
 class OwnMetric:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field, field_serializer
 from pydantic_core import to_jsonable_python
 
+from flce.options import describe
 from flce.validation import Validated
 
 
@@ -24,15 +25,6 @@ class ModelSettings(Validated):
     @field_serializer("model", "model_options", "metric", when_used="json")
     def _name_objects(self, value: Any) -> Any:
         return to_jsonable_python(value, fallback=_plain)
-
-
-def describe(value: Any) -> str:
-    """Name a class or function as module:name, which imports it again, and anything else by its type."""
-    if isinstance(value, str):
-        return value
-    if hasattr(value, "__qualname__"):
-        return f"{value.__module__}:{value.__qualname__}"
-    return f"<{describe(type(value))} instance>"
 
 
 def _plain(value: Any) -> Any:

@@ -15,8 +15,8 @@ from flce.models.fingerprint import code_digest
 from flce.models.outputs import output_reader
 from flce.models.own_metric import OwnMetric
 from flce.models.randomness import seeded
-from flce.models.settings import describe
 from flce.models.user_code import blame
+from flce.options import describe
 from flce.recording.arrays import unflatten
 from flce.recording.manifest import Slot
 from flce.training.metric_names import METRICS

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flce.training.settings import Training
+if TYPE_CHECKING:
+    from flce.training.settings import Training
+
 
 _FEW_ROWS, _ROUNDS_AHEAD = 512, 16
 
@@ -29,7 +32,7 @@ class Batches:
         return (self.order[start:stop] for start, stop in pairwise(self.bounds))
 
 
-def shuffled_batches(n_rows: int, round_number: int, training: Training) -> Batches:
+def shuffled_batches(n_rows: int, round_number: int, training: "Training") -> Batches:
     """Shuffle a client's rows anew for each local epoch; an epoch's last batch may be short.
 
     The order depends on (seed, round, epoch, row count) alone, so all coalitions that hold the client

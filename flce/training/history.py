@@ -111,11 +111,14 @@ class LiveHistory(History):
         self.server = rounds.server
         self.metrics = () if job.federation.test is None else job.metrics
         self.digest = digest(job.federation.digest, job.fingerprint())
+        self.trained = 0
+        """How many coalitions have been trained so far, counting each pass as one."""
         self._rounds = rounds
         self._order = [job.federation.names.index(client) for client in clients]
         self._progress = progress or Progress()
 
     def __iter__(self) -> Iterator[Round]:
+        self.trained += 1
         params, state = self._rounds.start(1)
         grand = np.ones((1, len(self.clients)), dtype=bool)
         self._progress.start("Rounds", self.n_rounds)
@@ -139,6 +142,7 @@ class LiveHistory(History):
 
     def retrain(self, coalitions: np.ndarray) -> Iterator[Tensor]:
         """Train non-empty coalitions on their own data alone, and yield their final models in chunks."""
+        self.trained += len(coalitions)
         size = self._rounds.engine.capacity()
         self._progress.start("Coalitions", len(coalitions))
         for first in range(0, len(coalitions), size):

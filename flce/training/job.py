@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import psutil
 import pytorch_lightning as pl
 import torch
 
 from flce.data.federation import Federation, Samples, digest
-from flce.engines.settings import Execution
 from flce.errors import InputError
 from flce.models.catalogue import build_model, ignored_settings, is_built_in, model_factory
 from flce.models.fingerprint import code_digest
@@ -21,14 +20,17 @@ from flce.models.outputs import OutputReader, output_reader
 from flce.models.own_metric import OwnMetric
 from flce.training.metric_names import METRICS
 from flce.training.metrics import constant_scores
-from flce.training.settings import Training
 from flce.training.strategies import FedAvg, build_strategy
+
+if TYPE_CHECKING:
+    from flce.engines.settings import Execution
+    from flce.training.settings import Training
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
     federation: Federation
-    training: Training
+    training: "Training"
     model: pl.LightningModule
     """Holds the initial weights, on the CPU. Engines copy it and never change it."""
     strategy: FedAvg
@@ -96,14 +98,14 @@ class Job:
             torch.set_num_threads(previous)
 
 
-def make_job(federation: Federation, training: Training, execution: Execution) -> Job:
+def make_job(federation: Federation, training: "Training", execution: "Execution") -> Job:
     model, strategy = build_model(federation, training), build_strategy(training)
     metric = None if training.metric is None else OwnMetric(training.metric, federation)
     threads = execution.threads or _usable_cores()
     return Job(federation, training, model, strategy, choose_device(execution), threads, metric)
 
 
-def choose_device(execution: Execution) -> torch.device:
+def choose_device(execution: "Execution") -> torch.device:
     if execution.device == "auto":
         use_gpu = execution.engine != "compiled" and torch.cuda.is_available()
         return torch.device("cuda:0" if use_gpu else "cpu")
@@ -119,5 +121,7 @@ def choose_device(execution: Execution) -> torch.device:
 
 
 def _usable_cores() -> int:
+    import psutil
+
     physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     return min(physical, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else physical

@@ -34,6 +34,7 @@ def ui(port: int) -> int:
     )
     click.echo(f"Starting the UI at http://127.0.0.1:{port}{page} (Ctrl-C stops it).")
     arguments = ["server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    arguments.append("--uvicorn-opts=--log-level warning")
     environment = {**QUIET, **os.environ, "MLFLOW_BACKEND_STORE_URI": store.uri}
     with subprocess.Popen([sys.executable, "-m", "mlflow", *arguments], env=environment) as server:
         with suppress(KeyboardInterrupt):

@@ -14,11 +14,11 @@ from flce.estimators.method import Method, find_method
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
 from flce.games.game import BatchGame, Game
+from flce.options import keyword_options
 from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.inputs import Inputs
 from flce.progress import Progress
 from flce.repeats import average
-from flce.validation import keyword_options
 from flce.valuation import Valuation
 from flce.valuer import Valuer
 

@@ -149,11 +149,11 @@ def _save_view(run: Run, name: str, comparison: Comparison) -> str | None:
     columns = [f"score/{score}" for score in TABLE if any(score in e.scores for e in comparison.entries)]
     error = "score/rmse" if comparison.best_curves else columns[0]
     charts = [
-        Chart("SCATTER", "Cost against error", error, against="score/cold_seconds"),
-        Chart("LINE", "Contributions by client, scaled alike", "curve/scaled_contributions"),
-        Chart("LINE", "Best clients removed first (lower is better)", "curve/best_first"),
-        Chart("LINE", "Worst clients removed first (higher is better)", "curve/worst_first"),
-        Chart("BAR", "Removal gap (higher is better)", "score/removal_gap"),
-        Chart("BAR", "Coalitions used", "score/evaluations"),
+        Chart("SCATTER", error, against="score/cold_seconds"),
+        Chart("LINE", "curve/scaled_contributions"),
+        Chart("LINE", "curve/best_first"),
+        Chart("LINE", "curve/worst_first"),
+        Chart("BAR", "score/removal_gap"),
+        Chart("BAR", "score/evaluations"),
     ]
     return save_view(run, name, columns, charts)

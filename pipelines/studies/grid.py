@@ -18,6 +18,7 @@ from flce.engines.settings import Execution
 from flce.errors import InputError, choose
 from flce.estimators.method import Method
 from flce.models.catalogue import MODELS
+from flce.options import resolve_options
 from flce.pipelines.flags import take
 from flce.pipelines.studies.cell import Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
@@ -26,7 +27,6 @@ from flce.settings import Settings
 from flce.training.metric_names import METRICS
 from flce.training.strategies import build_strategy
 from flce.utility import choose_utility
-from flce.validation import resolve_options
 
 NOT_SPLIT = "given"
 """The label of a varied `partition`, `clients` or `alpha` where the data come with their own clients."""

@@ -75,6 +75,19 @@ def test_test_free_utilities_need_no_test_set_and_follow_the_names(utility):
     )
 
 
+@pytest.mark.parametrize(
+    ("settings", "trained"),
+    [
+        ({"utility": "volume"}, 0),
+        ({"utility": "cosine-gradient"}, 1),
+        ({"utility": "parameter-distance"}, 7),
+        ({"method": "multi-round"}, 1),
+    ],
+)
+def test_trainings_outside_the_cache_are_counted(settings, trained):
+    assert flce.estimate(make_federation(), **settings, **QUICK).trained == trained
+
+
 @pytest.mark.parametrize("task", ["multiclass", "regression"])
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_runs_on_every_task(task, method):

@@ -6,17 +6,18 @@ import torch
 from flce.data.federation import Federation, Samples
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.reference import ReferenceEngine
-from flce.engines.settings import Execution
 from flce.models.flat import count_trainable, flatten
 from flce.training.batches import shuffled_batches
 from flce.training.job import make_job
-from flce.training.settings import Training
 from tests.federations import make_federation
 
 MEMBERS = np.array([[1, 1, 1], [1, 0, 1], [0, 1, 0]], dtype=bool)
 
 
 def job_for(federation=None, device="cpu", **settings):
+    from flce.engines.settings import Execution  # The CUDA tests import this file, and have no pydantic.
+    from flce.training.settings import Training
+
     training = Training.parse({"batch_size": 16, **settings})
     return make_job(federation or make_federation(), training, Execution(device=device, threads=1))
 

@@ -1,4 +1,4 @@
-"""The engines on a CUDA GPU. Beside pytest these need only torch, Lightning, NumPy, pydantic and psutil."""
+"""The engines on a CUDA GPU. Beside pytest these need only torch and Lightning."""
 
 import gc
 
@@ -6,16 +6,21 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.bare import bare_job
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.batched.stack import Stack
 from flce.engines.reference import ReferenceEngine
 from flce.training.loop import train
 from flce.training.rounds import Rounds
 from tests.engines import modules
-from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, batches_of, images, job_for, starts
+from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, batches_of, images, starts
 from tests.federations import make_federation
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def job_for(federation=None, device="cpu", **settings):
+    return bare_job(federation or make_federation(), device, **{"batch_size": 16, **settings})
 
 
 @pytest.fixture(autouse=True)

@@ -93,12 +93,12 @@ def test_the_link_opens_a_ready_comparison(mlflow_client, flce_json):
         page = browser.new_page(viewport={"width": 1600, "height": 1300})
         page.goto(printed["link"].replace(":5000", f":{port}"))
         expect.set_options(timeout=180_000)
-        for title in ("Contributions by client", "Best clients removed first", "Worst clients removed first"):
-            card = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text=title)
-            expect(card.locator(".scatterlayer .trace")).to_have_count(4 if "Contributions" in title else 5)
-        scatter = page.get_by_test_id("experiment-view-compare-runs-card").filter(
-            has_text="Cost against error"
-        )
+        for title in ("scaled_contributions", "best_first", "worst_first"):
+            card = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text=f"curve/{title}")
+            expect(card.first.locator(".scatterlayer .js-line")).to_have_count(
+                4 if "contributions" in title else 5
+            )
+        scatter = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text="vs. score/rmse")
         expect(scatter.locator(".scatterlayer .point")).to_have_count(4)
         links = page.locator(".ag-row a[href*='/runs/']").all()
         listed = [link.inner_text() for link in sorted(links, key=lambda link: link.bounding_box()["y"])]

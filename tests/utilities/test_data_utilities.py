@@ -13,12 +13,12 @@ from flce.data.load import load_dataset
 from flce.errors import InputError
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
+from flce.options import first_parameter, resolve_options
 from flce.utilities import gram
 from flce.utilities.catalogue import UTILITIES
 from flce.utilities.information import information_gain
 from flce.utilities.quantity import data_quantity
 from flce.utilities.volume import log_robust_volumes, log_volume, robust_volume, volume
-from flce.validation import first_parameter, resolve_options
 from tests.federations import make_federation
 
 ALONE = np.ones((1, 1), bool)
