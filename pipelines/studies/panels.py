@@ -56,8 +56,8 @@ def draw_lines(
 ) -> None:
     """Draw a line per variant, and if `bars`, its intervals from `low` to `high`."""
     spread = 0.1 * np.ptp(table[x]) if bars and len(table) else 0
-    for variant, line in table.sort_values(x).groupby("variant", sort=False):
-        position = variants.index(variant)
+    for variant, line in table.groupby("variant", sort=False):
+        line, position = line.sort_values(x), variants.index(variant)
         across = line[x] + spread * (position / len(variants) - 0.5)
         axes.plot(across, line[y], label=shorten(variant), linewidth=1.1, **style(variant, variants))
         if bars:

@@ -1,15 +1,17 @@
 """Efficiency: what a valuation costs with nothing cached (Chen et al., section 6.4)."""
 
 import time
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from flce.estimators.method import Method
+from flce.estimators.method import find_method
 from flce.pipelines.spreadsheets import write_csv
-from flce.pipelines.studies.cell import Cell, Rows, run_method
+from flce.pipelines.studies.cell import Cell, Rows
 from flce.pipelines.studies.panels import draw_intervals, draw_panels
 from flce.pipelines.studies.statistics import geometric_mean, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
@@ -24,19 +26,29 @@ def measure(cell: Cell) -> Rows:
     CPU time adds up all threads of the process, and unlike wall time it leaves out other programs' turns.
     Gradient reuse and the cosine utility are charged for the one training that they read.
     """
-    _load_code(cell)
-    wall, cpu = time.perf_counter(), time.process_time()
-    valuation = run_method(cell.valuer(cache=False))
-    seconds = {"cpu_seconds": time.process_time() - cpu, "wall_seconds": time.perf_counter() - wall}
-    counts = {"coalitions": valuation.evaluations, "trained": valuation.trained}
-    return [{**seconds, **counts, "engine": valuation.engine}]
-
-
-def _load_code(cell: Cell) -> None:
-    """Do what only the first valuation of a process or a federation pays for: imports, kernels, digests."""
-    if cell.settings.method != "auto":
-        Method(cell.settings.method, {})
+    # Only the first valuation of a process or a federation pays for imports, kernels and digests.
     cell.valuer(cache=False, rounds=1, local_epochs=1, utility=None, utility_options={}).value("random")
+    method, ends = cell.settings.method, []
+    if method != "auto":
+        function = find_method(method)
+
+        @wraps(function)
+        def timed(*arguments: Any, **options: Any) -> Any:
+            """Stop the clocks here: a valuation goes on to train the grand coalition, for its report."""
+            estimate = function(*arguments, **options)
+            ends.append(_clocks())
+            return estimate
+
+        method = timed
+    start = _clocks()
+    valuation = cell.value(method=method, cache=False)
+    cpu, wall = (ends[0] if ends else _clocks()) - start
+    counts = {"coalitions": valuation.evaluations, "trained": valuation.trained}
+    return [{"cpu_seconds": cpu, "wall_seconds": wall, **counts, "engine": valuation.engine}]
+
+
+def _clocks() -> np.ndarray:
+    return np.array([time.process_time(), time.perf_counter()])
 
 
 def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:

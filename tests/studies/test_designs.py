@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.games.scores import Scores
 from flce.pipelines.cli import run
 from flce.pipelines.studies.attack import relative_change
 from flce.pipelines.studies.removal import score_cells
@@ -79,3 +80,13 @@ def test_timing_trains_everything_though_the_cache_is_warm(own_data, capsys):
     assert rows.trained.tolist() == rows.coalitions.tolist() == [7, 3]
     assert "Cells: 2 run, 0 resumed, 0 failed" in capsys.readouterr().out
     assert Path("results/efficiency/times.png").exists()
+
+
+def test_a_method_is_timed_for_its_own_coalitions_alone(benchmark, own_data, monkeypatch):
+    trained, train = [], Scores.train
+    monkeypatch.setattr(
+        Scores, "train", lambda self, keys, *rest: (train(self, keys, *rest), trained.extend(keys))
+    )
+    monkeypatch.setattr("flce.pipelines.studies.timing._clocks", lambda: np.array([len(trained)] * 2))
+    _, result, _ = benchmark("efficiency", *own_data, "--seeds", 1, "--rounds", 2, "--variants", "individual")
+    assert result["studies"][0]["results"][0]["value"] == pytest.approx(3)  # A tick per coalition.
