@@ -1,9 +1,10 @@
 """How many adverse clients the flags catch, and how many honest ones they accuse.
 
-python -m benchmarks.flags [--seeds 10] [--recorded]
+python -m benchmarks.flags [--seeds 10] [--recorded] [--cost]
 
 One of eight clients attacks on even seeds and two on odd ones; of the four hospitals, one. The thresholds
-were set on seeds 100 to 111. With --recorded, the flags see only what a recording holds.
+were set on seeds 100 to 141. With --recorded, the flags see only what a recording holds.
+With --cost, their CPU time is set against that of the exact Shapley value instead.
 """
 
 import argparse
@@ -16,14 +17,16 @@ import pandas as pd
 
 import flce
 from flce.audit.evidence import gather
-from flce.audit.flags import judge
+from flce.audit.flags import judge, screen
 from flce.data.attacks import ATTACKS
+from flce.progress import Progress
 from flce.settings import Settings
 from flce.valuer import Valuer
 
 DATASETS = ("tictactoe", "adult", "bank", "digits", "wine", "heart")
 MAX_ROWS = 8_000
 RATIO = 0.8
+FIRST_SEED = 10
 
 
 def verdicts(dataset: str, seed: int, attacks: list[str], recorded: bool) -> Iterator[dict[str, Any]]:
@@ -43,7 +46,7 @@ def verdicts(dataset: str, seed: int, attacks: list[str], recorded: bool) -> Ite
             )
             valuer = Valuer(federation, settings)
             source = Valuer(valuer.history(), settings).source if recorded else valuer.source
-            flagged = {flag.client for flag in judge(gather(source, None)).flags}
+            flagged = {flag.client for flag in judge(gather(source)).flags}
             honest = "honest, with attackers" if attackers else "honest, clean run"
             for client in federation.names:
                 yield {
@@ -54,16 +57,31 @@ def verdicts(dataset: str, seed: int, attacks: list[str], recorded: bool) -> Ite
                 }
 
 
+def cost(dataset: str) -> dict[str, Any]:
+    """Return the CPU seconds of a valuation and of its flags, with no cache and the engine loaded."""
+    federation, settings = flce.load_dataset(dataset), {"threads": 1, "cache": False}
+    flce.estimate(federation, rounds=2, method="individual", threads=1, cache=False)
+    started = time.process_time()
+    valuation = flce.estimate(federation, method="shapley", threads=1, cache=False)
+    valued = time.process_time()
+    screen(valuation, federation, Settings.parse(settings), Progress())
+    return {"dataset": dataset, "shapley": valued - started, "flags": time.process_time() - valued}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--datasets", nargs="+", default=DATASETS)
     parser.add_argument("--attacks", nargs="+", default=list(ATTACKS))
     parser.add_argument("--recorded", action="store_true")
+    parser.add_argument("--cost", action="store_true")
     options = parser.parse_args()
+    if options.cost:
+        print(pd.DataFrame(map(cost, options.datasets)).round(2).to_string(index=False))
+        return
     rows = pd.DataFrame(
         row
-        for dataset, seed in product(options.datasets, range(options.seeds))
+        for dataset, seed in product(options.datasets, range(FIRST_SEED, FIRST_SEED + options.seeds))
         for row in verdicts(dataset, seed, options.attacks, options.recorded)
     )
     pooled = pd.concat([rows, rows.assign(dataset="~all"), rows.assign(dataset="~all", split="~all")])

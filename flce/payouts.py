@@ -26,7 +26,7 @@ LARGEST_POT = 10**13
 ROUNDING = 1e-12
 """A contribution this small beside the utilities is floating-point rounding, and must not win the pot."""
 
-_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪₦₫฿]|[A-Z]{3})"
+_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪₦₫฿]|(?!MIO|MIL|MLN|MRD|BLN|TSD)[A-Z]{3})"  # No multiples.
 _AMOUNT = re.compile(
     rf"(?:{_CURRENCY} ?)?"
     r"(?P<whole>\d*|[1-9]\d{0,2}(?P<mark>[,. '’_])(?:\d{2,3}(?P=mark))*\d{3})"

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from flce.audit.flags import EARLY_ROUNDS, Evidence
 from flce.data.federation import digest
+from flce.errors import InputError
 from flce.games.cache import Cache
 from flce.paths import cache_dir
 from flce.sources import FederatedData, Source
@@ -23,20 +24,24 @@ VERSION = 1
 MOST_ROUNDS, MOST_SCORINGS = 10, 400
 """Limits on the rounds whose effects are scored, and on the models scored for that."""
 MOST_FLOATS = 2**22
+MOST_HELD = 2**27
+"""Clients × parameters. Two such arrays take a gigabyte; running out of memory would cost the valuation."""
 LEAST_RARE_ROWS = 5
 """With fewer rows than this in one of two classes, a client has no ranking to learn on its own."""
 
 
-def gather(source: Source, metric: str | None) -> Evidence:
-    """Measure every client, or read the measures from the cache. `metric` is that of the rounds' effects."""
+def gather(source: Source, *, effects: bool = False) -> Evidence:
+    """Measure every client, or read the measures from the cache. `effects` adds those of some rounds."""
     clients = tuple(sorted(source.clients))
     if isinstance(source, FederatedData):  # Its history would start an engine, which the cache may spare.
-        n_rounds, subject = (
-            source.settings.rounds,
-            (source.federation.digest, source.scores.job.fingerprint()),
-        )
+        job, n_rounds = source.scores.job, source.settings.rounds
+        subject = (source.federation.digest, job.fingerprint())
+        metrics = () if job.federation.test is None else job.metrics
     else:
-        n_rounds, subject = source.history().n_rounds, (source.history().digest, "")
+        history = source.history()
+        subject, metrics, n_rounds = (history.digest, ""), history.metrics, history.n_rounds
+    # One update moves accuracy by a test row or two, which is noise; a loss shows its direction.
+    metric = None if not (effects and metrics) else "log-loss" if "log-loss" in metrics else metrics[0]
     count = 0 if metric is None else min(MOST_ROUNDS, n_rounds, max(1, MOST_SCORINGS // len(clients)))
     # Most is learnt early, so the rounds lie closer there.
     rounds = (
@@ -50,9 +55,17 @@ def gather(source: Source, metric: str | None) -> Evidence:
         if cache:
             cache.put({key: table.ravel()})
     rows = list(table.reshape(-1, len(clients)))
-    present, idle, structure, forward, backward, alone, *effects = rows
+    present, idle, structure, forward, backward, alone, *by_round = rows
     return Evidence(
-        clients, present, idle, structure, forward, backward, alone, dict(zip(rounds, effects, strict=True))
+        clients,
+        present,
+        idle,
+        structure,
+        forward,
+        backward,
+        alone,
+        dict(zip(rounds, by_round, strict=True)),
+        metric,
     )
 
 
@@ -81,6 +94,8 @@ class _Reader:
         # Buffers are left alone: a variance moved backwards could turn negative.
         self._learnt = history.trainable(torch.arange(len(self._initial), device=self._initial.device))
         n = len(history.clients)
+        if n * len(self._learnt) > MOST_HELD:
+            raise InputError(f"{n:,} clients × {len(self._learnt):,} parameters exceed {MOST_HELD:,}")
         self._last, self._early = self._initial.new_zeros(2, n, len(self._learnt))
         self.present, self.idle = np.zeros((2, n))
         self._squares, self._counts = np.zeros((2, 2, n))

@@ -1,6 +1,6 @@
 """Clients that look like free riders or harmful, with the evidence. A flag changes no payout.
 
-The thresholds were set on seeds 100 to 111, and benchmarks/flags.py measures them on others.
+The thresholds were set on seeds 100 to 141, and benchmarks/flags.py measures them on others.
 """
 
 import logging
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 NOISE, STRUCTURED = 3.0, 30.0
 """Updates look like noise below the first, provided that a quarter of the clients reach the second."""
-REVERSED, LEARNABLE = 0.48, 0.55
-"""A ranking looks reversed below the first, provided that some client's reaches the second."""
+REVERSED, LEAST_EDGE, LEARNABLE = 0.48, 0.1, 0.55
+"""A ranking looks wrong below the first plus this share of the best client's edge over guessing, provided
+that the best reaches the third. Flipping the labels of nearly one class gives a guess, not a reversal."""
 EARLY_ROUNDS, BETTER_BACKWARDS = 8, 0.05
 """So many first updates look harmful if subtracting them gives this much more AUC than adding them."""
 LEAST_PAIRS, MOST_PAIRS, MOSTLY = 4, 4096, 0.9
@@ -48,6 +49,7 @@ class Screening(BaseModel):
     """What was looked for, and what could not be."""
     effects: dict[str, dict[str, float]] = {}
     """By round and client: how much lower that round's model would have scored without the client."""
+    effects_metric: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,7 @@ class Evidence:
     alone: np.ndarray
     """The share of pairs of test rows that a model of its data alone puts in the right order."""
     effects: dict[int, np.ndarray]
+    effects_metric: str | None
 
 
 def screen(
@@ -85,8 +88,7 @@ def screen(
             return Screening(notes=[f"Nobody was examined: the utility {valuation.utility} trains no model."])
         from flce.audit.evidence import gather
 
-        wants_rounds = opened.utility.reads == "test" and valuation.record.by_round is None
-        return judge(gather(opened, valuation.utility if wants_rounds else None))
+        return judge(gather(opened, effects=valuation.record.by_round is None))
     except Exception as error:  # Users' own models and metrics can raise anything.
         log.warning("Clients could not be examined for flags (%s). The valuation stands.", error)
         return Screening(notes=[f"Nobody was examined, because of an error: {error}"])
@@ -101,7 +103,12 @@ def judge(evidence: Evidence) -> Screening:
         str(number): {c: e for c, e in zip(evidence.clients, row.tolist(), strict=True) if np.isfinite(e)}
         for number, row in evidence.effects.items()
     }
-    return Screening(flags=[flags[c] for c in sorted(flags)], notes=list(_notes(evidence)), effects=effects)
+    return Screening(
+        flags=[flags[c] for c in sorted(flags)],
+        notes=list(_notes(evidence)),
+        effects=effects,
+        effects_metric=evidence.effects_metric,
+    )
 
 
 def _idle(evidence: Evidence) -> Iterator[Flag]:
@@ -126,11 +133,12 @@ def _noisy(evidence: Evidence) -> Iterator[Flag]:
 
 def _reversed(evidence: Evidence) -> Iterator[Flag]:
     best = _largest(evidence.alone)
-    for i in np.flatnonzero((evidence.alone < REVERSED) & (best >= LEARNABLE)):
+    least = REVERSED + LEAST_EDGE * (best - 0.5)
+    for i in np.flatnonzero((evidence.alone < least) & (best >= LEARNABLE)):
         text = (
             f"A model trained on its data alone puts only {evidence.alone[i]:.0%} of pairs of test cases "
             f"in the right order. Guessing gets 50%, and the best client {best:.0%}. "
-            "Its labels may be reversed."
+            "Its labels may be wrong."
         )
         yield _flag(evidence.clients[i], "harmful", text, alone=evidence.alone[i], best=best)
 
@@ -154,7 +162,7 @@ def _notes(evidence: Evidence) -> Iterator[str]:
     if np.isfinite(evidence.forward).any():
         yield "Each client’s first updates were tested, forwards and backwards, for wrong labels."
     elif _largest(evidence.alone) >= LEARNABLE:
-        yield "A model of each client’s data alone was tested for reversed labels."
+        yield "A model of each client’s data alone was tested for wrong labels."
         if skipped := [evidence.clients[i] for i in np.flatnonzero(np.isnan(evidence.alone))]:
             yield f"That test needs some variety of labels, so it left out: {', '.join(skipped)}."
     else:

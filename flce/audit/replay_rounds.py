@@ -98,7 +98,7 @@ def _initial(valuation: Valuation, repeats: int) -> list[float]:
     record = valuation.record
     if repeats == 1:
         return [valuation.empty_utility]
-    rows = ~record.coalitions.any(axis=1) & (record.columns["round"] <= 1)
+    rows = ~record.coalitions.any(axis=1)
     return record.columns["utility"][rows].tolist() if rows.sum() == repeats else []
 
 

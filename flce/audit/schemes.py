@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from flce.audit.replay import NotRecorded, RecordGame, count_repeats, quietly
+from flce.audit.replay import RecordGame, count_repeats, quietly
 from flce.errors import InputError
 from flce.estimators.method import Method
 from flce.estimators.reuse.combine import combine_rounds
@@ -34,7 +34,7 @@ def _from_coalitions(valuation: Valuation) -> dict[str, np.ndarray]:
     found = {}
     for name in [*names, "leave-one-out", "individual"]:
         if name != valuation.method:
-            with suppress(NotRecorded), quietly():
+            with suppress(InputError), quietly():  # Above all, for a coalition that the record lacks.
                 runs = [Method(name, {})(game, budget=None, seed=0).values for game in games]
                 found[name] = np.mean(runs, axis=0)
     return found

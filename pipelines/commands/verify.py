@@ -14,7 +14,7 @@ LOGGED = {*DataSettings.model_fields, *RecordingSettings.model_fields} - FILES -
 
 @command(
     {
-        "Retraining": [Stored, Verifying, DataSettings, Utilities, RecordingSettings],
+        "Retraining": [Stored, RecordingSettings, Utilities, DataSettings, Verifying],
         "Execution": [Execution],
         "Output": [Output],
     },

@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import flce
+from flce.audit import evidence
+from flce.audit.flags import judge, screen, screen_record
+from flce.data.federation import Samples
+from flce.progress import Progress
+from flce.settings import Settings
+from flce.valuer import Valuer
+from tests.federations import make_federation
+from tests.histories import UpdateHistory
+from tests.recordings import write_recording
+
+SETTINGS = {"rounds": 8, "threads": 1, "method": "individual"}
+
+
+def examine(source, **settings):
+    settings = {**SETTINGS, **settings}
+    return screen(flce.estimate(source, **settings), source, Settings.parse(settings), Progress())
+
+
+def kinds(screening):
+    return {flag.client: flag.kind for flag in screening.flags}
+
+
+def of_updates(updates, weights=None):
+    history = UpdateHistory(updates, np.ones(updates.shape[:2]) if weights is None else weights)
+    return evidence.gather(Valuer(history, Settings()).source)
+
+
+def five(task="binary"):
+    return make_federation(task, sizes=(80,) * 5, test_rows=200)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_each_attacker_is_named_for_what_it_does_and_nobody_else(task):
+    federation = five(task)
+    assert kinds(examine(federation)) == {}
+    for client, kind in {"c1": "flip-labels", "c2": "free-ride", "c4": "free-ride-noise"}.items():
+        federation = flce.attack(federation, kind, attackers=client, ratio=0.9)
+    assert kinds(examine(federation)) == {"c1": "harmful", "c2": "free rider", "c4": "free rider"}
+
+
+def test_an_honest_client_with_skewed_labels_scores_badly_but_is_not_flagged():
+    federation = make_federation(sizes=(400, 80, 80, 80), test_rows=200)
+    rows = federation.clients["c0"]
+    keep = np.append(np.flatnonzero(rows.targets == 0), np.flatnonzero(rows.targets == 1)[:5])
+    single = Samples(rows.features[keep[:50]], rows.targets[keep[:50]])
+    federation = replace(federation, clients={**federation.clients, "c0": rows.take(keep), "one": single})
+    values = flce.estimate(federation, **SETTINGS).contributions
+    assert values["c0"] < values["c1"] / 2
+    screening = examine(federation)
+    assert kinds(screening) == {}
+    assert screening.notes[-1].endswith("left out: one.")
+
+
+def test_structure_is_one_for_noise_and_the_dimension_for_a_steady_direction():
+    rng = np.random.default_rng(0)
+    updates = np.stack([np.tile(rng.normal(size=200), (400, 1)), rng.normal(size=(400, 200))], axis=1)
+    assert of_updates(updates).structure == pytest.approx([200, 1], rel=0.2)
+
+
+def test_nobody_is_singled_out_when_all_add_noise():
+    screening = judge(of_updates(np.random.default_rng(0).normal(size=(10, 4, 500))))
+    assert kinds(screening) == {}
+    assert "could not be told apart" in screening.notes[1]
+
+
+def test_absence_is_not_free_riding_but_giving_up_halfway_is():
+    updates, weights = np.ones((6, 3, 50)), np.ones((6, 3))
+    updates[1:, 0], weights[1:, 0], updates[2:, 1] = 0, 0, 0
+    (flag,) = judge(of_updates(updates, weights)).flags
+    assert (flag.client, flag.numbers) == ("c1", {"unchanged_rounds": 4, "rounds": 6})
+
+
+def test_a_recording_is_examined_without_data(flce_json):
+    write_recording("rounds")
+    result = flce_json("estimate --recording rounds --model tests.recordings:linear --no-tracking")
+    assert [(flag["client"], flag["kind"]) for flag in result["flags"]] == [("liar", "harmful")]
+    assert flce_json("estimate --recording rounds --no-tracking --no-flags")["flags"] is None
+
+
+def test_a_rounds_effect_is_what_leaving_the_client_out_of_it_costs():
+    federation = five()
+    left_out = flce.estimate(federation, rounds=1, threads=1, method="leave-one-out", utility="log-loss")
+    assert examine(federation, rounds=1).effects["1"] == pytest.approx(left_out.contributions, abs=1e-5)
+
+
+def test_a_table_is_judged_by_its_marginal_utilities():
+    worth = {"a": 3, "b": 1, "idle": 0, "bad": -1}
+    valuation = flce.estimate(lambda coalition: sum(worth[c] for c in coalition), clients=worth)
+    flags = {flag.client: (flag.kind, flag.numbers) for flag in screen_record(valuation).flags}
+    assert flags == {
+        "idle": ("free rider", {"coalitions": 8}),
+        "bad": ("harmful", {"lowered": 8, "coalitions": 8}),
+    }
+
+
+def test_a_rerun_reads_the_cache_and_a_fault_costs_only_the_flags(monkeypatch, caplog):
+    federation = flce.attack(five(), "free-ride")
+    first = examine(federation)
+    monkeypatch.setattr(evidence, "MOST_HELD", 10)
+    assert examine(federation) == first
+    assert "5 clients × 97 parameters exceed 10" in examine(federation, seed=1).notes[0]
+    assert "The valuation stands" in caplog.text

@@ -1,0 +1,114 @@
+import csv
+import shutil
+from decimal import Decimal
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+import flce
+from flce.audit.schemes import other_schemes
+from tests.histories import GameHistory
+
+NAMES = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "NA", '"><script>alert(1)</script>{{ 7*7 }}']
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+GLOVES = {"a": 0, "b": 0, "c": 0, "a+b": 0, "a+c": 1, "b+c": 1, "a+b+c": 1}
+
+
+def page_text(folder="out"):
+    return Path(folder, "report.html").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def named(clinics, flce_json):
+    return flce_json(f"{clinics(NAMES)} --repeats 2 --pot 12,345.67 --no-tracking --output out")
+
+
+def test_spreadsheets_keep_names_as_text_and_amounts_to_the_cent(named):
+    sheet = openpyxl.load_workbook("out/payouts.xlsx").active
+    columns = {column[0].value: column[1:] for column in sheet.columns}
+    assert {(cell.value, cell.data_type) for cell in columns["client"]} == {(name, "s") for name in NAMES}
+    assert [f"{cell.value:.2f}" for cell in columns["payout"]] == list(named["payouts"].values())
+    with Path("out/payouts.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["client"] for row in rows} == {*NAMES, "'=1+1"} - {"=1+1"}
+    assert sum(Decimal(row["payout"]) for row in rows) == Decimal("12345.67")
+
+
+@pytest.mark.slow
+def test_the_page_in_a_browser(named):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium, args=QUIET).new_page()
+        requests, errors = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: errors.append(message.text))
+        page.goto(address := Path("out/report.html").resolve().as_uri())
+        assert (requests, errors, page.locator("script, bdi *").count()) == ([address], [], 0)
+
+        rows = page.locator("#payments tbody tr:not(.total)").all()
+        shown = {row.locator("bdi").inner_text(): row.locator("strong").inner_text() for row in rows}
+        assert {name: amount.replace(",", "") for name, amount in shown.items()} == named["payouts"]
+        assert shown.keys() == set(NAMES)
+        bars = [row.locator("rect").bounding_box()["width"] for row in rows[:2]]
+        first, second = sorted(map(float, named["payouts"].values()))[:-3:-1]
+        assert bars[1] / bars[0] == pytest.approx(second / first, abs=0.01)
+        assert page.locator("line.error").count() == len(NAMES)
+        assert page.locator("#fingerprint").inner_text() == named["fingerprint"]
+        assert named["data"]["digest"] in page.locator("#inputs").inner_text()
+        for section in ("#rounds", "#schemes"):
+            assert page.locator(f"{section} tbody bdi").all_inner_texts() == list(shown)
+        for media, width in (("screen", 1200), ("screen", 380), ("print", 670)):
+            page.emulate_media(media=media)
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_page_says_what_is_not_known(gloves):
+    assert "No margin of error is known" in page_text()
+    assert "Not available" in page_text()
+    assert "<line" not in page_text()
+
+
+def test_other_schemes_come_from_the_record_or_are_left_out():
+    game = flce.read_utilities(GLOVES)
+    schemes = other_schemes(flce.estimate(game))
+    assert list(schemes) == ["banzhaf", "least-core", "leave-one-out", "individual", "equal"]
+    assert schemes["banzhaf"] == {"a": 0.25, "b": 0.25, "c": 0.75}
+    assert schemes["least-core"] == pytest.approx({"a": 0, "b": 0, "c": 1}, abs=1e-7)
+    assert list(other_schemes(flce.estimate(game, method="individual"))) == ["equal"]
+    by_rounds = other_schemes(flce.estimate(GameHistory(game, game)))
+    assert by_rounds["rounds-linear"] == pytest.approx({"a": 1 / 6, "b": 1 / 6, "c": 2 / 3})
+
+
+def test_a_report_for_another_pot_leaves_the_original_and_verifies(gloves, command, problems):
+    before = page_text()
+    _, result = command("report out --pot 6 --output other")
+    assert result["payouts"] == {"a": "1.00", "b": "1.00", "c": "4.00"}
+    assert result["fingerprint"] != gloves["fingerprint"]
+    assert command("report out")[1]["fingerprint"] == gloves["fingerprint"]
+    assert page_text() == before
+    assert problems("out") == problems("other") == {}
+
+
+def test_a_report_of_a_valuation_saved_from_python(command, problems):
+    flce.save_valuation(flce.estimate(flce.read_utilities(GLOVES)), "saved")
+    assert problems("saved") == {}
+    assert command("report saved --pot 6")[1]["payouts"]["c"] == "4.00"
+    assert problems("saved") == {}
+
+
+def test_a_report_does_not_seal_a_change(gloves, flce_error):
+    path = Path("out/valuation.json")
+    path.write_text(path.read_text().replace('"evaluations": 7', '"evaluations": 8'))
+    assert "evaluations has changed" in flce_error("report out")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("report", "Name the result"), ("verify nowhere", "neither a folder"), ("report .", "no valuation")],
+)
+def test_a_result_that_is_not_there(flce_error, line, message):
+    assert message in flce_error(line)

@@ -1,0 +1,198 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import flce
+from flce.audit.replay import check_contributions
+from flce.audit.stored import load_audit
+from flce.estimators.catalogue import METHODS
+from flce.estimators.reuse import ledger
+from flce.games.game import BatchGame
+from flce.pipelines.artifacts import write_valuation
+from flce.pipelines.report.files import write_report
+from tests.histories import GameHistory
+from tests.recordings import write_recording
+
+REUSE = ("one-round", "multi-round", "gtg-shapley")
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "audit-v1"
+
+
+def game(power=0.5, clients="fbdace"):
+    worth = np.array([1.0, 2.0, 4.0, 7.0, 11.0, 16.0])
+    return BatchGame(clients, lambda coalitions: (coalitions @ worth) ** power)
+
+
+def rounds():
+    return GameHistory(*(game(p, "abcdef") for p in (0.5, 0.3, 0.7)), present=[[1] * 6, [0, 1] * 3, [1] * 6])
+
+
+def statuses(valuation):
+    return [check.status for check in check_contributions(valuation, None)]
+
+
+def with_utility(valuation, row, change=0.25):
+    columns = {**valuation.record.columns, "utility": valuation.record.columns["utility"].copy()}
+    columns["utility"][row] += change
+    if valuation.utility in columns:
+        columns[valuation.utility] = columns["utility"]
+    return replace(valuation, record=replace(valuation.record, columns=columns))
+
+
+def forge(valuation, folder="out", **changes):
+    """Save a changed result with every file and seal made to match, as someone with flce could."""
+    audit = load_audit(Path(folder)).model_copy(update=changes)
+    write_valuation(valuation, Path(folder), figures=False)
+    write_report(valuation, audit, Path(folder))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_replays_and_a_change_on_either_side_fails(method):
+    sampled = {"budget": 30} if method not in ("shapley", "banzhaf", "least-core", "nucleolus") else {}
+    valuation = flce.estimate(rounds() if method in REUSE else game(), method=method, seed=3, **sampled)
+    assert statuses(valuation) == ["passed"]
+    raised = {**valuation.contributions, "d": valuation.contributions["d"] + 1e-5}
+    (check,) = check_contributions(replace(valuation, contributions=raised), None)
+    assert check.problems[0].startswith("valuation.json: contributions['d'] is")
+    assert statuses(with_utility(valuation, valuation.record.coalitions.sum(axis=1).argmax())) == ["failed"]
+
+
+@pytest.mark.parametrize("method", ["tmc-shapley", "multi-round"])
+def test_repeats_replay_with_their_intervals(method):
+    valuation = flce.estimate(rounds() if method in REUSE else game(), method=method, budget=20, repeats=3)
+    assert statuses(valuation) == ["passed"]
+    assert "failed" in statuses(replace(valuation, intervals={**valuation.intervals, "a": (0.0, 9.0)}))
+    assert "failed" in statuses(replace(valuation, settings={**valuation.settings, "seed": 1}))
+
+
+def test_a_capped_record_is_checked_as_far_as_it_goes(monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_RECORD_BYTES", 90 * (6 + 12))
+    valuation = flce.estimate(rounds())
+    first, _, rest = checks = check_contributions(valuation, None)
+    assert [check.status for check in checks] == ["passed", "passed", "not checked"]
+    assert "rounds 1 to 2" in first.detail
+    assert "of 133 utilities" in rest.detail
+    assert statuses(with_utility(valuation, 5))[0] == "failed"
+    assert statuses(replace(valuation, contributions={**valuation.contributions, "a": 1.0}))[1] == "failed"
+
+
+def numbers(value, path=()):
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from numbers(item, (*path, key))
+    elif type(value) in (int, float) and path != ("format",):
+        yield path
+
+
+def test_every_number_in_valuation_json_is_guarded(gloves, problems):
+    path = Path("out/valuation.json")
+    original = path.read_text()
+    path.write_text(json.dumps(json.loads(original)))
+    assert problems("out --utilities gloves.csv") == {}
+    places = list(numbers(json.loads(original)))
+    assert len(places) > 10
+    for *parents, last in places:
+        node = saved = json.loads(original)
+        for key in parents:
+            node = node[key]
+        node[last] += 1
+        path.write_text(json.dumps(saved))
+        assert f"valuation.json: {[*parents, last][0]} has changed" in problems("out")["Seals"]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "check", "named"),
+    [
+        ("audit.json", '"80.00"', '"80.01"', "Payouts", "payouts['c'] is '80.01', but should be '80.00'"),
+        ("audit.json", '"120.00"', '"60.00"', "Payouts", "payouts['a']"),
+        ("payouts.csv", "80.00", "80.01", "Tables", "payouts.csv, row 4 (c): payout"),
+        ("contributions.csv", "0.666", "0.766", "Tables", "contributions.csv, row 4 (c): contribution"),
+        ("utilities.csv", '"a+c",0,1.0', '"a+c",0,0.9', "Tables", "(a+c): utility"),
+        ("report.html", ">80.00<", ">81.00<", "Tables", "table of payments"),
+        ("report.html", "Total", "Sum", "Seals", "report.html has changed"),
+        ("valuation.json", '"method_options": {}', '"options": {}', "Contributions", "malformed"),
+    ],
+)
+def test_an_altered_file_fails_and_is_named(gloves, problems, file, old, new, check, named):
+    path = Path("out", file)
+    path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
+    assert named in problems("out")[check]
+
+
+def test_an_altered_utility_or_a_missing_audit_fails(gloves, problems):
+    saved = Path("out/valuation.json").read_bytes()
+    flce.save_valuation(with_utility(flce.load_valuation("out"), 1, 1e-15), "out")
+    assert Path("out/valuation.json").read_bytes() == saved
+    assert "utilities.parquet: utility has changed" in problems("out")["Seals"]
+    Path("out/audit.json").unlink()
+    assert "audit.json is missing" in problems("out")["Seals"]
+
+
+def test_sealing_a_false_payout_again_does_not_help(gloves, problems):
+    forge(flce.load_valuation("out"), payouts={"a": "19.00", "b": "20.00", "c": "81.00"})
+    assert list(problems("out")) == ["Payouts"]
+
+
+def test_only_the_data_shows_a_record_that_is_false_throughout(clinics, flce_json, problems):
+    flce_json(f"{clinics('xay')} --method individual --no-tracking --output out")
+    shutil.copy("clinics.csv", "my-copy.csv")
+    assert problems("out --data my-copy.csv") == {}
+    honest = flce.load_valuation("out")
+    row = int(
+        np.flatnonzero((honest.record.coalitions == [c == "a" for c in honest.contributions]).all(1))[0]
+    )
+    raised = {**honest.contributions, "a": honest.contributions["a"] + 0.25}
+    forge(replace(with_utility(honest, row), contributions=raised))
+    assert problems("out") == {}
+    assert "the utility of {a} is" in problems("out --data clinics.csv")["Retraining"]
+    clinics("xya")
+    assert "data['digest']" in problems("out --data clinics.csv")["Data"]
+
+
+@pytest.mark.parametrize("method", ["subsampled-shapley --budget 14", "multi-round --repeats 2"])
+def test_methods_that_read_more_than_utilities(clinics, flce_json, problems, method):
+    flce_json(f"{clinics('xaybz')} --method {method} --pot 10 --no-tracking --output out")
+    assert problems("out") == problems("out --data clinics.csv") == {}
+
+
+def test_a_recording_is_scored_again_only_by_code_that_the_user_names(flce_json, flce_error, problems):
+    write_recording("rounds")
+    model = "--model tests.recordings:linear"
+    flce_json(f"estimate --recording rounds {model} --no-tracking --output out")
+    assert problems(f"out --recording rounds {model}") == {}
+    Path("marker.py").write_text("open('imported', 'w')")
+    valuation = flce.load_valuation("out")
+    for name in ("model", "metric"):
+        forge(replace(valuation, settings={**valuation.settings, "model": "mlp", name: "marker:f"}))
+        assert problems("out") == {}
+        assert f"name it yourself with --{name}" in flce_error("verify out --recording rounds")
+    forge(replace(valuation, method="marker:f"))
+    assert "not a method" in problems("out")["Contributions"]
+    assert not Path("imported").exists()
+
+
+def test_a_run_is_reported_and_checked_against_its_metrics(
+    gloves, mlflow_client, flce_json, command, problems
+):
+    run_id = flce_json("estimate --utilities gloves.csv --pot 120")["run_id"]
+    assert {"report.html", "payouts.csv"} <= {file.path for file in mlflow_client.list_artifacts(run_id)}
+    assert mlflow_client.get_run(run_id).data.metrics["payout/c"] == 80
+    assert Path(command(f"report {run_id} --pot 6")[1]["report"]).exists()
+    assert problems(run_id) == problems(f"report-{run_id[:8]}") == {}
+    mlflow_client.log_metric(run_id, "payout/c", 90)
+    mlflow_client.log_metric(run_id, "contribution/d", 1)
+    found = problems(run_id)
+    assert list(found) == ["MLflow"]
+    assert "payout/c is [80.0, 90.0]" in found["MLflow"]
+    assert "contribution/d" in found["MLflow"]
+
+
+def test_format_1_verifies_and_a_newer_one_is_refused(problems, flce_error):
+    path = Path(shutil.copytree(FIXTURE, "old"), "audit.json")
+    assert problems("old") == {}
+    assert load_audit(Path("old")).payouts == {"a": "20.00", "b": "20.00", "c": "80.00"}
+    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    assert "Upgrade flce" in flce_error("verify old")
