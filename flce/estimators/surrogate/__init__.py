@@ -1,0 +1,1 @@
+"""Estimators that learn the utility from a few coalitions, and value what they learnt."""

@@ -1,0 +1,103 @@
+"""The coalitions evaluated so far, and a model of the rest that is tested on each new batch."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from flce.estimators.subsets import check_budget, check_clients, gains
+from flce.estimators.surrogate.features import describe_clients
+from flce.estimators.surrogate.posterior import MOST_ANCHORS, Posterior
+from flce.estimators.surrogate.prior import Prior
+from flce.estimators.surrogate.strata import new_coalitions, size_weights
+from flce.games.game import Game
+
+MOST_SURROGATE_CLIENTS = 500
+MOST_FITTED = 640
+"""The prior's parameters are fitted on at most so many coalitions."""
+POOR_FIT = 0.3
+"""A held-out R² below this draws a warning."""
+
+
+def check_size(n: int, budget: int, method: str, instead: str) -> None:
+    check_clients(n, MOST_SURROGATE_CLIENTS, method, instead)
+    check_budget(n, budget, 2 * n, method)
+
+
+def even_stages(n: int, budget: int) -> list[int]:
+    """Return the count evaluated after each batch: a quarter, then four equal steps, then any vast rest."""
+    chosen = min(budget, MOST_ANCHORS)
+    first = n + 1 + (chosen - n - 1) // 4
+    return sorted({first + (chosen - first) * step // 4 for step in range(5)} | {budget})
+
+
+class Learner:
+    """Starts with `count` coalitions: the singletons, the grand coalition, and others at random."""
+
+    def __init__(self, game: Game, count: int, rng: np.random.Generator) -> None:
+        self.n_clients = n = game.n_clients
+        self._game, self._rng = game, rng
+        ends = np.vstack([np.eye(n, dtype=bool), np.ones(n, dtype=bool)])
+        self.coalitions = np.vstack([ends, new_coalitions(ends, count - n - 1, size_weights(n), rng)])
+        self.gain = gains(game, self.coalitions)
+        """v(S) − v(empty) of each coalition."""
+        self.total = float(self.gain[n])
+        alone = self.gain[:n] / (np.abs(self.gain).max() or 1.0)
+        self._prior = Prior(describe_clients(alone, game.profiles))
+        self._held_out = np.zeros((2, 0))
+        """Gains, and what was predicted for them before they were evaluated."""
+        self._fit()
+
+    def evaluate(self, batch: np.ndarray) -> None:
+        """Evaluate new coalitions, note how well they were predicted, and learn from them."""
+        gain = gains(self._game, batch)
+        latest = max(len(batch), 64)  # Earlier batches tested a model that knew less.
+        self._held_out = np.hstack([self._held_out, [gain, self.mean(batch)]])[:, -latest:]
+        self.coalitions, self.gain = np.vstack([self.coalitions, batch]), np.append(self.gain, gain)
+        self._fit()
+
+    def mean(self, coalitions: np.ndarray) -> np.ndarray:
+        """Return the expected gains of coalitions not yet evaluated."""
+        if self.is_additive:
+            return self._additive(coalitions)
+        return self._centre + self.unit * self.posterior.mean(coalitions)
+
+    def predict(self, coalitions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the expected gains and their deviations, at anchors² a coalition."""
+        mean, deviation = self.posterior.predict(coalitions)
+        if self.is_additive:
+            return self._additive(coalitions), 0 * deviation
+        return self._centre + self.unit * mean, self.unit * deviation
+
+    def check_fit(self) -> dict[str, Any]:
+        """Score the predictions made for coalitions before they were evaluated, and warn if they are poor."""
+        gain, predicted = (self._held_out - self._centre) / self.unit
+        error = float(np.mean((gain - predicted) ** 2))
+        r2 = 1 - error / max(float(np.mean(gain**2)), 1e-6)
+        if r2 < POOR_FIT:
+            logging.getLogger("flce").warning(
+                "The surrogate predicts this game poorly (R² %.2f on %d held-out coalitions), so the result "
+                "is rough and its stated error may be too small. Raise --budget.",
+                r2,
+                len(gain),
+            )
+        return {"held_out_r2": r2, "held_out_rmse": self.unit * error**0.5, "poor_fit": r2 < POOR_FIT}
+
+    def _additive(self, coalitions: np.ndarray) -> np.ndarray:
+        """Return the constant plus a worth per member that matches the singletons and the grand coalition."""
+        alone = self.gain[: self.n_clients]
+        constant = (alone.sum() - self.total) / (self.n_clients - 1)
+        return constant + coalitions @ (alone - constant)
+
+    def _fit(self) -> None:
+        scale = np.abs(self.gain).max() or 1.0  # Squares of very large or small gains would be lost.
+        misfit = np.abs(self._additive(self.coalitions) - self.gain).max()
+        self.is_additive = bool(misfit <= 1e-10 * scale)
+        self._centre = float(self.gain.mean())
+        self.unit = float(scale * max((self.gain / scale).std(), 1e-9))
+        """One unit of the posterior, in gain."""
+        utilities = (self.gain - self._centre) / self.unit
+        if not self.is_additive:
+            rows = self._rng.permutation(len(utilities))[:MOST_FITTED]
+            self._prior.fit(self.coalitions[rows], utilities[rows])
+        self.posterior = Posterior(self._prior, self.coalitions, utilities)

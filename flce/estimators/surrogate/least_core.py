@@ -1,0 +1,73 @@
+"""The least core, from the coalitions that a learnt model of the utility expects to bind."""
+
+import numpy as np
+
+from flce.estimators.core import least_core, solve_least_core
+from flce.estimators.estimate import Estimate
+from flce.estimators.subsets import affords_all
+from flce.estimators.surrogate.learner import Learner, check_size, even_stages
+from flce.estimators.surrogate.strata import new_coalitions, size_weights, without
+from flce.games.game import Game
+
+_POOL = 3072
+_SEARCHES = 3
+
+
+def surrogate_least_core(game: Game, budget: int, rng: np.random.Generator) -> Estimate:
+    """Return the least core of the game that has the evaluated utilities, and predictions elsewhere.
+
+    Each batch holds the coalitions that are likeliest to exceed the deficit of the solution so far. The
+    reported deficit is the largest excess among those evaluated, so the true one is at least that.
+    """
+    n = game.n_clients
+    if affords_all(n, budget):
+        estimate = least_core(game)
+        return Estimate(estimate.values, diagnostics={**estimate.diagnostics, "exact": True})
+    check_size(n, budget, "surrogate-least-core", instead="structured-shapley")
+    first, *stages = even_stages(n, budget)
+    learner = Learner(game, first, rng)
+    for stage in stages:
+        count = stage - len(learner.gain)
+        learner.evaluate(_solve(learner, _POOL + 2 * count, rng)[2][:count])
+    values, predicted, _ = _solve(learner, _POOL, rng)
+    deficit = float(_excess(learner.coalitions, learner.gain, values).max())
+    diagnostics = {"deficit": deficit, "predicted_deficit": predicted, "exact": False}
+    return Estimate(values, diagnostics=diagnostics | learner.check_fit())
+
+
+def _solve(
+    learner: Learner, pool_size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Return the model's least core and deficit, and coalitions not yet evaluated, likeliest to bind first.
+
+    The constraints are the evaluated coalitions and a random pool. Chance seldom finds those that bind
+    among many clients, so the pool grows by the neighbours of the coalitions with the largest excess.
+    """
+    n, known = learner.n_clients, len(learner.gain)
+    coalitions, gain, deviation = learner.coalitions, learner.gain, np.zeros(known)
+    added = new_coalitions(coalitions, pool_size, size_weights(n), rng)
+    for _ in range(1 + _SEARCHES):
+        mean, spread = learner.predict(added)
+        coalitions = np.vstack([coalitions, added])
+        gain, deviation = np.append(gain, mean), np.append(deviation, spread)
+        values, deficit = solve_least_core(coalitions, gain, learner.total)
+        excess = _excess(coalitions, gain, values)
+        leaders = coalitions[np.argsort(-excess - deviation)[: max(64, 2 * n)]]
+        added = without(_neighbours(leaders, _POOL // 3, rng), coalitions)
+        if not len(added):
+            break
+    shortfall = (deficit - excess[known:]) / np.maximum(deviation[known:], 1e-9 * learner.unit)
+    return values, deficit, coalitions[known:][np.argsort(shortfall, kind="stable")]
+
+
+def _excess(coalitions: np.ndarray, gain: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The grand coalition is no constraint, and gets −∞."""
+    return np.where(coalitions.all(axis=1), -np.inf, gain - coalitions @ values)
+
+
+def _neighbours(coalitions: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return up to `count` non-empty coalitions that differ from one of these by one client."""
+    rows, clients = np.divmod(rng.permutation(coalitions.size)[:count], coalitions.shape[1])
+    changed = coalitions[rows]
+    changed[np.arange(len(rows)), clients] ^= True
+    return changed[changed.any(axis=1)]

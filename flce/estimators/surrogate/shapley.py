@@ -1,0 +1,88 @@
+"""The Shapley value of a learnt model of the utility, from coalitions chosen to make it precise."""
+
+import logging
+
+import numpy as np
+from pydantic import PositiveFloat
+from scipy.special import stdtrit
+
+from flce.estimators.estimate import Estimate
+from flce.estimators.sampling.intervals import exact, summarise
+from flce.estimators.semivalues import shapley
+from flce.estimators.subsets import affords_all
+from flce.estimators.surrogate.design import next_batch
+from flce.estimators.surrogate.learner import Learner, check_size, even_stages
+from flce.estimators.surrogate.posterior import Posterior
+from flce.estimators.surrogate.quadrature import bands, coarse_rule, shapley_weights
+from flce.estimators.surrogate.strata import new_coalitions, size_weights, unseen_counts
+from flce.games.game import Game
+
+log = logging.getLogger("flce")
+
+
+def surrogate_shapley(
+    game: Game, budget: int, rng: np.random.Generator, *, precision: PositiveFloat | None = None
+) -> Estimate:
+    """Return the Shapley values of the game that has the evaluated utilities, and predictions elsewhere.
+
+    They sum to v(N) − v(empty), and are exact once the budget covers every coalition. With `precision`,
+    the count of coalitions doubles until no 95% interval reaches further than that from its value.
+    """
+    n = game.n_clients
+    if not affords_all(n, budget):
+        check_size(n, budget, "surrogate-shapley", instead="structured-shapley")
+    elif precision is None or 2**n <= 8 * n:
+        return exact(shapley(game))
+    first, *stages = even_stages(n, budget) if precision is None else _doubling_stages(n, budget)
+    learner = Learner(game, first, rng)
+    for stage in stages:
+        if affords_all(n, stage):
+            return exact(shapley(game))
+        learner.evaluate(next_batch(learner.posterior, stage - len(learner.gain), rng))
+        # Fewer than 8n coalitions say too little about their own error to stop on.
+        if stage == budget or (precision is not None and stage >= 8 * n):
+            values, margin = _value(learner, rng)
+            if precision is not None and margin.max() <= precision:
+                break
+
+    diagnostics = learner.check_fit()
+    if precision is not None:
+        diagnostics["precision_reached"] = reached = bool(margin.max() <= precision)
+        if not reached:
+            log.warning("The budget ran out at a precision of %.2g. Raise --budget.", margin.max())
+    if learner.is_additive:
+        log.info("Every coalition evaluated was additive, which leaves no error to base intervals on.")
+        return Estimate(values, None, {"exact": False, "converged": True, **diagnostics})
+    return summarise(values, margin, **diagnostics)
+
+
+def _doubling_stages(n: int, budget: int) -> list[int]:
+    stages = [min(2 * n, even_stages(n, budget)[0])]
+    while stages[-1] < budget:
+        stages.append(min(2 * n if stages[-1] < 2 * n else 2 * stages[-1], budget))
+    return stages
+
+
+def _value(learner: Learner, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Shapley values and their 95% margins of error."""
+    n, known = learner.n_clients, learner.coalitions
+    values, variance = shapley_weights(known) @ (learner.gain - learner.mean(known)), np.zeros(n)
+    for band in bands(n, max(4096, 20 * n), rng):
+        mean = learner.mean(band.coalitions)
+        values += band.weights @ mean
+        variance += band.variance(mean / learner.unit)
+    if learner.is_additive:
+        return values, np.zeros(n)
+    variance += np.maximum(*learner.posterior.shapley_variances(coarse_rule(n, rng)))
+    variance += _unseen_variance(learner.posterior, rng)
+    # Each value's variance rests mostly on that client's share of the coalitions after the singletons.
+    return values, stdtrit(max(len(known) / n - 1, 1), 0.975) * learner.unit * np.sqrt(variance)
+
+
+def _unseen_variance(posterior: Posterior, rng: np.random.Generator) -> np.ndarray:
+    """Return Σ weight² · variance over the coalitions not evaluated, whose own quirks no fit can know."""
+    known = posterior.coalitions
+    sample = new_coalitions(known, 1024, size_weights(known.shape[1]), rng)
+    sizes = sample.sum(axis=1)
+    stands_for = unseen_counts(known)[sizes] / np.bincount(sizes)[sizes]
+    return shapley_weights(sample) ** 2 @ (stands_for * posterior.predict(sample)[1] ** 2)
