@@ -1,12 +1,13 @@
 """Measure the engines' speed and memory on the CPU, and print Markdown tables.
 
-    python -m benchmarks.speed [PART ...] [--datasets NAME ...] [--engines NAME ...]
+    python -m benchmarks.speed [PART ...] [--datasets NAME ...] [--engines NAME ...] [--cpu-time]
 
 Targets are ratios of times from the same run. The exit status is 1 if any is missed. Other work on the
-machine distorts the ratios, above all those of two threads to one.
+machine distorts the ratios, above all those of two threads to one: on a busy machine, use --cpu-time.
 """
 
 import argparse
+import os
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -29,15 +30,16 @@ TRAININGS = 128
 class Benchmark:
     """Each public method is a part, and prints a table."""
 
-    def __init__(self, datasets: Sequence[str], engines: Sequence[str]) -> None:
-        self.datasets, self.engines = datasets, engines
+    def __init__(self, datasets: Sequence[str], engines: Sequence[str], threads: Sequence[int]) -> None:
+        self.datasets, self.engines, self.threads = datasets, engines, threads
         self.missed = False
         self._plain_timings: dict[str, Timing] = {}
 
     def main(self) -> None:
         """Exact Shapley for 8 clients: every engine against the plain loop."""
-        peak = {threads: peak_rate(threads) for threads in (1, 2)}
-        print(f"Peak: {peak[1] / 1e9:.0f} GFLOP/s on one thread, {peak[2] / 1e9:.0f} on two.\n")
+        peak = {threads: peak_rate(threads) for threads in self.threads}
+        rates = (f"{rate / 1e9:.0f} GFLOP/s on {threads}" for threads, rate in peak.items())
+        print(f"Peak arithmetic rate by threads: {', '.join(rates)}.\n")
         self._by_dataset(self._compare_engines(name, peak[1]) for name in self.datasets)
 
     def few(self) -> None:
@@ -67,11 +69,11 @@ class Benchmark:
         self._by_dataset(columns)
 
     def clients(self) -> None:
-        """Exact Shapley for 8 and 14 clients on Dota2, on two threads."""
+        """Exact Shapley for 8 and 14 clients on Dota2."""
         rows, per_member = [], {}
         for n in 8, 14:
-            timing = in_fresh_process(cases.time_valuation, Data("dota2", n), "compiled", [2])
-            seconds = timing.seconds[2]
+            timing = in_fresh_process(cases.time_valuation, Data("dota2", n), "compiled", self.threads[-1:])
+            seconds = timing.seconds[self.threads[-1]]
             per_member[n] = seconds / (n * 2 ** (n - 1))
             verdict = self._verdict(per_member[n] <= per_member[8], "no more than for 8") if n > 8 else ""
             per_pass = f"{1e3 * n * per_member[n]:.2f} ms"
@@ -80,17 +82,22 @@ class Benchmark:
         _print_table(["Clients", "Coalitions", "Time", "Per member", "Per member × clients", "Memory"], rows)
 
     def rows(self) -> None:
-        """Exact Shapley for 8 clients on larger tables, on two threads."""
+        """Exact Shapley for 8 clients on larger tables."""
         once, tenfold, cards = (
-            in_fresh_process(cases.time_valuation, data, "compiled", [2])
+            in_fresh_process(cases.time_valuation, data, "compiled", self.threads[-1:])
             for data in (Data("bank"), Data("bank", copies=10), Data("creditcard"))
         )
-        ratio = tenfold.seconds[2] / once.seconds[2]
+        threads = self.threads[-1]
+        ratio = tenfold.seconds[threads] / once.seconds[threads]
         growth = f", {ratio:.1f} times as long{self._verdict(ratio <= 11, 'about 10, at most 11')}"
         rows = [
-            ["Bank, 45,211 rows", _time(once.seconds[2]), self._memory(once)],
-            ["Bank, each row ten times", _time(tenfold.seconds[2]) + growth, self._memory(tenfold)],
-            ["Synthetic, of Credit-Card's shape: 568,630 × 29", _time(cards.seconds[2]), self._memory(cards)],
+            ["Bank, 45,211 rows", _time(once.seconds[threads]), self._memory(once)],
+            ["Bank, each row ten times", _time(tenfold.seconds[threads]) + growth, self._memory(tenfold)],
+            [
+                "Synthetic, of Credit-Card's shape: 568,630 × 29",
+                _time(cards.seconds[threads]),
+                self._memory(cards),
+            ],
         ]
         _print_table(["Table", "Time", "Memory"], rows)
 
@@ -119,15 +126,15 @@ class Benchmark:
                 cells["`reference`, 1 thread"] = f"{_time(seconds)}, {baseline / seconds:.2f}×"
                 cells["`reference`, memory"] = _gigabytes(timing)
                 continue
-            timing = in_fresh_process(cases.time_valuation, data, engine, [1, 2])
-            one, two = timing.seconds[1], timing.seconds[2]
+            timing = in_fresh_process(cases.time_valuation, data, engine, self.threads)
+            one, two = timing.seconds[1], timing.seconds.get(2)
             second_thread = SECOND_THREAD[name] if engine == "compiled" else None
             cells[f"`{engine}`, 1 thread"] = (
                 f"{_time(one)}, {self._ratio(baseline / one, SPEED_UP[engine].get(name))}"
             )
-            cells[f"`{engine}`, 2 threads against 1"] = (
-                f"{_time(two)}, {self._ratio(one / two, second_thread)}"
-            )
+            if two is not None:
+                gain = self._ratio(one / two, second_thread)
+                cells[f"`{engine}`, 2 threads against 1"] = f"{_time(two)}, {gain}"
             cells[f"`{engine}`, memory"] = self._memory(timing)
             cells[f"`{engine}`, share of one thread's peak"] = f"{operations / one / peak:.0%}"
             accuracies[engine] = timing.grand_utility
@@ -186,10 +193,13 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["main"], metavar="PART")
     parser.add_argument("--datasets", nargs="+", default=list(TITLES), choices=TITLES)
     parser.add_argument("--engines", nargs="+", default=engines, choices=engines, help="for the main part")
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time, on one thread alone")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(parts)}")
-    benchmark = Benchmark(arguments.datasets, arguments.engines)
+    if arguments.cpu_time:
+        os.environ[cases.CPU_TIME] = "1"
+    benchmark = Benchmark(arguments.datasets, arguments.engines, [1] if arguments.cpu_time else [1, 2])
     for part in arguments.parts:
         print(f"{parts[part].__doc__}\n")
         parts[part](benchmark)

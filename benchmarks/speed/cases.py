@@ -28,7 +28,14 @@ from flce.training.settings import Training
 
 T = TypeVar("T")
 
-MOST_REPEATS, SECONDS_FOR_REPEATS = 7, 8.0
+MOST_REPEATS, SECONDS_FOR_REPEATS = 7, 5.0
+
+CPU_TIME = "FLCE_BENCHMARK_CPU_TIME"
+"""The environment variable that tells every process to count CPU time instead of wall time."""
+
+
+def clock() -> float:
+    return time.process_time() if CPU_TIME in os.environ else time.perf_counter()
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ class Data:
 @dataclass(frozen=True)
 class Timing:
     seconds: dict[int, float]
-    """The median wall time by the number of threads."""
+    """The median time by the number of threads."""
     grand_utility: float
     peak_bytes: int
 
@@ -92,8 +99,8 @@ def time_plain_loop(data: Data) -> Timing:
     loop = PlainLoop(federation, training)
 
     def run(threads: int) -> tuple[float, float]:
-        started, accuracy = time.perf_counter(), loop.train()
-        return time.perf_counter() - started, accuracy
+        started, accuracy = clock(), loop.train()
+        return clock() - started, accuracy
 
     return _repeat(run, [1])
 
@@ -110,8 +117,8 @@ def time_grand_coalition(data: Data, engine: str, share_of_rounds: float = 1.0) 
 
     def run(threads: int) -> tuple[float, float]:
         rounds = make_trainer(federation, shorter, Execution(engine=engine, device="cpu", threads=1)).rounds
-        started, scores = time.perf_counter(), train(rounds, np.ones((1, data.clients), dtype=bool))
-        return (time.perf_counter() - started) * training.rounds / shorter.rounds, scores[0, 0]
+        started, scores = clock(), train(rounds, np.ones((1, data.clients), dtype=bool))
+        return (clock() - started) * training.rounds / shorter.rounds, scores[0, 0]
 
     return _repeat(run, [1], most=MOST_REPEATS if share_of_rounds == 1 else 1)
 
@@ -127,9 +134,9 @@ def time_warm_up(data: Data) -> tuple[float, list[str]]:
     log, notes = logging.getLogger("flce"), BufferingHandler(100)
     log.setLevel(logging.INFO)
     log.addHandler(notes)
-    started = time.perf_counter()
+    started = clock()
     CompiledEngine.warm_up(job)
-    return time.perf_counter() - started, [note.getMessage() for note in notes.buffer]
+    return clock() - started, [note.getMessage() for note in notes.buffer]
 
 
 def profile_valuation(data: Data) -> dict[str, float]:
@@ -182,7 +189,13 @@ def _value(federation: Federation, method: str = "shapley", **settings: Any) -> 
     from flce.valuer import Valuer
 
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, FLCE_CACHE_DIR=cache):
-        valuation = Valuer(federation, Settings(device="cpu", **settings)).value(method)
+        valuer = Valuer(federation, Settings(device="cpu", **settings))
+        if CPU_TIME in os.environ:
+            valuer.history()  # This loads the engine's code, which `seconds` leaves out too.
+            started, valuation = clock(), valuer.value(method)
+            valuation = replace(valuation, seconds=clock() - started)
+        else:
+            valuation = valuer.value(method)
     assert valuation.trained == valuation.evaluations
     return valuation
 
@@ -196,13 +209,13 @@ def _repeat(
 ) -> Timing:
     """Alternate between the thread counts, so that a drift in the machine's speed touches them alike."""
     times: dict[int, list[float]] = {count: [] for count in threads}
-    started = time.perf_counter()
+    started = clock()
     for _ in range(most):
         for count in threads:
             _shuffle_ahead.cache_clear()  # Nothing is carried over from the previous run.
             seconds, utility = run(count)
             times[count].append(seconds)
-        if time.perf_counter() - started > SECONDS_FOR_REPEATS:
+        if clock() - started > SECONDS_FOR_REPEATS:
             break
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Timing({count: statistics.median(values) for count, values in times.items()}, utility, peak)

@@ -1,11 +1,11 @@
 """This CPU's peak arithmetic rate: float32 multiply-adds on registers, with nothing else to do."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
 
+from benchmarks.speed.cases import clock
 from flce.engines.compiled.vectors import STRIP, TILE, address, fma, load_strip, load_tile, store
 
 _REPEATS = 20_000_000
@@ -29,7 +29,7 @@ def peak_rate(threads: int) -> float:
     tries = []
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(12):
-            started = time.perf_counter()
+            started = clock()
             list(pool.map(_multiply_add, floats, [np.float32(0.5)] * threads))
-            tries.append(time.perf_counter() - started)
+            tries.append(clock() - started)
     return 2 * _REPEATS * floats.size / min(tries)
