@@ -13,7 +13,8 @@ from flce.data.federation import Federation
 from flce.errors import InputError
 from flce.estimators.estimate import Estimate
 from flce.estimators.method import Method
-from flce.estimators.subsets import default_budget
+from flce.estimators.subsets import MOST_EXACT_CLIENTS, default_budget
+from flce.estimators.surrogate.shapley import MOST_SURROGATE_CLIENTS
 from flce.games.game import Game
 from flce.games.metered import MeteredGame
 from flce.games.sorted import SortedGame
@@ -89,8 +90,9 @@ class Valuer:
             log.info("Method: multi-round, from the %d recorded rounds.", self.history().n_rounds)
             return "multi-round"
         n = self.game.n_clients
-        exact = 2**n - 1 <= (budget or self.game.affordable)
-        method, count = ("shapley", 2**n - 1) if exact else ("surrogate-shapley", budget or default_budget(n))
+        exact = n <= MOST_EXACT_CLIENTS and 2**n - 1 <= (budget or self.game.affordable)
+        sampler = "surrogate-shapley" if n <= MOST_SURROGATE_CLIENTS else "structured-shapley"
+        method, count = ("shapley", 2**n - 1) if exact else (sampler, budget or default_budget(n))
         seconds = self.game.seconds(count * self.settings.repeats)
         duration = "" if seconds is None else f", about {describe_duration(seconds)} unless cached"
         repeats = f" × {self.settings.repeats} repeats" if self.settings.repeats > 1 else ""

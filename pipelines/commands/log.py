@@ -1,5 +1,6 @@
 """flce log"""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -12,9 +13,11 @@ from flce.errors import InputError
 @click.option("--experiment", metavar="NAME", help="The MLflow experiment; by default flce.")
 def log(folder: Path, experiment: str | None) -> None:
     """Log the results in FOLDER, which --output wrote or which were kept when MLflow failed."""
+    from flce.audit.stored import load_audit
     from flce.pipelines.summary import show_link
     from flce.pipelines.terminal import notes
     from flce.results import load_valuation
+    from flce.tracking.audits import log_audit
     from flce.tracking.runs import start_run
     from flce.tracking.valuations import log_valuation
 
@@ -24,13 +27,13 @@ def log(folder: Path, experiment: str | None) -> None:
         raise InputError(f"{folder} holds no results. Give a folder that --output wrote.")
     with notes(), start_run(folder.resolve().name, "log", experiment) as run:
         for place, valuation in valuations.items():
-            if place == folder:
-                log_valuation(run, valuation)
-            else:
-                with run.child(place.name, "method") as child:
-                    log_valuation(child, valuation)
-                    child.artifacts(place)
-        run.artifacts(folder)
+            with nullcontext(run) if place == folder else run.child(place.name, "method") as own:
+                log_valuation(own, valuation)
+                if audit := load_audit(place):
+                    log_audit(own, audit)
+                own.artifacts(place)
+        if folder not in valuations:
+            run.artifacts(folder)
     if run.failed:
         raise InputError(f"{folder} could not be logged, and is unchanged. Try again once MLflow is back.")
     show_link(run, run.link)

@@ -71,10 +71,11 @@ def test_a_failed_run_says_why(mlflow_client, flce_error):
 
 
 def test_saved_results_can_be_logged_later(mlflow_client, flce_json):
-    result = flce_json(f"{SMALL} --no-tracking --output saved")
+    result = flce_json(f"{SMALL} --no-tracking --output saved --pot 100")
     assert run(["log", "saved", "--experiment", "later"]) == 0
     (logged,) = mlflow_client.search_runs([mlflow_client.get_experiment_by_name("later").experiment_id])
     assert logged.data.metrics["contribution/c1"] == result["contributions"]["c1"]
+    assert logged.data.metrics["payout/c1"] == float(result["payouts"]["c1"])
 
 
 @pytest.mark.parametrize("scheme", ["http", "postgresql"])

@@ -1,0 +1,64 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from flce.pipelines.cli import flce
+from flce.pipelines.config import read_config
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+
+
+def blocks(page, *languages):
+    return re.findall(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/python.md"])
+def test_python_snippets_run(name):
+    snippets = blocks(ROOT / name, "python")
+    assert snippets
+    exec("\n".join(snippets), {})
+
+
+def test_every_command_has_real_flags():
+    text = "".join(block for page in PAGES for block in blocks(page, "sh", "console")).replace("\\\n", "")
+    lines = re.findall(r"^(?:\$ )?flce (\w.*)", text, re.M)
+    assert len(lines) > 20
+    for line in lines:
+        name, *arguments = shlex.split(line, comments=True)
+        command = flce.get_command(None, name)
+        known = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+        assert {word.partition("=")[0] for word in arguments if word.startswith("--")} <= known, line
+
+
+def test_the_config_and_the_search_space_run(flce_json):
+    for site in ("north", "south"):
+        Path(f"{site}.csv").write_text(
+            "dose,outcome\n" + "".join(f"{i % 9},{i % 9 > 4}\n" for i in range(90))
+        )
+    (config,) = blocks(ROOT / "docs/getting-started.md", "yaml")
+    Path("consortium.yaml").write_text(config)
+    assert list(flce_json("estimate --config consortium.yaml --no-tracking")["contributions"]) == [
+        "north",
+        "south",
+    ]
+    (space,) = blocks(ROOT / "docs/tracking.md", "yaml")
+    Path("space.yaml").write_text(space)
+    assert list(read_config(Path("space.yaml"))) == ["lr", "batch_size", "model_options"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert heading in [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
