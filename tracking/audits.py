@@ -49,7 +49,7 @@ def logged_and_expected(
     log_valuation(rehearsal, valuation)
     log_audit(rehearsal, audit or Audit())
     data = client.get_run(run_id).data
-    logged = {
+    logged: dict[str, Any] = {
         key: value
         for key, value in data.params.items()
         if key in rehearsal.logged or key.startswith("audit.")

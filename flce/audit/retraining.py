@@ -50,7 +50,8 @@ def check_source(
         valuer = Valuer(source, settings.for_repeat(repeats[0]), progress)
         return [digest, _rescore(valuation, valuer, repeats[0], tolerance)]
     repeats = repeats[: min(MOST_REPEATS, sample)]
-    problems, count = [], 0
+    problems: list[str] = []
+    count = 0
     for repeat, share in zip(repeats, np.array_split(range(sample), len(repeats)), strict=True):
         record = RecordGame(valuation, repeat)
         sizes = record.coalitions.sum(axis=1)

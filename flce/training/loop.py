@@ -16,7 +16,7 @@ class FederatedTraining(pl.LightningModule):
     """Trains a model for each coalition, and keeps the scores that the checkpoint setting asks for."""
 
     # Lightning sets some 30 attributes a step, and Module would test each for being a parameter.
-    __setattr__ = object.__setattr__
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
 
     def __init__(self, rounds: Rounds, coalitions: np.ndarray) -> None:
         super().__init__()
@@ -58,9 +58,11 @@ class AfterRound(pl.Callback):
     def __init__(self, function: Callable[[FederatedTraining], None]) -> None:
         self.function = function
 
-    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any, **__: Any) -> None:
-        assert isinstance(module, FederatedTraining)
-        self.function(module)
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any, **__: Any
+    ) -> None:
+        assert isinstance(pl_module, FederatedTraining)
+        self.function(pl_module)
 
 
 def train(rounds: Rounds, coalitions: np.ndarray, callbacks: Sequence[pl.Callback] = ()) -> np.ndarray:

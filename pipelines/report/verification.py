@@ -58,7 +58,8 @@ def run_verify(values: Values) -> int:
             *(_attempt("MLflow", lambda: [_check_run(run_id, valuation, audit)]) if run_id else []),
             *_attempt("Retraining", lambda: _check_data(valuation, inputs, verifying, progress)),
         ]
-    verified, fingerprint = all(check.status != "failed" for check in checks), audit and audit.fingerprint
+    verified = all(check.status != "failed" for check in checks)
+    fingerprint = audit.fingerprint if audit else None
     if take(values, Output).json_:
         facts = {"verified": verified, "fingerprint": fingerprint, "run_id": run_id}
         click.echo(to_json({**facts, "checks": [asdict(check) for check in checks]}))

@@ -18,7 +18,15 @@ from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies import shares
 from flce.pipelines.studies.cell import Cell, Rows
 from flce.pipelines.studies.panels import draw_panels, style
-from flce.pipelines.studies.shares import DISTANCES, distances, ratio_of_means, run_shares, share_table
+from flce.pipelines.studies.shares import (
+    DISTANCES,
+    by_dataset,
+    distances,
+    ratio_of_means,
+    run_shares,
+    score_runs,
+    share_table,
+)
 from flce.pipelines.studies.study import Study
 from flce.training.strategies import FedRandom, build_strategy
 
@@ -67,11 +75,8 @@ def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
     federation = ["dataset", *study.vary, "variant", "seed"]
     contests = compare_arms(rows, federation)
     summary = summarise_contests(contests, list(rows.dataset.unique()))
-    runs = rows.drop_duplicates([*federation, "arm", "run"]).assign(unpaid=lambda run: run.share.isna())
-    scores = runs.groupby(["dataset", "arm"], sort=False).agg(
-        runs=("score", "size"), score=("score", "mean"), nothing_gained=("unpaid", "sum")
-    )
-    for name, table in {"federations": contests, "summary": summary, "scores": scores.reset_index()}.items():
+    scores = score_runs(rows, federation, "arm")
+    for name, table in {"federations": contests, "summary": summary, "scores": scores}.items():
         write_csv(table, folder / f"{name}.csv")
     if len(contests):
         draw_panels(
@@ -120,12 +125,10 @@ def _judge(runs: pd.DataFrame, sizes: np.ndarray) -> dict[str, float]:
 def summarise_contests(contests: pd.DataFrame, datasets: list[str]) -> pd.DataFrame:
     """Return each data set's means, their ratio with an interval over federations, and FedRandom's wins."""
     records = []
-    for dataset in datasets:
+    for dataset, table in by_dataset(contests, datasets):
         for name in ("spread", *DISTANCES):
             for rival in RIVALS:
-                part = contests[
-                    (contests[["dataset", "measure", "rival"]] == [dataset, name, rival]).all(axis=1)
-                ]
+                part = table[(table.measure == name) & (table.rival == rival)]
                 ours, theirs = part.fedrandom.to_numpy(float), part.theirs.to_numpy(float)
                 means = part[["fedrandom", "theirs", "equal_payout"]].mean()
                 ratio = ratio_of_means(ours, theirs)

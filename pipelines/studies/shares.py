@@ -78,6 +78,21 @@ def share_table(rows: pd.DataFrame, label: str) -> tuple[pd.DataFrame, np.ndarra
     return shares[sizes.index].dropna(), sizes.to_numpy()
 
 
+def by_dataset(table: pd.DataFrame, datasets: list[str]) -> list[tuple[str, pd.DataFrame]]:
+    """Return each data set's rows, even if it has none, and for several data sets `all` together."""
+    parts = [(dataset, table[table.dataset == dataset]) for dataset in datasets]
+    return [*parts, ("all", table)] if len(parts) > 1 else parts
+
+
+def score_runs(rows: pd.DataFrame, federation: list[str], label: str) -> pd.DataFrame:
+    """Return, by data set and label, the final models' mean score and how many runs had nothing to share."""
+    runs = rows.drop_duplicates([*federation, label, "run"]).assign(unpaid=lambda run: run.share.isna())
+    groups = runs.groupby(["dataset", label], sort=False)
+    return groups.agg(
+        runs=("score", "size"), score=("score", "mean"), nothing_gained=("unpaid", "sum")
+    ).reset_index()
+
+
 def distances(difference: np.ndarray) -> dict[str, float]:
     return {name: float(np.linalg.norm(difference, order)) for name, order in DISTANCES.items()}
 

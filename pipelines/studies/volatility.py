@@ -18,7 +18,15 @@ from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies import shares
 from flce.pipelines.studies.cell import Cell, Rows
 from flce.pipelines.studies.panels import draw_panels, style
-from flce.pipelines.studies.shares import DISTANCES, distances, ratio_of_means, run_shares, share_table
+from flce.pipelines.studies.shares import (
+    DISTANCES,
+    by_dataset,
+    distances,
+    ratio_of_means,
+    run_shares,
+    score_runs,
+    share_table,
+)
 from flce.pipelines.studies.statistics import mean, summarise_measures
 from flce.pipelines.studies.study import Study
 
@@ -46,11 +54,8 @@ def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
     noise = split_volatility(gaps, federation, list(rows.dataset.unique()))
     unpaired = gaps[gaps.change != "strategy"].assign(difference=gaps.difference.abs())
     pairs = unpaired.groupby(["dataset", "variant", "other"], sort=False).difference.agg(["mean", "max"])
-    runs = rows.drop_duplicates([*federation, "variant", "run"]).assign(unpaid=lambda run: run.share.isna())
-    scores = runs.groupby(["dataset", "variant"], sort=False).agg(
-        runs=("score", "size"), score=("score", "mean"), nothing_gained=("unpaid", "sum")
-    )
-    tables = {"noise": noise, "pairs": pairs.reset_index(), "distances": away, "scores": scores.reset_index()}
+    scores = score_runs(rows, federation, "variant")
+    tables = {"noise": noise, "pairs": pairs.reset_index(), "distances": away, "scores": scores}
     for name, table in tables.items():
         write_csv(table, folder / f"{name}.csv")
 
@@ -116,8 +121,8 @@ def split_volatility(gaps: pd.DataFrame, federation: list[str], datasets: list[s
     """
     gaps = gaps.assign(absolute=gaps.difference.abs(), squared=gaps.difference**2)
     records = []
-    for dataset in datasets:
-        means = gaps[gaps.dataset == dataset].groupby([*federation, "change"])[["absolute", "squared"]].mean()
+    for dataset, part in by_dataset(gaps, datasets):
+        means = part.groupby([*federation, "change"])[["absolute", "squared"]].mean()
         absolute, squared = (means[name].unstack().reindex(columns=list(CHANGES)) for name in means)
         for change, description in CHANGES.items():
             samples = absolute[change].dropna().to_numpy(float)

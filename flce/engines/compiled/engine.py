@@ -40,7 +40,6 @@ _THREAD_FLOATS = 2**22
 _OUTPUT_FLOATS = 2**18
 """The size of the outputs that a thread scores together."""
 
-
 _ROWS_PER_STEP = 16
 """About how many rows take as long as Adam's step, or as copying a block in and out."""
 
@@ -97,9 +96,8 @@ class CompiledEngine(Engine):
         training, sizes = job.training, job.federation.sizes
         per_row = np.array([len(rows.values) for rows in self._rows]) / sizes + 2 * layout.outputs + 4
         per_step = 8 * (layout.inputs + layout.outputs)  # Adam's root and quotient are slow.
-        epoch = (
-            2 * sizes * per_row + np.ceil(sizes / min(training.batch_size, 2**62)) * per_step
-        ).sum() * training.hidden
+        steps = np.ceil(sizes / min(training.batch_size, sizes.max()))
+        epoch = (2 * sizes * per_row + steps * per_step).sum() * training.hidden
         work = epoch / 2 * training.local_epochs * training.rounds  # A coalition holds half the clients.
         by_time = max(int(_CHUNK_WORK * self._threads / work), 4 * layout.lanes)
         by_memory = _CHUNK_FLOATS // ((len(sizes) + 4) * layout.n_params)
@@ -113,7 +111,7 @@ class CompiledEngine(Engine):
     def mean_update(self, params: Tensor, weights: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         weights, workspace = np.array(weights, np.float32, order="C"), self._workspace
         members = weights > 0
-        n_members, n_params = np.count_nonzero(members), self._layout.n_params
+        n_members, n_params = int(members.sum()), self._layout.n_params
         if len(workspace.updates) < n_members:
             workspace.updates = np.empty((n_members, n_params), np.float32)
         updates, means = workspace.updates, np.empty((len(weights), n_params), np.float32)
@@ -192,7 +190,7 @@ class CompiledEngine(Engine):
         if len(models) > 1 and (models[0] == models[-1]).all() and (models[0] == models).all():
             # In the first round all coalitions hold the same model, so each client trains only once.
             once = np.empty((len(clients), layout.n_params), np.float32)
-            self._train(params[:1], members.any(axis=0)[None], batches, once, compact=False)
+            self._train(params[:1], np.any(members, axis=0, keepdims=True), batches, once, compact=False)
             for client, rows in enumerate(number_updates(members, compact).T):
                 out[rows[members[:, client]]] = once[client]
             return

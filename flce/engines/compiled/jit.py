@@ -13,21 +13,23 @@ from numba.core import event
 
 # Kernels allocate nothing, so they can do without Numba's reference counts.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INTERNAL: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+_config: Any = numba.config
 
-routine: Callable[..., Any] = numba.njit(**_OPTIONS, no_cpython_wrapper=True)
+routine: Callable[..., Any] = numba.njit(**_INTERNAL)
 """Decorates a function that only kernels call."""
 
-inlined: Callable[..., Any] = numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)
+inlined: Callable[..., Any] = numba.njit(**_INTERNAL, forceinline=True)
 """Decorates a routine that must merge into its callers, so that its vectors stay in registers."""
 
-summing: Callable[..., Any] = numba.njit(**_OPTIONS, no_cpython_wrapper=True, fastmath={"reassoc"})
+summing: Callable[..., Any] = numba.njit(**_INTERNAL, fastmath={"reassoc"})
 """Decorates a routine whose sums LLVM may vectorise. Their order then depends on their length alone."""
 
 
 def _code_folder() -> Path:
     """Name the folder after all the sources: Numba alone overlooks a change to a callee's file."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("flce")
+    root = _config.CACHE_DIR or platformdirs.user_cache_dir("flce")
     return Path(root, "compiled", hashlib.sha256(sources).hexdigest()[:16])
 
 
@@ -37,10 +39,10 @@ _CODE_FOLDER = _code_folder()
 def kernel(function: Callable[..., Any]) -> Any:
     """Decorate a function that Python calls. It releases the GIL, and is cached on disk if possible."""
     compiled = numba.njit(**_OPTIONS, nogil=True)(function)
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CODE_FOLDER)
+    previous, _config.CACHE_DIR = _config.CACHE_DIR, str(_CODE_FOLDER)
     with suppress(RuntimeError):  # No folder is writable, so every process compiles for itself.
         compiled.enable_caching()
-    numba.config.CACHE_DIR = previous
+    _config.CACHE_DIR = previous
     return compiled
 
 

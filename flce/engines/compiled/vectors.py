@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 TILE = 64
 """Floats in a wide vector: enough independent sums to keep two multiply-add units busy."""
@@ -27,6 +27,9 @@ Address = Any
 """In annotations, a pointer: `p + n` moves it by n elements and `p[n]` reads or writes one, unchecked."""
 
 _INT = ir.IntType(32)
+
+intrinsic: Any = extending.intrinsic
+"""Numba's own annotation would have callers pass the typing context."""
 
 
 class Vector(types.Type):

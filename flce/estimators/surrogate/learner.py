@@ -5,23 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from flce.estimators.subsets import check_budget, check_clients, gains
+from flce.estimators.subsets import gains
 from flce.estimators.surrogate.features import describe_clients
 from flce.estimators.surrogate.posterior import MOST_ANCHORS, Posterior
 from flce.estimators.surrogate.prior import Prior
 from flce.estimators.surrogate.strata import new_coalitions, size_weights
 from flce.games.game import Game
 
-MOST_SURROGATE_CLIENTS = 500
 MOST_FITTED = 640
 """The prior's parameters are fitted on at most so many coalitions."""
 POOR_FIT = 0.3
 """A held-out R² below this draws a warning."""
-
-
-def check_size(n: int, budget: int, method: str, instead: str) -> None:
-    check_clients(n, MOST_SURROGATE_CLIENTS, method, instead)
-    check_budget(n, budget, 2 * n, method)
 
 
 def even_stages(n: int, budget: int) -> list[int]:

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from flce.estimators.core import least_core, solve_least_core
+from flce.estimators.core import MOST_CORE_CLIENTS, least_core, solve_least_core
 from flce.estimators.estimate import Estimate
-from flce.estimators.subsets import affords_all
-from flce.estimators.surrogate.learner import Learner, check_size, even_stages
+from flce.estimators.subsets import affords_all, check_budget, check_clients
+from flce.estimators.surrogate.learner import Learner, even_stages
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, without
 from flce.games.game import Game
 
+MOST_SURROGATE_CORE_CLIENTS = 150
+"""It solves ten dense linear programs."""
 _POOL = 3072
 _SEARCHES = 3
 
@@ -23,7 +25,9 @@ def surrogate_least_core(game: Game, budget: int, rng: np.random.Generator) -> E
     if affords_all(n, budget):
         estimate = least_core(game)
         return Estimate(estimate.values, diagnostics={**estimate.diagnostics, "exact": True})
-    check_size(n, budget, "surrogate-least-core", instead="structured-shapley")
+    instead = "mc-least-core" if n <= MOST_CORE_CLIENTS else "structured-shapley"
+    check_clients(n, MOST_SURROGATE_CORE_CLIENTS, "surrogate-least-core", instead)
+    check_budget(n, budget, 2 * n, "surrogate-least-core")
     first, *stages = even_stages(n, budget)
     learner = Learner(game, first, rng)
     for stage in stages:
@@ -40,22 +44,23 @@ def _solve(
 ) -> tuple[np.ndarray, float, np.ndarray]:
     """Return the model's least core and deficit, and coalitions not yet evaluated, likeliest to bind first.
 
-    The constraints are the evaluated coalitions and a random pool. Chance seldom finds those that bind
-    among many clients, so the pool grows by the neighbours of the coalitions with the largest excess.
+    The constraints are the evaluated coalitions and a random pool, whose predictions are raised by one
+    deviation to be safe. Chance seldom finds those that bind among many clients, so the pool grows by the
+    neighbours of the coalitions with the largest excess.
     """
     n, known = learner.n_clients, len(learner.gain)
     coalitions, gain, deviation = learner.coalitions, learner.gain, np.zeros(known)
     added = new_coalitions(coalitions, pool_size, size_weights(n), rng)
-    for _ in range(1 + _SEARCHES):
-        mean, spread = learner.predict(added)
-        coalitions = np.vstack([coalitions, added])
-        gain, deviation = np.append(gain, mean), np.append(deviation, spread)
-        values, deficit = solve_least_core(coalitions, gain, learner.total)
+    for search in range(1 + _SEARCHES):
+        if len(added):
+            mean, spread = learner.predict(added)
+            coalitions = np.vstack([coalitions, added])
+            gain, deviation = np.append(gain, mean), np.append(deviation, spread)
+        if search in (0, _SEARCHES):  # The programs cost more than the predictions.
+            values, deficit = solve_least_core(coalitions, gain + deviation, learner.total)
         excess = _excess(coalitions, gain, values)
         leaders = coalitions[np.argsort(-excess - deviation)[: max(64, 2 * n)]]
         added = without(_neighbours(leaders, _POOL // 3, rng), coalitions)
-        if not len(added):
-            break
     shortfall = (deficit - excess[known:]) / np.maximum(deviation[known:], 1e-9 * learner.unit)
     return values, deficit, coalitions[known:][np.argsort(shortfall, kind="stable")]
 

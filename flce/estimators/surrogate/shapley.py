@@ -9,13 +9,15 @@ from scipy.special import stdtrit
 from flce.estimators.estimate import Estimate
 from flce.estimators.sampling.intervals import exact, summarise
 from flce.estimators.semivalues import shapley
-from flce.estimators.subsets import affords_all
+from flce.estimators.subsets import affords_all, check_budget, check_clients
 from flce.estimators.surrogate.design import next_batch
-from flce.estimators.surrogate.learner import Learner, check_size, even_stages
+from flce.estimators.surrogate.learner import Learner, even_stages
 from flce.estimators.surrogate.posterior import Posterior
 from flce.estimators.surrogate.quadrature import bands, coarse_rule, shapley_weights
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, unseen_counts
 from flce.games.game import Game
+
+MOST_SURROGATE_CLIENTS = 500
 
 log = logging.getLogger("flce")
 
@@ -30,7 +32,8 @@ def surrogate_shapley(
     """
     n = game.n_clients
     if not affords_all(n, budget):
-        check_size(n, budget, "surrogate-shapley", instead="structured-shapley")
+        check_clients(n, MOST_SURROGATE_CLIENTS, "surrogate-shapley", instead="structured-shapley")
+        check_budget(n, budget, 2 * n, "surrogate-shapley")
     elif precision is None or 2**n <= 8 * n:
         return exact(shapley(game))
     first, *stages = even_stages(n, budget) if precision is None else _doubling_stages(n, budget)

@@ -1,0 +1,1 @@
+"""How close the surrogate estimators come to exact answers, beside other estimators."""
