@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import ClassVar
 
 import numpy as np
@@ -50,6 +51,19 @@ class Engine(ABC):
         """Return the mean of `updates` by float32 weights (coalitions, clients); 0 means absent."""
         updates = self.updates(params, weights > 0, batches)
         return weighted_mean(updates, torch.as_tensor(weights, device=params.device))
+
+    def rounds_at_once(self, members: np.ndarray) -> int:
+        """Return how many rounds `average_rounds` should get; 1 if it gains nothing over single rounds."""
+        return 1
+
+    def average_rounds(
+        self, params: Tensor, weights: np.ndarray, batches: Sequence[Sequence[Batches]]
+    ) -> Tensor:
+        """Add the mean update in each of several rounds. Return the models (rounds, coalitions, params)."""
+        trail = accumulate(
+            batches, lambda models, steps: models + self.mean_update(models, weights, steps), initial=params
+        )
+        return torch.stack(list(trail)[1:])
 
     @abstractmethod
     def predict(self, params: Tensor) -> Tensor:

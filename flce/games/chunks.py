@@ -15,7 +15,7 @@ from flce.engines.catalogue import choose_engine
 from flce.engines.engine import Engine
 from flce.errors import InputError
 from flce.training.job import Job
-from flce.training.loop import AfterRound, train
+from flce.training.loop import AfterStep, train
 from flce.training.rounds import Rounds
 
 log = logging.getLogger("flce")
@@ -79,8 +79,8 @@ class ChunkTrainer:
         self, coalitions: np.ndarray, rows: np.ndarray, advance: Callable[[np.ndarray, float], None]
     ) -> Chunk:
         rounds, started = self.rounds, time.perf_counter()
-        progress = AfterRound(lambda _: advance(rows, 1 / self.job.training.rounds))
-        scores = train(rounds, coalitions[rows], [progress])
+        progress = AfterStep(lambda module: advance(rows, len(module.played) / self.job.training.rounds))
+        scores = train(rounds, coalitions[rows], [progress], stride=rounds.at_once(coalitions[rows]))
         return Chunk(rows, scores, time.perf_counter() - started)
 
     def learning_curve(self) -> np.ndarray:
@@ -88,7 +88,7 @@ class ChunkTrainer:
         with self.job.limit_threads():
             curve = [self.rounds.engine.score(self.rounds.start(1)[0])]
         grand = np.ones((1, len(self.job.clients)), dtype=bool)
-        train(self.rounds, grand, [AfterRound(lambda module: curve.append(module.round_scores()))])
+        train(self.rounds, grand, [AfterStep(lambda module: curve.append(module.round_scores()))])
         return torch.cat(curve).cpu().numpy()
 
     def seconds_per_coalition(self) -> float:

@@ -1,4 +1,4 @@
-"""The federation as a LightningModule: one step is one round for a whole chunk of coalitions."""
+"""The federation as a LightningModule: a step is a round, or a few brief ones, for a chunk of coalitions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,7 +23,8 @@ class FederatedTraining(pl.LightningModule):
         self.automatic_optimization = False
         self.rounds = rounds
         self.coalitions = coalitions
-        self.round_number = 0
+        self.played = range(0)
+        """The numbers of the latest step's rounds."""
         self.params, self.state = rounds.start(len(coalitions))
         self.scores: Tensor | None = None
         """(coalitions, metrics): the checkpoint's scores, were training to stop now. None until due."""
@@ -32,18 +33,21 @@ class FederatedTraining(pl.LightningModule):
     def configure_optimizers(self) -> None:
         """The strategy is the optimiser, and `Rounds.play` applies it."""
 
-    def transfer_batch_to_device(self, batch: int, device: torch.device, dataloader_idx: int) -> int:
-        """A batch is a round's number, and has nothing to move."""
+    def transfer_batch_to_device(self, batch: range, device: torch.device, dataloader_idx: int) -> range:
+        """A batch holds rounds' numbers, and has nothing to move."""
         return batch
 
     @torch.no_grad()
-    def training_step(self, number: int) -> None:
-        self.params, self.state = self.rounds.play(self.params, self.state, self.coalitions, number)
-        self.round_number, self._round_scores = number, None
+    def training_step(self, numbers: range) -> None:
+        trail, self.state = self.rounds.play_several(self.params, self.state, self.coalitions, numbers)
+        self.params = trail[-1].clone() if len(trail) > 1 else trail[0]  # A view would keep the whole trail.
+        self.played, self._round_scores = numbers, None
         training = self.rounds.job.training
-        if number == training.rounds or (training.checkpoint == "best" and number >= 2):
-            scores = self.round_scores()
-            self.scores = scores if self.scores is None else torch.maximum(self.scores, scores)
+        first_scored = min(2, training.rounds) if training.checkpoint == "best" else training.rounds
+        if len(due := trail[max(0, first_scored - numbers[0]) :]):
+            scores = self.rounds.engine.score(due.flatten(0, 1)).unflatten(0, due.shape[:2])
+            self._round_scores, best = scores[-1], scores.amax(dim=0)
+            self.scores = best if self.scores is None else torch.maximum(self.scores, best)
 
     def round_scores(self) -> Tensor:
         """Return the current models' scores (coalitions, metrics), computed at most once a round."""
@@ -52,8 +56,8 @@ class FederatedTraining(pl.LightningModule):
         return self._round_scores
 
 
-class AfterRound(pl.Callback):
-    """Calls a function after every round: to show progress, record scores or prune a trial."""
+class AfterStep(pl.Callback):
+    """Calls a function after every step: to show progress, record scores or prune a trial."""
 
     def __init__(self, function: Callable[[FederatedTraining], None]) -> None:
         self.function = function
@@ -65,11 +69,17 @@ class AfterRound(pl.Callback):
         self.function(pl_module)
 
 
-def train(rounds: Rounds, coalitions: np.ndarray, callbacks: Sequence[pl.Callback] = ()) -> np.ndarray:
-    """Train non-empty coalitions together, and return their scores (coalitions, metrics)."""
+def train(
+    rounds: Rounds, coalitions: np.ndarray, callbacks: Sequence[pl.Callback] = (), *, stride: int = 1
+) -> np.ndarray:
+    """Train non-empty coalitions together, and return their scores (coalitions, metrics).
+
+    A step plays `stride` rounds, which may not exceed `rounds.at_once`.
+    """
     job = rounds.job
+    numbers = range(1, job.training.rounds + 1)
     with job.limit_threads():
         module = FederatedTraining(rounds, coalitions)
-        fit(module, range(1, job.training.rounds + 1), job.device, callbacks)
+        fit(module, (numbers[i : i + stride] for i in range(0, len(numbers), stride)), job.device, callbacks)
     assert module.scores is not None
     return module.scores.cpu().numpy()

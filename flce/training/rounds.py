@@ -71,6 +71,21 @@ class Rounds:
         )
         return torch.cat(models), tuple(torch.cat(tensors) for tensors in zip(*states, strict=True))
 
+    def at_once(self, coalitions: np.ndarray) -> int:
+        """Return how many rounds `play_several` may take: 1 unless the server only averages everyone."""
+        plain = self._mean_is_enough and self.job.strategy.adds and self.job.training.client_fraction == 1
+        return self.engine.rounds_at_once(coalitions) if plain else 1
+
+    def play_several(
+        self, params: Tensor, state: State, coalitions: np.ndarray, numbers: range
+    ) -> tuple[Tensor, State]:
+        """Return the models after each round, as (rounds, coalitions, params), and the last state."""
+        if len(numbers) == 1:
+            params, state = self.play(params, state, coalitions, numbers[0])
+            return params[None], state
+        weights, batches = self._weights(coalitions, numbers[0]), [self._batches(n) for n in numbers]
+        return self.engine.average_rounds(params, weights, batches), state
+
     def play_in_full(self, params: Tensor, state: State, coalitions: np.ndarray, number: int) -> Played:
         """Play a round as `play` does, and keep what the server saw."""
         remembered, before = state[: self._n_remembered], state[self._n_remembered :]

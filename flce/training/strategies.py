@@ -36,6 +36,11 @@ class FedAvg:
         return type(self).combine is FedAvg.combine
 
     @property
+    def adds(self) -> bool:
+        """Whether `step` adds the combined update as it is."""
+        return type(self).step is FedAvg.step
+
+    @property
     def proximal(self) -> float:
         """μ of the term μ/2 ‖w − w_global‖² that clients add to their loss."""
         return 0.0

@@ -22,7 +22,10 @@ def fit(
     device: torch.device,
     callbacks: Sequence[pl.Callback] = (),
 ) -> None:
-    """Run one pass over `steps` with a new Trainer: a finished one silently trains nothing."""
+    """Run one pass over `steps` with a new Trainer: a finished one silently trains nothing.
+
+    `steps` must not be a list, which Lightning would take for several data loaders.
+    """
     # Lightning has two namespaces, and a Trainer accepts only modules of its own.
     namespace = "pytorch_lightning" if isinstance(module, pl.LightningModule) else "lightning.pytorch"
     with _quiet:

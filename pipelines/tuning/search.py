@@ -22,7 +22,7 @@ from flce.progress import Progress
 from flce.settings import Settings
 from flce.tracking.orphans import is_alive, this_process
 from flce.tracking.runs import Run
-from flce.training.loop import AfterRound, FederatedTraining, train
+from flce.training.loop import AfterStep, FederatedTraining, train
 from flce.training.settings import Training
 
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
@@ -120,7 +120,7 @@ class Search:
                 raise optuna.TrialPruned
             curve.append(score)
             # Writing to the study can take longer than a round, so later rounds are judged in fives.
-            if (number := module.round_number) <= 10 or number % 5 == 0:
+            if (number := module.played[-1]) <= 10 or number % 5 == 0:
                 trial.report(score, number)
                 if may_prune and number < settings.rounds and trial.should_prune():
                     raise optuna.TrialPruned
@@ -128,4 +128,4 @@ class Search:
                 trial.set_user_attr("worker", [this_process(), heard := time.time()])
 
         grand = np.ones((1, len(self.validation.clients)), dtype=bool)
-        return float(train(trainer.rounds, grand, [AfterRound(report)])[0, column])
+        return float(train(trainer.rounds, grand, [AfterStep(report)])[0, column])

@@ -68,11 +68,11 @@ def test_a_test_set_of_one_class_is_refused():
 def test_chunks_are_halved_until_they_fit_in_memory(monkeypatch):
     expected, train, sizes = flce.estimate(FEDERATION, **SETTINGS), chunks.train, []
 
-    def cramped(rounds, coalitions, callbacks):
+    def cramped(rounds, coalitions, callbacks, stride=1):
         sizes.append(len(coalitions))
         if len(coalitions) > 8:
             raise torch.OutOfMemoryError
-        return train(rounds, coalitions, callbacks)
+        return train(rounds, coalitions, callbacks, stride=stride)
 
     monkeypatch.setattr(chunks, "train", cramped)
     assert flce.estimate(FEDERATION, **SETTINGS).contributions == expected.contributions

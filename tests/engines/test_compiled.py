@@ -15,6 +15,7 @@ from flce.engines.compiled import engine as engine_module
 from flce.engines.compiled.engine import CompiledEngine
 from flce.engines.compiled.layout import make_layout
 from flce.engines.compiled.rows import encode_rows
+from flce.engines.engine import Engine
 from flce.engines.reference import ReferenceEngine
 from flce.errors import InputError
 from flce.models.mlp import MLP
@@ -159,6 +160,29 @@ def test_threads_chunks_and_stale_memory_change_no_bit(hidden, form, monkeypatch
             floats.fill(np.nan)
         assert torch.equal(engine.updates(params[part], members[part], batches), updates[part])
         assert torch.equal(engine.score(params[part]), scores[part])
+
+
+@pytest.mark.parametrize("checkpoint", ["best", "last"])
+@pytest.mark.parametrize("strategy", ["fedavg", "fedprox"])
+def test_several_rounds_in_a_step_change_no_bit(strategy, checkpoint):
+    options = {"stragglers": 0.5} if strategy == "fedprox" else {}
+    job = job_for(hidden=16, rounds=7, strategy=strategy, strategy_options=options, checkpoint=checkpoint)
+    members, threaded = random_members(50), Rounds(CompiledEngine(replace(job, threads=3)))
+    expected = train(Rounds(CompiledEngine(job)), members)
+    assert threaded.at_once(members) > 7
+    for stride in 2, 3, 7, 9:
+        np.testing.assert_array_equal(train(threaded, members, stride=stride), expected)
+
+    params, weights = starts(job, 50), members.astype(np.float32) / 3
+    arguments = threaded.engine, params, weights, [batches_of(job)] * 3
+    assert torch.equal(CompiledEngine.average_rounds(*arguments), Engine.average_rounds(*arguments))
+
+
+@pytest.mark.parametrize(
+    "setting", [{"strategy": "fedavgm"}, {"strategy": "krum"}, {"client_fraction": 0.5}, {"clip_norm": 1}]
+)
+def test_a_server_that_does_more_than_average_sees_every_round(setting):
+    assert Rounds(CompiledEngine(job_for(**setting))).at_once(MEMBERS) == 1
 
 
 def test_training_equal_models_once_changes_no_bit():

@@ -35,16 +35,16 @@ def stalling(line, after):
     """Run a command in chunks of 8 coalitions, and hang inside the training that follows `after` others."""
     from flce.training.rounds import Rounds
 
-    play, trainings = Rounds.play, []
+    play, trainings = Rounds.play_several, []
 
-    def play_or_hang(self, params, state, coalitions, number):
-        trainings.extend([None] * (number == 1))
+    def play_or_hang(self, params, state, coalitions, numbers):
+        trainings.extend([None] * (1 in numbers))
         if len(trainings) > after and not Path("go on").exists():
             Path("stalled").touch()
             wait_until(Path("go on").exists)
-        return play(self, params, state, coalitions, number)
+        return play(self, params, state, coalitions, numbers)
 
-    Rounds.play, chunks.ChunkTrainer.capacity = play_or_hang, 8
+    Rounds.play_several, chunks.ChunkTrainer.capacity = play_or_hang, 8
     run_flce(f"{line} --threads 1 --json")
 
 

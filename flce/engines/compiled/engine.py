@@ -16,7 +16,7 @@ from flce.engines.compiled.forward import activations_size
 from flce.engines.compiled.jit import announce_compilation
 from flce.engines.compiled.layout import Layout, aligned_floats, locate_params, make_layout
 from flce.engines.compiled.rows import Rows, encode_rows
-from flce.engines.compiled.schedule import Piece, cut_pieces, number_updates
+from flce.engines.compiled.schedule import Piece, cut_evenly, cut_pieces, number_updates
 from flce.engines.compiled.scoring import Scorer
 from flce.engines.compiled.threads import share_out
 from flce.engines.compiled.training import average_updates, train_client
@@ -46,15 +46,22 @@ _ROWS_PER_STEP = 16
 _SHARED_FLOATS = 2**20
 """Averaging fewer floats than this takes less time than waking another thread."""
 
+_BRIEF_WORK = 1e8
+"""Multiply-adds in a round that takes only a few times as long as Python's work between two rounds."""
+
+_TRAIL_FLOATS = 10**6
+"""The size of the models of several brief rounds."""
+
 
 class _Workspace(threading.local):
-    """Each thread's own buffers. Pages that are never touched take no memory."""
+    """Each thread's own buffers. They grow only as needed, because fresh pages are slow to touch."""
 
-    def __init__(self, layout: Layout, n_blocks: int, batch_size: int) -> None:
-        self.blocks = aligned_floats(n_blocks * PLANES * layout.size)
+    def __init__(self, layout: Layout, batch_size: int) -> None:
+        self.blocks = aligned_floats(PLANES * layout.size)
         self.scratch = aligned_floats(activations_size(layout))
         self.window = make_window(layout, batch_size)
         self.updates = np.empty((0, layout.n_params), np.float32)
+        self.schedule: tuple[object, list[Piece]] = None, []
 
 
 class CompiledEngine(Engine):
@@ -69,8 +76,7 @@ class CompiledEngine(Engine):
         layout = make_layout(federation.task, math.prod(federation.input_shape), hidden, federation.n_outputs)
         self._layout, self._places = layout, locate_params(layout, hidden)
         self._most_blocks = max(1, _THREAD_FLOATS // (PLANES * layout.size))
-        self._workspace = _Workspace(layout, self._most_blocks, job.training.batch_size)
-        self._schedule: tuple[object, list[Piece]] = None, []
+        self._workspace = _Workspace(layout, job.training.batch_size)
 
     @classmethod
     def obstacle(cls, job: Job) -> str | None:
@@ -92,37 +98,42 @@ class CompiledEngine(Engine):
             engine._score(params)
 
     def capacity(self) -> int:
-        job, layout = self.job, self._layout
-        training, sizes = job.training, job.federation.sizes
-        per_row = np.array([len(rows.values) for rows in self._rows]) / sizes + 2 * layout.outputs + 4
-        per_step = 8 * (layout.inputs + layout.outputs)  # Adam's root and quotient are slow.
-        steps = np.ceil(sizes / min(training.batch_size, sizes.max()))
-        epoch = (2 * sizes * per_row + steps * per_step).sum() * training.hidden
-        work = epoch / 2 * training.local_epochs * training.rounds  # A coalition holds half the clients.
-        by_time = max(int(_CHUNK_WORK * self._threads / work), 4 * layout.lanes)
-        by_memory = _CHUNK_FLOATS // ((len(sizes) + 4) * layout.n_params)
+        work = self._work.sum() / 2 * self.job.training.rounds  # A coalition holds half the clients.
+        by_time = max(int(_CHUNK_WORK * self._threads / work), 4 * self._layout.lanes)
+        by_memory = _CHUNK_FLOATS // ((len(self._work) + 4) * self._layout.n_params)
         return max(1, min(by_time, by_memory, 4096))
 
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         updates = np.zeros((members.size, self._layout.n_params), np.float32)
-        self._train(params, members, batches, updates, compact=False)
+        self._train(self._models(params), members, batches, updates, self._threads, compact=False)
         return torch.from_numpy(updates.reshape(*members.shape, self._layout.n_params))
 
     def mean_update(self, params: Tensor, weights: np.ndarray, batches: Sequence[Batches]) -> Tensor:
-        weights, workspace = np.array(weights, np.float32, order="C"), self._workspace
-        members = weights > 0
-        n_members, n_params = int(members.sum()), self._layout.n_params
-        if len(workspace.updates) < n_members:
-            workspace.updates = np.empty((n_members, n_params), np.float32)
-        updates, means = workspace.updates, np.empty((len(weights), n_params), np.float32)
-        self._train(params, members, batches, updates, compact=True)
-
-        def average(part: slice) -> None:
-            average_updates(updates[np.count_nonzero(members[: part.start]) :], weights[part], means[part])
-
-        n_parts = min(self._threads, n_members * n_params // _SHARED_FLOATS + 1)
-        share_out(average, _split(len(weights), math.ceil(len(weights) / n_parts)), self._threads)
+        models, weights = self._models(params), np.array(weights, np.float32, order="C")
+        means = np.empty_like(models)
+        self._average(models, weights, batches, means, self._threads)
         return torch.from_numpy(means)
+
+    def rounds_at_once(self, members: np.ndarray) -> int:
+        brief = members.sum(axis=0) @ self._work < _BRIEF_WORK
+        return max(1, _TRAIL_FLOATS // (len(members) * self._layout.n_params)) if brief else 1
+
+    def average_rounds(
+        self, params: Tensor, weights: np.ndarray, batches: Sequence[Sequence[Batches]]
+    ) -> Tensor:
+        """Give each thread some coalitions for all the rounds, so that none has to wait for another."""
+        models, weights = self._models(params), np.array(weights, np.float32, order="C")
+        trail = np.empty((len(batches), *models.shape), np.float32)
+
+        def run(group: slice) -> None:
+            before = models[group]
+            for steps, after in zip(batches, trail[:, group], strict=True):
+                self._average(before, weights[group], steps, after, threads=1)
+                before = np.add(before, after, out=after)
+
+        n_groups = max(1, min(self._threads, len(models) // (4 * self._layout.lanes)))
+        share_out(run, cut_evenly((weights > 0) @ self._work, n_groups), self._threads)
+        return torch.from_numpy(trail)
 
     def predict(self, params: Tensor) -> Tensor:
         scorer, models = self._scorer, self._models(params)
@@ -160,6 +171,15 @@ class CompiledEngine(Engine):
         return [encoded[client] for client in range(len(clients))]
 
     @cached_property
+    def _work(self) -> np.ndarray:
+        """Each client's multiply-adds in a round of one coalition."""
+        layout, training, sizes = self._layout, self.job.training, self.job.federation.sizes
+        per_row = np.array([len(rows.values) for rows in self._rows]) / sizes + 2 * layout.outputs + 4
+        per_step = 8 * (layout.inputs + layout.outputs)  # Adam's root and quotient are slow.
+        steps = np.ceil(sizes / min(training.batch_size, sizes.max()))
+        return (2 * sizes * per_row + steps * per_step) * training.hidden * training.local_epochs
+
+    @cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self.job.federation, self._layout, self._places)
 
@@ -178,41 +198,76 @@ class CompiledEngine(Engine):
             n_models, lanes * min(max(1, fit // lanes), math.ceil(n_models / lanes / self._threads))
         )
 
+    def _average(
+        self,
+        models: np.ndarray,
+        weights: np.ndarray,
+        batches: Sequence[Batches],
+        out: np.ndarray,
+        threads: int,
+    ) -> None:
+        """Write each coalition's mean update to `out`."""
+        members, workspace, n_params = weights > 0, self._workspace, self._layout.n_params
+        if len(workspace.updates) < (n_members := int(np.count_nonzero(members))):
+            workspace.updates = np.empty((n_members, n_params), np.float32)
+        updates = workspace.updates
+        self._train(models, members, batches, updates, threads, compact=True)
+
+        n_parts = min(threads, n_members * n_params // _SHARED_FLOATS + 1)
+        if n_parts == 1:
+            average_updates(updates, weights, out)
+            return
+
+        def average(part: slice) -> None:
+            average_updates(updates[np.count_nonzero(members[: part.start]) :], weights[part], out[part])
+
+        share_out(average, _split(len(weights), math.ceil(len(weights) / n_parts)), threads)
+
     def _train(
-        self, params: Tensor, members: np.ndarray, batches: Sequence[Batches], out: np.ndarray, compact: bool
+        self,
+        models: np.ndarray,
+        members: np.ndarray,
+        batches: Sequence[Batches],
+        out: np.ndarray,
+        threads: int,
+        *,
+        compact: bool,
     ) -> None:
         """Write each member's update to its row of `out`, as `number_updates` numbers them."""
-        layout, places, workspace = self._layout, self._places, self._workspace
-        models, clients = self._models(params), self._rows
+        layout, places, workspace, clients = self._layout, self._places, self._workspace, self._rows
         lr, proximal = float(self.job.training.lr), float(self.job.strategy.proximal)
         if members.shape != (len(models), len(clients)):
             raise ValueError(f"Expected a row of members per model and a column per client: {members.shape}.")
-        if len(models) > 1 and (models[0] == models[-1]).all() and (models[0] == models).all():
+        if len(models) > 1 and models[0, -1] == models[-1, -1] and (models[0] == models).all():
             # In the first round all coalitions hold the same model, so each client trains only once.
             once = np.empty((len(clients), layout.n_params), np.float32)
-            self._train(params[:1], np.any(members, axis=0, keepdims=True), batches, once, compact=False)
+            self._train(models[:1], np.any(members, 0, keepdims=True), batches, once, threads, compact=False)
             for client, rows in enumerate(number_updates(members, compact).T):
                 out[rows[members[:, client]]] = once[client]
             return
 
         def train(piece: Piece) -> None:
-            steps = batches[piece.client]
+            steps, n_blocks = batches[piece.client], -(-len(piece.coalitions) // layout.lanes)
+            if len(workspace.blocks) < (size := n_blocks * PLANES * layout.size):
+                workspace.blocks = aligned_floats(size)
             train_client(
                 layout, places, clients[piece.client], steps.order, steps.bounds, lr, proximal,
                 models, piece.coalitions, out, piece.destinations,
                 workspace.window, workspace.blocks, workspace.scratch,
             )  # fmt: skip
 
-        share_out(train, self._pieces(members, batches, compact), self._threads)
+        share_out(train, self._pieces(members, batches, compact, threads), threads)
 
-    def _pieces(self, members: np.ndarray, batches: Sequence[Batches], compact: bool) -> list[Piece]:
+    def _pieces(
+        self, members: np.ndarray, batches: Sequence[Batches], compact: bool, threads: int
+    ) -> list[Piece]:
         """Cut the work up, or reuse the last round's pieces: they seldom change."""
         costs = [len(steps.order) + _ROWS_PER_STEP * (len(steps) + 1) for steps in batches]
-        key, (last_key, pieces) = (members.tobytes(), costs, compact), self._schedule
+        key, (last_key, pieces) = (members.tobytes(), costs, compact, threads), self._workspace.schedule
         if key != last_key:
-            limits = {"lanes": self._layout.lanes, "most_blocks": self._most_blocks, "threads": self._threads}
+            limits = {"lanes": self._layout.lanes, "most_blocks": self._most_blocks, "threads": threads}
             pieces = cut_pieces(members, number_updates(members, compact), costs, **limits)
-            self._schedule = key, pieces
+            self._workspace.schedule = key, pieces
         return pieces
 
 

@@ -65,10 +65,3 @@ def aligned_floats(count: int) -> np.ndarray:
 def clear(floats: Address, count: int) -> None:
     for i in range(0, count, STRIP):
         store(floats + i, strip_of(0.0))
-
-
-@routine
-def insert_model(block: Address, params: Address, places: Address, count: int) -> None:
-    """Copy flat parameters into the lane that `block` points to."""
-    for p in range(count):
-        block[places[p]] = params[p]

@@ -1,5 +1,6 @@
 """How a round's training is cut into tasks for threads."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,13 @@ class Piece(NamedTuple):
 def number_updates(members: np.ndarray, compact: bool) -> np.ndarray:
     """Return the row of each member's update, as (coalitions, clients). Unless `compact`, all get one."""
     return (members.cumsum() - 1 if compact else np.arange(members.size)).reshape(members.shape)
+
+
+def cut_evenly(work: np.ndarray, count: int) -> list[slice]:
+    """Return up to `count` runs of coalitions with about equal work."""
+    middles = work.cumsum() - work / 2
+    cuts = np.searchsorted(middles, work.sum() * np.arange(1, count) / count)
+    return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(work)}))]
 
 
 def cut_pieces(

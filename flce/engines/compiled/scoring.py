@@ -7,14 +7,17 @@ import numpy as np
 
 from flce.data.federation import Federation
 from flce.engines.compiled.activations import log_softmax, softplus
+from flce.engines.compiled.copying import insert_models
 from flce.engines.compiled.forward import OUTPUT_STRIDE, absorb_baseline, forward, place_activations
 from flce.engines.compiled.jit import inlined, kernel, routine, summing
-from flce.engines.compiled.layout import BINARY, MULTICLASS, REGRESSION, Layout, clear, insert_model
+from flce.engines.compiled.layout import BINARY, MULTICLASS, REGRESSION, Layout, clear
 from flce.engines.compiled.rows import Rows, encode_rows, rows_from
 from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store, strip_of, where_less
 
 _ROWS = 32
 """Rows that pass through the layers together: few, which leaves the CPU's first cache to the weights."""
+
+_LANES = np.arange(STRIP)
 
 _EXACT_COUNT = 2**24
 """Float32 counts exactly up to here."""
@@ -77,9 +80,8 @@ def _predict(
     for first in range(0, len(params), lanes):
         n_models = min(lanes, len(params) - first)
         clear(block, layout.size)
-        for lane in range(n_models):
-            model = address(params) + (first + lane) * layout.n_params
-            insert_model(block + lane, model, address(places), layout.n_params)
+        models = address(params) + first * layout.n_params
+        insert_models(layout, block, address(places), models, address(_LANES), n_models)
         absorb_baseline(layout, block, address(rows.baseline), work.biases)
         for row in range(0, len(rows.targets), _ROWS):
             n_rows = min(_ROWS, len(rows.targets) - row)

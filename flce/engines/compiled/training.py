@@ -4,9 +4,10 @@ import numpy as np
 
 from flce.engines.compiled.adam import ANCHOR, PLANES, Step, step_constants
 from flce.engines.compiled.backward import backward, differentiate_loss
+from flce.engines.compiled.copying import extract_models, insert_models
 from flce.engines.compiled.forward import absorb_baseline, forward, place_activations
 from flce.engines.compiled.jit import kernel, routine
-from flce.engines.compiled.layout import Layout, clear, insert_model
+from flce.engines.compiled.layout import Layout, clear
 from flce.engines.compiled.rows import Rows
 from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store
 from flce.engines.compiled.window import Window, by_column, count_slots, gather, open_slot
@@ -43,6 +44,7 @@ def train_client(
             n_rows = min(window.slice_rows, bounds[number + 1] - row)
             x, targets = open_slot(layout, rows, window, n_slices)
             gather(layout, rows, address(order) + row, n_rows, x, targets)
+            window.constants[n_slices, 0], window.constants[n_slices, 1] = step_constants(number + 1, lr)
             n_slices, row = n_slices + 1, row + n_rows
             number += row == bounds[number + 1]
         begins, finished = first_row == bounds[0], number == n_steps
@@ -50,12 +52,10 @@ def train_client(
         for first in range(0, len(coalitions), lanes):
             # If one window holds all the steps, every block can use the same memory.
             block = address(blocks) + (0 if begins and finished else first // lanes * PLANES * layout.size)
-            n_models = min(lanes, len(coalitions) - first)
+            chosen, n_models = address(coalitions) + first, min(lanes, len(coalitions) - first)
             if begins:
                 clear(block, ANCHOR * layout.size)
-                for lane in range(n_models):
-                    start = address(params) + coalitions[first + lane] * n_params
-                    insert_model(block + lane, start, address(places), n_params)
+                insert_models(layout, block, address(places), address(params), chosen, n_models)
                 if proximal:
                     for i in range(0, layout.size, STRIP):
                         store(block + (ANCHOR * layout.size + i), load_strip(block + i))
@@ -65,7 +65,7 @@ def train_client(
                 low, high = bounds[number], bounds[number + 1]
                 n_rows = min(window.slice_rows, high - row)
                 x, targets = open_slot(layout, rows, window, slot)
-                rate, epsilon = step_constants(number + 1, lr)
+                rate, epsilon = window.constants[slot, 0], window.constants[slot, 1]
                 step = Step(
                     layout.size, row == low, row + n_rows == high, rate, epsilon, np.float32(proximal)
                 )
@@ -76,17 +76,18 @@ def train_client(
                 number, row = number + step.closes, row + n_rows
 
             if finished:
+                rows_out = address(destinations) + first
+                extract_models(layout, block, address(places), address(updates), rows_out, n_models)
                 for lane in range(n_models):
-                    start = address(params) + coalitions[first + lane] * n_params
-                    update = address(updates) + destinations[first + lane] * n_params
-                    _extract_update(block + lane, start, address(places), n_params, update)
+                    update = address(updates) + rows_out[lane] * n_params
+                    _subtract(update, address(params) + chosen[lane] * n_params, n_params)
         first_step, first_row = number, row
 
 
 @routine
-def _extract_update(block: Address, start: Address, places: Address, count: int, update: Address) -> None:
-    for p in range(count):
-        update[p] = block[places[p]] - start[p]
+def _subtract(values: Address, others: Address, count: int) -> None:
+    for i in range(count):
+        values[i] -= others[i]
 
 
 @kernel

@@ -186,6 +186,11 @@ def load_strip(typing: Any, source: Any) -> Any:
 
 
 @intrinsic
+def load_quad(typing: Any, source: Any) -> Any:
+    return Vector(4)(source), _load
+
+
+@intrinsic
 def load_like(typing: Any, vector: Any, source: Any) -> Any:
     """Load as many floats as `vector` has."""
     return vector(vector, source), _load
@@ -208,6 +213,15 @@ def store(typing: Any, target: Any, vector: Any) -> Any:
         builder.store(args[1], builder.bitcast(args[0], args[1].type.as_pointer()), align=4)
 
     return types.void(target, vector), generate
+
+
+@intrinsic(prefer_literal=True)
+def weave(typing: Any, a: Any, b: Any, n: Any) -> Any:
+    """Return (a[n], b[n], a[n + 1], b[n + 1]) of two quads, for a constant n."""
+    if not isinstance(n, types.IntegerLiteral):
+        return None
+    positions = ir.Constant(ir.VectorType(_INT, 4), [n.literal_value + i for i in (0, 4, 1, 5)])
+    return a(a, b, n), lambda context, builder, _, args: builder.shuffle_vector(*args[:2], positions)
 
 
 def _rearranger(width: int, source: Callable[[int, int], int]) -> Any:

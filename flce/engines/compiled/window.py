@@ -21,6 +21,8 @@ class Window(NamedTuple):
     offsets: np.ndarray
     values: np.ndarray
     targets: np.ndarray
+    constants: np.ndarray
+    """Each slice's two `step_constants`."""
 
 
 def make_window(layout: Layout, batch_size: int) -> Window:
@@ -32,6 +34,7 @@ def make_window(layout: Layout, batch_size: int) -> Window:
         np.zeros(2 * entries, np.int32),
         np.zeros(2 * entries, np.float32),
         np.zeros(_MOST_SLICES * (SLICE + 1) * STRIP, np.float32),
+        np.zeros((_MOST_SLICES, 2), np.float32),
     )
 
 
