@@ -22,9 +22,8 @@ def main() -> None:
             n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster:
             settings = Settings.parse({"scheduler": cluster.scheduler_address, "cache": False})
-            Valuer(federation, settings.replace(rounds=1)).value(
-                "leave-one-out"
-            )  # Workers import and compile.
+            # The workers import and compile first.
+            Valuer(federation, settings.replace(rounds=1)).value("leave-one-out")
             started = time.perf_counter()
             contributions[workers] = Valuer(federation, settings).value("shapley").contributions
             seconds[workers] = time.perf_counter() - started
@@ -32,9 +31,8 @@ def main() -> None:
 
     print("| Workers | Seconds | Speed-up | Rows a second, per worker |\n|---|---|---|---|")
     for workers, taken in seconds.items():
-        print(
-            f"| {workers} | {taken:.1f} | {seconds[1] / taken:.2f}x | {passes / taken / workers / 1e6:.1f} million |"
-        )
+        rate = passes / taken / workers / 1e6
+        print(f"| {workers} | {taken:.1f} | {seconds[1] / taken:.2f}x | {rate:.1f} million |")
     print(f"\nTarget of {TARGET}x: {'met' if seconds[1] / seconds[2] >= TARGET else 'missed'}.")
     print(f"Equal contributions: {contributions[1] == contributions[2]}.")
 

@@ -8,12 +8,13 @@ machine distorts the ratios, above all those of two threads to one: on a busy ma
 
 import argparse
 import os
+import statistics
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 
 from benchmarks.speed import cases
-from benchmarks.speed.cases import Data, Timing, in_fresh_process
+from benchmarks.speed.cases import PLAIN, Data, Timing, in_fresh_process
 from benchmarks.speed.peak import peak_rate
 
 TITLES = {"tictactoe": "Tic-Tac-Toe", "adult": "Adult", "bank": "Bank", "dota2": "Dota2"}
@@ -33,7 +34,6 @@ class Benchmark:
     def __init__(self, datasets: Sequence[str], engines: Sequence[str], threads: Sequence[int]) -> None:
         self.datasets, self.engines, self.threads = datasets, engines, threads
         self.missed = False
-        self._plain_timings: dict[str, Timing] = {}
 
     def main(self) -> None:
         """Exact Shapley for 8 clients: every engine against the plain loop."""
@@ -46,15 +46,12 @@ class Benchmark:
         """One coalition, as in a tuning trial, and leave-one-out (8 trainings a client), on one thread."""
         columns = []
         for name in self.datasets:
-            plain = self._plain(name).seconds[1]
-            one = in_fresh_process(cases.time_grand_coalition, Data(name), "compiled").seconds[1]
-            nine = in_fresh_process(
-                cases.time_valuation, Data(name), "compiled", [1], "leave-one-out"
-            ).seconds[1]
+            one = in_fresh_process(cases.time_grand_coalition, Data(name), "compiled")
+            nine = in_fresh_process(cases.time_valuation, Data(name), "compiled", [PLAIN, 1], "leave-one-out")
             columns.append(
                 {
-                    "One coalition": f"{_time(one)}, {plain / one:.0f}×",
-                    "Leave-one-out": f"{_time(nine)}, {8 * plain / nine:.0f}×",
+                    "One coalition": f"{_time(one.seconds(1))}, {one.ratio(PLAIN, 1):.0f}×",
+                    "Leave-one-out": f"{_time(nine.seconds(1))}, {8 * nine.ratio(PLAIN, 1):.0f}×",
                 }
             )
         self._by_dataset(columns)
@@ -73,7 +70,7 @@ class Benchmark:
         rows, per_member = [], {}
         for n in 8, 14:
             timing = in_fresh_process(cases.time_valuation, Data("dota2", n), "compiled", self.threads[-1:])
-            seconds = timing.seconds[self.threads[-1]]
+            seconds = timing.seconds(self.threads[-1])
             per_member[n] = seconds / (n * 2 ** (n - 1))
             verdict = self._verdict(per_member[n] <= per_member[8], "no more than for 8") if n > 8 else ""
             per_pass = f"{1e3 * n * per_member[n]:.2f} ms"
@@ -88,14 +85,14 @@ class Benchmark:
             for data in (Data("bank"), Data("bank", copies=10), Data("creditcard"))
         )
         threads = self.threads[-1]
-        ratio = tenfold.seconds[threads] / once.seconds[threads]
+        ratio = tenfold.seconds(threads) / once.seconds(threads)
         growth = f", {ratio:.1f} times as long{self._verdict(ratio <= 11, 'about 10, at most 11')}"
         rows = [
-            ["Bank, 45,211 rows", _time(once.seconds[threads]), self._memory(once)],
-            ["Bank, each row ten times", _time(tenfold.seconds[threads]) + growth, self._memory(tenfold)],
+            ["Bank, 45,211 rows", _time(once.seconds(threads)), self._memory(once)],
+            ["Bank, each row ten times", _time(tenfold.seconds(threads)) + growth, self._memory(tenfold)],
             [
                 "Synthetic, of Credit-Card's shape: 568,630 × 29",
-                _time(cards.seconds[threads]),
+                _time(cards.seconds(threads)),
                 self._memory(cards),
             ],
         ]
@@ -114,39 +111,35 @@ class Benchmark:
         )
 
     def _compare_engines(self, name: str, peak: float) -> dict[str, str]:
-        data, plain = Data(name), self._plain(name)
-        baseline = TRAININGS * plain.seconds[1]
-        cells = {"Plain loop, 1 thread": _time(baseline), "Plain loop, memory": _gigabytes(plain)}
-        accuracies = {"plain": plain.grand_utility}
+        data, cells, plain = Data(name), {}, []
+        accuracies: dict[str, float] = {}
         operations = in_fresh_process(cases.count_operations, data)
         for engine in self.engines:
             if engine == "reference":
                 timing = in_fresh_process(cases.time_grand_coalition, data, engine, 0.1)
-                seconds = TRAININGS * timing.seconds[1]
-                cells["`reference`, 1 thread"] = f"{_time(seconds)}, {baseline / seconds:.2f}×"
-                cells["`reference`, memory"] = _gigabytes(timing)
-                continue
-            timing = in_fresh_process(cases.time_valuation, data, engine, self.threads)
-            one, two = timing.seconds[1], timing.seconds.get(2)
-            second_thread = SECOND_THREAD[name] if engine == "compiled" else None
-            cells[f"`{engine}`, 1 thread"] = (
-                f"{_time(one)}, {self._ratio(baseline / one, SPEED_UP[engine].get(name))}"
-            )
-            if two is not None:
-                gain = self._ratio(one / two, second_thread)
-                cells[f"`{engine}`, 2 threads against 1"] = f"{_time(two)}, {gain}"
+                seconds = _time(TRAININGS * timing.seconds(1))
+                cells["`reference`, 1 thread"] = f"{seconds}, {timing.ratio(PLAIN, 1):.2f}×"
+            else:
+                timing = in_fresh_process(cases.time_valuation, data, engine, [PLAIN, *self.threads])
+                speed_up = self._ratio(TRAININGS * timing.ratio(PLAIN, 1), SPEED_UP[engine].get(name))
+                cells[f"`{engine}`, 1 thread"] = f"{_time(timing.seconds(1))}, {speed_up}"
+                if 2 in self.threads:
+                    gain = self._ratio(
+                        timing.ratio(1, 2), SECOND_THREAD[name] if engine == "compiled" else None
+                    )
+                    cells[f"`{engine}`, 2 threads against 1"] = f"{_time(timing.seconds(2))}, {gain}"
+                    gains = timing.ratios(1, 2)
+                    cells[f"`{engine}`, range of that gain"] = f"{min(gains):.2f}× to {max(gains):.2f}×"
+                cells[f"`{engine}`, share of one thread's peak"] = (
+                    f"{operations / timing.seconds(1) / peak:.0%}"
+                )
+                accuracies |= {"plain": timing.grand_utility[PLAIN], engine: timing.grand_utility[1]}
             cells[f"`{engine}`, memory"] = self._memory(timing)
-            cells[f"`{engine}`, share of one thread's peak"] = f"{operations / one / peak:.0%}"
-            accuracies[engine] = timing.grand_utility
-        cells[f"Accuracy of all clients: {', '.join(accuracies)}"] = ", ".join(
-            f"{a:.3f}" for a in accuracies.values()
-        )
-        return cells
-
-    def _plain(self, name: str) -> Timing:
-        if name not in self._plain_timings:
-            self._plain_timings[name] = in_fresh_process(cases.time_plain_loop, Data(name))
-        return self._plain_timings[name]
+            plain += timing.runs[PLAIN]
+        if accuracies:
+            label = f"Accuracy of all clients: {', '.join(accuracies)}"
+            cells[label] = ", ".join(f"{accuracy:.3f}" for accuracy in accuracies.values())
+        return {"Plain loop, 1 thread": _time(TRAININGS * statistics.median(plain)), **cells}
 
     def _ratio(self, ratio: float, target: float | None) -> str:
         verdict = "" if target is None else self._verdict(ratio >= target, f"{target}×")

@@ -1,6 +1,7 @@
 """The measurements. Each runs in a process of its own, so that its peak memory is its own."""
 
 import cProfile
+import gc
 import logging
 import math
 import os
@@ -13,6 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from logging.handlers import BufferingHandler
 from multiprocessing import get_context
 from typing import Any, TypeVar
@@ -28,7 +30,9 @@ from flce.training.settings import Training
 
 T = TypeVar("T")
 
-MOST_REPEATS, SECONDS_FOR_REPEATS = 7, 5.0
+MOST_REPEATS, SECONDS_FOR_REPEATS = 15, 40.0
+PLAIN = 0
+"""Stands among the thread counts for the plain loop on one thread."""
 
 CPU_TIME = "FLCE_BENCHMARK_CPU_TIME"
 """The environment variable that tells every process to count CPU time instead of wall time."""
@@ -63,10 +67,20 @@ class Data:
 
 @dataclass(frozen=True)
 class Timing:
-    seconds: dict[int, float]
-    """The median time by the number of threads."""
-    grand_utility: float
+    runs: dict[int, list[float]]
+    """Each pass's time, by the number of threads."""
+    grand_utility: dict[int, float]
     peak_bytes: int
+
+    def seconds(self, threads: int) -> float:
+        return statistics.median(self.runs[threads])
+
+    def ratio(self, slow: int, fast: int) -> float:
+        return statistics.median(self.ratios(slow, fast))
+
+    def ratios(self, slow: int, fast: int) -> list[float]:
+        """Return the ratio within each pass: on a shared host, speed drifts from pass to pass."""
+        return [a / b for a, b in zip(self.runs[slow], self.runs[fast], strict=True)]
 
 
 def in_fresh_process(function: Callable[..., T], *args: Any, **environment: str) -> T:
@@ -83,26 +97,7 @@ def time_valuation(data: Data, engine: str, threads: Sequence[int], method: str 
         valuation = _value(federation, method=method, engine=engine, threads=threads)
         return valuation.seconds, valuation.grand_utility
 
-    return _repeat(run, threads)
-
-
-def time_plain_loop(data: Data) -> Timing:
-    """Time the grand coalition alone, on one thread."""
-    import torch
-
-    from benchmarks.speed.plain import PlainLoop
-
-    torch.set_num_threads(1)
-    federation = data.load()
-    training = _training(federation)
-    PlainLoop(federation, training.replace(rounds=2, batch_size=2**20)).train()  # Torch imports lazily.
-    loop = PlainLoop(federation, training)
-
-    def run(threads: int) -> tuple[float, float]:
-        started, accuracy = clock(), loop.train()
-        return clock() - started, accuracy
-
-    return _repeat(run, [1])
+    return _repeat(federation, run, threads)
 
 
 def time_grand_coalition(data: Data, engine: str, share_of_rounds: float = 1.0) -> Timing:
@@ -120,7 +115,7 @@ def time_grand_coalition(data: Data, engine: str, share_of_rounds: float = 1.0) 
         started, scores = clock(), train(rounds, np.ones((1, data.clients), dtype=bool))
         return (clock() - started) * training.rounds / shorter.rounds, scores[0, 0]
 
-    return _repeat(run, [1], most=MOST_REPEATS if share_of_rounds == 1 else 1)
+    return _repeat(federation, run, [PLAIN, 1], most=5 if share_of_rounds == 1 else 1)
 
 
 def time_warm_up(data: Data) -> tuple[float, list[str]]:
@@ -204,21 +199,44 @@ def _training(federation: Federation) -> Training:
     return Training.parse({k: v for k, v in federation.defaults.items() if k in Training.model_fields})
 
 
+def _plain_loop(federation: Federation) -> Callable[[], tuple[float, float]]:
+    """Return a function that times the grand coalition alone, on one thread."""
+    import torch
+
+    from benchmarks.speed.plain import PlainLoop
+
+    torch.set_num_threads(1)
+    training = _training(federation)
+    PlainLoop(federation, training.replace(rounds=2, batch_size=2**20)).train()  # Torch imports lazily.
+    loop = PlainLoop(federation, training)
+
+    def run() -> tuple[float, float]:
+        started, accuracy = clock(), loop.train()
+        return clock() - started, accuracy
+
+    return run
+
+
 def _repeat(
-    run: Callable[[int], tuple[float, float]], threads: Sequence[int], most: int = MOST_REPEATS
+    federation: Federation,
+    run: Callable[[int], tuple[float, float]],
+    threads: Sequence[int],
+    most: int = MOST_REPEATS,
 ) -> Timing:
-    """Alternate between the thread counts, so that a drift in the machine's speed touches them alike."""
-    times: dict[int, list[float]] = {count: [] for count in threads}
-    started = clock()
+    """Alternate between the cases, so that a drift in the machine's speed touches them alike."""
+    cases = {count: _plain_loop(federation) if count == PLAIN else partial(run, count) for count in threads}
+    runs: dict[int, list[float]] = {count: [] for count in threads}
+    utilities, started = {}, time.perf_counter()
     for _ in range(most):
-        for count in threads:
+        for count, case in cases.items():
             _shuffle_ahead.cache_clear()  # Nothing is carried over from the previous run.
-            seconds, utility = run(count)
-            times[count].append(seconds)
-        if clock() - started > SECONDS_FOR_REPEATS:
+            gc.collect()
+            seconds, utilities[count] = case()
+            runs[count].append(seconds)
+        if time.perf_counter() - started > SECONDS_FOR_REPEATS:
             break
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Timing({count: statistics.median(values) for count, values in times.items()}, utility, peak)
+    return Timing(runs, utilities, peak)
 
 
 def _synthetic_credit_card(n_clients: int) -> Federation:

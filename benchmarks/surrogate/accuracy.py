@@ -31,7 +31,7 @@ def row(*cells: object) -> None:
     print("|", " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells), "|", flush=True)
 
 
-def verdict(claim: str, met: bool) -> bool:
+def verdict(claim: str, met: bool | np.bool) -> bool:
     print(f"{'met' if met else 'MISSED'}: {claim}", flush=True)
     return bool(met)
 

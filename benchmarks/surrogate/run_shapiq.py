@@ -12,7 +12,7 @@ import sys
 import numpy as np
 from shapiq import approximator
 
-ESTIMATORS = {
+ESTIMATORS: dict[str, dict[str, object]] = {
     "KernelSHAP": {"pairing_trick": True},
     "SVARM": {},
     "LeverageSHAP": {},
