@@ -6,4 +6,4 @@ seeds: 3
 settings: {clients: 14}
 vary:
   partition: [quantity, label]
-variants: [structured-shapley, mc-least-core, individual, leave-one-out, random]
+variants: [structured-shapley, mc-least-core, surrogate-shapley, surrogate-least-core, individual, leave-one-out, random]

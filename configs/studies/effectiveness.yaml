@@ -5,4 +5,4 @@ datasets: [tictactoe, adult, bank, dota2]
 seeds: 10
 vary:
   partition: [quantity, label]
-variants: [shapley, least-core, structured-shapley, mc-least-core, individual, leave-one-out, random]
+variants: [shapley, least-core, structured-shapley, mc-least-core, surrogate-shapley, surrogate-least-core, individual, leave-one-out, random]

@@ -4,4 +4,4 @@ design: timing
 datasets: [tictactoe, adult, bank, dota2]
 seeds: 10
 settings: {partition: label}
-variants: [shapley, least-core, structured-shapley, mc-least-core, individual, leave-one-out, multi-round]
+variants: [shapley, least-core, structured-shapley, mc-least-core, surrogate-shapley, surrogate-least-core, individual, leave-one-out, multi-round]

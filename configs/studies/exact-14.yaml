@@ -4,4 +4,4 @@ design: removal
 datasets: [tictactoe, adult, bank, dota2]
 seeds: 1
 settings: {clients: 14, partition: label}
-variants: [shapley, structured-shapley, tmc-shapley, guided-shapley, least-core, mc-least-core, individual, leave-one-out, random]
+variants: [shapley, structured-shapley, tmc-shapley, guided-shapley, least-core, mc-least-core, surrogate-shapley, surrogate-least-core, individual, leave-one-out, random]

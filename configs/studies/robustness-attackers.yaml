@@ -5,6 +5,6 @@ datasets: [tictactoe, adult, bank, dota2]
 seeds: 10
 settings: {partition: label, attack_ratio: 0.3}
 vary:
-  attack: [random-data, flip-labels]
+  attack: [replicate, random-data, shuffle-labels, flip-labels]
   attackers: [1, 2, 3, 4]
 variants: [shapley, least-core, structured-shapley, mc-least-core, individual, leave-one-out]

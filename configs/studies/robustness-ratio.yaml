@@ -5,6 +5,6 @@ datasets: [tictactoe, adult, bank, dota2]
 seeds: 10
 settings: {partition: label}
 vary:
-  attack: [random-data, flip-labels]
+  attack: [replicate, random-data, shuffle-labels, flip-labels]
   attack_ratio: [0.1, 0.3, 0.5, 0.8]
 variants: [shapley, least-core, structured-shapley, mc-least-core, individual, leave-one-out]

@@ -7,4 +7,4 @@ settings: {attack_ratio: 0.3}
 vary:
   partition: [quantity, label]
   attack: [replicate, random-data, shuffle-labels, flip-labels]
-variants: [shapley, least-core, structured-shapley, mc-least-core, individual, leave-one-out]
+variants: [shapley, least-core, structured-shapley, mc-least-core, surrogate-shapley, surrogate-least-core, individual, leave-one-out]

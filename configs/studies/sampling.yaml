@@ -10,6 +10,7 @@ variants:
   - tmc-shapley
   - structured-shapley
   - guided-shapley
+  - surrogate-shapley
   # The paper truncates these two, at a tolerance that it does not state.
   - {name: tmc truncated, method: tmc-shapley, method_options: {truncation: 0.01}}
   - {name: guided truncated, method: guided-shapley, method_options: {truncation: 0.01}}
