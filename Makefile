@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Bytecode is written on first use instead of at installation. Without it, every process starts slowly.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test check lock
 
 demo: $(VENV)/ready

@@ -79,9 +79,9 @@ def divide_pot(valuation: "Valuation | Mapping[str, float]", pot: str | int | fl
         by_remainder = sorted(cents, key=lambda c: (cents[c] - total * shares.values[c], c))
         for client in by_remainder[: total - sum(cents.values())]:
             cents[client] += 1
-    intervals = shares.intervals and {
+    intervals = {
         client: (_money(math.floor(total * low)), _money(math.ceil(total * high)))
-        for client, (low, high) in shares.intervals.items()
+        for client, (low, high) in (shares.intervals or {}).items()
     }
     return Payouts(amount, {client: _money(count) for client, count in cents.items()}, intervals or None)
 

@@ -1,7 +1,7 @@
 """Frozen, validated settings."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -54,4 +54,4 @@ class Validated(BaseModel):
     def part_of(cls, settings: "Validated") -> Self:
         """Take this class's fields from wider settings, remembering which ones the user set."""
         values = {name: getattr(settings, name) for name in cls.model_fields}
-        return cls.model_construct(settings.model_fields_set & values.keys(), **values)
+        return cast(Self, cls.model_construct(settings.model_fields_set & values.keys(), **values))

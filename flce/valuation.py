@@ -14,6 +14,16 @@ import pandas as pd
 PACKAGES = ("flce", "torch", "pytorch-lightning", "numba", "numpy", "scipy", "pandas")
 
 
+@cache
+def _versions() -> dict[str, str]:
+    """Return the versions of Python and of the packages that results depend on."""
+    found = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class Record:
     """What a valuation rests on. The clients are in the order of the contributions."""
@@ -83,13 +93,3 @@ class Valuation:
     def __repr__(self) -> str:
         head = f"{self.method} on {self.utility}, from {self.evaluations:,} coalitions"
         return f"{head}\n{self.to_frame().round(4).to_string()}"
-
-
-@cache
-def _versions() -> dict[str, str]:
-    """Return the versions of Python and of the packages that results depend on."""
-    found = {"python": platform.python_version()}
-    for package in PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found

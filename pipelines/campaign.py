@@ -2,10 +2,9 @@
 
 import logging
 
-from pydantic import Field
-
 from flce.data.settings import DataSettings
 from flce.errors import InputError
+from flce.pipelines.comparison.settings import CampaignSettings
 from flce.pipelines.flags import Values, take
 from flce.pipelines.inputs import Output, open_inputs
 from flce.pipelines.outcome import Outcome
@@ -14,16 +13,8 @@ from flce.pipelines.terminal import out
 from flce.progress import Progress
 from flce.settings import Settings
 from flce.tracking.runs import Run
-from flce.validation import Names, Validated
 
 log = logging.getLogger("flce")
-
-
-class CampaignSettings(Validated):
-    datasets: Names = Field(
-        ("tictactoe", "adult", "bank", "dota2"),
-        description="Built-in data sets, with commas between; by default tictactoe, adult, bank and dota2.",
-    )
 
 
 def check_campaign(values: Values, progress: Progress) -> tuple[str, ...]:

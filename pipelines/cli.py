@@ -1,5 +1,6 @@
 """The `flce` command."""
 
+import gc
 import pkgutil
 import signal
 import sys
@@ -65,4 +66,6 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     # A scheduler's SIGTERM then ends runs as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Importing torch and MLflow makes a million objects, which the collector would scan again and again.
+    gc.set_threshold(100_000)
     sys.exit(run(sys.argv[1:]))

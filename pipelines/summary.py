@@ -1,13 +1,12 @@
 """A valuation and its data, as the terminal shows them."""
 
 import logging
-import re
 from decimal import Decimal
 
 from flce.audit.stored import Audit
 from flce.data.federation import Federation
 from flce.payouts import NOTHING_GAINED
-from flce.pipelines.terminal import err, out, show, table
+from flce.pipelines.terminal import err, out, printable, show, table
 from flce.tracking.runs import Run
 from flce.training.metric_names import NEGATED
 from flce.valuation import Valuation
@@ -86,11 +85,6 @@ def show_flags(audit: Audit) -> None:
 
 def money(amount: str | Decimal) -> str:
     return f"{Decimal(amount):,.2f}"
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, with which a name could redraw the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def describe_game(valuation: Valuation) -> str:

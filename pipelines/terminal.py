@@ -88,13 +88,18 @@ def progress_bar() -> Iterator[Progress]:
         yield _Bar(bars)
 
 
+def printable(text: str) -> str:
+    """Spell out control characters, with which a name could redraw the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> Table:
     """Return a table whose first columns hold text, and the rest numbers."""
     result = Table(box=SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for position, header in enumerate(headers):
         result.add_column(header, justify="left" if position < text_columns else "right", overflow="fold")
     for row in rows:
-        result.add_row(*(re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], cell) for cell in row))
+        result.add_row(*map(printable, row))
     return result
 
 

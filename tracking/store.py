@@ -84,7 +84,7 @@ class Store:
             path = sqlite_path(self.uri)
             tags = {"mlflow.experimentKind": "custom_model_development"}
             with suppress(MlflowException):  # Another process was quicker.
-                self.client.create_experiment(name, path and (path.parent / "mlruns").as_uri(), tags)
+                self.client.create_experiment(name, (path.parent / "mlruns").as_uri() if path else None, tags)
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None or experiment.lifecycle_stage != "active":
             raise InputError(

@@ -194,7 +194,7 @@ def _marginals(valuation: Valuation) -> Iterator[np.ndarray]:
     """Yield each client's v(S + i) − v(S) over the pairs in the record, or an even sample of them."""
     coalitions, utilities = valuation.record.coalitions, valuation.record.columns["utility"]
     # A coalition's key is the sum of its members' random 64-bit numbers, so removing one is a subtraction.
-    numbers = np.random.PCG64(0).random_raw(coalitions.shape[1])
+    numbers = np.frombuffer(np.random.default_rng(0).bytes(8 * coalitions.shape[1]), np.uint64)
     keys = np.einsum("ci,i->c", coalitions, numbers)  # Unlike @, this makes no wide copy of the matrix.
     known, first = np.unique(keys, return_index=True)
     for column, number in zip(coalitions.T, numbers, strict=True):

@@ -2,8 +2,7 @@
 
 from flce.data.settings import DataSettings, TableSettings
 from flce.engines.settings import Execution
-from flce.pipelines.campaign import CampaignSettings, check_campaign, run_campaign
-from flce.pipelines.comparison.settings import CompareSettings
+from flce.pipelines.comparison.settings import CampaignSettings, CompareSettings
 from flce.pipelines.flags import Values, command
 from flce.pipelines.inputs import Output
 from flce.pipelines.tuning.settings import TuneSettings
@@ -23,6 +22,7 @@ from flce.training.settings import Training
 )
 def campaign(values: Values) -> int:
     """Tune, and then compare methods with the tuned settings, on each of several data sets."""
+    from flce.pipelines.campaign import check_campaign, run_campaign
     from flce.pipelines.outcome import perform
 
     return perform("campaign", values, check_campaign, run_campaign)

@@ -8,3 +8,10 @@ from flce.validation import Names, Validated
 class CompareSettings(Validated):
     methods: Names = Field((), description="The methods, with commas between; by default all that fit.")
     seeds: int = Field(3, ge=1, le=1_000, description="Run each sampling method with this many seeds.")
+
+
+class CampaignSettings(Validated):
+    datasets: Names = Field(
+        ("tictactoe", "adult", "bank", "dota2"),
+        description="Built-in data sets, with commas between; by default tictactoe, adult, bank and dota2.",
+    )

@@ -28,8 +28,7 @@ from flce.pipelines.report.settings import Stored, Verifying
 from flce.pipelines.report.sources import reopen
 from flce.pipelines.report.tables import payment_table, write_workbook
 from flce.pipelines.spreadsheets import write_csv
-from flce.pipelines.summary import printable
-from flce.pipelines.terminal import out, progress_bar
+from flce.pipelines.terminal import out, printable, progress_bar
 from flce.progress import Progress
 from flce.results import load_valuation, to_json
 from flce.tracking.audits import logged_and_expected

@@ -54,7 +54,7 @@ def measure(
     if not isinstance(drawn, FedRandom):
         raise InputError("This study needs the strategy fedrandom. Leave --strategy out.")
     assert drawn.pool is not None
-    fixed = drawn.pool | {name: {} for name in others if name not in drawn.pool}
+    fixed = {name: drawn.pool.get(name, {}) for name in [*drawn.pool, *others]}
     if len(fixed) < 2:
         raise InputError("A spread needs two runs or more. Add a strategy to the pool, or to `others`.")
     rows = []
@@ -139,7 +139,7 @@ def summarise_contests(contests: pd.DataFrame, datasets: list[str]) -> pd.DataFr
 
 def _draw_contests(axes: Axes, contests: pd.DataFrame) -> None:
     for rival, points in contests.groupby("rival", sort=False):
-        look = style(rival, list(RIVALS)) | {"linestyle": "", "markersize": 4, "alpha": 0.7}
+        look = style(rival, list(RIVALS), linestyle="", markersize=4, alpha=0.7)
         axes.plot(points.theirs, points.fedrandom, label=RIVALS[rival], **look)
     axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
     most = 1.08 * contests[["theirs", "fedrandom"]].to_numpy(float).max(initial=0.01)

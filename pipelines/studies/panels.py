@@ -73,7 +73,7 @@ def draw_intervals(
     for row in table.to_dict("records"):
         height = variants.index(row["variant"])
         axes.plot([row["low"], row["high"]], [height, height], color=colour(row["variant"], variants))
-        axes.plot(row[column], height, **style(row["variant"], variants) | {"markersize": 5})
+        axes.plot(row[column], height, **style(row["variant"], variants, markersize=5))
     if zero:
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.axvline(0, color="black", linewidth=0.6, zorder=1)
@@ -82,10 +82,15 @@ def draw_intervals(
     axes.grid(axis="y", visible=False)
 
 
-def style(variant: str, variants: Sequence[str]) -> dict[str, Any]:
+def style(variant: str, variants: Sequence[str], **changes: Any) -> dict[str, Any]:
     marker = MARKERS[variants.index(variant) % len(MARKERS)]
     dashes = "--" if variant == "random" else "-"
-    return {"color": colour(variant, variants), "marker": marker, "markersize": 3, "linestyle": dashes}
+    return {
+        "color": colour(variant, variants),
+        "marker": marker,
+        "markersize": 3,
+        "linestyle": dashes,
+    } | changes
 
 
 def colour(variant: str, variants: Sequence[str]) -> str:

@@ -97,7 +97,7 @@ def test_ids_dates_and_free_text_are_left_out_with_a_warning(patients, name, cap
 def test_other_formats_give_the_clean_result(patients):
     patients.set_axis(patients.index * 3 % 61).astype({"city": "category"}).to_parquet("table.parquet")
     patients.set_index("site").to_parquet("indexed.parquet")
-    with pd.ExcelWriter("table.xlsx") as workbook:
+    with pd.ExcelWriter("table.xlsx", engine="openpyxl") as workbook:
         pd.DataFrame({"About": ["Exported on Monday"]}).to_excel(workbook, sheet_name="Notes")
         patients.to_excel(workbook, sheet_name="Data", startrow=2)
         workbook.sheets["Data"]["A1"] = "Patients"
@@ -107,7 +107,7 @@ def test_other_formats_give_the_clean_result(patients):
 
 
 def test_a_workbook_of_several_tables_is_refused(patients):
-    with pd.ExcelWriter("table.xlsx") as workbook:
+    with pd.ExcelWriter("table.xlsx", engine="openpyxl") as workbook:
         for year in "2023", "2024":
             patients.to_excel(workbook, sheet_name=year)
     with pytest.raises(InputError, match="sheets: 2023, 2024"):
@@ -214,7 +214,7 @@ def test_client_names_stay_text(patients, suffix):
     names = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "7", "NA"]
     table = patients.assign(site=np.repeat(names, 10))
     if suffix == "xlsx":
-        with pd.ExcelWriter("table.xlsx") as workbook:
+        with pd.ExcelWriter("table.xlsx", engine="openpyxl") as workbook:
             table.to_excel(workbook, index=False)
             for cell in workbook.sheets["Sheet1"]["A"]:
                 cell.data_type = "s"  # Text, as if typed after an apostrophe.

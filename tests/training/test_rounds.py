@@ -144,7 +144,7 @@ def test_stragglers_stop_early_but_take_at_least_one_step():
     whole = first_updates(make_rounds(lone)).norm() / (1 - 0.9**5)
     rounds = make_rounds(lone, strategy="fedprox", strategy_options={"stragglers": 0.4})
     steps = [
-        round(np.emath.logn(0.9, 1 - (first_updates(rounds, n).norm() / whole).item())) for n in range(400)
+        round(np.emath.logn(0.9, 1 - (first_updates(rounds, n).norm() / whole).item())) for n in range(1, 401)
     ]
     np.testing.assert_allclose(np.bincount(steps) / 400, [0, 0.1, 0.1, 0.1, 0.1, 0.6], atol=0.05)
     assert min(steps) == 1
