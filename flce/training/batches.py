@@ -1,8 +1,7 @@
 """The minibatches of a client's local training."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -15,15 +14,21 @@ if TYPE_CHECKING:
 _FEW_ROWS, _ROUNDS_AHEAD = 512, 16
 
 
-@dataclass(frozen=True, eq=False)
 class Batches:
     """One client's steps in one round: step s trains on rows `order[bounds[s]:bounds[s + 1]]`.
 
-    Both arrays are int64, may be shared, and must not be changed.
+    Both arrays are int64, may be shared, and must not be changed. An order that is given as a function is
+    drawn by the thread that first needs it, while the others train.
     """
 
-    order: np.ndarray
-    bounds: np.ndarray
+    def __init__(self, order: np.ndarray | Callable[[], np.ndarray], bounds: np.ndarray) -> None:
+        self._order, self.bounds = order, bounds
+
+    @property
+    def order(self) -> np.ndarray:
+        if callable(order := self._order):
+            self._order = order = order()
+        return order
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -40,20 +45,25 @@ def shuffled_batches(n_rows: int, round_number: int, training: "Training") -> Ba
     """
     seed, epochs, batch_size = training.seed, training.local_epochs, training.batch_size
     if n_rows * epochs > _FEW_ROWS:
-        return _shuffle(n_rows, range(round_number, round_number + 1), seed, epochs, batch_size)[0]
+        return Batches(
+            partial(_order, n_rows, round_number, seed, epochs), _bounds(n_rows, epochs, batch_size)
+        )
     # Between two rounds the CPU's caches go cold, which makes a small shuffle several times slower.
     place = (round_number - 1) % _ROUNDS_AHEAD
-    numbers = range(round_number - place, round_number - place + _ROUNDS_AHEAD)
-    return _shuffle_ahead(n_rows, numbers, seed, epochs, batch_size)[place]
+    return _shuffle_ahead(n_rows, round_number - place, seed, epochs, batch_size)[place]
 
 
-def _shuffle(n_rows: int, round_numbers: range, seed: int, epochs: int, batch_size: int) -> list[Batches]:
-    def order(number: int, epoch: int) -> np.ndarray:
-        return np.random.default_rng(np.array([seed, number, epoch, n_rows], np.uint32)).permutation(n_rows)
+@lru_cache(maxsize=512)
+def _shuffle_ahead(n_rows: int, first: int, seed: int, epochs: int, batch_size: int) -> list[Batches]:
+    bounds = _bounds(n_rows, epochs, batch_size)
+    return [Batches(_order(n_rows, first + i, seed, epochs), bounds) for i in range(_ROUNDS_AHEAD)]
 
+
+def _order(n_rows: int, round_number: int, seed: int, epochs: int) -> np.ndarray:
+    seeds = (np.array([seed, round_number, epoch, n_rows], np.uint32) for epoch in range(epochs))
+    return np.concatenate([np.random.default_rng(words).permutation(n_rows) for words in seeds])
+
+
+def _bounds(n_rows: int, epochs: int, batch_size: int) -> np.ndarray:
     starts = np.arange(0, n_rows, min(batch_size, n_rows)) + n_rows * np.arange(epochs)[:, None]
-    bounds = np.append(starts, n_rows * epochs)
-    return [Batches(np.concatenate([order(n, e) for e in range(epochs)]), bounds) for n in round_numbers]
-
-
-_shuffle_ahead = lru_cache(maxsize=512)(_shuffle)
+    return np.append(starts, n_rows * epochs)

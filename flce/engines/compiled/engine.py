@@ -262,7 +262,7 @@ class CompiledEngine(Engine):
         self, members: np.ndarray, batches: Sequence[Batches], compact: bool, threads: int
     ) -> list[Piece]:
         """Cut the work up, or reuse the last round's pieces: they seldom change."""
-        costs = [len(steps.order) + _ROWS_PER_STEP * (len(steps) + 1) for steps in batches]
+        costs = [int(steps.bounds[-1]) + _ROWS_PER_STEP * (len(steps) + 1) for steps in batches]
         key, (last_key, pieces) = (members.tobytes(), costs, compact, threads), self._workspace.schedule
         if key != last_key:
             limits = {"lanes": self._layout.lanes, "most_blocks": self._most_blocks, "threads": threads}
