@@ -19,15 +19,19 @@ RECIPE = {"dataset": "adult", "clients": CLIENTS, "partition": "label", "seed": 
 }
 
 
+def _clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 def hundred_clients(threads: int | None) -> bool:
     game = retraining_game(RECIPE, threads)
     game(np.eye(1, CLIENTS, dtype=bool))  # Loads the engine.
     training = []
 
     def timed(coalitions: np.ndarray) -> np.ndarray:
-        started = time.process_time()
+        started = _clocks()
         utilities = game(coalitions)
-        training.append(time.process_time() - started)
+        training.append(_clocks() - started)
         return utilities
 
     met, estimates = True, []
@@ -36,13 +40,14 @@ def hundred_clients(threads: int | None) -> bool:
         subject = BatchGame(game.clients, timed)
         subject.profiles = game.profiles
         training.clear()
-        wall, cpu = time.perf_counter(), time.process_time()
+        started = _clocks()
         estimate = Method("surrogate-shapley", {})(MeteredGame(subject, BUDGET), budget=BUDGET, seed=seed)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        own = cpu - sum(training)
+        wall, cpu = total = _clocks() - started
+        own_wall, own = total - sum(training)
         ranks = np.sort(estimate.values.argsort().argsort()[:FLIPPERS]) + 1
         print(f"\nSeed {seed}: {dict(estimate.diagnostics)}")
         met &= verdict(f"{wall:.0f} s in all (300); {cpu:.0f} CPU seconds", wall < 300)
+        met &= verdict(f"{own_wall:.0f} s are the surrogate's own (150)", own_wall < 150)
         met &= verdict(
             f"{own:.0f} CPU seconds, {own / cpu:.0%}, are the surrogate's own (50%)", own < cpu / 2
         )

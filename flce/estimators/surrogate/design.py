@@ -5,12 +5,14 @@ import numpy as np
 from flce.estimators.surrogate.posterior import Posterior
 from flce.estimators.surrogate.quadrature import coarse_rule
 from flce.estimators.surrogate.strata import new_coalitions, random_coalitions, size_weights
+from flce.estimators.surrogate.threads import on_one_thread
 
 MOST_CHOSEN = 1024
 """A larger batch is drawn at random, by size."""
 _CANDIDATES = 800
 
 
+@on_one_thread
 def next_batch(posterior: Posterior, count: int, rng: np.random.Generator) -> np.ndarray:
     """Return `count` coalitions not yet evaluated."""
     known = posterior.coalitions

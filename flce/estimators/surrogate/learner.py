@@ -10,6 +10,7 @@ from flce.estimators.surrogate.features import describe_clients
 from flce.estimators.surrogate.posterior import MOST_ANCHORS, Posterior
 from flce.estimators.surrogate.prior import Prior
 from flce.estimators.surrogate.strata import new_coalitions, size_weights
+from flce.estimators.surrogate.threads import on_one_thread
 from flce.games.game import Game
 
 MOST_FITTED = 640
@@ -50,6 +51,7 @@ class Learner:
         self.coalitions, self.gain = np.vstack([self.coalitions, batch]), np.append(self.gain, gain)
         self._fit()
 
+    @on_one_thread
     def mean(self, coalitions: np.ndarray) -> np.ndarray:
         """Return the expected gains of coalitions not yet evaluated."""
         if self.is_additive:
@@ -83,6 +85,7 @@ class Learner:
         constant = (alone.sum() - self.total) / (self.n_clients - 1)
         return constant + coalitions @ (alone - constant)
 
+    @on_one_thread
     def _fit(self) -> None:
         scale = np.abs(self.gain).max() or 1.0  # Squares of very large or small gains would be lost.
         misfit = np.abs(self._additive(self.coalitions) - self.gain).max()

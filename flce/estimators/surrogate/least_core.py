@@ -7,6 +7,7 @@ from flce.estimators.estimate import Estimate
 from flce.estimators.subsets import affords_all, check_budget, check_clients
 from flce.estimators.surrogate.learner import Learner, even_stages
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, without
+from flce.estimators.surrogate.threads import on_one_thread
 from flce.games.game import Game
 
 MOST_SURROGATE_CORE_CLIENTS = 150
@@ -39,6 +40,7 @@ def surrogate_least_core(game: Game, budget: int, rng: np.random.Generator) -> E
     return Estimate(values, diagnostics=diagnostics | learner.check_fit())
 
 
+@on_one_thread
 def _solve(
     learner: Learner, pool_size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, float, np.ndarray]:

@@ -8,6 +8,7 @@ flat and steady in some regions, steep and erratic in others.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from flce.estimators.surrogate.features import Features, Traits
 LEAST_NOISE = 1e-5
 """Of the utilities' variance."""
 _STEPS = 20
+_BLOCK = 2**15
+"""So many pairs stay in the CPU's cache through all the steps of the kernel."""
 
 
 class Parameters(NamedTuple):
@@ -50,31 +53,41 @@ class Points:
         """Without the noise."""
         return self.amplitude**2 + (self.linear**2).sum(axis=1)
 
+    @cached_property
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """One set's first factor times the transpose of another's second gives their squared distances."""
+        ones, squares = np.ones(len(self.position)), (self.position**2).sum(axis=1)
+        return np.column_stack([-2 * self.position, squares, ones]), np.column_stack(
+            [self.position, ones, squares]
+        )
+
 
 def covariance(first: Points, second: Points) -> np.ndarray:
     """Return the covariances (first, second), without the noise."""
-    result, _ = _matern(first, second)
+    result = _matern(first, second)
     result += first.linear @ second.linear.T
     return result
 
 
 def summed_covariance(weights: np.ndarray, first: Points, second: Points) -> np.ndarray:
     """Return weights @ covariance(first, second), without forming the linear part for every pair."""
-    return weights @ _matern(first, second)[0] + weights @ first.linear @ second.linear.T
+    return weights @ _matern(first, second) + weights @ first.linear @ second.linear.T
 
 
-def _matern(first: Points, second: Points) -> tuple[np.ndarray, np.ndarray]:
-    """Return a a' (1 + r) exp(−r), and a a' exp(−r), which is −2 times its derivative by r²."""
-    a, b = first.position, second.position
-    ones, squares = np.ones(len(a)), (a**2).sum(axis=1)
-    r = np.column_stack([-2 * a, squares, ones]) @ np.column_stack([b, np.ones(len(b)), (b**2).sum(axis=1)]).T
-    np.sqrt(np.abs(r, out=r), out=r)
-    decay = np.subtract(np.log(second.amplitude), r)
-    np.exp(decay, out=decay)
-    decay *= first.amplitude[:, None]
-    r += 1
-    r *= decay
-    return r, decay
+def _matern(first: Points, second: Points, decays: np.ndarray | None = None) -> np.ndarray:
+    """Return a a' (1 + r) exp(−r). `decays` gets a a' exp(−r), which is −2 times its derivative by r²."""
+    result, logs = first.factors[0] @ second.factors[1].T, np.log(second.amplitude)
+    height = _BLOCK // len(logs) + 1
+    for start in range(0, len(result), height):
+        rows = slice(start, start + height)
+        r = result[rows]
+        np.sqrt(np.abs(r, out=r), out=r)
+        decay = np.subtract(logs, r, out=None if decays is None else decays[rows])
+        np.exp(decay, out=decay)
+        decay *= first.amplitude[rows, None]
+        r += 1
+        r *= decay
+    return result
 
 
 class Prior:
@@ -124,7 +137,8 @@ class Prior:
         """Return the negative log posterior per row, and its gradient, for parameters as standard scores."""
         parameters = self._parameters(scores)
         points, features = self._place(coalitions, parameters)
-        smooth, decay = _matern(points, points)
+        decay = np.empty((len(y), len(y)))
+        smooth = _matern(points, points, decay)
         total = points.linear @ points.linear.T
         total += smooth
         total[np.diag_indices_from(total)] += points.noise

@@ -15,6 +15,7 @@ from flce.estimators.surrogate.learner import Learner, even_stages
 from flce.estimators.surrogate.posterior import Posterior
 from flce.estimators.surrogate.quadrature import bands, coarse_rule, shapley_weights
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, unseen_counts
+from flce.estimators.surrogate.threads import on_one_thread
 from flce.games.game import Game
 
 MOST_SURROGATE_CLIENTS = 500
@@ -66,6 +67,7 @@ def _doubling_stages(n: int, budget: int) -> list[int]:
     return stages
 
 
+@on_one_thread
 def _value(learner: Learner, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return the Shapley values and their 95% margins of error."""
     n, known = learner.n_clients, learner.coalitions
