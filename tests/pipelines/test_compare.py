@@ -92,12 +92,11 @@ def test_the_link_opens_a_ready_comparison(mlflow_client, flce_json):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
         page = browser.new_page(viewport={"width": 1600, "height": 1300})
         page.goto(printed["link"].replace(":5000", f":{port}"))
-        expect.set_options(timeout=180_000)
-        for title in ("scaled_contributions", "best_first", "worst_first"):
+        expect.set_options(timeout=90_000)
+        for title, runs in {"scaled_contributions": 4, "best_first": 5, "worst_first": 5}.items():
             card = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text=f"curve/{title}")
-            expect(card.first.locator(".scatterlayer .js-line")).to_have_count(
-                4 if "contributions" in title else 5
-            )
+            # MLflow draws each run twice: as logged, and smoothed.
+            expect(card.first.locator(".scatterlayer .js-line")).to_have_count(2 * runs)
         scatter = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text="vs. score/rmse")
         expect(scatter.locator(".scatterlayer .point")).to_have_count(4)
         links = page.locator(".ag-row a[href*='/runs/']").all()
