@@ -1,10 +1,12 @@
 """The main job, from Python."""
 
+import logging
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from flce.concurrency import spread
 from flce.data.federation import Federation
+from flce.engines.settings import Execution
 from flce.errors import InputError
 from flce.games.game import FunctionGame, Game
 from flce.progress import Progress
@@ -18,15 +20,16 @@ if TYPE_CHECKING:
 
 
 def estimate(
-    source: "Federation | Game | History | Callable[[frozenset[str]], float]",
+    source: "Federation | Game | History | Callable[[frozenset[Any]], float]",
     *,
-    clients: Iterable[str] | None = None,
+    clients: Iterable[Any] | None = None,
     **settings: Any,
 ) -> Valuation:
     """Return each client's contribution.
 
     `source` is a federation, a recording, a game, or a function from a frozenset of the names in `clients`
-    to that coalition's utility. The settings are the flags of `flce estimate`, with underscores for dashes.
+    to that coalition's utility. The settings are the flags of `flce estimate` for training, the game, the
+    method and execution, with underscores for dashes.
     """
     is_function = callable(source) and not isinstance(source, Game)
     if is_function != (clients is not None):
@@ -46,4 +49,6 @@ def run(source: "Federation | Game | History", settings: Settings, progress: Pro
     # Only training is sent to a cluster: a user's own game is not made for several threads.
     scheduler = settings.scheduler if isinstance(source, Federation) else None
     runs = dict(spread(value, range(settings.repeats), scheduler))
+    for name in sorted(settings.model_fields_set - runs[0].settings.keys() - Execution.model_fields.keys()):
+        logging.getLogger("flce").warning("The setting %s had no effect on this valuation.", name)
     return average([runs[repeat] for repeat in sorted(runs)])

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from flce.errors import InputError
 from flce.recording.arrays import Arrays, checked_test_set
-from flce.recording.writer import Recorder
+from flce.recording.writer import Recorder, check_strategy
 
 __all__ = ["record"]
 
@@ -74,7 +74,7 @@ def record(
         directory,
         strategy=name,
         strategy_options=options,
-        test=None if test is None else checked_test_set(*test),
+        test=None if test is None else checked_test_set(test),
         source=f"Flower {version('flwr')}, {type(strategy).__name__}",
     )
     wrap = _wrap_current if hasattr(strategy, "aggregate_train") else _wrap_legacy
@@ -91,6 +91,10 @@ def _recognise(strategy: Any) -> tuple[str | None, dict[str, Any]]:
     options = {ours: getattr(strategy, its) for its, ours in attributes.items() if hasattr(strategy, its)}
     if options.get("keep") == 0:  # The legacy Krum's way to say "one".
         options["keep"] = 1
+    try:
+        check_strategy(name, options)
+    except InputError:  # Flower allows values that flce does not, and the run must go on.
+        return None, {}
     return name, options
 
 

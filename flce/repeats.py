@@ -13,6 +13,7 @@ def average(runs: Sequence[Valuation]) -> Valuation:
     """Return the mean, with Student intervals over the runs.
 
     Each run has its own initial weights, batch orders and sampled coalitions, so the spread holds them all.
+    It does not hold a fitted model's bias, which no averaging removes: such a method's own margin is added.
     """
     first, clients = runs[0], list(runs[0].contributions)
     if len(runs) == 1:
@@ -20,9 +21,9 @@ def average(runs: Sequence[Valuation]) -> Valuation:
     values = np.array([list(run.contributions.values()) for run in runs])
     intervals, ranks = first.intervals, None
     if np.ptp(values, axis=0).any():  # Otherwise nothing was random, and there is no noise to report.
-        low, high = mean_interval(values)
-        intervals = dict(zip(clients, zip(low.tolist(), high.tolist(), strict=True), strict=True))
-        ranks = dict(zip(clients, rank_ranges(values), strict=True))
+        bias = np.mean([_bias_margins(run) for run in runs], axis=0)
+        intervals = dict(zip(clients, repeat_intervals(values, bias), strict=True))
+        ranks = dict(zip(clients, rank_ranges(values, bias), strict=True))
     return replace(
         first,
         contributions=dict(zip(clients, values.mean(axis=0).tolist(), strict=True)),
@@ -40,13 +41,37 @@ def average(runs: Sequence[Valuation]) -> Valuation:
     )
 
 
+def _bias_margins(run: Valuation) -> np.ndarray:
+    if not (run.intervals and run.diagnostics.get("fitted")):
+        return np.zeros(len(run.contributions))
+    return np.array([(high - low) / 2 for low, high in run.intervals.values()])
+
+
+def repeat_intervals(values: np.ndarray, bias: np.ndarray | float = 0.0) -> list[tuple[float, float]]:
+    """Return each client's 95% interval, from values (repeats, clients) and a margin for their bias."""
+    margin = np.hypot(stats.t.ppf(0.975, len(values) - 1) * _errors(values, np.abs(values).max()), bias)
+    low, high = values.mean(axis=0) - margin, values.mean(axis=0) + margin
+    return list(zip(low.tolist(), high.tolist(), strict=True))
+
+
+def _errors(samples: np.ndarray, scale: float) -> np.ndarray:
+    """Return each column's standard error.
+
+    Scores are counts of test rows, so a few repeats can agree by chance. Such a column gets the least error
+    of the others.
+    """
+    errors, rounding = samples.std(axis=0, ddof=1) / np.sqrt(len(samples)), 1e-12 * scale
+    varying = errors[errors > rounding]
+    return np.maximum(errors, varying.min() if len(varying) else rounding)
+
+
 def mean_interval(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return Student's 95% interval for the mean along the first axis, which holds two samples or more."""
     half = stats.t.ppf(0.975, len(samples) - 1) * samples.std(axis=0, ddof=1) / np.sqrt(len(samples))
     return samples.mean(axis=0) - half, samples.mean(axis=0) + half
 
 
-def rank_ranges(values: np.ndarray) -> list[tuple[int, int]]:
+def rank_ranges(values: np.ndarray, bias: np.ndarray | None = None) -> list[tuple[int, int]]:
     """Return each client's best and worst possible rank, from values (repeats, clients).
 
     Two clients are distinct if a paired t-test says so, at 5% over all pairs together (Holm, 1979).
@@ -54,7 +79,9 @@ def rank_ranges(values: np.ndarray) -> list[tuple[int, int]]:
     repeats, n = values.shape
     first, second = np.triu_indices(n, k=1)
     gaps = values[:, first] - values[:, second]
-    error = np.maximum(gaps.std(axis=0, ddof=1) / np.sqrt(repeats), 1e-12 * np.abs(values).max())
+    error = _errors(gaps, np.abs(values).max())
+    if bias is not None:
+        error = np.hypot(error, np.hypot(bias[first], bias[second]) / stats.norm.ppf(0.975))
     p = 2 * stats.t.sf(np.abs(gaps.mean(axis=0)) / error, repeats - 1)
     order = np.argsort(p)
     distinct = order[np.logical_and.accumulate(p[order] <= 0.05 / np.arange(len(p), 0, -1))]

@@ -33,7 +33,9 @@ class MethodSettings(Validated):
     method: str | Callable[..., Any] = Field("auto", description="How utilities become contributions.")
     method_options: dict[str, Any] = Field({}, description="A parameter of the method, such as truncation.")
     budget: int | None = Field(
-        None, ge=1, description="The most distinct coalitions to use; for samplers, round(ln n)·n² if unset."
+        None,
+        ge=1,
+        description="The most distinct coalitions of one game; for samplers, round(ln n)·n² if unset.",
     )
     repeats: int = Field(1, ge=1, le=10_000, description="Average over this many training seeds.")
 

@@ -66,6 +66,10 @@ class Source(ABC):
         """Time spent so far on compiling or loading code."""
         return 0.0
 
+    def _unused(self, settings: Settings) -> list[str]:
+        """Return the settings that were given, and have no effect here."""
+        return sorted(settings.model_fields_set - self.applies - Execution.model_fields.keys())
+
     def _build(self, subject: Any) -> Game:
         assert self.utility.build is not None
         game = self.utility.build(subject, **self.utility.options)
@@ -79,7 +83,7 @@ class Source(ABC):
 
 class GivenGame(Source):
     def __init__(self, game: Game, settings: Settings) -> None:
-        for name in sorted(settings.model_fields_set - self.applies - Execution.model_fields.keys())[:1]:
+        for name in self._unused(settings)[:1]:
             raise InputError(f"The utilities are given, so {name} has no effect. Leave it out.")
         self.clients, self.settings, self.utility = game.clients, settings, Utility("given", "game")
         self._game = game
@@ -104,12 +108,17 @@ class RecordedTraining(Source):
     applies = Source.applies | {"utility", "utility_options"}
 
     def __init__(self, history: "History", settings: Settings) -> None:
+        for name in self._unused(settings)[:1]:
+            raise InputError(
+                f"The training is recorded, so {name} has no effect here. Leave it out; open_recording takes "
+                "the rounds, the strategy, the model and the metric."
+            )
         if settings.utility is None and not history.metrics:
             settings = settings.replace(utility="cosine-gradient")
         self.clients, self.settings = history.clients, settings
         if needs_test(settings) and not history.metrics:
             raise InputError(history.why_unscored)
-        self.utility = choose_utility(settings, history.metrics)
+        self.utility = choose_utility(settings, history.metrics, history.own_metric)
         if self.utility.reads == "federation":
             raise InputError(
                 f"The utility {self.utility.name} reads the clients' data, which a recording does not hold. "
@@ -144,11 +153,17 @@ class FederatedData(Source):
         self._progress = progress
         self._history: LiveHistory | None = None
         scored = needs_test(self.settings) and federation.test is not None
-        self.utility = choose_utility(self.settings, self.scores.job.metrics if scored else ())
         if scored:
+            job = self.scores.job
+            own = job.own_metric.name if job.own_metric else None
+            self.utility = choose_utility(self.settings, job.metrics, own)
             _check_test_set(federation)
+        else:
+            self.utility = choose_utility(self.settings, ())
         if self.utility.reads == "federation":
             self.applies = Source.applies | {"utility", "utility_options"}
+            if settings.model_fields_set & {"model", "strategy", "strategy_options", "engine"}:
+                _ = self.scores  # Nothing is trained, but a mistyped name is still an error.
         else:
             unused = set() if scored else {"empty", "checkpoint"}
             self.applies = Settings.model_fields.keys() - unused - self.scores.job.ignored_settings

@@ -9,11 +9,10 @@ from typing import Any
 from flce.errors import InputError, choose
 from flce.options import first_parameter, name_of, resolve_options
 from flce.settings import GameSettings
-from flce.training.metric_names import METRICS, NEGATED
+from flce.training.metric_names import NEGATED, TEST_METRICS
 from flce.utilities.catalogue import UTILITIES
 
 log = logging.getLogger("flce")
-TEST_METRICS = tuple(dict.fromkeys(metric for metrics in METRICS.values() for metric in metrics))
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,11 @@ def needs_test(settings: GameSettings) -> bool:
     return utility is None or (isinstance(utility, str) and utility not in UTILITIES)
 
 
-def choose_utility(settings: GameSettings, metrics: Sequence[str]) -> Utility:
-    """Resolve the settings, given the test metrics that there are: none without a test set."""
+def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | None = None) -> Utility:
+    """Resolve the settings, given the test metrics that there are: none without a test set.
+
+    The default is the user's `own` metric, or else the first.
+    """
     if not needs_test(settings):
         assert settings.utility is not None
         name = name_of(settings.utility)
@@ -43,9 +45,8 @@ def choose_utility(settings: GameSettings, metrics: Sequence[str]) -> Utility:
             name, first_parameter(build), build, resolve_options(name, build, settings.utility_options)
         )
 
-    own = [metric for metric in metrics if metric not in TEST_METRICS]
-    name = str(settings.utility or next(iter([*own, *metrics]), "accuracy"))
-    choose("utility", name, dict.fromkeys([*own, *TEST_METRICS, *UTILITIES]))
+    name = str(settings.utility or own or next(iter(metrics), "accuracy"))
+    choose("utility", name, dict.fromkeys([*metrics, *TEST_METRICS, *UTILITIES]))
     if not metrics:
         raise InputError(
             f"The utility {name} needs a test set. Give one, or choose from: {', '.join(UTILITIES)}."

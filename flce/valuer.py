@@ -62,6 +62,11 @@ class Valuer:
         started, trained_before = self._clock(), self.source.trained_by_history
         chosen = self._choose(budget) if method == "auto" else method
         choosing = self._clock() - started
+        if method == "auto" and chosen == "shapley" and options:
+            Method(
+                "surrogate-shapley", options
+            )  # Its options are checked, and the exact value meets them all.
+            options = None
         resolved = Method(chosen, options or {})
         seed = self.settings.seed if seed is None else seed
         run = self._reuse if resolved.reuses_gradients else self._play

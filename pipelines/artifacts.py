@@ -20,6 +20,11 @@ from flce.tracking.runs import Run
 from flce.valuation import Valuation
 
 PREVIEW_ROWS = 5_000
+RESULT_FILES = (
+    *("contributions.csv", "utilities.csv", "by_round.csv", "columns.csv", "contributions.png"),
+    *("learning_curve.png", "report.html", "payouts.csv", "payouts.xlsx", "audit.json", "utilities.parquet"),
+)
+"""What may lie beside `valuation.json`."""
 log = logging.getLogger("flce")
 
 
@@ -53,6 +58,12 @@ def check_output(output: Path | None) -> None:
             TemporaryDirectory(dir=output).cleanup()
     except OSError as error:
         raise InputError(f"Cannot write to --output {output}: {error.strerror}.") from None
+    if output and not any((output / name).exists() for name in ("valuation.json", "leaderboard.csv")):
+        for name in (name for name in RESULT_FILES if (output / name).exists()):
+            raise InputError(
+                f"{output / name} belongs to no result of flce, and could be overwritten. "
+                "Choose another --output, or move that file."
+            )
 
 
 @contextmanager
@@ -64,9 +75,18 @@ def results_folder(run: Run, output: Path | None) -> Iterator[Path]:
         if run.failed and output is None:
             output = Path(mkdtemp(prefix=time.strftime("flce-%Y%m%d-%H%M%S-"), dir="."))
         if output:
+            for saved in Path(scratch).rglob("valuation.json"):
+                _clear(output / saved.parent.relative_to(scratch))
             shutil.copytree(scratch, output, dirs_exist_ok=True, copy_function=shutil.copyfile)
         if run.failed:
             log.warning("The results are kept in %s. To log them later: flce log %s", output, output)
+
+
+def _clear(folder: Path) -> None:
+    """Remove an earlier valuation's files, some of which a new one may not replace."""
+    if (folder / "valuation.json").exists():
+        for name in RESULT_FILES:
+            (folder / name).unlink(missing_ok=True)
 
 
 @contextmanager

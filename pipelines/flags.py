@@ -86,6 +86,9 @@ class _Command(click.Command):
         values = self._from_config(Path(config)) if config else {}
         if any(flags.get(name) for name in SOURCES):
             values = {name: value for name, value in values.items() if name not in SOURCES}
+        for name, value in flags.items():  # The file's options are for the file's method, strategy or model.
+            if value is not None and values.get(name, value) != value:
+                values.pop(f"{name}_options", None)
         for name, value in flags.items():
             if value is None or value == ():
                 continue

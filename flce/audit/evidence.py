@@ -26,6 +26,8 @@ MOST_ROUNDS, MOST_SCORINGS = 10, 400
 MOST_FLOATS = 2**22
 MOST_HELD = 2**27
 """Clients × parameters. Two such arrays take a gigabyte; running out of memory would cost the valuation."""
+LEAST_COSINES = 3
+"""One or two cosines of an honest update are often near zero by chance."""
 LEAST_RARE_ROWS = 5
 """With fewer rows than this in one of two classes, a client has no ranking to learn on its own."""
 
@@ -125,7 +127,7 @@ class _Reader:
         For noise in d dimensions both have expectation 1. The square makes opposition count as structure.
         """
         means = self._squares / np.where(self._counts > 0, self._counts, np.nan)
-        return np.fmax(*means)
+        return np.where(self._counts.sum(axis=0) >= LEAST_COSINES, np.fmax(*means), np.nan)
 
     def early_auc(self, sign: int) -> np.ndarray:
         """Return the test AUC of the initial model plus, or minus, each client's first updates."""

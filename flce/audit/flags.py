@@ -157,16 +157,22 @@ def _notes(evidence: Evidence) -> Iterator[str]:
     yield "Each client’s updates were examined for rounds in which it changed nothing."
     if _upper_quartile(evidence.structure) >= STRUCTURED:
         yield "Each client’s updates were compared with random noise."
+        if skipped := _unmeasured(evidence, evidence.structure):
+            yield f"That needs several updates, so it left out: {skipped}."
     else:
         yield "Updates of random noise could not be told apart: the model is too small, or all are noisy."
     if np.isfinite(evidence.forward).any():
         yield "Each client’s first updates were tested, forwards and backwards, for wrong labels."
     elif _largest(evidence.alone) >= LEARNABLE:
         yield "A model of each client’s data alone was tested for wrong labels."
-        if skipped := [evidence.clients[i] for i in np.flatnonzero(np.isnan(evidence.alone))]:
-            yield f"That test needs some variety of labels, so it left out: {', '.join(skipped)}."
+        if skipped := _unmeasured(evidence, evidence.alone):
+            yield f"That test needs some variety of labels, so it left out: {skipped}."
     else:
         yield "Wrong labels were not looked for: there is no ranking of test cases to judge them by."
+
+
+def _unmeasured(evidence: Evidence, values: np.ndarray) -> str:
+    return ", ".join(evidence.clients[i] for i in np.flatnonzero(np.isnan(values)))
 
 
 def screen_record(valuation: Valuation) -> Screening:

@@ -91,11 +91,16 @@ def check_contributions(valuation: Valuation, profiles: Profiles | None) -> list
 def rerun(valuation: Valuation, source: Any, repeat: int, **options: Any) -> Valuation:
     """Value a stand-in for the game or the history as one repeat of the valuation did."""
     logged = valuation.settings
-    settings = Settings.parse({"seed": logged.get("sampling_seed", logged["seed"])}).for_repeat(repeat)
     options = {**logged["method_options"], **options}
-    valuer = Valuer(source, settings)
+    valuer = Valuer(source, sampling(valuation, repeat))
     valuer.source.clients = tuple(valuation.contributions)  # The order in which results come back.
     return valuer.value(valuation.method, budget=logged["budget"], options=options)
+
+
+def sampling(valuation: Valuation, repeat: int) -> Settings:
+    """Return settings with the seed that one repeat's sampler had."""
+    logged = valuation.settings
+    return Settings.parse({"seed": logged.get("sampling_seed", logged["seed"])}).for_repeat(repeat)
 
 
 def compare(stated: Valuation, again: Valuation) -> Iterator[str]:

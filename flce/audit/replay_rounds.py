@@ -18,7 +18,7 @@ from flce.audit.replay import (
     tolerance,
 )
 from flce.estimators.reuse.combine import combine_rounds
-from flce.repeats import average, mean_interval
+from flce.repeats import average, repeat_intervals
 from flce.training.history import History, Round
 from flce.training.server import Server
 from flce.training.strategies import FedAvg, State
@@ -44,9 +44,10 @@ class RecordHistory(History):
         self.n_rounds = len(self._games)
         self.server = Server(FedAvg(), len(names) + 1)
         self.curve = [initial]
-        for game in self._games:
+        stated = valuation.record.curve[valuation.utility]  # A server can change the model with no clients.
+        for number, game in enumerate(self._games, 1):
             players = game.coalitions.any(axis=0)
-            self.curve.append(float(game(players[None])[0]) if players.any() else self.curve[-1])
+            self.curve.append(float(game(players[None])[0]) if players.any() else stated[number])
 
     def __iter__(self) -> Iterator[Round]:
         columns = torch.tensor(self._columns)[:, None]  # A client's update is its column in the record.
@@ -125,9 +126,7 @@ def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
     if record.by_repeat is not None:
         parts, totals = "repeats", record.by_repeat.mean(axis=0)
         if np.ptp(record.by_repeat, axis=0).any():
-            expected["intervals"] = dict(
-                zip(clients, np.transpose(mean_interval(record.by_repeat)), strict=True)
-            )
+            expected["intervals"] = dict(zip(clients, repeat_intervals(record.by_repeat), strict=True))
     elif record.by_round is not None:
         parts, totals = "rounds", combine_rounds(record.by_round, options["combine"], decay=options["decay"])
     else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flce.audit.checks import Check, checked, differences
-from flce.audit.replay import RecordGame, count_repeats
+from flce.audit.replay import RecordGame, count_repeats, sampling
 from flce.data.federation import Federation
 from flce.games.game import Game
 from flce.progress import Progress
@@ -65,13 +65,18 @@ def check_source(
         )
         count += int(coalitions.any(axis=1).sum())
     detail = f"Computed {count:,} of {valuation.evaluations:,} coalitions again, at random and with no cache."
+    if problems and valuation.engine and valuation.trained < valuation.evaluations:
+        detail += " Some came from a cache, which another engine may have filled: try --engine."
     return [digest, checked("Retraining", detail, problems)]
 
 
 def _rescore(valuation: Valuation, valuer: Valuer, repeat: int, tolerance: float) -> Check:
     """Gradient reuse has one training, and any sample of its rounds needs all of it: so run it whole."""
     logged = valuation.settings
-    again = valuer.value(valuation.method, budget=logged["budget"], options=logged["method_options"])
+    seed = sampling(valuation, repeat).seed
+    again = valuer.value(
+        valuation.method, budget=logged["budget"], options=logged["method_options"], seed=seed
+    )
     columns = [list(again.contributions).index(client) for client in valuation.contributions]
     rounds, utilities = again.record.columns["round"], again.record.columns["utility"]
     problems: list[str] = []

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from flce.audit.flags import Screening
-from flce.data.federation import digest
+from flce.data.federation import digest, file_digest
 from flce.errors import InputError
 from flce.games.game import Profiles
 from flce.payouts import divide_pot
@@ -38,11 +38,13 @@ class Audit(BaseModel):
     """None if flags were switched off."""
     profiles: dict[str, list[Any]] | None = None
     """Kept only for the methods that read them."""
+    page: str | None = None
+    """The digest of the report, with zeros in place of the fingerprint that it prints."""
     seals: dict[str, dict[str, str]] = {}
     """By file, and then by field or column."""
     fingerprint: str = ""
     files: dict[str, str] = {}
-    """The digests of the other files. They print the fingerprint, so they cannot be part of it."""
+    """The digests of the other files. The fingerprint leaves them out: a workbook holds the time."""
 
     def paying(self, valuation: Valuation, pot: object) -> "Audit":
         """Return this audit with the division of a pot."""
@@ -66,7 +68,7 @@ class Audit(BaseModel):
 
 def save_audit(audit: Audit, folder: Path, files: list[str]) -> None:
     """Write the audit, adding the digests of some of the folder's files."""
-    digests = {**audit.files, **{name: _file_digest(folder / name) for name in files}}
+    digests = {**audit.files, **{name: file_digest(folder / name) for name in files}}
     (folder / NAME).write_text(to_json(audit.model_dump(mode="json") | {"files": digests}), encoding="utf-8")
 
 
@@ -102,7 +104,7 @@ def changed_files(audit: Audit, folder: Path) -> Iterator[str]:
     for name, stated in audit.files.items():
         if name not in present:
             yield f"{name} is missing."
-        elif _file_digest(present[name]) != stated:
+        elif file_digest(present[name]) != stated:
             yield f"{name} has changed since it was sealed."
 
 
@@ -117,8 +119,3 @@ def _seals(valuation: Valuation, folder: Path, audit: dict[str, Any]) -> dict[st
         "utilities.parquet": {name: hashlib.sha256(a.tobytes()).hexdigest() for name, a in columns.items()},
         NAME: {name: digest(value) for name, value in audit.items() if name not in UNSEALED},
     }
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

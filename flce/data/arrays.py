@@ -9,7 +9,7 @@ import pandas as pd
 from flce.data.columns import read_target
 from flce.data.encoding import moments
 from flce.data.federation import Federation, Samples, Task
-from flce.data.limits import MAX_CLASSES, check_clients, check_encoded
+from flce.data.limits import MAX_CLASSES, check_client_count, check_encoded
 from flce.data.settings import TableSettings
 from flce.data.splits import with_hold_out
 from flce.errors import InputError
@@ -25,18 +25,19 @@ def load_arrays(
 ) -> Federation:
     """Make a federation from each client's `(features, targets)`, or Dataset of such pairs.
 
-    Features may have any shape, and are used as they are, in float32. Integer targets from 0 up are class
+    Features may have any shape, and are used as they are, in float32; DataFrames are matched by column name.
+    Integer targets from 0 up are class
     numbers, other labels are numbered in sorted order, and regression targets are standardised. Without
     `test`, a tenth of each client's rows is held out, unless `hold_out` is false.
     """
     TableSettings.parse({"task": task})
     if not isinstance(clients, Mapping) or len({str(name) for name in clients}) < max(1, len(clients)):
         raise InputError("Give the clients as a mapping from distinct names to (features, targets).")
-    check_clients(len(clients))
+    check_client_count(len(clients))
     sources = {f"client {str(name)!r}": source for name, source in clients.items()}
     if test is not None:
         sources["the test set"] = test
-    pairs = {where: _read_pair(source, where) for where, source in sources.items()}
+    pairs = {where: _read_pair(source, where) for where, source in _same_columns(sources).items()}
     first, shape = next((where, features.shape[1:]) for where, (features, _) in pairs.items())
     for where, (features, _) in pairs.items():
         if features.shape[1:] != shape:
@@ -52,6 +53,23 @@ def load_arrays(
     held = None if test is None else samples.pop()
     federation = Federation(dict(zip(map(str, clients), samples, strict=True)), held, task, classes, scale)
     return with_hold_out(federation, seed) if hold_out and test is None else federation
+
+
+def _same_columns(sources: dict[str, Any]) -> dict[str, Any]:
+    """Give features that are DataFrames the first one's order of columns."""
+    frames = {
+        where: source[0]
+        for where, source in sources.items()
+        if isinstance(source, tuple | list) and len(source) == 2 and isinstance(source[0], pd.DataFrame)
+    }
+    first = next(iter(frames), "")
+    for where, frame in frames.items():
+        columns = frames[first].columns
+        for name in columns.symmetric_difference(frame.columns, sort=False)[:1]:
+            raise InputError(f"Only one of {first} and {where} has a column {name!r}. Name them alike.")
+        if not frame.columns.equals(columns):
+            sources = sources | {where: (frame[columns], sources[where][1])}
+    return sources
 
 
 def _read_pair(source: Any, where: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """What a cell means: a number, a label or nothing, however it was spelled."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 
@@ -60,8 +61,11 @@ class Numbers:
         for bad, problem in (self.stray, f"which is not a finite number. {remedy}"), (self.ambiguous, either):
             if bad.any():
                 row = int(bad.argmax())
+                cell = str(self.cells.iloc[row])
+                if bad is self.stray and re.fullmatch(r"[+-]?[\d.,]+ ?%", cell):
+                    problem = "among numbers without %, whose scale is unknown. Write them all alike."
                 raise InputError(
-                    f"Column {self.cells.name!r} of {where} holds {str(self.cells.iloc[row])[:60]!r} "
+                    f"Column {self.cells.name!r} of {where} holds {cell[:60]!r} "
                     f"in row {self.cells.index[row]}, {problem}"
                 )
         return self.values

@@ -27,6 +27,6 @@ def check_encoded(rows: int, width: int) -> None:
         )
 
 
-def check_clients(count: int) -> None:
+def check_client_count(count: int) -> None:
     if count > MAX_CLIENTS:
         raise InputError(f"There are {count:,} clients; the limit is {MAX_CLIENTS:,}. Group them.")

@@ -1,6 +1,5 @@
 """Loading a federation: table, then sample, hold-out, partition, encoding and attack."""
 
-import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,10 +15,11 @@ from flce.data.attacks import DEFAULT_RATIO, attack
 from flce.data.builtin import builtin_table
 from flce.data.catalogue import IMAGE_DATASETS, dataset_config
 from flce.data.encoding import Table, encode
-from flce.data.federation import Federation
-from flce.data.reading import read_table, tidy_table
+from flce.data.federation import Federation, file_digest
+from flce.data.reading import header_key, read_table, tidy_table
 from flce.data.settings import DataSettings, Partition, TableSettings
-from flce.data.tables import ASKED, parse_tables
+from flce.data.slips import warn_of_slips
+from flce.data.tables import parse_tables
 from flce.errors import InputError
 
 Source: TypeAlias = pd.DataFrame | str | Path
@@ -51,6 +51,11 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
         federation = replace(federation, name=_stem(settings.data[0]) if len(settings.data) == 1 else "own")
     else:
         raise InputError("Name the data: --dataset NAME, or --data FILE --target COLUMN.")
+    return attack_as_set(federation, settings, seed)
+
+
+def attack_as_set(federation: Federation, settings: DataSettings, seed: int) -> Federation:
+    """Apply the attack that resolved settings name, if any."""
     if settings.attack is None:
         return federation
     attackers = settings.attackers or settings.attacker
@@ -162,6 +167,8 @@ def _parse(
     if names is not None and (repeated := pd.Index(names).duplicated()).any():
         raise InputError(f"Two clients are named {names[repeated.argmax()]!r}. Rename one, or its file.")
     expect = [name for name in (settings.target, settings.client_column) if name is not None]
+    if len({header_key(name) for name in expect}) < len(expect):
+        raise InputError(f"Column {expect[0]!r} cannot be both target and client. Name it once.")
 
     def read(source: Source, role: str, expect: Sequence[str]) -> tuple[str, pd.DataFrame]:
         if isinstance(source, pd.DataFrame):
@@ -178,20 +185,10 @@ def _parse(
         raise InputError("The same file is given twice. Name it once.")
     held = None if test is None else read(test, "the test set", expect[:1])
     table = parse_tables(tables, settings, names=names, test=held)
-    _warn(table)
+    warn_of_slips(table)
+    for where in (where for where, rows in tables.items() if held and rows.equals(held[1])):
+        log.warning("The test set has the very rows of %s, which flatters that data.", where)
     return table
-
-
-def _warn(table: Table) -> None:
-    """Tell the user what was left out, and what looks like a slip."""
-    for feature in table.features:
-        if feature.kind == "ignored" and feature.reason != ASKED:
-            log.warning("Column %r is left out: %s.", feature.name, feature.reason)
-    target = table.target
-    if unlabelled := target.missing.sum():
-        log.warning("Rows left out because they have no %r: %d.", target.name, unlabelled)
-    if target.levels and (counts := np.bincount(target.values[~target.missing])).min() == 1:
-        log.warning("Only one row has the class %r. Is it mistyped?", target.levels[counts.argmin()])
 
 
 def _file_clients(sources: Sequence[Source], client_column: str | None) -> list[str] | None:
@@ -209,7 +206,6 @@ def _stem(path: Path) -> str:
 
 def _fingerprint(path: Path) -> str | None:
     try:
-        with path.expanduser().open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(path)
     except OSError:
         return None  # The reader says what is wrong.

@@ -14,7 +14,7 @@ from flce.validation import Validated
 
 Partition = Literal["iid", "quantity", "label"]
 
-_SPLITTING = ("clients", "partition", "alpha")
+SPLITTING = ("clients", "partition", "alpha")
 _READING = ("target", "client_column", "test", "task", "positive", "ignore", "categorical", "numeric")
 
 
@@ -73,14 +73,14 @@ class DataSettings(TableSettings):
             self._refuse(("data",), "names your own data and --dataset a built-in set. Give one of them")
             self._refuse((*_READING, "encoding", "decimal"), "applies to your own --data, not to --dataset")
             if self._config.clients is None:
-                self._refuse(_SPLITTING, f"does not apply: {self.dataset} comes with its own clients")
+                self._refuse(SPLITTING, f"does not apply: {self.dataset} comes with its own clients")
         elif self.data:
             if self.target is None:
                 raise InputError("Name the column to predict with --target.")
             if not self._needs_partition:
-                self._refuse(_SPLITTING, "does not apply: the files or --client-column name the clients")
+                self._refuse(SPLITTING, "does not apply: the files or --client-column name the clients")
         else:
-            others = (*_SPLITTING, *_READING, "max_rows", "attack")
+            others = (*SPLITTING, *_READING, "max_rows", "attack")
             self._refuse(others, "applies to a data set. Add --dataset or --data")
         if self.partition in (None, "iid"):
             self._refuse(("alpha",), "has no effect on an even split. Add --partition quantity or label")

@@ -8,7 +8,7 @@ import pandas as pd
 from flce.data.cells import fold, to_text
 from flce.data.columns import Variable, ignored, natural_order, read_feature, read_target
 from flce.data.encoding import Table
-from flce.data.limits import check_clients
+from flce.data.limits import check_client_count
 from flce.data.reading import header_key
 from flce.data.settings import TableSettings
 from flce.errors import InputError, suggest
@@ -100,7 +100,7 @@ def _read_clients(tables: Mapping[str, pd.DataFrame], column: str) -> tuple[np.n
             row = cells.index[blank.argmax()]
             raise InputError(f"Row {row} of {where} names no client in {column!r}. Fill it in or remove it.")
     codes, found = pd.factorize(pd.concat(parts.values()))
-    check_clients(len(found))
+    check_client_count(len(found))
     names = sorted(found.tolist(), key=lambda name: (natural_order(fold(name)), name))
     spellings: dict[str, str] = {}
     for name in names:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -77,11 +78,16 @@ class BatchGame(Game):
 
 
 class FunctionGame(Game):
-    """A game given by a plain function from a frozenset of client names to a number."""
+    """A game given by a plain function from a frozenset of clients, as the user listed them, to a number."""
 
-    def __init__(self, clients: Iterable[str], utility: Callable[[frozenset[str]], float]) -> None:
-        super().__init__(clients)
+    def __init__(self, clients: Iterable[Any], utility: Callable[[frozenset[Any]], float]) -> None:
+        if isinstance(clients, str) or not isinstance(clients, Iterable):
+            raise InputError(f"Give `clients` as a list of names, not {clients!r}.")
+        self._given = list(clients)
+        super().__init__(self._given)
         self._utility = utility
 
     def __call__(self, coalitions: np.ndarray) -> np.ndarray:
-        return np.array([self._utility(frozenset(self.members(row))) for row in coalitions], dtype=float)
+        return np.array(
+            [self._utility(frozenset(compress(self._given, row))) for row in coalitions], dtype=float
+        )

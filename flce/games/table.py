@@ -30,6 +30,8 @@ def read_utilities(
     if isinstance(source, Mapping):
         rows = ((f"the key {key!r}", _names(key), _number(value)) for key, value in source.items())
         return TableGame(rows, "the mapping")
+    if not isinstance(source, str | Path):
+        raise InputError(f"Give the utilities as a path or a mapping, not {type(source).__name__}.")
     from flce.data.cells import to_numbers, to_text
     from flce.data.reading import read_table
 

@@ -69,14 +69,14 @@ class _Walk:
             return [value.__name__, _source(value.__name__)]
         if isinstance(value, property):
             return [value.fget, value.fset]
-        with suppress(Exception):  # Static methods, and functions behind a cache.
-            return [value.__wrapped__]
+        parts: list[Any] = [type(value)]
         with suppress(Exception):  # What a copy would be made from. Locks and open files have no such thing.
             recipe = value.__reduce_ex__(4)
-            if isinstance(recipe, str):
-                return [recipe]
-            return [list(part) if isinstance(part, Iterator) else part for part in recipe]
-        return [type(value)]
+            listed = [recipe] if isinstance(recipe, str) else recipe
+            parts = [list(part) if isinstance(part, Iterator) else part for part in listed]
+        with suppress(Exception):  # Static methods, and functions behind a cache.
+            parts.append(value.__wrapped__)
+        return parts
 
     def _network(self, module: nn.Module) -> list[Any]:
         attributes = {name: value for name, value in vars(module).items() if name not in self._bookkeeping}
@@ -102,8 +102,8 @@ class _Walk:
             with suppress(ValueError):  # Not assigned yet.
                 cells.append(cell.cell_contents)
         home = function.__globals__.get("__name__") or ""
-        if not self._is_own(home):  # But a library's decorator holds the user's function.
-            return [home, function.__qualname__, _source(home), [cell for cell in cells if callable(cell)]]
+        if not self._is_own(home):  # But a library's closure holds the user's function or arguments.
+            return [home, function.__qualname__, _source(home), cells]
         codes = list(_nested(function.__code__))
         instructions = [i for code in codes for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
         read = sorted({i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
@@ -117,7 +117,7 @@ class _Walk:
                     )
         names = sorted({name for code in codes for name in code.co_names})
         used = [self._used_part(value, names, ()) for value in reached]
-        return [function.__code__, function.__defaults__, function.__kwdefaults__, used]
+        return [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), used]
 
     def _used_part(self, value: Any, names: list[str], within: tuple[ModuleType, ...]) -> Any:
         """Narrow one of the user's modules down to the attributes that a function names."""

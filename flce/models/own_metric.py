@@ -11,8 +11,22 @@ from flce.data.federation import Federation
 from flce.errors import InputError
 from flce.models.user_code import blame, resolve
 from flce.options import describe, name_of
-from flce.training.metric_names import METRICS
+from flce.training.metric_names import TEST_METRICS
 from flce.training.metrics import constant_outputs
+from flce.utilities.catalogue import UTILITIES
+
+TAKEN = (
+    *TEST_METRICS,
+    *UTILITIES,
+    "members",
+    "coalition",
+    "repeat",
+    "round",
+    "utility",
+    "seconds",
+    "trained",
+)
+"""The names of other utilities, and of the other columns of a valuation's record."""
 
 
 class OwnMetric:
@@ -27,7 +41,7 @@ class OwnMetric:
         self._label = describe(choice)
         self._federation = federation
         name = name_of(self.function).strip("<>")
-        self.name = f"own-{name}" if name in METRICS[federation.task] else name
+        self.name = f"own-{name}" if name in TAKEN else name
         if federation.test is None:
             raise InputError(f"The metric {self._label} needs a test set. Give one, or leave the metric out.")
         self._targets = torch.tensor(federation.test.targets)

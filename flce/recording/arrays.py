@@ -23,9 +23,15 @@ def numeric(value: Any, what: str) -> np.ndarray:
     return array
 
 
-def checked_test_set(features: Any, targets: Any) -> tuple[np.ndarray, np.ndarray]:
+def is_pair(value: object) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2
+
+
+def checked_test_set(test: tuple[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
     """Return features (rows, ...) and targets (rows,). Targets may also be a column, or one-hot."""
-    features, targets = numeric(features, "The test set's input"), numeric(targets, "The test set's target")
+    if not is_pair(test):
+        raise InputError("Give `test` as a pair: (features, targets).")
+    features, targets = numeric(test[0], "The test set's input"), numeric(test[1], "The test set's target")
     if targets.ndim == 2 and targets.shape[1] == 1:
         targets = targets[:, 0]
     elif targets.ndim == 2 and np.isin(targets, (0, 1)).all() and (targets.sum(axis=1) == 1).all():

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from flce.training.history import History, Round
 from flce.training.server import Server
 from flce.training.settings import Training
 from flce.training.strategies import State, build_strategy
+from flce.training.threads import torch_threads
 
 log = logging.getLogger("flce")
 
@@ -56,7 +57,8 @@ class RecordedHistory(History):
         training = {"strategy": manifest.strategy or "fedavg", "strategy_options": manifest.strategy_options}
         # Flower steps every array, buffers too, so here all of them count as the strategy's parameters.
         self.server = Server(build_strategy(Training.parse(training)), manifest.n_params)
-        self.metrics, self.why_unscored = scorer.metrics, scorer.why_unscored
+        self.metrics, self.own_metric = scorer.metrics, scorer.own_metric
+        self.why_unscored = scorer.why_unscored
         self.digest = digest(manifest.model_dump(mode="json"), scorer.digest)
         self.diagnostics = {"strategy": training["strategy"], "strategy_assumed": manifest.strategy is None}
         learnt = [not (slot.integer or slot.name.endswith(STATISTICS)) for slot in manifest.layout]
@@ -104,14 +106,8 @@ class RecordedHistory(History):
     def trainable(self, params: Tensor) -> Tensor:
         return params if self._learnt is None else params[..., self._learnt]
 
-    @contextmanager
-    def limit_threads(self) -> Iterator[None]:
-        previous = torch.get_num_threads()
-        torch.set_num_threads(self._threads or previous)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(previous)
+    def limit_threads(self) -> AbstractContextManager[None]:
+        return torch_threads(self._threads)
 
     def _round(self, number: int, start: Tensor, state: State) -> Round:
         entry = self._manifest.rounds[number - 1]

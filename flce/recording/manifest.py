@@ -4,7 +4,6 @@ A file counts only once the manifest lists it, and the manifest is replaced in o
 reader that comes while the run goes on, finds whole rounds only.
 """
 
-import hashlib
 import json
 import math
 import os
@@ -15,6 +14,7 @@ from typing import Annotated, Any, BinaryIO, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
+from flce.data.federation import file_digest
 from flce.errors import InputError
 
 VERSION = 1
@@ -110,7 +110,7 @@ def write_manifest(directory: Path, manifest: Manifest) -> None:
 
 def write_array(path: Path, array: np.ndarray) -> Stored:
     _replace(path, lambda file: np.save(file, array, allow_pickle=False))
-    return Stored(size=path.stat().st_size, sha256=_sha256(path))
+    return Stored(size=path.stat().st_size, sha256=file_digest(path))
 
 
 def size_problem(path: Path, stored: Stored) -> str | None:
@@ -131,7 +131,7 @@ def read_array(
     if problem := size_problem(path, stored):
         raise damaged(problem)
     try:
-        if _sha256(path) != stored.sha256:
+        if file_digest(path) != stored.sha256:
             raise damaged(f"{path} was altered, or belongs to another round or run: its checksum differs")
         array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:
@@ -139,11 +139,6 @@ def read_array(
     if shape is not None and (array.shape != shape or array.dtype != np.float32):
         raise damaged(f"{path} holds {array.dtype} {array.shape}, where float32 {shape} belongs")
     return array
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _replace(path: Path, write: Callable[[BinaryIO], object]) -> None:

@@ -31,6 +31,7 @@ class Scorer:
     """Scores nothing, and says what is missing."""
 
     metrics: tuple[str, ...] = ()
+    own_metric: str | None = None
     digest = ""
 
     def __init__(self, why_unscored: str = "") -> None:
@@ -100,6 +101,7 @@ class ModelScorer(Scorer):
         self._targets = torch.tensor(self._federation.test.targets, device=device)
         self._own = [] if training.metric is None else [OwnMetric(training.metric, self._federation)]
         self.metrics = (*METRICS[self._federation.task], *(own.name for own in self._own))
+        self.own_metric = next((own.name for own in self._own), None)
         self.digest = digest(code, self._federation.digest, [code_digest(own.function) for own in self._own])
 
     @torch.no_grad()

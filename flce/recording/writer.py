@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from flce.errors import InputError
 from flce.recording import manifest as files
-from flce.recording.arrays import Arrays, checked_test_set, flatten, layout_of
+from flce.recording.arrays import Arrays, checked_test_set, flatten, is_pair, layout_of
 from flce.recording.manifest import Manifest, RoundEntry
 
 log = logging.getLogger("flce")
@@ -46,10 +46,12 @@ class Recorder:
     ) -> None:
         self.directory = Path(directory).expanduser().absolute()
         layout = layout_of(initial)
-        test = None if test is None else checked_test_set(*test)
+        test = None if test is None else checked_test_set(test)
         options = {
             k: v.item() if isinstance(v, np.generic) else v for k, v in (strategy_options or {}).items()
         }
+        if strategy is not None:
+            check_strategy(strategy, options)
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
             with self._lock():
@@ -102,6 +104,10 @@ class Recorder:
         number = self.n_rounds + 1
         if step is not None and step < 1:
             raise InputError(f"Round {number} has step {step}. Steps count from 1.")
+        if not (isinstance(clients, Mapping) and all(map(is_pair, clients.values()))):
+            raise InputError(
+                f"Give the clients of round {number} as a mapping from names to (model, weight)."
+            )
         end = flatten(result, self._manifest.layout, f"The result of round {number}")
         rows, weights = [end], {}
         for name, (model, weight) in sorted(clients.items(), key=lambda item: str(item[0])):
@@ -163,3 +169,11 @@ class Recorder:
 
     def _lock(self) -> FileLock:
         return FileLock(self.directory / ".lock")
+
+
+def check_strategy(strategy: str, options: dict[str, Any]) -> None:
+    """Refuse a mistake before the first round, rather than when the finished run is valued."""
+    from flce.training.settings import Training
+    from flce.training.strategies import build_strategy
+
+    build_strategy(Training.parse({"strategy": strategy, "strategy_options": options}))

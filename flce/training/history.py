@@ -56,6 +56,8 @@ class History(ABC):
     server: Server
     metrics: tuple[str, ...]
     """The names of the columns of `score`; none without a test set."""
+    own_metric: str | None = None
+    """The one of them that the user added to the built-in ones."""
     why_unscored: str = "This utility needs a test set. Give --test, or choose --utility cosine-gradient."
     """What to tell a user who asks for a metric when there are none."""
     digest: str = ""
@@ -110,6 +112,7 @@ class LiveHistory(History):
         self.n_rounds = job.training.rounds
         self.server = rounds.server
         self.metrics = () if job.federation.test is None else job.metrics
+        self.own_metric = job.own_metric.name if job.own_metric else None
         self.digest = digest(job.federation.digest, job.fingerprint())
         self.trained = 0
         """How many coalitions have been trained so far, counting each pass as one."""

@@ -1,8 +1,7 @@
 """A training job: everything that an engine needs to know."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -21,6 +20,7 @@ from flce.models.own_metric import OwnMetric
 from flce.training.metric_names import METRICS
 from flce.training.metrics import constant_scores
 from flce.training.strategies import FedAvg, build_strategy
+from flce.training.threads import torch_threads
 
 if TYPE_CHECKING:
     from flce.engines.settings import Execution
@@ -87,15 +87,8 @@ class Job:
         metric = self.own_metric and code_digest(self.own_metric.function)
         return digest(data, settings, strategy, model, metric)
 
-    @contextmanager
-    def limit_threads(self) -> Iterator[None]:
-        """Run torch on this job's threads, and leave the caller's setting as it was."""
-        previous = torch.get_num_threads()
-        torch.set_num_threads(self.threads)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(previous)
+    def limit_threads(self) -> AbstractContextManager[None]:
+        return torch_threads(self.threads)
 
 
 def make_job(federation: Federation, training: "Training", execution: "Execution") -> Job:

@@ -9,5 +9,7 @@ METRICS: dict[Task, tuple[str, ...]] = {
 }
 """A task's first metric is its default utility."""
 
+TEST_METRICS = tuple(dict.fromkeys(metric for metrics in METRICS.values() for metric in metrics))
+
 NEGATED = ("log-loss", "rmse", "mae")
 """Errors, which are negated so that more is better for every metric."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from flce.errors import InputError
 from flce.games.game import BatchGame, Game
+from flce.games.metered import coalition_keys
 from flce.training.history import History, LiveHistory
 
 
@@ -26,11 +27,16 @@ def parameter_distance(history: History) -> Game:
             "Change --lr."
         )
 
+    ends = np.array([[False], [True]]).repeat(len(history.clients), axis=1)
+    distances = dict(zip(coalition_keys(ends), (travelled, 0.0), strict=True))
+
     def utilities(coalitions: np.ndarray) -> np.ndarray:
-        distances = np.full(len(coalitions), travelled)
-        trained = coalitions.any(axis=1)
-        gaps = (history.trainable(models) - grand for models in history.retrain(coalitions[trained]))
-        distances[trained] = [d for gap in gaps for d in gap.double().norm(dim=1).tolist()]
-        return 1 / (1 + distances / travelled)
+        keys = coalition_keys(coalitions)
+        new = {key: row for row, key in enumerate(keys) if key not in distances}
+        gaps = (history.trainable(models) - grand for models in history.retrain(coalitions[[*new.values()]]))
+        distances.update(
+            zip(new, (d for gap in gaps for d in gap.double().norm(dim=1).tolist()), strict=True)
+        )
+        return 1 / (1 + np.array([distances[key] for key in keys]) / travelled)
 
     return BatchGame(history.clients, utilities)

@@ -87,9 +87,9 @@ def run_compare(values: Values, inputs: Inputs, run: Run, progress: Progress) ->
 
 
 def _audits(values: Values, inputs: Inputs, comparison: Comparison, progress: Progress) -> dict[str, Audit]:
-    """The clients are examined once, for a valuation without rounds of its own if there is one."""
+    """The clients are examined once: for the longest record, of those without rounds of their own if any."""
     valuations = {entry.method: entry.valuation for entry in comparison.entries}
-    neediest = min(valuations.values(), key=lambda valuation: valuation.record.by_round is not None)
+    neediest = min(valuations.values(), key=lambda v: (v.record.by_round is not None, -v.evaluations))
     screening = (
         screen(neediest, inputs.source, inputs.settings, progress) if take(values, Flagging).flags else None
     )

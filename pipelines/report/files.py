@@ -10,7 +10,7 @@ from pathlib import Path
 from flce.audit.flags import Screening
 from flce.audit.replay import READ_PROFILES
 from flce.audit.stored import NAME, Audit, save_audit
-from flce.data.federation import Federation
+from flce.data.federation import Federation, digest
 from flce.data.profiles import profiles
 from flce.errors import InputError
 from flce.pipelines.report.page import render_page
@@ -22,6 +22,7 @@ from flce.valuation import Valuation
 PAGE, CSV, WORKBOOK = "report.html", "payouts.csv", "payouts.xlsx"
 RECORD = ("valuation.json", "utilities.parquet", NAME)
 """These are sealed field by field, and every other file as a whole."""
+_BLANK = "0" * 64
 
 
 def make_audit(
@@ -38,14 +39,23 @@ def write_report(valuation: Valuation, audit: Audit, folder: Path, *, fresh: boo
 
     Every file of a `fresh` folder is sealed. Any other may hold files of the user's own.
     """
-    audit = audit.sealing(valuation, folder)
+    page = render_page(valuation, audit.model_copy(update={"fingerprint": _BLANK}))
+    audit = audit.model_copy(update={"page": digest(page)}).sealing(valuation, folder)
+    (folder / PAGE).write_text(page.replace(_BLANK, audit.fingerprint), encoding="utf-8", newline="\n")
     table = payment_table(valuation, audit)
-    (folder / PAGE).write_text(render_page(valuation, audit), encoding="utf-8", newline="\n")
     write_csv(table, folder / CSV)
     write_workbook(table, folder / WORKBOOK)
     names = sorted(path.name for path in folder.iterdir()) if fresh else [PAGE, CSV, WORKBOOK]
     save_audit(audit, folder, [name for name in names if name not in RECORD])
     return audit
+
+
+def changed_page(audit: Audit, folder: Path) -> Iterator[str]:
+    """Say so if the page is not the one that the fingerprint covers."""
+    if audit.page and (folder / PAGE).exists():
+        page = (folder / PAGE).read_bytes().decode()
+        if digest(page.replace(audit.fingerprint, _BLANK)) != audit.page:
+            yield f"{PAGE} is not the page that the fingerprint covers."
 
 
 @contextmanager

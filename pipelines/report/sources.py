@@ -4,6 +4,8 @@ A result is somebody else's text. It supplies plain settings, but never a file t
 address to connect to: those come from the verifier's own command line.
 """
 
+import logging
+
 from flce.data.settings import DataSettings
 from flce.engines.settings import Execution
 from flce.errors import InputError
@@ -15,12 +17,16 @@ from flce.settings import GameSettings
 from flce.training.settings import Training
 from flce.valuation import Valuation
 
+log = logging.getLogger("flce")
+
 
 def reopen(valuation: Valuation, values: Values, progress: Progress) -> Inputs:
     logged = {name: value for name, value in valuation.settings.items() if value is not None}
     for name in SOURCES:
         if logged.get(name) and not values.get(name):
             raise InputError(f"This result was computed from --{name} {logged[name]}. Give --{name}.")
+    if not any(logged.get(name) for name in SOURCES):
+        log.info("This result was saved from Python, so its data is loaded as your flags alone say.")
     for name in ("model", "metric"):
         if name in logged and name not in values and (name == "metric" or logged[name] not in ("mlp", "cnn")):
             raise InputError(
@@ -34,7 +40,8 @@ def reopen(valuation: Valuation, values: Values, progress: Progress) -> Inputs:
         for kind in (DataSettings, Training, GameSettings, RecordingSettings)
         for name in kind.model_fields
     }
-    settings = {name: value for name, value in logged.items() if name in plain and name not in PATHS}
+    plain -= {*PATHS, "encoding", "decimal"}  # The verifier's copy may be saved in another way.
+    settings = {name: value for name, value in logged.items() if name in plain}
     if valuation.engine and take(values, Execution).device in ("auto", "cpu"):
         settings["engine"] = valuation.engine
     return open_inputs({**settings, **values}, progress)

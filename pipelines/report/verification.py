@@ -22,7 +22,7 @@ from flce.errors import InputError
 from flce.pipelines.artifacts import write_valuation
 from flce.pipelines.flags import SOURCES, Values, take
 from flce.pipelines.inputs import Inputs, Output
-from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, opened
+from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, changed_page, opened
 from flce.pipelines.report.page import generator, render_payments
 from flce.pipelines.report.settings import Stored, Verifying
 from flce.pipelines.report.sources import reopen
@@ -78,6 +78,7 @@ def _attempt(name: str, check: Callable[[], list[Check]]) -> list[Check]:
 def _check_seals(valuation: Valuation, audit: Audit | None, folder: Path) -> Check:
     if audit is not None:
         problems = [*broken_seals(audit, valuation, folder), *changed_files(audit, folder)]
+        problems += changed_page(audit, folder)
         return checked(
             "Seals", "Compared every field, column and file, and the flags, with its digest.", problems
         )
@@ -127,13 +128,17 @@ def _check_files(valuation: Valuation, audit: Audit | None, folder: Path) -> lis
         for name in names:
             problems += _cells_differ(name, _read(folder / name), _read(again / name))
     page = (folder / PAGE).read_text(encoding="utf-8") if audit and (folder / PAGE).exists() else ""
-    if audit and f'content="{generator()}"' in page:  # Another version lays the page out in its own way.
+    checks = []
+    if page and f'content="{generator()}"' not in page:
+        reason = "Another version of flce laid it out. Run flce report to make it again from the record."
+        checks.append(Check("Page", "not checked", reason))
+    elif audit and page:
         names.append(f"the payments in {PAGE}")
         if render_payments(valuation, audit) not in page:
             problems.append(f"{PAGE}: the table of payments is not the one that the record gives.")
-    if not names and not problems:
-        return []
-    return [checked("Tables", f"Compared with the record: {', '.join(names)}.", problems)]
+    if names or problems:
+        checks.insert(0, checked("Tables", f"Compared with the record: {', '.join(names)}.", problems))
+    return checks
 
 
 def _columns_differ(valuation: Valuation) -> Iterator[str]:

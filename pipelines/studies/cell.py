@@ -6,9 +6,8 @@ from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
 
-from flce.data.attacks import DEFAULT_RATIO, attack
 from flce.data.federation import Federation, digest
-from flce.data.load import load_federation
+from flce.data.load import attack_as_set, load_federation
 from flce.data.settings import DataSettings
 from flce.engines.settings import Execution
 from flce.pipelines.studies.catalogue import DESIGNS
@@ -34,6 +33,8 @@ class Cell:
     """Its place in a study: `dataset`, `seed`, each varied setting, and `variant`."""
     unreadable: str = ""
     """Why its data set cannot be loaded, so that a dead download is not tried again for every cell."""
+    resume: bool = field(default=True, compare=False)
+    """Whether it may read parts of its result that were stored before."""
 
     @cached_property
     def key(self) -> str:
@@ -85,6 +86,4 @@ def _federation(data: DataSettings, honest: DataSettings, seed: int, context: st
     """Neighbouring cells share a federation. `context` is in the key, so edited data is read again."""
     if data.attack is None:
         return load_federation(data, seed)
-    ratio = DEFAULT_RATIO if data.attack_ratio is None else data.attack_ratio
-    federation = _federation(honest.resolved(), honest, seed, context)
-    return attack(federation, data.attack, attackers=data.attackers or data.attacker, ratio=ratio, seed=seed)
+    return attack_as_set(_federation(honest.resolved(), honest, seed, context), data, seed)

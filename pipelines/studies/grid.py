@@ -1,6 +1,5 @@
 """From a study to its cells. Everything that can be checked before the work is checked here."""
 
-import hashlib
 import itertools
 import logging
 import math
@@ -10,9 +9,9 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
-from flce.data.federation import digest
+from flce.data.federation import digest, file_digest
 from flce.data.load import load_federation
-from flce.data.settings import DataSettings, TableSettings
+from flce.data.settings import SPLITTING, DataSettings, TableSettings
 from flce.engines.catalogue import ENGINES
 from flce.engines.settings import Execution
 from flce.errors import InputError, choose
@@ -22,9 +21,9 @@ from flce.options import resolve_options
 from flce.pipelines.flags import take
 from flce.pipelines.studies.cell import Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
-from flce.pipelines.studies.study import SPLITTING, Study
+from flce.pipelines.studies.study import Study
 from flce.settings import Settings
-from flce.training.metric_names import METRICS
+from flce.training.metric_names import TEST_METRICS
 from flce.training.strategies import build_strategy
 from flce.utility import choose_utility
 
@@ -97,9 +96,7 @@ def _identify(whole: DataSettings) -> tuple[str, Any]:
     """Return the data's name, and what stands for their content and their own default settings."""
     federation = load_federation(whole, 0)
     content = [federation.digest, dict(federation.defaults)]
-    for path in filter(None, (*whole.data, whole.test)):  # One seed's encoding may miss an edit.
-        with path.expanduser().open("rb") as file:
-            content.append(hashlib.file_digest(file, "sha256").hexdigest())
+    content += map(file_digest, filter(None, (*whole.data, whole.test)))  # An encoding may miss an edit.
     return federation.name, content
 
 
@@ -111,7 +108,7 @@ def _checked(values: dict[str, Any]) -> Settings:
     settings = take(values, Settings)
     choose("built-in model", str(settings.model), MODELS)  # Naming any other would import and run its code.
     choose("engine", settings.engine, {"auto": "", **ENGINES})
-    choose_utility(settings, [metric for metrics in METRICS.values() for metric in metrics])
+    choose_utility(settings, TEST_METRICS)
     build_strategy(settings)
     if settings.method == "auto" or Method(settings.method, settings.method_options).samples:
         return settings

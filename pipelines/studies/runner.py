@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from flce.concurrency import spread
@@ -54,7 +54,7 @@ def run_cells(
     for cell in cells:
         if store and resume and (rows := store.get(cell.key)) is not None:
             outcomes[cell.key] = Outcome("resumed", rows)
-    remaining = list({cell.key: cell for cell in cells if cell.key not in outcomes}.values())
+    remaining = list({c.key: replace(c, resume=resume) for c in cells if c.key not in outcomes}.values())
     progress.start(f"{name}: {len(remaining):,} of {len(cells):,} cells to run", len(remaining))
     errors = {""}
     for cell, outcome in execute(remaining):

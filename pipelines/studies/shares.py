@@ -11,6 +11,7 @@ from flce.data.federation import digest
 from flce.errors import InputError
 from flce.estimators.reuse.combine import Combine, combine_rounds
 from flce.paths import cache_dir
+from flce.payouts import shares_of
 from flce.pipelines.studies.cell import Cell, Rows, run_method
 from flce.pipelines.studies.statistics import mean
 from flce.pipelines.studies.store import CellStore
@@ -34,7 +35,7 @@ def run_shares(cell: Cell, run: int, combine: Combine, test_rows: int | None, **
         cell, design="shares", settings=settings.replace(strategy_options=spelt_out), options=options
     )
     store = CellStore(cache_dir() / "studies") if settings.cache else None
-    rows = store.get(single.key) if store else None
+    rows = store.get(single.key) if store and cell.resume else None
     if rows is None:
         rows = _run(single, run, combine, test_rows)
         if store:
@@ -67,8 +68,8 @@ def reward_shares(values: np.ndarray, by_round: np.ndarray | None, combine: Comb
             values = combine_rounds(by_round, combine)
         except InputError:
             return None
-    gains = values.clip(min=0)
-    return gains / gains.sum() if gains.any() else None
+    shares = np.array([*shares_of({str(i): value for i, value in enumerate(values)}).values.values()], float)
+    return shares if shares.any() else None
 
 
 def share_table(rows: pd.DataFrame, label: str) -> tuple[pd.DataFrame, np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from flce.data.catalogue import DATASETS
+from flce.data.settings import SPLITTING
 from flce.engines.settings import Execution
 from flce.errors import InputError, choose
 from flce.estimators.catalogue import METHODS
@@ -16,7 +17,6 @@ from flce.pipelines.studies.settings import MOST_CELLS, Selection, split_names
 from flce.settings import Settings
 from flce.validation import Validated
 
-SPLITTING = ("clients", "partition", "alpha")
 ATTACKING = ("attack", "attackers", "attacker", "attack_ratio")
 DECLARABLE = dict.fromkeys(
     name

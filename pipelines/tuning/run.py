@@ -1,6 +1,7 @@
 """One study, from what the user set to the terminal and MLflow."""
 
 import logging
+import time
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +67,8 @@ def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Ou
             study = optuna.create_study(
                 storage=storage, pruner=pruner, study_name=name, direction="maximize", load_if_exists=True
             )
-            study.set_user_attr(
-                "flce", {**studies.identity(federation, inputs.provenance, given), "fixed": fixed}
-            )
+            about = studies.identity(federation, inputs.provenance, given)
+            study.set_user_attr("flce", {**about, "fixed": fixed, "last_run": time.time()})
         search = Search(
             study, distributions, first, job.federation, source.settings, metric, tune.trials, run, progress
         )

@@ -1,10 +1,9 @@
 """Where studies are kept, and which one `--tuned` reads.
 
 Format 1 is an Optuna study with one user attribute, `flce`: the format, the data and federation digests, the
-model, the strategy, and the settings that were fixed rather than searched.
+model, the strategy, the settings that were fixed rather than searched, and when it was last run.
 """
 
-import hashlib
 import logging
 import os
 from collections.abc import Iterator, Mapping
@@ -17,7 +16,7 @@ from filelock import FileLock
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
-from flce.data.federation import Federation, digest
+from flce.data.federation import Federation, digest, file_digest
 from flce.errors import InputError
 from flce.paths import cache_dir
 from flce.pipelines.tuning.space import as_settings, fixed_params
@@ -57,10 +56,7 @@ def open_storage() -> Iterator[optuna.storages.RDBStorage]:
 
 def identity(federation: Federation, provenance: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     """Say what a study is for. `data` is the same however the rows are split, sampled or attacked."""
-    files = []
-    for path in provenance.get("data", ()):
-        with Path(path).open("rb") as file:
-            files.append(hashlib.file_digest(file, "sha256").hexdigest())
+    files = [file_digest(Path(path)) for path in provenance.get("data", ())]
     return {
         "format": FORMAT,
         "data": digest(provenance.get("dataset"), sorted(files), provenance.get("target"), federation.task),
@@ -80,11 +76,11 @@ def best_settings(
 ) -> tuple[dict[str, Any], str]:
     """Return the best settings for this data, model and strategy, under the user's own, and their study.
 
-    The newest study of this very federation wins, and else the newest of another split of the same data.
+    The study last run on this very federation wins, and else the one last run on another split of the data.
     """
     wanted, found = identity(federation, provenance, settings), []
     with open_storage() as storage:
-        for position, study in enumerate(storage.get_all_studies()):
+        for study in storage.get_all_studies():
             about = study.user_attrs.get("flce", {})
             if all(about.get(key) == wanted[key] for key in ("data", "model", "strategy")):
                 if about["format"] > FORMAT:
@@ -92,7 +88,8 @@ def best_settings(
                 trials = storage.get_all_trials(storage.get_study_id_from_name(study.study_name))
                 if trial := best_trial(trials):
                     same = about["federation"] == wanted["federation"]
-                    found.append((same, position, study.study_name, {**about["fixed"], **trial.params}))
+                    params = {**about["fixed"], **trial.params}
+                    found.append((same, about.get("last_run", 0), study.study_name, params))
     if not found:
         raise InputError(
             f"There is no study of {federation.name} for {wanted['model']} under {wanted['strategy']}. "
@@ -100,8 +97,10 @@ def best_settings(
         )
     same, _, name, params = max(found, key=lambda match: match[:2])
     note = "" if same else " It was made on another split of this data."
-    log.info("Tuned by the study %s: %s.%s", name, describe(params), note)
-    return as_settings({**params, **fixed_params(settings)}, {}), name
+    fixed = fixed_params(settings)
+    taken = {key: value for key, value in params.items() if key not in fixed}
+    log.info("Tuned by the study %s: %s.%s", name, describe(taken) or "flags override it all", note)
+    return as_settings(taken | fixed, {}), name
 
 
 def describe(params: Mapping[str, Any]) -> str:

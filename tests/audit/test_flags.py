@@ -106,3 +106,14 @@ def test_a_rerun_reads_the_cache_and_a_fault_costs_only_the_flags(monkeypatch, c
     assert examine(federation) == first
     assert "5 clients × 97 parameters exceed 10" in examine(federation, seed=1).notes[0]
     assert "The valuation stands" in caplog.text
+
+
+def test_one_update_is_too_little_to_be_called_noise():
+    updates = np.ones((6, 5, 400))
+    updates[:, 4] = np.random.default_rng(0).normal(size=(6, 400))
+    assert kinds(judge(of_updates(updates))) == {"c4": "free rider"}
+    weights = np.ones((6, 5))
+    updates[1:, 4] = weights[1:, 4] = 0
+    screening = judge(of_updates(updates, weights))
+    assert not screening.flags
+    assert "That needs several updates, so it left out: c4." in screening.notes

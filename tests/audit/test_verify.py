@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from dataclasses import replace
@@ -8,14 +9,19 @@ import pytest
 
 import flce
 from flce.audit.replay import check_contributions
+from flce.audit.retraining import check_source
 from flce.audit.stored import load_audit
 from flce.estimators.catalogue import METHODS
 from flce.estimators.reuse import ledger
 from flce.games.game import BatchGame
 from flce.pipelines.artifacts import write_valuation
 from flce.pipelines.report.files import write_report
+from flce.progress import Progress
+from flce.settings import Settings
+from flce.valuer import Valuer
+from tests.federations import make_federation
 from tests.histories import GameHistory
-from tests.recordings import write_recording
+from tests.recordings import linear, write_recording
 
 REUSE = ("one-round", "multi-round", "gtg-shapley")
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "audit-v1"
@@ -196,3 +202,44 @@ def test_format_1_verifies_and_a_newer_one_is_refused(problems, flce_error):
     assert load_audit(Path("old")).payouts == {"a": "20.00", "b": "20.00", "c": "80.00"}
     path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
     assert "Upgrade flce" in flce_error("verify old")
+
+
+def test_the_fingerprint_covers_the_page(gloves, problems, command):
+    page, audit = Path("out/report.html"), json.loads(Path("out/audit.json").read_text())
+    forged = page.read_text("utf-8").replace(">80.00<", ">8.00<").replace('content="flce ', 'content="flce 9')
+    page.write_text(forged, "utf-8")
+    audit["files"][page.name] = hashlib.sha256(page.read_bytes()).hexdigest()
+    Path("out/audit.json").write_text(json.dumps(audit))
+    assert problems("out") == {"Seals": "report.html is not the page that the fingerprint covers."}
+    assert command("report out")[1]["fingerprint"] == gloves["fingerprint"]
+    assert problems("out") == {}
+
+
+def test_a_model_that_the_server_changed_between_rounds_replays():
+    model = write_recording("rounds")
+    changed = {name: -array for name, array in model.items()}
+    flce.Recorder("rounds", model, strategy="fedavg").add_round({}, changed)
+    write_recording("rounds", model=changed)
+    assert statuses(flce.estimate(flce.open_recording("rounds", model=linear))) == ["passed"]
+
+
+def test_a_result_from_python_takes_the_flags_that_load_its_data(problems):
+    federation = flce.load_dataset("tictactoe", clients=3, partition="label")
+    flce.save_valuation(flce.estimate(federation, rounds=2, threads=1), "out")
+    assert problems("out --dataset tictactoe --clients 3 --partition label") == {}
+    assert list(problems("out --dataset tictactoe --clients 3")) == ["Data"]
+
+
+def test_gradient_reuse_is_scored_again_with_its_sampling_seed():
+    federation, settings = make_federation(sizes=(20,) * 6), Settings.parse({"rounds": 2, "threads": 1})
+    valuation = Valuer(federation, settings).value("multi-round", budget=15, seed=1)
+    checks = check_source(valuation, federation, settings, Progress(), sample=4, tolerance=1e-6)
+    assert [check.status for check in checks] == ["passed", "passed"]
+
+
+def test_the_verifiers_copy_may_have_another_encoding(clinics, flce_json, problems):
+    line, path = clinics(["Zürich", "Genève"]), Path("clinics.csv")
+    Path("copy.csv").write_bytes(path.read_bytes())
+    path.write_text(path.read_text("utf-8"), "cp1252")
+    flce_json(f"{line} --encoding cp1252 --no-tracking --output out")
+    assert problems("out --data copy.csv") == problems("out --data clinics.csv --encoding cp1252") == {}

@@ -150,3 +150,25 @@ def test_what_makes_no_sense_is_refused_with_the_reason(source, settings, messag
 
 def test_every_public_name_resolves():
     assert all(getattr(flce, name).__name__ == name for name in flce.__all__)
+
+
+def test_a_function_is_handed_the_clients_as_they_were_listed():
+    valuation = flce.estimate(lambda members: float(1 in members), clients=range(3))
+    assert valuation.contributions == pytest.approx({"0": 0, "1": 1, "2": 0})
+    for clients in (3, "abc"):
+        with pytest.raises(flce.InputError, match="list of names"):
+            flce.estimate(len, clients=clients)
+
+
+def test_an_exact_value_meets_any_precision_that_auto_was_asked_for():
+    assert flce.estimate(additive_game([1, 2]), method_options={"precision": 0.01}).method == "shapley"
+    with pytest.raises(flce.InputError, match="no option 'cut'"):
+        flce.estimate(additive_game([1, 2]), method_options={"cut": 1})
+
+
+def test_a_setting_without_effect_is_named_and_a_mistyped_one_refused(caplog):
+    flce.estimate(make_federation(), method="multi-round", empty="zero", **QUICK)
+    assert caplog.text.count("had no effect") == caplog.text.count("empty had no effect") == 1
+    for name in ("strategy", "model", "engine"):
+        with pytest.raises(flce.InputError, match="nosuch"):
+            flce.estimate(make_federation(), utility="volume", **{name: "nosuch"})

@@ -40,11 +40,11 @@ def serve(kind, port):
             )
         await (await node).finished()
 
-    def train_or_hang(*arguments, train=chunks.train):
+    def train_or_hang(*arguments, train=chunks.train, **options):
         if Path(f"hang-{os.getpid()}").exists():
             Path("stalled").touch()
             time.sleep(600)
-        return train(*arguments)
+        return train(*arguments, **options)
 
     logging.disable(logging.WARNING)
     os.environ["FLCE_CACHE_DIR"] = "workers-cache"
@@ -93,6 +93,16 @@ def test_chunks_repeats_rounds_and_trials_equal_a_local_run(cluster, flce_json, 
 
     with pytest.raises(flce.InputError, match="diverged"):
         flce.estimate(make_federation("regression"), lr=1e30, rounds=3, scheduler=address, repeats=2)
+
+
+def test_study_cells_equal_a_local_runs(cluster, flce_json):
+    address, client, _ = cluster
+    study = "benchmark robustness --dataset tictactoe --seeds 1 --clients 3 --rounds 2 --partition label"
+    flags = "--variants shapley,individual --no-tracking"
+    flce_json(f"{study} {flags} --scheduler {address} --output remote")
+    flce_json(f"{study} {flags} --no-cache --output local")
+    pd.testing.assert_frame_equal(*(pd.read_csv(f"{f}/robustness/scores.csv") for f in ("remote", "local")))
+    assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
 
 def test_a_worker_killed_midway_costs_nothing(cluster):

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import flce
-from flce.repeats import mean_interval, rank_ranges
+from flce.estimators.semivalues import shapley
+from flce.repeats import mean_interval, rank_ranges, repeat_intervals
 from tests.federations import make_federation
-from tests.games import additive_game
+from tests.games import additive_game, saturating_game
 
 
 def test_repeats_are_the_mean_over_consecutive_seeds():
@@ -45,3 +46,17 @@ def test_ranks_part_only_the_clients_that_differ():
 def test_equal_clients_are_seldom_told_apart():
     draws = np.random.default_rng(0).normal(size=(3000, 5, 6))
     assert np.mean([rank_ranges(values) != [(1, 6)] * 6 for values in draws]) < 0.06
+
+
+def test_repeats_do_not_average_a_fitted_models_bias_away():
+    game, covered = saturating_game(10), []
+    for seed in range(0, 60, 10):
+        frame = flce.estimate(game, method="subsampled-shapley", budget=150, repeats=10, seed=seed).to_frame()
+        covered += [*((frame.low <= shapley(game)) & (shapley(game) <= frame.high))]
+    assert np.mean(covered) >= 0.9
+
+
+def test_repeats_that_agree_by_chance_are_not_taken_for_certainty():
+    values = np.array([[0.5, 0.1, 0.4], [0.5, 0.3, 0.4]])
+    np.testing.assert_allclose(repeat_intervals(values)[0], 0.5 + 1.2706 * np.array([-1, 1]), atol=1e-4)
+    assert rank_ranges(values) == [(1, 3)] * 3

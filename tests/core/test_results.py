@@ -42,7 +42,7 @@ def test_a_result_of_format_1_opens():
 
 
 def test_a_damaged_or_newer_result_is_refused():
-    flce.save_valuation(flce.estimate(len, clients="ab"), "saved")
+    flce.save_valuation(flce.estimate(len, clients=["a", "b"]), "saved")
     Path("saved/utilities.parquet").write_bytes(b"PAR1")
     with pytest.raises(flce.InputError, match="whole valuation"):
         flce.load_valuation("saved")

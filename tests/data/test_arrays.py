@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from flce.data.arrays import load_arrays
@@ -70,3 +71,11 @@ def test_targets(labels, task, targets):
 def test_bad_arrays_are_refused(clients, message):
     with pytest.raises(InputError, match=message):
         load_arrays(clients)
+
+
+def test_data_frames_are_matched_by_column_name():
+    frame = pd.DataFrame(X.reshape(20, 9)[:, :3], columns=["p", "q", "r"])
+    clients = load_arrays({"a": (frame, Y), "b": (frame[["r", "p", "q"]], Y)}, hold_out=False).clients
+    assert clients["a"].digest == clients["b"].digest
+    with pytest.raises(InputError, match="a column 'r'"):
+        load_arrays({"a": (frame, Y), "b": (frame.rename(columns={"r": "s"}), Y)})

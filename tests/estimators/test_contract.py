@@ -13,7 +13,15 @@ from flce.estimators.method import Method
 from flce.estimators.subsets import default_budget
 from flce.games.game import BatchGame
 from flce.games.metered import MeteredGame
-from tests.games import SOLVED, additive_game, names, saturating_game
+from tests.games import (
+    SOLVED,
+    additive_game,
+    airport_game,
+    airport_shapley,
+    glove_game,
+    names,
+    saturating_game,
+)
 
 PLAYERS = [name for name, path in METHODS.items() if ".reuse." not in path]
 EXACT = ["shapley", "banzhaf", "least-core", "nucleolus"]
@@ -38,6 +46,32 @@ def test_solved_games(name, case):
     np.testing.assert_allclose(estimate.values, getattr(solved, answer), atol=1e-7)
     if answer in ("least_core", "nucleolus"):
         assert estimate.diagnostics["deficit"] == pytest.approx(solved.deficit, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("game", "answer"),
+    [
+        (airport_game(range(1, 11)), airport_shapley(range(1, 11))),
+        (glove_game(9, 1), [1 / 90] * 9 + [9 / 10]),
+    ],
+    ids=["airport", "glove"],
+)
+@pytest.mark.parametrize("name", [name for name in SAMPLERS if name.endswith("shapley")])
+def test_solved_games_lie_within_the_intervals_of_a_sample(name, game, answer, request):
+    if request.node.callspec.id == "subsampled-shapley-glove":
+        request.applymarker(pytest.mark.xfail(strict=True, reason="no feature reveals the one right glove"))
+    estimates = [play(name, game, budget=400, seed=seed)[0] for seed in range(4)]
+    low, high = np.array([estimate.intervals for estimate in estimates]).transpose(2, 0, 1)
+    assert not any(estimate.diagnostics["exact"] for estimate in estimates)
+    assert np.mean((low <= answer) & (answer <= high)) >= 0.85
+    assert np.mean(high - low) < np.ptp(answer)
+
+
+@pytest.mark.parametrize("name", [name for name in SAMPLERS if name.endswith("least-core")])
+def test_a_sample_finds_the_core_of_the_glove_game(name):
+    estimate, metered = play(name, glove_game(9, 1), budget=400)
+    assert metered.evaluations <= 400
+    np.testing.assert_allclose(estimate.values, [0] * 9 + [1], atol=0.02)
 
 
 @pytest.mark.parametrize("worth", [(100, 200, 300), (1, 0, -1), (0.3,), (3, 0, -1, 4, 1, -5, 9, 2, 6)])

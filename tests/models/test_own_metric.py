@@ -1,6 +1,7 @@
 """A user's own metric."""
 
 import math
+from functools import partial, update_wrapper
 
 import numpy as np
 import pytest
@@ -86,3 +87,29 @@ def test_a_mistake_in_the_metric_is_named(metric, message):
     with pytest.raises(InputError, match=message):
         job = job_for(metric=metric)
         BatchedEngine(job).score(starts(job))
+
+
+def priced(outputs, targets, price=1):
+    return hits(outputs, targets) * price * getattr(priced, "rate", 1)
+
+
+def test_arguments_that_a_wrapper_or_the_function_holds_miss_the_cache(monkeypatch):
+    def grand(metric):
+        return flce.estimate(make_federation(), metric=metric, rounds=2, threads=1).grand_utility
+
+    plain = grand(update_wrapper(partial(priced, price=1), priced))
+    assert grand(update_wrapper(partial(priced, price=10), priced)) == pytest.approx(10 * plain)
+    assert grand(priced) == plain
+    monkeypatch.setattr(priced, "rate", 3, raising=False)
+    assert grand(priced) == pytest.approx(3 * plain)
+
+
+@pytest.mark.parametrize("name", ["f1", "r2", "volume", "utility", "seconds"])
+def test_a_metric_is_the_default_utility_whatever_its_name(name):
+    def metric(outputs, targets):
+        return 7 + hits(outputs, targets)
+
+    metric.__name__ = name
+    valuation = flce.estimate(make_federation("multiclass"), metric=metric, rounds=2, threads=1)
+    assert valuation.utility == f"own-{name}"
+    assert valuation.grand_utility > 7

@@ -155,3 +155,23 @@ def test_help_imports_nothing_slow():
     ).stdout
     assert all(f"Usage: flce {command}" in printed for command in COMMANDS)
     assert printed.endswith("slow:\n")
+
+
+def test_output_spares_the_users_files_and_keeps_none_of_an_earlier_result(flce_json, flce_error):
+    Path("utilities.csv").write_text(GLOVES)
+    assert "Choose another --output" in flce_error("estimate --utilities utilities.csv --output .")
+    assert Path("utilities.csv").read_text() == GLOVES
+    flce_json(f"{SMALL} --method multi-round --output out")
+    Path("out/notes.txt").touch()
+    assert Path("out/by_round.csv").exists()
+    flce_json("estimate --utilities utilities.csv --no-tracking --output out")
+    left = {path.name for path in Path("out").iterdir()}
+    assert left & {"notes.txt", "by_round.csv", "learning_curve.png"} == {"notes.txt"}
+
+
+def test_a_flag_that_replaces_a_configs_method_drops_its_options(flce_json):
+    Path("game.csv").write_text(GLOVES)
+    Path("c.yaml").write_text("utilities: game.csv\nmethod: tmc-shapley\nmethod_options: {truncation: 0.1}")
+    for method, options in ("shapley", {}), ("tmc-shapley", {"truncation": 0.1}):
+        result = flce_json(f"estimate --config c.yaml --method {method} --no-tracking")
+        assert result["settings"]["method_options"] == options

@@ -1,4 +1,5 @@
 import shutil
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,13 @@ def test_by_default_every_method_that_fits_takes_part(additive, capsys):
     assert all(name in printed.out for name in ("nucleolus", "surrogate-shapley", "best possible order"))
     assert "multi-round" not in printed.out
     assert "Left out multi-round" in printed.err
+
+
+def test_flags_rest_on_the_longest_record(flce_json):
+    rows = ("+".join(members) for size in range(1, 5) for members in combinations("abcz", size))
+    Path("game.csv").write_text("coalition,utility\n" + "".join(f"{r},{len(r.strip('+z'))}\n" for r in rows))
+    for result in flce_json("compare --utilities game.csv --methods random,shapley --no-tracking")["results"]:
+        assert [(flag["client"], flag["kind"]) for flag in result["flags"]] == [("z", "free rider")]
 
 
 def test_methods_share_one_game_and_a_warm_cache_flatters_nobody(flce_json):

@@ -113,3 +113,8 @@ def test_a_campaign_goes_on_past_a_data_set_that_fails(mlflow_client, capsys):
     assert list(printed["failures"]) == ["creditcard"]
     steps = printed["datasets"]["tictactoe"]
     assert steps["compare"]["results"][0]["settings"]["tuned"] == steps["tune"]["study"]
+
+
+def test_tuned_takes_the_study_that_was_run_last(flce_json):
+    first, _, _ = (flce_json(f"tune {DATA} --rounds {n} --trials 1 --no-tracking") for n in (2, 3, 2))
+    assert flce_json(f"estimate {DATA} --tuned --no-tracking")["settings"]["tuned"] == first["study"]

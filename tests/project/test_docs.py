@@ -1,5 +1,6 @@
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,18 +16,42 @@ def blocks(page, *languages):
     return re.findall(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/python.md"])
+SHELL = "".join(block for page in PAGES for block in blocks(page, "sh", "console")).replace("\\\n", "")
+COMMANDS = re.findall(r"^(?:\$ )?flce (\w.*)", SHELL, re.M)
+ON_ITS_OWN = r"estimate --dataset tictactoe(?!.*--(scheduler|model))"
+
+
+@pytest.mark.parametrize("name", ["README.md", "python.md", "data.md", "payouts.md", "utilities.md"])
 def test_python_snippets_run(name):
-    snippets = blocks(ROOT / name, "python")
+    (page, *_) = (page for page in PAGES if page.name == name)
+    snippets = blocks(page, "python")
     assert snippets
     exec("\n".join(snippets), {})
 
 
+def test_the_recorders_snippet_pays_the_faulty_client_least():
+    exec(blocks(ROOT / "docs/flower.md", "python")[-1], names := {})
+    contributions = names["flce"].estimate(names["recording"]).contributions
+    assert contributions["faulty"] < 0 < contributions["south"]
+
+
+def test_the_own_models_snippets_run(monkeypatch):
+    module, script = blocks(ROOT / "docs/own-model.md", "python")
+    Path("nets.py").write_text(module)
+    monkeypatch.syspath_prepend(Path.cwd())
+    exec(script, names := {})
+    del sys.modules["nets"]
+    assert names["valuation"].utility == "profit"
+
+
+@pytest.mark.parametrize("line", [line for line in COMMANDS if re.match(ON_ITS_OWN, line)])
+def test_commands_that_need_no_files_run(line, flce_json):
+    assert flce_json(f"{line} --rounds 3 --no-tracking")["contributions"]
+
+
 def test_every_command_has_real_flags():
-    text = "".join(block for page in PAGES for block in blocks(page, "sh", "console")).replace("\\\n", "")
-    lines = re.findall(r"^(?:\$ )?flce (\w.*)", text, re.M)
-    assert len(lines) > 20
-    for line in lines:
+    assert len(COMMANDS) > 20
+    for line in COMMANDS:
         name, *arguments = shlex.split(line, comments=True)
         command = flce.get_command(None, name)
         known = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}

@@ -9,6 +9,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import yaml
+
+from flce.pipelines.cli import flce
 
 ROOT = Path(__file__).parents[2]
 PROJECT = "flce pipelines tracking configs pyproject.toml README.md LICENSE MLproject conda.yaml".split()  # noqa: SIM905
@@ -65,3 +68,12 @@ def test_mlflow_runs_an_entry_point_from_a_git_url(repository, mlflow_client):
     assert run.info.status == "FINISHED"
     assert (run.data.params["settings.local_epochs"], run.data.metrics["cost/evaluations"]) == ("2", 7)
     assert "valuation.json" in [file.path for file in mlflow_client.list_artifacts(run.info.run_id)]
+
+
+def test_every_entry_point_is_a_command_that_takes_its_arguments():
+    for name, entry in yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"].items():
+        launcher, _, line = entry["command"].partition(" flce.pipelines ")
+        command, *arguments = line.format(study="effectiveness").split()
+        assert (launcher, command) == ("python -m", "estimate" if name == "main" else name)
+        config = flce.get_command(None, command).make_context(command, arguments).params["config"]
+        assert config is None or (ROOT / config).is_file()

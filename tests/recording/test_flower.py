@@ -178,6 +178,11 @@ def test_a_wrapped_strategy_is_recorded_under_a_stated_assumption(caplog):
     assert "DifferentialPrivacyServerSideFixedClipping), and assumes" in caplog.text
 
 
+def test_options_that_flce_would_refuse_do_not_stop_the_run():
+    run_current(record(current.FedAdam(eta=0.0), "run", test=TEST))
+    assert open_recording("run").diagnostics["strategy_assumed"]
+
+
 def test_a_subclass_keeps_its_own_loop_even_if_that_changes_the_model(caplog):
     class Shrinking(current.FedAvg):
         def start(self, grid, arrays, rounds):

@@ -160,3 +160,28 @@ def test_updates_hidden_by_secure_aggregation_are_pointed_out(caplog):
     Recorder("run", initial(), strategy="fedavg").add_round(dict.fromkeys("ab", (mean, 1)), mean)
     list(open_recording("run"))
     assert "Secure aggregation" in caplog.text
+
+
+def test_the_first_of_several_scores_is_the_default_utility(expected):
+    history = open_recording("run", evaluate=lambda m: {"accuracy": accuracy(m), "error": -accuracy(m)})
+    assert flce.estimate(history).contributions == expected
+
+
+@pytest.mark.parametrize("setting", [{"rounds": 1}, {"strategy": "krum"}, {"empty": "zero"}])
+def test_settings_of_a_training_that_is_over_are_refused(expected, setting):
+    with pytest.raises(InputError, match="open_recording"):
+        flce.estimate(open_recording("run", model=linear), **setting)
+
+
+def test_a_recorder_refuses_mistakes_before_it_writes():
+    for options, named in [
+        ({"strategy": "FedAdams"}, "fedadam"),
+        ({"strategy": "fedadam", "strategy_options": {"eta": 0.1}}, "no option 'eta'"),
+        ({"test": TEST[0]}, "pair"),
+    ]:
+        with pytest.raises(InputError, match=named):
+            Recorder("run", initial(), **options)
+    assert not Path("run").exists()
+    for clients in ({"a": initial()}, [(initial(), 3)]):
+        with pytest.raises(InputError, match="round 1"):
+            Recorder("run", initial()).add_round(clients, initial())

@@ -109,3 +109,7 @@ def test_both_studies_run_on_own_data_and_share_their_runs(benchmark, own_data, 
     gains = direct.to_frame().contribution.clip(lower=0)
     np.testing.assert_allclose(table.share, gains / gains.sum())
     np.testing.assert_allclose(table.size_share, federation.sizes / 120)
+
+    trained.clear()
+    benchmark("volatility-tabular", "--variants", "fedyogi", "--no-resume", *flags)
+    assert len(trained) == 2

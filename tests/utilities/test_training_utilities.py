@@ -62,6 +62,13 @@ def test_parameter_distance_compares_with_a_federation_of_the_coalition_alone():
     assert game(coalitions[:1]) == 0.5
 
 
+def test_parameter_distance_trains_a_coalition_once():
+    history = live_history(make_federation())
+    game = parameter_distance(history)
+    np.testing.assert_array_equal(game(all_coalitions(3)), game(all_coalitions(3)[::-1])[::-1])
+    assert history.trained == 7
+
+
 def test_parameter_distance_needs_the_clients_data():
     with pytest.raises(InputError, match="cosine-gradient"):
         parameter_distance(UpdateHistory([[[1.0]]], [[1]]))

@@ -67,7 +67,7 @@ def subsampled_shapley(
     # The less sure a contribution is, the more it takes of the gap to the known total.
     doubt = (margin / margin.max()) ** 2 if margin.any() else np.ones(n)
     values += (total - values.sum()) * doubt / doubt.sum()
-    return summarise(values, margin, valued=m, predicted=n - m)
+    return summarise(values, margin, fitted=True, valued=m, predicted=n - m)
 
 
 def _describe(profiles: Profiles) -> list[np.ndarray]:

@@ -57,7 +57,7 @@ def surrogate_shapley(
     if learner.is_additive:
         log.info("Every coalition evaluated was additive, which leaves no error to base intervals on.")
         return Estimate(values, None, {"exact": False, "converged": True, **diagnostics})
-    return summarise(values, margin, **diagnostics)
+    return summarise(values, margin, fitted=True, **diagnostics)
 
 
 def _doubling_stages(n: int, budget: int) -> list[int]:
