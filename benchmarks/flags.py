@@ -23,18 +23,20 @@ from flce.progress import Progress
 from flce.settings import Settings
 from flce.valuer import Valuer
 
-DATASETS = ("tictactoe", "adult", "bank", "digits", "wine", "heart")
+DATASETS = ("tictactoe", "adult", "bank", "dota2", "digits", "wine", "heart")
 MAX_ROWS = 8_000
 RATIO = 0.8
 FIRST_SEED = 10
 
 
-def verdicts(dataset: str, seed: int, attacks: list[str], recorded: bool) -> Iterator[dict[str, Any]]:
+def verdicts(
+    dataset: str, seed: int, attacks: list[str], recorded: bool, max_rows: int
+) -> Iterator[dict[str, Any]]:
     """Yield a row per client of each federation."""
     settings = Settings.parse({"seed": seed, "threads": 1, "cache": False})
     partitions: tuple[Any, ...] = (None,) if dataset == "heart" else ("iid", "label")
     for partition in partitions:
-        clean = flce.load_dataset(dataset, partition=partition, max_rows=MAX_ROWS, seed=seed)
+        clean = flce.load_dataset(dataset, partition=partition, max_rows=max_rows, seed=seed)
         count = 1 if dataset == "heart" else 1 + seed % 2
         chosen = [clean.names[(seed + i) % len(clean.names)] for i in range(count)]
         for attack in ["clean", *attacks]:
@@ -71,6 +73,8 @@ def cost(dataset: str) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
+    parser.add_argument("--max-rows", type=int, default=MAX_ROWS)
     parser.add_argument("--datasets", nargs="+", default=DATASETS)
     parser.add_argument("--attacks", nargs="+", default=list(ATTACKS))
     parser.add_argument("--recorded", action="store_true")
@@ -81,8 +85,10 @@ def main() -> None:
         return
     rows = pd.DataFrame(
         row
-        for dataset, seed in product(options.datasets, range(FIRST_SEED, FIRST_SEED + options.seeds))
-        for row in verdicts(dataset, seed, options.attacks, options.recorded)
+        for dataset, seed in product(
+            options.datasets, range(options.first_seed, options.first_seed + options.seeds)
+        )
+        for row in verdicts(dataset, seed, options.attacks, options.recorded, options.max_rows)
     )
     pooled = pd.concat([rows, rows.assign(dataset="~all"), rows.assign(dataset="~all", split="~all")])
     counts = pooled.groupby(["dataset", "split", "client"]).flagged.agg(lambda f: f"{f.sum()}/{len(f)}")

@@ -1,25 +1,21 @@
 """What clients' updates show, from a pass over the grand coalition's rounds and a training each alone."""
 
 import hashlib
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy.stats import kendalltau
 from torch import Tensor
 
 from flce.audit.flags import EARLY_ROUNDS, Evidence
+from flce.audit.orders import measure_orders
 from flce.data.federation import digest
 from flce.errors import InputError
 from flce.games.cache import Cache
 from flce.paths import cache_dir
 from flce.sources import FederatedData, Source
-from flce.training.history import History, LiveHistory, Round
+from flce.training.history import History, Round
 
-if TYPE_CHECKING:
-    from flce.engines.engine import Engine
-
-VERSION = 1
+VERSION = 2
 """Part of the cache key: raise it whenever a measure changes."""
 MOST_ROUNDS, MOST_SCORINGS = 10, 400
 """Limits on the rounds whose effects are scored, and on the models scored for that."""
@@ -28,8 +24,6 @@ MOST_HELD = 2**27
 """Clients × parameters. Two such arrays take a gigabyte; running out of memory would cost the valuation."""
 LEAST_COSINES = 3
 """One or two cosines of an honest update are often near zero by chance."""
-LEAST_RARE_ROWS = 5
-"""With fewer rows than this in one of two classes, a client has no ranking to learn on its own."""
 
 
 def gather(source: Source, *, effects: bool = False) -> Evidence:
@@ -57,18 +51,8 @@ def gather(source: Source, *, effects: bool = False) -> Evidence:
         if cache:
             cache.put({key: table.ravel()})
     rows = list(table.reshape(-1, len(clients)))
-    present, idle, structure, forward, backward, alone, *by_round = rows
-    return Evidence(
-        clients,
-        present,
-        idle,
-        structure,
-        forward,
-        backward,
-        alone,
-        dict(zip(rounds, by_round, strict=True)),
-        metric,
-    )
+    by_round = dict(zip(rounds, rows[len(rows) - count :], strict=True))
+    return Evidence(clients, by_round, metric, *rows[: len(rows) - count])
 
 
 def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarray:
@@ -80,12 +64,12 @@ def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarra
             reader.read(round_)
             if metric and round_.number in rounds:
                 effects.append(_effects(history, round_, history.metrics.index(metric)))
-        forward, backward, alone = np.full((3, len(history.clients)), np.nan)
+        forward, backward, *orders = np.full((5, len(history.clients)), np.nan)
         if isinstance(source, FederatedData) and history.metrics and source.federation.task != "multiclass":
-            alone = _rank_alone(source)
+            orders = measure_orders(source)
         elif "auc" in history.metrics:
             forward, backward = reader.early_auc(1), reader.early_auc(-1)
-    return np.array([reader.present, reader.idle, reader.structure(), forward, backward, alone, *effects])
+    return np.array([reader.present, reader.idle, reader.structure(), forward, backward, *orders, *effects])
 
 
 class _Reader:
@@ -160,25 +144,3 @@ def _effects(history: History, round_: Round, metric: int) -> np.ndarray:
         return effects
     effects[round_.present] = history.score(round_.end[None])[0, metric] - without
     return effects
-
-
-def _rank_alone(source: FederatedData) -> np.ndarray:
-    """Return how often a model of each client's data alone puts two test rows in the right order.
-
-    That is the AUC, or for regression (1 + Kendall's τ)/2. Label skew shifts a model's outputs, which ruins
-    its accuracy but leaves this as it is.
-    """
-    history, federation = source.history(), source.federation
-    assert isinstance(history, LiveHistory)
-    assert federation.test is not None
-    models = (model for chunk in history.retrain(np.eye(len(history.clients), dtype=bool)) for model in chunk)
-    if federation.task == "regression":
-        engine = source.scores.trainer.rounds.engine
-        return np.array([_concordance(engine, model, federation.test.targets) for model in models])
-    auc = [history.score(model[None])[0, history.metrics.index("auc")] for model in models]
-    rare = [np.bincount(federation.clients[client].targets, minlength=2).min() for client in history.clients]
-    return np.where(np.array(rare) >= LEAST_RARE_ROWS, auc, np.nan)
-
-
-def _concordance(engine: "Engine", model: Tensor, targets: np.ndarray) -> float:
-    return (1 + kendalltau(engine.predict(model[None])[0, :, 0].cpu().numpy(), targets).statistic) / 2

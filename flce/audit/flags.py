@@ -24,8 +24,11 @@ if TYPE_CHECKING:
 NOISE, STRUCTURED = 3.0, 30.0
 """Updates look like noise below the first, provided that a quarter of the clients reach the second."""
 REVERSED, LEAST_EDGE, LEARNABLE = 0.48, 0.1, 0.55
-"""A ranking looks wrong below the first plus this share of the best client's edge over guessing, provided
-that the best reaches the third. Flipping the labels of nearly one class gives a guess, not a reversal."""
+"""A regression's ranking looks wrong below the first plus this share of the best client's edge over guessing,
+provided that the best reaches the third."""
+ERRORS = 1.5
+"""Binary labels look wrong so many standard errors below halfway from a guess to the best client's ranking.
+Flipping the labels of nearly one class gives a guess, not a reversal."""
 EARLY_ROUNDS, BETTER_BACKWARDS = 8, 0.05
 """So many first updates look harmful if subtracting them gives this much more AUC than adding them."""
 LEAST_PAIRS, MOST_PAIRS, MOSTLY = 4, 4096, 0.9
@@ -57,6 +60,8 @@ class Evidence:
     """Each array has a number per client, which is NaN where it was not measured."""
 
     clients: tuple[str, ...]
+    effects: dict[int, np.ndarray]
+    effects_metric: str | None
     present: np.ndarray
     """Rounds in which the client took part."""
     idle: np.ndarray
@@ -69,8 +74,14 @@ class Evidence:
     """The same, minus them."""
     alone: np.ndarray
     """The share of pairs of test rows that a model of its data alone puts in the right order."""
-    effects: dict[int, np.ndarray]
-    effects_metric: str | None
+    judged: np.ndarray
+    """For binary data, the same share for the best such model on this client's own rows."""
+    error: np.ndarray
+    """The standard error of the gap from `judged` to halfway between a guess and that model's `alone`."""
+
+    @property
+    def is_binary(self) -> bool:
+        return bool(np.isfinite(self.judged).any())
 
 
 def screen(
@@ -97,7 +108,7 @@ def screen(
 def judge(evidence: Evidence) -> Screening:
     """Give each client its first flag, if any: what a free rider's model scores says nothing of its data."""
     flags: dict[str, Flag] = {}
-    for flag in (*_idle(evidence), *_noisy(evidence), *_reversed(evidence), *_backwards(evidence)):
+    for flag in (*_idle(evidence), *_noisy(evidence), *_disordered(evidence), *_backwards(evidence)):
         flags.setdefault(flag.client, flag)
     effects = {
         str(number): {c: e for c, e in zip(evidence.clients, row.tolist(), strict=True) if np.isfinite(e)}
@@ -131,10 +142,28 @@ def _noisy(evidence: Evidence) -> Iterator[Flag]:
         yield _flag(evidence.clients[i], "free rider", text, structure=evidence.structure[i], peers=peers)
 
 
-def _reversed(evidence: Evidence) -> Iterator[Flag]:
-    best = _largest(evidence.alone)
-    least = REVERSED + LEAST_EDGE * (best - 0.5)
-    for i in np.flatnonzero((evidence.alone < least) & (best >= LEARNABLE)):
+def _disordered(evidence: Evidence) -> Iterator[Flag]:
+    if (best := _largest(evidence.alone)) >= LEARNABLE:
+        yield from (_contradicted if evidence.is_binary else _reversed)(evidence, best)
+
+
+def _contradicted(evidence: Evidence, best: float) -> Iterator[Flag]:
+    """A client that merely differs from the best one is cleared if its own model does well."""
+    halfway = (0.5 + best) / 2
+    for i in np.flatnonzero(
+        (evidence.judged + ERRORS * evidence.error < halfway) & (evidence.alone < halfway)
+    ):
+        judged, alone = evidence.judged[i], evidence.alone[i]
+        text = (
+            f"The best client’s model puts {best:.0%} of pairs of test cases in the right order, but only "
+            f"{judged:.0%} of this client’s own. Its own model gets {alone:.0%} on the test cases, and "
+            "guessing 50%. Its labels may be wrong."
+        )
+        yield _flag(evidence.clients[i], "harmful", text, judged=judged, alone=alone, best=best)
+
+
+def _reversed(evidence: Evidence, best: float) -> Iterator[Flag]:
+    for i in np.flatnonzero(evidence.alone < REVERSED + LEAST_EDGE * (best - 0.5)):
         text = (
             f"A model trained on its data alone puts only {evidence.alone[i]:.0%} of pairs of test cases "
             f"in the right order. Guessing gets 50%, and the best client {best:.0%}. "
@@ -165,7 +194,7 @@ def _notes(evidence: Evidence) -> Iterator[str]:
         yield "Each client’s first updates were tested, forwards and backwards, for wrong labels."
     elif _largest(evidence.alone) >= LEARNABLE:
         yield "A model of each client’s data alone was tested for wrong labels."
-        if skipped := _unmeasured(evidence, evidence.alone):
+        if skipped := _unmeasured(evidence, evidence.judged if evidence.is_binary else evidence.alone):
             yield f"That test needs some variety of labels, so it left out: {skipped}."
     else:
         yield "Wrong labels were not looked for: there is no ranking of test cases to judge them by."

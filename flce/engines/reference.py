@@ -29,15 +29,11 @@ class ReferenceEngine(Engine):
             updates[coalition, client] = difference(local, params[coalition])
         return updates
 
-    @torch.no_grad()
     def predict(self, params: Tensor) -> Tensor:
         assert self.job.federation.test is not None
-        features = torch.tensor(self.job.federation.test.features, device=params.device)
-        return torch.stack([self._predict(model, features) for model in params])
-
-    def _predict(self, params: Tensor, features: Tensor) -> Tensor:
-        model, read = model_at(self.job, params).eval(), self.job.read_outputs
-        return predictions(self.job, lambda part: read(model(part)), features)
+        return torch.stack(
+            [predict_rows(self.job, model, self.job.federation.test.features) for model in params]
+        )
 
     def _train(self, start: Tensor, samples: Samples, batches: Batches) -> Tensor:
         parts = (samples.take(batches.order[rows]) for rows in step_rows(self.job, batches))
@@ -75,3 +71,10 @@ class _ProximalTerm(pl.Callback):
         for parameter, anchor in zip(module.parameters(), self.anchors, strict=True):
             if parameter.grad is not None:
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self.strength)
+
+
+@torch.no_grad()
+def predict_rows(job: Job, params: Tensor, features: np.ndarray) -> Tensor:
+    """Return one flat model's outputs (rows, outputs)."""
+    model, read = model_at(job, params).eval(), job.read_outputs
+    return predictions(job, lambda part: read(model(part)), torch.tensor(features, device=params.device))

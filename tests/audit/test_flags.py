@@ -117,3 +117,12 @@ def test_one_update_is_too_little_to_be_called_noise():
     screening = judge(of_updates(updates, weights))
     assert not screening.flags
     assert "That needs several updates, so it left out: c4." in screening.notes
+
+
+def test_flipping_the_labels_of_nearly_one_class_is_caught_though_it_reverses_nothing():
+    federation = make_federation(sizes=(600, 80, 80, 80), test_rows=200)
+    rows = federation.clients["c0"]
+    keep = np.append(np.flatnonzero(rows.targets == 0), np.flatnonzero(rows.targets == 1)[:5])
+    federation = replace(federation, clients={**federation.clients, "c0": rows.take(keep)})
+    (flag,) = examine(flce.attack(federation, "flip-labels", attackers="c0", ratio=0.8)).flags
+    assert (flag.client, flag.numbers["judged"]) == ("c0", pytest.approx(0.5, abs=0.1))

@@ -1,0 +1,51 @@
+"""How well the models that clients train alone put rows in order.
+
+The measure is the share of pairs in the right order: the AUC, or for regression (1 + Kendall's τ)/2. Label
+skew shifts a model's outputs, which ruins its accuracy but leaves this as it is.
+"""
+
+import numpy as np
+import torch
+from scipy.stats import kendalltau, mannwhitneyu
+from torch import Tensor
+
+from flce.data.federation import Samples
+from flce.engines.reference import predict_rows
+from flce.sources import FederatedData
+from flce.training.job import Job
+
+MOST_ROWS = 5_000
+"""So many of a client's rows are put in order."""
+
+
+def measure_orders(source: FederatedData) -> list[np.ndarray]:
+    """Return `Evidence`'s `alone`, `judged` and `error`."""
+    history, job = source.history(), source.scores.job
+    test, n = job.federation.test, len(history.clients)
+    assert test is not None
+    models = torch.cat(list(history.retrain(np.eye(n, dtype=bool))))
+    if job.federation.task == "regression":
+        outputs = (source.scores.trainer.rounds.engine.predict(model[None])[0, :, 0] for model in models)
+        alone = [(1 + kendalltau(output.cpu().numpy(), test.targets).statistic) / 2 for output in outputs]
+        return [np.array(alone), *np.full((2, n), np.nan)]
+    aucs = history.score(models)[:, history.metrics.index("auc")]
+    aucs[[not np.ptp(job.federation.clients[client].targets) for client in history.clients]] = np.nan
+    best = models[int(np.nan_to_num(aucs).argmax())]
+    judged, variance = np.transpose([_judge(job, best, job.federation.clients[c]) for c in history.clients])
+    return [aucs, judged, np.sqrt(variance + _variance(test.targets) / 4)]
+
+
+def _judge(job: Job, model: Tensor, samples: Samples) -> tuple[float, float]:
+    """Return a model's AUC on a client's rows, and its variance; NaN if they are of one class."""
+    samples = samples.take(np.random.default_rng(0).permutation(len(samples))[:MOST_ROWS])
+    if not np.ptp(samples.targets):
+        return np.nan, np.nan
+    outputs = predict_rows(job, model, samples.features)[:, 0].cpu().numpy()
+    positive, negative = outputs[samples.targets == 1], outputs[samples.targets == 0]
+    pairs = mannwhitneyu(positive, negative, method="asymptotic").statistic
+    return pairs / (len(positive) * len(negative)), _variance(samples.targets)
+
+
+def _variance(targets: np.ndarray) -> float:
+    """Return the variance of a guess's AUC, which is more than that of a good model's."""
+    return float((len(targets) + 1) / (12 * np.bincount(targets).astype(float).prod()))
