@@ -15,7 +15,7 @@ from flce.paths import cache_dir
 from flce.sources import FederatedData, Source
 from flce.training.history import History, Round
 
-VERSION = 2
+VERSION = 3
 """Part of the cache key: raise it whenever a measure changes."""
 MOST_ROUNDS, MOST_SCORINGS = 10, 400
 """Limits on the rounds whose effects are scored, and on the models scored for that."""
@@ -64,12 +64,14 @@ def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarra
             reader.read(round_)
             if metric and round_.number in rounds:
                 effects.append(_effects(history, round_, history.metrics.index(metric)))
-        forward, backward, *orders = np.full((5, len(history.clients)), np.nan)
+        early, late, orders = (list(np.full((k, len(history.clients)), np.nan)) for k in (2, 2, 3))
         if isinstance(source, FederatedData) and history.metrics and source.federation.task != "multiclass":
             orders = measure_orders(source)
         elif "auc" in history.metrics:
-            forward, backward = reader.early_auc(1), reader.early_auc(-1)
-    return np.array([reader.present, reader.idle, reader.structure(), forward, backward, *orders, *effects])
+            early = [reader.early(1), reader.early(-1)]
+        elif history.metrics:  # In a regression, first updates mostly move the mean to the client's own.
+            late = [reader.late(1), reader.late(-1)]
+    return np.array([reader.present, reader.idle, reader.structure(), *early, *late, *orders, *effects])
 
 
 class _Reader:
@@ -83,7 +85,8 @@ class _Reader:
         if n * len(self._learnt) > MOST_HELD:
             raise InputError(f"{n:,} clients × {len(self._learnt):,} parameters exceed {MOST_HELD:,}")
         self._last, self._early = self._initial.new_zeros(2, n, len(self._learnt))
-        self.present, self.idle = np.zeros((2, n))
+        self._end = self._initial
+        self.present, self.idle, self._lengths = np.zeros((3, n))
         self._squares, self._counts = np.zeros((2, 2, n))
 
     def read(self, round_: Round) -> None:
@@ -103,7 +106,8 @@ class _Reader:
                 if (length := float(other.norm())) > 1e-3:
                     self._squares[kind, i] += len(own) * (float(own @ other) / length) ** 2
                     self._counts[kind, i] += 1
-            self._last[i] = own
+            self._last[i], self._lengths[i] = own, float(updates[i].norm())
+        self._end = round_.end
 
     def structure(self) -> np.ndarray:
         """Return the mean of d · cos² to the client's last update or to the others', whichever is larger.
@@ -113,13 +117,20 @@ class _Reader:
         means = self._squares / np.where(self._counts > 0, self._counts, np.nan)
         return np.where(self._counts.sum(axis=0) >= LEAST_COSINES, np.fmax(*means), np.nan)
 
-    def early_auc(self, sign: int) -> np.ndarray:
-        """Return the test AUC of the initial model plus, or minus, each client's first updates."""
-        scores = []
-        for early in self._early.split(max(1, MOST_FLOATS // len(self._initial))):
-            models = self._initial.repeat(len(early), 1)
-            models[:, self._learnt] += sign * early
-            scores.append(self._history.score(models)[:, self._history.metrics.index("auc")])
+    def early(self, sign: int) -> np.ndarray:
+        """Return the test concordance of the initial model plus, or minus, each client's first updates."""
+        return self._moved(self._initial, self._early, np.full(len(self._early), sign))
+
+    def late(self, sign: int) -> np.ndarray:
+        """Return the same for the final model and each client's last update."""
+        return self._moved(self._end, self._last, sign * self._lengths)
+
+    def _moved(self, start: Tensor, steps: Tensor, factors: np.ndarray) -> np.ndarray:
+        scores, size = [], max(1, MOST_FLOATS // len(start))
+        for step, factor in zip(steps.split(size), start.new_tensor(factors).split(size), strict=True):
+            models = start.repeat(len(step), 1)
+            models[:, self._learnt] += factor[:, None] * step
+            scores.append(self._history.concordance(models))
         return np.concatenate(scores)
 
 

@@ -30,7 +30,7 @@ ERRORS = 1.5
 """Binary labels look wrong so many standard errors below halfway from a guess to the best client's ranking.
 Flipping the labels of nearly one class gives a guess, not a reversal."""
 EARLY_ROUNDS, BETTER_BACKWARDS = 8, 0.05
-"""So many first updates look harmful if subtracting them gives this much more AUC than adding them."""
+"""So many updates count as the first. Updates look harmful if subtracting them beats adding them by this."""
 LEAST_PAIRS, MOST_PAIRS, MOSTLY = 4, 4096, 0.9
 """A table's client looks harmful if it lowers the utility in this share of at least so many coalitions."""
 
@@ -72,6 +72,10 @@ class Evidence:
     """The test AUC of the initial model plus its first updates."""
     backward: np.ndarray
     """The same, minus them."""
+    last_forward: np.ndarray
+    """For a recorded regression, the test concordance of the final model plus its last update."""
+    last_backward: np.ndarray
+    """The same, minus it."""
     alone: np.ndarray
     """The share of pairs of test rows that a model of its data alone puts in the right order."""
     judged: np.ndarray
@@ -173,13 +177,18 @@ def _reversed(evidence: Evidence, best: float) -> Iterator[Flag]:
 
 
 def _backwards(evidence: Evidence) -> Iterator[Flag]:
-    for i in np.flatnonzero(evidence.backward - evidence.forward > BETTER_BACKWARDS):
-        forward, backward = evidence.forward[i], evidence.backward[i]
-        text = (
-            f"Its first updates point the wrong way. Added to the initial model, they put {forward:.0%} of "
-            f"pairs of test cases in the right order; subtracted, {backward:.0%}. Its labels may be wrong."
-        )
-        yield _flag(evidence.clients[i], "harmful", text, forward=forward, backward=backward)
+    first = "Its first updates point the wrong way. Added to the initial model, they put"
+    last = "Its last update points the wrong way. Added to the final model, it puts"
+    for opening, forward, backward in (
+        (first, evidence.forward, evidence.backward),
+        (last, evidence.last_forward, evidence.last_backward),
+    ):
+        for i in np.flatnonzero(backward - forward > BETTER_BACKWARDS):
+            text = (
+                f"{opening} {forward[i]:.0%} of pairs of test cases in the right order; "
+                f"subtracted, {backward[i]:.0%}. Its labels may be wrong."
+            )
+            yield _flag(evidence.clients[i], "harmful", text, forward=forward[i], backward=backward[i])
 
 
 def _notes(evidence: Evidence) -> Iterator[str]:
@@ -192,6 +201,8 @@ def _notes(evidence: Evidence) -> Iterator[str]:
         yield "Updates of random noise could not be told apart: the model is too small, or all are noisy."
     if np.isfinite(evidence.forward).any():
         yield "Each client’s first updates were tested, forwards and backwards, for wrong labels."
+    elif np.isfinite(evidence.last_forward).any():
+        yield "Each client’s last update was tested, forwards and backwards, for wrong labels."
     elif _largest(evidence.alone) >= LEARNABLE:
         yield "A model of each client’s data alone was tested for wrong labels."
         if skipped := _unmeasured(evidence, evidence.judged if evidence.is_binary else evidence.alone):

@@ -6,7 +6,7 @@ skew shifts a model's outputs, which ruins its accuracy but leaves this as it is
 
 import numpy as np
 import torch
-from scipy.stats import kendalltau, mannwhitneyu
+from scipy.stats import mannwhitneyu
 from torch import Tensor
 
 from flce.data.federation import Samples
@@ -24,15 +24,13 @@ def measure_orders(source: FederatedData) -> list[np.ndarray]:
     test, n = job.federation.test, len(history.clients)
     assert test is not None
     models = torch.cat(list(history.retrain(np.eye(n, dtype=bool))))
+    alone = history.concordance(models)
     if job.federation.task == "regression":
-        outputs = (source.scores.trainer.rounds.engine.predict(model[None])[0, :, 0] for model in models)
-        alone = [(1 + kendalltau(output.cpu().numpy(), test.targets).statistic) / 2 for output in outputs]
-        return [np.array(alone), *np.full((2, n), np.nan)]
-    aucs = history.score(models)[:, history.metrics.index("auc")]
-    aucs[[not np.ptp(job.federation.clients[client].targets) for client in history.clients]] = np.nan
-    best = models[int(np.nan_to_num(aucs).argmax())]
+        return [alone, *np.full((2, n), np.nan)]
+    alone[[not np.ptp(job.federation.clients[client].targets) for client in history.clients]] = np.nan
+    best = models[int(np.nan_to_num(alone).argmax())]
     judged, variance = np.transpose([_judge(job, best, job.federation.clients[c]) for c in history.clients])
-    return [aucs, judged, np.sqrt(variance + _variance(test.targets) / 4)]
+    return [alone, judged, np.sqrt(variance + _variance(test.targets) / 4)]
 
 
 def _judge(job: Job, model: Tensor, samples: Samples) -> tuple[float, float]:

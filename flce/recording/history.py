@@ -100,6 +100,11 @@ class RecordedHistory(History):
         with self.limit_threads():
             return self._scorer.score(params)
 
+    def concordance(self, params: Tensor) -> np.ndarray:
+        with self.limit_threads():
+            shares = self._scorer.regression_concordance(params)
+        return super().concordance(params) if shares is None else shares
+
     def initial(self) -> Tensor:
         return torch.tensor(self._initial)
 

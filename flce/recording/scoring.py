@@ -20,7 +20,7 @@ from flce.options import describe
 from flce.recording.arrays import unflatten
 from flce.recording.manifest import Slot
 from flce.training.metric_names import METRICS
-from flce.training.metrics import score_outputs
+from flce.training.metrics import kendall_concordance, score_outputs
 from flce.training.settings import Training
 
 Evaluate = Callable[[dict[str, np.ndarray]], float | Mapping[str, float]]
@@ -40,6 +40,10 @@ class Scorer:
     def score(self, params: Tensor) -> np.ndarray:
         """Return the metrics (models, metrics) of flat models in the recording's layout."""
         raise InputError(self.why_unscored)
+
+    def regression_concordance(self, params: Tensor) -> np.ndarray | None:
+        """Return each model's `kendall_concordance`, or None without a regression's predictions."""
+        return None
 
 
 class FunctionScorer(Scorer):
@@ -109,6 +113,14 @@ class ModelScorer(Scorer):
         group = max(1, 2**21 // (len(self._targets) * self._federation.n_outputs))
         with seeded(0, self._device), blame("The model's forward"):
             return torch.cat([self._score(part) for part in params.split(group)]).cpu().numpy()
+
+    @torch.no_grad()
+    def regression_concordance(self, params: Tensor) -> np.ndarray | None:
+        if self._federation.task != "regression":
+            return None
+        targets = self._targets.cpu().numpy()
+        with seeded(0, self._device), blame("The model's forward"):
+            return np.array([kendall_concordance(self._predict(model), targets) for model in params])
 
     def _score(self, params: Tensor) -> Tensor:
         outputs = torch.stack([self._predict(model) for model in params])

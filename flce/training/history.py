@@ -12,6 +12,7 @@ from torch import Tensor
 
 from flce.data.federation import digest
 from flce.progress import Progress
+from flce.training.metrics import kendall_concordance
 from flce.training.rounds import Rounds
 from flce.training.server import Server
 from flce.training.strategies import State
@@ -71,6 +72,12 @@ class History(ABC):
     @abstractmethod
     def score(self, params: Tensor) -> np.ndarray:
         """Return the test metrics (models, metrics) of flat models (models, params)."""
+
+    def concordance(self, params: Tensor) -> np.ndarray:
+        """Return the share of pairs of test rows that each model puts in the right order; NaN if unknown."""
+        if "auc" not in self.metrics:
+            return np.full(len(params), np.nan)
+        return self.score(params)[:, self.metrics.index("auc")]
 
     def initial(self) -> Tensor:
         """Return the model (params,) that the first round started from."""
@@ -136,6 +143,15 @@ class LiveHistory(History):
     def score(self, params: Tensor) -> np.ndarray:
         with self.limit_threads():
             return self._rounds.engine.score(params).cpu().numpy()
+
+    def concordance(self, params: Tensor) -> np.ndarray:
+        federation, predict = self._rounds.job.federation, self._rounds.engine.predict
+        if federation.task != "regression" or federation.test is None:
+            return super().concordance(params)
+        with self.limit_threads():
+            return np.array(
+                [kendall_concordance(predict(m[None])[0], federation.test.targets) for m in params]
+            )
 
     def initial(self) -> Tensor:
         return self._rounds.start(1)[0][0]

@@ -1,5 +1,6 @@
 """Every test-set metric, for many models at once. More is better: errors are negated."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -91,3 +92,10 @@ def _auc(scores: Tensor, positive: Tensor) -> Tensor:
     rank_sum = (twice_rank * positive.expand_as(order).gather(-1, order)).sum(dim=-1).double() / 2
     n_positive = positive.sum(dim=-1).double()
     return (rank_sum - n_positive.square() / 2) / (n_positive * (positive.shape[-1] - n_positive))
+
+
+def kendall_concordance(outputs: Tensor, targets: np.ndarray) -> float:
+    """Return (1 + Kendall's τ)/2 for one regression's outputs (rows, 1): its counterpart of the AUC."""
+    from scipy.stats import kendalltau
+
+    return float(1 + kendalltau(outputs[:, 0].cpu().numpy(), targets).statistic) / 2

@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import flce
 from flce.audit import evidence
 from flce.audit.flags import judge, screen, screen_record
 from flce.data.federation import Samples
 from flce.progress import Progress
+from flce.recording import Recorder
 from flce.settings import Settings
 from flce.valuer import Valuer
 from tests.federations import make_federation
@@ -81,6 +83,22 @@ def test_a_recording_is_examined_without_data(flce_json):
     result = flce_json("estimate --recording rounds --model tests.recordings:linear --no-tracking")
     assert [(flag["client"], flag["kind"]) for flag in result["flags"]] == [("liar", "harmful")]
     assert flce_json("estimate --recording rounds --no-tracking --no-flags")["flags"] is None
+
+
+def test_a_recorded_regression_is_judged_by_the_last_updates():
+    # The test targets equal the first feature, and the two features are independent. A model with weights
+    # at an angle θ to the first orders 1 − θ/π of all pairs correctly.
+    features = np.random.default_rng(0).normal(size=(2000, 2)).astype(np.float32)
+
+    def model(*weights):
+        return {"weight": np.array([weights], np.float32), "bias": np.zeros(1, np.float32)}
+
+    recorder = Recorder("rounds", model(1, 1), strategy="fedavg", test=(features, features[:, 0]))
+    recorder.add_round({"honest": (model(2, 1), 10), "liar": (model(0, 1), 10)}, model(1, 1))
+    recording = flce.open_recording("rounds", model=torch.nn.Linear(2, 1))
+    (flag,) = judge(evidence.gather(Valuer(recording, Settings()).source)).flags
+    expected = {"forward": 0.5, "backward": 1 - np.arctan(1 / 2) / np.pi}
+    assert (flag.client, flag.numbers) == ("liar", pytest.approx(expected, abs=0.02))
 
 
 def test_a_rounds_effect_is_what_leaving_the_client_out_of_it_costs():
