@@ -19,7 +19,7 @@ from flce.pipelines.inputs import Output
 from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies.cell import Cell, load_design
 from flce.pipelines.studies.grid import expand
-from flce.pipelines.studies.runner import Outcome, run_cells
+from flce.pipelines.studies.runner import CellOutcome, run_cells
 from flce.pipelines.studies.settings import Selection, StudyOutput
 from flce.pipelines.studies.store import CellStore
 from flce.pipelines.studies.study import Study, find_studies
@@ -74,7 +74,7 @@ def run_benchmark(values: Values) -> int:
     return int(any(result.cells["failed"] for result in results))
 
 
-def _publish(study: Study, cells: list[Cell], outcomes: list[Outcome], output: Path, run: Run) -> Result:
+def _publish(study: Study, cells: list[Cell], outcomes: list[CellOutcome], output: Path, run: Run) -> Result:
     done = list(zip(cells, outcomes, strict=True))
     rows = pd.DataFrame([cell.labels | row for cell, outcome in done for row in outcome.rows])
     states = pd.DataFrame([cell.labels | {"status": o.status, "error": o.error} for cell, o in done])

@@ -16,27 +16,27 @@ log = logging.getLogger("flce")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CellOutcome:
     status: Literal["run", "resumed", "failed"]
     rows: Rows = field(default_factory=list)
     error: str = ""
 
 
-def attempt(cell: Cell) -> Outcome:
+def attempt(cell: Cell) -> CellOutcome:
     """Run one cell. It writes nothing but the cache of utilities, and a fault becomes its outcome."""
     if cell.unreadable:
-        return Outcome("failed", error=cell.unreadable)
+        return CellOutcome("failed", error=cell.unreadable)
     try:
         rows = load_design(cell.design).measure(cell, **cell.options)
         # Through JSON, so that a cell's rows are the same whether it is run or resumed.
-        return Outcome("run", json.loads(json.dumps(rows, default=lambda number: number.tolist())))
+        return CellOutcome("run", json.loads(json.dumps(rows, default=lambda number: number.tolist())))
     except InputError as error:
-        return Outcome("failed", error=str(error))
+        return CellOutcome("failed", error=str(error))
     except Exception as error:
-        return Outcome("failed", error=f"{type(error).__name__}: {error}")
+        return CellOutcome("failed", error=f"{type(error).__name__}: {error}")
 
 
-def execute(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Outcome]]:
+def execute(cells: Sequence[Cell]) -> Iterator[tuple[Cell, CellOutcome]]:
     """Yield each cell with its outcome, as it finishes. With a cluster, several run at once unless timed."""
     scheduler = next((cell.settings.scheduler for cell in cells if not is_timed(cell.design)), None)
     if scheduler:
@@ -48,12 +48,12 @@ def execute(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Outcome]]:
 
 def run_cells(
     name: str, cells: Sequence[Cell], store: CellStore | None, progress: Progress, *, resume: bool = True
-) -> list[Outcome]:
+) -> list[CellOutcome]:
     """Return an outcome per cell. Each success is stored at once; a failure is tried again next time."""
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, CellOutcome] = {}
     for cell in cells:
         if store and resume and (rows := store.get(cell.key)) is not None:
-            outcomes[cell.key] = Outcome("resumed", rows)
+            outcomes[cell.key] = CellOutcome("resumed", rows)
     remaining = list({c.key: replace(c, resume=resume) for c in cells if c.key not in outcomes}.values())
     progress.start(f"{name}: {len(remaining):,} of {len(cells):,} cells to run", len(remaining))
     errors = {""}

@@ -22,14 +22,14 @@ class Selection(Validated):
     @field_validator("study", "dataset", "variants", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
-        return split_names(value)
+        return split_entries(value)
 
 
 class StudyOutput(Validated):
     output: Path = Field(Path("results"), description="Each study gets a folder in here. Default: results.")
 
 
-def split_names(value: Any) -> Any:
+def split_entries(value: Any) -> Any:
     """Take a name, a list or `A, B` alike, and drop repeats. A comma in a file's name is part of it."""
     texts = [value] if isinstance(value, str) else value
     if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):

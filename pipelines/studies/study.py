@@ -13,7 +13,7 @@ from flce.errors import InputError, choose
 from flce.estimators.catalogue import METHODS
 from flce.pipelines.config import read_config, typed
 from flce.pipelines.studies.catalogue import DESIGNS, STUDIES
-from flce.pipelines.studies.settings import MOST_CELLS, Selection, split_names
+from flce.pipelines.studies.settings import MOST_CELLS, Selection, split_entries
 from flce.settings import Settings
 from flce.validation import Validated
 
@@ -46,7 +46,7 @@ class Study(Validated):
     @field_validator("datasets", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
-        return split_names(value)
+        return split_entries(value)
 
     @field_validator("settings", mode="before")
     @classmethod
@@ -56,7 +56,7 @@ class Study(Validated):
     @field_validator("vary", mode="before")
     @classmethod
     def _read_grid(cls, value: Any) -> Any:
-        grid = {name: split_names(values) for name, values in _settings(value).items()}
+        grid = {name: split_entries(values) for name, values in _settings(value).items()}
         if not all(grid.values()):
             raise ValueError("give each setting at least one value")
         return grid
@@ -65,7 +65,7 @@ class Study(Validated):
     @classmethod
     def _read_variants(cls, value: Any) -> Any:
         variants: dict[str, Any] = {}
-        for entry in split_names(value) if isinstance(value, str | list) else [None]:
+        for entry in split_entries(value) if isinstance(value, str | list) else [None]:
             entry = {"method": entry} if isinstance(entry, str) else entry
             if not isinstance(entry, dict) or not entry:
                 raise ValueError("write a list of methods, or of mappings such as {name: mine, lr: 0.1}")

@@ -8,7 +8,7 @@ from flce.estimators.core import least_core
 from flce.estimators.method import Method
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
-from flce.estimators.surrogate import design, learner, posterior
+from flce.estimators.surrogate import design, explorer, posterior
 from flce.games.game import BatchGame, Profiles
 from flce.games.metered import MeteredGame
 from tests.games import additive_game, airport_game, airport_shapley, names, random_game, saturating_game
@@ -145,7 +145,7 @@ def test_profiles_that_tell_clients_apart_in_no_way_are_harmless():
 
 
 def test_a_budget_far_beyond_the_anchors_is_used_in_full(monkeypatch):
-    for module, name in [(learner, "MOST_ANCHORS"), (posterior, "MOST_ANCHORS"), (learner, "MOST_FITTED")]:
+    for module, name in [(explorer, "MOST_ANCHORS"), (posterior, "MOST_ANCHORS"), (explorer, "MOST_FITTED")]:
         monkeypatch.setattr(module, name, 80)
     monkeypatch.setattr(design, "MOST_CHOSEN", 40)
     game = noisy_game(11)

@@ -11,8 +11,8 @@ from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
 from flce.estimators.surrogate import posterior as posterior_module
 from flce.estimators.surrogate.design import most_informative
+from flce.estimators.surrogate.explorer import even_stages
 from flce.estimators.surrogate.features import describe_clients
-from flce.estimators.surrogate.learner import even_stages
 from flce.estimators.surrogate.posterior import Posterior
 from flce.estimators.surrogate.prior import Prior, covariance
 from flce.estimators.surrogate.quadrature import bands, coarse_rule, shapley_weights

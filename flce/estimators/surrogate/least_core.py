@@ -5,7 +5,7 @@ import numpy as np
 from flce.estimators.core import MOST_CORE_CLIENTS, least_core, solve_least_core
 from flce.estimators.estimate import Estimate
 from flce.estimators.subsets import affords_all, check_budget, check_clients
-from flce.estimators.surrogate.learner import Learner, even_stages
+from flce.estimators.surrogate.explorer import Explorer, even_stages
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, without
 from flce.estimators.surrogate.threads import on_one_thread
 from flce.games.game import Game
@@ -30,19 +30,19 @@ def surrogate_least_core(game: Game, budget: int, rng: np.random.Generator) -> E
     check_clients(n, MOST_SURROGATE_CORE_CLIENTS, "surrogate-least-core", instead)
     check_budget(n, budget, 2 * n, "surrogate-least-core")
     first, *stages = even_stages(n, budget)
-    learner = Learner(game, first, rng)
+    explorer = Explorer(game, first, rng)
     for stage in stages:
-        count = stage - len(learner.gain)
-        learner.evaluate(_solve(learner, _POOL + 2 * count, rng)[2][:count])
-    values, predicted, _ = _solve(learner, _POOL, rng)
-    deficit = float(_excess(learner.coalitions, learner.gain, values).max())
+        count = stage - len(explorer.gain)
+        explorer.evaluate(_solve(explorer, _POOL + 2 * count, rng)[2][:count])
+    values, predicted, _ = _solve(explorer, _POOL, rng)
+    deficit = float(_excess(explorer.coalitions, explorer.gain, values).max())
     diagnostics = {"deficit": deficit, "predicted_deficit": predicted, "exact": False}
-    return Estimate(values, diagnostics=diagnostics | learner.check_fit())
+    return Estimate(values, diagnostics=diagnostics | explorer.check_fit())
 
 
 @on_one_thread
 def _solve(
-    learner: Learner, pool_size: int, rng: np.random.Generator
+    explorer: Explorer, pool_size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, float, np.ndarray]:
     """Return the model's least core and deficit, and coalitions not yet evaluated, likeliest to bind first.
 
@@ -50,20 +50,20 @@ def _solve(
     deviation to be safe. Chance seldom finds those that bind among many clients, so the pool grows by the
     neighbours of the coalitions with the largest excess.
     """
-    n, known = learner.n_clients, len(learner.gain)
-    coalitions, gain, deviation = learner.coalitions, learner.gain, np.zeros(known)
+    n, known = explorer.n_clients, len(explorer.gain)
+    coalitions, gain, deviation = explorer.coalitions, explorer.gain, np.zeros(known)
     added = new_coalitions(coalitions, pool_size, size_weights(n), rng)
     for search in range(1 + _SEARCHES):
         if len(added):
-            mean, spread = learner.predict(added)
+            mean, spread = explorer.predict(added)
             coalitions = np.vstack([coalitions, added])
             gain, deviation = np.append(gain, mean), np.append(deviation, spread)
         if search in (0, _SEARCHES):  # The programs cost more than the predictions.
-            values, deficit = solve_least_core(coalitions, gain + deviation, learner.total)
+            values, deficit = solve_least_core(coalitions, gain + deviation, explorer.total)
         excess = _excess(coalitions, gain, values)
         leaders = coalitions[np.argsort(-excess - deviation)[: max(64, 2 * n)]]
         added = without(_neighbours(leaders, _POOL // 3, rng), coalitions)
-    shortfall = (deficit - excess[known:]) / np.maximum(deviation[known:], 1e-9 * learner.unit)
+    shortfall = (deficit - excess[known:]) / np.maximum(deviation[known:], 1e-9 * explorer.unit)
     return values, deficit, coalitions[known:][np.argsort(shortfall, kind="stable")]
 
 

@@ -11,7 +11,7 @@ from flce.estimators.sampling.intervals import exact, summarise
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import affords_all, check_budget, check_clients
 from flce.estimators.surrogate.design import next_batch
-from flce.estimators.surrogate.learner import Learner, even_stages
+from flce.estimators.surrogate.explorer import Explorer, even_stages
 from flce.estimators.surrogate.posterior import Posterior
 from flce.estimators.surrogate.quadrature import bands, coarse_rule, shapley_weights
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, unseen_counts
@@ -38,23 +38,23 @@ def surrogate_shapley(
     elif precision is None or 2**n <= 8 * n:
         return exact(shapley(game))
     first, *stages = even_stages(n, budget) if precision is None else _doubling_stages(n, budget)
-    learner = Learner(game, first, rng)
+    explorer = Explorer(game, first, rng)
     for stage in stages:
         if affords_all(n, stage):
             return exact(shapley(game))
-        learner.evaluate(next_batch(learner.posterior, stage - len(learner.gain), rng))
+        explorer.evaluate(next_batch(explorer.posterior, stage - len(explorer.gain), rng))
         # Fewer than 8n coalitions say too little about their own error to stop on.
         if stage == budget or (precision is not None and stage >= 8 * n):
-            values, margin = _value(learner, rng)
+            values, margin = _value(explorer, rng)
             if precision is not None and margin.max() <= precision:
                 break
 
-    diagnostics = learner.check_fit()
+    diagnostics = explorer.check_fit()
     if precision is not None:
         diagnostics["precision_reached"] = reached = bool(margin.max() <= precision)
         if not reached:
             log.warning("The budget ran out at a precision of %.2g. Raise --budget.", margin.max())
-    if learner.is_additive:
+    if explorer.is_additive:
         log.info("Every coalition evaluated was additive, which leaves no error to base intervals on.")
         return Estimate(values, None, {"exact": False, "converged": True, **diagnostics})
     return summarise(values, margin, fitted=True, **diagnostics)
@@ -68,20 +68,20 @@ def _doubling_stages(n: int, budget: int) -> list[int]:
 
 
 @on_one_thread
-def _value(learner: Learner, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _value(explorer: Explorer, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return the Shapley values and their 95% margins of error."""
-    n, known = learner.n_clients, learner.coalitions
-    values, variance = shapley_weights(known) @ (learner.gain - learner.mean(known)), np.zeros(n)
+    n, known = explorer.n_clients, explorer.coalitions
+    values, variance = shapley_weights(known) @ (explorer.gain - explorer.mean(known)), np.zeros(n)
     for band in bands(n, max(4096, 20 * n), rng):
-        mean = learner.mean(band.coalitions)
+        mean = explorer.mean(band.coalitions)
         values += band.weights @ mean
-        variance += band.variance(mean / learner.unit)
-    if learner.is_additive:
+        variance += band.variance(mean / explorer.unit)
+    if explorer.is_additive:
         return values, np.zeros(n)
-    variance += np.maximum(*learner.posterior.shapley_variances(coarse_rule(n, rng)))
-    variance += _unseen_variance(learner.posterior, rng)
+    variance += np.maximum(*explorer.posterior.shapley_variances(coarse_rule(n, rng)))
+    variance += _unseen_variance(explorer.posterior, rng)
     # Each value's variance rests mostly on that client's share of the coalitions after the singletons.
-    return values, stdtrit(max(len(known) / n - 1, 1), 0.975) * learner.unit * np.sqrt(variance)
+    return values, stdtrit(max(len(known) / n - 1, 1), 0.975) * explorer.unit * np.sqrt(variance)
 
 
 def _unseen_variance(posterior: Posterior, rng: np.random.Generator) -> np.ndarray:

@@ -26,7 +26,7 @@ def even_stages(n: int, budget: int) -> list[int]:
     return sorted({first + (chosen - first) * step // 4 for step in range(5)} | {budget})
 
 
-class Learner:
+class Explorer:
     """Starts with `count` coalitions: the singletons, the grand coalition, and others at random."""
 
     def __init__(self, game: Game, count: int, rng: np.random.Generator) -> None:
