@@ -77,7 +77,10 @@ def results_folder(run: Run, output: Path | None) -> Iterator[Path]:
         if output:
             for saved in Path(scratch).rglob("valuation.json"):
                 _clear(output / saved.parent.relative_to(scratch))
-            shutil.copytree(scratch, output, dirs_exist_ok=True, copy_function=shutil.copyfile)
+            # Not copytree, which would give the user's folder the scratch folder's private permissions.
+            for path in filter(Path.is_file, Path(scratch).rglob("*")):
+                (copy := output / path.relative_to(scratch)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
         if run.failed:
             log.warning("The results are kept in %s. To log them later: flce log %s", output, output)
 

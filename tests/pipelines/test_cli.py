@@ -175,3 +175,11 @@ def test_a_flag_that_replaces_a_configs_method_drops_its_options(flce_json):
     for method, options in ("shapley", {}), ("tmc-shapley", {"truncation": 0.1}):
         result = flce_json(f"estimate --config c.yaml --method {method} --no-tracking")
         assert result["settings"]["method_options"] == options
+
+
+def test_the_output_folder_keeps_its_permissions(flce_json):
+    (shared := Path("shared")).mkdir()
+    shared.chmod(0o775)
+    flce_json("estimate --dataset tictactoe --method individual --rounds 2 --no-tracking --output shared")
+    assert (shared / "report.html").is_file()
+    assert shared.stat().st_mode & 0o777 == 0o775
