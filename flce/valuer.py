@@ -63,9 +63,8 @@ class Valuer:
         chosen = self._choose(budget) if method == "auto" else method
         choosing = self._clock() - started
         if method == "auto" and chosen == "shapley" and options:
-            Method(
-                "surrogate-shapley", options
-            )  # Its options are checked, and the exact value meets them all.
+            # The surrogate's options are checked, and the exact value meets them all.
+            Method("surrogate-shapley", options)
             options = None
         resolved = Method(chosen, options or {})
         seed = self.settings.seed if seed is None else seed

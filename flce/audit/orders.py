@@ -6,13 +6,14 @@ skew shifts a model's outputs, which ruins its accuracy but leaves this as it is
 
 import numpy as np
 import torch
-from scipy.stats import mannwhitneyu
 from torch import Tensor
 
 from flce.data.federation import Samples
 from flce.engines.reference import predict_rows
 from flce.sources import FederatedData
 from flce.training.job import Job
+from flce.training.metric_names import METRICS
+from flce.training.metrics import score_outputs
 
 MOST_ROWS = 5_000
 """So many of a client's rows are put in order."""
@@ -38,10 +39,9 @@ def _judge(job: Job, model: Tensor, samples: Samples) -> tuple[float, float]:
     samples = samples.take(np.random.default_rng(0).permutation(len(samples))[:MOST_ROWS])
     if not np.ptp(samples.targets):
         return np.nan, np.nan
-    outputs = predict_rows(job, model, samples.features)[:, 0].cpu().numpy()
-    positive, negative = outputs[samples.targets == 1], outputs[samples.targets == 0]
-    pairs = mannwhitneyu(positive, negative, method="asymptotic").statistic
-    return pairs / (len(positive) * len(negative)), _variance(samples.targets)
+    outputs = predict_rows(job, model, samples.features).cpu()
+    (scores,) = score_outputs(outputs[None], torch.tensor(samples.targets), job.federation)
+    return float(scores[METRICS["binary"].index("auc")]), _variance(samples.targets)
 
 
 def _variance(targets: np.ndarray) -> float:

@@ -26,9 +26,9 @@ def load_arrays(
     """Make a federation from each client's `(features, targets)`, or Dataset of such pairs.
 
     Features may have any shape, and are used as they are, in float32; DataFrames are matched by column name.
-    Integer targets from 0 up are class
-    numbers, other labels are numbered in sorted order, and regression targets are standardised. Without
-    `test`, a tenth of each client's rows is held out, unless `hold_out` is false.
+    Integer targets from 0 up are class numbers, other labels are numbered in sorted order, and regression
+    targets are standardised. Without `test`, a tenth of each client's rows is held out, unless `hold_out` is
+    false.
     """
     TableSettings.parse({"task": task})
     if not isinstance(clients, Mapping) or len({str(name) for name in clients}) < max(1, len(clients)):
