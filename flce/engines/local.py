@@ -4,16 +4,15 @@ import copy
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import pairwise
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from flce.errors import InputError
 from flce.models.catalogue import is_built_in
-from flce.models.flat import load
+from flce.models.flat import difference, load, unflatten
 from flce.models.randomness import seeded
 from flce.models.user_code import blame
 from flce.training.batches import Batches
@@ -28,15 +27,6 @@ def model_at(job: Job, params: Tensor) -> pl.LightningModule:
     model = copy.deepcopy(job.model).to(job.device)
     load(model, params)
     return model
-
-
-def step_rows(job: Job, batches: Batches) -> list[slice]:
-    """Return each step's part of `batches.order`, but for single rows if BatchNorm1d would refuse them."""
-    normalised = any(isinstance(layer, nn.BatchNorm1d) and layer.training for layer in job.model.modules())
-    if normalised and job.training.batch_size == 1:
-        raise InputError("BatchNorm1d cannot train on single rows. Raise --batch-size.")
-    bounds = batches.bounds.tolist()
-    return [slice(*pair) for pair in pairwise(bounds) if pair[1] - pair[0] > normalised]
 
 
 @contextmanager
@@ -57,7 +47,24 @@ def local_training(job: Job, batches: Batches) -> Iterator[None]:
 def predictions(job: Job, forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
     """Join the outputs (..., rows, outputs) for copies of the test rows: a model may change its input."""
     with seeded(job.training.seed, job.device), _blame_own(job, "The model's forward on the test set"):
-        return torch.cat([forward(part.clone()) for part in features.split(TEST_ROWS)], dim=-2).float()
+        return torch.cat([forward(part.clone()) for part in split_test_rows(features)], dim=-2).float()
+
+
+def update_of(job: Job, local: Tensor, start: Tensor) -> Tensor:
+    """Return a client's change to flat models. A number that starts infinite must stay as it is."""
+    update = difference(local, start)
+    if job.has_infinite_state and (moved := ~start.isfinite() & (update != 0)).any():
+        name = next(name for name, part in unflatten(job.model, moved.float()).items() if part.any())
+        raise InputError(
+            f"The model's {name} starts as infinity or NaN and changes in training, so clients' changes "
+            "to it cannot be averaged. Start it at a large finite number."
+        )
+    return update
+
+
+def split_test_rows(features: Tensor) -> tuple[Tensor, ...]:
+    """Split the test rows, and never leave one row on its own: `squeeze()` would take its row axis too."""
+    return features.tensor_split(list(range(TEST_ROWS, len(features) - 1, TEST_ROWS)))
 
 
 def _blame_own(job: Job, what: str, remedy: str = "") -> AbstractContextManager[None]:

@@ -2,23 +2,27 @@
 
 It reads the live objects, not their files. So it serves notebooks too, it describes the code that will
 run even if the file has since been edited, and comments and unrelated code in a script do not count.
+Where the code does not show which part of a module it uses, the whole module counts.
 """
 
-import dis
 import hashlib
-import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from flce.models.bytecode import Bytecode
 from flce.models.user_code import FRAMEWORKS
+
+STEP_COUNTS = {"estimated_stepping_batches", "num_training_batches", "max_steps"}
+"""A cache may hold scores from a Trainer that gave -1 for these, so code that reads them has other keys."""
 
 
 def code_digest(root: Any, *others: Any) -> str:
@@ -50,7 +54,7 @@ class _Walk:
         """Return what makes an object what it is."""
         if type(value) in (list, tuple):
             return list(value)
-        if type(value) is dict:
+        if type(value) in (dict, MappingProxyType):
             return list(value.items())
         if isinstance(value, set | frozenset):
             return sorted(self.digest(member) for member in value)
@@ -66,7 +70,9 @@ class _Walk:
         if isinstance(value, CodeType):
             return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
         if isinstance(value, ModuleType):
-            return [value.__name__, _source(value.__name__)]
+            return self._module(value)
+        if isinstance(value, torch.jit.ScriptFunction):
+            return [value.code]
         if isinstance(value, property):
             return [value.fget, value.fset]
         parts: list[Any] = [type(value)]
@@ -83,7 +89,13 @@ class _Walk:
         tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
         # Hooks are keyed by a counter that runs through the whole process.
         hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+        hooks += [*module._backward_pre_hooks.values(), *module._backward_hooks.values()]
         return [type(module), attributes, tensors, list(module._modules.items()), hooks]
+
+    def _module(self, module: ModuleType) -> list[Any]:
+        if not self._is_own(module.__name__):
+            return [module.__name__, _source(module.__name__)]
+        return [module.__name__, _members(vars(module))]
 
     def _class(self, cls: type) -> list[Any]:
         # A class that was made on the fly can name any module as its own: `exec` says builtins.
@@ -97,35 +109,36 @@ class _Walk:
         return [cls.__name__, cls.__bases__, members]
 
     def _function(self, function: FunctionType) -> list[Any]:
-        cells = []
-        for cell in function.__closure__ or ():
+        cells = {}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # Not assigned yet.
-                cells.append(cell.cell_contents)
+                cells[name] = cell.cell_contents
         home = function.__globals__.get("__name__") or ""
         if not self._is_own(home):  # But a library's closure holds the user's function or arguments.
-            return [home, function.__qualname__, _source(home), cells]
-        codes = list(_nested(function.__code__))
-        instructions = [i for code in codes for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
-        read = sorted({i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
-        reached = [*cells, *(function.__globals__.get(name) for name in read)]
-        for position, instruction in enumerate(instructions):
-            if instruction.opname == "IMPORT_NAME":
-                level, names = (i.argval for i in instructions[position - 2 : position])
-                with suppress(ImportError):
-                    reached.append(
-                        importlib.__import__(instruction.argval, function.__globals__, None, names, level)
-                    )
-        names = sorted({name for code in codes for name in code.co_names})
-        used = [self._used_part(value, names, ()) for value in reached]
-        return [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), used]
+            return [home, function.__qualname__, _source(home), list(cells.values())]
+        code = Bytecode(function)
+        read = [(name, function.__globals__.get(name)) for name in code.globals]
+        used = [
+            self._used_part(name, value, code, ()) for name, value in (*cells.items(), *read, *code.imports())
+        ]
+        parts = [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), used]
+        if code.finds_code_by_text:
+            parts += [_members(function.__globals__), _files_beside(function)]
+        if "trainer" in {*code.names, *function.__code__.co_varnames} and STEP_COUNTS & {*code.names}:
+            parts.append("the Trainer knows its number of steps")
+        return parts
 
-    def _used_part(self, value: Any, names: list[str], within: tuple[ModuleType, ...]) -> Any:
-        """Narrow one of the user's modules down to the attributes that a function names."""
+    def _used_part(self, name: str, value: Any, code: Bytecode, within: tuple[ModuleType, ...]) -> Any:
+        """Narrow one of the user's modules down to the attributes that a function names, if it names them."""
         if not isinstance(value, ModuleType) or not self._is_own(value.__name__):
+            return value
+        if name in code.used_whole or "__getattr__" in vars(value):
             return value
         members = {} if value in within else vars(value)
         return {
-            name: self._used_part(members[name], names, (*within, value)) for name in names if name in members
+            member: self._used_part(member, members[member], code, (*within, value))
+            for member in code.names
+            if member in members
         }
 
     def _is_own(self, module: str) -> bool:
@@ -135,11 +148,19 @@ class _Walk:
         return package not in FRAMEWORKS and (package == self._package or not installed)
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
+def _members(namespace: dict[str, Any]) -> dict[str, Any]:
+    """Return a module's variables without those that Python adds, which say where it was loaded from."""
+    return {name: value for name, value in namespace.items() if name == "__getattr__" or name[:2] != "__"}
+
+
+def _files_beside(function: FunctionType) -> list[bytes]:
+    """Return every module that the function could import by name from its own folder or package."""
+    file = function.__globals__.get("__file__")
+    folder = Path(file).parent if file else Path.cwd()
+    while (folder.parent / "__init__.py").exists():
+        folder = folder.parent
+    packages = (path.parent.rglob("*.py") for path in folder.glob("*/__init__.py"))
+    return [path.read_bytes() for path in sorted(chain(folder.glob("*.py"), *packages))]
 
 
 def _source(module: str) -> tuple[str, bytes] | None:

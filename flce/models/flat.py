@@ -40,5 +40,5 @@ def load(model: nn.Module, params: Tensor) -> None:
 
 
 def difference(local: Tensor, start: Tensor) -> Tensor:
-    """Return local − start, and 0 where both are infinite, as in the buffer of an attention mask."""
-    return (local - start).masked_fill_(local == start, 0)
+    """Return local − start, and 0 where an infinity or NaN is unchanged, as in an attention mask."""
+    return (local - start).masked_fill_((local == start) | (local.isnan() & start.isnan()), 0)

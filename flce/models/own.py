@@ -11,6 +11,7 @@ from flce.data.federation import Federation
 from flce.errors import InputError
 from flce.models.learner import Learner
 from flce.models.outputs import output_reader, run_forward
+from flce.models.pitfalls import check_ties, warn_of_idle_biases
 
 
 class Plain(Learner):
@@ -46,6 +47,7 @@ def adopt(model: object, federation: Federation, lr: float) -> pl.LightningModul
         raise InputError(
             "Copies of a TorchScript module cannot be trained. Give the module that it was made from."
         )
+    check_ties(model)
     lazy = any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers()))
     own = copy.deepcopy(model).cpu().float()
     if not own.training:  # Otherwise, layers that were put in evaluation mode are meant to stay in it.
@@ -62,6 +64,7 @@ def adopt(model: object, federation: Federation, lr: float) -> pl.LightningModul
                 f"The model's {name} holds values that float32 cannot, and models are averaged in float32. "
                 "If it is constant, make it a plain attribute."
             )
+    warn_of_idle_biases(own, federation)
     if lightning_base(own) is None:
         return Plain(own, federation, lr)
     for hook in ("forward", "training_step", "configure_optimizers"):

@@ -14,6 +14,7 @@ from flce.data.federation import Federation, Samples, digest
 from flce.errors import InputError
 from flce.models.catalogue import build_model, ignored_settings, is_built_in, model_factory
 from flce.models.fingerprint import code_digest
+from flce.models.flat import flatten
 from flce.models.learner import Learner
 from flce.models.outputs import OutputReader, output_reader
 from flce.models.own_metric import OwnMetric
@@ -53,6 +54,11 @@ class Job:
         return (
             OutputReader() if isinstance(self.model, Learner) else output_reader(self.model, self.federation)
         )
+
+    @cached_property
+    def has_infinite_state(self) -> bool:
+        """Whether the initial model holds an infinity or NaN, as an attention mask does."""
+        return not flatten(self.model).isfinite().all()
 
     @cached_property
     def ignored_settings(self) -> set[str]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from flce.training.rounds import Rounds
-from flce.training.trainer import fit
+from flce.training.trainer import Steps, fit
 
 
 class FederatedTraining(pl.LightningModule):
@@ -80,6 +80,7 @@ def train(
     numbers = range(1, job.training.rounds + 1)
     with job.limit_threads():
         module = FederatedTraining(rounds, coalitions)
-        fit(module, (numbers[i : i + stride] for i in range(0, len(numbers), stride)), job.device, callbacks)
+        steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
+        fit(module, Steps(steps, len(steps)), job.device, callbacks)
     assert module.scores is not None
     return module.scores.cpu().numpy()

@@ -4,7 +4,7 @@ import importlib
 import logging
 import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
@@ -16,20 +16,29 @@ _LOGGERS = "pytorch_lightning", "lightning_fabric", "lightning", "lightning.pyto
 _lock = threading.Lock()
 
 
-def fit(
-    module: pl.LightningModule,
-    steps: Iterable[Any],
-    device: torch.device,
-    callbacks: Sequence[pl.Callback] = (),
-) -> None:
-    """Run one pass over `steps` with a new Trainer: a finished one silently trains nothing.
+class Steps:
+    """Batches that are made one by one, and whose number is known: schedulers ask the Trainer for it."""
 
-    `steps` must not be a list, which Lightning would take for several data loaders.
-    """
+    def __init__(self, batches: Iterable[Any], count: int) -> None:
+        self._batches, self._count = batches, count
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._batches)
+
+    def __len__(self) -> int:
+        return self._count
+
+
+def fit(
+    module: pl.LightningModule, steps: Steps, device: torch.device, callbacks: Sequence[pl.Callback] = ()
+) -> None:
+    """Run one pass over `steps` with a new Trainer: a finished one silently trains nothing."""
+    # Under manual optimisation a batch may count as several steps, and a limit would end the pass early.
+    max_steps = len(steps) if module.automatic_optimization else -1
     # Lightning has two namespaces, and a Trainer accepts only modules of its own.
     namespace = "pytorch_lightning" if isinstance(module, pl.LightningModule) else "lightning.pytorch"
     with _quiet:
-        trainer = _make_trainer(namespace, device, callbacks)
+        trainer = _make_trainer(namespace, device, callbacks, max_steps)
         try:
             trainer.fit(module, train_dataloaders=steps)
         except SystemExit:
@@ -38,7 +47,9 @@ def fit(
             raise SystemExit(143) from None
 
 
-def _make_trainer(namespace: str, device: torch.device, callbacks: Sequence[pl.Callback]) -> pl.Trainer:
+def _make_trainer(
+    namespace: str, device: torch.device, callbacks: Sequence[pl.Callback], max_steps: int
+) -> pl.Trainer:
     environments = importlib.import_module(f"{namespace}.plugins.environments")
     connector = importlib.import_module(f"{namespace}.trainer.connectors.callback_connector")
     # Plug-ins' callbacks are meant for the user's own Trainers, and the search for them reads every installed
@@ -49,6 +60,7 @@ def _make_trainer(namespace: str, device: torch.device, callbacks: Sequence[pl.C
             devices=[device.index] if device.type == "cuda" else 1,
             callbacks=list(callbacks),
             max_epochs=1,
+            max_steps=max_steps,
             limit_val_batches=0,
             barebones=True,
             # Under SLURM or MPI, Lightning would take this process for one rank of a distributed run.

@@ -1,6 +1,8 @@
 """What can be shown about the GPU path without a GPU."""
 
+import contextlib
 import dataclasses
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -75,6 +77,27 @@ def test_a_round_never_reads_from_the_device(task):
     scores = engine.score(play(engine, 1))
     assert scores.is_meta
     assert scores.shape == (3, len(job.metrics))
+
+
+def test_a_capture_neither_finds_nor_leaves_a_shared_cublas_workspace(monkeypatch):
+    """As in torch, the first product on a stream makes a workspace, in a graph's pool during a capture."""
+    workspaces, used, pool = [], [], ["shared"]
+
+    @contextlib.contextmanager
+    def capture(*arguments, **options):
+        pool.append("the graph's")
+        yield
+        pool.pop()
+
+    def step():
+        workspaces[:] = workspaces or pool[-1:]
+        used.extend(workspaces)
+
+    monkeypatch.setattr(torch, "cuda", MagicMock(graph=capture))
+    monkeypatch.setattr(device, "_side_stream", MagicMock())
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", workspaces.clear, raising=False)
+    device.Launcher(torch.device("cuda")).repeat("key", step, 1)
+    assert (used, workspaces) == (["shared", "the graph's"], [])
 
 
 def test_memory_that_torch_has_cached_counts_as_free(monkeypatch):

@@ -62,6 +62,36 @@ def test_a_narrower_chunk_reuses_the_graphs_and_gets_the_same_updates():
     assert engine.path._block is block
 
 
+def fill_freed_memory():
+    """Return tensors of NaN that take up the blocks which torch has just freed, or would hand out next."""
+    return [torch.full((2**power,), torch.nan, device="cuda") for power in range(8, 25) for _ in range(2)]
+
+
+@pytest.mark.parametrize("rows", [(90, 30, 60), (9000, 3000, 6000)])
+def test_several_chunks_on_one_engine_score_what_fresh_engines_do(rows):
+    """Each chunk is a `Trainer.fit`, which frees cuBLAS's workspaces. Long batches make cuBLAS use them."""
+    job = job_for(make_federation(sizes=rows, numbers=64), "cuda", rounds=3, batch_size=rows[1] // 2)
+    chunks = [MEMBERS, MEMBERS[::-1].copy(), MEMBERS[:2], MEMBERS]
+    expected = [train(Rounds(BatchedEngine(job)), chunk) for chunk in chunks]
+    engine = BatchedEngine(job)
+    for chunk, scores in zip(chunks, expected, strict=True):
+        bystanders = fill_freed_memory()
+        np.testing.assert_allclose(train(Rounds(engine), chunk), scores, atol=1e-4)
+        assert all(tensor.isnan().all() for tensor in bystanders)
+
+
+def test_graphs_outlive_another_engines_training():
+    job = job_for(make_federation(sizes=(9000, 3000, 6000), numbers=64), "cuda", rounds=2, batch_size=1500)
+    engine, params, batches = BatchedEngine(job), starts(job), batches_of(job)
+    before = engine.updates(params, MEMBERS, batches)
+    graphs = dict(engine.path._block._launcher._replays)
+    train(Rounds(BatchedEngine(job)), MEMBERS)
+    bystanders = fill_freed_memory()
+    torch.testing.assert_close(engine.updates(params, MEMBERS, batches), before)
+    assert engine.path._block._launcher._replays == graphs
+    assert all(tensor.isnan().all() for tensor in bystanders)
+
+
 def test_the_engine_works_on_after_the_gpu_runs_out_of_memory():
     job = job_for(device="cuda", hidden=4096)
     engine, params, batches = BatchedEngine(job), starts(job, 512), batches_of(job)

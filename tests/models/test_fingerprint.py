@@ -1,6 +1,7 @@
 """What changes a job's part of the cache key, and what does not."""
 
 import dataclasses
+import linecache
 import os
 import subprocess
 import sys
@@ -207,3 +208,45 @@ def test_the_defaults_that_keys_leave_out_have_not_changed():
     }
     for name, defaults in options.items():
         assert defaults.items() <= dataclasses.asdict(STRATEGIES[name]()).items()
+
+
+@pytest.mark.parametrize(
+    ("head", "call"),
+    [
+        ("import acts", "getattr(acts, NAME)(x)"),
+        ("import acts", "vars(acts)[NAME](x)"),
+        ("import acts", "acts.__dict__[NAME](x)"),
+        ("import acts\ndef call(module, x): return module.squash(x)", "call(acts, x)"),
+        ("import acts\nTABLE = {'all': acts}", "TABLE['all'].squash(x)"),
+        ("import outer", "getattr(outer.acts, NAME)(x)"),
+        ("import outer", "outer.on_demand(x)"),
+        ("def find():\n import acts as other\n return getattr(other, NAME)", "find()(x)"),
+        ("def find():\n from outer import acts as other\n return getattr(other, NAME)", "find()(x)"),
+        ("from acts import squash", "globals()[NAME](x)"),
+        ("from acts import squash", "eval(NAME)(x)"),
+        ("import sys\nfrom acts import squash", "getattr(sys.modules[__name__], NAME)(x)"),
+        ("import importlib", "importlib.import_module('acts').squash(x)"),
+        ("import acts, types\nTABLE = types.MappingProxyType({NAME: acts.squash})", "TABLE[NAME](x)"),
+        ("import acts\nscripted = torch.jit.script(acts.squash)", "scripted(x)"),
+    ],
+)
+@pytest.mark.parametrize("role", ["model", "metric"])
+def test_code_that_is_reached_without_being_named_counts(role, head, call, importable):
+    def key(function):
+        importable("deep", f"def squash(x): return x.{function}()")
+        importable("acts", "from deep import squash")
+        lazy = (
+            "def __getattr__(name):\n if name == 'on_demand': return acts.squash\n raise AttributeError(name)"
+        )
+        importable("outer", "import acts\n" + lazy * ("on_demand" in call))
+        importable(
+            "indirect",
+            f"import torch\nNAME = 'squash'\n{head}\n"
+            f"class Net(torch.nn.Linear):\n def forward(self, x): return super().forward({call})\n"
+            "def model(): return Net(4, 1)\n"
+            f"def metric(x, targets): return {call}.mean()\n",
+        )
+        linecache.clearcache()  # TorchScript reads the source.
+        return job_for(**{role: f"indirect:{role}"}).fingerprint()
+
+    assert key("tanh") == key("tanh") != key("sin")

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import Any
 
 import pytorch_lightning as pl
@@ -32,6 +31,25 @@ class UnsupportedError(Exception):
     """The model cannot be trained in this way. The message says why."""
 
 
+class TrainerStandIn:
+    """What a module finds as `self.trainer`, since `self.global_step` and `self.logger` read it.
+
+    Lightning has no public way to give a module these without a fit, which costs more than a small model's
+    whole round. A module that asks for anything else is trained by a real Trainer.
+    """
+
+    current_epoch, logger, loggers = 0, None, ()
+
+    def __init__(self) -> None:
+        self.global_step = 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        # Not an AttributeError, which `getattr(self.trainer, name, default)` would swallow.
+        raise UnsupportedError(f"it reads trainer.{name}")
+
+
 class Single:
     """One model, from flat parameters (1, params)."""
 
@@ -40,8 +58,7 @@ class Single:
         self.model = model_at(job, params[0])
         self.trainable: list[Tensor] = [p for p in self.model.parameters() if p.requires_grad]
         self._takes_index = len(inspect.signature(self.model.training_step).parameters) > 1
-        # A step may log, and ask how far training is. Asking the Trainer for more raises AttributeError.
-        self._progress = SimpleNamespace(global_step=0, current_epoch=0, logger=None, loggers=[])
+        self._progress = TrainerStandIn()
         self.model.trainer = self._progress  # type: ignore[assignment]
         for module in self.model.modules():
             if hasattr(module, "log_dict"):

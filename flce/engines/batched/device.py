@@ -91,9 +91,23 @@ class Launcher:
             graph = torch.cuda.CUDAGraph()
             # No temporary outlives its step, so the graphs can share one pool in any order.
             capture = torch.cuda.graph(graph, pool=self._pool, stream=side, capture_error_mode="thread_local")
-            with _no_garbage_collection(), capture:
+            with _no_garbage_collection(), _own_cublas_workspace(), capture:
                 step()
         return graph.replay
+
+
+@contextmanager
+def _own_cublas_workspace() -> Iterator[None]:
+    """Make a capture allocate cuBLAS's workspace in the graphs' own pool, which lives as long as they do.
+
+    Otherwise the graph would point into the stream's shared workspace, which every `Trainer.fit` frees.
+    Torch's own graph capture does the same, and there is no public call for it.
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()  # Later work on the stream must not use the graphs' memory.
 
 
 @cache

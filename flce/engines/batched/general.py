@@ -14,13 +14,15 @@ from flce.engines.batched.device import resident, step_memory, threads_for, uplo
 from flce.engines.batched.path import Path, Tile, tiles
 from flce.engines.batched.probe import Way, choose_way
 from flce.engines.batched.stack import Stack
-from flce.engines.local import TEST_ROWS, local_training, predictions, step_rows
-from flce.engines.reference import fit_with_trainer
+from flce.engines.lightning import fit_with_trainer
+from flce.engines.local import TEST_ROWS, local_training, predictions, update_of
+from flce.engines.steps import StepMaker
 from flce.errors import InputError
-from flce.models.flat import difference, flatten
+from flce.models.flat import flatten
 from flce.models.user_code import summarise
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
+from flce.training.trainer import Steps
 
 log = logging.getLogger("flce")
 
@@ -28,13 +30,14 @@ log = logging.getLogger("flce")
 class AnyModule(Path):
     def __init__(self, job: Job) -> None:
         self._job = job
+        self._make_steps = StepMaker(job)
         self._clients = [
             (resident(samples.features, job.device), resident(samples.targets, job.device))
             for samples in job.clients
         ]
         largest = int(job.federation.sizes.argmax())
         self._batch_size = min(job.training.batch_size, len(job.clients[largest]))
-        steps = self._steps(largest, shuffled_batches(len(job.clients[largest]), 1, job.training))
+        steps = iter(self._steps(largest, shuffled_batches(len(job.clients[largest]), 1, job.training)))
         first = next(steps, None)
         self._take(
             choose_way(job, [first, next(steps, first)]) if first else Way(Single, "it takes no steps")
@@ -46,7 +49,7 @@ class AnyModule(Path):
         for client, client_batches in enumerate(batches):
             for tile in tiles(members, client, self._most_lanes(self._batch_size)):
                 starts = params[upload(tile.coalitions, params.device)]
-                yield tile, difference(self._fit(starts, client, client_batches), starts)
+                yield tile, update_of(self._job, self._fit(starts, client, client_batches), starts)
 
     def predict(self, params: Tensor) -> Tensor:
         features = self._test_features
@@ -94,11 +97,14 @@ class AnyModule(Path):
         with threads_for(len(params) * self._lane_bytes(min(len(features), TEST_ROWS))):
             return predictions(self._job, models.outputs, features)
 
-    def _steps(self, client: int, batches: Batches) -> Iterator[Batch]:
+    def _steps(self, client: int, batches: Batches) -> Steps:
         features, targets = self._clients[client]
         order = upload(batches.order, features.device)
-        for rows in step_rows(self._job, batches):
-            yield features.index_select(0, order[rows]), targets.index_select(0, order[rows])
+
+        def take(part: slice) -> Batch:
+            return features.index_select(0, order[part]), targets.index_select(0, order[part])
+
+        return self._make_steps(batches, take)
 
     @cached_property
     def _model_bytes(self) -> int:

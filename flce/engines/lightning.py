@@ -1,0 +1,42 @@
+"""One client's training by a real Lightning Trainer."""
+
+import pytorch_lightning as pl
+from torch import Tensor
+
+from flce.engines.local import model_at
+from flce.models.flat import flatten
+from flce.training.job import Job
+from flce.training.trainer import Steps, fit
+
+
+def fit_with_trainer(job: Job, start: Tensor, steps: Steps) -> Tensor:
+    """Train from a flat model for one Lightning epoch over `steps`, and return the flat result."""
+    if not len(steps):
+        return start.clone()
+    model, proximal = model_at(job, start), job.strategy.proximal
+    fit(model, steps, job.device, [_NoValidation(), *([_ProximalTerm(proximal)] if proximal else [])])
+    return flatten(model).to(job.device)
+
+
+class _NoValidation(pl.Callback):
+    """Excuses an epoch's scheduler from finding the metric that it watches: it would act too late anyway."""
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        for schedule in trainer.lr_scheduler_configs:
+            if schedule.interval == "epoch":
+                schedule.strict = False
+
+
+class _ProximalTerm(pl.Callback):
+    """Adds the gradient of μ/2 ‖w − w_global‖² before every step."""
+
+    def __init__(self, strength: float) -> None:
+        self.strength = strength
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self.anchors = [parameter.detach().clone() for parameter in module.parameters()]
+
+    def on_after_backward(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        for parameter, anchor in zip(module.parameters(), self.anchors, strict=True):
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter.detach() - anchor, alpha=self.strength)
