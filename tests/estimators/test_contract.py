@@ -10,7 +10,7 @@ import pytest
 from flce.errors import InputError
 from flce.estimators.catalogue import METHODS
 from flce.estimators.method import Method
-from flce.estimators.subsets import default_budget
+from flce.estimators.subsets import all_coalitions, default_budget
 from flce.games.game import BatchGame
 from flce.games.metered import MeteredGame
 from tests.games import (
@@ -21,6 +21,7 @@ from tests.games import (
     glove_game,
     names,
     saturating_game,
+    side_by_side,
 )
 
 PLAYERS = [name for name, path in METHODS.items() if ".reuse." not in path]
@@ -39,13 +40,48 @@ def play(name, game, budget=None, seed=0):
 
 @pytest.mark.parametrize("case", SOLVED)
 @pytest.mark.parametrize("name", EXACT + SAMPLERS)
-def test_solved_games(name, case):
+def test_solved_games_with_a_budget_for_every_coalition(name, case):
     solved = SOLVED[case]
     answer = next(scheme for scheme in EXACT if name.endswith(scheme)).replace("-", "_")
     estimate, _ = play(name, solved.game, budget=1000)
     np.testing.assert_allclose(estimate.values, getattr(solved, answer), atol=1e-7)
     if answer in ("least_core", "nucleolus"):
         assert estimate.diagnostics["deficit"] == pytest.approx(solved.deficit, abs=1e-7)
+
+
+def error_of_samples(name, case, scheme):
+    """Sample a solved game, widened to nine clients or more. Return the error over the mean contribution."""
+    solved = SOLVED[case]
+    copies = -(-9 // solved.game.n_clients)
+    game, stakes = side_by_side(solved.game, copies), np.arange(1, copies + 1)
+    answer, runs = (
+        np.outer(stakes, solved.shapley).ravel(),
+        [play(name, game, 250, seed) for seed in range(3)],
+    )
+    assert all(metered.evaluations < 2**game.n_clients / 2 for _, metered in runs)
+    values = np.array([estimate.values for estimate, _ in runs])
+    if scheme == "shapley":
+        return np.sqrt(np.mean((values.mean(axis=0) - answer) ** 2)) / answer.mean()
+    # Copies of a game with a core have a deficit of 0. Else the copies' deficits add up.
+    proper, deficit = all_coalitions(game.n_clients)[1:-1], stakes.sum() * max(solved.deficit, 0)
+    return ((game(proper)[:, None] - proper @ values.T).max(axis=0).mean() - deficit) / answer.mean()
+
+
+ALLOWED_ERROR = {"shapley": 0.15, "least-core": 0.5, "subsampled-shapley": 0.35}
+
+
+@pytest.mark.parametrize("case", ["glove", "airport", "estate", "pair"])
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_solved_games_from_under_half_of_their_coalitions(name, case):
+    scheme = "shapley" if name.endswith("shapley") else "least-core"
+    assert error_of_samples(name, case, scheme) < ALLOWED_ERROR.get(name, ALLOWED_ERROR[scheme])
+
+
+@pytest.mark.parametrize(
+    ("name", "scheme"), [("mc-least-core", "shapley"), ("tmc-shapley", "least-core"), ("random", "shapley")]
+)
+def test_a_sampler_of_another_scheme_would_fail_that_check(name, scheme):
+    assert error_of_samples(name, "glove", scheme) > max(ALLOWED_ERROR.values())
 
 
 @pytest.mark.parametrize(

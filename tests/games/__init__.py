@@ -124,3 +124,11 @@ SOLVED = {
     "alone": _additive((0.3,), empty=0.5),
     "worthless": _additive((0, 0, 0), empty=0.5),
 }
+
+
+def side_by_side(game, copies):
+    """Independent copies of a game, the k-th with k times the stakes. Their Shapley values carry over."""
+    n = game.n_clients
+    return BatchGame(
+        names(n * copies), lambda c: sum((k + 1) * game(c[:, k * n : (k + 1) * n]) for k in range(copies))
+    )
