@@ -91,6 +91,8 @@ def check_rounds(valuation: Valuation) -> list[Check]:
         *differences(f"valuation.json: curve[{valuation.utility!r}]", ends, curve, tolerance(valuation)),
     ]
     detail = f"Replayed {valuation.method} on {len(record.coalitions):,} logged utilities, round by round."
+    if problems and valuation.settings["method_options"].get("combine") == "linear":
+        detail += " If its last round has no weight, it is from a release with that fault: value it again."
     return [checked("Contributions", detail, problems)]
 
 

@@ -34,7 +34,7 @@ SCHEMES = {
     "individual": ("Alone", "what its data gains on its own"),
     "rounds-sum": ("Rounds summed", "every round counts by what it gained"),
     "rounds-shares": ("Rounds as shares", "every round counts alike, less 5% for each one before it"),
-    "rounds-linear": ("Early rounds", "a round’s weight falls evenly to zero at the last one"),
+    "rounds-linear": ("Early rounds", "a round’s weight falls evenly from the first round to the last"),
     "rows": ("By rows", "in proportion to the amount of data"),
     "equal": ("Equal", "the same for all"),
 }

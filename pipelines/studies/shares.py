@@ -18,7 +18,7 @@ from flce.pipelines.studies.store import CellStore
 from flce.training.strategies import build_strategy
 from flce.valuer import Valuer
 
-VERSION = 1
+VERSION = 2
 DISTANCES = {"euclidean": 2, "largest": np.inf}
 """The two norms of a difference between shares, by name."""
 

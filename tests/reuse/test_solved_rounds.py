@@ -129,10 +129,12 @@ def test_the_three_ways_to_combine_rounds():
     np.testing.assert_allclose(combine_rounds(by_round), [0.4, 0.2])
     shares = [0.5 * 0.75 + 0.125 * 0.5, 0.5 * 0.25 - 0.125 * 0.5 + 0.0625]
     np.testing.assert_allclose(combine_rounds(by_round, "shares", decay=0.5), shares)
-    np.testing.assert_allclose(combine_rounds(by_round, "linear"), [0.25 / 0.3, 0.05 / 0.3])
+    np.testing.assert_allclose(combine_rounds(by_round, "linear"), [0.35 / 0.45, 0.1 / 0.45])
+    np.testing.assert_allclose(combine_rounds(np.eye(10), "linear"), np.arange(10, 0, -1) / 55)
+    np.testing.assert_allclose(combine_rounds(by_round[:1], "linear"), [0.75, 0.25])
     estimate = run(multi_round, GameHistory(*map(additive_game, by_round)), combine="shares", decay=0.5)
     np.testing.assert_allclose(estimate.values, shares)
-    for barren in (by_round[:1], -by_round):
+    for barren in (by_round[1:3], -by_round):
         with pytest.raises(InputError, match="combine=sum"):
             combine_rounds(barren, "linear")
 

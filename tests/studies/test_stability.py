@@ -29,8 +29,8 @@ def rows(label, runs, sizes=(0.75, 0.25), seed=0):
     [
         ([0.2, -0.2], None, [1, 0]),
         ([-0.1, -0.3], None, None),
-        ([0, 0], [[3, 0], [0, 2], [0, 9]], [0.75, 0.25]),
-        ([0, 0], [[-1, 0], [5, 5]], None),
+        ([0, 0], [[3, 0], [0, 2], [0, 9]], [9 / 22, 13 / 22]),
+        ([0, 0], [[-3, 0], [2, 2]], None),
     ],
 )
 def test_shares_are_of_the_positive_contributions_under_linear_decay(values, by_round, expected):

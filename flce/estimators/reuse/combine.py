@@ -16,7 +16,7 @@ def combine_rounds(by_round: np.ndarray, combine: Combine = "sum", *, decay: flo
 
     sum: Σₜ φₜ, which adds up to the model's total gain.
     shares: Σₜ decayᵗ · φₜ / Σᵢ |φₜᵢ| (Chen et al., 2024).
-    linear: Σₜ (R − t)/R · φₜ, scaled to add up to 1 (Geimer et al., 2025).
+    linear: Σₜ (R − t + 1)/R · φₜ, scaled to add up to 1 (Geimer et al., 2025).
     """
     by_round = np.asarray(by_round, dtype=float)
     return round_weights(by_round, combine, decay) @ by_round
@@ -41,11 +41,8 @@ def _shares(by_round: np.ndarray, decay: float) -> np.ndarray:
 
 
 def _linear(by_round: np.ndarray) -> np.ndarray:
-    weights = 1 - np.arange(1, len(by_round) + 1) / len(by_round)
+    weights = 1 - np.arange(len(by_round)) / len(by_round)
     total = weights @ by_round.sum(axis=1)
     if total <= 1e-12 * np.abs(by_round).sum():
-        raise InputError(
-            "Linear decay gives the last round no weight, and the rounds before it gained nothing to share. "
-            "Use combine=sum."
-        )
+        raise InputError("Weighted by linear decay, the rounds gained nothing to share. Use combine=sum.")
     return weights / total
