@@ -41,8 +41,10 @@ def estimate(
 def run(source: "Federation | Game | History", settings: Settings, progress: Progress) -> Valuation:
     """Value a source once for each repeat. The data stays as it is, and the seed counts up."""
 
+    first = Valuer(source, settings.for_repeat(0), progress)
+
     def value(repeat: int) -> Valuation:
-        valuer = Valuer(source, settings.for_repeat(repeat), progress)
+        valuer = Valuer(source, settings.for_repeat(repeat), progress) if repeat else first
         valuation = valuer.value(settings.method, budget=settings.budget, options=settings.method_options)
         return valuer.with_curve(valuation)
 
@@ -51,4 +53,6 @@ def run(source: "Federation | Game | History", settings: Settings, progress: Pro
     runs = dict(spread(value, range(settings.repeats), scheduler))
     for name in sorted(settings.model_fields_set - runs[0].settings.keys() - Execution.model_fields.keys()):
         logging.getLogger("flce").warning("The setting %s had no effect on this valuation.", name)
-    return average([runs[repeat] for repeat in sorted(runs)])
+    valuation = average([runs[repeat] for repeat in sorted(runs)])
+    first.check_training(valuation)
+    return valuation

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from flce.errors import InputError
 
@@ -20,7 +20,10 @@ RULE = (
     "divided in proportion to the positive contributions. Amounts are rounded down to the cent, and the "
     "cents left over go to the largest remainders, ties in order of name."
 )
-NOTHING_GAINED = "No client has a positive contribution: nothing was gained, so nothing is paid."
+NOTHING_GAINED = (
+    "The clients together score no better than none, or no client has a positive contribution: "
+    "nothing was gained, so nothing is paid."
+)
 LARGEST_POT = 10**13
 """A spreadsheet holds 15 digits, of which two are cents."""
 ROUNDING = 1e-12
@@ -91,11 +94,23 @@ def shares_of(valuation: "Valuation | Mapping[str, float]") -> Shares:
     contributions, intervals, ends = _read(valuation)
     least = ROUNDING * max(map(abs, [*contributions.values(), *ends]))
     counted = {client: Fraction(value if value > least else 0) for client, value in contributions.items()}
+    if ends and gained_nothing(cast("Valuation", valuation)):
+        counted = dict.fromkeys(counted, Fraction(0))
     total = sum(counted.values(), Fraction(0))
     if not total:
         return Shares(counted, None)
     values = {client: value / total for client, value in counted.items()}
     return Shares(values, _share_intervals(values, intervals, total) if intervals else None)
+
+
+def gained_nothing(valuation: "Valuation") -> bool:
+    """Say whether all clients together do no better than none. Positive contributions then mean nothing.
+
+    In a game that the user gave, gains and losses may cancel exactly, and the gains are still paid.
+    """
+    grand, empty = valuation.grand_utility, valuation.empty_utility
+    rounding = ROUNDING * max(abs(grand), abs(empty), *map(abs, valuation.contributions.values()))
+    return grand < empty - rounding if valuation.utility == "given" else grand <= empty + rounding
 
 
 def _share_intervals(

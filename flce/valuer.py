@@ -15,6 +15,7 @@ from flce.estimators.estimate import Estimate
 from flce.estimators.method import Method
 from flce.estimators.subsets import MOST_EXACT_CLIENTS, default_budget
 from flce.estimators.surrogate.shapley import MOST_SURROGATE_CLIENTS
+from flce.failed_training import warn_of_failed_training
 from flce.games.game import Game
 from flce.games.metered import MeteredGame
 from flce.games.sorted import SortedGame
@@ -87,6 +88,15 @@ class Valuer:
         if valuation.record.curve or not isinstance(source, FederatedData) or source.utility.reads != "test":
             return valuation
         return replace(valuation, record=replace(valuation.record, curve=source.learning_curve()))
+
+    def check_training(self, valuation: Valuation) -> None:
+        """Warn if the models behind a valuation by a test metric learnt nothing."""
+        source, constant = self.source, None
+        if source.utility.reads == "test":
+            if isinstance(source, FederatedData) and "round" not in valuation.record.columns:
+                job = source.scores.job
+                constant = float(job.constant_scores()[job.metrics.index(source.utility.name)])
+            warn_of_failed_training(valuation, constant)
 
     def _choose(self, budget: int | None) -> str:
         """Choose by counts, never by timings, so that a command gives one result on every machine."""

@@ -139,6 +139,7 @@ class Contest:
                 for repeat, valuer in enumerate(self._valuers)
             ]
             valuation = average(runs)
+            self._valuers[0].check_training(valuation)
             if attempt == 1 and valuation.contributions == attempts[0].valuation.contributions:
                 break  # The budget covers everything, so the seed plays no part.
             if name in ENUMERATING:
