@@ -1,13 +1,14 @@
 """What clients' updates show, from a pass over the grand coalition's rounds and a training each alone."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from flce.audit.flags import EARLY_ROUNDS, Evidence
-from flce.audit.orders import measure_orders
+from flce.audit.orders import has_extreme_targets, measure_orders
 from flce.data.federation import digest
 from flce.errors import InputError
 from flce.games.cache import Cache
@@ -52,7 +53,10 @@ def gather(source: Source, *, effects: bool = False) -> Evidence:
             cache.put({key: table.ravel()})
     rows = list(table.reshape(-1, len(clients)))
     by_round = dict(zip(rounds, rows[len(rows) - count :], strict=True))
-    return Evidence(clients, by_round, metric, *rows[: len(rows) - count])
+    evidence = Evidence(clients, by_round, metric, *rows[: len(rows) - count])
+    if isinstance(source, FederatedData) and has_extreme_targets(source.federation):
+        return replace(evidence, has_extreme_targets=True)
+    return evidence
 
 
 def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarray:

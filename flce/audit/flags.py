@@ -82,6 +82,8 @@ class Evidence:
     """For binary data, the same share for the best such model on this client's own rows."""
     error: np.ndarray
     """The standard error of the gap from `judged` to halfway between a guess and that model's `alone`."""
+    has_extreme_targets: bool = False
+    """Whether a few far values set the scale of a regression target. No model can then learn the others."""
 
     @property
     def is_binary(self) -> bool:
@@ -147,7 +149,7 @@ def _noisy(evidence: Evidence) -> Iterator[Flag]:
 
 
 def _disordered(evidence: Evidence) -> Iterator[Flag]:
-    if (best := _largest(evidence.alone)) >= LEARNABLE:
+    if not evidence.has_extreme_targets and (best := _largest(evidence.alone)) >= LEARNABLE:
         yield from (_contradicted if evidence.is_binary else _reversed)(evidence, best)
 
 
@@ -203,6 +205,11 @@ def _notes(evidence: Evidence) -> Iterator[str]:
         yield "Each client’s first updates were tested, forwards and backwards, for wrong labels."
     elif np.isfinite(evidence.last_forward).any():
         yield "Each client’s last update was tested, forwards and backwards, for wrong labels."
+    elif evidence.has_extreme_targets:
+        yield (
+            "Wrong labels were not looked for: a few extreme values of the target drown out the others. "
+            "Correct them, or name them with --missing."
+        )
     elif _largest(evidence.alone) >= LEARNABLE:
         yield "A model of each client’s data alone was tested for wrong labels."
         if skipped := _unmeasured(evidence, evidence.judged if evidence.is_binary else evidence.alone):

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.data.federation import Samples
+from flce.data.federation import Federation, Samples
+from flce.data.outliers import CODE_GAP, lying_apart
 from flce.engines.reference import predict_rows
 from flce.sources import FederatedData
 from flce.training.job import Job
@@ -17,6 +18,21 @@ from flce.training.metrics import score_outputs
 
 MOST_ROWS = 5_000
 """So many of a client's rows are put in order."""
+DROWNED = 0.5
+"""Ordinary targets are drowned out if their deviation is below this share of that of all targets."""
+
+
+def has_extreme_targets(federation: Federation) -> bool:
+    """Tell whether a few far values, such as 9999, set the scale of a regression target.
+
+    Standardising then leaves the other targets nearly equal. An honest client's model learns next to nothing
+    from them, and puts test rows in the right or the wrong order by chance.
+    """
+    if federation.task != "regression":
+        return False
+    targets = np.concatenate([samples.targets for samples in federation.clients.values()])
+    ordinary = targets[~np.isin(targets, lying_apart(targets, CODE_GAP))]
+    return bool(ordinary.std() < DROWNED * targets.std())
 
 
 def measure_orders(source: FederatedData) -> list[np.ndarray]:

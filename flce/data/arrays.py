@@ -1,17 +1,20 @@
 """A federation of arrays or torch Datasets that users have prepared themselves."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from flce.data.cells import read_numbers
 from flce.data.columns import read_target
 from flce.data.encoding import moments
 from flce.data.federation import Federation, Samples, Task
 from flce.data.limits import MAX_CLASSES, check_client_count, check_encoded
+from flce.data.outliers import warn_of_outliers
 from flce.data.settings import TableSettings
 from flce.data.splits import with_hold_out
+from flce.data.tasks import contradicts, warn_of_guessed_task
 from flce.errors import InputError
 
 
@@ -28,7 +31,7 @@ def load_arrays(
     Features may have any shape, and are used as they are, in float32; DataFrames are matched by column name.
     Integer targets from 0 up are class numbers, other labels are numbered in sorted order, and regression
     targets are standardised. Without `test`, a tenth of each client's rows is held out, unless `hold_out` is
-    false.
+    false. Whole numbers may be classes or amounts: where that is in doubt, you are asked for `task`.
     """
     TableSettings.parse({"task": task})
     if not isinstance(clients, Mapping) or len({str(name) for name in clients}) < max(1, len(clients)):
@@ -44,7 +47,12 @@ def load_arrays(
             raise InputError(
                 f"Rows of {where} have shape {features.shape[1:]}, but those of {first} {shape}."
             )
+    is_guess = task is None
     targets, task, classes = _read_targets({where: targets for where, (_, targets) in pairs.items()}, task)
+    given = np.concatenate([part for _, part in pairs.values()])
+    if is_guess:
+        _check_guess(given, task)
+    _warn_of_outliers(pairs, given)
     scale = 1.0
     if task == "regression":
         mean, scale = moments(targets[: len(clients)], "The target")
@@ -53,6 +61,34 @@ def load_arrays(
     held = None if test is None else samples.pop()
     federation = Federation(dict(zip(map(str, clients), samples, strict=True)), held, task, classes, scale)
     return with_hold_out(federation, seed) if hold_out and test is None else federation
+
+
+def _check_guess(targets: np.ndarray, task: Task) -> None:
+    if targets.dtype.kind in "iu" and contradicts(targets, task):
+        raise InputError(
+            f"The targets are whole numbers from {targets.min()} to {targets.max()}, which may be classes or "
+            "amounts. Say which with task='multiclass' or task='regression'."
+        )
+    if not np.isnan(numbers := read_numbers(pd.Series(targets)).values).any():
+        warn_of_guessed_task("The target", numbers, task, "task={task!r}")
+
+
+def _warn_of_outliers(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], targets: np.ndarray) -> None:
+    """Look at the targets, and at the features if they are a table's columns rather than images."""
+    parts = [features for features, _ in pairs.values()]
+    starts = np.cumsum([0, *map(len, parts)])
+
+    def place(position: int) -> str:
+        part = int(np.searchsorted(starts, position, side="right")) - 1
+        return f"row {position - starts[part]} of {list(pairs)[part]}"
+
+    def columns() -> Iterator[tuple[str, np.ndarray]]:
+        yield "The target", read_numbers(pd.Series(targets)).values
+        for i in range(parts[0].shape[1] if parts[0].ndim == 2 else 0):
+            yield f"Feature {i}", np.concatenate([part[:, i] for part in parts])
+
+    remedy = "If it stands for missing, fill it in, remove the row, or use load_table with missing={value}."
+    warn_of_outliers(columns(), place, remedy)
 
 
 def _same_columns(sources: dict[str, Any]) -> dict[str, Any]:

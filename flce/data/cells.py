@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ MISSING = frozenset(
 )
 NO_NUMBER = MISSING | {"none", "nil", "unknown"}
 """Among labels these three are levels like any other; among numbers they can only mean missing."""
+LARGEST_EXACT = 2**53
+"""From here on, a float cannot tell neighbouring whole numbers apart."""
 
 _NO_NUMBER = pa.array([form for word in NO_NUMBER for form in (word, word.upper(), word.title())])
 _POINT = r"[+-]?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)"
@@ -32,6 +35,8 @@ def spell(value: object) -> str:
     """Write a typed cell as a CSV file would hold it, so that 1, 1.0 and "1" are one label."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace").strip()
     return str(value).strip()
 
 
@@ -94,6 +99,24 @@ def read_numbers(cells: pd.Series, decimal: str | None = None) -> Numbers:
         values = plain
     infinite = np.isinf(values)
     return Numbers(cells, np.where(infinite, np.nan, values), infinite, np.zeros(len(values), bool))
+
+
+def without_codes(cells: pd.Series, codes: Sequence[str], decimal: str | None) -> pd.Series:
+    """Empty the cells that hold one of the codes, as a label in any case or as a number in any spelling."""
+    numbers = np.concatenate([read_numbers(pd.Series([code], dtype="str")).values for code in codes])
+    numbers = numbers[~np.isnan(numbers)]
+    if cells.dtype.kind in "iuf":
+        if cells.dtype.kind == "f":  # -99.9 is another number in float32.
+            numbers = pd.Series(numbers).astype(cells.dtype).to_numpy(np.float64)
+        else:
+            cells = cells.convert_dtypes()  # These integers can be missing without becoming floats.
+        return cells.mask(np.isin(read_numbers(cells).values, numbers))
+    text = to_text(cells)
+    positions, spellings = pd.factorize(text)
+    words = {fold(code) for code in codes}
+    is_code = np.isin(read_numbers(pd.Series(spellings), decimal).values, numbers)
+    is_code |= np.array([fold(spelling) in words for spelling in spellings.tolist()], bool)
+    return text.mask(is_code[positions], "")
 
 
 def decimal_mark(table: pd.DataFrame) -> str | None:

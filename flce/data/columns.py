@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from flce.data.cells import MISSING, Numbers, fold, read_numbers, spell, to_text
+from flce.data.cells import LARGEST_EXACT, MISSING, Numbers, fold, read_numbers, spell, to_text
 from flce.data.federation import Task
 from flce.data.limits import MAX_CLASSES
 from flce.errors import InputError, suggest
@@ -18,7 +18,19 @@ Parts = Mapping[str, pd.Series]
 FEW = 20
 """Up to this many distinct values are taken for labels: whole-number targets, or numbers among words."""
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number)\W*$|^id[\W_]|^#$)|[a-z]I[Dd]$")
+_ID_WORD = "(id|uuid|index|key|no|nr|number)"
+_ID_OWNER = (
+    "(account|admission|applicant|application|booking|case|claim|client|customer|cust|device|employee|emp"
+    "|encounter|event|household|image|invoice|item|loan|member|order|participant|passenger|patient|pat|person"
+    "|policy|product|record|respondent|row|sample|session|stay|student|study|subject|subj|ticket|transaction"
+    "|unique|user|visit)"
+)
+"""Where nothing marks the end of a word, only these make an ID: `patientid` is one, and `lipid` is not."""
+_ID_NAME = re.compile(
+    rf"(?i:(^|[\W_]){_ID_WORD}\W*$|(^|[\W_])(id|uuid)[\W_]|^#$"
+    rf"|{_ID_OWNER}s?{_ID_WORD}\W*$|^{_ID_WORD}[\W_]?{_ID_OWNER}$)"
+    r"|[a-z]I[Dd]$|^[Ii]d[A-Z]|^ID[A-Z][a-z]"
+)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?\.?[- ]{_MONTH}[- ,]+\d{{2,4}}"
@@ -39,6 +51,8 @@ class Variable:
     levels: tuple[str, ...] = ()
     reason: str = ""
     """Why the column is ignored."""
+    keeps_all_levels: bool = False
+    """Whether the user asked for categories, so that rare ones are not grouped."""
 
     @property
     def missing(self) -> np.ndarray:
@@ -60,7 +74,8 @@ def read_feature(name: str, parts: Parts, kind: str | None = None, decimal: str 
     numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
     if kind == "category":
         clean = not any(part.stray.any() or part.ambiguous.any() for part in numbers.values())
-        return _numbered_levels(name, _joined(numbers)) if clean else _text_levels(name, parts)
+        variable = _numbered_levels(name, _joined(numbers), parts) if clean else _text_levels(name, parts)
+        return replace(variable, keeps_all_levels=True)
     if kind == "number" or _is_numeric(numbers):
         remedy = "Correct or empty the cell, or pass the column to --categorical or --ignore."
         values = _joined(numbers, remedy)
@@ -96,7 +111,7 @@ def read_target(
             if positive is not None:
                 raise InputError(f"--positive applies to a binary target, and {name!r} holds numbers.")
             return Variable(name, "number", values), "regression"
-        target = _numbered_levels(name, values)
+        target = _numbered_levels(name, values, parts)
     else:
         target = _text_levels(name, parts)
     count, shown = len(target.levels), ", ".join(map(repr, target.levels[:5]))
@@ -152,10 +167,18 @@ def _is_identifier(name: str, parts: Sequence[np.ndarray]) -> bool:
         return True
     if not _ID_NAME.search(name):
         return False
-    return name.lower() in ("id", "index") or sum(len(np.unique(part)) for part in parts) > len(values) / 2
+    if name.lower() in ("id", "index") or np.abs(values).max() >= LARGEST_EXACT:
+        return True
+    return sum(len(np.unique(part)) for part in parts) > len(values) / 2
 
 
-def _numbered_levels(name: str, values: np.ndarray) -> Variable:
+def _numbered_levels(name: str, values: np.ndarray, parts: Parts) -> Variable:
+    """Equal numbers are one level, however they are spelled. Codes too long for a float stay text."""
+    if (is_long := np.abs(values) >= LARGEST_EXACT).any():
+        text = pd.concat([to_text(cells) for cells in parts.values()])[is_long]
+        rounded = text.to_numpy() != [spell(value) for value in values[is_long]]
+        if (rounded & text.str.fullmatch(r"-?\d+").to_numpy(bool)).any():
+            return _text_levels(name, parts)
     codes, levels = pd.factorize(values, sort=True)
     return Variable(name, "category", codes, tuple(map(spell, levels)))
 

@@ -1,5 +1,6 @@
 """From a table's columns to float32 rows: z-scores and one-hot categories, fitted on the clients' rows."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,12 @@ from flce.errors import InputError
 
 _BLOCK = 1 << 20
 """Values encoded at a time: a block that stays in cache while its columns are written one by one."""
+MANY_LABELS, MANY_VALUES = 1_000, 100_000_000
+"""A column is too large to encode in full if it exceeds both: in labels, and in labels times rows."""
+KEPT_LABELS = 100
+"""Of such a column, this many of the commonest labels get a feature each, and the others share one."""
+
+log = logging.getLogger("flce")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +87,29 @@ class _Category:
         held[self.codes[rows]] = tested[self.codes[test]] = True
         self.positions = np.where(held, held.cumsum() - 1, -1)
         detail = _listed(levels[held].tolist())
+        labels = int(held[:-1].sum())
+        if labels > MANY_LABELS and labels * len(rows) > MANY_VALUES and not variable.keeps_all_levels:
+            self._group_rare_labels(rows)
+            detail = f"the {KEPT_LABELS} commonest of {labels:,} labels, and one feature for the others"
+            log.warning(
+                "Column %r has %s labels, too many for a feature each. The %d commonest keep theirs, and the "
+                "others share one. Pass the column to --ignore if it is an ID, or to --categorical to keep "
+                "every label, which takes %.1f GB.",
+                *(variable.name, f"{labels:,}", KEPT_LABELS, 4e-9 * labels * (len(rows) + len(test))),
+            )
         if (tested & ~held).any():
             detail += f"; only in the test set: {_listed(levels[tested & ~held].tolist())}"
-        self.column = Column(
-            variable.name, "category", int(held.sum()), int(np.sum(self.codes[rows] < 0)), detail
-        )
+        width, missing = int(self.positions.max()) + 1, int(np.sum(self.codes[rows] < 0))
+        self.column = Column(variable.name, "category", width, missing, detail)
+
+    def _group_rare_labels(self, rows: np.ndarray) -> None:
+        """Lay the features out as: the commonest labels, all other labels, then missing."""
+        codes = self.codes[rows]
+        commonest = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:KEPT_LABELS]
+        self.positions = np.where(self.positions >= 0, KEPT_LABELS, -1)
+        self.positions[commonest] = np.arange(KEPT_LABELS)
+        if (codes < 0).any():
+            self.positions[-1] = KEPT_LABELS + 1
 
     def write(self, rows: np.ndarray, out: np.ndarray) -> None:
         positions = self.positions[self.codes[rows]]

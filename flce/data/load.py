@@ -1,6 +1,7 @@
 """Loading a federation: table, then sample, hold-out, partition, encoding and attack."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -16,7 +17,8 @@ from flce.data.builtin import builtin_table
 from flce.data.catalogue import IMAGE_DATASETS, dataset_config
 from flce.data.encoding import Table, encode
 from flce.data.federation import Federation, file_digest
-from flce.data.reading import header_key, read_table, tidy_table
+from flce.data.headers import header_key
+from flce.data.reading import empty_codes, read_cells, tidy_table
 from flce.data.settings import DataSettings, Partition, TableSettings
 from flce.data.slips import warn_of_slips
 from flce.data.tables import parse_tables
@@ -98,7 +100,7 @@ def load_table(
     `data` is one table, a table per client by name, or files named after their clients. One table without
     `client_column` is split by `clients`, `partition` and `alpha`. Without `test`, a tenth of the rows is
     held out, unless `hold_out` is false. The other options are `max_rows`, `task`, `positive`, `ignore`,
-    `categorical`, `numeric`, `encoding` and `decimal`, as on the command line.
+    `categorical`, `numeric`, `missing`, `encoding` and `decimal`, as on the command line.
     """
     names: list[str] | None
     if isinstance(data, Mapping):
@@ -170,14 +172,21 @@ def _parse(
     if len({header_key(name) for name in expect}) < len(expect):
         raise InputError(f"Column {expect[0]!r} cannot be both target and client. Name it once.")
 
+    def tidy(cells: pd.DataFrame, where: str, expect: Sequence[str]) -> pd.DataFrame:
+        cells = empty_codes(
+            cells, settings.missing, decimal=settings.decimal, client_column=settings.client_column
+        )
+        return tidy_table(cells, where, expect)
+
     def read(source: Source, role: str, expect: Sequence[str]) -> tuple[str, pd.DataFrame]:
         if isinstance(source, pd.DataFrame):
             indexed = [name for name in source.index.names if name in expect and name not in source]
-            return role, tidy_table(source.reset_index(indexed), role, expect)
+            return role, tidy(source.reset_index(indexed), role, expect)
         if not isinstance(source, str | Path):
             raise InputError(f"Give {role} as a DataFrame or a path, not {type(source).__name__}.")
         where = str(source) if role == "the table" else f"{role} ({source})"
-        return where, read_table(source, encoding=settings.encoding, expect=expect)
+        path = Path(source).expanduser()
+        return where, tidy(read_cells(path, settings.encoding, expect), str(path), expect)
 
     roles = [f"client {name!r}" for name in names] if names else ["the table"] * len(sources)
     tables = dict(read(source, role, expect) for source, role in zip(sources, roles, strict=True))
@@ -185,7 +194,8 @@ def _parse(
         raise InputError("The same file is given twice. Name it once.")
     held = None if test is None else read(test, "the test set", expect[:1])
     table = parse_tables(tables, settings, names=names, test=held)
-    warn_of_slips(table)
+    everything = [*tables.items(), *([held] if held else [])]
+    warn_of_slips(table, settings, {where: rows.index for where, rows in everything})
     for where in (where for where, rows in tables.items() if held and rows.equals(held[1])):
         log.warning("The test set has the very rows of %s, which flatters that data.", where)
     return table
@@ -197,7 +207,24 @@ def _file_clients(sources: Sequence[Source], client_column: str | None) -> list[
         return None
     if not all(isinstance(source, str | Path) for source in sources):
         raise InputError("Give several tables as a mapping from each client's name to its table.")
-    return [_stem(Path(str(source))) for source in sources] if client_column is None else None
+    if client_column is not None:
+        return None
+    # Path.resolve() would follow links, and so name a client after its link's target.
+    paths = [Path(os.path.abspath(Path(str(source)).expanduser())) for source in sources]  # noqa: PTH100
+    namesakes: dict[str, list[Path]] = {}
+    for path in paths:
+        namesakes.setdefault(_stem(path), []).append(path)
+    by_folder = {path: name for group in namesakes.values() for path, name in _folder_names(group).items()}
+    return [by_folder.get(path, _stem(path)) for path in paths]
+
+
+def _folder_names(namesakes: Sequence[Path]) -> dict[Path, str]:
+    """Name files that share a name after the nearest folders that tell them all apart, if there are any."""
+    if len(namesakes) > 1:
+        for folders in zip(*(reversed(path.parts[1:-1]) for path in namesakes), strict=False):
+            if len(set(folders)) == len(namesakes):
+                return dict(zip(namesakes, folders, strict=True))
+    return {}
 
 
 def _stem(path: Path) -> str:

@@ -4,8 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError
 
-from flce.data.cells import decimal_mark, fold, spell, to_text
+from flce.data.cells import decimal_mark, spell, to_text, without_codes
+from flce.data.headers import HEADER_ROWS, check_header, find_header, header_key
 from flce.data.limits import check_table
+from flce.data.workbooks import read_workbook
 from flce.errors import InputError, suggest
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SEPARATORS = ",;\t|"
-HEADER_ROWS = 50
-"""The header must be among a file's first rows."""
 _BLOCK = 1 << 20
 """Bytes of text parsed at a time, and so the longest row."""
-
-
-def header_key(name: str) -> str:
-    """Return a form of a column's name in which `Client ID` and `client_id` are the same."""
-    return fold(name.replace("_", " "))
 
 
 def read_table(path: str | Path, *, encoding: str = "utf-8", expect: Sequence[str] = ()) -> pd.DataFrame:
@@ -39,6 +33,11 @@ def read_table(path: str | Path, *, encoding: str = "utf-8", expect: Sequence[st
     number in the file. Titles above the header, blank rows and an unnamed index column are left out.
     """
     path = Path(path).expanduser()
+    return tidy_table(read_cells(path, encoding, expect), str(path), expect)
+
+
+def read_cells(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame:
+    """Return the cells below a file's header, before they are tidied."""
     if not path.is_file():
         found = "is a folder. Name the files in it." if path.is_dir() else "does not exist. Check the path."
         raise InputError(f"{path} {found}")
@@ -46,7 +45,7 @@ def read_table(path: str | Path, *, encoding: str = "utf-8", expect: Sequence[st
         if path.suffix.lower() in (".parquet", ".pq"):
             table = _read_parquet(path)
         elif path.suffix.lower() in WORKBOOKS:
-            table = _read_workbook(path, expect)
+            table = read_workbook(path, expect)
         else:
             table = _read_text(path, encoding, expect)
     except UnicodeError as error:
@@ -57,7 +56,7 @@ def read_table(path: str | Path, *, encoding: str = "utf-8", expect: Sequence[st
         raise InputError(
             f"Cannot read {path}: {str(error)[:200]}. Check the file, or save it again."
         ) from error
-    return tidy_table(table, str(path), expect)
+    return table
 
 
 def tidy_table(table: pd.DataFrame, where: str, expect: Sequence[str] = ()) -> pd.DataFrame:
@@ -90,6 +89,20 @@ def tidy_table(table: pd.DataFrame, where: str, expect: Sequence[str] = ()) -> p
     return tidy
 
 
+def empty_codes(
+    table: pd.DataFrame, codes: Sequence[str], *, decimal: str | None, client_column: str | None
+) -> pd.DataFrame:
+    """Empty the cells of an untidied table that hold a code for missing. Clients' names are never codes."""
+    if not codes:
+        return table
+    decimal = decimal or decimal_mark(table) or table.attrs.get("decimal")
+    emptied = table.copy(deep=False)
+    for position, (title, cells) in enumerate(table.items()):
+        if client_column is None or header_key(spell(title)) != header_key(client_column):
+            emptied.isetitem(position, without_codes(cells, codes, decimal).array)
+    return emptied
+
+
 def _filler_rows(table: pd.DataFrame) -> np.ndarray:
     """Mark blank rows, and repeats of the header, which joining files leaves behind."""
     blank = header = np.ones(len(table), bool)
@@ -102,21 +115,6 @@ def _filler_rows(table: pd.DataFrame) -> np.ndarray:
     return blank | header
 
 
-def _find_header(rows: Sequence[Sequence[str]], expect: Sequence[str]) -> tuple[tuple[int, int], int]:
-    """Return a score, and the position of the header: the first wide row with most expected names."""
-    wanted = {header_key(name) for name in expect}
-    widths = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    usual = Counter(width for width in widths if width).most_common(1)
-    if not usual:
-        return (-1, 0), 0
-    # A title or a note such as "Target: income" fills fewer cells than a header does.
-    wide = [i for i, width in enumerate(widths) if width > usual[0][0] / 2]
-    found = {i: len(wanted & {header_key(cell) for cell in rows[i]}) for i in wide}
-    header = max(wide, key=lambda i: (found[i], found[i] and widths[i] >= usual[0][0]))
-    agreeing = sum(len(row) == len(rows[header]) for row in rows[header:]) if widths[header] > 1 else 0
-    return (found[header], agreeing), header
-
-
 def _read_text(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame:
     try:
         with io.TextIOWrapper(pa.input_stream(path), encoding=encoding, newline="") as stream:
@@ -126,11 +124,12 @@ def _read_text(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame
     if "\0" in head:
         raise _not_text(path, encoding)
     lines = list(itertools.islice(io.StringIO(head, newline=""), HEADER_ROWS))
-    headers = {separator: _find_header(_split(lines, separator), expect) for separator in SEPARATORS}
+    headers = {separator: find_header(_split(lines, separator), expect) for separator in SEPARATORS}
     separator = max(headers, key=lambda separator: headers[separator][0])
     (found, _), header = headers[separator]
     if found < 0:
         raise InputError(f"{path} is empty. Check that it is the right file.")
+    check_header(str(path), _split(lines, separator), header, expect)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     names = next(itertools.islice(reader, header, None))
     check_table(str(path), 0, len(names))
@@ -214,34 +213,10 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     with pyarrow.parquet.ParquetFile(path) as file:
         check_table(str(path), file.metadata.num_rows, file.metadata.num_columns)
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        table = file.read(names).to_pandas(ignore_metadata=True)
+        # Without these types, one null turns a column into floats, in which long IDs merge.
+        exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+        table = file.read(names).to_pandas(ignore_metadata=True, types_mapper=exact.get)
     return table.set_axis(pd.RangeIndex(1, len(table) + 1))
-
-
-def _read_workbook(path: Path, expect: Sequence[str]) -> pd.DataFrame:
-    """Read the one sheet whose header holds the expected columns."""
-    with CalamineWorkbook.from_path(path) as workbook:
-        sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
-    headers = {
-        name: _find_header(_spelled(sheet.to_python(skip_empty_area=False, nrows=HEADER_ROWS)), expect)
-        for name, sheet in sheets.items()
-    }
-    fitting = [name for name, ((found, _), _) in headers.items() if found == len(expect)]
-    if len(fitting) > 1:
-        raise InputError(
-            f"{path} has several fitting sheets: {', '.join(fitting)}. Save each to its own file."
-        )
-    name = max(headers, key=lambda name: headers[name][0])
-    (found, _), header = headers[name]
-    if found < 0:
-        raise InputError(f"{path} is empty. Check that it is the right file.")
-    check_table(str(path), sheets[name].total_height, sheets[name].width)
-    rows = _spelled(sheets[name].to_python(skip_empty_area=False))
-    return pd.DataFrame(rows[header + 1 :], range(header + 2, len(rows) + 1), rows[header], dtype="str")
-
-
-def _spelled(rows: Iterable[Iterable[object]]) -> list[list[str]]:
-    return [[spell(cell) for cell in row] for row in rows]
 
 
 def _not_text(path: Path, encoding: str) -> InputError:

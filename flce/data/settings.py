@@ -15,7 +15,17 @@ from flce.validation import Validated
 Partition = Literal["iid", "quantity", "label"]
 
 SPLITTING = ("clients", "partition", "alpha")
-_READING = ("target", "client_column", "test", "task", "positive", "ignore", "categorical", "numeric")
+_READING = (
+    "target",
+    "client_column",
+    "test",
+    "task",
+    "positive",
+    "ignore",
+    "categorical",
+    "numeric",
+    "missing",
+)
 
 
 class TableSettings(Validated):
@@ -30,15 +40,16 @@ class TableSettings(Validated):
     numeric: tuple[str, ...] = Field(
         (), description="A column to read as numbers, even if it looks like an ID."
     )
+    missing: tuple[str, ...] = Field((), description="A code that means missing, such as -999.")
     encoding: str = Field("utf-8", description="The encoding of text files, such as cp1252 or utf-16.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where 1,234 is ambiguous.")
 
     @field_validator(
-        "ignore", "categorical", "numeric", "data", "attacker", mode="before", check_fields=False
+        "ignore", "categorical", "numeric", "missing", "data", "attacker", mode="before", check_fields=False
     )
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str | int | Path) else value
+        return (value,) if isinstance(value, str | int | float | Path) else value
 
 
 class DataSettings(TableSettings):

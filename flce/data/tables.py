@@ -1,19 +1,23 @@
 """From users' files or DataFrames to one parsed table, with the rows of each client."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from flce.data.cells import fold, to_text
-from flce.data.columns import Variable, ignored, natural_order, read_feature, read_target
+from flce.data.cells import LARGEST_EXACT, fold, to_text
+from flce.data.columns import Parts, Variable, ignored, natural_order, read_feature, read_target
 from flce.data.encoding import Table
+from flce.data.headers import header_key
 from flce.data.limits import check_client_count
-from flce.data.reading import header_key
 from flce.data.settings import TableSettings
+from flce.data.workbooks import check_no_errors, error_cells
 from flce.errors import InputError, suggest
 
 ASKED = "as asked"
+
+log = logging.getLogger("flce")
 
 
 def parse_tables(
@@ -31,6 +35,7 @@ def parse_tables(
     assert settings.target is not None
     everything = dict([*tables.items(), test]) if test else tables
     targets = {where: table[settings.target] for where, table in everything.items()}
+    check_no_errors(targets, "Correct them, or name them with --missing to leave their rows out.")
     target, task = read_target(settings.target, targets, settings.task, settings.positive, settings.decimal)
     features = _read_features(everything, settings)
     sizes = [len(table) for table in tables.values()]
@@ -58,7 +63,7 @@ def _read_features(tables: Mapping[str, pd.DataFrame], settings: TableSettings) 
             continue
         parts = {where: tables[where][header[key]] for where, header in headers.items() if key in header}
         feature = (
-            ignored(name, ASKED) if role == "ignored" else read_feature(name, parts, role, settings.decimal)
+            ignored(name, ASKED) if role == "ignored" else _read_checked(name, parts, role, settings.decimal)
         )
         if feature.kind != "ignored" and len(parts) < len(tables):
             lacking = next(where for where in tables if where not in parts)
@@ -71,6 +76,18 @@ def _read_features(tables: Mapping[str, pd.DataFrame], settings: TableSettings) 
         reasons = "".join(f" {feature.name!r} is left out: {feature.reason}." for feature in features[:5])
         raise InputError(f"No column is left to predict {settings.target!r} from.{reasons} Add a feature.")
     return tuple(features)
+
+
+def _read_checked(name: str, parts: Parts, role: str | None, decimal: str | None) -> Variable:
+    """Read a feature. Spreadsheet errors are refused, unless the column is left out even without them."""
+    errors = {where: error_cells(cells) for where, cells in parts.items()}
+    if not any(found.any() for found in errors.values()):
+        return read_feature(name, parts, role, decimal)
+    others = {where: to_text(cells).mask(errors[where], "") for where, cells in parts.items()}
+    feature = read_feature(name, others, role, decimal)
+    if feature.kind != "ignored" or all(cells.eq("").all() for cells in others.values()):
+        check_no_errors(parts, "Correct them, name them with --missing, or pass the column to --ignore.")
+    return feature
 
 
 def _roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[str, str]:
@@ -95,7 +112,14 @@ def _roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[str, str
 def _read_clients(tables: Mapping[str, pd.DataFrame], column: str) -> tuple[np.ndarray, list[str]]:
     """Return each row's client number, and the names. A name is text: NA and 007 stay as they are."""
     parts = {where: to_text(table[column]) for where, table in tables.items()}
+    check_no_errors(parts, "Write the clients' names there.")
     for where, cells in parts.items():
+        if (typed := tables[where][column]).dtype.kind == "f" and (typed.abs() >= LARGEST_EXACT).any():
+            log.warning(
+                "Column %r of %s holds IDs too long for its floating-point type, so clients may have merged. "
+                "Store them as text or integers.",
+                *(column, where),
+            )
         if (blank := cells.eq("").to_numpy()).any():
             row = cells.index[blank.argmax()]
             raise InputError(f"Row {row} of {where} names no client in {column!r}. Fill it in or remove it.")

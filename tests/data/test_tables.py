@@ -160,7 +160,7 @@ def test_users_can_overrule_how_a_column_is_read(patients):
         (lambda t: load(t, clients=3), "--clients does not apply"),
         (lambda t: load(t, tset=t), "no option 'tset'"),
         (lambda t: load([t, t]), "as a mapping"),
-        (lambda t: load_table(["a/x.csv", "b/x.csv"], target="y"), "Two clients are named 'x'"),
+        (lambda t: load_table(["a/x.csv", "a/x.xlsx"], target="y"), "Two clients are named 'x'"),
         (lambda t: load_table({}, target="y"), "no table"),
         (lambda t: load_table({"a": t.to_numpy()}, target="y"), "a DataFrame or a path"),
     ],
