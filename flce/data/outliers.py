@@ -17,7 +17,7 @@ CODES = np.array([sign * code for code in (*_NINES, *_OTHERS) for sign in (1, -1
 CODE_GAP = 2
 """A usual code is suspect if it lies this many times the range of the other values beyond them."""
 ANY_GAP = 10
-"""Any other number is suspect only from this many times."""
+"""The same for any other number, and in columns that are mostly 0, which often have long tails."""
 MOST_VALUES = 3
 """At most this many distinct values at each end of a column count as lying apart. More are a real group."""
 LEAST_CELLS = 10
@@ -73,7 +73,9 @@ def _suspect_values(values: np.ndarray) -> np.ndarray:
     low, high = float(others[0]), float(others[-1])
     suspect = (codes < 0) & (low >= 0)  # Among incomes, -999 is a code although it is near.
     if _shows_a_range(counts[~is_code]):
-        suspect |= np.maximum(low - codes, codes - high) > CODE_GAP * (high - low)
+        is_mostly_zero = counts[distinct == 0].sum() > counts.sum() / 2
+        gap = ANY_GAP if is_mostly_zero else CODE_GAP
+        suspect |= np.maximum(low - codes, codes - high) > gap * (high - low)
     return np.concatenate([codes[suspect], _lying_apart(distinct, counts, ANY_GAP)])
 
 

@@ -53,6 +53,7 @@ def test_skewed_and_mostly_zero_columns_draw_no_warning(caplog):
     columns = {f"skewed {i}": rng.lognormal(3, 1.5, rows).round() for i in range(20)}
     columns |= {f"sparse {i}": rng.lognormal(5, 1.5, rows) * (rng.random(rows) < 0.05) for i in range(20)}
     columns |= {"percent": rng.integers(0, 100, rows), "balance": rng.integers(-1000, 1000, rows)}
+    columns["gain"] = np.r_[np.zeros(370), np.linspace(500, 15000, 28), 99999, 99999]
     load(pd.DataFrame(columns).assign(site="a", outcome=np.arange(rows) % 2))
     assert not caplog.records
 
