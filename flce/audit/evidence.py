@@ -1,7 +1,6 @@
 """What clients' updates show, from a pass over the grand coalition's rounds and a training each alone."""
 
 import hashlib
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -53,10 +52,8 @@ def gather(source: Source, *, effects: bool = False) -> Evidence:
             cache.put({key: table.ravel()})
     rows = list(table.reshape(-1, len(clients)))
     by_round = dict(zip(rounds, rows[len(rows) - count :], strict=True))
-    evidence = Evidence(clients, by_round, metric, *rows[: len(rows) - count])
-    if isinstance(source, FederatedData) and has_extreme_targets(source.federation):
-        return replace(evidence, has_extreme_targets=True)
-    return evidence
+    is_extreme = isinstance(source, FederatedData) and has_extreme_targets(source.federation)
+    return Evidence(clients, by_round, metric, *rows[: len(rows) - count], has_extreme_targets=is_extreme)
 
 
 def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarray:

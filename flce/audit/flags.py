@@ -5,7 +5,7 @@ The thresholds were set on seeds 100 to 141, and benchmarks/flags.py measures th
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -82,7 +82,7 @@ class Evidence:
     """For binary data, the same share for the best such model on this client's own rows."""
     error: np.ndarray
     """The standard error of the gap from `judged` to halfway between a guess and that model's `alone`."""
-    has_extreme_targets: bool = False
+    has_extreme_targets: bool = field(default=False, kw_only=True)
     """Whether a few far values set the scale of a regression target. No model can then learn the others."""
 
     @property
