@@ -62,7 +62,8 @@ def record(
         strategy: From `flwr.serverapp.strategy` or `flwr.server.strategy`, or one's own.
         directory: A new folder, or a recording that ends on the model from which this run starts.
         test: The server's test features, encoded as in training, and their targets.
-        names: Clients' names by node id. They win over the names that clients send.
+        names: Clients' names by node id. They win over the names that clients send. Several ids may share
+            a name, as for a client that reconnected.
     """
     if isinstance(strategy, type) or not any(
         hasattr(strategy, m) for m in ("aggregate_train", "aggregate_fit")
@@ -109,6 +110,7 @@ class _Run:
         self._model: Arrays = []
         self._replies: dict[str, tuple[object, Arrays, Any]] = {}
         self._last_node: dict[str, str] = {}
+        self._warned: set[tuple[str, str]] = set()
 
     def begin(self, step: int, read: Callable[[], Arrays]) -> None:
         """Note the global model that a round starts from."""
@@ -148,14 +150,33 @@ class _Run:
         clients: dict[str, tuple[Arrays, Any]] = {}
         for node in sorted(self._replies, key=lambda n: (self._last_node.get(claims[n]) != n, n)):
             name = claims[node]
-            if node not in self._names and (name in clients or name in self._names.values()):
+            if name in clients or (node not in self._names and name in self._names.values()):
                 name = f"{name} ({node})"
-                log.warning("Node %s claims another's name, and is recorded as %r.", node, name)
             if name in clients:
                 name = f"{name} ({node})"
+            self._warn_of_name(node, claims[node], name)
             self._last_node[name] = node
             clients[name] = self._replies[node][1:]
         return clients
+
+    def _warn_of_name(self, node: str, claim: str, name: str) -> None:
+        """Say, once, where one client may be counted as two. Anyone can send a name, so none are merged."""
+        if self._names and node not in self._names:
+            problem = "is not in `names`"
+            remedy = "add this node id to `names`, under that client's name, when you next start the server"
+        elif name != claim:
+            problem, remedy = "has the same name as another in its round", "stop its old node"
+        elif name == node and node not in self._names:
+            problem, remedy = "sends no name", f"have it send its name as {NAME_KEY!r} from now on"
+        else:
+            return
+        if (node, name) not in self._warned:
+            self._warned.add((node, name))
+            log.warning(
+                "Node %s %s, and is recorded as a client of its own, %r. A client that reconnects gets a new "
+                "node id: if this is one, add up its contributions under both names, and %s.",
+                *(node, problem, name, remedy),
+            )
 
     @contextmanager
     def _guard(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """A recording as the history that gradient reuse and the cosine utility read."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -14,7 +15,11 @@ from flce.data.federation import digest
 from flce.errors import InputError
 from flce.progress import Progress
 from flce.recording import manifest as files
+from flce.recording.arrays import list_names
+from flce.recording.learnt import learnt_arrays, possible_statistics
 from flce.recording.manifest import Manifest
+from flce.recording.masks import MaskCheck
+from flce.recording.replies import ReplySampler, near_zero, refuse_differences
 from flce.recording.scoring import Scorer
 from flce.training.history import History, Round
 from flce.training.server import Server
@@ -26,8 +31,6 @@ log = logging.getLogger("flce")
 
 TOLERANCE = 0.01
 """A replayed model may lie this far from the recorded one, relative to the round's change."""
-STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance")
-"""How torch and Keras name the arrays in which a normalisation layer keeps statistics."""
 
 
 class RecordedHistory(History):
@@ -50,7 +53,8 @@ class RecordedHistory(History):
         self.clients = tuple(sorted({name for entry in manifest.rounds for name in entry.weights}))
         if not self.clients:
             raise InputError(
-                f"No client took part in any round of {directory}, so there is nothing to value."
+                f"No client took part in any round of {directory}, so there is nothing to value. "
+                "If clients replied, the warnings of the recorded run say why they counted as absent."
             )
         self.n_rounds = len(manifest.rounds)
         self._initial = initial
@@ -59,12 +63,18 @@ class RecordedHistory(History):
         self.server = Server(build_strategy(Training.parse(training)), manifest.n_params)
         self.metrics, self.own_metric = scorer.metrics, scorer.own_metric
         self.why_unscored = scorer.why_unscored
-        self.digest = digest(manifest.model_dump(mode="json"), scorer.digest)
+        self.digest = digest(manifest.model_dump(mode="json", exclude_defaults=True), scorer.digest)
         self.diagnostics = {"strategy": training["strategy"], "strategy_assumed": manifest.strategy is None}
-        learnt = [not (slot.integer or slot.name.endswith(STATISTICS)) for slot in manifest.layout]
-        sizes = [slot.size for slot in manifest.layout]
+        learnt, sizes = learnt_arrays(manifest.layout), [slot.size for slot in manifest.layout]
+        self._possible_statistics = possible_statistics(manifest.layout)
+        if scorer.buffers is not None and not all(scorer.buffers):
+            learnt, self._possible_statistics = [not buffer for buffer in scorer.buffers], []
         self._learnt = None if all(learnt) else torch.from_numpy(np.repeat(learnt, sizes))
+        self._integers = torch.from_numpy(np.repeat([slot.integer for slot in manifest.layout], sizes))
         self._checked = False
+        self._n_scored, self._distinct_scores = 0, set[bytes]()
+        if manifest.source.startswith("Flower"):
+            _warn_of_split_clients(self.clients)
         if manifest.strategy is None:
             log.warning(
                 "flce does not know this recording's strategy (%s), and assumes that it averages updates by "
@@ -76,29 +86,40 @@ class RecordedHistory(History):
         start = self.initial()
         state = self.server.init(start[None])
         gaps: dict[int, float] = {}
-        alike: list[int] = []
+        sampler, masks, shrunk = ReplySampler(self._manifest), MaskCheck(), set[str]()
         self._progress.start("Rounds", self.n_rounds)
         for number, entry in enumerate(self._manifest.rounds, 1):
             if entry.step == 1:
                 state = self.server.init(start[None])
-            round_ = self._round(number, start, state)
+            rows = self._read(number)
+            if entry.weights and not self._checked:
+                replies = sampler.sample(number, start.numpy(), rows, entry.weights)
+                masks.add(replies)
+                refuse_differences(replies)
+                shrunk.update(near_zero(replies))
+            round_ = self._round(number, start, state, rows)
+            del rows
             if entry.weights:
                 active = round_.without_absent()
                 replayed, state = self.replay(
                     active, np.ones((1, len(entry.weights)), bool), start[None], state
                 )
                 if not self._checked:
-                    gaps[number] = _gap(replayed[0], round_)
-                    alike += [number] * _all_alike(active.updates)
+                    gaps[number] = _gap(replayed[0], active, self._integers)
             yield round_
             start = round_.end
             self._progress.advance(1)
         if not self._checked:
-            self._report(gaps, alike)
+            masks.finish()
+            self._report(gaps, sorted(shrunk))
 
     def score(self, params: Tensor) -> np.ndarray:
         with self.limit_threads():
-            return self._scorer.score(params)
+            scores = self._scorer.score(params)
+        self._n_scored += len(scores)
+        if len(self._distinct_scores) < 2:
+            self._distinct_scores.update(row.tobytes() for row in scores)
+        return scores
 
     def concordance(self, params: Tensor) -> np.ndarray:
         with self.limit_threads():
@@ -109,15 +130,25 @@ class RecordedHistory(History):
         return torch.tensor(self._initial)
 
     def trainable(self, params: Tensor) -> Tensor:
+        if self._possible_statistics:
+            log.warning(
+                "The recorded arrays have no names, and those at positions %s may be a normalisation layer's "
+                "statistics, which distort comparisons of updates. Add --model, or record arrays by name.",
+                list_names(self._possible_statistics),
+            )
+            self._possible_statistics = []
         return params if self._learnt is None else params[..., self._learnt]
 
     def limit_threads(self) -> AbstractContextManager[None]:
         return torch_threads(self._threads)
 
-    def _round(self, number: int, start: Tensor, state: State) -> Round:
+    def _read(self, number: int) -> np.ndarray:
         entry = self._manifest.rounds[number - 1]
-        path, shape = self._directory / files.round_file(number), (1 + len(entry.weights), len(start))
-        stored = files.read_array(path, entry.file, partial(self._damaged, number), shape)
+        path, shape = self._directory / files.round_file(number), (1 + len(entry.weights), len(self._initial))
+        return files.read_array(path, entry.file, partial(self._damaged, number), shape)
+
+    def _round(self, number: int, start: Tensor, state: State, stored: np.ndarray) -> Round:
+        entry = self._manifest.rounds[number - 1]
         position = {client: i for i, client in enumerate(self.clients)}
         rows = [position[client] for client in entry.weights]
         # Pages of np.zeros take no memory until they are written, so absent clients cost nothing.
@@ -131,7 +162,7 @@ class RecordedHistory(History):
         earlier = f", or value the rounds before it with --rounds {number - 1}" if number > 1 else ""
         return InputError(f"Round {number} is damaged: {problem}. Copy the recording again{earlier}.")
 
-    def _report(self, gaps: dict[int, float], alike: list[int]) -> None:
+    def _report(self, gaps: dict[int, float], shrunk: list[str]) -> None:
         self._checked = True
         wrong = [number for number, gap in gaps.items() if gap > TOLERANCE]
         self.diagnostics = {
@@ -146,21 +177,42 @@ class RecordedHistory(History):
                 "--strategy-option to what the server ran.",
                 *(self.diagnostics["strategy"], len(wrong), self.n_rounds, wrong[0], 100 * gaps[wrong[0]]),
             )
-        if alike:
+        if shrunk:
             log.warning(
-                "All clients' updates are identical in %d rounds, first in round %d. Secure aggregation does "
-                "that: it hides each client's own update, and the contributions then mean nothing.",
-                *(len(alike), alike[0]),
+                "%s sent models of less than half the global model's size. If those are weight differences, "
+                "the contributions are wrong: record the global model plus each difference.",
+                list_names(shrunk),
+            )
+        if self._n_scored > 1 and len(self._distinct_scores) == 1:
+            log.warning(
+                "Every model got the same score, so every contribution is 0. Check that training changed the "
+                "model, and that `evaluate` or the model's forward uses the recorded arrays."
             )
 
 
-def _gap(replayed: Tensor, round_: Round) -> float:
-    """Return the replay's error relative to the round's change, which is floored at float32's rounding."""
-    scale = (round_.end - round_.start).norm() + 1e-4 * round_.end.norm() + 1e-30
-    return float(((replayed - round_.end).norm() / scale).nan_to_num(1.0, 1.0))
+def _gap(replayed: Tensor, round_: Round, integers: Tensor) -> float:
+    """Return the replay's error relative to the round's change, which is floored at float32's rounding.
+
+    Integers and entries that no client changed are left out: a mask of -1e9 would drown all the rest.
+    """
+    trained = round_.updates.any(dim=0) & ~integers
+    kept = trained if trained.any() else round_.start.isfinite() & ~integers
+    start, end = round_.start[kept], round_.end[kept]
+    error = (replayed[kept] - end).abs()
+    for half in (torch.bfloat16, torch.float16):
+        if torch.equal(end.to(half).float(), end):  # The server rounded its model to this type.
+            error = (error - torch.finfo(half).eps * end.abs()).clamp(min=0)
+            break
+    scale = (end - start).norm() + 1e-4 * end.norm() + 1e-30
+    return float((error.norm() / scale).nan_to_num(1.0, 1.0))
 
 
-def _all_alike(updates: Tensor) -> bool:
-    return (
-        len(updates) > 1 and all(torch.equal(updates[0], u) for u in updates[1:]) and bool(updates[0].any())
-    )
+def _warn_of_split_clients(clients: tuple[str, ...]) -> None:
+    """Point out names that `flce.flower.record` made from another client's name and a node id."""
+    for client in clients:
+        if (parts := re.fullmatch(r"(.+) \([0-9a-f]+\)", client)) and parts[1] in clients:
+            log.warning(
+                "%r and %r may be one client that reconnected under a new node id. If so, add up their "
+                "contributions, and list both ids under one name in record's `names` for the next run.",
+                *(parts[1], client),
+            )

@@ -44,6 +44,8 @@ class Slot(_Entry):
     name: str
     shape: tuple[NonNegativeInt, ...]
     integer: bool
+    boolean: bool = False
+    """Whether the integers are truth values. It is written only where true."""
 
     @property
     def size(self) -> int:
@@ -105,7 +107,10 @@ def read_manifest(directory: Path) -> Manifest:
 
 
 def write_manifest(directory: Path, manifest: Manifest) -> None:
-    _replace(directory / MANIFEST, lambda file: file.write(manifest.model_dump_json(indent=1).encode()))
+    _replace(
+        directory / MANIFEST,
+        lambda file: file.write(manifest.model_dump_json(indent=1, exclude_defaults=True).encode()),
+    )
 
 
 def write_array(path: Path, array: np.ndarray) -> Stored:

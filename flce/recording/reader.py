@@ -136,7 +136,9 @@ def _open(
             {n: getattr(settings, n) for n in names if getattr(settings, n) is not None}
         )
         device = choose_device(execution)
-        scorer = ModelScorer(training, checked_test_set(test), settings.task, manifest.layout, device)
+        scorer = ModelScorer(
+            training, checked_test_set(test), settings.task, manifest.layout, initial, device
+        )
     return RecordedHistory(directory, manifest, initial, scorer, execution.threads, progress)
 
 

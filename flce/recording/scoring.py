@@ -1,6 +1,7 @@
 """Scoring a recording's models: with a torch model and a test set, with a user's function, or not at all."""
 
 import copy
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -17,11 +18,14 @@ from flce.models.own_metric import OwnMetric
 from flce.models.randomness import seeded
 from flce.models.user_code import blame
 from flce.options import describe
-from flce.recording.arrays import unflatten
+from flce.recording.arrays import list_names, rounded_integers, split, unflatten
 from flce.recording.manifest import Slot
+from flce.recording.matching import match, model_arrays, unrecorded
 from flce.training.metric_names import METRICS
 from flce.training.metrics import kendall_concordance, score_outputs
 from flce.training.settings import Training
+
+log = logging.getLogger("flce")
 
 Evaluate = Callable[[dict[str, np.ndarray]], float | Mapping[str, float]]
 TEST_BATCH = 1_024
@@ -33,6 +37,8 @@ class Scorer:
     metrics: tuple[str, ...] = ()
     own_metric: str | None = None
     digest = ""
+    buffers: list[bool] | None = None
+    """Which of the recorded arrays are no parameters, if there is a model to say."""
 
     def __init__(self, why_unscored: str = "") -> None:
         self.why_unscored = why_unscored
@@ -55,6 +61,9 @@ class FunctionScorer(Scorer):
         first = self._scores(initial)
         if not first:
             raise InputError("evaluate returns no scores. Return a number, or a dict of numbers by name.")
+        if not np.isfinite(list(first.values())).any():
+            raise InputError("evaluate gives the initial model no finite score. Return a number for it too.")
+        _warn_of_rounding(rounded_integers(initial, layout))
         self.metrics = tuple(first)
         self.digest = digest(code_digest(evaluate), first)
 
@@ -82,6 +91,7 @@ class ModelScorer(Scorer):
         test: tuple[np.ndarray, np.ndarray],
         task: Task | None,
         layout: list[Slot],
+        initial: np.ndarray,
         device: torch.device,
     ) -> None:
         super().__init__()
@@ -91,7 +101,7 @@ class ModelScorer(Scorer):
         # Integer features stay so if the model looks them up, as with tokens.
         if features.dtype.kind == "f" or not any(isinstance(m, nn.Embedding) for m in model.modules()):
             features = features.astype(np.float32)
-        _tensors(model, layout)  # A wrong model is named as such, before it fails on the test set.
+        self._names = match(model, layout)  # A wrong model is named as such, before it fails on any rows.
         remedy = f"It is given test features of shape {features.shape}, which must be encoded as in training."
         with blame("The model's forward", remedy), torch.no_grad():
             width = model(torch.tensor(features.take(range(5), axis=0, mode="wrap")))[0].numel()
@@ -99,8 +109,13 @@ class ModelScorer(Scorer):
         assert self._federation.test is not None
         self._read = output_reader(model, self._federation)
         code = code_digest(model)
+        _warn_of_unrecorded(model, self._names, lambda: _build(training, federation, seed=1))
         self._model, self._device = model.to(device), device
-        self._tensors = _tensors(self._model, layout)
+        arrays = model_arrays(self._model)
+        self._tensors = [arrays[name] for name in self._names]
+        self.buffers = [not isinstance(tensor, nn.Parameter) for tensor in self._tensors]
+        self._exact = _exact_integers(self._tensors, layout, initial)
+        self._ties = _ties(self._tensors)
         self._features = torch.tensor(features, device=device).split(TEST_BATCH)
         self._targets = torch.tensor(self._federation.test.targets, device=device)
         self._own = [] if training.metric is None else [OwnMetric(training.metric, self._federation)]
@@ -129,15 +144,31 @@ class ModelScorer(Scorer):
 
     def _predict(self, params: Tensor) -> Tensor:
         pieces = params.to(self._device).split([tensor.numel() for tensor in self._tensors])
-        for tensor, piece in zip(self._tensors, pieces, strict=True):
-            tensor.copy_((piece if tensor.is_floating_point() else piece.round()).view(tensor.shape))
+        self._check_ties(pieces)
+        for i, (tensor, piece) in enumerate(zip(self._tensors, pieces, strict=True)):
+            values = (piece if tensor.is_floating_point() else piece.round()).view(tensor.shape)
+            if i in self._exact:
+                unchanged = torch.isclose(values, self._exact[i].float(), rtol=1e-6, atol=0)
+                values = torch.where(unchanged, self._exact[i], values.to(tensor.dtype))
+            tensor.copy_(values)
         return torch.cat([self._read(self._model(batch)) for batch in self._features])
 
+    def _check_ties(self, pieces: tuple[Tensor, ...]) -> None:
+        for first, second in self._ties:
+            if not torch.allclose(pieces[first], pieces[second], atol=1e-6, equal_nan=True):
+                log.warning(
+                    "The model ties %r to %r, but the recording has different values for them, and only the "
+                    "second is used. Give the model that was trained, and record a tied array once or alike.",
+                    *(self._names[first], self._names[second]),
+                )
+                self._ties = []
+                return
 
-def _build(training: Training, federation: Federation) -> nn.Module:
+
+def _build(training: Training, federation: Federation, seed: int = 0) -> nn.Module:
     factory = model_factory(training)
     arguments = factory_arguments(factory, federation, training)
-    with seeded(0, torch.device("cpu")), blame(f"Building the model {describe(training.model)}"):
+    with seeded(seed, torch.device("cpu")), blame(f"Building the model {describe(training.model)}"):
         model = copy.deepcopy(factory if isinstance(factory, nn.Module) else factory(**arguments))
     if not isinstance(model, nn.Module):
         raise InputError(
@@ -147,30 +178,51 @@ def _build(training: Training, federation: Federation) -> nn.Module:
     return model.cpu().float().eval()
 
 
-def _tensors(model: nn.Module, layout: list[Slot]) -> list[Tensor]:
-    """Return the model's tensor for each recorded array: by name or, if they have none, by position."""
-    state, names = model.state_dict(), [slot.name for slot in layout]
-    remedy = "Give the model that was trained, with the same arguments."
-    if names == [str(position) for position in range(len(names))]:
-        parameters = {name: tensor.detach() for name, tensor in model.named_parameters()}
-        state = parameters if len(parameters) == len(names) else state
-        if len(state) != len(names):
-            raise InputError(
-                f"The model has {len(state)} arrays, but the recording has {len(names)}. {remedy}"
-            )
-        names = list(state)
-    for name, slot in zip(names, layout, strict=True):
-        if name not in state:
-            raise InputError(f"The model has no array {name!r}, which the recording has. {remedy}")
-        if state[name].shape != slot.shape:
-            raise InputError(
-                f"The model's {name} has shape {tuple(state[name].shape)}, but the recording's has "
-                f"{slot.shape}. {remedy}"
-            )
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad and name not in names:
-            raise InputError(f"The recording has no array {name!r}, which the model trains. {remedy}")
-    return [state[name] for name in names]
+def _warn_of_unrecorded(model: nn.Module, names: list[str], build_again: Callable[[], nn.Module]) -> None:
+    """Name the arrays that the recording cannot set. A pretrained backbone is fine, so this only warns."""
+    missing, saved = unrecorded(model, names), model.state_dict()
+    if any(name not in saved for name in missing):
+        # A buffer outside the state dict is meant to be computed anew, so it matters only if it is random.
+        ours, again = model_arrays(model), model_arrays(build_again())
+        missing = [
+            name
+            for name in missing
+            if name in saved
+            or (name in again and not np.array_equal(ours[name].detach(), again[name], equal_nan=True))
+        ]
+    if missing:
+        log.warning(
+            "The recording lacks the model's %s, so they keep the values that the given model has. The "
+            "contributions are right only if training used those same values, as with a pretrained, frozen "
+            "backbone. Otherwise load them in the model's factory, or record the whole state_dict.",
+            list_names(missing),
+        )
+
+
+def _exact_integers(tensors: list[Tensor], layout: list[Slot], initial: np.ndarray) -> dict[int, Tensor]:
+    """Return, by position, the model's own values of the integer arrays that the recording has rounded."""
+    rounded, recorded, exact = rounded_integers(initial, layout), split(initial, layout), {}
+    for i, (tensor, slot) in enumerate(zip(tensors, layout, strict=True)):
+        if slot.name in rounded and np.array_equal(tensor.float().cpu(), recorded[slot.name]):
+            exact[i] = tensor.clone()
+            rounded.remove(slot.name)
+    _warn_of_rounding(rounded)
+    return exact
+
+
+def _warn_of_rounding(names: list[str]) -> None:
+    if names:
+        log.warning(
+            "The integers in %s are too large for a recording's float32, and were rounded. If scores depend "
+            "on their exact values, set those in the model's factory or in `evaluate`.",
+            list_names(names),
+        )
+
+
+def _ties(tensors: list[Tensor]) -> list[tuple[int, int]]:
+    """Return the pairs of positions that hold one and the same tensor."""
+    last = {id(tensor): i for i, tensor in enumerate(tensors)}
+    return [(i, last[id(tensor)]) for i, tensor in enumerate(tensors) if last[id(tensor)] != i]
 
 
 def _describe_task(

@@ -172,6 +172,28 @@ def test_nodes_are_named_by_the_server_then_by_themselves_then_by_id():
     assert presence() == [{"vouched (901)", "0", "0 (903)", "904", "vouched"}] * 3
 
 
+@pytest.mark.parametrize(
+    ("names", "claim", "second", "advice"),
+    [
+        ({901: "North"}, "North", "North (7)", "add this node id to `names`"),
+        ({901: "North"}, None, "7", "add this node id to `names`"),
+        (None, None, "7", "have it send its name as 'client-name'"),
+        ({901: "North", 7: "North"}, None, "North", None),
+    ],
+)
+def test_a_client_that_reconnects_is_one_client_or_the_warning_says_what_to_do(
+    names, claim, second, advice, caplog
+):
+    names, claims = names and {**names, 902: "b"}, {901: claim, 7: claim}
+    strategy = record(current.FedAvg(), "run", names=names)
+    middle = run_current(strategy, claims=claims, nodes={901: NODES[901], 902: NODES[902]})
+    run_current(strategy, model=middle, claims=claims, nodes={7: NODES[901], 902: NODES[902]})
+    warnings = [message for message in caplog.messages if message.startswith("Node 7 ")]
+    assert [advice in message for message in warnings] == [True] * (advice is not None)
+    assert presence()[-1] == {second, "b"}
+    assert ("'North' and 'North (7)' may be one client" in caplog.text) == (second == "North (7)")
+
+
 def test_a_wrapped_strategy_is_recorded_under_a_stated_assumption(caplog):
     private = current.DifferentialPrivacyServerSideFixedClipping(current.FedAvg(), 0.0, 0.05, 5)
     check_valuation(run_current(record(private, "run", test=TEST)), replayed=False)

@@ -174,6 +174,28 @@ def test_a_damaged_round_is_named_and_the_earlier_ones_can_be_valued(damage, cau
     assert flce.estimate(open_recording("run", model=linear, rounds=2)).evaluations == 14
 
 
+@pytest.mark.parametrize("damage", [lambda path: path.write_bytes(b"\x93NUMPY"), Path.unlink, flip_a_byte])
+@pytest.mark.parametrize(
+    ("file", "part"),
+    [
+        *((f"round-00000{number}.npy", f"round {number}") for number in (1, 2, 3)),
+        ("initial.npy", "before round 1"),
+        ("test-targets.npy", "test set"),
+    ],
+)
+def test_a_damaged_recording_is_not_continued(damage, file, part):
+    model = write_recording("run")
+    damage(Path("run", file))
+    with pytest.raises(InputError, match=f"{part} is damaged"):
+        Recorder("run", model, strategy="fedavg")
+
+
+def test_the_digest_of_a_stored_recording_stays_the_same():
+    assert open_recording(ROOT / "tests/fixtures/recording-v1").digest == (
+        "b5667011a0da12181ad94830c1c64152832e351033ded820ce474f3ebca62ebb"
+    )
+
+
 class Planted:
     def __reduce__(self):
         return Path.touch, (Path("unpickled"),)
