@@ -116,7 +116,7 @@ def _refusal(number: int, sign: str) -> InputError:
 
 def _relative_size(replies: Replies) -> float:
     """Return the smallest update's size over the global model's; 0 if a model of zeros gives no scale."""
-    if not replies.start.any():
+    if np.abs(replies.start).max() < 1e-6:  # Zeros, up to rounding.
         return 0.0
     return float(norm(replies.updates, axis=1).min() / max(norm(replies.start), norm(replies.end)))
 
@@ -151,7 +151,7 @@ def _scrambled(replies: Replies, size: float) -> bool:
     scale = max(norm(replies.start), norm(replies.end))
     whole = np.allclose(sent, sent.round(), rtol=2**-22, atol=0) and (replies.end % 1).any()
     quantised = whole and len(replies.entries) > 2 and norm(sent, axis=1).min() > QUANTISED_SIZE * scale
-    return bool((quantised or size > SCRAMBLED_SIZE) and norm(spread) > 0.25 * norm(replies.updates))
+    return bool(quantised or (size > SCRAMBLED_SIZE and norm(spread) > 0.25 * norm(replies.updates)))
 
 
 def _two_camps(updates: np.ndarray) -> bool:

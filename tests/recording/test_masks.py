@@ -88,6 +88,15 @@ def test_noise_disagreement_and_attacks_are_not_taken_for_masks(kind, caplog):
     assert "secure aggregation" not in caplog.text.lower()
 
 
+def test_an_attacker_that_holds_the_model_at_zero_is_not_taken_for_a_mask():
+    rng = np.random.default_rng(0)
+    recorder = Recorder("run", [np.zeros(SIZE)], strategy="fedavg")
+    for _ in range(3):
+        a, b, rounding = rng.normal(size=(3, SIZE))
+        recorder.add_round({"a": ([a], 1), "b": ([b], 1), "attacker": ([-a - b], 1)}, [1e-8 * rounding])
+    assert len(list(open_recording("run"))) == 3
+
+
 def test_the_rounds_before_masking_began_can_be_valued():
     rounds = itertools.count(1)
     history = record(mask=lambda models, rng: weighted(next(rounds) > 2)(models, rng))
