@@ -29,7 +29,7 @@ def heartbeat(store: Store, run_id: str) -> Iterator[None]:
 
     def beat() -> None:
         while not stopped.wait(HEARTBEAT_SECONDS):
-            store.call("set_tag", run_id, HEARTBEAT_TAG, str(round(time.time())))
+            store.attempt("set_tag", run_id, HEARTBEAT_TAG, str(round(time.time())))
 
     threading.Thread(target=beat, daemon=True).start()
     try:
@@ -48,7 +48,7 @@ def end_orphans(store: Store, experiment_id: str) -> None:
             last_heard[owner] = max(heard, last_heard.get(owner, 0))
     for run_id, owner in owners.items():
         if not is_alive(owner, last_heard[owner]):
-            store.call("set_terminated", run_id, "KILLED")
+            store.attempt("set_terminated", run_id, "KILLED")  # It may be another account's run.
 
 
 def is_alive(owner: str, last_heard: float) -> bool:

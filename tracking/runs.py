@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flce.errors import InputError
 from flce.tracking.orphans import PROCESS_TAG, end_orphans, heartbeat, this_process
 from flce.tracking.store import Store
 
@@ -94,9 +93,15 @@ class Run:
             yield
         except BaseException as error:
             self.tags({"flce.error": str(error)[:2_000] or type(error).__name__})
-            self._call("set_terminated", "FAILED" if isinstance(error, Exception) else "KILLED")
+            self._end("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
-        self._call("set_terminated", "FINISHED")
+        self._end("FINISHED")
+
+    def _end(self, status: str) -> None:
+        self._call("set_terminated", status)
+        if self.store and self.failed and self._id:
+            # Part of the run is missing. If the store is back, it should not show the run as still going.
+            self.store.attempt("set_terminated", self._id, "FAILED")
 
     def _log_points(self, points: Iterable[tuple[str, float, int]]) -> None:
         if self.id:
@@ -119,13 +124,12 @@ def start_run(name: str, kind: str, experiment: str | None = None, *, enabled: b
         return
     store = Store()
     tags = {"flce.kind": kind, "mlflow.runName": name, PROCESS_TAG: this_process()}
-    if launched := os.environ.get("MLFLOW_RUN_ID"):
-        found = store.call("get_run", launched)
-    else:
-        experiment_id = store.experiment(experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "flce")
-        found = store.call("create_run", experiment_id, tags=tags)
-    if found is None:
-        raise InputError(f"Cannot start a run at {store.label}. Check the store, or use --no-tracking.")
+    with store.required("start a run"):
+        if launched := os.environ.get("MLFLOW_RUN_ID"):
+            found = store.client.get_run(launched)
+        else:
+            experiment_id = store.experiment(experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "flce")
+            found = store.client.create_run(experiment_id, tags=tags)
     run = Run(store, found.info.experiment_id, found.info.run_id)
     if launched:
         run.tags(tags)

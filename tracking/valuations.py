@@ -45,5 +45,7 @@ def downloaded(run_id: str) -> Iterator[Path]:
         try:
             store.client.download_artifacts(run_id, "", folder)
         except Exception as error:
-            raise InputError(f"Cannot read the run {run_id} from {store.label}: {error}") from None
+            raise InputError(
+                f"Cannot read the run {run_id} from {store.label}: {store.describe(error)}."
+            ) from None
         yield Path(folder)

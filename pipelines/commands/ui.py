@@ -9,7 +9,8 @@ from contextlib import suppress
 import click
 
 from flce.errors import InputError
-from flce.tracking.store import UI_PORT, Store, sqlite_path, tracking_uri
+from flce.tracking.databases import sqlite_path
+from flce.tracking.store import UI_PORT, Store, tracking_uri
 
 # These keep the server from contacting anything but its store.
 QUIET = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

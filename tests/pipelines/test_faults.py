@@ -164,6 +164,7 @@ def test_a_server_on_postgresql_that_dies_midway_loses_nothing(postgresql, flce_
     from flce.pipelines.commands.ui import QUIET
 
     port = free_port()
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # The server will not come back.
     for name, value in {**QUIET, "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}.items():
         monkeypatch.setenv(name, value)
     server = [
