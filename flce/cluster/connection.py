@@ -7,13 +7,14 @@ import threading
 import uuid
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import distributed
 
+from flce.cluster.errors import ClusterError
 from flce.data.federation import Federation
-from flce.errors import InputError
 
 CONNECT_SECONDS = 10
 log = logging.getLogger("flce")
@@ -35,10 +36,16 @@ class Cluster:
         try:
             self.client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise InputError(
+            raise ClusterError(
                 f"Cannot reach a Dask scheduler at {address}: {error}. "
                 "Start one with `dask scheduler`, or leave out --scheduler."
             ) from None
+        try:
+            _check_installed(f"scheduler at {address}", self.client.run_on_scheduler(_version_finder()))
+        except ClusterError:
+            self.client.close()
+            raise
+        self._checked_workers: set[str] = set()
         self._lock = threading.Lock()
         self._shared: weakref.WeakValueDictionary[tuple[Any, ...], SharedData] = weakref.WeakValueDictionary()
         self._latest: SharedData | None = None
@@ -54,6 +61,7 @@ class Cluster:
         while not (found := self.client.scheduler_info(n_workers=-1)["workers"]):
             log.info("Waiting for a worker to join the cluster.")
             self.client.wait_for_workers(1)
+        self._check_workers(sorted(found.keys() - self._checked_workers))
         on_host: Counter[str] = Counter()
         places = {}
         for address in sorted(found):
@@ -61,12 +69,21 @@ class Cluster:
             on_host[found[address]["host"]] += 1
         return places
 
+    def _check_workers(self, addresses: list[str]) -> None:
+        if addresses:
+            # A worker that has died meanwhile gives no answer, and gets no tasks either.
+            versions = self.client.run(_version_finder(), workers=addresses, on_error="ignore")
+            for address, version in versions.items():
+                _check_installed(f"worker at {address}", version)
+                self._checked_workers.add(address)
+
     def next_worker(self) -> str:
         addresses = list(self.workers())
         return addresses[next(self._turns) % len(addresses)]
 
     def share(self, federation: Federation) -> SharedData:
         """Put a federation on every worker. It stays there at least as long as the result is held."""
+        self.workers()  # One without flce could not read the data, so it is refused first.
         with self._lock:
             key = (federation.digest, federation.names)
             if (data := self._shared.get(key)) is None:
@@ -103,8 +120,34 @@ def connect(address: str) -> Cluster:
         return _clusters[address]
 
 
+def _check_installed(node: str, version: str | None) -> None:
+    own = _version_finder()()
+    if version is None or (version and own and version != own):
+        found = "does not have flce" if version is None else f"has flce {version}"
+        raise ClusterError(
+            f"The Dask {node} {found}. Install the same flce as here ({own or 'a source folder'}) for the "
+            "scheduler and every worker, and restart them."
+        )
+
+
+def _version_finder() -> Callable[[], str | None]:
+    # A local function is sent as code, so it also runs where flce is missing.
+    def find_version() -> str | None:
+        """Return None without flce, and "" for a source folder that was never installed."""
+        from importlib import metadata, util
+
+        if (spec := util.find_spec("flce")) is None or spec.origin is None:
+            return None
+        try:
+            return metadata.version("flce")
+        except metadata.PackageNotFoundError:
+            return ""
+
+    return find_version
+
+
 def _abandoned_data() -> Any:
-    # A local function is sent as code, so the scheduler need not have flce installed.
+    # A local function spares the scheduler the import of flce while a driver only connects.
     def of_killed_drivers(dask_scheduler: Any) -> list[str]:
         names = [name for name in dask_scheduler.worker_plugins if name.startswith("flce ")]
         return [name for name in names if name.split()[1] not in dask_scheduler.clients]

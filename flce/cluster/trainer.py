@@ -16,6 +16,7 @@ from torch import Tensor
 
 from flce.cluster import worker
 from flce.cluster.connection import Cluster
+from flce.cluster.errors import ClusterError
 from flce.engines.engine import Engine
 from flce.engines.settings import Execution
 from flce.errors import InputError
@@ -116,6 +117,6 @@ def _explained() -> Iterator[None]:
             "Raise the workers' --memory-limit and run again: finished chunks are kept."
         ) from None
     except (CancelledError, distributed.comm.CommClosedError):
-        raise InputError(
+        raise ClusterError(
             "The Dask scheduler went away. Run again once it is back: finished chunks are kept."
         ) from None

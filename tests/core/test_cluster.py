@@ -136,3 +136,29 @@ def test_each_worker_of_a_host_gets_its_own_gpu():
     assert [worker_device(Execution(), place, 2) for place in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
     assert worker_device(Execution(), 1, 0) == "auto"
     assert worker_device(Execution(device="cpu"), 1, 2) == "cpu"
+
+
+def test_a_scheduler_or_worker_without_this_flce_is_named(cluster):
+    address, client, _ = cluster
+
+    def pretend(installed):
+        """Hide flce from this process or fake its version. With "real", undo both."""
+        import importlib.metadata
+        import sys
+
+        real = vars(sys).setdefault("before_pretending", (sys.modules["flce"], importlib.metadata.version))
+        sys.modules["flce"] = None if installed is None else real[0]
+        importlib.metadata.version = real[1] if installed == "real" else lambda _: installed
+
+    worker = min(client.nthreads())
+    nodes = {
+        f"scheduler at {address}": lambda installed: client.run_on_scheduler(pretend, installed),
+        f"worker at {worker}": lambda installed: client.run(pretend, installed, workers=[worker]),
+    }
+    for node, install in nodes.items():
+        for installed, problem in ((None, "does not have flce"), ("0.0.1", "has flce 0.0.1")):
+            install(installed)
+            with pytest.raises(flce.InputError, match=f"{node} {problem}. Install"):
+                flce.estimate(FEDERATION, scheduler=address, **SETTINGS)
+        install("real")
+    assert flce.estimate(FEDERATION, scheduler=address, **SETTINGS).trained == 63

@@ -1,0 +1,7 @@
+"""The error for a cluster that cannot be used. It can be imported without Dask."""
+
+from flce.errors import InputError
+
+
+class ClusterError(InputError):
+    """The fault is the cluster's, so a training with other settings would fail too."""
