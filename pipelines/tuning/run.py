@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 import optuna
+import pandas as pd
 import yaml
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
+from pydantic_core import to_jsonable_python
 
 from flce.concurrency import cluster_at
 from flce.data.federation import Federation, digest
 from flce.data.splits import validation_split
 from flce.errors import InputError
+from flce.options import describe
 from flce.pipelines.artifacts import results_folder, surviving_a_full_disk
 from flce.pipelines.flags import Values, take
 from flce.pipelines.inputs import Inputs, Output
@@ -23,8 +26,9 @@ from flce.pipelines.summary import show_link
 from flce.pipelines.terminal import out, show, table
 from flce.pipelines.tuning import space, studies
 from flce.pipelines.tuning.figures import draw_history, draw_importance
-from flce.pipelines.tuning.search import FINISHED, Search
+from flce.pipelines.tuning.search import Search, counted_trials
 from flce.pipelines.tuning.settings import TuneSettings
+from flce.pipelines.tuning.storage import lock, open_storage
 from flce.progress import Progress
 from flce.repeats import mean_interval
 from flce.settings import Settings
@@ -38,6 +42,7 @@ log = logging.getLogger("flce")
 def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Outcome:
     tune, federation, given = take(values, TuneSettings), inputs.source, inputs.settings
     assert isinstance(federation, Federation)
+    about = studies.identity(federation, inputs.provenance, given)  # As --tuned does: before any model runs.
     source = FederatedData(validation_split(federation, given.seed), given, progress)
     if source.utility.reads != "test":
         raise InputError(f"Tuning needs a test metric such as accuracy, not {source.utility.name}.")
@@ -51,7 +56,7 @@ def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Ou
             "Every setting of the search space is fixed. Leave some flags out, or give a --space."
         )
     first = space.first_trial(names, job.training)
-    distributions = {name: space.distribution(name, entries[name], first.get(name)) for name in names}
+    distributions = {name: space.distribution(name, entries[name], first) for name in names}
     name = (
         f"{federation.name}-{digest(federation.digest, job.fingerprint(), metric, repr(distributions))[:8]}"
     )
@@ -61,23 +66,25 @@ def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Ou
     )
     run.params({name: entries[name] for name in names}, "space")
 
-    with studies.open_storage() as storage:
-        with studies.lock():
+    with open_storage() as storage:
+        with lock():
             pruner = optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=3, n_min_trials=3)
             study = optuna.create_study(
                 storage=storage, pruner=pruner, study_name=name, direction="maximize", load_if_exists=True
             )
-            about = studies.identity(federation, inputs.provenance, given)
             study.set_user_attr("flce", {**about, "fixed": fixed, "last_run": time.time()})
         search = Search(
             study, distributions, first, job.federation, source.settings, metric, tune.trials, run, progress
         )
         search.finish(_workers(tune, given, source.engine))
-        result = _judge(study, federation, given, metric, progress)
+        best = _best(counted_trials(study))
+        result = _judge(study, best, federation, given, metric, progress)
+        defaults = to_jsonable_python(space.outside(distributions, first), fallback=describe)
+        result |= {label: defaults | result[label] for label in ("best", "untuned")}
         run.params(result["best"], "best")
         for split in ("validation", "test"):
             run.metrics(result[split], split)
-        _save(study, result, fixed, run, take(values, Output))
+        _save(study, metric, fixed | best.params, run, take(values, Output))
     return Outcome(result, lambda: _show(result, run))
 
 
@@ -94,13 +101,28 @@ def _workers(tune: TuneSettings, settings: Settings, engine: str | None) -> int:
     return tune.workers
 
 
+def _best(trials: list[FrozenTrial]) -> FrozenTrial:
+    if best := studies.best_trial(trials):
+        return best
+    if failed := [trial for trial in trials if "error" in trial.user_attrs]:
+        raise InputError(
+            f"No trial succeeded: {len(failed)} of {len(trials)} failed. "
+            f"The first error was: {failed[0].user_attrs['error']} Correct that, and run the command again."
+        )
+    raise InputError("Every trial diverged. Give a --space with lower learning rates, and more --trials.")
+
+
 def _judge(
-    study: optuna.Study, federation: Federation, settings: Settings, metric: str, progress: Progress
+    study: optuna.Study,
+    best: FrozenTrial,
+    federation: Federation,
+    settings: Settings,
+    metric: str,
+    progress: Progress,
 ) -> Values:
     """Score the best and the untuned settings on the test set, which nothing has seen so far."""
-    trials = study.get_trials(states=FINISHED)
-    if (best := studies.best_trial(trials)) is None:
-        raise InputError("Every trial diverged. Give a --space with lower learning rates, and more --trials.")
+    trials = counted_trials(study)
+    failed = sum("error" in trial.user_attrs for trial in trials)
     untuned = next(trial for trial in trials if trial.user_attrs.get("untuned"))
     compared = {"tuned": best} | ({"untuned": untuned} if untuned.state == TrialState.COMPLETE else {})
     progress.start("Scoring on the test set", len(compared) * TEST_SEEDS)
@@ -121,7 +143,8 @@ def _judge(
         "study": study.study_name,
         "utility": metric,
         "trials": len(trials),
-        "pruned": sum(trial.state == TrialState.PRUNED for trial in trials),
+        "pruned": sum(trial.state == TrialState.PRUNED for trial in trials) - failed,
+        "failed": failed,
         "best": best.params,
         "untuned": untuned.params,
         "validation": {label: trial.values[0] for label, trial in compared.items()},
@@ -129,23 +152,36 @@ def _judge(
     }
 
 
-def _save(study: optuna.Study, result: Values, fixed: Values, run: Run, output: Output) -> None:
+def _save(study: optuna.Study, metric: str, best: Values, run: Run, output: Output) -> None:
     if output.tracking or output.output:
         with surviving_a_full_disk(), results_folder(run, output.output) as folder:
-            best = space.as_settings({**fixed, **result["best"]}, {})
-            Path(folder, "best.yaml").write_text(yaml.safe_dump(best), encoding="utf-8")
-            write_csv(study.trials_dataframe(("number", "state", "value", "params")), folder / "trials.csv")
-            draw_history(study, result["utility"], folder / "history.png")
+            Path(folder, "best.yaml").write_text(
+                yaml.safe_dump(space.as_settings(best, {})), encoding="utf-8"
+            )
+            write_csv(_trial_table(study), folder / "trials.csv")
+            draw_history(study, metric, folder / "history.png")
             draw_importance(study, folder / "importance.png")
+
+
+def _trial_table(study: optuna.Study) -> pd.DataFrame:
+    """Show the trials that raised an error as failed, although the study holds them as pruned."""
+    trials: pd.DataFrame = study.trials_dataframe(("number", "state", "value", "params"))
+    errors = trials.number.map(
+        {t.number: t.user_attrs.get("error") for t in study.get_trials(deepcopy=False)}
+    )
+    if errors.notna().any():
+        return trials.assign(state=trials.state.mask(errors.notna(), "FAIL"), error=errors)
+    return trials
 
 
 def _show(result: Values, run: Run) -> None:
     def cell(value: Any) -> str:
-        return "diverged" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+        return f"{value:.4g}" if isinstance(value, float) else str(value)
 
     rows = [(name, result["untuned"][name], value) for name, value in result["best"].items()]
     for split in ("validation", "test"):
-        rows.append((f"{split} {result['utility']}", result[split].get("untuned"), result[split]["tuned"]))
+        untuned = result[split].get("untuned", "diverged or failed" if result["failed"] else "diverged")
+        rows.append((f"{split} {result['utility']}", untuned, result[split]["tuned"]))
     show(out, table(["", "Untuned", "Tuned"], [[cell(value) for value in row] for row in rows]))
     out.print()
     if "gain_low" in (test := result["test"]):
@@ -153,7 +189,7 @@ def _show(result: Values, run: Run) -> None:
             f"{test['tuned'] - test['untuned']:+z.4f} ({test['gain_low']:+z.4f} to {test['gain_high']:+z.4f})"
         )
         out.print(f"Gain on the test set, with its 95% interval over {TEST_SEEDS} training seeds: {gain}.")
-    out.print(
-        f"Study {result['study']}: {result['trials']} trials, {result['pruned']} pruned. Use it with --tuned."
-    )
+    counts = f"{result['trials']} trials, {result['pruned']} pruned"
+    counts += f", {result['failed']} failed" if result["failed"] else ""
+    out.print(f"Study {result['study']}: {counts}. Use it with --tuned.")
     show_link(run, run.link)

@@ -1,9 +1,10 @@
 """The trials of one study: resumable, shared between workers, and pruned round by round."""
 
+import logging
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,13 +12,17 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
+from flce.cluster.errors import ClusterError
 from flce.data.federation import Federation
 from flce.engines.settings import Execution
+from flce.errors import InputError
 from flce.games.scores import make_trainer
-from flce.pipelines.tuning.space import as_settings
-from flce.pipelines.tuning.studies import lock
+from flce.models.user_code import summarise
+from flce.pipelines.tuning.space import as_settings, outside
+from flce.pipelines.tuning.storage import STORAGE_ERRORS, lock
+from flce.pipelines.tuning.studies import describe
 from flce.progress import Progress
 from flce.settings import Settings
 from flce.tracking.orphans import is_alive, this_process
@@ -26,6 +31,16 @@ from flce.training.loop import AfterStep, FederatedTraining, train
 from flce.training.settings import Training
 
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
+NOT_THE_TRIALS_FAULT = (InterruptedError, ClusterError, *STORAGE_ERRORS)
+"""These end the search, which can be resumed. Any other error ends only its trial."""
+log = logging.getLogger("flce")
+
+
+def counted_trials(study: optuna.Study, states: Sequence[TrialState] = FINISHED) -> list[FrozenTrial]:
+    """Return the trials that count towards the study's total: all but the failures that are tried again."""
+    first = study.user_attrs.get("failures_count_from", 0)
+    trials = study.get_trials(deepcopy=False, states=states)
+    return [trial for trial in trials if trial.number >= first or "error" not in trial.user_attrs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +56,15 @@ class Search:
     run: Run
     progress: Progress
     _stopped: threading.Event = field(default_factory=threading.Event)
+    _reported_errors: set[str] = field(default_factory=set)
 
     def finish(self, workers: int) -> None:
         """Run trials until the study has `n_trials` finished ones, whoever ran them."""
-        left = self.n_trials - len(self.study.get_trials(deepcopy=False, states=FINISHED))
+        with lock():
+            # If nothing has ever worked, the cause may lie outside the settings and have been put right.
+            if all(trial.state == TrialState.PRUNED for trial in self._living_trials()):
+                self.study.set_user_attr("failures_count_from", len(self.study.get_trials(deepcopy=False)))
+        left = self.n_trials - len(counted_trials(self.study))
         self.progress.start(f"Tuning: {max(left, 0)} trials", left)
         if workers == 1:
             return self._work()
@@ -70,26 +90,49 @@ class Search:
             else:
                 time.sleep(0.5)  # Another worker has the last trials, and may yet be killed.
 
-    def _living_trials(self) -> list[optuna.trial.FrozenTrial]:
+    def _living_trials(self) -> list[FrozenTrial]:
         """Fail the trials of killed workers, which would otherwise run for ever and bias the sampler."""
         for trial in self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             worker = trial.user_attrs.get("worker")
             if worker is None or not is_alive(*worker):
                 self.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
-        return self.study.get_trials(deepcopy=False, states=[*FINISHED, TrialState.RUNNING])
+        return counted_trials(self.study, [*FINISHED, TrialState.RUNNING])
 
-    def _ask(self, alive: list[optuna.trial.FrozenTrial]) -> optuna.Trial:
+    def _ask(self, alive: list[FrozenTrial]) -> optuna.Trial:
         # Seeding by the count makes a resumed study draw what an unbroken one would, and workers differ.
         seed = np.random.SeedSequence([self.settings.seed, len(alive)]).generate_state(1)[0]
         self.study.sampler = optuna.samplers.TPESampler(seed=int(seed))
         untuned = not any(trial.user_attrs.get("untuned") for trial in alive)
+        # A default that the space cannot hold is left out of the untuned trial, so the model supplies it.
+        left_out = outside(self.space, self.first) if untuned else {}
         if untuned and not self.study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
-            self.study.enqueue_trial(dict(self.first), {"untuned": True})
-        trial = self.study.ask(self.space)
+            held = {name: value for name, value in self.first.items() if name not in left_out}
+            self.study.enqueue_trial(held, {"untuned": True})
+        trial = self.study.ask({name: found for name, found in self.space.items() if name not in left_out})
         trial.set_user_attr("worker", [this_process(), time.time()])
         return trial
 
     def _run(self, trial: optuna.Trial) -> None:
+        try:
+            self._run_and_log(trial)
+        except optuna.exceptions.UpdateFinishedTrialError:
+            pass  # Another worker took this one for dead after a long silence, and replaces its trial.
+        except BaseException as error:
+            if not isinstance(error, Exception) or isinstance(error, NOT_THE_TRIALS_FAULT):
+                self.study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
+                raise
+            self._record_failure(trial, error)
+
+    def _record_failure(self, trial: optuna.Trial, error: Exception) -> None:
+        cause = str(error) if isinstance(error, InputError) else f"{summarise(error)}."
+        trial.set_user_attr("error", cause)
+        # The sampler steers away from pruned trials. It ignores failed ones, and would keep drawing them.
+        self.study.tell(trial, state=TrialState.PRUNED, skip_if_finished=True)
+        if cause not in self._reported_errors:
+            self._reported_errors.add(cause)
+            log.warning("Trial %d (%s) failed: %s", trial.number, describe(trial.params), cause)
+
+    def _run_and_log(self, trial: optuna.Trial) -> None:
         curve: list[float] = []
         with self.run.child(f"trial {trial.number}", "trial") as child:
             child.params(trial.params)
@@ -97,9 +140,6 @@ class Search:
                 value = self._train(trial, curve)
             except optuna.TrialPruned:
                 value = None
-            except BaseException:
-                self.study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
-                raise
             state = TrialState.PRUNED if value is None else TrialState.COMPLETE
             self.study.tell(trial, value, state, skip_if_finished=True)
             child.tags({"optuna.state": state.name.lower()})

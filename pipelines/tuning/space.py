@@ -1,6 +1,9 @@
 """The search space: a range or a list of choices for each setting."""
 
 import inspect
+import json
+import math
+import warnings
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
@@ -57,15 +60,18 @@ def first_trial(names: list[str], training: Training) -> dict[str, Any]:
     return {name: values[name] for name in names if name in values}
 
 
-def distribution(name: str, entry: Any, first: Any) -> BaseDistribution:
-    """Turn a list or a `{low, high, log}` into a distribution that also holds the first trial's value."""
-    held = [] if first is None else [first]
+def distribution(name: str, entry: Any, first: Mapping[str, Any]) -> BaseDistribution:
+    """Turn a list or a `{low, high, log}` into a distribution, widened to the first trial if it can be."""
+    default = [first[name]] if name in first else []
     try:
         if isinstance(entry, list):
             choices = typed(entry)
             for value in choices if name in NUMBERS else ():
                 Training.parse({name: value})
-            return CategoricalDistribution(choices + [value for value in held if value not in choices])
+            held = [value for value in default if _can_be_chosen(name, value) and value not in choices]
+            # Optuna stores a choice that is a list well, but warns each time that it reads one.
+            warnings.filterwarnings("ignore", "Choices for a categorical distribution")
+            return CategoricalDistribution(choices + held)
         if not isinstance(entry, dict):
             raise ValueError("write {low: ..., high: ...} or a list of choices")
         span = _Range.parse(entry)
@@ -73,13 +79,40 @@ def distribution(name: str, entry: Any, first: Any) -> BaseDistribution:
             raise ValueError("low is above high")
         for value in (span.low, span.high) if name in NUMBERS else ():
             Training.parse({name: value})
+        held = [value for value in default if _fits_a_range(value, span.log)]
         low, high = min(span.low, *held, span.high), max(span.low, *held, span.high)
-        whole = all(isinstance(value, int) for value in (typed(entry["low"]), typed(entry["high"]), *held))
+        numbers = [typed(entry["low"]), typed(entry["high"]), *(v for v in default if isinstance(v, float))]
+        whole = all(isinstance(value, int) for value in numbers)
         if NUMBERS.get(name, int if whole else float) is int:
             return IntDistribution(int(low), int(high), log=span.log)
         return FloatDistribution(low, high, log=span.log)
     except (ValueError, TypeError) as error:
         raise InputError(f"Bad search space for {name}: {str(error).rstrip('.')}.") from None
+
+
+def outside(space: Mapping[str, BaseDistribution], first: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the model's defaults that their distributions cannot hold, such as 0 in a log range."""
+
+    def is_held(name: str) -> bool:
+        if isinstance(found := space[name], FloatDistribution | IntDistribution):
+            return _fits_a_range(first[name], found.log)
+        return _can_be_chosen(name, first[name])
+
+    return {name: value for name, value in first.items() if not is_held(name)}
+
+
+def _fits_a_range(value: Any, log: bool) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value) and (value > 0 or not log)
+
+
+def _can_be_chosen(name: str, value: Any) -> bool:
+    """A study stores its choices as JSON, which would turn a tuple into a list and cannot hold a class."""
+    if name in NUMBERS or isinstance(value, float):
+        return isinstance(value, int | float)
+    try:
+        return bool(json.loads(json.dumps(value)) == value)
+    except (TypeError, ValueError):
+        return False
 
 
 def as_settings(params: Mapping[str, Any], model_options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,57 +1,28 @@
-"""Where studies are kept, and which one `--tuned` reads.
+"""What a study is for, and which one `--tuned` reads.
 
 Format 1 is an Optuna study with one user attribute, `flce`: the format, the data and federation digests, the
-model, the strategy, the settings that were fixed rather than searched, and when it was last run.
+model, the strategy, the settings that were fixed rather than searched, and when it was last run. It may
+also hold digests of the user's own model and metric. A trial that raised an error has the attribute `error`.
 """
 
 import logging
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import optuna
-from filelock import FileLock
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy.exc import SQLAlchemyError
 
 from flce.data.federation import Federation, digest, file_digest
 from flce.errors import InputError
-from flce.paths import cache_dir
+from flce.models.catalogue import is_built_in, model_factory
+from flce.models.fingerprint import code_digest
+from flce.models.user_code import resolve
 from flce.pipelines.tuning.space import as_settings, fixed_params
+from flce.pipelines.tuning.storage import open_storage
 from flce.settings import Settings
 
 FORMAT = 1
 log = logging.getLogger("flce")
-
-
-def lock() -> FileLock:
-    """Held to create the database or start a trial, neither of which two processes can do at once."""
-    return FileLock(cache_dir() / "optuna.lock")
-
-
-@contextmanager
-def open_storage() -> Iterator[optuna.storages.RDBStorage]:
-    """Open FLCE_OPTUNA_STORAGE, or else optuna.db in the cache folder."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    path, url = cache_dir().absolute() / "optuna.db", os.environ.get("FLCE_OPTUNA_STORAGE")
-    try:
-        with lock():
-            if not url and not path.exists():  # A kill must not leave a half-made database behind.
-                partial = path.with_suffix(".partial")
-                partial.unlink(missing_ok=True)
-                optuna.storages.RDBStorage(f"sqlite:///{partial.as_posix()}").engine.dispose()
-                partial.rename(path)
-            waiting = None if url else {"connect_args": {"timeout": 60}}
-            storage = optuna.storages.RDBStorage(url or f"sqlite:///{path.as_posix()}", waiting)
-        yield storage
-    except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-        cause = str(error.__cause__ or error).splitlines()[0]
-        raise InputError(
-            f"Cannot use the studies in {'FLCE_OPTUNA_STORAGE' if url else path}: {cause}. "
-            "Free some space or repair the database; to start afresh, move it away."
-        ) from None
 
 
 def identity(federation: Federation, provenance: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
@@ -61,8 +32,16 @@ def identity(federation: Federation, provenance: Mapping[str, Any], settings: Se
         "format": FORMAT,
         "data": digest(provenance.get("dataset"), sorted(files), provenance.get("target"), federation.task),
         "federation": federation.digest,
+        "model_code": None if is_built_in(settings) else code_digest(model_factory(settings)),
+        "metric_code": settings.metric and code_digest(resolve("metric", settings.metric)),
         **settings.with_defaults(federation.defaults).model_dump(mode="json", include={"model", "strategy"}),
     }
+
+
+def _has_same_code(about: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    """Whether a study is known to have had today's model, and today's own metric if both have one."""
+    metrics = {about.get("metric_code"), wanted["metric_code"]} - {None}
+    return about.get("model_code") == wanted["model_code"] and len(metrics) < 2
 
 
 def best_trial(trials: list[FrozenTrial]) -> FrozenTrial | None:
@@ -77,6 +56,7 @@ def best_settings(
     """Return the best settings for this data, model and strategy, under the user's own, and their study.
 
     The study last run on this very federation wins, and else the one last run on another split of the data.
+    Within each of these, a study of today's code comes before one of other code.
     """
     wanted, found = identity(federation, provenance, settings), []
     with open_storage() as storage:
@@ -89,17 +69,24 @@ def best_settings(
                 if trial := best_trial(trials):
                     same = about["federation"] == wanted["federation"]
                     params = {**about["fixed"], **trial.params}
-                    found.append((same, about.get("last_run", 0), study.study_name, params))
+                    current = _has_same_code(about, wanted)
+                    found.append((same, current, about.get("last_run", 0), study.study_name, params))
     if not found:
         raise InputError(
             f"There is no study of {federation.name} for {wanted['model']} under {wanted['strategy']}. "
             "Make one by running `flce tune` with the same data flags, or leave out --tuned."
         )
-    same, _, name, params = max(found, key=lambda match: match[:2])
+    same, current, _, name, params = max(found, key=lambda match: match[:3])
+    if not current:
+        log.warning(
+            "The study %s was not recorded with the present code of your model or metric, so its settings "
+            "may no longer suit. Run `flce tune` again.",
+            name,
+        )
     note = "" if same else " It was made on another split of this data."
     fixed = fixed_params(settings)
     taken = {key: value for key, value in params.items() if key not in fixed}
-    log.info("Tuned by the study %s: %s.%s", name, describe(taken) or "flags override it all", note)
+    log.info("Tuned by the study %s: %s.%s", name, describe(taken) or "it changes no setting", note)
     return as_settings(taken | fixed, {}), name
 
 
