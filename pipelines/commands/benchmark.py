@@ -23,7 +23,7 @@ from flce.training.settings import Training
         "Execution": [Execution],
         "Output": [StudyOutput, Output],
     },
-    without=("seed", "repeats", "method", "method_options", "model_options", "metric"),
+    without=("seed", "repeats", "method", "method_options"),
     argument="study",
 )
 def benchmark(values: Values) -> int:

@@ -33,6 +33,8 @@ class Cell:
     """Its place in a study: `dataset`, `seed`, each varied setting, and `variant`."""
     unreadable: str = ""
     """Why its data set cannot be loaded, so that a dead download is not tried again for every cell."""
+    own_code: str = ""
+    """A digest that covers the user's own model and metric. It is empty if the cell has neither."""
     resume: bool = field(default=True, compare=False)
     """Whether it may read parts of its result that were stored before."""
 
@@ -44,7 +46,8 @@ class Cell:
         settings = self.settings.model_dump(
             mode="json", exclude_unset=True, exclude={*Execution.model_fields}
         )
-        return digest(self.design, data, settings, self.options, self.context)
+        own_code = [self.own_code] if self.own_code else []
+        return digest(self.design, data, settings, self.options, self.context, *own_code)
 
     def __hash__(self) -> int:
         return hash(self.key)

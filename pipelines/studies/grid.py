@@ -9,21 +9,23 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
-from flce.data.federation import digest, file_digest
+from flce.data.federation import Federation, digest, file_digest
 from flce.data.load import load_federation
 from flce.data.settings import SPLITTING, DataSettings, TableSettings
 from flce.engines.catalogue import ENGINES
 from flce.engines.settings import Execution
 from flce.errors import InputError, choose
 from flce.estimators.method import Method
-from flce.models.catalogue import MODELS
+from flce.models.catalogue import MODELS, is_built_in
 from flce.options import resolve_options
 from flce.pipelines.flags import take
 from flce.pipelines.studies.cell import Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
 from flce.settings import Settings
+from flce.training.job import make_job
 from flce.training.metric_names import TEST_METRICS
+from flce.training.settings import Training
 from flce.training.strategies import build_strategy
 from flce.utility import choose_utility
 
@@ -32,11 +34,13 @@ NOT_SPLIT = "given"
 log = logging.getLogger("flce")
 
 
-def expand(study: Study) -> list[Cell]:
+def expand(study: Study, allowed_model: str | None = None) -> list[Cell]:
     """Return the cells seed by seed, so that an interrupted study has covered every data set.
 
     Variants come last and in their order. Within a game, an exact method that stands first trains all
     coalitions in large batches, and the others find them cached.
+
+    `allowed_model` is the one that the user gave with --model. Any other must be built in.
     """
     sources = [{"dataset": name} for name in study.datasets] if "data" not in study.settings else [{}]
     if not sources:
@@ -48,7 +52,7 @@ def expand(study: Study) -> list[Cell]:
             "Use fewer seeds, or split it."
         )
     try:
-        first = [cell for source in sources for cell in _first_seed(study, source)]
+        first = [cell for source in sources for cell in _first_seed(study, source, allowed_model)]
     except InputError as error:
         raise InputError(f"In the study {study.name}: {error}") from None
     return [
@@ -58,17 +62,19 @@ def expand(study: Study) -> list[Cell]:
     ]
 
 
-def _first_seed(study: Study, source: dict[str, Any]) -> list[Cell]:
+def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None) -> list[Cell]:
     design = load_design(study.design)
     options = resolve_options(f"The design {study.design}", design.measure, study.options)
     reading = {k: v for k, v in study.settings.items() if k in ("data", "test", *TableSettings.model_fields)}
     whole = DataSettings.parse(source | reading)
     try:
-        (name, content), unreadable = _identify(whole), ""
+        federation = load_federation(whole, 0)
+        name, content, unreadable = federation.name, _content(federation, whole), ""
     except InputError as error:
         if whole.dataset is None:
             raise
-        name, content, unreadable = whole.dataset, None, str(error)  # The other data sets go on.
+        # The other data sets go on.
+        federation, name, content, unreadable = None, whole.dataset, None, str(error)
     machine = is_timed(study.design) and _machine(take(study.settings, Execution))
     context = digest(content, metadata.version("flce"), design.VERSION, machine)
     unused = SPLITTING if whole.resolved().clients is None else ()
@@ -80,35 +86,53 @@ def _first_seed(study: Study, source: dict[str, Any]) -> list[Cell]:
         for variant, own in (study.variants or {"": {}}).items():
             values = source | study.settings | dict(zip(study.vary, point, strict=True)) | own
             values = {key: value for key, value in values.items() if key not in unused}
-            data, settings = take(values, DataSettings), _checked(values)
+            data, settings = take(values, DataSettings), _checked(values, allowed_model)
+            own_code = _check_own_code(settings, federation) if federation else ""
             if study.design == "attack" and data.attack is None:
                 raise InputError("The design `attack` needs an attack. Set or vary `attack`.")
             parsed = data.given() | take(values, Settings).given()
             labels = {"dataset": name, "seed": 0, **{key: parsed.get(key, NOT_SPLIT) for key in study.vary}}
             labels["variant"] = variant or settings.method
             cells[tuple(labels.values())] = Cell(
-                study.design, data, settings, options, context, labels, unreadable
+                study.design, data, settings, options, context, labels, unreadable, own_code
             )
     return list(cells.values())
 
 
-def _identify(whole: DataSettings) -> tuple[str, Any]:
-    """Return the data's name, and what stands for their content and their own default settings."""
-    federation = load_federation(whole, 0)
+def _content(federation: Federation, whole: DataSettings) -> list[Any]:
+    """Return what stands for the data's content and their own default settings."""
     content = [federation.digest, dict(federation.defaults)]
     content += map(file_digest, filter(None, (*whole.data, whole.test)))  # An encoding may miss an edit.
-    return federation.name, content
+    return content
+
+
+def _check_own_code(settings: Settings, federation: Federation) -> str:
+    """Build the user's model and metric, so that a mistake shows before the work, and return their digest."""
+    if is_built_in(settings) and not settings.model_options and settings.metric is None:
+        return ""
+    training = Training.part_of(settings.with_defaults(federation.defaults))
+    job = make_job(federation, training, Execution.parse({"device": "cpu"}))
+    if job.own_metric:
+        choose_utility(settings, [*TEST_METRICS, job.own_metric.name])
+    return job.fingerprint()
 
 
 def _machine(execution: Execution) -> list[Any]:
     return [platform.node(), platform.machine(), os.cpu_count(), execution.model_dump(exclude={"cache"})]
 
 
-def _checked(values: dict[str, Any]) -> Settings:
+def _checked(values: dict[str, Any], allowed_model: str | None) -> Settings:
     settings = take(values, Settings)
-    choose("built-in model", str(settings.model), MODELS)  # Naming any other would import and run its code.
+    if settings.model != allowed_model and ":" in str(settings.model):
+        raise InputError(
+            f"A study's file may not name the model {settings.model!r}, since that would run its code. "
+            f"If you trust it, give --model {settings.model}."
+        )
+    if ":" not in str(settings.model):
+        choose("built-in model", str(settings.model), MODELS)
     choose("engine", settings.engine, {"auto": "", **ENGINES})
-    choose_utility(settings, TEST_METRICS)
+    if settings.metric is None:
+        choose_utility(settings, TEST_METRICS)
     build_strategy(settings)
     if settings.method == "auto" or Method(settings.method, settings.method_options).samples:
         return settings

@@ -52,7 +52,7 @@ def run_benchmark(values: Values) -> int:
     results = []
     with progress_bar() as progress:
         progress.start("Reading the data", None)
-        grids = [expand(study) for study in studies]
+        grids = [expand(study, flags.get("model")) for study in studies]
         for study in studies:
             check_output(root / study.name)
         name = studies[0].name if len(studies) == 1 else f"{len(studies)} studies"
