@@ -28,6 +28,19 @@ def take(values: Mapping[str, Any], settings: type[V]) -> V:
     return settings.parse({name: value for name, value in values.items() if name in settings.model_fields})
 
 
+def once(context: click.Context, option: click.Parameter, given: Sequence[Any]) -> Any:
+    """The callback of a flag that takes one value. By itself, click would keep the last and say nothing."""
+    if option.secondary_opts and len(set(given)) > 1:
+        raise InputError(f"Both {option.opts[0]} and {option.secondary_opts[0]} are given. Keep one.")
+    return _only(option.opts[0], given)
+
+
+def _only(what: str, given: Sequence[Any]) -> Any:
+    for other in (value for value in given[1:] if repr(value) != repr(given[0])):
+        raise InputError(f"{what} takes one value, but is given as {given[0]!r} and as {other!r}. Keep one.")
+    return given[0] if given else None
+
+
 def command(
     sections: Mapping[str, Sequence[type[Validated]]], *, without: Collection[str] = (), argument: str = ""
 ) -> Callable[[Callable[[Values], int | None]], click.Command]:
@@ -51,7 +64,13 @@ class _Command(click.Command):
             fields = {n: field for n, field in fields.items() if n not in without and n not in self._fields}
             self._fields |= fields
             self._sections[title] = [_option(name, field, name == argument) for name, field in fields.items()]
-        config = click.Option(["--config"], metavar="FILE", help="The same settings in YAML; flags win.")
+        config = click.Option(
+            ["--config"],
+            multiple=True,
+            callback=once,
+            metavar="FILE",
+            help="The same settings in YAML; flags win.",
+        )
         self._sections[title].append(config)
         params: list[click.Parameter] = [option for options in self._sections.values() for option in options]
         if argument:
@@ -83,6 +102,11 @@ class _Command(click.Command):
     def _run(self, config: str | None, positional: Any = None, **flags: Any) -> int | None:
         from flce.pipelines.terminal import notes
 
+        if isinstance(positional, tuple):
+            flags[self._argument] = (*positional, *flags[self._argument])
+        elif positional:
+            given = [value for value in (positional, flags[self._argument]) if value is not None]
+            flags[self._argument] = _only(self._argument.upper(), given)
         values = self._from_config(Path(config)) if config else {}
         if any(flags.get(name) for name in SOURCES):
             values = {name: value for name, value in values.items() if name not in SOURCES}
@@ -95,8 +119,6 @@ class _Command(click.Command):
             if get_origin(self._fields[name].annotation) is dict:
                 value = {**values.get(name, {}), **_pairs(name, value)}
             values[name] = value
-        if positional:
-            values[self._argument] = positional
         with notes():
             return self._function(values)
 
@@ -105,6 +127,8 @@ class _Command(click.Command):
         for name, value in read_config(path).items():
             if switch := self._switch(name.removeprefix("no_")):
                 name, value = switch, _is_on(name, value) != name.startswith("no_")
+                if values.get(name, value) != value:
+                    raise InputError(f"{path} switches {name.rstrip('_')} both on and off. Keep one.")
             if name not in self._fields:
                 raise InputError(f"Unknown setting {name!r} in {path}. {suggest(name, self._fields)}")
             origin = get_origin(self._fields[name].annotation)
@@ -134,7 +158,9 @@ def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
     flag, origin, text = name.replace("_", "-").rstrip("-"), get_origin(field.annotation), field.description
     if field.annotation is bool:
         default = f" [default: {'on' if field.default else 'off'}]"
-        return click.Option([f"--{flag}/--no-{flag}", name], default=None, help=f"{text}{default}")
+        return click.Option(
+            [f"--{flag}/--no-{flag}", name], multiple=True, default=(), callback=once, help=f"{text}{default}"
+        )
     if origin is dict:
         return click.Option(
             [f"--{flag.removesuffix('s')}", name], multiple=True, metavar="KEY=VALUE", help=text
@@ -145,7 +171,8 @@ def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
     shown = isinstance(field.default, str | int | float)
     return click.Option(
         [f"--{flag}", name],
-        multiple=origin is tuple,
+        multiple=True,
+        callback=None if origin is tuple else once,
         metavar="PATH" if name in PATHS else metavar,
         help=f"{text} [default: {field.default}]" if shown else text,
         hidden=hidden,
@@ -153,15 +180,14 @@ def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
 
 
 def _pairs(name: str, texts: Sequence[str]) -> dict[str, Any]:
-    pairs = {}
+    flag = f"--{name.replace('_', '-').removesuffix('s')}"
+    pairs: dict[str, list[Any]] = {}
     for text in texts:
         key, equals, value = text.partition("=")
         if not equals:
-            raise InputError(
-                f"Write --{name.replace('_', '-').removesuffix('s')} as KEY=VALUE, not {text!r}."
-            )
-        pairs[key.strip()] = typed(value.strip())
-    return pairs
+            raise InputError(f"Write {flag} as KEY=VALUE, not {text!r}.")
+        pairs.setdefault(key.strip(), []).append(typed(value.strip()))
+    return {key: _only(f"{flag} {key}", given) for key, given in pairs.items()}
 
 
 def _beside(config: Path, value: Any) -> Any:

@@ -6,11 +6,18 @@ from pathlib import Path
 import click
 
 from flce.errors import InputError
+from flce.pipelines.flags import once
 
 
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--experiment", metavar="NAME", help="The MLflow experiment; by default flce.")
+@click.option(
+    "--experiment",
+    multiple=True,
+    callback=once,
+    metavar="NAME",
+    help="The MLflow experiment; by default flce.",
+)
 def log(folder: Path, experiment: str | None) -> None:
     """Log the results in FOLDER, which --output wrote or which were kept when MLflow failed."""
     from flce.audit.stored import load_audit

@@ -9,6 +9,7 @@ from contextlib import suppress
 import click
 
 from flce.errors import InputError
+from flce.pipelines.flags import once
 from flce.tracking.databases import sqlite_path
 from flce.tracking.store import UI_PORT, Store, tracking_uri
 
@@ -17,7 +18,14 @@ QUIET = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(1, 65_535), default=UI_PORT, show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65_535),
+    multiple=True,
+    callback=once,
+    default=[UI_PORT],
+    show_default=True,
+)
 def ui(port: int) -> int:
     """Serve the MLflow UI on this machine, for mlflow.db in this folder or for MLFLOW_TRACKING_URI."""
     if (path := sqlite_path(tracking_uri())) and not path.exists():

@@ -123,7 +123,7 @@ def test_a_bad_config_is_named(content, message, flce_error):
         (f"{SMALL} --method-option truncation", "KEY=VALUE"),
         (f"{SMALL} --method tmc-shapley --method-option cut=1", "no option 'cut'"),
         (f"{SMALL} --utilities game.csv", "only one of"),
-        (f"{SMALL} --clients 40 --method shapley", "not 40. Use --method"),
+        ("estimate --dataset tictactoe --no-tracking --clients 40 --method shapley", "not 40. Use --method"),
         (f"{SMALL} --config missing.yaml", "missing.yaml"),
         (f"{SMALL} --tuned", "flce tune"),
         ("estimate --utilities game.csv --clients 3", "--clients has no effect"),
