@@ -56,4 +56,5 @@ def run_campaign(values: Values, datasets: tuple[str, ...], run: Run, progress: 
         show_link(run, run.link, "Campaign")
 
     results = {dataset: {step: o.json for step, o in steps.items()} for dataset, steps in outcomes.items()}
-    return Outcome({"datasets": results, "failures": failures}, show, status=1 if failures else 0)
+    unsaved = " ".join(o.unsaved for steps in outcomes.values() for o in steps.values() if o.unsaved)
+    return Outcome({"datasets": results, "failures": failures}, show, 1 if failures else 0, unsaved or None)

@@ -5,7 +5,13 @@ from dataclasses import replace
 from flce import api
 from flce.audit.flags import screen
 from flce.data.federation import Federation
-from flce.pipelines.artifacts import results_folder, surviving_a_full_disk, write_columns, write_valuation
+from flce.pipelines.artifacts import (
+    Saving,
+    results_folder,
+    surviving_a_full_disk,
+    write_columns,
+    write_valuation,
+)
 from flce.pipelines.flags import Values, take
 from flce.pipelines.inputs import Inputs, Output
 from flce.pipelines.outcome import Outcome
@@ -25,11 +31,12 @@ def run_estimate(values: Values, inputs: Inputs, run: Run, progress: Progress) -
     valuation = replace(valuation, settings={**inputs.provenance, **valuation.settings})
     screening = screen(valuation, inputs.source, inputs.settings, progress) if flagging.flags else None
     audit = make_audit(valuation, inputs.source, screening, take(values, Paying).amount())
+    saving = Saving()
     if output.tracking or output.output:
         progress.start("Saving", None)
         run.tags({"mlflow.runName": f"{valuation.method} on {valuation.data['name']}"})
         log_valuation(run, valuation)
-        with surviving_a_full_disk(), results_folder(run, output.output) as folder:
+        with surviving_a_full_disk() as saving, results_folder(run, output.output) as folder:
             write_valuation(valuation, folder)
             if isinstance(inputs.source, Federation):
                 write_columns(inputs.source, folder)
@@ -38,8 +45,8 @@ def run_estimate(values: Values, inputs: Inputs, run: Run, progress: Progress) -
 
     def show() -> None:
         show_valuation(valuation, audit)
-        if output.output and audit.fingerprint:
+        if output.output and not saving.error:
             out.print(f"Report: {output.output / PAGE}")
         show_link(run, run.link)
 
-    return Outcome({**valuation.to_dict(), **audit.summary()}, show)
+    return Outcome({**valuation.to_dict(), **audit.summary()}, show, unsaved=saving.error)

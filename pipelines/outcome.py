@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import click
 
-from flce.pipelines.artifacts import check_output
+from flce.pipelines.artifacts import NotSaved
 from flce.pipelines.flags import Values, take
+from flce.pipelines.folders import check_output
 from flce.pipelines.inputs import Output
 from flce.pipelines.terminal import progress_bar
 from flce.progress import Progress
@@ -23,6 +24,8 @@ class Outcome:
     show: Callable[[], None]
     """Prints the result for people."""
     status: int = 0
+    unsaved: str | None = None
+    """Why the result is not in --output. It is printed all the same, and then the command fails."""
 
 
 def perform(
@@ -33,7 +36,7 @@ def perform(
 ) -> int:
     """Do a job and return the exit status. Input that `prepare` refuses leaves no run behind."""
     output = take(values, Output)
-    check_output(output.output)
+    check_output(output.output, kind)
     with progress_bar() as progress:
         opened = prepare(values, progress)
         progress.start("Starting", None)
@@ -43,4 +46,6 @@ def perform(
         click.echo(to_json({**outcome.json, "run_id": run.id}))
     else:
         outcome.show()
+    if outcome.unsaved:
+        raise NotSaved(outcome.unsaved)
     return outcome.status

@@ -79,6 +79,8 @@ def _show_rule(audit: Audit) -> None:
 
 
 def show_flags(audit: Audit) -> None:
+    if audit.screening and audit.flags is None:
+        out.print(printable(f"Flags: not checked. {' '.join(audit.screening.notes)}"))
     for flag in audit.screening.flags if audit.screening else ():
         out.print(printable(f"Flag on {flag.client} ({flag.kind}?): {flag.evidence}"), style="yellow")
 

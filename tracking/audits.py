@@ -17,8 +17,8 @@ def log_audit(run: Run, audit: Audit) -> None:
     facts = {"pot": audit.pot, "fingerprint": audit.fingerprint}
     run.params({name: value for name, value in facts.items() if value}, "audit")
     run.metrics({client: float(amount) for client, amount in (audit.payouts or {}).items()}, "payout")
-    if audit.screening:
-        run.metrics({"flagged_clients": len({flag.client for flag in audit.screening.flags})}, "audit")
+    if audit.flags is not None:
+        run.metrics({"flagged_clients": len({flag.client for flag in audit.flags})}, "audit")
 
 
 class _Rehearsal(Run):

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
-from flce.audit.flags import Screening
+from flce.audit.flags import Flag, Screening
 from flce.data.federation import digest, file_digest
 from flce.errors import InputError
 from flce.games.game import Profiles
@@ -24,10 +24,14 @@ from flce.valuation import Valuation
 FORMAT = 1
 NAME = "audit.json"
 UNSEALED = ("seals", "fingerprint", "files")
+NOBODY_EXAMINED = ("Nobody was examined", "Only utilities were given. 0 of")
+"""How the note of a screening that examined no client begins. Saved results have no other sign of it."""
 
 
 class Audit(BaseModel):
     """What a result says beyond the valuation. Amounts are decimal strings."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # So that verify can name an amount edited to 81.5.
 
     format: int = FORMAT
     pot: str | None = None
@@ -46,6 +50,13 @@ class Audit(BaseModel):
     files: dict[str, str] = {}
     """The digests of the other files. The fingerprint leaves them out: a workbook holds the time."""
 
+    @property
+    def flags(self) -> list[Flag] | None:
+        """None unless clients were examined: an empty list clears them."""
+        if self.screening is None or any(note.startswith(NOBODY_EXAMINED) for note in self.screening.notes):
+            return None
+        return self.screening.flags
+
     def paying(self, valuation: Valuation, pot: object) -> "Audit":
         """Return this audit with the division of a pot."""
         return Audit.model_validate(dict(self) | divide_pot(valuation, str(pot)).to_dict())
@@ -62,7 +73,7 @@ class Audit(BaseModel):
         """Return the keys that `--json` prints."""
         plain = self.model_dump(mode="json")
         money = {name: plain[name] for name in ("pot", "payouts", "payout_intervals", "payout_rule")}
-        flags = plain["screening"] and plain["screening"]["flags"]
+        flags = None if self.flags is None else plain["screening"]["flags"]
         return {**money, "flags": flags, "fingerprint": self.fingerprint or None}
 
 
@@ -86,14 +97,18 @@ def load_audit(folder: Path) -> Audit | None:
     raise InputError(f"{NAME} in {folder} has format {saved['format']}, from a newer flce. Upgrade flce.")
 
 
-def broken_seals(audit: Audit, valuation: Valuation, folder: Path) -> Iterator[str]:
-    """Name the fields and columns that have changed since the audit was saved."""
+def changed_parts(audit: Audit, valuation: Valuation, folder: Path) -> Iterator[tuple[str, str]]:
+    """Yield the file and name of each field or column that has changed since the audit was saved."""
     now = _seals(valuation, folder, json.loads((folder / NAME).read_bytes()))
     for file, seals in now.items():
         stated = audit.seals.get(file, {})
-        for part in {**stated, **seals}:
-            if stated.get(part) != seals.get(part):
-                yield f"{file}: {part} has changed since it was sealed."
+        yield from ((file, part) for part in {**stated, **seals} if stated.get(part) != seals.get(part))
+
+
+def broken_seals(audit: Audit, valuation: Valuation, folder: Path) -> Iterator[str]:
+    """Describe each seal that no longer holds."""
+    for file, part in changed_parts(audit, valuation, folder):
+        yield f"{file}: {part} has changed since it was sealed."
     if audit.fingerprint != digest(audit.seals):
         yield f"{NAME}: the fingerprint is not that of the seals."
 

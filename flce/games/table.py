@@ -1,9 +1,11 @@
 """A game from a user's own table of utilities."""
 
 import hashlib
+import json
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,11 @@ from flce.games.game import Game
 Row = tuple[str, list[str], float]
 """Where a coalition stands in its source, its members, and its utility."""
 
+EXACT_MEMBERS = "members_json"
+"""A column that a result's `utilities.csv` gains if `coalition` cannot spell every name: a JSON list."""
+PREVIEW_ROWS = 5_000
+"""A result's `utilities.csv` ends after so many rows."""
+
 
 def read_utilities(
     source: str | Path | Mapping[Any, float], *, encoding: str = "utf-8", decimal: str | None = None
@@ -25,7 +32,7 @@ def read_utilities(
 
     A coalition is its members' names joined by `+`; a mapping's keys may also be tuples or frozensets of
     names. The empty coalition is blank, and worth 0 if absent. Other coalitions may be absent until a
-    method asks for them.
+    method asks for them. A result's own `utilities.csv` is such a table.
     """
     if isinstance(source, Mapping):
         rows = ((f"the key {key!r}", _names(key), _number(value)) for key, value in source.items())
@@ -37,15 +44,32 @@ def read_utilities(
 
     table = read_table(source, encoding=encoding, expect=("coalition", "utility"))
     utilities = to_numbers(table["utility"], where=str(source), decimal=decimal).tolist()
-    cells = zip(table.index, to_text(table["coalition"]).tolist(), utilities, strict=True)
-    return TableGame(((f"row {row}", _names(cell), utility) for row, cell, utility in cells), str(source))
+    exact = to_text(table[EXACT_MEMBERS]).tolist() if EXACT_MEMBERS in table else [""] * len(table)
+    cells = zip(table.index, to_text(table["coalition"]).tolist(), exact, utilities, strict=True)
+    rows = (
+        (f"row {row}", _listed(listed, cell, f"row {row} of {source}") if listed else _names(cell), utility)
+        for row, cell, listed, utility in cells
+    )
+    series = [name for name in ("repeat", "round") if name in table and table[name].nunique() > 1]
+    return TableGame(rows, str(source), series=series, cut="repeat" in table and len(table) == PREVIEW_ROWS)
+
+
+def reads_back(name: str) -> bool:
+    """Whether a client keeps this name when it is read from the column `coalition`."""
+    return _names(name) == [name] and name.isprintable()
 
 
 class TableGame(Game):
-    """Looks utilities up by bit mask. The clients are in order of first appearance."""
+    """Looks utilities up by bit mask. The clients are in order of first appearance.
 
-    def __init__(self, rows: Iterable[Row], where: str) -> None:
-        self._where = where
+    For the messages, `series` names the columns that tell several games in one table apart, and `cut` says
+    that the table looks like the first rows of a longer record.
+    """
+
+    def __init__(
+        self, rows: Iterable[Row], where: str, *, series: Sequence[str] = (), cut: bool = False
+    ) -> None:
+        self._where, self._cut = where, cut
         self._utilities: dict[int, float] = {}
         bits: dict[str, int] = {}
         repeats = []
@@ -57,6 +81,12 @@ class TableGame(Game):
                     raise InputError(
                         f"There are over {MOST_CLIENTS:,} clients in {where}. Join members' names by +."
                     )
+            if series and self._utilities.get(mask, utility) != utility:
+                raise InputError(
+                    f"{where} holds a game for each {' and '.join(series)}: {_spell(names)} has another "
+                    f"utility in {place}. Keep the rows of one {' and one '.join(series)}, or average them "
+                    "by coalition."
+                )
             if problem := _problem(names, mask, utility, self._utilities.get(mask)):
                 raise InputError(f"The coalition {_spell(names)} in {place} of {where} {problem}")
             if mask in self._utilities:
@@ -99,6 +129,11 @@ class TableGame(Game):
     def _missing(self, coalitions: np.ndarray) -> InputError:
         listed = _some([_spell(self.members(row)) for row in coalitions[:5]], len(coalitions))
         message = f"There is no utility in {self._where} for {listed}, which this valuation needs."
+        if self._cut:
+            return InputError(
+                f"{message} A result's utilities.csv ends after {PREVIEW_ROWS:,} rows. For all of them, "
+                "use flce.load_valuation(FOLDER).utilities() in Python."
+            )
         # A typing error or a "Total" row makes a client that the fullest coalition lacks.
         fullest = max(self._utilities, key=int.bit_count)
         strays = [repr(client) for i, client in enumerate(self.clients) if not fullest >> i & 1]
@@ -128,6 +163,19 @@ def _names(coalition: object) -> list[str]:
     if isinstance(coalition, frozenset):
         return sorted(map(str, coalition))
     return [str(name) for name in coalition] if isinstance(coalition, Iterable) else [str(coalition)]
+
+
+def _listed(text: str, coalition: str, place: str) -> list[str]:
+    """Read a list of exact names. It must agree with `coalition`, or an edit to that would be ignored."""
+    with suppress(ValueError, TypeError, RecursionError):
+        names = json.loads(text)
+        spellings = {"".join(spelt.split()).lstrip("'") for spelt in ("+".join(names), coalition)}
+        if isinstance(names, list) and len(spellings) == 1:
+            return names
+    raise InputError(
+        f"In {place}, {EXACT_MEMBERS} does not list the members of {coalition[:60]!r}. "
+        f'Write them as ["A", "B"], or leave {EXACT_MEMBERS} blank.'
+    )
 
 
 def _number(value: Any) -> float:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from flce.audit.flags import screen
 from flce.audit.stored import Audit
-from flce.pipelines.artifacts import results_folder, surviving_a_full_disk, write_valuation
+from flce.pipelines.artifacts import Saving, results_folder, surviving_a_full_disk, write_valuation
 from flce.pipelines.comparison.contest import Attempt, Comparison, Contest, Entry, curve_scores
 from flce.pipelines.comparison.leaderboard import (
     BEST_ORDER,
@@ -48,6 +48,7 @@ def run_compare(values: Values, inputs: Inputs, run: Run, progress: Progress) ->
     comparison = Contest(inputs, progress).run(compare)
     first, link, run_ids = comparison.entries[0].valuation, None, {}
     audits = _audits(values, inputs, comparison, progress)
+    saving = Saving()
     if output.tracking or output.output:
         progress.start("Saving", len(comparison.entries))
         name = f"compare on {first.data['name']}"
@@ -55,7 +56,7 @@ def run_compare(values: Values, inputs: Inputs, run: Run, progress: Progress) ->
         run.params(
             {**first.settings, "methods": [e.method for e in comparison.entries], "seeds": compare.seeds}
         )
-        with surviving_a_full_disk(), results_folder(run, output.output) as folder:
+        with surviving_a_full_disk() as saving, results_folder(run, output.output) as folder:
             for entry in comparison.entries:
                 write_valuation(entry.valuation, folder / entry.method, figures=False)
                 audits[entry.method] = write_report(
@@ -82,7 +83,9 @@ def run_compare(values: Values, inputs: Inputs, run: Run, progress: Progress) ->
         _result(entry, audits[entry.method], run_ids.get(entry.method)) for entry in comparison.entries
     ]
     return Outcome(
-        {"results": results, "best_curves": comparison.best_curves or None, "link": link}, show_all
+        {"results": results, "best_curves": comparison.best_curves or None, "link": link},
+        show_all,
+        unsaved=saving.error,
     )
 
 

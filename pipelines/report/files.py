@@ -9,10 +9,11 @@ from pathlib import Path
 
 from flce.audit.flags import Screening
 from flce.audit.replay import READ_PROFILES
-from flce.audit.stored import NAME, Audit, save_audit
+from flce.audit.stored import NAME, Audit, load_audit, save_audit
 from flce.data.federation import Federation, digest
 from flce.data.profiles import profiles
 from flce.errors import InputError
+from flce.pipelines.folders import RESULT_FILES
 from flce.pipelines.report.page import render_page
 from flce.pipelines.report.tables import payment_table, write_workbook
 from flce.pipelines.spreadsheets import write_csv
@@ -34,26 +35,28 @@ def make_audit(
     return audit if pot is None else audit.paying(valuation, pot)
 
 
-def write_report(valuation: Valuation, audit: Audit, folder: Path, *, fresh: bool = True) -> Audit:
-    """Add the report to a saved valuation, and return the audit with its seals.
-
-    Every file of a `fresh` folder is sealed. Any other may hold files of the user's own.
-    """
+def write_report(valuation: Valuation, audit: Audit, folder: Path) -> Audit:
+    """Add the report to a saved valuation, seal every file of the folder, and return the sealed audit."""
     page = render_page(valuation, audit.model_copy(update={"fingerprint": _BLANK}))
     audit = audit.model_copy(update={"page": digest(page)}).sealing(valuation, folder)
     (folder / PAGE).write_text(page.replace(_BLANK, audit.fingerprint), encoding="utf-8", newline="\n")
     table = payment_table(valuation, audit)
     write_csv(table, folder / CSV)
     write_workbook(table, folder / WORKBOOK)
-    names = sorted(path.name for path in folder.iterdir()) if fresh else [PAGE, CSV, WORKBOOK]
+    names = sorted(path.name for path in folder.iterdir())
     save_audit(audit, folder, [name for name in names if name not in RECORD])
     return audit
+
+
+def read_page(folder: Path) -> str:
+    """Return the page, if there is one, with its line ends as they are: a client's name may hold any."""
+    return (folder / PAGE).read_bytes().decode(errors="replace") if (folder / PAGE).exists() else ""
 
 
 def changed_page(audit: Audit, folder: Path) -> Iterator[str]:
     """Say so if the page is not the one that the fingerprint covers."""
     if audit.page and (folder / PAGE).exists():
-        page = (folder / PAGE).read_bytes().decode()
+        page = read_page(folder)
         if digest(page.replace(audit.fingerprint, _BLANK)) != audit.page:
             yield f"{PAGE} is not the page that the fingerprint covers."
 
@@ -64,13 +67,28 @@ def opened(result: str | None) -> Iterator[tuple[Path, str | None]]:
     if not result:
         raise InputError("Name the result: a run's id, or a folder that --output wrote.")
     path = Path(result).expanduser()
-    if path.exists():
-        yield _holding_one(path if path.is_dir() else path.parent, result), None
+    if path.is_dir():
+        yield _holding_one(path, result), None
+    elif path.exists():
+        yield _folder_of(path), None
     elif found := re.fullmatch(r"(?:.*/runs/)?([0-9a-f]{32})(?:[/?].*)?", result.strip()):
         with downloaded(found[1]) as folder:
             yield _holding_one(folder, f"The run {found[1]}"), found[1]
     else:
         raise InputError(f"{result} is neither a folder nor a run's id, which has 32 letters and digits.")
+
+
+def _folder_of(file: Path) -> Path:
+    """A file stands for its folder only if it is one of those that verification reads."""
+    folder = _holding_one(file.parent, f"The folder of {file}")
+    audit = load_audit(folder)
+    sealed = [name for name in RESULT_FILES if audit and name in audit.files]
+    if file.name not in (*RECORD, PAGE, CSV, WORKBOOK, *sealed):
+        raise InputError(
+            f"{file} is not one of the result's own files, so flce would not read it. Name the folder, "
+            f"{folder}. To check a copy, put it in a copy of that folder under the original's name."
+        )
+    return folder
 
 
 def _holding_one(folder: Path, name: str) -> Path:

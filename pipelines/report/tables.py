@@ -10,6 +10,7 @@ from flce.payouts import shares_of
 from flce.valuation import Valuation
 
 MONEY = ("payout", "payout_low", "payout_high")
+TEXT = ("client", "flag", "evidence")
 
 
 def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
@@ -24,8 +25,8 @@ def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
         table["payout"] = [Decimal(audit.payouts[client]) for client in clients]
     if intervals := audit.payout_intervals:
         table[["payout_low", "payout_high"]] = [[*map(Decimal, intervals[client])] for client in clients]
-    if audit.screening:
-        flags = {flag.client: flag for flag in audit.screening.flags}
+    if audit.flags is not None:
+        flags = {flag.client: flag for flag in audit.flags}
         table["flag"] = [flags[client].kind if client in flags else "" for client in clients]
         table["evidence"] = [flags[client].evidence if client in flags else "" for client in clients]
     return table
@@ -39,7 +40,7 @@ def write_workbook(table: pd.DataFrame, path: Path) -> None:
     with path.open("wb") as file, Workbook(file, {"in_memory": True}) as workbook:
         sheet, bold = workbook.add_worksheet("Payouts"), workbook.add_format({"bold": True})
         for column, name in enumerate(table):
-            is_text = name in ("client", "flag", "evidence")
+            is_text = name in TEXT
             pattern = "@" if is_text else "#,##0.00" if name in MONEY else "0.00%" * name.startswith("share")
             style = workbook.add_format({"num_format": pattern or "General"})
             write = sheet.write_string if is_text else sheet.write_number

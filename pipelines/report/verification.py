@@ -1,41 +1,25 @@
 """Every check of a result: its seals, its arithmetic, its files, its run and, if given, its data."""
 
-import csv
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
-from decimal import Decimal
+from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import click
-import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook
 
 from flce.audit.checks import Check, checked, differences
-from flce.audit.replay import check_contributions, quietly
 from flce.audit.retraining import check_source
 from flce.audit.stored import NAME, Audit, broken_seals, changed_files, load_audit
-from flce.data.federation import Federation
-from flce.data.profiles import profiles
 from flce.errors import InputError
-from flce.pipelines.artifacts import write_valuation
 from flce.pipelines.flags import SOURCES, Values, take
 from flce.pipelines.inputs import Inputs, Output
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, changed_page, opened
-from flce.pipelines.report.page import generator, render_payments
+from flce.pipelines.report.recomputing import attempt, check_figures
 from flce.pipelines.report.settings import Stored, Verifying
 from flce.pipelines.report.sources import reopen
-from flce.pipelines.report.tables import payment_table, write_workbook
-from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.terminal import out, printable, progress_bar
 from flce.progress import Progress
 from flce.results import load_valuation, to_json
 from flce.tracking.audits import logged_and_expected
 from flce.valuation import Valuation
-
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, csv.Error, CalamineError)
-"""What an altered file raises on its way through code that was written for whole ones."""
 
 
 def run_verify(values: Values) -> int:
@@ -50,12 +34,11 @@ def run_verify(values: Values) -> int:
         inputs = reopen(valuation, values, progress) if has_source else None
         progress.start("Recomputing", None)
         checks = [
-            *_attempt("Seals", lambda: [_check_seals(valuation, audit, folder)]),
-            *_attempt("Contributions", lambda: _check_contributions(valuation, audit, inputs)),
-            *_attempt("Payouts", lambda: [_check_payouts(valuation, audit)]),
-            *_attempt("Tables", lambda: _check_files(valuation, audit, folder)),
-            *(_attempt("MLflow", lambda: [_check_run(run_id, valuation, audit)]) if run_id else []),
-            *_attempt("Retraining", lambda: _check_data(valuation, inputs, verifying, progress)),
+            # Seals come later, since they name only a file or a field, and these name the client and amount.
+            *check_figures(valuation, audit, folder, inputs),
+            *attempt("Seals", lambda: [_check_seals(valuation, audit, folder)]),
+            *(attempt("MLflow", lambda: [_check_run(run_id, valuation, audit)]) if run_id else []),
+            *attempt("Retraining", lambda: _check_data(valuation, inputs, verifying, progress)),
         ]
     verified = all(check.status != "failed" for check in checks)
     fingerprint = audit.fingerprint if audit else None
@@ -65,14 +48,6 @@ def run_verify(values: Values) -> int:
     else:
         _show(checks, verified, fingerprint)
     return int(not verified)
-
-
-def _attempt(name: str, check: Callable[[], list[Check]]) -> list[Check]:
-    try:
-        return check()
-    except MALFORMED as error:
-        problem = str(error) if isinstance(error, InputError) else f"The result is malformed: {error!r}."
-        return [checked(name, "Could not be completed.", [problem])]
 
 
 def _check_seals(valuation: Valuation, audit: Audit | None, folder: Path) -> Check:
@@ -87,86 +62,6 @@ def _check_seals(valuation: Valuation, audit: Audit | None, folder: Path) -> Che
     return Check(
         "Seals", "not checked", f"There is no {NAME}, so a changed setting or timing would not show."
     )
-
-
-def _check_contributions(valuation: Valuation, audit: Audit | None, inputs: Inputs | None) -> list[Check]:
-    known = audit.client_profiles() if audit else None
-    if (
-        inputs
-        and isinstance(inputs.source, Federation)
-        and {*inputs.source.names} == {*valuation.contributions}
-    ):
-        clients = {client: inputs.source.clients[client] for client in valuation.contributions}
-        known = profiles(replace(inputs.source, clients=clients))
-    return check_contributions(valuation, known)
-
-
-def _check_payouts(valuation: Valuation, audit: Audit | None) -> Check:
-    if audit is None or not (audit.pot or audit.payouts):
-        return Check("Payouts", "not checked", "No pot was divided.")
-    with quietly():
-        again = audit.paying(valuation, audit.pot)
-    problems = (
-        problem
-        for name in ("payouts", "payout_intervals")
-        for problem in differences(f"{NAME}: {name}", getattr(audit, name), getattr(again, name))
-    )
-    return checked("Payouts", f"Divided {Decimal(str(again.pot)):,} again, to the cent.", problems)
-
-
-def _check_files(valuation: Valuation, audit: Audit | None, folder: Path) -> list[Check]:
-    """Write the tables again, and compare them cell by cell with those that the folder has."""
-    with TemporaryDirectory() as scratch:
-        again = Path(scratch)
-        write_valuation(valuation, again, figures=False)
-        if audit:
-            write_csv(table := payment_table(valuation, audit), again / CSV)
-            write_workbook(table, again / WORKBOOK)
-        tables = sorted(path.name for path in again.iterdir() if path.suffix in (".csv", ".xlsx"))
-        names = [name for name in tables if (folder / name).exists()]
-        problems = [*_columns_differ(valuation)]
-        for name in names:
-            problems += _cells_differ(name, _read(folder / name), _read(again / name))
-    page = (folder / PAGE).read_text(encoding="utf-8") if audit and (folder / PAGE).exists() else ""
-    checks = []
-    if page and f'content="{generator()}"' not in page:
-        reason = "Another version of flce laid it out. Run flce report to make it again from the record."
-        checks.append(Check("Page", "not checked", reason))
-    elif audit and page:
-        names.append(f"the payments in {PAGE}")
-        if render_payments(valuation, audit) not in page:
-            problems.append(f"{PAGE}: the table of payments is not the one that the record gives.")
-    if names or problems:
-        checks.insert(0, checked("Tables", f"Compared with the record: {', '.join(names)}.", problems))
-    return checks
-
-
-def _columns_differ(valuation: Valuation) -> Iterator[str]:
-    """A test metric's column repeats the utility, which shows a change even where no contribution moves."""
-    columns = valuation.record.columns
-    utilities = columns["utility"]
-    for row in np.flatnonzero(utilities != (metric := columns.get(valuation.utility, utilities)))[:100]:
-        place = f"utilities.parquet, row {row}"
-        yield f"{place}: utility is {utilities[row]}, but {valuation.utility} is {metric[row]}."
-
-
-def _read(path: Path) -> list[list[Any]]:
-    if path.suffix == ".xlsx":
-        with CalamineWorkbook.from_path(path) as workbook:
-            return workbook.get_sheet_by_index(0).to_python()
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file))
-
-
-def _cells_differ(name: str, stated: list[list[Any]], expected: list[list[Any]]) -> Iterator[str]:
-    """Columns are matched by name, so that a release can add one and still verify older results."""
-    if len(stated) != len(expected):
-        yield f"{name} has {len(stated):,} rows, but should have {len(expected):,}."
-        return
-    for number, (row, right) in enumerate(zip(stated[1:], expected[1:], strict=True), 2):
-        cells = dict(zip(expected[0], right, strict=True))
-        for column, cell in zip(stated[0], row, strict=False):
-            yield from differences(f"{name}, row {number} ({right[0]}): {column}", cell, cells.get(column))
 
 
 def _check_run(run_id: str, valuation: Valuation, audit: Audit | None) -> Check:

@@ -13,8 +13,9 @@ import pandas as pd
 from flce.engines.settings import Execution
 from flce.errors import InputError
 from flce.paths import cache_dir
-from flce.pipelines.artifacts import check_output, results_folder
+from flce.pipelines.artifacts import results_folder
 from flce.pipelines.flags import Values, take
+from flce.pipelines.folders import check_output
 from flce.pipelines.inputs import Output
 from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies.cell import Cell, load_design

@@ -84,8 +84,8 @@ def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Ou
         run.params(result["best"], "best")
         for split in ("validation", "test"):
             run.metrics(result[split], split)
-        _save(study, metric, fixed | best.params, run, take(values, Output))
-    return Outcome(result, lambda: _show(result, run))
+        unsaved = _save(study, metric, fixed | best.params, run, take(values, Output))
+    return Outcome(result, lambda: _show(result, run), unsaved=unsaved)
 
 
 def _workers(tune: TuneSettings, settings: Settings, engine: str | None) -> int:
@@ -152,15 +152,18 @@ def _judge(
     }
 
 
-def _save(study: optuna.Study, metric: str, best: Values, run: Run, output: Output) -> None:
+def _save(study: optuna.Study, metric: str, best: Values, run: Run, output: Output) -> str | None:
+    """Write the study's files, and return why they are not in --output if that failed."""
     if output.tracking or output.output:
-        with surviving_a_full_disk(), results_folder(run, output.output) as folder:
+        with surviving_a_full_disk() as saving, results_folder(run, output.output) as folder:
             Path(folder, "best.yaml").write_text(
                 yaml.safe_dump(space.as_settings(best, {})), encoding="utf-8"
             )
             write_csv(_trial_table(study), folder / "trials.csv")
             draw_history(study, metric, folder / "history.png")
             draw_importance(study, folder / "importance.png")
+        return saving.error
+    return None
 
 
 def _trial_table(study: optuna.Study) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 import csv
 import shutil
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 import flce
 from flce.audit.schemes import other_schemes
+from flce.pipelines.cli import run
 from tests.histories import GameHistory
 
 NAMES = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "NA", '"><script>alert(1)</script>{{ 7*7 }}']
@@ -112,3 +114,45 @@ def test_a_report_does_not_seal_a_change(gloves, flce_error):
 )
 def test_a_result_that_is_not_there(flce_error, line, message):
     assert message in flce_error(line)
+
+
+@pytest.mark.parametrize("utility", ["accuracy", "given"])
+def test_nobody_is_cleared_who_was_not_examined(command, problems, capsys, mlflow_client, utility):
+    """Trained models need their updates examined, and two clients join too few coalitions."""
+    flce.save_valuation(replace(flce.estimate(len, clients=["a", "b"]), utility=utility), "out")
+    assert command("report out")[1]["flags"] is None
+    assert "No client was flagged" not in page_text()
+    assert "Not checked" in page_text()
+    assert "flag" not in Path("out/payouts.csv").read_text()
+    assert problems("out") == {}
+    assert run(["report", "out"]) == run(["log", "out"]) == 0
+    assert "Flags: not checked" in capsys.readouterr().out
+    (logged,) = mlflow_client.search_runs([mlflow_client.get_experiment_by_name("flce").experiment_id])
+    assert "audit/flagged_clients" not in logged.data.metrics
+
+
+def test_clients_who_were_examined_are_cleared(gloves):
+    assert gloves["flags"] == []
+    assert "No client was flagged" in page_text()
+
+
+def test_a_report_makes_deleted_and_changed_files_again(clinics, flce_json, command, problems):
+    result = flce_json(f"{clinics('xy')} --method multi-round --no-tracking --output out")
+    before = {path.name for path in Path("out").iterdir()}
+    for name in before - {"valuation.json", "utilities.parquet", "audit.json"}:
+        Path("out", name).unlink()
+    Path("out/contributions.csv").write_text("edited")
+    Path("out/notes.txt").touch()
+    for folder in ("copy", "out"):
+        assert command(f"report out --output {folder}")[1]["fingerprint"] == result["fingerprint"]
+        assert {path.name for path in Path(folder).iterdir()} - {"notes.txt"} == before - {"columns.csv"}
+        assert problems(folder) == {}
+    Path("out/notes.txt").unlink()
+    assert problems("out") == {}
+
+
+@pytest.mark.parametrize("name", ["verify", "report"])
+def test_a_file_stands_only_for_the_result_that_it_belongs_to(gloves, command, flce_error, name):
+    Path("out/copy.html").write_text(page_text().replace(">80.00<", ">90.00<"), encoding="utf-8")
+    assert "not one of the result's own files" in flce_error(f"{name} out/copy.html")
+    assert command(f"{name} out/report.html")[0] == command(f"{name} out/contributions.png")[0] == 0

@@ -1,3 +1,4 @@
+import csv
 import hashlib
 import json
 import shutil
@@ -113,7 +114,7 @@ def test_every_number_in_valuation_json_is_guarded(gloves, problems):
     ("file", "old", "new", "check", "named"),
     [
         ("audit.json", '"80.00"', '"80.01"', "Payouts", "payouts['c'] is '80.01', but should be '80.00'"),
-        ("audit.json", '"120.00"', '"60.00"', "Payouts", "payouts['a']"),
+        ("audit.json", '"120.00"', '"60.00"', "Payouts", "pot is '60.00', but should be '120.00'"),
         ("payouts.csv", "80.00", "80.01", "Tables", "payouts.csv, row 4 (c): payout"),
         ("contributions.csv", "0.666", "0.766", "Tables", "contributions.csv, row 4 (c): contribution"),
         ("utilities.csv", '"a+c",0,1.0', '"a+c",0,0.9', "Tables", "(a+c): utility"),
@@ -139,7 +140,7 @@ def test_an_altered_utility_or_a_missing_audit_fails(gloves, problems):
 
 def test_sealing_a_false_payout_again_does_not_help(gloves, problems):
     forge(flce.load_valuation("out"), payouts={"a": "19.00", "b": "20.00", "c": "81.00"})
-    assert list(problems("out")) == ["Payouts"]
+    assert list(problems("out")) == ["Payouts", "Tables"]
 
 
 def test_only_the_data_shows_a_record_that_is_false_throughout(clinics, flce_json, problems):
@@ -243,3 +244,64 @@ def test_the_verifiers_copy_may_have_another_encoding(clinics, flce_json, proble
     path.write_text(path.read_text("utf-8"), "cp1252")
     flce_json(f"{line} --encoding cp1252 --no-tracking --output out")
     assert problems("out --data copy.csv") == problems("out --data clinics.csv --encoding cp1252") == {}
+
+
+def test_a_name_with_a_line_break_verifies(command, problems):
+    flce.save_valuation(flce.estimate(len, clients=["North\r\nWing", "a\rb", "R+D"]), "out")
+    command("report out --pot 9")
+    assert problems("out") == {}
+
+
+def edit(file, *changes):
+    path = Path("out", file)
+    for old, new in changes:
+        assert old.encode() in path.read_bytes()
+        path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
+
+
+def listed(command):
+    status, result = command("verify out")
+    assert status == 1
+    return [problem for check in result["checks"] for problem in check["problems"]]
+
+
+@pytest.mark.parametrize(
+    ("file", "changes"),
+    [
+        ("report.html", [(">80.00<", ">95.00<")]),
+        ("audit.json", [('"80.00"', '"95.00"')]),
+        ("audit.json", [('"80.00"', "95.0")]),
+        ("audit.json", [('"80.00"', '"95.00"'), ('"120.00"', '"135.00"')]),
+    ],
+)
+def test_an_edited_payout_is_named_first_and_never_called_right(gloves, command, file, changes):
+    edit(file, *changes)
+    first, *others = listed(command)
+    assert first.startswith(file)
+    assert "(c)" in first or "['c']" in first
+    assert "is '95.0" in first
+    assert first.endswith("but should be '80.00'.")
+    assert all(problem.startswith(file) and "should be '9" not in problem for problem in others)
+
+
+def test_a_spreadsheets_rounding_and_sorting_do_not_hide_an_edit(gloves, command):
+    with Path("out/payouts.csv").open(encoding="utf-8-sig") as file:
+        header, *rows = csv.reader(file)
+    rows = [[f"{float(cell):.15g}" if cell[:1].isdigit() else cell for cell in row] for row in rows]
+    rows[2][header.index("payout")] = "80.01"
+    with Path("out/payouts.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([header, *reversed(rows)])
+    assert listed(command) == [
+        "payouts.csv, row 2 (c): payout is '80.01', but should be '80.00'.",
+        "payouts.csv has changed since it was sealed.",
+    ]
+
+
+def test_an_altered_record_does_not_say_what_is_right(gloves, command):
+    honest = flce.load_valuation("out")
+    flce.save_valuation(replace(honest, contributions={**honest.contributions, "a": 0.9}), "out")
+    first, *others = listed(command)
+    assert first.startswith("valuation.json: contributions['a'] is 0.9, but should be 0.1666")
+    assert others == ["valuation.json: contributions has changed since it was sealed."]
+    flce.save_valuation(with_utility(honest, -1), "out")
+    assert not any("should be" in problem for problem in listed(command))

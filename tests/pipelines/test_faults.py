@@ -127,7 +127,7 @@ def on_a_full_disk(line):
 
 def test_a_full_disk_loses_neither_the_result_nor_the_cache(flce_json):
     flce_json(f"{ESTIMATE} --method leave-one-out --no-tracking")
-    assert finish(start(on_a_full_disk, f"{ESTIMATE} --threads 1 --no-tracking --output out --json")) == 0
+    assert finish(start(on_a_full_disk, f"{ESTIMATE} --threads 1 --no-tracking --output out --json")) == 2
     wait_until(lambda: Path("flce.out").read_text().endswith("}\n"))
     notes = Path("flce.err").read_text()
     assert "Going on without it" in notes

@@ -1,0 +1,137 @@
+"""The folder of --output: what may be written there, and replacing its result whole or not at all."""
+
+import csv
+import errno
+import filecmp
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+from flce.errors import InputError
+from flce.estimators.catalogue import METHODS
+
+VALUATION, LEADERBOARD = "valuation.json", "leaderboard.csv"
+RESULT_FILES = (
+    *("contributions.csv", "utilities.csv", "by_round.csv", "columns.csv", "contributions.png"),
+    *("learning_curve.png", "report.html", "payouts.csv", "payouts.xlsx", "audit.json", "utilities.parquet"),
+)
+"""What may lie beside `valuation.json`."""
+COMPANIONS = {
+    VALUATION: RESULT_FILES,
+    LEADERBOARD: ("contributions.csv", "comparison.png"),
+    "trials.csv": ("best.yaml", "history.png", "importance.png"),
+    "cells.csv": (
+        *("rows.csv", "scores.csv", "summary.csv", "curves.csv", "differences.csv", "early_differences.csv"),
+        *("federations.csv", "medians.csv", "noise.csv", "pairs.csv", "distances.csv", "times.csv"),
+        *("removal.png", "differences.png", "fedrandom.png", "changes.png", "pairs.png", "times.png"),
+    ),
+}
+"""The file that marks each kind of result, and the files that belong with it."""
+
+
+def check_output(output: Path | None, command: str = "") -> None:
+    """Find out before the work, not after it, that a command's results have nowhere to go."""
+    if output is None:
+        return
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        TemporaryDirectory(dir=output).cleanup()
+    except OSError as error:
+        raise InputError(f"Cannot write to --output {output}: {error.strerror}.") from None
+    if not any((output / name).exists() for name in (VALUATION, LEADERBOARD)):
+        for name in (name for name in RESULT_FILES if (output / name).exists()):
+            raise InputError(
+                f"{output / name} belongs to no result of flce, and could be overwritten. "
+                "Choose another --output, or move that file."
+            )
+    if conflict := _other_kind(output, command):
+        raise InputError(
+            f"{conflict}, and flce {command} would mix its own result with it. "
+            "Choose another --output, or move that result away."
+        )
+
+
+def _other_kind(output: Path, command: str) -> str | None:
+    """Describe a result that shares file names with the command's, but is not one that it replaces."""
+    if command in ("estimate", "report"):
+        if (output / LEADERBOARD).exists():
+            return f"{output} holds a comparison"
+        if output.resolve() in _compared(output.resolve().parent):
+            return f"{output} is part of a comparison"
+    elif command == "compare":
+        own = _compared(output)
+        for folder in (output, *(output / method for method in METHODS)):
+            if (folder / VALUATION).exists() and folder not in own:
+                return f"{folder} holds a single valuation"
+    return None
+
+
+def _compared(folder: Path) -> list[Path]:
+    """Return the folder of each method that a comparison's leaderboard lists."""
+    if not (folder / LEADERBOARD).is_file():
+        return []
+    with (folder / LEADERBOARD).open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        methods = {row.get("method") for row in csv.DictReader(file)}
+    return [path for path in folder.iterdir() if path.name in methods and path.is_dir()]
+
+
+def replace_result(new: Path, output: Path) -> None:
+    """Copy the files of `new` into `output`, and remove those of the result that they replace.
+
+    Other files stay. If this raises, `output` holds what it held before.
+    """
+    marks = [output / path.relative_to(new) for path in new.rglob("*") if path.name in COMPANIONS]
+    methods = _compared(output) if output / LEADERBOARD in marks else []
+    marks += [folder / VALUATION for folder in methods]
+    earlier = [
+        mark.with_name(name)
+        for mark in marks
+        if mark.exists()
+        for name in (mark.name, *COMPANIONS[mark.name])
+    ]
+    add_files(new, output, removing=earlier)
+    for folder in methods:
+        if not folder.is_symlink() and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _same(new: Path, old: Path) -> bool:
+    return old.is_file() and filecmp.cmp(new, old, shallow=False)
+
+
+def add_files(new: Path, output: Path, removing: Iterable[Path] = ()) -> None:
+    """Put all the files of `new` in `output`, or none. They are first copied to its disk, and then renamed.
+
+    The file that marks a result leaves first and arrives last, so a killed process leaves no mixture that
+    passes for a result.
+    """
+    outgoing = set(removing)
+    names = [path.relative_to(new) for path in new.rglob("*") if path.is_file()]
+    names = [name for name in names if output / name in outgoing or not _same(new / name, output / name)]
+    outgoing |= {output / name for name in names}
+    leaving = sorted(filter(os.path.lexists, outgoing), key=lambda path: path.name not in COMPANIONS)
+    for path in filter(Path.is_dir, leaving):
+        raise IsADirectoryError(errno.EISDIR, "A folder has the name of one of the files", str(path))
+    output.mkdir(parents=True, exist_ok=True)
+    staging = Path(mkdtemp(prefix=".flce-", dir=output))
+    moves = [(path, staging / f"old-{number}-{path.name}") for number, path in enumerate(leaving)]
+    try:
+        for number, name in enumerate(sorted(names, key=lambda name: name.name in COMPANIONS)):
+            # Not copytree, which would give the user's folder the scratch folder's private permissions.
+            moves.append((shutil.copyfile(new / name, staging / f"new-{number}"), output / name))
+    except BaseException:
+        shutil.rmtree(staging, ignore_errors=True)
+        raise
+    done = []
+    try:
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            done.append((source.replace(target), source))
+    except BaseException:
+        for moved, origin in reversed(done):
+            moved.replace(origin)  # If this fails too, the earlier files stay in the staging folder.
+        shutil.rmtree(staging, ignore_errors=True)
+        raise
+    shutil.rmtree(staging, ignore_errors=True)
