@@ -46,7 +46,8 @@ def test_the_own_models_snippets_run(monkeypatch):
 
 @pytest.mark.parametrize("line", [line for line in COMMANDS if re.match(ON_ITS_OWN, line)])
 def test_commands_that_need_no_files_run(line, flce_json):
-    assert flce_json(f"{line} --rounds 3 --no-tracking")["contributions"]
+    short = re.sub(r" --rounds \d+", "", line)
+    assert flce_json(f"{short} --rounds 3 --no-tracking")["contributions"]
 
 
 def test_every_command_has_real_flags():
