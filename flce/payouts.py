@@ -73,7 +73,11 @@ def divide_pot(valuation: "Valuation | Mapping[str, float]", pot: str | int | fl
 
     Cents are handed out by largest remainder, so each amount is within a cent of that figure.
     """
-    amount, shares = parse_pot(pot), shares_of(valuation)
+    return divide_by_shares(shares_of(valuation), pot)
+
+
+def divide_by_shares(shares: Shares, pot: object) -> Payouts:
+    amount = parse_pot(pot)
     total = int(Fraction(amount) * 100)
     cents = {client: math.floor(total * share) for client, share in shares.values.items()}
     if not any(shares.values.values()):
@@ -89,12 +93,12 @@ def divide_pot(valuation: "Valuation | Mapping[str, float]", pot: str | int | fl
     return Payouts(amount, {client: _money(count) for client, count in cents.items()}, intervals or None)
 
 
-def shares_of(valuation: "Valuation | Mapping[str, float]") -> Shares:
+def shares_of(valuation: "Valuation | Mapping[str, float]", *, requires_gain: bool = True) -> Shares:
     """Return each client's share of the positive contributions, with intervals where they have them."""
     contributions, intervals, ends = _read(valuation)
     least = ROUNDING * max(map(abs, [*contributions.values(), *ends]))
     counted = {client: Fraction(value if value > least else 0) for client, value in contributions.items()}
-    if ends and gained_nothing(cast("Valuation", valuation)):
+    if requires_gain and ends and gained_nothing(cast("Valuation", valuation)):
         counted = dict.fromkeys(counted, Fraction(0))
     total = sum(counted.values(), Fraction(0))
     if not total:

@@ -15,7 +15,7 @@ from flce.paths import cache_dir
 from flce.sources import FederatedData, Source
 from flce.training.history import History, Round
 
-VERSION = 3
+VERSION = 4
 """Part of the cache key: raise it whenever a measure changes."""
 MOST_ROUNDS, MOST_SCORINGS = 10, 400
 """Limits on the rounds whose effects are scored, and on the models scored for that."""

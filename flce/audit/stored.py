@@ -17,7 +17,7 @@ from flce.audit.flags import Flag, Screening
 from flce.data.federation import digest, file_digest
 from flce.errors import InputError
 from flce.games.game import Profiles
-from flce.payouts import divide_pot
+from flce.payouts import Shares, divide_by_shares, shares_of
 from flce.results import to_json
 from flce.valuation import Valuation
 
@@ -38,6 +38,8 @@ class Audit(BaseModel):
     payouts: dict[str, str] | None = None
     payout_intervals: dict[str, tuple[str, str]] | None = None
     payout_rule: str | None = None
+    requires_gain: bool = True
+    """Whether nothing is paid unless all clients together score better than none. Older files lack it."""
     screening: Screening | None = None
     """None if flags were switched off."""
     profiles: dict[str, list[Any]] | None = None
@@ -57,9 +59,12 @@ class Audit(BaseModel):
             return None
         return self.screening.flags
 
+    def shares(self, valuation: Valuation) -> Shares:
+        return shares_of(valuation, requires_gain=self.requires_gain)
+
     def paying(self, valuation: Valuation, pot: object) -> "Audit":
         """Return this audit with the division of a pot."""
-        return Audit.model_validate(dict(self) | divide_pot(valuation, str(pot)).to_dict())
+        return Audit.model_validate(dict(self) | divide_by_shares(self.shares(valuation), str(pot)).to_dict())
 
     def sealing(self, valuation: Valuation, folder: Path) -> "Audit":
         """Return this audit with seals on itself and on the valuation that is saved in `folder`."""
@@ -73,8 +78,11 @@ class Audit(BaseModel):
         """Return the keys that `--json` prints."""
         plain = self.model_dump(mode="json")
         money = {name: plain[name] for name in ("pot", "payouts", "payout_intervals", "payout_rule")}
-        flags = None if self.flags is None else plain["screening"]["flags"]
-        return {**money, "flags": flags, "fingerprint": self.fingerprint or None}
+        flags = {
+            "flags": self.screening and plain["screening"]["flags"],
+            "flags_checked": self.flags is not None,
+        }
+        return {**money, **flags, "fingerprint": self.fingerprint or None}
 
 
 def save_audit(audit: Audit, folder: Path, files: list[str]) -> None:
@@ -90,7 +98,7 @@ def load_audit(folder: Path) -> Audit | None:
     try:
         saved = json.loads((folder / NAME).read_bytes())
         if saved["format"] <= FORMAT:
-            return Audit.model_validate(saved)
+            return Audit.model_validate({"requires_gain": False, **saved})
     except (ValueError, KeyError, TypeError) as error:
         cause = " ".join(str(error).split())[:120]
         raise InputError(f"{NAME} in {folder} is damaged ({cause}). Get a new copy of the result.") from None

@@ -13,13 +13,11 @@ from torch import Tensor
 from flce.errors import InputError
 from flce.models.catalogue import is_built_in
 from flce.models.flat import difference, load, unflatten
+from flce.models.outputs import split_test_rows
 from flce.models.randomness import seeded
 from flce.models.user_code import blame
 from flce.training.batches import Batches
 from flce.training.job import Job
-
-TEST_ROWS = 1024
-"""Test rows in one call of a model."""
 
 
 def model_at(job: Job, params: Tensor) -> pl.LightningModule:
@@ -60,11 +58,6 @@ def update_of(job: Job, local: Tensor, start: Tensor) -> Tensor:
             "to it cannot be averaged. Start it at a large finite number."
         )
     return update
-
-
-def split_test_rows(features: Tensor) -> tuple[Tensor, ...]:
-    """Split the test rows, and never leave one row on its own: `squeeze()` would take its row axis too."""
-    return features.tensor_split(list(range(TEST_ROWS, len(features) - 1, TEST_ROWS)))
 
 
 def _blame_own(job: Job, what: str, remedy: str = "") -> AbstractContextManager[None]:

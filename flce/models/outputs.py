@@ -11,6 +11,8 @@ from flce.errors import InputError
 from flce.models.randomness import seeded
 from flce.models.user_code import blame
 
+TEST_ROWS = 1024
+"""Test rows in one call of a model."""
 RESHAPES = ("View", "UnsafeView", "Squeeze", "Unsqueeze", "Reshape", "Select", "Slice", "Clone", "Clamp")
 
 
@@ -73,3 +75,8 @@ def output_reader(model: nn.Module, federation: Federation) -> OutputReader:
         probabilities=squashed and federation.task != "regression",
         two_columns=federation.task == "binary" and outputs[0].numel() == 2,
     )
+
+
+def split_test_rows(features: Tensor) -> tuple[Tensor, ...]:
+    """Split the test rows, and never leave one row on its own: `squeeze()` would take its row axis too."""
+    return features.tensor_split(list(range(TEST_ROWS, len(features) - 1, TEST_ROWS)))

@@ -13,7 +13,7 @@ from flce.data.federation import Federation, Samples, Task, digest
 from flce.errors import InputError
 from flce.models.catalogue import factory_arguments, model_factory
 from flce.models.fingerprint import code_digest
-from flce.models.outputs import output_reader
+from flce.models.outputs import output_reader, split_test_rows
 from flce.models.own_metric import OwnMetric
 from flce.models.randomness import seeded
 from flce.models.user_code import blame
@@ -28,7 +28,6 @@ from flce.training.settings import Training
 log = logging.getLogger("flce")
 
 Evaluate = Callable[[dict[str, np.ndarray]], float | Mapping[str, float]]
-TEST_BATCH = 1_024
 
 
 class Scorer:
@@ -116,7 +115,7 @@ class ModelScorer(Scorer):
         self.buffers = [not isinstance(tensor, nn.Parameter) for tensor in self._tensors]
         self._exact = _exact_integers(self._tensors, layout, initial)
         self._ties = _ties(self._tensors)
-        self._features = torch.tensor(features, device=device).split(TEST_BATCH)
+        self._features = split_test_rows(torch.tensor(features, device=device))
         self._targets = torch.tensor(self._federation.test.targets, device=device)
         self._own = [] if training.metric is None else [OwnMetric(training.metric, self._federation)]
         self.metrics = (*METRICS[self._federation.task], *(own.name for own in self._own))

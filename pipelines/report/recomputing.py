@@ -17,6 +17,7 @@ from flce.audit.stored import NAME, Audit, changed_parts
 from flce.data.federation import Federation, digest
 from flce.data.profiles import profiles
 from flce.errors import InputError
+from flce.payouts import gained_nothing
 from flce.pipelines.artifacts import write_views
 from flce.pipelines.inputs import Inputs
 from flce.pipelines.report.comparing import Difference, cells_differ, payment_rows, read_rows
@@ -101,8 +102,12 @@ def _check_money(valuation: Valuation, audit: Audit | None, folder: Path, flags_
     if audit and right is None:
         reason = f"The pot in {NAME} is not the one that was sealed, so the right amounts are unknown."
         return [Check(name, "not checked", reason) for name in ("Payouts", "Tables")]
+    payouts = _check_payouts(audit, right)
+    if right and not right.requires_gain and gained_nothing(valuation):
+        warning = "Its shares are by an older rule that paid even though nothing was gained: run flce report."
+        payouts = replace(payouts, detail=f"{payouts.detail} {warning}")
     return [
-        _check_payouts(audit, right),
+        payouts,
         *attempt("Tables", lambda: _check_files(valuation, right, folder, flags_changed)),
     ]
 

@@ -41,15 +41,17 @@ def run_report(values: Values) -> None:
         if not in_place:
             check_output(output, "report")
             _refuse_another_valuation(folder, output)
-        if pot is not None:
-            if audit.pot not in (None, str(pot)):
+        audit = audit.model_copy(update={"requires_gain": True})
+        if amount := pot or audit.pot:
+            if audit.pot not in (None, str(amount)):
                 log.info("The pot was %s, and is now %s.", audit.pot, pot)
-            audit = audit.paying(valuation, pot)
+            audit = audit.paying(valuation, amount)
         with results_folder(Run(), output, adding=in_place) as scratch:
             _gather(valuation, audit, folder, scratch)
             audit = write_report(valuation, audit.model_copy(update={"files": {}}), scratch)
     if take(values, Output).json_:
-        click.echo(to_json({**audit.summary(), "report": output / PAGE, "run_id": run_id}))
+        unchecked = {"flags": None} if audit.flags is None else {}
+        click.echo(to_json({**audit.summary(), **unchecked, "report": output / PAGE, "run_id": run_id}))
     else:
         show_valuation(valuation, audit)
         out.print(f"Report: {output / PAGE}, with {CSV} and {WORKBOOK}.")

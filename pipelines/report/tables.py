@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 from flce.audit.stored import Audit
-from flce.payouts import shares_of
 from flce.valuation import Valuation
 
 MONEY = ("payout", "payout_low", "payout_high")
@@ -15,7 +14,7 @@ TEXT = ("client", "flag", "evidence")
 
 def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
     """Return a row per client. A column that is not known is left out, and amounts are decimals."""
-    clients, shares = list(valuation.contributions), shares_of(valuation)
+    clients, shares = list(valuation.contributions), audit.shares(valuation)
     table = valuation.to_frame().reset_index()
     table = table.rename(columns={"low": "contribution_low", "high": "contribution_high"})
     table["share"] = [float(shares.values[client]) for client in clients]

@@ -47,7 +47,9 @@ class Cell:
             mode="json", exclude_unset=True, exclude={*Execution.model_fields}
         )
         own_code = [self.own_code] if self.own_code else []
-        return digest(self.design, data, settings, self.options, self.context, *own_code)
+        # Stored cells of this option may come from weights that left the last round out.
+        linear = ["last round counts"] if self.settings.method_options.get("combine") == "linear" else []
+        return digest(self.design, data, settings, self.options, self.context, *own_code, *linear)
 
     def __hash__(self) -> int:
         return hash(self.key)

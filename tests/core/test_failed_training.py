@@ -1,12 +1,15 @@
 """A training that gained nothing pays nothing, and says why."""
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import flce
 from flce.data.federation import Samples
 from tests.federations import make_federation
+from tests.release.store import run_json
 
 
 def test_a_diverged_training_pays_nothing(shared, flce_json, capsys):
@@ -58,3 +61,10 @@ def test_a_model_that_only_matches_the_constant_pays_nothing():
     assert not any(
         flce.divide_pot(replace(valuation, grand_utility=valuation.empty_utility), 9).amounts.values()
     )
+
+
+def test_an_older_result_that_paid_without_a_gain_verifies_with_a_warning_until_it_is_reported(flce_json):
+    shutil.unpack_archive(Path(__file__).parents[1] / "release" / "6717c59.zip")
+    assert "nothing was gained" in str(flce_json("verify results/attacked")["checks"])
+    assert set(run_json("report results/attacked --pot 10")["payouts"].values()) == {"0.00"}
+    assert "nothing was gained" not in str(flce_json("verify results/attacked")["checks"])

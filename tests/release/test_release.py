@@ -94,8 +94,6 @@ def test_an_estimate_finds_its_cache_and_prints_the_same(name, released, flce_js
     skip_if_own_models_differ(released, store.COMMANDS[name])
     old = released["printed"][name]
     new = flce_json(f"{store.COMMANDS[name]} --no-tracking --output again")
-    if name == "volume":  # No model is trained, so nobody is examined. The release printed an empty list.
-        old = {**old, "flags": None}
     assert list(missing_keys(old, new)) == []
     assert new["trained"] == (1 if name == "reuse" else 0)
     assert new["data"] == old["data"]

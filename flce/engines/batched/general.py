@@ -15,10 +15,11 @@ from flce.engines.batched.path import Path, Tile, tiles
 from flce.engines.batched.probe import Way, choose_way
 from flce.engines.batched.stack import Stack
 from flce.engines.lightning import fit_with_trainer
-from flce.engines.local import TEST_ROWS, local_training, predictions, update_of
+from flce.engines.local import local_training, predictions, update_of
 from flce.engines.steps import StepMaker
 from flce.errors import InputError
 from flce.models.flat import flatten
+from flce.models.outputs import TEST_ROWS
 from flce.models.user_code import summarise
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
