@@ -6,8 +6,8 @@ import distributed
 
 import flce
 from flce.cluster.connection import connect
-from flce.settings import Settings
-from flce.valuer import Valuer
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 
 CLIENTS = 12
 TARGET = 1.6
@@ -23,9 +23,9 @@ def main() -> None:
         ) as cluster:
             settings = Settings.parse({"scheduler": cluster.scheduler_address, "cache": False})
             # The workers import and compile first.
-            Valuer(federation, settings.replace(rounds=1)).value("leave-one-out")
+            MethodRunner(federation, settings.replace(rounds=1)).value("leave-one-out")
             started = time.perf_counter()
-            contributions[workers] = Valuer(federation, settings).value("shapley").contributions
+            contributions[workers] = MethodRunner(federation, settings).value("shapley").contributions
             seconds[workers] = time.perf_counter() - started
             connect(cluster.scheduler_address).close()
 

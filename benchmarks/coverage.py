@@ -10,14 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 
 import flce
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.game import BatchGame, Game
 from flce.estimators.method import Method
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions
-from flce.games.game import BatchGame, Game
 from flce.games.metered import MeteredGame
-from flce.settings import Settings
-from flce.valuer import Valuer
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 
 METHODS = ["tmc-shapley", "structured-shapley", "guided-shapley", "subsampled-shapley"]
 
@@ -37,9 +37,9 @@ def games() -> Iterator[tuple[str, Game, list[int]]]:
 
     federation = flce.load_dataset("tictactoe", clients=10, partition="label", alpha=0.8)
     settings = {"rounds": 80, "lr": 0.008, "hidden": 16, "batch_size": 16, "threads": 1}
-    valuer = Valuer(federation, Settings.parse(settings))
-    real = tabulated(valuer.game(ten))
-    real.profiles = valuer.source.profiles()
+    runner = MethodRunner(federation, Settings.parse(settings))
+    real = tabulated(runner.game(ten))
+    real.profiles = runner.source.profiles()
     yield "Tic-Tac-Toe, 10", real, [200, 600]
 
 

@@ -16,12 +16,12 @@ from typing import Any
 import pandas as pd
 
 import flce
-from flce.audit.evidence import gather
-from flce.audit.flags import judge, screen
+from flce.audit.flags.evidence import gather
+from flce.audit.flags.rules import judge, screen
+from flce.core.progress import Progress
 from flce.data.attacks import ATTACKS
-from flce.progress import Progress
-from flce.settings import Settings
-from flce.valuer import Valuer
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 
 DATASETS = ("tictactoe", "adult", "bank", "dota2", "digits", "wine", "heart")
 MAX_ROWS = 8_000
@@ -46,8 +46,8 @@ def verdicts(
                 if attackers
                 else clean
             )
-            valuer = Valuer(federation, settings)
-            source = Valuer(valuer.history(), settings).source if recorded else valuer.source
+            runner = MethodRunner(federation, settings)
+            source = MethodRunner(runner.history(), settings).source if recorded else runner.source
             flagged = {flag.client for flag in judge(gather(source)).flags}
             honest = "honest, with attackers" if attackers else "honest, clean run"
             for client in federation.names:

@@ -20,11 +20,11 @@ from torch import Tensor
 from benchmarks.bare import bare_job
 from flce.data.federation import Federation, Samples
 from flce.engines.batched.engine import BatchedEngine
+from flce.federated.coordinator import Coordinator
+from flce.federated.loop import train
 from flce.training.batches import shuffled_batches
 from flce.training.job import Job
-from flce.training.loop import train
 from flce.training.metrics import score_outputs
-from flce.training.rounds import Rounds
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def measure(case: Case, n_clients: int, device: str) -> Result:
     clock = time.process_time if job.device.type == "cpu" else time.perf_counter
     with job.limit_threads():
         one_round = bare_job(federation, device, **{**case.settings, "rounds": 1})
-        train(Rounds(BatchedEngine(one_round)), coalitions[:1])  # Loads the kernels and libraries.
+        train(Coordinator(BatchedEngine(one_round)), coalitions[:1])  # Loads the kernels and libraries.
         plain_loop(job, 1)
 
         started = clock()
@@ -113,7 +113,7 @@ def measure(case: Case, n_clients: int, device: str) -> Result:
         plain_seconds, started = (clock() - started) * 2 ** (n_clients - 1), clock()
         engine = BatchedEngine(job)
         chunks = np.array_split(coalitions, math.ceil(len(coalitions) / engine.capacity()))
-        scores = np.concatenate([train(Rounds(engine), chunk) for chunk in chunks])
+        scores = np.concatenate([train(Coordinator(engine), chunk) for chunk in chunks])
         seconds = clock() - started
     column = job.metrics.index("log-loss")
     return Result(len(coalitions), seconds, plain_seconds, -scores[-1, column], -plain[column].item())

@@ -6,10 +6,10 @@ Run `python -m benchmarks.mnist_accuracy`. It uses the data set's defaults, and 
 import sys
 import time
 
+from flce.core.progress import Progress
 from flce.data.load import load_dataset
-from flce.progress import Progress
-from flce.settings import Settings
-from flce.sources import FederatedData
+from flce.valuing.settings import Settings
+from flce.valuing.sources import FederatedData
 
 TARGET = 0.97
 

@@ -19,8 +19,8 @@ from torch import nn
 
 import flce
 from flce.recording import Recorder, open_recording
-from flce.settings import Settings
-from flce.valuer import Valuer
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 
 FLAT = 1.1
 """Ten times the rounds may raise the peak memory by this factor."""
@@ -52,8 +52,8 @@ def speed() -> bool:
 def sampling() -> bool:
     """Compare sampled rounds with exact ones, on 12-client Tic-Tac-Toe, over 30 seeds of the sampler."""
     federation = flce.load_dataset("tictactoe", clients=12, partition="label")
-    valuer = Valuer(federation, Settings.parse({"rounds": 20, "cache": False, "threads": 1}))
-    exact = valuer.value("multi-round", budget=2**12 - 1)
+    runner = MethodRunner(federation, Settings.parse({"rounds": 20, "cache": False, "threads": 1}))
+    exact = runner.value("multi-round", budget=2**12 - 1)
     truth = np.array(list(exact.contributions.values()))
     print(f"exact: {exact.evaluations:,} scorings; contributions of {truth.min():.3f} to {truth.max():.3f}")
     print("method       budget  scorings   RMSE  mean margin  coverage")
@@ -64,7 +64,7 @@ def sampling() -> bool:
         ("gtg, uncut", "gtg-shapley", 1023, untruncated),
         ("gtg-shapley", "gtg-shapley", 1023, {}),
     ):
-        runs = [valuer.value(method, budget=budget, options=options, seed=seed) for seed in range(30)]
+        runs = [runner.value(method, budget=budget, options=options, seed=seed) for seed in range(30)]
         errors = np.array([list(run.contributions.values()) for run in runs]) - truth
         scorings = np.mean([run.evaluations for run in runs])
         line = f"{name:12} {budget:6} {scorings:9,.0f} {np.sqrt(np.mean(errors**2)):6.3f}"

@@ -13,38 +13,38 @@ if (Path(__file__).parent / "pipelines").is_file():
 
 if TYPE_CHECKING:
     from flce.api import estimate
+    from flce.audit.payouts import Payouts, divide_pot
+    from flce.core.errors import InputError
+    from flce.core.game import Game
+    from flce.core.valuation import Valuation
     from flce.data.arrays import load_arrays
     from flce.data.attacks import attack
     from flce.data.federation import Federation
     from flce.data.load import load_dataset, load_table
-    from flce.errors import InputError
     from flce.estimators.estimate import Estimate
-    from flce.games.game import Game
     from flce.games.table import read_utilities
-    from flce.payouts import Payouts, divide_pot
     from flce.recording import Recorder, open_recording
-    from flce.results import load_valuation, save_valuation
-    from flce.valuation import Valuation
+    from flce.valuing.saved import load_valuation, save_valuation
 
 # Imported on first use, so that `import flce` and `flce --help` do not wait for torch.
 _MODULES = {
     "Estimate": "estimators.estimate",
     "Federation": "data.federation",
-    "Game": "games.game",
-    "InputError": "errors",
-    "Payouts": "payouts",
+    "Game": "core.game",
+    "InputError": "core.errors",
+    "Payouts": "audit.payouts",
     "Recorder": "recording",
-    "Valuation": "valuation",
+    "Valuation": "core.valuation",
     "attack": "data.attacks",
-    "divide_pot": "payouts",
+    "divide_pot": "audit.payouts",
     "estimate": "api",
     "load_arrays": "data.arrays",
     "load_dataset": "data.load",
     "load_table": "data.load",
-    "load_valuation": "results",
+    "load_valuation": "valuing.saved",
     "open_recording": "recording",
     "read_utilities": "games.table",
-    "save_valuation": "results",
+    "save_valuation": "valuing.saved",
 }
 __all__ = [
     "Estimate",

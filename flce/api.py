@@ -4,16 +4,16 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from flce.concurrency import spread
+from flce.cluster.concurrency import spread
+from flce.core.errors import InputError
+from flce.core.game import FunctionGame, Game
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
 from flce.data.federation import Federation
-from flce.engines.settings import Execution
-from flce.errors import InputError
-from flce.games.game import FunctionGame, Game
-from flce.progress import Progress
-from flce.repeats import average
-from flce.settings import Settings
-from flce.valuation import Valuation
-from flce.valuer import Valuer
+from flce.training.execution import Execution
+from flce.valuing.repeats import average
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 
 if TYPE_CHECKING:
     from flce.training.history import History
@@ -41,12 +41,12 @@ def estimate(
 def run(source: "Federation | Game | History", settings: Settings, progress: Progress) -> Valuation:
     """Value a source once for each repeat. The data stays as it is, and the seed counts up."""
 
-    first = Valuer(source, settings.for_repeat(0), progress)
+    first = MethodRunner(source, settings.for_repeat(0), progress)
 
     def value(repeat: int) -> Valuation:
-        valuer = Valuer(source, settings.for_repeat(repeat), progress) if repeat else first
-        valuation = valuer.value(settings.method, budget=settings.budget, options=settings.method_options)
-        return valuer.with_curve(valuation)
+        runner = MethodRunner(source, settings.for_repeat(repeat), progress) if repeat else first
+        valuation = runner.value(settings.method, budget=settings.budget, options=settings.method_options)
+        return runner.with_curve(valuation)
 
     # Only training is sent to a cluster: a user's own game is not made for several threads.
     scheduler = settings.scheduler if isinstance(source, Federation) else None

@@ -8,7 +8,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.recording.arrays import Arrays, checked_test_set
 from flce.recording.writer import Recorder, check_strategy
 

@@ -12,14 +12,14 @@ from tempfile import mkdtemp
 
 import pandas as pd
 
+from flce.core.valuation import Valuation
 from flce.data.federation import Federation
 from flce.games.table import EXACT_MEMBERS, PREVIEW_ROWS, reads_back
 from flce.pipelines.figures import draw_contributions, draw_learning_curve
 from flce.pipelines.folders import add_files, replace_result
 from flce.pipelines.spreadsheets import as_text, write_csv
-from flce.results import save_valuation, utility_table
 from flce.tracking.runs import Run
-from flce.valuation import Valuation
+from flce.valuing.saved import save_valuation, utility_table
 
 log = logging.getLogger("flce")
 

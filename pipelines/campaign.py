@@ -2,17 +2,17 @@
 
 import logging
 
+from flce.core.errors import InputError
+from flce.core.progress import Progress
 from flce.data.settings import DataSettings
-from flce.errors import InputError
 from flce.pipelines.comparison.settings import CampaignSettings
-from flce.pipelines.flags import Values, take
 from flce.pipelines.inputs import Output, open_inputs
 from flce.pipelines.outcome import Outcome
+from flce.pipelines.parsing import Values, take
 from flce.pipelines.summary import show_link
 from flce.pipelines.terminal import out
-from flce.progress import Progress
-from flce.settings import Settings
 from flce.tracking.runs import Run
+from flce.valuing.settings import Settings
 
 log = logging.getLogger("flce")
 

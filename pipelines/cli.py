@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import click
 
-from flce.errors import InputError, suggest
+from flce.core.errors import InputError, suggest
 
 # A command's module is imported only when it runs, which keeps `flce --help` quick.
 COMMANDS = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 
 MOST_BYTES = 1_000_000
 

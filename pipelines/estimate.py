@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from flce import api
-from flce.audit.flags import screen
+from flce.audit.flags.rules import screen
+from flce.core.progress import Progress
 from flce.data.federation import Federation
 from flce.pipelines.artifacts import (
     Saving,
@@ -12,14 +13,13 @@ from flce.pipelines.artifacts import (
     write_columns,
     write_valuation,
 )
-from flce.pipelines.flags import Values, take
 from flce.pipelines.inputs import Inputs, Output
 from flce.pipelines.outcome import Outcome
+from flce.pipelines.parsing import Values, take
 from flce.pipelines.report.files import PAGE, make_audit, write_report
 from flce.pipelines.report.settings import Flagging, Paying
 from flce.pipelines.summary import show_link, show_valuation
 from flce.pipelines.terminal import out
-from flce.progress import Progress
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.valuations import log_valuation

@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
-from flce.training.metric_names import NEGATED
-from flce.valuation import Valuation
+from flce.core.tasks import NEGATED
+from flce.core.valuation import Valuation
 
 _TABLEAU = [matplotlib.colors.to_hex(matplotlib.colormaps["tab20"](i)) for i in range(20)]
 COLOURS = _TABLEAU[::2] + _TABLEAU[1::2]

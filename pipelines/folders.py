@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.estimators.catalogue import METHODS
 
 VALUATION, LEADERBOARD = "valuation.json", "leaderboard.csv"

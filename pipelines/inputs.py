@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
+from flce.core.errors import InputError
+from flce.core.progress import Progress
+from flce.core.settings import Validated
 from flce.data.federation import Federation
 from flce.data.settings import DataSettings
-from flce.engines.settings import Execution
-from flce.errors import InputError
-from flce.pipelines.flags import SOURCES, Values, take
-from flce.progress import Progress
+from flce.games.utility import needs_test
+from flce.pipelines.parsing import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
-from flce.settings import GameSettings, Settings
+from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.utility import needs_test
-from flce.validation import Validated
+from flce.valuing.settings import GameSettings, Settings
 
 if TYPE_CHECKING:
-    from flce.games.game import Game
+    from flce.core.game import Game
     from flce.training.history import History
 
 log = logging.getLogger("flce")

@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 import click
 
+from flce.core.progress import Progress
 from flce.pipelines.artifacts import NotSaved
-from flce.pipelines.flags import Values, take
 from flce.pipelines.folders import check_output
 from flce.pipelines.inputs import Output
+from flce.pipelines.parsing import Values, take
 from flce.pipelines.terminal import progress_bar
-from flce.progress import Progress
-from flce.results import to_json
 from flce.tracking.runs import Run, start_run
+from flce.valuing.saved import to_json
 
 Opened = TypeVar("Opened")
 

@@ -3,13 +3,13 @@
 import logging
 from decimal import Decimal
 
+from flce.audit.payouts import NOTHING_GAINED
 from flce.audit.stored import Audit
+from flce.core.tasks import NEGATED
+from flce.core.valuation import Valuation
 from flce.data.federation import Federation
-from flce.payouts import NOTHING_GAINED
 from flce.pipelines.terminal import err, out, printable, show, table
 from flce.tracking.runs import Run
-from flce.training.metric_names import NEGATED
-from flce.valuation import Valuation
 
 MOST_COLUMNS = 40
 log = logging.getLogger("flce")

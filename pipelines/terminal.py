@@ -12,7 +12,7 @@ from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Table
 
-from flce.progress import Progress, describe_duration
+from flce.core.progress import Progress, describe_duration
 
 # Users' text is never read as markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from flce.engines.catalogue import choose_engine
-from flce.engines.settings import Execution
+from flce.federated.coordinator import Coordinator
+from flce.training.execution import Execution
 from flce.training.history import History, LiveHistory, Round
 from flce.training.job import make_job
-from flce.training.rounds import Rounds
 from flce.training.server import Server
 from flce.training.settings import Training
 from flce.training.strategies import FedAvg
@@ -15,7 +15,7 @@ from flce.training.strategies import FedAvg
 
 def live_history(federation, progress=None, clients=None, **training):
     job = make_job(federation, Training(**{"rounds": 3, **training}), Execution(device="cpu", threads=1))
-    return LiveHistory(Rounds(choose_engine("batched", job)(job)), clients or federation.names, progress)
+    return LiveHistory(Coordinator(choose_engine("batched", job)(job)), clients or federation.names, progress)
 
 
 class GameHistory(History):

@@ -15,7 +15,9 @@ import requests
 
 # Children are forked from a server that has done the slow imports once.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["flce.games.scores", "flce.pipelines.tuning.run", "mlflow", "distributed"])
+CONTEXT.set_forkserver_preload(
+    ["flce.evaluators.scores", "flce.pipelines.tuning.run", "mlflow", "distributed"]
+)
 
 
 def start(function, *arguments):

@@ -4,10 +4,10 @@ from collections import defaultdict
 from typing import Any
 
 from flce.audit.stored import Audit
+from flce.core.valuation import Valuation
 from flce.tracking.runs import Run
 from flce.tracking.store import Store
 from flce.tracking.valuations import log_valuation
-from flce.valuation import Valuation
 
 PER_CLIENT = ("contribution/", "payout/", "by_round/")
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.tracking.databases import missing_driver, sqlite_path, sqlite_uri
 from flce.tracking.relocation import FILES_FOLDER, follow_moved_files
 

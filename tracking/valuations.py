@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.valuation import Valuation
 from flce.tracking.runs import Run
 from flce.tracking.store import Store
-from flce.valuation import Valuation
 
 # Metric points are slow to log. utilities.parquet and valuation.json always hold everything.
 MOST_POINTS = 2_048

@@ -102,9 +102,9 @@ def time_valuation(data: Data, engine: str, threads: Sequence[int], method: str 
 
 def time_grand_coalition(data: Data, engine: str, share_of_rounds: float = 1.0) -> Timing:
     """Time one training on one thread, as a tuning trial runs it. Fewer rounds are scaled up to all."""
-    from flce.engines.settings import Execution
-    from flce.games.scores import make_trainer
-    from flce.training.loop import train
+    from flce.evaluators.scores import make_trainer
+    from flce.federated.loop import train
+    from flce.training.execution import Execution
 
     federation = data.load()
     training = _training(federation)
@@ -121,7 +121,7 @@ def time_grand_coalition(data: Data, engine: str, share_of_rounds: float = 1.0) 
 def time_warm_up(data: Data) -> tuple[float, list[str]]:
     """Return how long the compiled engine takes to compile or load its code, and what it says."""
     from flce.engines.compiled.engine import CompiledEngine
-    from flce.engines.settings import Execution
+    from flce.training.execution import Execution
     from flce.training.job import make_job
 
     federation = data.load()
@@ -180,17 +180,17 @@ def count_operations(data: Data) -> float:
 
 
 def _value(federation: Federation, method: str = "shapley", **settings: Any) -> "flce.Valuation":
-    from flce.settings import Settings
-    from flce.valuer import Valuer
+    from flce.valuing.runner import MethodRunner
+    from flce.valuing.settings import Settings
 
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, FLCE_CACHE_DIR=cache):
-        valuer = Valuer(federation, Settings(device="cpu", **settings))
+        runner = MethodRunner(federation, Settings(device="cpu", **settings))
         if CPU_TIME in os.environ:
-            valuer.history()  # This loads the engine's code, which `seconds` leaves out too.
-            started, valuation = clock(), valuer.value(method)
+            runner.history()  # This loads the engine's code, which `seconds` leaves out too.
+            started, valuation = clock(), runner.value(method)
             valuation = replace(valuation, seconds=clock() - started)
         else:
-            valuation = valuer.value(method)
+            valuation = runner.value(method)
     assert valuation.trained == valuation.evaluations
     return valuation
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.stats import gmean
 
 from benchmarks.surrogate.games import HONEST, Recipe, Table, table
-from flce.estimators.core import least_core
 from flce.estimators.estimate import Estimate
+from flce.estimators.least_core import least_core
 from flce.estimators.method import Method
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from flce.core.game import BatchGame, Game, Profiles
+from flce.core.paths import cache_dir
 from flce.data.settings import DataSettings
 from flce.estimators.subsets import all_coalitions
-from flce.games.game import BatchGame, Game, Profiles
-from flce.paths import cache_dir
-from flce.settings import Settings
+from flce.valuing.settings import Settings
 
 Recipe = Mapping[str, Any]
 """Flags of `flce estimate`."""
@@ -106,11 +106,11 @@ def table(recipe: Recipe) -> Table:
 def retraining_game(recipe: Recipe, threads: int | None = None) -> Game:
     """Return the game itself, with its profiles and no cache."""
     from flce.data.load import load_federation
-    from flce.valuer import Valuer
+    from flce.valuing.runner import MethodRunner
 
     data = {name: value for name, value in recipe.items() if name in DataSettings.model_fields}
     training = {name: value for name, value in recipe.items() if name not in data}
     federation = load_federation(DataSettings.parse(data), recipe["seed"])
-    valuer = Valuer(federation, Settings.parse(training | {"cache": False, "threads": threads}))
-    valuer.game.profiles = valuer.source.profiles()
-    return valuer.game
+    runner = MethodRunner(federation, Settings.parse(training | {"cache": False, "threads": threads}))
+    runner.game.profiles = runner.source.profiles()
+    return runner.game

@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.surrogate.accuracy import verdict
 from benchmarks.surrogate.games import retraining_game
+from flce.core.game import BatchGame
 from flce.estimators.method import Method
-from flce.games.game import BatchGame
 from flce.games.metered import MeteredGame
 
 CLIENTS, FLIPPERS, BUDGET = 100, 10, 2000

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from flce.audit.replay import RecordGame, count_repeats, quietly
-from flce.errors import InputError
+from flce.audit.verify.replay import RecordGame, count_repeats, quietly
+from flce.core.errors import InputError
+from flce.core.valuation import Valuation
 from flce.estimators.method import Method
 from flce.estimators.reuse.combine import combine_rounds
-from flce.valuation import Valuation
 
 EXACT = {"shapley": 2**18, "banzhaf": 2**18, "least-core": 2**14}
 """The most utilities, over all repeats, from which each is worked out: a report should not be waited for."""

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from flce.audit.flags import Flag, Screening
-from flce.data.federation import digest, file_digest
-from flce.errors import InputError
-from flce.games.game import Profiles
-from flce.payouts import Shares, divide_by_shares, shares_of
-from flce.results import to_json
-from flce.valuation import Valuation
+from flce.audit.flags.rules import Flag, Screening
+from flce.audit.payouts import Shares, divide_by_shares, shares_of
+from flce.core.digests import digest, file_digest
+from flce.core.errors import InputError
+from flce.core.game import Profiles
+from flce.core.valuation import Valuation
+from flce.valuing.saved import to_json
 
 FORMAT = 1
 NAME = "audit.json"

@@ -1,6 +1,6 @@
 """The error for a cluster that cannot be used. It can be imported without Dask."""
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 
 
 class ClusterError(InputError):

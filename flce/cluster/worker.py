@@ -9,8 +9,8 @@ import distributed
 import numpy as np
 import torch
 
-from flce.engines.settings import Execution
-from flce.games.chunks import ChunkTrainer
+from flce.evaluators.federated import ChunkTrainer
+from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
 

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from flce.core.errors import InputError
+from flce.core.tasks import Task
 from flce.data.cells import read_numbers
 from flce.data.columns import read_target
 from flce.data.encoding import moments
-from flce.data.federation import Federation, Samples, Task
+from flce.data.federation import Federation, Samples
 from flce.data.limits import MAX_CLASSES, check_client_count, check_encoded
 from flce.data.outliers import warn_of_outliers
 from flce.data.settings import TableSettings
 from flce.data.splits import with_hold_out
-from flce.data.tasks import contradicts, warn_of_guessed_task
-from flce.errors import InputError
+from flce.data.task_guess import contradicts, warn_of_guessed_task
 
 
 def load_arrays(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from flce.core.errors import InputError, choose
 from flce.data.federation import Federation, Samples
 from flce.data.limits import check_encoded
 from flce.data.splits import generator
-from flce.errors import InputError, choose
 
 Alteration = Callable[[Samples, Federation, float, np.random.Generator], Samples]
 """From (the attacker's samples, the federation, the ratio, a generator) to what it holds instead."""

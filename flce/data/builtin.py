@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from flce.core.errors import InputError
+from flce.core.paths import data_dir
 from flce.data.download import BROKEN_ARCHIVE, fetch
 from flce.data.encoding import Table
 from flce.data.reading import read_table
 from flce.data.settings import TableSettings
 from flce.data.tables import parse_tables
-from flce.errors import InputError
-from flce.paths import data_dir
 
 UCI = "https://archive.ics.uci.edu/static/public"
 KAGGLE = "https://www.kaggle.com/datasets/nelgiriyewithana/credit-card-fraud-detection-dataset-2023"

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from flce.errors import choose
-from flce.validation import Validated
+from flce.core.errors import choose
+from flce.core.settings import Validated
 
 DATASETS = {
     path.name.removesuffix(".yaml"): path

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from flce.core.errors import InputError, suggest
+from flce.core.tasks import Task
 from flce.data.cells import LARGEST_EXACT, MISSING, Numbers, fold, read_numbers, spell, to_text
-from flce.data.federation import Task
 from flce.data.limits import MAX_CLASSES
-from flce.errors import InputError, suggest
 
 Parts = Mapping[str, pd.Series]
 """One column's cells in each table, by the table's name in messages."""

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import pooch
 import requests
 
-from flce.errors import InputError
-from flce.paths import data_dir
+from flce.core.errors import InputError
+from flce.core.paths import data_dir
 
 BROKEN_ARCHIVE = (OSError, EOFError, KeyError, zipfile.BadZipFile, zlib.error)
 TIMEOUT = 30

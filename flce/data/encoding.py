@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flce.core.errors import InputError
+from flce.core.tasks import Task
 from flce.data.columns import Variable
-from flce.data.federation import Column, Federation, Samples, Task
+from flce.data.federation import Column, Federation, Samples
 from flce.data.limits import MAX_WIDTH, check_encoded
 from flce.data.splits import pool
-from flce.errors import InputError
 
 _BLOCK = 1 << 20
 """Values encoded at a time: a block that stays in cache while its columns are written one by one."""

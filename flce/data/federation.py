@@ -1,26 +1,15 @@
 """A federation: each client's encoded rows, and the server's test set."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-Task = Literal["binary", "multiclass", "regression"]
-
-
-def digest(*parts: Any) -> str:
-    """Return the SHA-256 of JSON-like values; the order of a mapping's keys does not matter."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    with path.expanduser().open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+from flce.core.digests import digest
+from flce.core.tasks import Task
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from flce.core.errors import InputError
 from flce.data.cells import fold
-from flce.errors import InputError
 
 HEADER_ROWS = 50
 """The header must be among a file's first rows."""

@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from flce.core.errors import InputError, choose
 from flce.data.download import fetch
 from flce.data.federation import Samples
-from flce.errors import InputError, choose
 
 Images = tuple[Samples, Samples, tuple[str, ...]]
 

@@ -1,6 +1,6 @@
 """The most data that flce takes. Each limit is checked before the memory is asked for."""
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 
 MAX_CLIENTS = 100_000
 MAX_CLASSES = 1_000

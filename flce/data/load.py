@@ -11,18 +11,19 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from flce.core.digests import file_digest
+from flce.core.errors import InputError
 from flce.data import splits
 from flce.data.attacks import DEFAULT_RATIO, attack
 from flce.data.builtin import builtin_table
 from flce.data.catalogue import IMAGE_DATASETS, dataset_config
 from flce.data.encoding import Table, encode
-from flce.data.federation import Federation, file_digest
+from flce.data.federation import Federation
 from flce.data.headers import header_key
 from flce.data.reading import empty_codes, read_cells, tidy_table
 from flce.data.settings import DataSettings, Partition, TableSettings
 from flce.data.slips import warn_of_slips
 from flce.data.tables import parse_tables
-from flce.errors import InputError
 
 Source: TypeAlias = pd.DataFrame | str | Path
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from flce.core.game import Profiles
 from flce.data.federation import Federation
 from flce.data.splits import strata
-from flce.games.game import Profiles
 
 GRID = 4
 """Mean images are pooled to at most this many cells along each axis after the first."""

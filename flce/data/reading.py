@@ -14,11 +14,11 @@ import pyarrow.csv
 import pyarrow.parquet
 from python_calamine import CalamineError
 
+from flce.core.errors import InputError, suggest
 from flce.data.cells import decimal_mark, spell, to_text, without_codes
 from flce.data.headers import HEADER_ROWS, check_header, find_header, header_key
 from flce.data.limits import check_table
 from flce.data.workbooks import read_workbook
-from flce.errors import InputError, suggest
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SEPARATORS = ",;\t|"

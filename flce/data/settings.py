@@ -5,12 +5,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from flce.core.errors import InputError, choose
+from flce.core.settings import Validated
+from flce.core.tasks import Task
 from flce.data.attacks import ATTACKS, DEFAULT_RATIO, check_ratio
 from flce.data.catalogue import DATASETS, DatasetConfig, dataset_config
-from flce.data.federation import Task
 from flce.data.limits import MAX_CLIENTS
-from flce.errors import InputError, choose
-from flce.validation import Validated
 
 Partition = Literal["iid", "quantity", "label"]
 

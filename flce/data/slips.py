@@ -15,7 +15,7 @@ from flce.data.headers import header_key
 from flce.data.outliers import warn_of_outliers
 from flce.data.settings import TableSettings
 from flce.data.tables import ASKED
-from flce.data.tasks import warn_of_guessed_task
+from flce.data.task_guess import warn_of_guessed_task
 
 _MAYBE_ID = re.compile(r"^id(?!le|ea|en)|(?<![aou])(?<!lip|val|hum|sol)(?<!ac)id$", re.IGNORECASE)
 """A name that starts or ends with "id", apart from common words such as idle, paid, fluid and lipid."""

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from flce.core.errors import InputError
 from flce.data.federation import Federation, Samples
-from flce.errors import InputError
 
 TEST_SHARE = 0.1
 REDRAWS = 100

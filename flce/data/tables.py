@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from flce.core.errors import InputError, suggest
 from flce.data.cells import LARGEST_EXACT, fold, to_text
 from flce.data.columns import Parts, Variable, ignored, natural_order, read_feature, read_target
 from flce.data.encoding import Table
@@ -13,7 +14,6 @@ from flce.data.headers import header_key
 from flce.data.limits import check_client_count
 from flce.data.settings import TableSettings
 from flce.data.workbooks import check_no_errors, error_cells
-from flce.errors import InputError, suggest
 
 ASKED = "as asked"
 

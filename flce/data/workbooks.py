@@ -13,10 +13,10 @@ import pandas as pd
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from xlsxwriter.utility import xl_cell_to_rowcol
 
+from flce.core.errors import InputError
 from flce.data.cells import spell
 from flce.data.headers import HEADER_ROWS, check_header, find_header
 from flce.data.limits import check_table
-from flce.errors import InputError
 
 UNCALCULATED = "#UNCALCULATED!"
 """Stands in a cell whose formula has no stored value."""

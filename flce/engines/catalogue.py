@@ -2,8 +2,8 @@
 
 import pkgutil
 
+from flce.core.errors import InputError, choose
 from flce.engines.engine import Engine
-from flce.errors import InputError, choose
 from flce.training.job import Job
 
 # Fastest first, and imported only when wanted: a GPU run needs no Numba.

@@ -10,12 +10,12 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.user_code import blame
 from flce.models.catalogue import is_built_in
 from flce.models.flat import difference, load, unflatten
 from flce.models.outputs import split_test_rows
 from flce.models.randomness import seeded
-from flce.models.user_code import blame
 from flce.training.batches import Batches
 from flce.training.job import Job
 

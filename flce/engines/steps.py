@@ -7,8 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from flce.core.errors import InputError
 from flce.engines.lightning import fit_with_trainer
-from flce.errors import InputError
 from flce.models.catalogue import is_built_in
 from flce.models.flat import flatten
 from flce.models.randomness import seeded

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from flce.errors import InputError, choose
+from flce.core.errors import InputError, choose
+from flce.core.options import first_parameter, name_of, resolve_options
 from flce.estimators.catalogue import METHODS
 from flce.estimators.estimate import Estimate
-from flce.options import first_parameter, name_of, resolve_options
 
 
 class Method:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.optimize import linprog, nnls
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 
 TOLERANCE = 1e-9
 _UNBOUNDED = 3  # A status of linprog.

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from flce.core.game import Game
 from flce.estimators.subsets import all_coalitions
-from flce.games.game import Game
 
 
 def shapley(game: Game) -> np.ndarray:

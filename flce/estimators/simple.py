@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from flce.core.game import Game
 from flce.estimators.subsets import MOST_CLIENTS, check_clients, gains
-from flce.games.game import Game
 
 
 def random_shares(game: Game, rng: np.random.Generator) -> np.ndarray:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from flce.errors import InputError
-from flce.games.game import Game
+from flce.core.errors import InputError
+from flce.core.game import Game
 
 MOST_EXACT_CLIENTS = 20
 """For methods that evaluate every coalition."""

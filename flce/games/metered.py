@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from flce.errors import InputError
-from flce.games.game import Game, Profiles
+from flce.core.errors import InputError
+from flce.core.game import Game, Profiles
 
 
 def coalition_keys(coalitions: np.ndarray) -> list[bytes]:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from flce.errors import InputError
-from flce.games.game import Game
-from flce.games.scores import Scores
+from flce.core.errors import InputError
+from flce.core.game import Game
+from flce.core.progress import Progress
+from flce.evaluators.scores import Scores
 from flce.models.flat import count_trainable
-from flce.progress import Progress
 
 # Work is counted as rows × passes × parameters. This much takes the compiled engine about a minute a core.
 AFFORDABLE_WORK = 3e12

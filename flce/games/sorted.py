@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from flce.games.game import Game, Profiles
+from flce.core.game import Game, Profiles
 
 
 class SortedGame(Game):

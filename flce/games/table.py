@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.game import Game
 from flce.estimators.subsets import MOST_CLIENTS
-from flce.games.game import Game
 
 Row = tuple[str, list[str], float]
 """Where a coalition stands in its source, its members, and its utility."""

@@ -10,14 +10,14 @@ import pytorch_lightning as pl
 import torch
 from torch import nn
 
+from flce.core.errors import InputError, suggest
+from flce.core.options import describe
+from flce.core.user_code import blame, resolve
 from flce.data.federation import Federation
-from flce.errors import InputError, suggest
 from flce.models.cnn import CNN
 from flce.models.mlp import MLP
 from flce.models.own import Plain, adopt
 from flce.models.randomness import seeded
-from flce.models.user_code import blame, resolve
-from flce.options import describe
 
 if TYPE_CHECKING:
     from flce.training.settings import Training

@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flce.data.federation import Task
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.tasks import Task
 from flce.models.learner import Learner
 
 

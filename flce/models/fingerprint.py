@@ -18,8 +18,8 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from flce.core.user_code import FRAMEWORKS
 from flce.models.bytecode import Bytecode
-from flce.models.user_code import FRAMEWORKS
 
 STEP_COUNTS = {"estimated_stepping_batches", "num_training_batches", "max_steps"}
 """A cache may hold scores from a Trainer that gave -1 for these, so code that reads them has other keys."""

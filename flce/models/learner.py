@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flce.data.federation import Task
+from flce.core.tasks import Task
 
 
 def task_loss(task: Task, outputs: Tensor, targets: Tensor) -> Tensor:

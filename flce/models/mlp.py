@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from flce.data.federation import Task
+from flce.core.tasks import Task
 from flce.models.learner import Learner
 
 

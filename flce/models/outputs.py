@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from flce.core.errors import InputError
+from flce.core.user_code import blame
 from flce.data.federation import Federation
-from flce.errors import InputError
 from flce.models.randomness import seeded
-from flce.models.user_code import blame
 
 TEST_ROWS = 1024
 """Test rows in one call of a model."""

@@ -7,8 +7,8 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from flce.core.errors import InputError
 from flce.data.federation import Federation
-from flce.errors import InputError
 from flce.models.learner import Learner
 from flce.models.outputs import output_reader, run_forward
 from flce.models.pitfalls import check_ties, warn_of_idle_biases

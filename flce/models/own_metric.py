@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flce.core.errors import InputError
+from flce.core.options import describe, name_of
+from flce.core.tasks import TEST_METRICS
+from flce.core.user_code import blame, resolve
 from flce.data.federation import Federation
-from flce.errors import InputError
-from flce.models.user_code import blame, resolve
-from flce.options import describe, name_of
-from flce.training.metric_names import TEST_METRICS
+from flce.games.catalogue import UTILITIES
 from flce.training.metrics import constant_outputs
-from flce.utilities.catalogue import UTILITIES
 
 TAKEN = (
     *TEST_METRICS,

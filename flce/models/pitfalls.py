@@ -8,8 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from flce.core.errors import InputError
 from flce.data.federation import Federation
-from flce.errors import InputError
 from flce.models.outputs import run_forward
 from flce.models.randomness import seeded
 

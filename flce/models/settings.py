@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import Field, field_serializer
 from pydantic_core import to_jsonable_python
 
-from flce.options import describe
-from flce.validation import Validated
+from flce.core.options import describe
+from flce.core.settings import Validated
 
 
 class ModelSettings(Validated):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.recording.manifest import Slot
 
 Arrays = Mapping[str, Any] | Sequence[Any]

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.data.federation import digest
-from flce.errors import InputError
-from flce.progress import Progress
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.progress import Progress
 from flce.recording import manifest as files
 from flce.recording.arrays import list_names
 from flce.recording.learnt import learnt_arrays, possible_statistics

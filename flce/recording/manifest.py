@@ -14,8 +14,8 @@ from typing import Annotated, Any, BinaryIO, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from flce.data.federation import file_digest
-from flce.errors import InputError
+from flce.core.digests import file_digest
+from flce.core.errors import InputError
 
 VERSION = 1
 MANIFEST = "recording.json"

@@ -10,7 +10,7 @@ import logging
 import numpy as np
 from numpy.linalg import norm
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.recording.replies import Replies
 
 log = logging.getLogger("flce")

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from flce.errors import InputError, suggest
+from flce.core.errors import InputError, suggest
 from flce.recording.arrays import is_unnamed, list_names, match_names
 from flce.recording.manifest import Slot
 

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from flce.core.errors import InputError, suggest
+from flce.core.progress import Progress
+from flce.core.tasks import Task
 from flce.data.cells import to_numbers
-from flce.data.federation import Task
 from flce.data.reading import read_table
-from flce.engines.settings import Execution
-from flce.errors import InputError, suggest
-from flce.progress import Progress
 from flce.recording import manifest as files
 from flce.recording.arrays import checked_test_set
 from flce.recording.history import RecordedHistory
 from flce.recording.manifest import Manifest
 from flce.recording.scoring import Evaluate, FunctionScorer, ModelScorer, Scorer
 from flce.recording.settings import RecordingSettings
+from flce.training.execution import Execution
 from flce.training.history import History
 from flce.training.job import choose_device
 from flce.training.settings import Training

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.linalg import norm
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.recording.learnt import learnt_arrays
 from flce.recording.manifest import Manifest
 

@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flce.data.federation import Federation, Samples, Task, digest
-from flce.errors import InputError
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.options import describe
+from flce.core.tasks import METRICS, Task
+from flce.core.user_code import blame
+from flce.data.federation import Federation, Samples
 from flce.models.catalogue import factory_arguments, model_factory
 from flce.models.fingerprint import code_digest
 from flce.models.outputs import output_reader, split_test_rows
 from flce.models.own_metric import OwnMetric
 from flce.models.randomness import seeded
-from flce.models.user_code import blame
-from flce.options import describe
 from flce.recording.arrays import list_names, rounded_integers, split, unflatten
 from flce.recording.manifest import Slot
 from flce.recording.matching import match, model_arrays, unrecorded
-from flce.training.metric_names import METRICS
 from flce.training.metrics import kendall_concordance, score_outputs
 from flce.training.settings import Training
 

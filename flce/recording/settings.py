@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import Field
 
-from flce.data.federation import Task
-from flce.validation import Validated
+from flce.core.settings import Validated
+from flce.core.tasks import Task
 
 
 class RecordingSettings(Validated):

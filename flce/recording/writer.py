@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.recording import manifest as files
 from flce.recording.arrays import (
     Arrays,

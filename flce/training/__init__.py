@@ -1,1 +1,1 @@
-"""Federated training of many coalitions at once."""
+"""How a model is trained: its settings, its minibatches, the server's strategies and the test metrics."""

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.data.federation import digest
-from flce.progress import Progress
+from flce.core.digests import digest
+from flce.core.progress import Progress
+from flce.federated.coordinator import Coordinator
 from flce.training.metrics import kendall_concordance
-from flce.training.rounds import Rounds
 from flce.training.server import Server
 from flce.training.strategies import State
 
@@ -113,7 +113,9 @@ class History(ABC):
 class LiveHistory(History):
     """Trains the grand coalition while it is read; each pass trains it again, to the same result."""
 
-    def __init__(self, rounds: Rounds, clients: tuple[str, ...], progress: Progress | None = None) -> None:
+    def __init__(
+        self, rounds: Coordinator, clients: tuple[str, ...], progress: Progress | None = None
+    ) -> None:
         job = rounds.job
         self.clients = clients
         self.n_rounds = job.training.rounds

@@ -10,21 +10,22 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from flce.data.federation import Federation, Samples, digest
-from flce.errors import InputError
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.tasks import METRICS
+from flce.data.federation import Federation, Samples
 from flce.models.catalogue import build_model, ignored_settings, is_built_in, model_factory
 from flce.models.fingerprint import code_digest
 from flce.models.flat import flatten
 from flce.models.learner import Learner
 from flce.models.outputs import OutputReader, output_reader
 from flce.models.own_metric import OwnMetric
-from flce.training.metric_names import METRICS
 from flce.training.metrics import constant_scores
 from flce.training.strategies import FedAvg, build_strategy
 from flce.training.threads import torch_threads
 
 if TYPE_CHECKING:
-    from flce.engines.settings import Execution
+    from flce.training.execution import Execution
     from flce.training.settings import Training
 
 

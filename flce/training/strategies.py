@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.errors import InputError, choose
-from flce.options import Check, resolve_options
+from flce.core.errors import InputError, choose
+from flce.core.options import Check, resolve_options
 from flce.training.robust import krum_choice, trimmed_mean
 
 if TYPE_CHECKING:

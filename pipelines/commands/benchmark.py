@@ -5,14 +5,14 @@ import json
 import click
 
 from flce.data.settings import DataSettings
-from flce.engines.settings import Execution
-from flce.pipelines.flags import Values, command, take
 from flce.pipelines.inputs import Output
+from flce.pipelines.parsing import Values, command, take
 from flce.pipelines.studies.catalogue import STUDIES
 from flce.pipelines.studies.settings import Selection, StudyOutput
 from flce.pipelines.studies.study import read_study
-from flce.settings import GameSettings, MethodSettings
+from flce.training.execution import Execution
 from flce.training.settings import Training
+from flce.valuing.settings import GameSettings, MethodSettings
 
 
 @command(

@@ -1,13 +1,13 @@
 """flce campaign"""
 
 from flce.data.settings import DataSettings, TableSettings
-from flce.engines.settings import Execution
 from flce.pipelines.comparison.settings import CampaignSettings, CompareSettings
-from flce.pipelines.flags import Values, command
 from flce.pipelines.inputs import Output
+from flce.pipelines.parsing import Values, command
 from flce.pipelines.tuning.settings import TuneSettings
-from flce.settings import GameSettings, MethodSettings
+from flce.training.execution import Execution
 from flce.training.settings import Training
+from flce.valuing.settings import GameSettings, MethodSettings
 
 
 @command(

@@ -1,10 +1,10 @@
 """flce estimate"""
 
-from flce.engines.settings import Execution
-from flce.pipelines.flags import Values, command, take
 from flce.pipelines.inputs import SECTIONS, Output, open_inputs
+from flce.pipelines.parsing import Values, command, take
 from flce.pipelines.report.settings import Flagging, Paying
-from flce.settings import MethodSettings
+from flce.training.execution import Execution
+from flce.valuing.settings import MethodSettings
 
 
 @command(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from flce.errors import InputError
-from flce.pipelines.flags import once
+from flce.core.errors import InputError
+from flce.pipelines.parsing import once
 
 
 @click.command()
@@ -23,10 +23,10 @@ def log(folder: Path, experiment: str | None) -> None:
     from flce.audit.stored import load_audit
     from flce.pipelines.summary import show_link
     from flce.pipelines.terminal import notes
-    from flce.results import load_valuation
     from flce.tracking.audits import log_audit
     from flce.tracking.runs import start_run
     from flce.tracking.valuations import log_valuation
+    from flce.valuing.saved import load_valuation
 
     saved = [folder / "valuation.json", *sorted(folder.glob("*/valuation.json"))]
     valuations = {path.parent: load_valuation(path.parent) for path in saved if path.exists()}

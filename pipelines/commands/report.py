@@ -1,7 +1,7 @@
 """flce report"""
 
-from flce.pipelines.flags import Values, command
 from flce.pipelines.inputs import Output
+from flce.pipelines.parsing import Values, command
 from flce.pipelines.report.settings import Paying, Reporting, Stored
 
 

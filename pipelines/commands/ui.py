@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import click
 
-from flce.errors import InputError
-from flce.pipelines.flags import once
+from flce.core.errors import InputError
+from flce.pipelines.parsing import once
 from flce.tracking.databases import sqlite_path
 from flce.tracking.store import UI_PORT, Store, tracking_uri
 

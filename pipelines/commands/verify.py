@@ -1,11 +1,11 @@
 """flce verify"""
 
 from flce.data.settings import DataSettings
-from flce.engines.settings import Execution
-from flce.pipelines.flags import Values, command
 from flce.pipelines.inputs import Output, Utilities
+from flce.pipelines.parsing import Values, command
 from flce.pipelines.report.settings import Stored, Verifying
 from flce.recording.settings import RecordingSettings
+from flce.training.execution import Execution
 
 
 @command(

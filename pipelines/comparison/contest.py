@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from flce import quality
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.game import BatchGame, Game
+from flce.core.options import keyword_options
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
 from flce.estimators.catalogue import METHODS
 from flce.estimators.method import Method, find_method
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
-from flce.games.game import BatchGame, Game
-from flce.options import keyword_options
 from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.inputs import Inputs
-from flce.progress import Progress
-from flce.repeats import average
-from flce.valuation import Valuation
-from flce.valuer import Valuer
+from flce.valuing import quality
+from flce.valuing.repeats import average
+from flce.valuing.runner import MethodRunner
 
 ENUMERATING = ("shapley", "banzhaf", "least-core", "nucleolus")
 log = logging.getLogger("flce")
@@ -91,12 +91,14 @@ class Contest:
     def __init__(self, inputs: Inputs, progress: Progress) -> None:
         self._inputs, self._settings = inputs, inputs.settings
         repeats = range(inputs.settings.repeats)
-        self._valuers = [Valuer(inputs.source, inputs.settings.for_repeat(r), progress) for r in repeats]
-        self._has_game = self._valuers[0].source.has_game
+        self._runners = [
+            MethodRunner(inputs.source, inputs.settings.for_repeat(r), progress) for r in repeats
+        ]
+        self._has_game = self._runners[0].source.has_game
         self._table: np.ndarray | None = None
 
     def run(self, compare: CompareSettings) -> Comparison:
-        first = self._valuers[0]
+        first = self._runners[0]
         affordable = self._has_game and 2 ** len(first.source.clients) - 1 <= first.game.affordable
         names = compare.methods or [name for name in METHODS if affordable or name not in ENUMERATING]
         options = self._options(list(names))
@@ -133,13 +135,13 @@ class Contest:
         budget = self._settings.budget if method is None or method.samples else None
         attempts: list[Attempt] = []
         for attempt in range(n_seeds if method is None or method.is_random else 1):
-            seed = self._settings.seed + attempt * len(self._valuers)
+            seed = self._settings.seed + attempt * len(self._runners)
             runs = [
-                valuer.with_curve(valuer.value(name, budget=budget, options=options, seed=seed + repeat))
-                for repeat, valuer in enumerate(self._valuers)
+                runner.with_curve(runner.value(name, budget=budget, options=options, seed=seed + repeat))
+                for repeat, runner in enumerate(self._runners)
             ]
             valuation = average(runs)
-            self._valuers[0].check_training(valuation)
+            self._runners[0].check_training(valuation)
             if attempt == 1 and valuation.contributions == attempts[0].valuation.contributions:
                 break  # The budget covers everything, so the seed plays no part.
             if name in ENUMERATING:
@@ -153,7 +155,7 @@ class Contest:
         try:
             curves = _named(quality.removal_curves(self._game(), values, np.random.default_rng(seed)))
         except InputError as error:
-            if self._has_game and self._valuers[0].source.engine:
+            if self._has_game and self._runners[0].source.engine:
                 raise
             log.info("There are no removal curves for %s. %s", valuation.method, error)
             curves = {}
@@ -169,10 +171,10 @@ class Contest:
             self._table = game(all_coalitions(game.n_clients))
 
     def _game(self) -> Game:
-        clients, table = self._valuers[0].source.clients, self._table
+        clients, table = self._runners[0].source.clients, self._table
         if table is not None:
             return BatchGame(clients, lambda coalitions: table[coalitions @ (1 << np.arange(len(clients)))])
-        games = [valuer.game for valuer in self._valuers]
+        games = [runner.game for runner in self._runners]
         for game in games:
             game.begin(None)
         return BatchGame(clients, lambda coalitions: np.mean([game(coalitions) for game in games], axis=0))

@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from flce.audit.flags import screen
+from flce.audit.flags.rules import screen
 from flce.audit.stored import Audit
+from flce.core.progress import Progress
 from flce.pipelines.artifacts import Saving, results_folder, surviving_a_full_disk, write_valuation
 from flce.pipelines.comparison.contest import Attempt, Comparison, Contest, Entry, curve_scores
 from flce.pipelines.comparison.leaderboard import (
@@ -18,15 +19,14 @@ from flce.pipelines.comparison.leaderboard import (
     tidy_scores,
 )
 from flce.pipelines.comparison.settings import CompareSettings
-from flce.pipelines.flags import Values, take
 from flce.pipelines.inputs import Inputs, Output
 from flce.pipelines.outcome import Outcome
+from flce.pipelines.parsing import Values, take
 from flce.pipelines.report.files import make_audit, write_report
 from flce.pipelines.report.settings import Flagging, Paying
 from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.summary import money, show_flags, show_link
 from flce.pipelines.terminal import out, show, table
-from flce.progress import Progress
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.valuations import log_valuation

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from flce.validation import Names, Validated
+from flce.core.settings import Names, Validated
 
 
 class CompareSettings(Validated):

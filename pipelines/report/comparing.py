@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from python_calamine import CalamineWorkbook
 
-from flce.audit.checks import differences
+from flce.audit.verify.checks import differences
 from flce.pipelines.report.tables import MONEY, TEXT
 
 Rows = list[list[str]]

@@ -7,18 +7,19 @@ from dataclasses import asdict
 from decimal import Decimal
 from pathlib import Path
 
-from flce.audit.flags import Screening
-from flce.audit.replay import READ_PROFILES
+from flce.audit.flags.rules import Screening
 from flce.audit.stored import NAME, Audit, load_audit, save_audit
-from flce.data.federation import Federation, digest
+from flce.audit.verify.replay import READ_PROFILES
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.valuation import Valuation
+from flce.data.federation import Federation
 from flce.data.profiles import profiles
-from flce.errors import InputError
 from flce.pipelines.folders import RESULT_FILES
 from flce.pipelines.report.page import render_page
 from flce.pipelines.report.tables import payment_table, write_workbook
 from flce.pipelines.spreadsheets import write_csv
 from flce.tracking.valuations import downloaded
-from flce.valuation import Valuation
 
 PAGE, CSV, WORKBOOK = "report.html", "payouts.csv", "payouts.xlsx"
 RECORD = ("valuation.json", "utilities.parquet", NAME)

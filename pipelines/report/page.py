@@ -10,14 +10,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from flce.audit.payouts import NOTHING_GAINED, RULE, shares_of
 from flce.audit.schemes import other_schemes
 from flce.audit.stored import Audit
-from flce.payouts import NOTHING_GAINED, RULE, shares_of
+from flce.core.tasks import NEGATED
+from flce.core.valuation import Valuation
 from flce.pipelines.report import words
 from flce.pipelines.report.tables import payment_table
 from flce.pipelines.summary import money, number_format
-from flce.training.metric_names import NEGATED
-from flce.valuation import Valuation
 
 MOST_SPANS = 10
 """More rounds than this are shown in groups."""

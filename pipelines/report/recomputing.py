@@ -11,13 +11,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from python_calamine import CalamineError
 
-from flce.audit.checks import Check, checked, differences
-from flce.audit.replay import check_contributions, quietly
+from flce.audit.payouts import gained_nothing
 from flce.audit.stored import NAME, Audit, changed_parts
-from flce.data.federation import Federation, digest
+from flce.audit.verify.checks import Check, checked, differences
+from flce.audit.verify.replay import check_contributions, quietly
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.valuation import Valuation
+from flce.data.federation import Federation
 from flce.data.profiles import profiles
-from flce.errors import InputError
-from flce.payouts import gained_nothing
 from flce.pipelines.artifacts import write_views
 from flce.pipelines.inputs import Inputs
 from flce.pipelines.report.comparing import Difference, cells_differ, payment_rows, read_rows
@@ -25,7 +27,6 @@ from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, read_page
 from flce.pipelines.report.page import generator, render_payments
 from flce.pipelines.report.tables import payment_table, write_workbook
 from flce.pipelines.spreadsheets import write_csv
-from flce.valuation import Valuation
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, csv.Error, CalamineError)
 """What an altered file raises on its way through code that was written for whole ones."""

@@ -8,21 +8,21 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from flce.audit.flags import screen_record
+from flce.audit.flags.rules import screen_record
 from flce.audit.stored import Audit, broken_seals, load_audit
-from flce.data.federation import file_digest
-from flce.errors import InputError
+from flce.core.digests import file_digest
+from flce.core.errors import InputError
+from flce.core.valuation import Valuation
 from flce.pipelines.artifacts import results_folder, write_views
-from flce.pipelines.flags import Values, take
 from flce.pipelines.folders import RESULT_FILES, VALUATION, check_output
 from flce.pipelines.inputs import Output
+from flce.pipelines.parsing import Values, take
 from flce.pipelines.report.files import CSV, PAGE, RECORD, WORKBOOK, opened, write_report
 from flce.pipelines.report.settings import Paying, Reporting, Stored
 from flce.pipelines.summary import show_valuation
 from flce.pipelines.terminal import out
-from flce.results import load_valuation, to_json
 from flce.tracking.runs import Run
-from flce.valuation import Valuation
+from flce.valuing.saved import load_valuation, to_json
 
 log = logging.getLogger("flce")
 

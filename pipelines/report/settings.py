@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from flce.payouts import parse_pot
-from flce.validation import Validated
+from flce.audit.payouts import parse_pot
+from flce.core.settings import Validated
 
 
 class Paying(Validated):

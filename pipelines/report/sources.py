@@ -6,16 +6,16 @@ address to connect to: those come from the verifier's own command line.
 
 import logging
 
+from flce.core.errors import InputError
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
 from flce.data.settings import DataSettings
-from flce.engines.settings import Execution
-from flce.errors import InputError
-from flce.pipelines.flags import PATHS, SOURCES, Values, take
 from flce.pipelines.inputs import Inputs, open_inputs
-from flce.progress import Progress
+from flce.pipelines.parsing import PATHS, SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
-from flce.settings import GameSettings
+from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuation import Valuation
+from flce.valuing.settings import GameSettings
 
 log = logging.getLogger("flce")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from flce.audit.stored import Audit
-from flce.valuation import Valuation
+from flce.core.valuation import Valuation
 
 MONEY = ("payout", "payout_low", "payout_high")
 TEXT = ("client", "flag", "evidence")

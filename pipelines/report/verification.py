@@ -5,21 +5,21 @@ from pathlib import Path
 
 import click
 
-from flce.audit.checks import Check, checked, differences
-from flce.audit.retraining import check_source
 from flce.audit.stored import NAME, Audit, broken_seals, changed_files, load_audit
-from flce.errors import InputError
-from flce.pipelines.flags import SOURCES, Values, take
+from flce.audit.verify.checks import Check, checked, differences
+from flce.audit.verify.retraining import check_source
+from flce.core.errors import InputError
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
 from flce.pipelines.inputs import Inputs, Output
+from flce.pipelines.parsing import SOURCES, Values, take
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, changed_page, opened
 from flce.pipelines.report.recomputing import attempt, check_figures
 from flce.pipelines.report.settings import Stored, Verifying
 from flce.pipelines.report.sources import reopen
 from flce.pipelines.terminal import out, printable, progress_bar
-from flce.progress import Progress
-from flce.results import load_valuation, to_json
 from flce.tracking.audits import logged_and_expected
-from flce.valuation import Valuation
+from flce.valuing.saved import load_valuation, to_json
 
 
 def run_verify(values: Values) -> int:

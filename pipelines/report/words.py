@@ -1,6 +1,6 @@
 """Methods, schemes and intervals, in words for a reader who does not train models."""
 
-from flce.valuation import Valuation
+from flce.core.valuation import Valuation
 
 _SHAPLEY = (
     "what a client adds to the score, on average over the orders in which the clients could have joined"

@@ -6,15 +6,16 @@ from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
 
-from flce.data.federation import Federation, digest
+from flce.core.digests import digest
+from flce.core.valuation import Valuation
+from flce.data.federation import Federation
 from flce.data.load import attack_as_set, load_federation
 from flce.data.settings import DataSettings
-from flce.engines.settings import Execution
 from flce.pipelines.studies.catalogue import DESIGNS
 from flce.pipelines.studies.study import ATTACKING
-from flce.settings import Settings
-from flce.valuation import Valuation
-from flce.valuer import Valuer
+from flce.training.execution import Execution
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 
 Rows = list[dict[str, Any]]
 
@@ -65,17 +66,17 @@ class Cell:
     def federation(self) -> Federation:
         return _federation(self.data.resolved(), self.honest, self.settings.seed, self.context)
 
-    def valuer(self, **changes: Any) -> Valuer:
+    def runner(self, **changes: Any) -> MethodRunner:
         """Open the cell's game under changed settings. Another seed leaves the clients' data as it is."""
-        return Valuer(self.federation(), self.settings.replace(**changes))
+        return MethodRunner(self.federation(), self.settings.replace(**changes))
 
     def value(self, **changes: Any) -> Valuation:
-        return run_method(self.valuer(**changes))
+        return run_method(self.runner(**changes))
 
 
-def run_method(valuer: Valuer) -> Valuation:
-    settings = valuer.settings
-    return valuer.value(settings.method, budget=settings.budget, options=settings.method_options)
+def run_method(runner: MethodRunner) -> Valuation:
+    settings = runner.settings
+    return runner.value(settings.method, budget=settings.budget, options=settings.method_options)
 
 
 def load_design(name: str) -> ModuleType:

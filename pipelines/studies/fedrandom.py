@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from pydantic import Field
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.estimators.reuse.combine import Combine
 from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies import shares

@@ -9,25 +9,26 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
-from flce.data.federation import Federation, digest, file_digest
+from flce.core.digests import digest, file_digest
+from flce.core.errors import InputError, choose
+from flce.core.options import resolve_options
+from flce.core.tasks import TEST_METRICS
+from flce.data.federation import Federation
 from flce.data.load import load_federation
 from flce.data.settings import SPLITTING, DataSettings, TableSettings
 from flce.engines.catalogue import ENGINES
-from flce.engines.settings import Execution
-from flce.errors import InputError, choose
 from flce.estimators.method import Method
+from flce.games.utility import choose_utility
 from flce.models.catalogue import MODELS, is_built_in
-from flce.options import resolve_options
-from flce.pipelines.flags import take
+from flce.pipelines.parsing import take
 from flce.pipelines.studies.cell import Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
-from flce.settings import Settings
+from flce.training.execution import Execution
 from flce.training.job import make_job
-from flce.training.metric_names import TEST_METRICS
 from flce.training.settings import Training
 from flce.training.strategies import build_strategy
-from flce.utility import choose_utility
+from flce.valuing.settings import Settings
 
 NOT_SPLIT = "given"
 """The label of a varied `partition`, `clients` or `alpha` where the data come with their own clients."""

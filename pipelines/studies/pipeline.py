@@ -10,13 +10,12 @@ import click
 import numpy as np
 import pandas as pd
 
-from flce.engines.settings import Execution
-from flce.errors import InputError
-from flce.paths import cache_dir
+from flce.core.errors import InputError
+from flce.core.paths import cache_dir
 from flce.pipelines.artifacts import results_folder
-from flce.pipelines.flags import Values, take
 from flce.pipelines.folders import check_output
 from flce.pipelines.inputs import Output
+from flce.pipelines.parsing import Values, take
 from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies.cell import Cell, load_design
 from flce.pipelines.studies.grid import expand
@@ -26,8 +25,9 @@ from flce.pipelines.studies.store import CellStore
 from flce.pipelines.studies.study import Study, find_studies
 from flce.pipelines.summary import show_link
 from flce.pipelines.terminal import out, progress_bar, show, table
-from flce.results import to_json
 from flce.tracking.runs import Run, start_run
+from flce.training.execution import Execution
+from flce.valuing.saved import to_json
 
 log = logging.getLogger("flce")
 

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from flce.games.utility import needs_test
 from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies.cell import Cell, Rows, run_method
 from flce.pipelines.studies.panels import draw_intervals, draw_lines, draw_panels
 from flce.pipelines.studies.statistics import differences, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
-from flce.quality import agreement, area, removal_curves
-from flce.utility import needs_test
+from flce.valuing.quality import agreement, area, removal_curves
 
 VERSION = 1
 
@@ -21,9 +21,9 @@ def measure(cell: Cell) -> Rows:
 
     A utility that needs no test set is judged by the task's default test metric.
     """
-    valuer = cell.valuer()
-    valuation = run_method(valuer)
-    judge = valuer if needs_test(valuer.settings) else cell.valuer(utility=None, utility_options={})
+    runner = cell.runner()
+    valuation = run_method(runner)
+    judge = runner if needs_test(runner.settings) else cell.runner(utility=None, utility_options={})
     values = np.array(list(valuation.contributions.values()))
     best, worst = removal_curves(judge.game, values, np.random.default_rng([cell.settings.seed, 2]))
     shared = {

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from flce.concurrency import spread
-from flce.errors import InputError
+from flce.cluster.concurrency import spread
+from flce.core.errors import InputError
+from flce.core.progress import Progress
 from flce.pipelines.studies.cell import Cell, Rows, is_timed, load_design
 from flce.pipelines.studies.store import CellStore
-from flce.progress import Progress
 
 log = logging.getLogger("flce")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from flce.validation import Validated
+from flce.core.settings import Validated
 
 MOST_CELLS = 100_000
 

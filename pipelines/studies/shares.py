@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from flce.audit.payouts import shares_of
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.paths import cache_dir
 from flce.data import splits
-from flce.data.federation import digest
-from flce.errors import InputError
 from flce.estimators.reuse.combine import Combine, combine_rounds
-from flce.paths import cache_dir
-from flce.payouts import shares_of
 from flce.pipelines.studies.cell import Cell, Rows, run_method
 from flce.pipelines.studies.statistics import mean
 from flce.pipelines.studies.store import CellStore
 from flce.training.strategies import build_strategy
-from flce.valuer import Valuer
+from flce.valuing.runner import MethodRunner
 
 VERSION = 2
 DISTANCES = {"euclidean": 2, "largest": np.inf}
@@ -51,7 +51,7 @@ def _run(cell: Cell, run: int, combine: Combine, test_rows: int | None) -> Rows:
     # Strategies share a run's seed, and the points of the grid do not: their noise is independent.
     data = sorted(samples.digest for samples in federation.clients.values())
     seed = int(digest(data, settings.seed, settings.local_epochs, run)[:8], 16)
-    valuation = run_method(Valuer(federation, settings.replace(seed=seed)))
+    valuation = run_method(MethodRunner(federation, settings.replace(seed=seed)))
     shares = reward_shares(np.array([*valuation.contributions.values()]), valuation.record.by_round, combine)
     sizes = federation.sizes / federation.sizes.sum()
     return [

@@ -8,7 +8,7 @@ import logging
 import uuid
 from pathlib import Path
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.pipelines.studies.cell import Rows
 
 FORMAT = 1

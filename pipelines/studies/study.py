@@ -6,16 +6,16 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from flce.core.errors import InputError, choose
+from flce.core.settings import Validated
 from flce.data.catalogue import DATASETS
 from flce.data.settings import SPLITTING
-from flce.engines.settings import Execution
-from flce.errors import InputError, choose
 from flce.estimators.catalogue import METHODS
 from flce.pipelines.config import read_config, typed
 from flce.pipelines.studies.catalogue import DESIGNS, STUDIES
 from flce.pipelines.studies.settings import MOST_CELLS, Selection, split_entries
-from flce.settings import Settings
-from flce.validation import Validated
+from flce.training.execution import Execution
+from flce.valuing.settings import Settings
 
 ATTACKING = ("attack", "attackers", "attacker", "attack_ratio")
 DECLARABLE = dict.fromkeys(

@@ -27,7 +27,7 @@ def measure(cell: Cell) -> Rows:
     Gradient reuse and the cosine utility are charged for the one training that they read.
     """
     # Only the first valuation of a process or a federation pays for imports, kernels and digests.
-    cell.valuer(cache=False, rounds=1, local_epochs=1, utility=None, utility_options={}).value("random")
+    cell.runner(cache=False, rounds=1, local_epochs=1, utility=None, utility_options={}).value("random")
     method, ends = cell.settings.method, []
     if method != "auto":
         function = find_method(method)

@@ -12,15 +12,17 @@ import yaml
 from optuna.trial import FrozenTrial, TrialState
 from pydantic_core import to_jsonable_python
 
-from flce.concurrency import cluster_at
-from flce.data.federation import Federation, digest
+from flce.cluster.concurrency import cluster_at
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.options import describe
+from flce.core.progress import Progress
+from flce.data.federation import Federation
 from flce.data.splits import validation_split
-from flce.errors import InputError
-from flce.options import describe
 from flce.pipelines.artifacts import results_folder, surviving_a_full_disk
-from flce.pipelines.flags import Values, take
 from flce.pipelines.inputs import Inputs, Output
 from flce.pipelines.outcome import Outcome
+from flce.pipelines.parsing import Values, take
 from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.summary import show_link
 from flce.pipelines.terminal import out, show, table
@@ -29,11 +31,10 @@ from flce.pipelines.tuning.figures import draw_history, draw_importance
 from flce.pipelines.tuning.search import Search, counted_trials
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.pipelines.tuning.storage import lock, open_storage
-from flce.progress import Progress
-from flce.repeats import mean_interval
-from flce.settings import Settings
-from flce.sources import FederatedData
 from flce.tracking.runs import Run
+from flce.valuing.repeats import mean_interval
+from flce.valuing.settings import Settings
+from flce.valuing.sources import FederatedData
 
 TEST_SEEDS = 5
 log = logging.getLogger("flce")

@@ -15,20 +15,20 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from flce.cluster.errors import ClusterError
+from flce.core.errors import InputError
+from flce.core.progress import Progress
+from flce.core.user_code import summarise
 from flce.data.federation import Federation
-from flce.engines.settings import Execution
-from flce.errors import InputError
-from flce.games.scores import make_trainer
-from flce.models.user_code import summarise
+from flce.evaluators.scores import make_trainer
+from flce.federated.loop import AfterStep, FederatedTraining, train
 from flce.pipelines.tuning.space import as_settings, outside
 from flce.pipelines.tuning.storage import STORAGE_ERRORS, lock
 from flce.pipelines.tuning.studies import describe
-from flce.progress import Progress
-from flce.settings import Settings
 from flce.tracking.orphans import is_alive, this_process
 from flce.tracking.runs import Run
-from flce.training.loop import AfterStep, FederatedTraining, train
+from flce.training.execution import Execution
 from flce.training.settings import Training
+from flce.valuing.settings import Settings
 
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 NOT_THE_TRIALS_FAULT = (InterruptedError, ClusterError, *STORAGE_ERRORS)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from flce.validation import Validated
+from flce.core.settings import Validated
 
 
 class TuneSettings(Validated):

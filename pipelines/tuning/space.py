@@ -11,11 +11,11 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from flce.errors import InputError, choose
+from flce.core.errors import InputError, choose
+from flce.core.settings import Validated
 from flce.models.catalogue import model_factory
 from flce.pipelines.config import read_config, typed
 from flce.training.settings import Training
-from flce.validation import Validated
 
 NUMBERS = {"lr": float, "hidden": int, "batch_size": int, "rounds": int, "local_epochs": int}
 OPTION = "model_options."

@@ -9,8 +9,8 @@ import sqlalchemy
 from filelock import FileLock
 from sqlalchemy.exc import SQLAlchemyError
 
-from flce.errors import InputError
-from flce.paths import cache_dir
+from flce.core.errors import InputError
+from flce.core.paths import cache_dir
 from flce.tracking.databases import missing_driver, sqlite_path, sqlite_uri
 
 STORAGE_ERRORS = (SQLAlchemyError, optuna.exceptions.StorageInternalError)

@@ -12,14 +12,15 @@ from typing import Any
 
 from optuna.trial import FrozenTrial, TrialState
 
-from flce.data.federation import Federation, digest, file_digest
-from flce.errors import InputError
+from flce.core.digests import digest, file_digest
+from flce.core.errors import InputError
+from flce.core.user_code import resolve
+from flce.data.federation import Federation
 from flce.models.catalogue import is_built_in, model_factory
 from flce.models.fingerprint import code_digest
-from flce.models.user_code import resolve
 from flce.pipelines.tuning.space import as_settings, fixed_params
 from flce.pipelines.tuning.storage import open_storage
-from flce.settings import Settings
+from flce.valuing.settings import Settings
 
 FORMAT = 1
 log = logging.getLogger("flce")

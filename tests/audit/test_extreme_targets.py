@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 
 import flce
-from flce.audit.flags import screen
-from flce.audit.orders import has_extreme_targets
-from flce.progress import Progress
-from flce.settings import Settings
+from flce.audit.flags.orders import has_extreme_targets
+from flce.audit.flags.rules import screen
+from flce.core.progress import Progress
+from flce.valuing.settings import Settings
 
 
 def four_sites(change):

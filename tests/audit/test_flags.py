@@ -5,13 +5,13 @@ import pytest
 import torch
 
 import flce
-from flce.audit import evidence
-from flce.audit.flags import judge, screen, screen_record
+from flce.audit.flags import evidence
+from flce.audit.flags.rules import judge, screen, screen_record
+from flce.core.progress import Progress
 from flce.data.federation import Samples
-from flce.progress import Progress
 from flce.recording import Recorder
-from flce.settings import Settings
-from flce.valuer import Valuer
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.histories import UpdateHistory
 from tests.recordings import write_recording
@@ -30,7 +30,7 @@ def kinds(screening):
 
 def of_updates(updates, weights=None):
     history = UpdateHistory(updates, np.ones(updates.shape[:2]) if weights is None else weights)
-    return evidence.gather(Valuer(history, Settings()).source)
+    return evidence.gather(MethodRunner(history, Settings()).source)
 
 
 def five(task="binary"):
@@ -96,7 +96,7 @@ def test_a_recorded_regression_is_judged_by_the_last_updates():
     recorder = Recorder("rounds", model(1, 1), strategy="fedavg", test=(features, features[:, 0]))
     recorder.add_round({"honest": (model(2, 1), 10), "liar": (model(0, 1), 10)}, model(1, 1))
     recording = flce.open_recording("rounds", model=torch.nn.Linear(2, 1))
-    (flag,) = judge(evidence.gather(Valuer(recording, Settings()).source)).flags
+    (flag,) = judge(evidence.gather(MethodRunner(recording, Settings()).source)).flags
     expected = {"forward": 0.5, "backward": 1 - np.arctan(1 / 2) / np.pi}
     assert (flag.client, flag.numbers) == ("liar", pytest.approx(expected, abs=0.02))
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import flce
-from flce.payouts import divide_pot, parse_pot, shares_of
+from flce.audit.payouts import divide_pot, parse_pot, shares_of
 from flce.pipelines.cli import run
 
 

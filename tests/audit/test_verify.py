@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 
 import flce
-from flce.audit.replay import check_contributions
-from flce.audit.retraining import check_source
 from flce.audit.stored import load_audit
+from flce.audit.verify.replay import check_contributions
+from flce.audit.verify.retraining import check_source
+from flce.core.game import BatchGame
+from flce.core.progress import Progress
 from flce.estimators.catalogue import METHODS
 from flce.estimators.reuse import ledger
-from flce.games.game import BatchGame
 from flce.pipelines.artifacts import write_valuation
 from flce.pipelines.report.files import write_report
-from flce.progress import Progress
-from flce.settings import Settings
-from flce.valuer import Valuer
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.histories import GameHistory
 from tests.recordings import linear, write_recording
@@ -233,7 +233,7 @@ def test_a_result_from_python_takes_the_flags_that_load_its_data(problems):
 
 def test_gradient_reuse_is_scored_again_with_its_sampling_seed():
     federation, settings = make_federation(sizes=(20,) * 6), Settings.parse({"rounds": 2, "threads": 1})
-    valuation = Valuer(federation, settings).value("multi-round", budget=15, seed=1)
+    valuation = MethodRunner(federation, settings).value("multi-round", budget=15, seed=1)
     checks = check_source(valuation, federation, settings, Progress(), sample=4, tolerance=1e-6)
     assert [check.status for check in checks] == ["passed", "passed"]
 

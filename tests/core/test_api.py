@@ -7,7 +7,7 @@ import pytest
 
 import flce
 from flce.estimators.catalogue import METHODS
-from flce.utilities.catalogue import UTILITIES
+from flce.games.catalogue import UTILITIES
 from tests.federations import make_federation
 from tests.games import additive_game, saturating_game
 from tests.recordings import write_recording

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import flce
+from flce.core.paths import cache_dir
 from flce.data.federation import Federation, Samples
-from flce.games.cache import Cache
-from flce.paths import cache_dir
+from flce.evaluators.cache import Cache
 from tests.federations import make_federation
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 import flce
-from flce.engines.settings import Execution
-from flce.paths import cache_dir
-from flce.progress import Progress
-from flce.settings import Settings
-from flce.valuer import Valuer
+from flce.core.paths import cache_dir
+from flce.core.progress import Progress
+from flce.training.execution import Execution
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.processes import free_port, start, wait_until
 
@@ -27,7 +27,7 @@ def serve(kind, port):
     import asyncio
     import logging
 
-    from flce.games import chunks
+    from flce.evaluators import federated as chunks
 
     async def main():
         if kind == "scheduler":
@@ -116,7 +116,7 @@ def test_a_worker_killed_midway_costs_nothing(cluster):
                 victim.join()
 
     Path(f"hang-{victim.pid}").touch()
-    remote = Valuer(FEDERATION, Settings(scheduler=address, **SETTINGS), Killer()).value("shapley")
+    remote = MethodRunner(FEDERATION, Settings(scheduler=address, **SETTINGS), Killer()).value("shapley")
     assert len(client.nthreads()) == 1
     assert remote.trained == 63
     assert remote.contributions == flce.estimate(FEDERATION, cache=False, **SETTINGS).contributions

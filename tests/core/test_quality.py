@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flce import quality
+from flce.valuing import quality
 from tests.games import additive_game, table_game
 
 

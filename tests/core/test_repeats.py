@@ -3,7 +3,7 @@ import pytest
 
 import flce
 from flce.estimators.semivalues import shapley
-from flce.repeats import mean_interval, rank_ranges, repeat_intervals
+from flce.valuing.repeats import mean_interval, rank_ranges, repeat_intervals
 from tests.federations import make_federation
 from tests.games import additive_game, saturating_game
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import flce
-from flce.results import to_json
+from flce.valuing.saved import to_json
 from tests.federations import make_federation
 
 NAMES = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "NA"]

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import flce
-from flce.games import chunks
-from flce.paths import cache_dir
-from flce.progress import Progress
-from flce.settings import Settings
-from flce.valuer import Valuer
+from flce.core.paths import cache_dir
+from flce.core.progress import Progress
+from flce.evaluators import federated as chunks
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 from tests.federations import make_federation
 
 SETTINGS = {"rounds": 3, "threads": 1, "utility": "log-loss", "cache": False}
@@ -87,13 +87,13 @@ def test_progress_adds_up_to_its_total():
         def advance(self, steps):
             self.done += steps
 
-    Valuer(FEDERATION, Settings(**SETTINGS), counter := Counter()).value("shapley")
+    MethodRunner(FEDERATION, Settings(**SETTINGS), counter := Counter()).value("shapley")
     assert counter.done == pytest.approx(counter.total) == 31
 
 
-def test_methods_on_one_valuer_share_trainings_but_count_their_own():
-    valuer = Valuer(FEDERATION, Settings(**SETTINGS))
-    first, second = valuer.value("leave-one-out"), valuer.value("shapley")
+def test_methods_on_one_runner_share_trainings_but_count_their_own():
+    runner = MethodRunner(FEDERATION, Settings(**SETTINGS))
+    first, second = runner.value("leave-one-out"), runner.value("shapley")
     assert (first.evaluations, first.trained, second.evaluations, second.trained) == (6, 6, 31, 25)
 
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from flce.core.errors import InputError
 from flce.data.attacks import ATTACKS, attack
 from flce.data.federation import Samples
 from flce.data.load import load_dataset, load_federation, load_table
 from flce.data.settings import DataSettings
-from flce.errors import InputError
 from tests.federations import make_federation
 
 TASKS = ["binary", "multiclass", "regression"]

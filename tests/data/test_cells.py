@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flce.core.errors import InputError
 from flce.data.cells import read_numbers, to_numbers, to_text
-from flce.errors import InputError
 
 
 def numbers(cells, decimal=None):

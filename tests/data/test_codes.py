@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from flce.core.errors import InputError
 from flce.data.arrays import load_arrays
 from flce.data.load import load_table
 from flce.data.settings import DataSettings
-from flce.errors import InputError
 
 
 def load(source, **options):

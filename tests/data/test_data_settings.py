@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from flce.core.errors import InputError
 from flce.data.load import load_federation
 from flce.data.settings import DataSettings
-from flce.errors import InputError
 
 OWN = {"data": "a.csv", "target": "y"}
 

@@ -10,13 +10,13 @@ import pooch
 import pytest
 import requests
 
+from flce.core.errors import InputError
+from flce.core.paths import data_dir
 from flce.data import builtin
 from flce.data.catalogue import DATASETS, IMAGE_DATASETS, dataset_config
 from flce.data.download import fetch
 from flce.data.load import load_dataset, load_federation
 from flce.data.settings import DataSettings
-from flce.errors import InputError
-from flce.paths import data_dir
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ import pytest
 from hypothesis import HealthCheck, given
 from hypothesis import strategies as st
 
+from flce.core.errors import InputError
 from flce.data import limits
 from flce.data.load import load_federation, load_table
 from flce.data.reading import read_table
 from flce.data.settings import DataSettings
-from flce.errors import InputError
 
 
 def load(source, **options):

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from flce.core.errors import InputError
 from flce.data import encoding
 from flce.data.arrays import load_arrays
 from flce.data.load import load_table
-from flce.errors import InputError
 
 LETTERS = np.arange(400) % 26 + 1
 COUNTS = np.random.default_rng(0).poisson(3, 400)

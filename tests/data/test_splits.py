@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flce.core.errors import InputError
 from flce.data.federation import Federation, Samples
 from flce.data.profiles import profiles
 from flce.data.splits import partition, validation_split
-from flce.errors import InputError
 from tests.federations import make_federation
 
 

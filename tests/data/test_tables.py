@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flce.core.errors import InputError
 from flce.data import limits
 from flce.data.encoding import moments
 from flce.data.load import load_table
-from flce.errors import InputError
 
 
 def load(source, **options):

@@ -4,8 +4,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from flce.core.errors import InputError
 from flce.data.load import load_table
-from flce.errors import InputError
 
 
 def load(source, **options):

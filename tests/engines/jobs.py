@@ -15,7 +15,7 @@ MEMBERS = np.array([[1, 1, 1], [1, 0, 1], [0, 1, 0]], dtype=bool)
 
 
 def job_for(federation=None, device="cpu", **settings):
-    from flce.engines.settings import Execution  # The CUDA tests import this file, and have no pydantic.
+    from flce.training.execution import Execution  # The CUDA tests import this file, and have no pydantic.
     from flce.training.settings import Training
 
     training = Training.parse({"batch_size": 16, **settings})

@@ -10,10 +10,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import gpu
+from flce.core.errors import InputError
 from flce.engines.batched import block, device
 from flce.engines.batched.engine import BatchedEngine
-from flce.errors import InputError
-from flce.training.rounds import Rounds
+from flce.federated.coordinator import Coordinator
 from tests.engines.jobs import MEMBERS, job_for
 from tests.federations import make_federation
 
@@ -38,7 +38,7 @@ class Tape(TorchDispatchMode):
 
 
 def play(engine, rounds):
-    rounds_ = Rounds(engine)
+    rounds_ = Coordinator(engine)
     params, state = rounds_.start(len(MEMBERS))
     params[:, 0] += torch.arange(len(MEMBERS), device=params.device)
     for number in range(1, rounds + 1):

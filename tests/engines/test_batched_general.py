@@ -10,13 +10,13 @@ import pytest
 import torch
 from torch import nn, optim
 
+from flce.core.errors import InputError
 from flce.engines.batched.bare import ChannelsLast, Single
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.batched.stack import Stack
 from flce.engines.reference import ReferenceEngine
-from flce.errors import InputError
+from flce.federated.coordinator import Coordinator
 from flce.models.flat import unflatten
-from flce.training.rounds import Rounds
 from tests.engines import modules
 from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, batches_of, images, job_for, starts
 from tests.federations import make_federation
@@ -170,7 +170,7 @@ def test_dropout_masks_change_with_the_round_and_the_seed():
 
 def test_buffers_are_averaged_and_integer_ones_stay_integers():
     job = job_for(model=modules.Awkward, strategy="fedadam")
-    rounds = Rounds(BatchedEngine(job))
+    rounds = Coordinator(BatchedEngine(job))
     params, _ = rounds.play(*rounds.start(1), MEMBERS[:1], 1)
     state = unflatten(job.model, params[0])
     assert state["count"].dtype == torch.int64

@@ -6,15 +6,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from flce.core.errors import InputError
 from flce.engines.batched import block, mlp
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.batched.path import Tile
 from flce.engines.catalogue import choose_engine
 from flce.engines.reference import ReferenceEngine
-from flce.errors import InputError
+from flce.federated.coordinator import Coordinator
+from flce.federated.loop import train
 from flce.training.batches import Batches
-from flce.training.loop import train
-from flce.training.rounds import Rounds
 from flce.training.strategies import weighted_mean
 from tests.engines import modules
 from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, batches_of, images, job_for, starts
@@ -26,8 +26,8 @@ TASKS = ["binary", "multiclass", "regression"]
 @pytest.mark.parametrize("task", TASKS)
 def test_scores_agree_with_the_reference_over_rounds(task):
     job = job_for(make_federation(task, categories=1), rounds=3, local_epochs=2)
-    expected = train(Rounds(ReferenceEngine(job)), MEMBERS)
-    np.testing.assert_allclose(train(Rounds(BatchedEngine(job)), MEMBERS), expected, atol=1e-5)
+    expected = train(Coordinator(ReferenceEngine(job)), MEMBERS)
+    np.testing.assert_allclose(train(Coordinator(BatchedEngine(job)), MEMBERS), expected, atol=1e-5)
 
 
 @settings(max_examples=8)

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.speed.plain import PlainLoop
+from flce.core.errors import InputError
 from flce.data.federation import Federation, Samples
 from flce.engines.catalogue import choose_engine
 from flce.engines.compiled import engine as engine_module
@@ -17,12 +18,11 @@ from flce.engines.compiled.layout import make_layout
 from flce.engines.compiled.rows import encode_rows
 from flce.engines.engine import Engine
 from flce.engines.reference import ReferenceEngine
-from flce.errors import InputError
+from flce.federated.coordinator import Coordinator
+from flce.federated.loop import train
 from flce.models.mlp import MLP
 from flce.training.batches import Batches
-from flce.training.loop import train
 from flce.training.metrics import score_outputs
-from flce.training.rounds import Rounds
 from flce.training.strategies import weighted_mean
 from tests.engines.jobs import batches_of, images, job_for, starts
 from tests.federations import make_federation
@@ -70,8 +70,8 @@ def test_the_cases_below_reach_both_forms_and_every_lane_count():
 @pytest.mark.parametrize("task", TASKS)
 def test_scores_agree_with_the_reference_over_rounds(task, form):
     job = job_for(make_federation(task, **FORMS[form]), rounds=3, checkpoint="best")
-    expected = train(Rounds(ReferenceEngine(job)), MEMBERS)
-    np.testing.assert_allclose(train(Rounds(CompiledEngine(job)), MEMBERS), expected, atol=1e-5)
+    expected = train(Coordinator(ReferenceEngine(job)), MEMBERS)
+    np.testing.assert_allclose(train(Coordinator(CompiledEngine(job)), MEMBERS), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -167,8 +167,8 @@ def test_threads_chunks_and_stale_memory_change_no_bit(hidden, form, monkeypatch
 def test_several_rounds_in_a_step_change_no_bit(strategy, checkpoint):
     options = {"stragglers": 0.5} if strategy == "fedprox" else {}
     job = job_for(hidden=16, rounds=7, strategy=strategy, strategy_options=options, checkpoint=checkpoint)
-    members, threaded = random_members(50), Rounds(CompiledEngine(replace(job, threads=3)))
-    expected = train(Rounds(CompiledEngine(job)), members)
+    members, threaded = random_members(50), Coordinator(CompiledEngine(replace(job, threads=3)))
+    expected = train(Coordinator(CompiledEngine(job)), members)
     assert threaded.at_once(members) > 7
     for stride in 2, 3, 7, 9:
         np.testing.assert_array_equal(train(threaded, members, stride=stride), expected)
@@ -182,7 +182,7 @@ def test_several_rounds_in_a_step_change_no_bit(strategy, checkpoint):
     "setting", [{"strategy": "fedavgm"}, {"strategy": "krum"}, {"client_fraction": 0.5}, {"clip_norm": 1}]
 )
 def test_a_server_that_does_more_than_average_sees_every_round(setting):
-    assert Rounds(CompiledEngine(job_for(**setting))).at_once(MEMBERS) == 1
+    assert Coordinator(CompiledEngine(job_for(**setting))).at_once(MEMBERS) == 1
 
 
 def test_training_equal_models_once_changes_no_bit():
@@ -282,5 +282,5 @@ def test_a_chunk_is_bounded_by_memory_and_by_work():
 
 def test_the_benchmarks_plain_loop_trains_what_the_engine_does():
     job = job_for(make_federation(test_rows=2000), rounds=4, checkpoint="best")
-    accuracy = train(Rounds(CompiledEngine(job)), np.ones((1, 3), dtype=bool))[0, 0]
+    accuracy = train(Coordinator(CompiledEngine(job)), np.ones((1, 3), dtype=bool))[0, 0]
     assert PlainLoop(job.federation, job.training).train() == pytest.approx(accuracy, abs=6e-4)

@@ -10,8 +10,8 @@ from benchmarks.bare import bare_job
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.batched.stack import Stack
 from flce.engines.reference import ReferenceEngine
-from flce.training.loop import train
-from flce.training.rounds import Rounds
+from flce.federated.coordinator import Coordinator
+from flce.federated.loop import train
 from tests.engines import modules
 from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, batches_of, images, starts
 from tests.federations import make_federation
@@ -33,14 +33,14 @@ def full_precision():
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_the_gpu_scores_what_the_reference_does_on_the_cpu(task, strategy):
     federation, settings = make_federation(task, sizes=(90, 30, 60)), {"rounds": 3, "strategy": strategy}
-    expected = train(Rounds(ReferenceEngine(job_for(federation, **settings))), MEMBERS)
-    found = train(Rounds(BatchedEngine(job_for(federation, "cuda", **settings))), MEMBERS)
+    expected = train(Coordinator(ReferenceEngine(job_for(federation, **settings))), MEMBERS)
+    found = train(Coordinator(BatchedEngine(job_for(federation, "cuda", **settings))), MEMBERS)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_after_the_first_round_the_host_only_replays_graphs_and_never_waits():
     engine = BatchedEngine(job_for(make_federation(sizes=(90, 30, 60)), "cuda"))
-    rounds = Rounds(engine)
+    rounds = Coordinator(engine)
     params, state = rounds.play(*rounds.start(3), MEMBERS, 1)
     engine.score(params)
     graphs = dict(engine.path._block._launcher._replays)
@@ -72,11 +72,11 @@ def test_several_chunks_on_one_engine_score_what_fresh_engines_do(rows):
     """Each chunk is a `Trainer.fit`, which frees cuBLAS's workspaces. Long batches make cuBLAS use them."""
     job = job_for(make_federation(sizes=rows, numbers=64), "cuda", rounds=3, batch_size=rows[1] // 2)
     chunks = [MEMBERS, MEMBERS[::-1].copy(), MEMBERS[:2], MEMBERS]
-    expected = [train(Rounds(BatchedEngine(job)), chunk) for chunk in chunks]
+    expected = [train(Coordinator(BatchedEngine(job)), chunk) for chunk in chunks]
     engine = BatchedEngine(job)
     for chunk, scores in zip(chunks, expected, strict=True):
         bystanders = fill_freed_memory()
-        np.testing.assert_allclose(train(Rounds(engine), chunk), scores, atol=1e-4)
+        np.testing.assert_allclose(train(Coordinator(engine), chunk), scores, atol=1e-4)
         assert all(tensor.isnan().all() for tensor in bystanders)
 
 
@@ -85,7 +85,7 @@ def test_graphs_outlive_another_engines_training():
     engine, params, batches = BatchedEngine(job), starts(job), batches_of(job)
     before = engine.updates(params, MEMBERS, batches)
     graphs = dict(engine.path._block._launcher._replays)
-    train(Rounds(BatchedEngine(job)), MEMBERS)
+    train(Coordinator(BatchedEngine(job)), MEMBERS)
     bystanders = fill_freed_memory()
     torch.testing.assert_close(engine.updates(params, MEMBERS, batches), before)
     assert engine.path._block._launcher._replays == graphs

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.game import BatchGame
 from flce.estimators.catalogue import METHODS
 from flce.estimators.method import Method
 from flce.estimators.subsets import all_coalitions, default_budget
-from flce.games.game import BatchGame
 from flce.games.metered import MeteredGame
 from tests.games import (
     SOLVED,

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flce.errors import InputError
-from flce.estimators.core import least_core
+from flce.core.errors import InputError
+from flce.core.game import BatchGame
+from flce.estimators.least_core import least_core
 from flce.estimators.method import Method
 from flce.estimators.sampling.guided import guided_shapley
 from flce.estimators.sampling.intervals import stratified_mean
@@ -15,7 +16,6 @@ from flce.estimators.sampling.permutations import marginals, most_prefixes, pref
 from flce.estimators.sampling.structured import position_strata, structured_shapley
 from flce.estimators.sampling.subsampled import subsampled_shapley
 from flce.estimators.semivalues import shapley
-from flce.games.game import BatchGame
 from flce.games.metered import MeteredGame
 from tests.games import (
     additive_game,

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
-from flce.errors import InputError
-from flce.estimators.core import least_core, nucleolus, solve_least_core
+from flce.core.errors import InputError
+from flce.estimators.least_core import least_core, nucleolus, solve_least_core
 from flce.estimators.semivalues import banzhaf, shapley, shapley_of_table
 from flce.estimators.simple import individual, leave_one_out, random_shares
 from flce.estimators.subsets import all_coalitions, default_budget, gains

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from flce.errors import InputError
-from flce.estimators.core import least_core
+from flce.core.errors import InputError
+from flce.core.game import BatchGame, Profiles
+from flce.estimators.least_core import least_core
 from flce.estimators.method import Method
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
 from flce.estimators.surrogate import design, explorer, posterior
-from flce.games.game import BatchGame, Profiles
 from flce.games.metered import MeteredGame
 from tests.games import additive_game, airport_game, airport_shapley, names, random_game, saturating_game
 

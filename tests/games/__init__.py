@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flce.games.game import BatchGame, Game, Profiles
+from flce.core.game import BatchGame, Game, Profiles
 
 
 def names(n):

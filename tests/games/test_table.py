@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.estimators.semivalues import shapley
 from flce.estimators.simple import individual, leave_one_out
 from flce.estimators.subsets import all_coalitions

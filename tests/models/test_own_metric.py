@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import flce
+from flce.core.errors import InputError
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.reference import ReferenceEngine
-from flce.errors import InputError
 from tests.engines.jobs import job_for, starts
 from tests.federations import make_federation
 

@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 import flce
+from flce.core.errors import InputError
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.reference import ReferenceEngine
-from flce.errors import InputError
 from flce.models.flat import count_trainable, flatten
 from flce.models.settings import ModelSettings
 from tests.engines import modules

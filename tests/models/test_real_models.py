@@ -10,8 +10,8 @@ from torch.nn import functional
 import flce
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.reference import ReferenceEngine
-from flce.training.loop import train
-from flce.training.rounds import Rounds
+from flce.federated.coordinator import Coordinator
+from flce.federated.loop import train
 from tests.engines.jobs import MEMBERS, batches_of, job_for, starts
 from tests.federations import make_federation
 
@@ -19,7 +19,7 @@ ENGINES = [ReferenceEngine, BatchedEngine]
 
 
 def scores(engine, federation=None, **settings):
-    return train(Rounds(engine(job_for(federation, **{"rounds": 3, **settings}))), MEMBERS)
+    return train(Coordinator(engine(job_for(federation, **{"rounds": 3, **settings}))), MEMBERS)
 
 
 class Scheduled(pl.LightningModule):

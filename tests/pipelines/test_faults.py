@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from flce.games import chunks
+from flce.evaluators import federated as chunks
 from flce.pipelines import cli
 from tests.processes import finish, free_port, run_flce, start, start_flce, wait_until, web_server
 
@@ -33,9 +33,9 @@ STOPS = pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (sign
 
 def stalling(line, after):
     """Run a command in chunks of 8 coalitions, and hang inside the training that follows `after` others."""
-    from flce.training.rounds import Rounds
+    from flce.federated.coordinator import Coordinator
 
-    play, trainings = Rounds.play_several, []
+    play, trainings = Coordinator.play_several, []
 
     def play_or_hang(self, params, state, coalitions, numbers):
         trainings.extend([None] * (1 in numbers))
@@ -44,7 +44,7 @@ def stalling(line, after):
             wait_until(Path("go on").exists)
         return play(self, params, state, coalitions, numbers)
 
-    Rounds.play_several, chunks.ChunkTrainer.capacity = play_or_hang, 8
+    Coordinator.play_several, chunks.ChunkTrainer.capacity = play_or_hang, 8
     run_flce(f"{line} --threads 1 --json")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import flce
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.pipelines import artifacts
 from flce.pipelines.cli import run
 

@@ -9,7 +9,7 @@ import pytest
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 from mlflow.utils.file_utils import local_file_uri_to_path, path_to_local_sqlite_uri
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.tracking.runs import start_run
 from flce.tracking.store import Store
 from flce.tracking.valuations import downloaded

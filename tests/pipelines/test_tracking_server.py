@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import pytest
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.tracking import orphans
 from flce.tracking.runs import start_run
 from flce.tracking.store import ENVIRONMENT

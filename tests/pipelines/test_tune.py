@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from flce.core.paths import cache_dir
 from flce.data import load
 from flce.data.federation import Samples
-from flce.paths import cache_dir
 from flce.pipelines.cli import run
 
 DATA = "--dataset tictactoe --clients 3"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import flce
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.flower import record
 from flce.recording import open_recording
 from tests.recordings import DATA, TEST, accuracy, draw, initial, linear, local_model

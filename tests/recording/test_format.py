@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import flce
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.recording import Recorder, open_recording
 from flce.recording.arrays import flatten, layout_of, unflatten
 from tests.recordings import DATA, TEST, initial, linear, play, write_recording

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import flce
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.recording import Recorder, open_recording
 
 SIZE = 60

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import flce
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.recording import Recorder, open_recording
 from tests.recordings import DATA, TEST, accuracy, initial, play, write_recording
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 import flce
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.game import FunctionGame
 from flce.estimators.reuse.multi_round import multi_round
-from flce.games.game import FunctionGame
 from flce.recording import Recorder, open_recording
 from flce.recording.reader import load_recording
 from flce.recording.settings import RecordingSettings

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from flce.core.progress import Progress
 from flce.estimators.reuse.multi_round import multi_round
 from flce.estimators.reuse.one_round import one_round
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions
-from flce.progress import Progress
 from flce.training.strategies import STRATEGIES
 from tests.federations import make_federation
 from tests.histories import live_history

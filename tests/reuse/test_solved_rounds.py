@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.game import BatchGame
 from flce.estimators.reuse import ledger, per_round
 from flce.estimators.reuse import one_round as one_round_module
 from flce.estimators.reuse.combine import combine_rounds
 from flce.estimators.reuse.gtg import gtg_shapley
 from flce.estimators.reuse.multi_round import multi_round
 from flce.estimators.reuse.one_round import one_round
-from flce.games.game import BatchGame
 from tests.games import (
     SOLVED,
     additive_game,

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import flce
-from flce.games.scores import Scores
+from flce.evaluators.scores import Scores
 from flce.pipelines.cli import run
 from flce.pipelines.studies.attack import relative_change
 from flce.pipelines.studies.removal import score_cells

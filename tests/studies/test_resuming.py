@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.pipelines.studies.catalogue import DESIGNS
 from flce.pipelines.studies.store import CellStore
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from sklearn import metrics
 
+from flce.core.tasks import METRICS
 from flce.data.federation import Samples
-from flce.training.metric_names import METRICS
 from flce.training.metrics import constant_scores, score_outputs
 from tests.federations import make_federation
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.cluster.hierarchy import cut_tree, linkage
 
-from flce.errors import InputError
-from flce.training.draws import Draws
-from flce.training.participation import SELECTIONS, cluster
+from flce.core.errors import InputError
+from flce.federated.draws import Draws
+from flce.federated.participation import SELECTIONS, cluster
 from flce.training.settings import Training
 from tests.federations import make_federation
 

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from flce.engines.engine import Engine
-from flce.engines.settings import Execution
+from flce.federated.coordinator import Coordinator
 from flce.training import rounds as rounds_module
+from flce.training.execution import Execution
 from flce.training.history import LiveHistory
 from flce.training.job import make_job
-from flce.training.rounds import Rounds
 from flce.training.settings import Training
 from flce.training.strategies import STRATEGIES
 from tests.federations import make_federation
@@ -47,7 +47,7 @@ class PullEngine(Engine):
 
 def make_rounds(clients=FEDERATION.clients, **settings):
     training = Training(**{"hidden": 2, "batch_size": 8, "rounds": 5, **settings})
-    return Rounds(
+    return Coordinator(
         PullEngine(
             make_job(replace(FEDERATION, clients=clients), training, Execution(device="cpu", threads=1))
         )

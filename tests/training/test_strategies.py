@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flce.errors import InputError
+from flce.core.errors import InputError
 from flce.training import robust
 from flce.training.server import Server
 from flce.training.settings import Training

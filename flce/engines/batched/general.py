@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.core.errors import InputError
+from flce.core.user_code import summarise
 from flce.engines.batched.bare import Batch, Single
 from flce.engines.batched.device import resident, step_memory, threads_for, upload
 from flce.engines.batched.path import Path, Tile, tiles
@@ -17,10 +19,8 @@ from flce.engines.batched.stack import Stack
 from flce.engines.lightning import fit_with_trainer
 from flce.engines.local import local_training, predictions, update_of
 from flce.engines.steps import StepMaker
-from flce.errors import InputError
 from flce.models.flat import flatten
 from flce.models.outputs import TEST_ROWS
-from flce.models.user_code import summarise
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 from flce.training.trainer import Steps

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from flce.core.user_code import summarise
 from flce.engines.batched.bare import Batch, ChannelsLast, Single, UnsupportedError, check_needs_no_trainer
 from flce.engines.batched.stack import Stack
 from flce.models.flat import count_trainable, difference, flatten
 from flce.models.randomness import seeded
-from flce.models.user_code import summarise
 from flce.training.job import Job
 
 LARGE_STEP = 2**22

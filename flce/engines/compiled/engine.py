@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.core.tasks import METRICS
 from flce.data.federation import Samples
 from flce.engines.compiled.adam import PLANES
 from flce.engines.compiled.forward import activations_size
@@ -26,7 +27,6 @@ from flce.models.flat import flatten
 from flce.models.mlp import MLP
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
-from flce.training.metric_names import METRICS
 
 _CHUNK_FLOATS = 2**25
 """The size of a chunk's updates. A strategy may make a few copies of them."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from flce.errors import InputError, choose
+from flce.core.errors import InputError, choose
 
 Combine = Literal["sum", "shares", "linear"]
 Decay = Annotated[float, Field(gt=0, le=1)]

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.game import BatchGame
 from flce.estimators.estimate import Reuse
 from flce.estimators.subsets import default_budget
-from flce.games.game import BatchGame
 from flce.games.metered import MeteredGame
 from flce.training.history import History, Round
 

@@ -7,14 +7,14 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from flce.errors import InputError
+from flce.core.errors import InputError
+from flce.core.game import Game
 from flce.estimators.estimate import Estimate
 from flce.estimators.sampling.blocks import Truncation, random_orders
 from flce.estimators.sampling.intervals import exact, stratified_mean, summarise
 from flce.estimators.sampling.permutations import marginals, mean_over_orders, most_prefixes
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import affords_all, check_budget, largest_budget
-from flce.games.game import Game
 from flce.games.metered import MeteredGame
 
 

@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
-from flce.estimators.core import MOST_CORE_CLIENTS, solve_least_core
+from flce.core.game import Game
 from flce.estimators.estimate import Estimate
+from flce.estimators.least_core import MOST_CORE_CLIENTS, solve_least_core
 from flce.estimators.sampling.blocks import random_orders
 from flce.estimators.subsets import affords_all, check_budget, check_clients, gains
-from flce.games.game import Game
 from flce.games.metered import coalition_keys
 
 

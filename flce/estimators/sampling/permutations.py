@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flce.core.game import Game
 from flce.estimators.estimate import Estimate
 from flce.estimators.sampling.blocks import Truncation, random_orders, spend
 from flce.estimators.sampling.intervals import exact, stratified_mean, summarise
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import affords_all, check_budget
-from flce.games.game import Game
 from flce.games.metered import MeteredGame
 
 

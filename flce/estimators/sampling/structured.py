@@ -5,12 +5,12 @@ After van Campen et al. (2018), as Chen et al. describe it in section 5.1.1.
 
 import numpy as np
 
+from flce.core.game import Game
 from flce.estimators.estimate import Estimate
 from flce.estimators.sampling.blocks import Truncation, random_orders, spend
 from flce.estimators.sampling.intervals import exact, stratified_mean, summarise
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import affords_all, check_budget
-from flce.games.game import Game
 from flce.games.metered import MeteredGame
 
 

@@ -6,13 +6,13 @@ import numpy as np
 from pydantic import Field
 from scipy.special import stdtrit
 
+from flce.core.game import Game, Profiles
 from flce.estimators.estimate import Estimate
 from flce.estimators.sampling.blocks import Truncation
 from flce.estimators.sampling.intervals import exact, stratified_mean, summarise
 from flce.estimators.sampling.structured import position_strata, predecessors, swapped_marginals
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import affords_all, check_budget, gains
-from flce.games.game import Game, Profiles
 from flce.games.metered import MeteredGame
 
 FEWEST_VALUED = 4

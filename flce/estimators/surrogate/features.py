@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flce.games.game import Profiles
+from flce.core.game import Profiles
 
 LABEL_AXES = 9
 FEATURE_AXES = 2

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from flce.estimators.core import MOST_CORE_CLIENTS, least_core, solve_least_core
+from flce.core.game import Game
 from flce.estimators.estimate import Estimate
+from flce.estimators.least_core import MOST_CORE_CLIENTS, least_core, solve_least_core
 from flce.estimators.subsets import affords_all, check_budget, check_clients
 from flce.estimators.surrogate.explorer import Explorer, even_stages
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, without
 from flce.estimators.surrogate.threads import on_one_thread
-from flce.games.game import Game
 
 MOST_SURROGATE_CORE_CLIENTS = 150
 """It solves ten dense linear programs."""

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import PositiveFloat
 from scipy.special import stdtrit
 
+from flce.core.game import Game
 from flce.estimators.estimate import Estimate
 from flce.estimators.sampling.intervals import exact, summarise
 from flce.estimators.semivalues import shapley
@@ -16,7 +17,6 @@ from flce.estimators.surrogate.posterior import Posterior
 from flce.estimators.surrogate.quadrature import bands, coarse_rule, shapley_weights
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, unseen_counts
 from flce.estimators.surrogate.threads import on_one_thread
-from flce.games.game import Game
 
 MOST_SURROGATE_CLIENTS = 500
 

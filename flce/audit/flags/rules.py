@@ -1,0 +1,271 @@
+"""Clients that look like free riders or harmful, with the evidence. A flag changes no payout.
+
+The thresholds were set on seeds 100 to 141, and benchmarks/flags.py measures them on others.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from flce.core.game import Game
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
+
+if TYPE_CHECKING:
+    from flce.data.federation import Federation
+    from flce.training.history import History
+
+NOISE, STRUCTURED = 3.0, 30.0
+"""Updates look like noise below the first, provided that a quarter of the clients reach the second."""
+REVERSED, LEAST_EDGE, LEARNABLE = 0.48, 0.1, 0.55
+"""A regression's ranking looks wrong below the first plus this share of the best client's edge over guessing,
+provided that the best reaches the third."""
+ERRORS = 1.5
+"""Binary labels look wrong so many standard errors below halfway from a guess to the best client's ranking.
+Flipping the labels of nearly one class gives a guess, not a reversal."""
+EARLY_ROUNDS, BETTER_BACKWARDS = 8, 0.05
+"""So many updates count as the first. Updates look harmful if subtracting them beats adding them by this."""
+LEAST_PAIRS, MOST_PAIRS, MOSTLY = 4, 4096, 0.9
+"""A table's client looks harmful if it lowers the utility in this share of at least so many coalitions."""
+
+log = logging.getLogger("flce")
+
+
+class Flag(BaseModel):
+    client: str
+    kind: Literal["free rider", "harmful"]
+    evidence: str
+    numbers: dict[str, float]
+
+
+class Screening(BaseModel):
+    """The flags, and what they rest on: a client is only cleared of what was looked for."""
+
+    flags: list[Flag] = []
+    notes: list[str]
+    """What was looked for, and what could not be."""
+    effects: dict[str, dict[str, float]] = {}
+    """By round and client: how much lower that round's model would have scored without the client."""
+    effects_metric: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Each array has a number per client, which is NaN where it was not measured."""
+
+    clients: tuple[str, ...]
+    effects: dict[int, np.ndarray]
+    effects_metric: str | None
+    present: np.ndarray
+    """Rounds in which the client took part."""
+    idle: np.ndarray
+    """Those in which its update was zero."""
+    structure: np.ndarray
+    """How well its updates line up with its own last one or with the others', as a multiple of chance."""
+    forward: np.ndarray
+    """The test AUC of the initial model plus its first updates."""
+    backward: np.ndarray
+    """The same, minus them."""
+    last_forward: np.ndarray
+    """For a recorded regression, the test concordance of the final model plus its last update."""
+    last_backward: np.ndarray
+    """The same, minus it."""
+    alone: np.ndarray
+    """The share of pairs of test rows that a model of its data alone puts in the right order."""
+    judged: np.ndarray
+    """For binary data, the same share for the best such model on this client's own rows."""
+    error: np.ndarray
+    """The standard error of the gap from `judged` to halfway between a guess and that model's `alone`."""
+    has_extreme_targets: bool = field(default=False, kw_only=True)
+    """Whether a few far values set the scale of a regression target. No model can then learn the others."""
+
+    @property
+    def is_binary(self) -> bool:
+        return bool(np.isfinite(self.judged).any())
+
+
+def screen(
+    valuation: Valuation, source: "Federation | Game | History | None", settings: Settings, progress: Progress
+) -> Screening:
+    """Look for free riders and harmful clients. With repeats, the first seed's training is examined.
+
+    Nothing that goes wrong here costs the valuation.
+    """
+    if source is None or isinstance(source, Game):
+        return screen_record(valuation)
+    try:
+        opened = MethodRunner(source, settings, progress).source
+        if opened.utility.reads == "federation":
+            return Screening(notes=[f"Nobody was examined: the utility {valuation.utility} trains no model."])
+        from flce.audit.flags.evidence import gather
+
+        return judge(gather(opened, effects=valuation.record.by_round is None))
+    except Exception as error:  # Users' own models and metrics can raise anything.
+        log.warning("Clients could not be examined for flags (%s). The valuation stands.", error)
+        return Screening(notes=[f"Nobody was examined, because of an error: {error}"])
+
+
+def judge(evidence: Evidence) -> Screening:
+    """Give each client its first flag, if any: what a free rider's model scores says nothing of its data."""
+    flags: dict[str, Flag] = {}
+    for flag in (*_idle(evidence), *_noisy(evidence), *_disordered(evidence), *_backwards(evidence)):
+        flags.setdefault(flag.client, flag)
+    effects = {
+        str(number): {c: e for c, e in zip(evidence.clients, row.tolist(), strict=True) if np.isfinite(e)}
+        for number, row in evidence.effects.items()
+    }
+    return Screening(
+        flags=[flags[c] for c in sorted(flags)],
+        notes=list(_notes(evidence)),
+        effects=effects,
+        effects_metric=evidence.effects_metric,
+    )
+
+
+def _idle(evidence: Evidence) -> Iterator[Flag]:
+    if not (busy := evidence.idle < evidence.present / 2).any():
+        return
+    for i in np.flatnonzero(~busy & (evidence.present > 0)):
+        idle, rounds = evidence.idle[i], evidence.present[i]
+        text = f"It sent the model back unchanged in {idle:,.0f} of its {rounds:,.0f} rounds."
+        yield _flag(evidence.clients[i], "free rider", text, unchanged_rounds=idle, rounds=rounds)
+
+
+def _noisy(evidence: Evidence) -> Iterator[Flag]:
+    peers = _upper_quartile(evidence.structure)
+    for i in np.flatnonzero((evidence.structure < NOISE) & (peers >= STRUCTURED)):
+        text = (
+            "Its updates look like random noise. They line up with its own earlier ones, or with the other "
+            f"clients’, {evidence.structure[i]:.1f} times as well as chance; a quarter of the clients reach "
+            f"{peers:,.0f} times or more."
+        )
+        yield _flag(evidence.clients[i], "free rider", text, structure=evidence.structure[i], peers=peers)
+
+
+def _disordered(evidence: Evidence) -> Iterator[Flag]:
+    if not evidence.has_extreme_targets and (best := _largest(evidence.alone)) >= LEARNABLE:
+        yield from (_contradicted if evidence.is_binary else _reversed)(evidence, best)
+
+
+def _contradicted(evidence: Evidence, best: float) -> Iterator[Flag]:
+    """A client that merely differs from the best one is cleared if its own model does well."""
+    halfway = (0.5 + best) / 2
+    for i in np.flatnonzero(
+        (evidence.judged + ERRORS * evidence.error < halfway) & (evidence.alone < halfway)
+    ):
+        judged, alone = evidence.judged[i], evidence.alone[i]
+        text = (
+            f"The best client’s model puts {best:.0%} of pairs of test cases in the right order, but only "
+            f"{judged:.0%} of this client’s own. Its own model gets {alone:.0%} on the test cases, and "
+            "guessing 50%. Its labels may be wrong."
+        )
+        yield _flag(evidence.clients[i], "harmful", text, judged=judged, alone=alone, best=best)
+
+
+def _reversed(evidence: Evidence, best: float) -> Iterator[Flag]:
+    for i in np.flatnonzero(evidence.alone < REVERSED + LEAST_EDGE * (best - 0.5)):
+        text = (
+            f"A model trained on its data alone puts only {evidence.alone[i]:.0%} of pairs of test cases "
+            f"in the right order. Guessing gets 50%, and the best client {best:.0%}. "
+            "Its labels may be wrong."
+        )
+        yield _flag(evidence.clients[i], "harmful", text, alone=evidence.alone[i], best=best)
+
+
+def _backwards(evidence: Evidence) -> Iterator[Flag]:
+    first = "Its first updates point the wrong way. Added to the initial model, they put"
+    last = "Its last update points the wrong way. Added to the final model, it puts"
+    for opening, forward, backward in (
+        (first, evidence.forward, evidence.backward),
+        (last, evidence.last_forward, evidence.last_backward),
+    ):
+        for i in np.flatnonzero(backward - forward > BETTER_BACKWARDS):
+            text = (
+                f"{opening} {forward[i]:.0%} of pairs of test cases in the right order; "
+                f"subtracted, {backward[i]:.0%}. Its labels may be wrong."
+            )
+            yield _flag(evidence.clients[i], "harmful", text, forward=forward[i], backward=backward[i])
+
+
+def _notes(evidence: Evidence) -> Iterator[str]:
+    yield "Each client’s updates were examined for rounds in which it changed nothing."
+    if _upper_quartile(evidence.structure) >= STRUCTURED:
+        yield "Each client’s updates were compared with random noise."
+        if skipped := _unmeasured(evidence, evidence.structure):
+            yield f"That needs several updates, so it left out: {skipped}."
+    else:
+        yield "Updates of random noise could not be told apart: the model is too small, or all are noisy."
+    if np.isfinite(evidence.forward).any():
+        yield "Each client’s first updates were tested, forwards and backwards, for wrong labels."
+    elif np.isfinite(evidence.last_forward).any():
+        yield "Each client’s last update was tested, forwards and backwards, for wrong labels."
+    elif evidence.has_extreme_targets:
+        yield (
+            "Wrong labels were not looked for: a few extreme values of the target drown out the others. "
+            "Correct them, or name them with --missing."
+        )
+    elif _largest(evidence.alone) >= LEARNABLE:
+        yield "A model of each client’s data alone was tested for wrong labels."
+        if skipped := _unmeasured(evidence, evidence.judged if evidence.is_binary else evidence.alone):
+            yield f"That test needs some variety of labels, so it left out: {skipped}."
+    else:
+        yield "Wrong labels were not looked for: there is no ranking of test cases to judge them by."
+
+
+def _unmeasured(evidence: Evidence, values: np.ndarray) -> str:
+    return ", ".join(evidence.clients[i] for i in np.flatnonzero(np.isnan(values)))
+
+
+def screen_record(valuation: Valuation) -> Screening:
+    """With no updates to read, judge a table's clients by what they add to the coalitions that were asked."""
+    if valuation.utility != "given":
+        return Screening(notes=["Nobody was examined: that needs the updates, which `flce estimate` reads."])
+    flags, judged = [], 0
+    for client, gains in zip(valuation.contributions, _marginals(valuation), strict=True):
+        pairs, lower = len(gains), int((gains < 0).sum())
+        judged += pairs >= LEAST_PAIRS
+        if pairs >= LEAST_PAIRS and not gains.any():
+            text = f"It changes the utility of none of the {pairs:,} coalitions that it was added to."
+            flags.append(_flag(client, "free rider", text, coalitions=pairs))
+        elif pairs >= LEAST_PAIRS and lower >= MOSTLY * pairs:
+            text = f"It lowers the utility of {lower:,} of the {pairs:,} coalitions that it was added to."
+            flags.append(_flag(client, "harmful", text, lowered=lower, coalitions=pairs))
+    note = (
+        f"Only utilities were given. {judged:,} of {len(valuation.contributions):,} clients joined at least "
+        f"{LEAST_PAIRS} known coalitions, and were examined for adding nothing or nearly always doing harm."
+    )
+    return Screening(flags=flags, notes=[note])
+
+
+def _marginals(valuation: Valuation) -> Iterator[np.ndarray]:
+    """Yield each client's v(S + i) − v(S) over the pairs in the record, or an even sample of them."""
+    coalitions, utilities = valuation.record.coalitions, valuation.record.columns["utility"]
+    # A coalition's key is the sum of its members' random 64-bit numbers, so removing one is a subtraction.
+    numbers = np.frombuffer(np.random.default_rng(0).bytes(8 * coalitions.shape[1]), np.uint64)
+    keys = np.einsum("ci,i->c", coalitions, numbers)  # Unlike @, this makes no wide copy of the matrix.
+    known, first = np.unique(keys, return_index=True)
+    for column, number in zip(coalitions.T, numbers, strict=True):
+        rows = first[column[first]]
+        rows = rows[:: len(rows) // MOST_PAIRS + 1]
+        without = np.searchsorted(known, keys[rows] - number).clip(max=len(known) - 1)
+        found = known[without] == keys[rows] - number
+        yield utilities[rows[found]] - utilities[first[without[found]]]
+
+
+def _flag(client: str, kind: Literal["free rider", "harmful"], evidence: str, **numbers: float) -> Flag:
+    return Flag(client=client, kind=kind, evidence=evidence, numbers=numbers)
+
+
+def _upper_quartile(values: np.ndarray) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.quantile(known, 0.75, method="higher")) if len(known) else 0.0
+
+
+def _largest(values: np.ndarray) -> float:
+    return float(values[np.isfinite(values)].max(initial=0))

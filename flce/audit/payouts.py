@@ -1,0 +1,188 @@
+"""Dividing a pot of money in proportion to contributions, exactly to the cent."""
+
+import logging
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, cast
+
+from flce.core.errors import InputError
+
+if TYPE_CHECKING:
+    from flce.core.valuation import Valuation
+
+RULE = (
+    "A negative contribution counts as zero: that client is paid nothing and owes nothing. The pot is "
+    "divided in proportion to the positive contributions. Amounts are rounded down to the cent, and the "
+    "cents left over go to the largest remainders, ties in order of name."
+)
+NOTHING_GAINED = (
+    "The clients together score no better than none, or no client has a positive contribution: "
+    "nothing was gained, so nothing is paid."
+)
+LARGEST_POT = 10**13
+"""A spreadsheet holds 15 digits, of which two are cents."""
+ROUNDING = 1e-12
+"""A contribution this small beside the utilities is floating-point rounding, and must not win the pot."""
+
+_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪₦₫฿]|(?!MIO|MIL|MLN|MRD|BLN|TSD)[A-Z]{3})"  # No multiples.
+_AMOUNT = re.compile(
+    rf"(?:{_CURRENCY} ?)?"
+    r"(?P<whole>\d*|[1-9]\d{0,2}(?P<mark>[,. '’_])(?:\d{2,3}(?P=mark))*\d{3})"
+    r"(?:(?!(?P=mark))[.,](?P<cents>\d{1,2}))?"
+    rf"(?: ?{_CURRENCY})?",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class Payouts:
+    """What each client is paid. The amounts add up to the pot, or are all zero if nothing was gained."""
+
+    pot: Decimal
+    amounts: dict[str, Decimal]
+    intervals: dict[str, tuple[Decimal, Decimal]] | None
+    """95% intervals, if the contributions have them."""
+    rule: str = RULE
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain values for JSON, with every amount as a decimal string."""
+        return {
+            "pot": str(self.pot),
+            "payouts": {client: str(amount) for client, amount in self.amounts.items()},
+            "payout_intervals": self.intervals
+            and {client: [str(low), str(high)] for client, (low, high) in self.intervals.items()},
+            "payout_rule": self.rule,
+        }
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Exact fractions of the pot. They add up to 1, or are all 0 if nothing was gained."""
+
+    values: dict[str, Fraction]
+    intervals: dict[str, tuple[Fraction, Fraction]] | None
+
+
+def divide_pot(valuation: "Valuation | Mapping[str, float]", pot: str | int | float | Decimal) -> Payouts:
+    """Divide `pot` by a valuation, or by contributions by name. Client i gets pot · φᵢ⁺ / Σⱼ φⱼ⁺.
+
+    Cents are handed out by largest remainder, so each amount is within a cent of that figure.
+    """
+    return divide_by_shares(shares_of(valuation), pot)
+
+
+def divide_by_shares(shares: Shares, pot: object) -> Payouts:
+    amount = parse_pot(pot)
+    total = int(Fraction(amount) * 100)
+    cents = {client: math.floor(total * share) for client, share in shares.values.items()}
+    if not any(shares.values.values()):
+        logging.getLogger("flce").warning(NOTHING_GAINED)
+    else:
+        by_remainder = sorted(cents, key=lambda c: (cents[c] - total * shares.values[c], c))
+        for client in by_remainder[: total - sum(cents.values())]:
+            cents[client] += 1
+    intervals = {
+        client: (_money(math.floor(total * low)), _money(math.ceil(total * high)))
+        for client, (low, high) in (shares.intervals or {}).items()
+    }
+    return Payouts(amount, {client: _money(count) for client, count in cents.items()}, intervals or None)
+
+
+def shares_of(valuation: "Valuation | Mapping[str, float]", *, requires_gain: bool = True) -> Shares:
+    """Return each client's share of the positive contributions, with intervals where they have them."""
+    contributions, intervals, ends = _read(valuation)
+    least = ROUNDING * max(map(abs, [*contributions.values(), *ends]))
+    counted = {client: Fraction(value if value > least else 0) for client, value in contributions.items()}
+    if requires_gain and ends and gained_nothing(cast("Valuation", valuation)):
+        counted = dict.fromkeys(counted, Fraction(0))
+    total = sum(counted.values(), Fraction(0))
+    if not total:
+        return Shares(counted, None)
+    values = {client: value / total for client, value in counted.items()}
+    return Shares(values, _share_intervals(values, intervals, total) if intervals else None)
+
+
+def gained_nothing(valuation: "Valuation") -> bool:
+    """Say whether all clients together do no better than none. Positive contributions then mean nothing.
+
+    In a game that the user gave, gains and losses may cancel exactly, and the gains are still paid.
+    """
+    grand, empty = valuation.grand_utility, valuation.empty_utility
+    rounding = ROUNDING * max(abs(grand), abs(empty), *map(abs, valuation.contributions.values()))
+    return grand < empty - rounding if valuation.utility == "given" else grand <= empty + rounding
+
+
+def _share_intervals(
+    shares: dict[str, Fraction], intervals: Mapping[str, tuple[float, float]], total: Fraction
+) -> dict[str, tuple[Fraction, Fraction]]:
+    """Put a client at one end of its interval, and the others' total at the opposite end of its own.
+
+    The others' margins add in quadrature. Opposite ends allow for a fixed total, where one client's error
+    is the others' with the sign changed.
+    """
+    falls = {c: max(s - Fraction(max(intervals[c][0], 0)) / total, Fraction(0)) for c, s in shares.items()}
+    rises = {c: max(Fraction(max(intervals[c][1], 0)) / total - s, Fraction(0)) for c, s in shares.items()}
+    all_fall, all_rise = (sum(move**2 for move in moves.values()) for moves in (falls, rises))
+    result = {}
+    for client, share in shares.items():
+        low, high = share - falls[client], share + rises[client]
+        most = 1 - share + Fraction(math.sqrt(all_rise - rises[client] ** 2))
+        least = max(1 - share - Fraction(math.sqrt(all_fall - falls[client] ** 2)), Fraction(0))
+        result[client] = (low and low / (low + most), high and high / (high + least))
+    return result
+
+
+def parse_pot(pot: object) -> Decimal:
+    """Read an amount as people write it, such as 2500, 2,500.50, 2.500,50 or € 2 500."""
+    text = " ".join(unicodedata.normalize("NFKC", str(pot)).split())
+    if isinstance(pot, Decimal):
+        text = re.sub(r"(\.\d\d)0+$", r"\1", text)
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?\d\d?", text):
+        text = f"{Decimal(text):f}"
+    found = _AMOUNT.fullmatch(text) if len(text) <= 40 else None
+    if not found or not (found["whole"] or found["cents"]):
+        raise InputError(
+            f"Bad pot {text[:40]!r}. Write a positive amount in digits, with at most two decimals, "
+            "such as 2500 or 2500.50."
+        )
+    digits = re.sub(r"\D", "", found["whole"])
+    if found["whole"].count(".") == 1 and not found["cents"]:
+        raise InputError(
+            f"The pot {text!r} may mean {digits}, or have three decimals. Leave out the thousands mark, "
+            "or round to the cent."
+        )
+    amount = Decimal(f"{digits or 0}.{found['cents'] or '':0<2}")
+    if not 0 < amount < LARGEST_POT:
+        remedy = "Divide it in a larger unit." if amount else "A shell drops the $1 of $1000: write 1000."
+        raise InputError(f"The pot must be above 0 and below {LARGEST_POT:,}, not {text!r}. {remedy}")
+    return amount
+
+
+def _read(
+    valuation: "Valuation | Mapping[str, float]",
+) -> tuple[dict[str, float], Mapping[str, tuple[float, float]] | None, tuple[float, ...]]:
+    """Return the contributions, their intervals, and the utilities that set the scale of rounding."""
+    if hasattr(valuation, "contributions") and not isinstance(valuation, Mapping):
+        given, intervals = valuation.contributions, valuation.intervals
+        ends: tuple[float, ...] = (valuation.grand_utility, valuation.empty_utility)
+    else:
+        given, intervals, ends = valuation, None, ()  # type: ignore[assignment]
+    try:
+        contributions = {str(client): float(value) for client, value in given.items()}
+    except (AttributeError, TypeError, ValueError):
+        contributions = {}
+    if not contributions or len(contributions) < len(given):
+        raise InputError("Give a valuation, or a mapping from each client's own name to its contribution.")
+    for client, value in contributions.items():
+        if not math.isfinite(value):
+            raise InputError(f"The contribution of {client!r} is {value}. Payouts need finite numbers.")
+    return contributions, intervals, ends
+
+
+def _money(cents: int) -> Decimal:
+    return Decimal(f"{cents // 100}.{cents % 100:02}")  # From text, so no decimal context can round it.

@@ -1,0 +1,1 @@
+"""Recomputing a valuation from its record, and from its source."""

@@ -1,0 +1,141 @@
+"""Running a gradient-reuse method again, on rounds whose models score what the record says."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flce.audit.verify.checks import Check, checked, differences
+from flce.audit.verify.replay import (
+    NotRecorded,
+    RecordGame,
+    compare,
+    compare_fields,
+    count_repeats,
+    rerun,
+    tolerance,
+)
+from flce.core.valuation import Valuation
+from flce.estimators.reuse.combine import combine_rounds
+from flce.training.history import History, Round
+from flce.training.server import Server
+from flce.training.strategies import FedAvg, State
+from flce.valuing.repeats import average, repeat_intervals
+
+
+class RecordHistory(History):
+    """A model is a label: a mark for each member of its coalition, and then its round's number.
+
+    A global model has no members. Where all rounds made one game, they are replayed as a single round.
+    """
+
+    metrics = ("recorded",)
+
+    def __init__(
+        self, valuation: Valuation, repeat: int, initial: float, n_rounds: int | None = None
+    ) -> None:
+        names, by_round = list(valuation.contributions), valuation.record.by_round
+        self.clients = tuple(sorted(names))
+        self._columns = np.array([names.index(client) for client in self.clients])
+        numbers = [0] if by_round is None else range(1, (n_rounds or len(by_round)) + 1)
+        self._games = [RecordGame(valuation, repeat, number) for number in numbers]
+        self.n_rounds = len(self._games)
+        self.server = Server(FedAvg(), len(names) + 1)
+        self.curve = [initial]
+        stated = valuation.record.curve[valuation.utility]  # A server can change the model with no clients.
+        for number, game in enumerate(self._games, 1):
+            players = game.coalitions.any(axis=0)
+            self.curve.append(float(game(players[None])[0]) if players.any() else stated[number])
+
+    def __iter__(self) -> Iterator[Round]:
+        columns = torch.tensor(self._columns)[:, None]  # A client's update is its column in the record.
+        for number, game in enumerate(self._games, 1):
+            weights = game.coalitions.any(axis=0)[self._columns].astype(float)
+            yield Round(number, self._global(number - 1), columns, weights, (), self._global(number))
+
+    def replay(
+        self, round_: Round, coalitions: np.ndarray, params: Tensor, state: State
+    ) -> tuple[Tensor, State]:
+        labels = self._global(round_.number).repeat(len(coalitions), 1)
+        labels[:, round_.updates[:, 0]] = torch.tensor(coalitions).to(labels)
+        return labels, state
+
+    def score(self, params: Tensor) -> np.ndarray:
+        members, number = params[:, :-1].numpy() > 0, int(params[0, -1])
+        scores = self._games[number - 1](members) if members.any() else np.array([self.curve[number]])
+        return scores[:, None]
+
+    def _global(self, number: int) -> Tensor:
+        return torch.tensor([0.0] * len(self.clients) + [number])
+
+
+def check_rounds(valuation: Valuation) -> list[Check]:
+    """Replay every round of every repeat, or as much as the record allows."""
+    record, repeats = valuation.record, count_repeats(valuation)
+    if record.coalitions.any(axis=1).sum() < valuation.evaluations:
+        return _check_capped(valuation, repeats)
+    histories = [
+        RecordHistory(valuation, repeat, initial)
+        for repeat, initial in enumerate(_initial(valuation, repeats))
+    ]
+    if not histories:
+        return _check_totals(valuation, "The record does not hold each repeat's initial score.")
+    again = average([rerun(valuation, history, repeat) for repeat, history in enumerate(histories)])
+    stated = record.curve[valuation.utility]
+    curve = np.mean([history.curve for history in histories], axis=0)
+    ends = stated if record.by_round is not None else [stated[0], stated[-1]]
+    problems = [
+        *compare(valuation, again),
+        *differences(f"valuation.json: curve[{valuation.utility!r}]", ends, curve, tolerance(valuation)),
+    ]
+    detail = f"Replayed {valuation.method} on {len(record.coalitions):,} logged utilities, round by round."
+    if problems and valuation.settings["method_options"].get("combine") == "linear":
+        detail += " If its last round has no weight, it is from a release with that fault: value it again."
+    return [checked("Contributions", detail, problems)]
+
+
+def _initial(valuation: Valuation, repeats: int) -> list[float]:
+    """Return the initial model's score in each repeat, or nothing if the record does not tell."""
+    record = valuation.record
+    if repeats == 1:
+        return [valuation.empty_utility]
+    rows = ~record.coalitions.any(axis=1)
+    return record.columns["utility"][rows].tolist() if rows.sum() == repeats else []
+
+
+def _check_capped(valuation: Valuation, repeats: int) -> list[Check]:
+    """A long valuation keeps its first utilities only. The last round among them may be incomplete."""
+    record = valuation.record
+    whole = int(record.columns["round"].max()) - 1
+    kept = f"The record keeps {len(record.coalitions):,} of {valuation.evaluations:,} utilities"
+    if repeats > 1 or record.by_round is None or whole < 1:
+        return _check_totals(valuation, f"{kept}.")
+    again = rerun(valuation, RecordHistory(valuation, 0, valuation.empty_utility, whole), 0, combine="sum")
+    first = replace(valuation, record=replace(record, by_round=record.by_round[:whole]))
+    problems = compare_fields(first, {"by_round": again.record.by_round})
+    return [
+        checked("First rounds", f"Replayed {valuation.method} on rounds 1 to {whole:,}.", problems),
+        *_check_totals(valuation, f"{kept}, so later rounds and any intervals were not replayed."),
+    ]
+
+
+def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
+    """Check the contributions against the parts that the valuation itself states."""
+    record, options, clients = valuation.record, valuation.settings["method_options"], valuation.contributions
+    expected: dict[str, object] = {}
+    if record.by_repeat is not None:
+        parts, totals = "repeats", record.by_repeat.mean(axis=0)
+        if np.ptp(record.by_repeat, axis=0).any():
+            expected["intervals"] = dict(zip(clients, repeat_intervals(record.by_repeat), strict=True))
+    elif record.by_round is not None:
+        parts, totals = "rounds", combine_rounds(record.by_round, options["combine"], decay=options["decay"])
+    else:
+        raise NotRecorded(f"{reason} Value it again with a lower --budget.")
+    expected["contributions"] = dict(zip(clients, totals.tolist(), strict=True))
+    detail = f"Recomputed the contributions from those of the {parts}."
+    return [
+        checked("Totals", detail, compare_fields(valuation, expected)),
+        Check("Contributions", "not checked", reason),
+    ]

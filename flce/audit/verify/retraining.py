@@ -1,0 +1,106 @@
+"""Checking a valuation's record against the data, the recording or the table that it came from."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from flce.audit.verify.checks import Check, checked, differences
+from flce.audit.verify.replay import RecordGame, count_repeats, sampling
+from flce.core.game import Game
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
+from flce.data.federation import Federation
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
+
+if TYPE_CHECKING:
+    from flce.training.history import History
+
+MOST_REPEATS = 4
+"""The sample is spread over at most this many repeats, since each is a training job of its own."""
+
+
+def check_source(
+    valuation: Valuation,
+    source: "Federation | Game | History",
+    settings: Settings,
+    progress: Progress,
+    *,
+    sample: int,
+    tolerance: float,
+) -> list[Check]:
+    """Check the source's digest and, if it matches, compute some of the utilities again with no cache.
+
+    The sample is drawn afresh on each call, so that whoever made the record cannot know it.
+    """
+    settings, rng = settings.replace(cache=False), np.random.default_rng()
+    runner = MethodRunner(source, settings, progress)
+    # A data set's name is that of its file, which the verifier's copy need not share.
+    given = {key: value for key, value in runner.source.describe().items() if key != "name"}
+    stated = {key: valuation.data.get(key) for key in given}
+    digest = checked(
+        "Data", "Compared with the data given.", differences("valuation.json: data", stated, given)
+    )
+    if digest.problems:
+        return [digest, Check("Retraining", "not checked", "The data given is not what was valued.")]
+
+    repeats = rng.permutation(count_repeats(valuation)).tolist()
+    if "round" in valuation.record.columns:
+        runner = MethodRunner(source, settings.for_repeat(repeats[0]), progress)
+        return [digest, _rescore(valuation, runner, repeats[0], tolerance)]
+    repeats = repeats[: min(MOST_REPEATS, sample)]
+    problems: list[str] = []
+    count = 0
+    for repeat, share in zip(repeats, np.array_split(range(sample), len(repeats)), strict=True):
+        record = RecordGame(valuation, repeat)
+        sizes = record.coalitions.sum(axis=1)
+        ends = (sizes == 0) | (sizes == record.n_clients)
+        others = rng.permutation(np.flatnonzero(~ends))[: len(share) - 1]
+        coalitions = record.coalitions[np.append(np.flatnonzero(ends), others)]
+        game = MethodRunner(source, settings.for_repeat(repeat), progress).game
+        utilities = game(coalitions[:, [record.clients.index(client) for client in game.clients]])
+        problems += _gaps(
+            record, coalitions, utilities, tolerance, f" in repeat {repeat}" * (len(repeats) > 1)
+        )
+        count += int(coalitions.any(axis=1).sum())
+    detail = f"Computed {count:,} of {valuation.evaluations:,} coalitions again, at random and with no cache."
+    if problems and valuation.engine and valuation.trained < valuation.evaluations:
+        detail += " Some came from a cache, which another engine may have filled: try --engine."
+    return [digest, checked("Retraining", detail, problems)]
+
+
+def _rescore(valuation: Valuation, runner: MethodRunner, repeat: int, tolerance: float) -> Check:
+    """Gradient reuse has one training, and any sample of its rounds needs all of it: so run it whole."""
+    logged = valuation.settings
+    seed = sampling(valuation, repeat).seed
+    again = runner.value(
+        valuation.method, budget=logged["budget"], options=logged["method_options"], seed=seed
+    )
+    columns = [list(again.contributions).index(client) for client in valuation.contributions]
+    rounds, utilities = again.record.columns["round"], again.record.columns["utility"]
+    problems: list[str] = []
+    for number in np.unique(rounds).tolist():
+        coalitions = again.record.coalitions[rounds == number][:, columns]
+        where = f" in round {number}" * (number > 0)
+        record = RecordGame(valuation, repeat, number)
+        problems += _gaps(record, coalitions, utilities[rounds == number], tolerance, where)
+    if logged["repeats"] == 1:
+        problems += differences(
+            "valuation.json: curve", valuation.record.curve, again.record.curve, tolerance
+        )
+    which = f" of repeat {repeat}" * (logged["repeats"] > 1)
+    return checked(
+        "Retraining", f"Rebuilt and scored all {len(rounds):,} logged models{which} again.", problems
+    )
+
+
+def _gaps(
+    record: RecordGame, coalitions: np.ndarray, utilities: np.ndarray, tolerance: float, where: str
+) -> Iterator[str]:
+    logged = record(coalitions)
+    for row in np.flatnonzero(~(np.abs(logged - utilities) <= tolerance * np.maximum(np.abs(utilities), 1))):
+        yield (
+            f"utilities.parquet: the utility of {{{', '.join(record.members(coalitions[row]))}}}{where} is "
+            f"{logged[row]:.8g}, but comes out as {utilities[row]:.8g}."
+        )

@@ -1,0 +1,1 @@
+"""Evaluators turn coalitions into their models' scores, and the cache keeps those."""

@@ -1,0 +1,1 @@
+"""The federated loop: clients, their selection, and the scoring of models."""

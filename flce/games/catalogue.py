@@ -1,0 +1,16 @@
+"""The utilities that need no test set, by name.
+
+A utility is a function that returns a `Game`. Its first parameter is named `federation` if it reads the
+clients' rows, or `history` if it reads the grand coalition's training. Its keyword-only parameters, which
+have defaults, are the options that users can set.
+"""
+
+# Imported only when wanted, which keeps `flce --help` quick.
+UTILITIES: dict[str, str] = {
+    "data-quantity": "flce.games.quantity:data_quantity",
+    "volume": "flce.games.volume:volume",
+    "robust-volume": "flce.games.volume:robust_volume",
+    "cosine-gradient": "flce.games.cosine:cosine_gradient",
+    "parameter-distance": "flce.games.distance:parameter_distance",
+    "information-gain": "flce.games.information:information_gain",
+}

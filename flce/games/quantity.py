@@ -1,0 +1,10 @@
+"""Utility as the amount of data."""
+
+from flce.core.game import BatchGame, Game
+from flce.data.federation import Federation
+
+
+def data_quantity(federation: Federation) -> Game:
+    """v(S) = the number of rows that S holds."""
+    sizes = federation.sizes.astype(float)
+    return BatchGame(federation.names, lambda coalitions: coalitions @ sizes)

@@ -1,0 +1,64 @@
+"""Which utility a valuation uses, and whether its source can supply it."""
+
+import logging
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from flce.core.errors import InputError, choose
+from flce.core.options import first_parameter, name_of, resolve_options
+from flce.core.tasks import NEGATED, TEST_METRICS
+from flce.games.catalogue import UTILITIES
+from flce.valuing.settings import GameSettings
+
+log = logging.getLogger("flce")
+
+
+@dataclass(frozen=True)
+class Utility:
+    name: str
+    reads: str
+    """One of "test" for a test metric, "federation", "history", or "game" where the user gave the game."""
+    build: Callable[..., Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def needs_test(settings: GameSettings) -> bool:
+    """Whether the utility is a score on a test set."""
+    utility = settings.utility
+    return utility is None or (isinstance(utility, str) and utility not in UTILITIES)
+
+
+def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | None = None) -> Utility:
+    """Resolve the settings, given the test metrics that there are: none without a test set.
+
+    The default is the user's `own` metric, or else the first.
+    """
+    if not needs_test(settings):
+        assert settings.utility is not None
+        name = name_of(settings.utility)
+        build = settings.utility if callable(settings.utility) else pkgutil.resolve_name(UTILITIES[name])
+        if first_parameter(build) not in ("federation", "history"):
+            raise InputError(f"The first parameter of the utility {name} must be `federation` or `history`.")
+        return Utility(
+            name, first_parameter(build), build, resolve_options(name, build, settings.utility_options)
+        )
+
+    name = str(settings.utility or own or next(iter(metrics), "accuracy"))
+    choose("utility", name, dict.fromkeys([*metrics, *TEST_METRICS, *UTILITIES]))
+    if not metrics:
+        raise InputError(
+            f"The utility {name} needs a test set. Give one, or choose from: {', '.join(UTILITIES)}."
+        )
+    if name not in metrics:
+        raise InputError(f"The utility {name} does not suit this task. Choose from: {', '.join(metrics)}.")
+    if settings.utility_options:
+        raise InputError(f"The utility {name} has no options. Leave out --utility-option.")
+    if name in NEGATED and settings.empty == "zero":
+        log.warning(
+            "With --empty zero, no model at all counts as a perfect %s, so contributions sum to a loss. "
+            "Use --empty constant.",
+            name,
+        )
+    return Utility(name, "test")

@@ -1,1 +1,0 @@
-"""Utilities that need no test set."""

@@ -1,0 +1,1 @@
+"""From a source, a utility and a method to a valuation."""

@@ -1,0 +1,59 @@
+"""How good a method's contributions are: by removing clients in their order, and against exact values."""
+
+import numpy as np
+from scipy import stats
+
+from flce.core.game import Game
+
+
+def removal_curves(game: Game, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Return the utility after removing 0, 1, ..., n − 1 clients: best first, and worst first.
+
+    Good contributions make the first curve fall fast and keep the second high (Chen et al., 2024). Ties are
+    broken at random, so that the order in which clients are listed helps no method.
+    """
+    n = len(values)
+    rank = np.argsort(np.lexsort((rng.random(n), values)))  # 0 is the worst client.
+    removed = np.arange(n)[:, None]
+    utilities = game(np.concatenate([rank < n - removed, rank >= removed]))
+    return utilities[:n], utilities[n:]
+
+
+def area(curve: np.ndarray) -> float:
+    """Return the area under a removal curve, per client: its mean utility."""
+    return float(np.mean(curve))
+
+
+def best_removal_curves(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the curves of least and of greatest area that any order of removal achieves.
+
+    `table` holds all 2^n utilities by bit mask. Dynamic programming over subsets costs n·2^n.
+    """
+    return -_highest_curve(-table), _highest_curve(table)
+
+
+def agreement(values: np.ndarray, exact: np.ndarray) -> dict[str, float]:
+    """Return the errors against exact values, and Spearman's correlation, which is NaN for a constant."""
+    varied = np.ptp(values) > 0 and np.ptp(exact) > 0
+    return {
+        "rmse": float(np.sqrt(np.mean((values - exact) ** 2))),
+        "max_error": float(np.abs(values - exact).max()),
+        "rank_correlation": float(stats.spearmanr(values, exact).statistic) if varied else np.nan,
+    }
+
+
+def _highest_curve(table: np.ndarray) -> np.ndarray:
+    masks = np.arange(len(table))
+    sizes = np.bitwise_count(masks)
+    bits = 1 << np.arange(sizes[-1], dtype=np.int64)
+    total, following = np.zeros(len(table)), np.zeros(len(table), dtype=np.int64)
+    for size in range(1, len(bits) + 1):
+        layer = masks[sizes == size]
+        smaller = layer[:, None] & ~bits
+        choice = np.where(smaller < layer[:, None], total[smaller], -np.inf).argmax(axis=1)
+        following[layer] = smaller[np.arange(len(layer)), choice]
+        total[layer] = table[layer] + total[following[layer]]
+    path = [masks[-1]]
+    while following[path[-1]]:
+        path.append(following[path[-1]])
+    return table[path]

@@ -1,0 +1,75 @@
+"""A valuation as a folder: `valuation.json`, and the utility evaluations in `utilities.parquet`."""
+
+import json
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from flce.core.errors import InputError
+from flce.core.valuation import Record, Valuation
+
+FORMAT = 1
+
+
+def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
+    """Write the folder. `valuation.json` comes last, so a folder that has it is whole."""
+    folder, record = Path(folder), valuation.record
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "valuation.json").unlink(missing_ok=True)
+    pq.write_table(utility_table(valuation), folder / "utilities.parquet")
+    arrays = {"curve": record.curve, "by_round": record.by_round, "by_repeat": record.by_repeat}
+    partial = folder / "valuation.json.partial"
+    partial.write_text(to_json({"format": FORMAT, **valuation.to_dict(), **arrays}), encoding="utf-8")
+    partial.replace(folder / "valuation.json")
+
+
+def load_valuation(folder: str | PathLike[str]) -> Valuation:
+    """Read a folder that `--output` or `save_valuation` wrote, or that was downloaded from MLflow."""
+    folder = Path(folder)
+    try:
+        saved = json.loads((folder / "valuation.json").read_bytes())
+        if saved["format"] > FORMAT:
+            raise InputError(f"{folder} has format {saved['format']}, from a newer flce. Upgrade flce.")
+        values = {field.name: saved[field.name] for field in fields(Valuation) if field.name != "record"}
+        for name in ("intervals", "ranks"):
+            values[name] = values[name] and {client: tuple(pair) for client, pair in values[name].items()}
+        table = pq.read_table(folder / "utilities.parquet")
+        record = Record(
+            _coalitions(table["members"].combine_chunks(), list(values["contributions"])),
+            {name: table[name].to_numpy() for name in table.column_names if name != "members"},
+            saved["curve"],
+            *(None if saved[name] is None else np.array(saved[name]) for name in ("by_round", "by_repeat")),
+        )
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        raise InputError(f"{folder} does not hold a whole valuation: {error!r}.") from None
+    return Valuation(**values, record=record)
+
+
+def utility_table(valuation: Valuation) -> pa.Table:
+    """Return a row per evaluation. Members are a list of names, since a name may hold any separator."""
+    coalitions = valuation.record.coalitions
+    offsets = np.append(0, coalitions.sum(axis=1).cumsum())
+    names = pa.array(list(valuation.contributions), pa.large_string()).take(np.nonzero(coalitions)[1])
+    return pa.table({"members": pa.LargeListArray.from_arrays(offsets, names), **valuation.record.columns})
+
+
+def to_json(value: Any) -> str:
+    """Serialise plain values, arrays and paths."""
+    return json.dumps(value, indent=1, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+
+
+def _coalitions(members: pa.Array, clients: list[str]) -> np.ndarray:
+    columns = pc.index_in(members.flatten(), pa.array(clients, pa.large_string()))
+    if columns.null_count:
+        raise ValueError("a coalition names a client that has no contribution")
+    coalitions = np.zeros((len(members), len(clients)), dtype=bool)
+    coalitions[pc.list_parent_indices(members).to_numpy(), columns.to_numpy()] = True
+    return coalitions

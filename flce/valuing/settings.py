@@ -1,0 +1,51 @@
+"""The settings of a valuation. Each is a keyword in Python, a key in a config file and a flag."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_serializer
+
+from flce.core.options import name_of
+from flce.core.settings import Validated
+from flce.training.execution import Execution
+from flce.training.settings import Training
+
+
+class GameSettings(Validated):
+    """What a coalition's utility is."""
+
+    utility: str | Callable[..., Any] | None = Field(
+        None, description="What a coalition is worth; by default accuracy, or r2 for regression."
+    )
+    utility_options: dict[str, Any] = Field({}, description="A parameter of the utility.")
+    empty: Literal["zero", "constant"] = Field(
+        "constant", description="The empty coalition's utility: 0, or the best constant prediction's score."
+    )
+
+    @field_serializer("utility", when_used="json")
+    def _name_utility(self, utility: Any) -> str | None:
+        return utility and name_of(utility)
+
+
+class MethodSettings(Validated):
+    """How utilities become contributions."""
+
+    method: str | Callable[..., Any] = Field("auto", description="How utilities become contributions.")
+    method_options: dict[str, Any] = Field({}, description="A parameter of the method, such as truncation.")
+    budget: int | None = Field(
+        None,
+        ge=1,
+        description="The most distinct coalitions of one game; for samplers, round(ln n)·n² if unset.",
+    )
+    repeats: int = Field(1, ge=1, le=10_000, description="Average over this many training seeds.")
+
+    @field_serializer("method", when_used="json")
+    def _name_method(self, method: Any) -> str:
+        return name_of(method)
+
+
+class Settings(Execution, MethodSettings, GameSettings, Training):
+    """Everything about a valuation but its data."""
+
+    def for_repeat(self, repeat: int) -> Self:
+        return self.replace(seed=(self.seed + repeat) % 2**32)

@@ -1,0 +1,196 @@
+"""Commands whose flags and config keys are the fields of settings classes."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+from pydantic import TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from flce.core.errors import InputError, suggest
+from flce.core.settings import Validated
+from flce.pipelines.config import read_config, typed
+
+V = TypeVar("V", bound=Validated)
+Values = dict[str, Any]
+"""What the user set, by field name, not yet validated."""
+
+SOURCES = ("dataset", "data", "utilities", "recording")
+"""A flag that names one of these replaces whichever a config file names."""
+
+PATHS = ("data", "test", "utilities", "recording", "output", "space")
+"""In a config file, these are relative to the file."""
+
+
+def take(values: Mapping[str, Any], settings: type[V]) -> V:
+    """Validate the values that belong to one settings class."""
+    return settings.parse({name: value for name, value in values.items() if name in settings.model_fields})
+
+
+def once(context: click.Context, option: click.Parameter, given: Sequence[Any]) -> Any:
+    """The callback of a flag that takes one value. By itself, click would keep the last and say nothing."""
+    if option.secondary_opts and len(set(given)) > 1:
+        raise InputError(f"Both {option.opts[0]} and {option.secondary_opts[0]} are given. Keep one.")
+    return _only(option.opts[0], given)
+
+
+def _only(what: str, given: Sequence[Any]) -> Any:
+    for other in (value for value in given[1:] if repr(value) != repr(given[0])):
+        raise InputError(f"{what} takes one value, but is given as {given[0]!r} and as {other!r}. Keep one.")
+    return given[0] if given else None
+
+
+def command(
+    sections: Mapping[str, Sequence[type[Validated]]], *, without: Collection[str] = (), argument: str = ""
+) -> Callable[[Callable[[Values], int | None]], click.Command]:
+    """Make a command of a function of `Values`. The field named by `argument` is also positional."""
+    return lambda function: _Command(function, sections, without, argument)
+
+
+class _Command(click.Command):
+    def __init__(
+        self,
+        function: Callable[[Values], int | None],
+        sections: Mapping[str, Sequence[type[Validated]]],
+        without: Collection[str],
+        argument: str,
+    ) -> None:
+        self._function, self._argument = function, argument
+        self._fields: dict[str, FieldInfo] = {}
+        self._sections: dict[str, list[click.Option]] = {}
+        for title, classes in sections.items():
+            fields = {name: field for settings in classes for name, field in settings.model_fields.items()}
+            fields = {n: field for n, field in fields.items() if n not in without and n not in self._fields}
+            self._fields |= fields
+            self._sections[title] = [_option(name, field, name == argument) for name, field in fields.items()]
+        config = click.Option(
+            ["--config"],
+            multiple=True,
+            callback=once,
+            metavar="FILE",
+            help="The same settings in YAML; flags win.",
+        )
+        self._sections[title].append(config)
+        params: list[click.Parameter] = [option for options in self._sections.values() for option in options]
+        if argument:
+            count = -1 if get_origin(self._fields[argument].annotation) is tuple else 1
+            params.append(click.Argument(["positional"], False, nargs=count, metavar=argument.upper()))
+        super().__init__(function.__name__, params=params, callback=self._run, help=function.__doc__)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Also accept `--local_epochs 2` and `--cache false`, which is how `mlflow run` passes them."""
+        tokens: list[str] = []
+        for token in args:
+            flag, equals, value = token.partition("=")
+            last = tokens[-1] if tokens and tokens[-1].startswith("--") else ""
+            switch = last.removeprefix("--").removeprefix("no-")
+            if token.startswith("--"):
+                tokens.append(flag.replace("_", "-") + equals + value)
+            elif token.lower() in ("true", "false") and self._switch(switch):
+                on = (token.lower() == "true") != last.startswith("--no-")
+                tokens[-1] = f"--{switch}" if on else f"--no-{switch}"
+            else:
+                tokens.append(token)
+        return super().parse_args(ctx, tokens)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, options in self._sections.items():
+            with formatter.section(title):
+                formatter.write_dl([row for option in options if (row := option.get_help_record(ctx))])
+
+    def _run(self, config: str | None, positional: Any = None, **flags: Any) -> int | None:
+        from flce.pipelines.terminal import notes
+
+        if isinstance(positional, tuple):
+            flags[self._argument] = (*positional, *flags[self._argument])
+        elif positional:
+            given = [value for value in (positional, flags[self._argument]) if value is not None]
+            flags[self._argument] = _only(self._argument.upper(), given)
+        values = self._from_config(Path(config)) if config else {}
+        if any(flags.get(name) for name in SOURCES):
+            values = {name: value for name, value in values.items() if name not in SOURCES}
+        for name, value in flags.items():  # The file's options are for the file's method, strategy or model.
+            if value is not None and values.get(name, value) != value:
+                values.pop(f"{name}_options", None)
+        for name, value in flags.items():
+            if value is None or value == ():
+                continue
+            if get_origin(self._fields[name].annotation) is dict:
+                value = {**values.get(name, {}), **_pairs(name, value)}
+            values[name] = value
+        with notes():
+            return self._function(values)
+
+    def _from_config(self, path: Path) -> Values:
+        values: Values = {}
+        for name, value in read_config(path).items():
+            if switch := self._switch(name.removeprefix("no_")):
+                name, value = switch, _is_on(name, value) != name.startswith("no_")
+                if values.get(name, value) != value:
+                    raise InputError(f"{path} switches {name.rstrip('_')} both on and off. Keep one.")
+            if name not in self._fields:
+                raise InputError(f"Unknown setting {name!r} in {path}. {suggest(name, self._fields)}")
+            origin = get_origin(self._fields[name].annotation)
+            if origin is dict:
+                if not isinstance(value, dict):
+                    raise InputError(f"{name} in {path} must be a mapping, such as {{key: value}}.")
+                value = {key: typed(option) for key, option in value.items()}
+            elif origin is tuple and isinstance(value, str):
+                value = [value]
+            values[name] = _beside(path, value) if name in PATHS else value
+        return values
+
+    def _switch(self, name: str) -> str | None:
+        """Return the boolean field that a name stands for. `json_` is so called to keep clear of pydantic."""
+        fields = (field for field, info in self._fields.items() if info.annotation is bool)
+        return next((field for field in fields if field.rstrip("_") == name.replace("-", "_")), None)
+
+
+def _is_on(name: str, value: Any) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise InputError(f"Bad {name} {value!r}: write true or false.") from None
+
+
+def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
+    flag, origin, text = name.replace("_", "-").rstrip("-"), get_origin(field.annotation), field.description
+    if field.annotation is bool:
+        default = f" [default: {'on' if field.default else 'off'}]"
+        return click.Option(
+            [f"--{flag}/--no-{flag}", name], multiple=True, default=(), callback=once, help=f"{text}{default}"
+        )
+    if origin is dict:
+        return click.Option(
+            [f"--{flag.removesuffix('s')}", name], multiple=True, metavar="KEY=VALUE", help=text
+        )
+    kinds = [field.annotation, *get_args(field.annotation)]
+    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    metavar = "|".join(choices) or ("N" if int in kinds else "X" if float in kinds else "NAME")
+    shown = isinstance(field.default, str | int | float)
+    return click.Option(
+        [f"--{flag}", name],
+        multiple=True,
+        callback=None if origin is tuple else once,
+        metavar="PATH" if name in PATHS else metavar,
+        help=f"{text} [default: {field.default}]" if shown else text,
+        hidden=hidden,
+    )
+
+
+def _pairs(name: str, texts: Sequence[str]) -> dict[str, Any]:
+    flag = f"--{name.replace('_', '-').removesuffix('s')}"
+    pairs: dict[str, list[Any]] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"Write {flag} as KEY=VALUE, not {text!r}.")
+        pairs.setdefault(key.strip(), []).append(typed(value.strip()))
+    return {key: _only(f"{flag} {key}", given) for key, given in pairs.items()}
+
+
+def _beside(config: Path, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_beside(config, item) for item in value]
+    return str(config.parent / Path(value).expanduser()) if isinstance(value, str) else value
