@@ -22,8 +22,11 @@ if TYPE_CHECKING:
     from flce.data.federation import Federation
     from flce.data.load import load_dataset, load_table
     from flce.estimators.estimate import Estimate
+    from flce.estimators.rounds import Rounds
+    from flce.estimators.traits import method
     from flce.games.table import read_utilities
     from flce.recording import Recorder, open_recording
+    from flce.training.strategies import Strategy
     from flce.valuing.saved import load_valuation, save_valuation
 
 # Imported on first use, so that `import flce` and `flce --help` do not wait for torch.
@@ -34,6 +37,8 @@ _MODULES = {
     "InputError": "core.errors",
     "Payouts": "audit.payouts",
     "Recorder": "recording",
+    "Rounds": "estimators.rounds",
+    "Strategy": "training.strategies",
     "Valuation": "core.valuation",
     "attack": "data.attacks",
     "divide_pot": "audit.payouts",
@@ -42,6 +47,7 @@ _MODULES = {
     "load_dataset": "data.load",
     "load_table": "data.load",
     "load_valuation": "valuing.saved",
+    "method": "estimators.traits",
     "open_recording": "recording",
     "read_utilities": "games.table",
     "save_valuation": "valuing.saved",
@@ -53,6 +59,8 @@ __all__ = [
     "InputError",
     "Payouts",
     "Recorder",
+    "Rounds",
+    "Strategy",
     "Valuation",
     "attack",
     "divide_pot",
@@ -61,6 +69,7 @@ __all__ = [
     "load_dataset",
     "load_table",
     "load_valuation",
+    "method",
     "open_recording",
     "read_utilities",
     "save_valuation",

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from flce import api
-from flce.audit.flags.rules import screen
+from flce.audit.flags.screening import value_and_screen
 from flce.core.progress import Progress
 from flce.data.federation import Federation
 from flce.pipelines.artifacts import (
@@ -23,13 +22,16 @@ from flce.pipelines.terminal import out
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.valuations import log_valuation
+from flce.valuing.runner import value_repeats
 
 
 def run_estimate(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Outcome:
     output, flagging = take(values, Output), take(values, Flagging)
-    valuation = api.run(inputs.source, inputs.settings, progress)
+    if flagging.flags:
+        valuation, screening = value_and_screen(inputs.source, inputs.settings, progress)
+    else:
+        valuation, screening = value_repeats(inputs.source, inputs.settings, progress), None
     valuation = replace(valuation, settings={**inputs.provenance, **valuation.settings})
-    screening = screen(valuation, inputs.source, inputs.settings, progress) if flagging.flags else None
     audit = make_audit(valuation, inputs.source, screening, take(values, Paying).amount())
     saving = Saving()
     if output.tracking or output.output:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from flce.core.errors import InputError
-from flce.estimators.catalogue import METHODS
+from flce.estimators.catalogue import method_names
 
 VALUATION, LEADERBOARD = "valuation.json", "leaderboard.csv"
 RESULT_FILES = (
@@ -62,7 +62,7 @@ def _other_kind(output: Path, command: str) -> str | None:
             return f"{output} is part of a comparison"
     elif command == "compare":
         own = _compared(output)
-        for folder in (output, *(output / method for method in METHODS)):
+        for folder in (output, *(output / method for method in method_names())):
             if (folder / VALUATION).exists() and folder not in own:
                 return f"{folder} holds a single valuation"
     return None

@@ -12,12 +12,13 @@ from flce.core.progress import Progress
 from flce.core.settings import Validated
 from flce.data.federation import Federation
 from flce.data.settings import DataSettings
+from flce.games.settings import GameSettings
 from flce.games.utility import needs_test
 from flce.pipelines.parsing import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import GameSettings, Settings
+from flce.valuing.settings import Settings
 
 if TYPE_CHECKING:
     from flce.core.game import Game

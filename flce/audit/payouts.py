@@ -8,12 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from flce.core.errors import InputError
-
-if TYPE_CHECKING:
-    from flce.core.valuation import Valuation
+from flce.core.valuation import ROUNDING, Valuation
 
 RULE = (
     "A negative contribution counts as zero: that client is paid nothing and owes nothing. The pot is "
@@ -26,8 +24,6 @@ NOTHING_GAINED = (
 )
 LARGEST_POT = 10**13
 """A spreadsheet holds 15 digits, of which two are cents."""
-ROUNDING = 1e-12
-"""A contribution this small beside the utilities is floating-point rounding, and must not win the pot."""
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪₦₫฿]|(?!MIO|MIL|MLN|MRD|BLN|TSD)[A-Z]{3})"  # No multiples.
 _AMOUNT = re.compile(

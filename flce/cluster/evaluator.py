@@ -1,4 +1,4 @@
-"""A chunk trainer and an engine whose work is done on a cluster."""
+"""An evaluator and an engine whose work is done on a cluster."""
 
 import math
 import time
@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import distributed
@@ -18,49 +17,41 @@ from flce.cluster import worker
 from flce.cluster.connection import Cluster
 from flce.cluster.errors import ClusterError
 from flce.core.errors import InputError
+from flce.data.federation import Federation, Samples
 from flce.engines.engine import Engine
-from flce.evaluators.federated import Chunk, ChunkTrainer
-from flce.federated.coordinator import Coordinator
+from flce.evaluators.evaluator import Advance, Chunk
+from flce.evaluators.federated import FederatedEvaluator, by_digest, pooled_judge
+from flce.federated.pooled import PooledClients
 from flce.training.batches import Batches
 from flce.training.execution import Execution
-from flce.training.job import Job
+from flce.training.job import Job, make_job
+from flce.training.settings import Training
 
 
-class ClusterTrainer(ChunkTrainer):
+class ClusterEvaluator(FederatedEvaluator):
     """Spreads chunks over all workers. Dask gives the chunks of a worker that dies to the others."""
 
-    def __init__(self, job: Job, execution: Execution, cluster: Cluster) -> None:
-        self.job = job
-        self.loading_seconds = 0.0
+    def __init__(
+        self, federation: Federation, training: Training, execution: Execution, cluster: Cluster
+    ) -> None:
+        job = make_job(federation.schema, training, execution.replace(device="cpu"))
         self._cluster = cluster
-        self._data = self._cluster.share(job.federation)
-        places = self._cluster.workers()
-        self._order = worker.Order(uuid.uuid4().hex, self._data.name, job.training, execution, places)
-        self._home = self._cluster.next_worker()
-        self.engine_name = self.ask(worker.ask_trainer, "engine_name")
+        self._data = cluster.share(federation)
+        self._order = worker.Order(uuid.uuid4().hex, self._data.name, training, execution, cluster.workers())
+        self._home = cluster.next_worker()
+        clients = _ClientsOnWorker(job, federation, self.ask)
+        super().__init__(clients, pooled_judge(federation, clients))
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run one task, if possible on the worker that already has this job's engine."""
         with _explained():
             return self._submit(function, *arguments, workers=[self._home], allow_other_workers=True).result()
 
-    @cached_property
-    def rounds(self) -> Coordinator:
-        """Rounds that the driver follows one by one, for gradient reuse and tuning."""
-        return Coordinator(_RemoteEngine(self))
-
-    @cached_property
-    def capacity(self) -> int:
-        started = time.perf_counter()
-        capacity: int = self.ask(worker.ask_trainer, "capacity")
-        self.loading_seconds += time.perf_counter() - started
-        return capacity
-
-    def train(self, coalitions: np.ndarray, advance: Callable[[np.ndarray, float], None]) -> Iterator[Chunk]:
+    def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
         n, n_workers = len(coalitions), len(self._cluster.workers())
         n_chunks = min(n, n_workers * math.ceil(n / self.capacity / n_workers))
         # Dealing the rows in order of size gives every chunk the same amount of work.
-        by_size = np.argsort(coalitions @ self.job.federation.sizes, kind="stable")
+        by_size = np.argsort(coalitions @ self.cohort.sizes, kind="stable")
         parts = [by_size[first::n_chunks] for first in range(n_chunks)]
         tasks = {self._submit(worker.train_chunk, coalitions[rows]): rows for rows in parts}
         try:
@@ -74,22 +65,40 @@ class ClusterTrainer(ChunkTrainer):
             tasks.clear()  # Dask cancels the tasks whose futures nobody holds.
 
     def learning_curve(self) -> np.ndarray:
-        return np.asarray(self.ask(worker.ask_trainer, "learning_curve"))
+        return np.asarray(self.ask(worker.ask_evaluator, "learning_curve"))
 
     def seconds_per_coalition(self) -> float:
-        return float(self.ask(worker.ask_trainer, "seconds_per_coalition")) / len(self._cluster.workers())
+        return float(self.ask(worker.ask_evaluator, "seconds_per_coalition")) / len(self._cluster.workers())
 
     def _submit(self, function: Callable[..., Any], *arguments: Any, **placement: Any) -> Any:
         return self._cluster.client.submit(function, self._order, *arguments, pure=False, **placement)
 
 
-class _RemoteEngine(Engine):
-    def __init__(self, trainer: ClusterTrainer) -> None:
-        super().__init__(trainer.job)
-        self._trainer = trainer
+class _ClientsOnWorker(PooledClients):
+    """For rounds that the driver follows one by one, as gradient reuse and tuning do."""
+
+    def __init__(self, job: Job, federation: Federation, ask: Callable[..., Any]) -> None:
+        super().__init__(job, by_digest(federation), "", federation.client_tests)
+        self._ask, self._engine_name = ask, ask(worker.ask_evaluator, "cohort.engine_name")
+        self.engine = _RemoteEngine(job, self._rows, ask)
+
+    @property
+    def engine_name(self) -> str:
+        return str(self._engine_name)
 
     def capacity(self) -> int:
-        return self._trainer.capacity
+        started, capacity = time.perf_counter(), super().capacity()
+        self.loading_seconds += time.perf_counter() - started  # The worker starts its engine for this.
+        return capacity
+
+
+class _RemoteEngine(Engine):
+    def __init__(self, job: Job, clients: Sequence[Samples], ask: Callable[..., Any]) -> None:
+        super().__init__(job, clients)
+        self._ask_worker = ask
+
+    def capacity(self) -> int:
+        return int(self._ask_worker(worker.ask_evaluator, "capacity"))
 
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         return self._ask("updates", params, members, batches)
@@ -97,14 +106,14 @@ class _RemoteEngine(Engine):
     def mean_update(self, params: Tensor, weights: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         return self._ask("mean_update", params, weights, batches)
 
-    def predict(self, params: Tensor) -> Tensor:
-        return self._ask("predict", params)
+    def predict(self, params: Tensor, rows: Samples) -> Tensor:
+        return self._ask("predict", params, rows.digest)
 
-    def score(self, params: Tensor) -> Tensor:
-        return self._ask("score", params)
+    def score(self, params: Tensor, rows: Samples) -> Tensor:
+        return self._ask("score", params, rows.digest)
 
     def _ask(self, method: str, params: Tensor, *arguments: Any) -> Tensor:
-        return torch.tensor(self._trainer.ask(worker.ask_engine, method, params.numpy(), *arguments))
+        return torch.tensor(self._ask_worker(worker.ask_engine, method, params.numpy(), *arguments))
 
 
 @contextmanager

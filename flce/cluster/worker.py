@@ -3,19 +3,20 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import distributed
 import numpy as np
 import torch
 
-from flce.evaluators.federated import ChunkTrainer
+from flce.data.federation import Federation
+from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
 from flce.training.execution import Execution
-from flce.training.job import make_job
 from flce.training.settings import Training
 
-KEPT_TRAINERS = 4
-_trainers: dict[str, ChunkTrainer] = {}
+KEPT_EVALUATORS = 4
+_evaluators: dict[str, FederatedEvaluator] = {}
 _busy = threading.Lock()  # An engine serves one task at a time, on all the worker's threads.
 
 
@@ -30,16 +31,21 @@ class Order:
     places: Mapping[str, int]
 
 
-def ask_trainer(order: Order, name: str) -> Any:
-    """Return an attribute of the job's trainer, or what the method of that name returns."""
+def ask_evaluator(order: Order, name: str) -> Any:
+    """Return an attribute of the job's evaluator, or what the method of that name returns."""
     with _busy:
-        found = getattr(_trainer(order), name)
+        found = attrgetter(name)(_evaluator(order))
         return found() if callable(found) else found
 
 
 def ask_engine(order: Order, method: str, params: np.ndarray, *arguments: Any) -> np.ndarray:
+    """Call a method of the job's engine. Test rows are named by their digest."""
     with _busy:
-        engine = _trainer(order).rounds.engine
+        engine = attrgetter("cohort.engine")(_evaluator(order))
+        if method in ("predict", "score"):
+            federation = _federation(order)
+            tests = (federation.test, *federation.client_tests.values())
+            arguments = (next(rows for rows in tests if rows and rows.digest == arguments[0]),)
         with engine.job.limit_threads(), torch.no_grad():
             result = getattr(engine, method)(torch.tensor(params, device=engine.job.device), *arguments)
         return np.array(result.cpu().numpy())
@@ -48,7 +54,7 @@ def ask_engine(order: Order, method: str, params: np.ndarray, *arguments: Any) -
 def train_chunk(order: Order, coalitions: np.ndarray) -> tuple[np.ndarray, float]:
     """Return the coalitions' scores, and the seconds that they took."""
     with _busy:
-        chunks = list(_trainer(order).train(coalitions, lambda *_: None))
+        chunks = list(_evaluator(order).evaluate(coalitions, lambda *_: None))
     return np.concatenate([chunk.scores for chunk in chunks]), sum(chunk.seconds for chunk in chunks)
 
 
@@ -59,8 +65,14 @@ def worker_device(execution: Execution, place: int, n_gpus: int) -> str:
     return execution.device
 
 
-def _trainer(order: Order) -> ChunkTrainer:
-    if (trainer := _trainers.pop(order.token, None)) is None:
+def _federation(order: Order) -> Federation:
+    worker: Any = distributed.get_worker()
+    federation: Federation = worker.plugins[order.data].federation
+    return federation
+
+
+def _evaluator(order: Order) -> FederatedEvaluator:
+    if (evaluator := _evaluators.pop(order.token, None)) is None:
         worker: Any = distributed.get_worker()
         device = worker_device(
             order.execution, order.places.get(worker.address, 0), torch.cuda.device_count()
@@ -68,9 +80,8 @@ def _trainer(order: Order) -> ChunkTrainer:
         execution = order.execution.replace(
             device=device, threads=order.execution.threads or worker.state.nthreads
         )
-        job = make_job(worker.plugins[order.data].federation, order.training, execution)
-        trainer = ChunkTrainer(job, execution.engine)
-    _trainers[order.token] = trainer
-    while len(_trainers) > KEPT_TRAINERS:
-        del _trainers[next(iter(_trainers))]
-    return trainer
+        evaluator = pooled_evaluator(_federation(order), order.training, execution)
+    _evaluators[order.token] = evaluator
+    while len(_evaluators) > KEPT_EVALUATORS:
+        del _evaluators[next(iter(_evaluators))]
+    return evaluator

@@ -11,6 +11,9 @@ import numpy as np
 
 from flce.core.errors import InputError
 
+MOST_CLIENTS = 10_000
+"""For any method: n coalitions of n clients take n² bytes."""
+
 
 @dataclass(frozen=True, eq=False)
 class Profiles:
@@ -29,6 +32,8 @@ class Game(ABC):
 
     affordable: int = 2**12
     """The most coalitions that the `auto` method evaluates in order to be exact."""
+    most_batches: int | None = None
+    """Set where each call takes long however few its coalitions: a method should call at most this often."""
 
     def __init__(self, clients: Iterable[str]) -> None:
         self.clients = tuple(str(client) for client in clients)

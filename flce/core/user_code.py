@@ -1,4 +1,4 @@
-"""Importing and calling a user's model and metric, so that their mistakes become `InputError`s."""
+"""Importing and calling a user's own code, so that its mistakes become `InputError`s."""
 
 import importlib
 import pkgutil
@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from flce.core.errors import InputError
 
@@ -25,9 +23,11 @@ def blame(what: str, remedy: str = "") -> Iterator[None]:
     """Report an error in users' code as "`what` failed", with its cause and their innermost line."""
     try:
         yield
-    except (InputError, MemoryError, torch.OutOfMemoryError):
+    except (InputError, MemoryError):
         raise
     except Exception as error:
+        if type(error).__name__ == "OutOfMemoryError":  # Torch's, which a smaller chunk may get round.
+            raise
         lines = [
             f" at {Path(frame.f_code.co_filename).name}:{line}"
             for frame, line in traceback.walk_tb(error.__traceback__)

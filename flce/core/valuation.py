@@ -11,6 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+ROUNDING = 1e-12
+"""A contribution this small beside the utilities is floating-point rounding."""
+SITE_COLUMN = "site:"
+"""A record's column of this name and a client's holds the utility on that client's own test rows."""
 PACKAGES = ("flce", "torch", "pytorch-lightning", "numba", "numpy", "scipy", "pandas")
 
 
@@ -38,6 +42,8 @@ class Record:
     """(rounds, clients): a gradient-reuse method's contributions in each round; the mean over repeats."""
     by_repeat: np.ndarray | None = None
     """(repeats, clients)."""
+    from_rounds: bool = False
+    """Whether the coalitions' models were rebuilt from one training's rounds, and not trained afresh."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,6 +73,10 @@ class Valuation:
     """The settings that applied, with every default filled in."""
     data: dict[str, Any]
     """What was valued: its `name` and `digest`, and where known its `task` and `rows` by client."""
+    by_site: dict[str, dict[str, float]] | None = None
+    """Where clients hold the test rows: by holder, each client's contribution to the score on those rows."""
+    traffic: dict[str, Any] | None = None
+    """For a live federation: the count of `exchanges`, and by client the bytes each way and the work."""
     versions: dict[str, str] = field(default_factory=lambda: dict(_versions()))
     record: Record
 

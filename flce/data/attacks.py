@@ -1,11 +1,15 @@
 """Adverse clients (Chen et al., section 6.3), and free riders."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from flce.core import plugins
 from flce.core.errors import InputError, choose
+from flce.core.user_code import blame
 from flce.data.federation import Federation, Samples
 from flce.data.limits import check_encoded
 from flce.data.splits import generator
@@ -108,7 +112,7 @@ def attack(
     """
     if isinstance(kind, str):
         check_ratio(kind, ratio)
-    alter = ATTACKS[kind].alter if isinstance(kind, str) else kind
+    alter = find_attack(kind).alter
     if isinstance(attackers, int | np.integer):
         if not 0 <= attackers <= len(federation.clients):
             raise InputError(f"{attackers} of {len(federation.clients)} clients cannot attack. Choose fewer.")
@@ -116,13 +120,21 @@ def attack(
     clients = dict(federation.clients)
     for name in [attackers] if isinstance(attackers, str) else attackers:
         honest = choose("client", name, federation.clients)
-        altered = alter(honest, federation, ratio, generator(seed, len(honest), _STREAM))
+        with blame(f"The attack {kind}") if isinstance(kind, str) else nullcontext():
+            altered = alter(honest, federation, ratio, generator(seed, len(honest), _STREAM))
         clients[name] = _checked(altered, honest, federation)
     return replace(federation, clients=clients)
 
 
+def find_attack(choice: str | Alteration) -> Attack:
+    """Return a built-in attack, or a user's own, which may take any ratio."""
+    if isinstance(choice, str) and choice in ATTACKS:
+        return ATTACKS[choice]
+    return Attack(plugins.find("attack", choice, ATTACKS), math.inf)
+
+
 def check_ratio(name: str, ratio: float) -> None:
-    most = choose("attack", name, ATTACKS).max_ratio
+    most = find_attack(name).max_ratio
     if most is not None and not 0 <= ratio <= most:
         raise InputError(f"The ratio of {name} must lie between 0 and {most}, not {ratio}.")
 

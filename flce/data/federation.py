@@ -4,12 +4,15 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from flce.core.digests import digest
 from flce.core.tasks import Task
+from flce.data.schema import EXAMPLE_ROWS, Schema
+
+Weighting = Literal["rows", "site"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +69,15 @@ class Federation:
     columns: tuple[Column, ...] = ()
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Training and game settings that suit this data, from its config. Users' settings win."""
+    client_tests: Mapping[str, Samples] = field(default_factory=dict)
+    """If set, the test rows by the client that holds them, and `test` is all of them together."""
+    weighting: Weighting = "rows"
+    """Whether every row of `client_tests` counts alike, or every site."""
+
+    @cached_property
+    def schema(self) -> Schema:
+        example = next(iter(self.clients.values())).features.take(range(EXAMPLE_ROWS), axis=0, mode="wrap")
+        return Schema(self.task, example, self.classes, self.target_scale, self.defaults)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -83,14 +95,16 @@ class Federation:
     @property
     def n_outputs(self) -> int:
         """A logit per class in a multi-class task, else one number."""
-        return len(self.classes) if self.task == "multiclass" else 1
+        return self.schema.n_outputs
 
     @cached_property
     def digest(self) -> str:
         """A fingerprint of all the data, whatever the order of the clients."""
         clients = {name: samples.digest for name, samples in self.clients.items()}
         test = None if self.test is None else self.test.digest
-        return digest(clients, test, self.task, self.classes, self.target_scale)
+        held = {name: samples.digest for name, samples in self.client_tests.items()}
+        by_site = [held, self.weighting] if held else []
+        return digest(clients, test, self.task, self.classes, self.target_scale, *by_site)
 
     def __repr__(self) -> str:
         return (

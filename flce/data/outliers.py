@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from flce.data.cells import spell
+from flce.data.federation import Federation
 
 _NINES = [10.0**digits - less for digits in range(2, 11) for less in (1, 2, 3)]
 _OTHERS = [777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
 CODES = np.array([sign * code for code in (*_NINES, *_OTHERS) for sign in (1, -1)])
 """Numbers that often stand for missing, such as -999, 9999 and 998."""
+DROWNED = 0.5
+"""Ordinary targets are drowned out if their deviation is below this share of that of all targets."""
 CODE_GAP = 2
 """A usual code is suspect if it lies this many times the range of the other values beyond them."""
 ANY_GAP = 10
@@ -99,3 +102,16 @@ def _highest_apart(distinct: np.ndarray, counts: np.ndarray, gap: float) -> int:
 
 def _shows_a_range(counts: np.ndarray) -> bool:
     return bool(counts.sum() - counts.max() >= LEAST_CELLS)
+
+
+def has_extreme_targets(federation: Federation) -> bool:
+    """Tell whether a few far values, such as 9999, set the scale of a regression target.
+
+    Standardising then leaves the other targets nearly equal. An honest client's model learns next to nothing
+    from them, and puts test rows in the right or the wrong order by chance.
+    """
+    if federation.task != "regression":
+        return False
+    targets = np.concatenate([samples.targets for samples in federation.clients.values()])
+    ordinary = targets[~np.isin(targets, lying_apart(targets, CODE_GAP))]
+    return bool(ordinary.std() < DROWNED * targets.std())

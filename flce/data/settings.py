@@ -5,10 +5,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from flce.core.errors import InputError, choose
+from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.core.tasks import Task
-from flce.data.attacks import ATTACKS, DEFAULT_RATIO, check_ratio
+from flce.data.attacks import ATTACKS, DEFAULT_RATIO, check_ratio, find_attack
 from flce.data.catalogue import DATASETS, DatasetConfig, dataset_config
 from flce.data.limits import MAX_CLIENTS
 
@@ -69,7 +69,9 @@ class DataSettings(TableSettings):
         description="Dirichlet concentration; less is more skewed. Default: per data set.",
     )
     max_rows: int | None = Field(None, ge=2, description="Use a random sample of at most this many rows.")
-    attack: str | None = Field(None, description=f"Make some clients adverse: {', '.join(ATTACKS)}.")
+    attack: str | None = Field(
+        None, description=f"Make some clients adverse: {', '.join(ATTACKS)}, or module:function."
+    )
     attackers: int | None = Field(
         None, ge=1, description="How many clients attack, from the first. Default: 1."
     )
@@ -101,7 +103,7 @@ class DataSettings(TableSettings):
     def _check_attack(self) -> Self:
         if self.attack is None:
             self._refuse(("attackers", "attacker", "attack_ratio"), "has no effect without --attack")
-        elif choose("attack", self.attack, ATTACKS).max_ratio is None:
+        elif find_attack(self.attack).max_ratio is None:
             self._refuse(("attack_ratio",), "has no effect on a free rider")
         elif self.attack_ratio is not None:
             check_ratio(self.attack, self.attack_ratio)
@@ -131,6 +133,6 @@ class DataSettings(TableSettings):
             alpha = self._config.alpha.get(self.partition or "iid")
             defaults |= {"clients": self._config.clients, "partition": "iid", "alpha": alpha}
         if self.attack is not None:
-            ratio = None if ATTACKS[self.attack].max_ratio is None else DEFAULT_RATIO
+            ratio = None if find_attack(self.attack).max_ratio is None else DEFAULT_RATIO
             defaults |= {"attackers": None if self.attacker else 1, "attack_ratio": ratio}
         return self.model_copy(update={k: v for k, v in defaults.items() if getattr(self, k) is None})

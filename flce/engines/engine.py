@@ -1,8 +1,8 @@
 """What the federated loop asks of an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import ClassVar
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.data.federation import Samples
 from flce.training.batches import Batches
 from flce.training.job import Job
 from flce.training.metrics import score_outputs
@@ -24,8 +25,12 @@ class Engine(ABC):
 
     name: ClassVar[str]
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
         self.job = job
+        self.clients = clients
+        """The rows that it trains on: every client's if they are pooled, or one client's."""
+        self.sizes = np.array([len(samples) for samples in clients])
+        self._targets = cache(lambda rows: torch.tensor(rows.targets, device=job.device))
 
     @classmethod
     def obstacle(cls, job: Job) -> str | None:
@@ -66,21 +71,24 @@ class Engine(ABC):
         return torch.stack(list(trail)[1:])
 
     @abstractmethod
-    def predict(self, params: Tensor) -> Tensor:
-        """Return each model's logits or predictions on the test set, as (coalitions, rows, outputs)."""
+    def predict(self, params: Tensor, rows: Samples) -> Tensor:
+        """Return each model's logits or predictions for some rows, as (coalitions, rows, outputs).
 
-    def score(self, params: Tensor) -> Tensor:
-        """Return every test metric of each model as float64 (coalitions, metrics), in bounded memory."""
-        federation, own_metric, targets = self.job.federation, self.job.own_metric, self._test_targets
+        An engine prepares rows once and keeps them, so pass the same object every time.
+        """
+
+    def predict_in_groups(self, params: Tensor, rows: Samples) -> Iterator[Tensor]:
+        """Yield the result of `predict` for a few models at a time, which bounds the memory."""
         room = 2**24 if params.is_cuda else 2**21
-        scores = []
-        for group in params.split(max(1, room // (len(targets) * federation.n_outputs))):
-            outputs = self.predict(group)
-            columns = score_outputs(outputs, targets, federation)
-            scores.append(torch.column_stack([columns, own_metric(outputs)]) if own_metric else columns)
-        return torch.cat(scores)
+        for group in params.split(max(1, room // (len(rows) * self.job.schema.n_outputs))):
+            yield self.predict(group, rows)
 
-    @cached_property
-    def _test_targets(self) -> Tensor:
-        assert self.job.federation.test is not None
-        return torch.tensor(self.job.federation.test.targets, device=self.job.device)
+    def score(self, params: Tensor, rows: Samples) -> Tensor:
+        """Return every test metric of each model on some rows, as float64 (coalitions, metrics)."""
+        own_metric, targets, scores = self.job.own_metric, self._targets(rows), []
+        for outputs in self.predict_in_groups(params, rows):
+            columns = score_outputs(outputs, targets, self.job.schema)
+            scores.append(
+                torch.column_stack([columns, own_metric(outputs, targets)]) if own_metric else columns
+            )
+        return torch.cat(scores)

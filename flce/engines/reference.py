@@ -18,9 +18,9 @@ from flce.training.job import Job
 class ReferenceEngine(Engine):
     name = "reference"
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self._make_steps = StepMaker(job)
+    def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
+        super().__init__(job, clients)
+        self._make_steps = StepMaker(job, clients[0])
 
     def capacity(self) -> int:
         return 1
@@ -28,15 +28,12 @@ class ReferenceEngine(Engine):
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         updates = params.new_zeros(*members.shape, params.shape[1])
         for coalition, client in np.argwhere(members):
-            local = self._train(params[coalition], self.job.clients[client], batches[client])
+            local = self._train(params[coalition], self.clients[client], batches[client])
             updates[coalition, client] = update_of(self.job, local, params[coalition])
         return updates
 
-    def predict(self, params: Tensor) -> Tensor:
-        assert self.job.federation.test is not None
-        return torch.stack(
-            [predict_rows(self.job, model, self.job.federation.test.features) for model in params]
-        )
+    def predict(self, params: Tensor, rows: Samples) -> Tensor:
+        return torch.stack([predict_rows(self.job, model, rows.features) for model in params])
 
     def _train(self, start: Tensor, samples: Samples, batches: Batches) -> Tensor:
         def take(part: slice) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from flce.core.errors import InputError
+from flce.data.federation import Samples
 from flce.engines.lightning import fit_with_trainer
 from flce.models.catalogue import is_built_in
 from flce.models.flat import flatten
@@ -18,8 +19,8 @@ from flce.training.trainer import Steps
 
 
 class StepMaker:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, example: Samples) -> None:
+        self._job, self._example = job, example
 
     def __call__(self, batches: Batches, take: Callable[[slice], tuple[Tensor, Tensor]]) -> Steps:
         """Return one client's steps. `take` gives the features and targets for a part of `batches.order`."""
@@ -43,7 +44,7 @@ class StepMaker:
         return not self._trains_on(1) and self._trains_on(5)
 
     def _trains_on(self, n_rows: int) -> bool:
-        job, samples = self._job, self._job.clients[0]
+        job, samples = self._job, self._example
         arrays = (samples.features, samples.targets)
         batch = tuple(torch.tensor(array.take(range(n_rows), axis=0, mode="wrap")) for array in arrays)
         start = flatten(job.model).to(job.device)

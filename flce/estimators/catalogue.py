@@ -1,27 +1,46 @@
-"""The methods by name.
+"""The methods by name. A built-in one is any function in this package that is decorated with `@method`.
 
-A method is a function whose first parameter is `game` or, for gradient reuse, `history`. It is also given
-`budget`, `rng` and `metric` if it has parameters of those names. Its other keyword-only parameters, which
-have defaults, are the options that users can set.
+A method is a function whose first parameter is `game` or, to read one training's rounds, `rounds`. It is also
+given `budget` and `rng` if it has parameters of those names. Its other keyword-only parameters, which have
+defaults, are the options that users can set.
 """
 
-# Imported only when wanted, which keeps `flce --help` quick.
-METHODS = {
-    "random": "flce.estimators.simple:random_shares",
-    "individual": "flce.estimators.simple:individual",
-    "leave-one-out": "flce.estimators.simple:leave_one_out",
-    "shapley": "flce.estimators.semivalues:shapley",
-    "banzhaf": "flce.estimators.semivalues:banzhaf",
-    "least-core": "flce.estimators.least_core:least_core",
-    "nucleolus": "flce.estimators.least_core:nucleolus",
-    "tmc-shapley": "flce.estimators.sampling.permutations:tmc_shapley",
-    "structured-shapley": "flce.estimators.sampling.structured:structured_shapley",
-    "guided-shapley": "flce.estimators.sampling.guided:guided_shapley",
-    "mc-least-core": "flce.estimators.sampling.least_core:mc_least_core",
-    "subsampled-shapley": "flce.estimators.sampling.subsampled:subsampled_shapley",
-    "one-round": "flce.estimators.reuse.one_round:one_round",
-    "multi-round": "flce.estimators.reuse.multi_round:multi_round",
-    "gtg-shapley": "flce.estimators.reuse.gtg:gtg_shapley",
-    "surrogate-shapley": "flce.estimators.surrogate.shapley:surrogate_shapley",
-    "surrogate-least-core": "flce.estimators.surrogate.least_core:surrogate_least_core",
-}
+import importlib
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from flce.core import plugins
+from flce.estimators.traits import traits_of
+
+LISTED_FIRST = (
+    "simple semivalues least_core sampling.permutations sampling.structured sampling.guided "
+    "sampling.least_core sampling.subsampled reuse.one_round reuse.multi_round reuse.gtg surrogate.shapley "
+    "surrogate.least_core"
+)
+"""Programs may rely on the order of a comparison's results. Methods of any other module follow these."""
+
+
+@cache
+def built_in_methods() -> dict[str, Callable[..., Any]]:
+    prefix = f"{__package__}."
+    found = [module.name for module in pkgutil.walk_packages([str(Path(__file__).parent)], prefix)]
+    names = dict.fromkeys([*(prefix + name for name in LISTED_FIRST.split()), *found])
+    return {
+        declared: function
+        for name in names
+        for function in list(vars(importlib.import_module(name)).values())
+        if getattr(function, "__module__", None) == name and (declared := traits_of(function).name)
+    }
+
+
+def method_names() -> list[str]:
+    """Return the names of the built-in methods, and then those of installed packages."""
+    return list({**built_in_methods(), **plugins.installed("method")})
+
+
+def find_method(choice: str | Callable[..., Any]) -> Callable[..., Any]:
+    function: Callable[..., Any] = plugins.find("method", choice, built_in_methods())
+    return function

@@ -18,6 +18,9 @@ class Estimate:
     diagnostics: Mapping[str, Any] = field(default_factory=dict)
     """Plain numbers, booleans and strings, such as the least core's deficit."""
     reuse: "Reuse | None" = None
+    """Filled in by flce for a method that reads rounds."""
+    by_round: np.ndarray | None = None
+    """(rounds, clients): for a method that reads rounds, each round's contributions, if it has them."""
 
 
 @dataclass(frozen=True, eq=False)

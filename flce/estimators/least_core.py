@@ -12,11 +12,13 @@ from flce.core.game import Game
 from flce.estimators.estimate import Estimate
 from flce.estimators.programs import TOLERANCE, least_deficit, least_norm
 from flce.estimators.subsets import all_coalitions, gains
+from flce.estimators.traits import CORE, method
 
 MOST_CORE_CLIENTS = 500
 """For least cores over sampled coalitions, whose linear programs are dense."""
 
 
+@method("least-core", description=f"the least core: {CORE}", scheme="least-core", enumerates=True)
 def least_core(game: Game) -> Estimate:
     """Return the contributions of least norm among those of least deficit, from 2ⁿ − 1 coalitions."""
     coalitions = all_coalitions(game.n_clients, instead="mc-least-core")[1:]
@@ -43,6 +45,12 @@ def solve_least_core(coalitions: np.ndarray, gain: np.ndarray, total: float) -> 
     return _rescale(values, scale), float(_rescale(deficit, scale))
 
 
+@method(
+    "nucleolus",
+    description=f"the nucleolus: {CORE}, then the next group, and so on",
+    scheme="nucleolus",
+    enumerates=True,
+)
 def nucleolus(game: Game) -> Estimate:
     """Minimise the largest excess, then the next, and so on (Schmeidler, 1969), from 2ⁿ − 1 coalitions.
 

@@ -6,13 +6,25 @@ import numpy as np
 
 from flce.core.game import Game
 from flce.estimators.subsets import all_coalitions
+from flce.estimators.traits import SHAPLEY, method
 
 
+@method(
+    "shapley", description=f"the Shapley value: {SHAPLEY}", scheme="shapley", enumerates=True, linear=True
+)
 def shapley(game: Game) -> np.ndarray:
     """Return each client's mean marginal utility over all orders of arrival, from 2ⁿ − 1 coalitions."""
     return shapley_of_table(game(all_coalitions(game.n_clients)))
 
 
+@method(
+    "banzhaf",
+    description="the Banzhaf value: what a client adds to the score, on average over all groups of the "
+    "others",
+    scheme="banzhaf",
+    enumerates=True,
+    linear=True,
+)
 def banzhaf(game: Game) -> np.ndarray:
     """Return each client's mean marginal utility over all coalitions of the others, from 2ⁿ − 1 of them."""
     n = game.n_clients

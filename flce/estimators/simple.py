@@ -2,22 +2,32 @@
 
 import numpy as np
 
-from flce.core.game import Game
-from flce.estimators.subsets import MOST_CLIENTS, check_clients, gains
+from flce.core.game import MOST_CLIENTS, Game
+from flce.estimators.subsets import check_clients, gains
+from flce.estimators.traits import method
 
 
+@method(
+    "random",
+    description="drawn at random. This is a baseline for experiments, and no basis for a payment",
+    linear=True,
+)
 def random_shares(game: Game, rng: np.random.Generator) -> np.ndarray:
     """Split v(N) − v(empty) uniformly at random, from one coalition: the baseline that others must beat."""
     n = game.n_clients
     return rng.dirichlet(np.ones(n)) * gains(game, np.ones((1, n), dtype=bool))
 
 
+@method("individual", description="what a client’s data gains on its own", linear=True)
 def individual(game: Game) -> np.ndarray:
     """Return v({i}) − v(empty) for every client i, from n coalitions."""
     check_clients(game.n_clients, MOST_CLIENTS, "individual")
     return gains(game, np.eye(game.n_clients, dtype=bool))
 
 
+@method(
+    "leave-one-out", description="what the score would lose if that client alone were left out", linear=True
+)
 def leave_one_out(game: Game) -> np.ndarray:
     """Return v(N) − v(N without i) for every client i, from n + 1 coalitions."""
     n = game.n_clients

@@ -5,12 +5,10 @@ import math
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.core.game import Game
+from flce.core.game import MOST_CLIENTS, Game
 
 MOST_EXACT_CLIENTS = 20
 """For methods that evaluate every coalition."""
-MOST_CLIENTS = 10_000
-"""For every other method: n coalitions of n clients take n² bytes."""
 
 
 def check_clients(n_clients: int, most: int, method: str, instead: str | None = None) -> None:

@@ -1,67 +1,76 @@
-"""Training any number of coalitions on this machine, a chunk at a time."""
+"""The evaluator that trains each coalition's model by federated learning, a chunk of coalitions at a time."""
 
 import gc
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pytorch_lightning as pl
 import torch
 
 from flce.core.errors import InputError
-from flce.engines.catalogue import choose_engine
-from flce.engines.engine import Engine
+from flce.data.federation import Federation, Samples
+from flce.evaluators.evaluator import Advance, Chunk, Evaluator
+from flce.federated.cohort import Cohort
 from flce.federated.coordinator import Coordinator
+from flce.federated.judges import Judge, ServerJudge, SiteJudge
 from flce.federated.loop import AfterStep, train
-from flce.training.job import Job
+from flce.federated.pooled import PooledClients
+from flce.federated.tallies import summarise_targets
+from flce.training.job import make_job
+from flce.training.score_queue import ScoreQueue
 
+if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
+    from flce.training.execution import Execution
+    from flce.training.settings import Training
+
+# Work is counted as rows × passes × parameters. This much takes the compiled engine about a minute a core.
+AFFORDABLE_WORK = 3e12
 log = logging.getLogger("flce")
 
 
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """Coalitions that were trained together."""
+class FederatedEvaluator(Evaluator):
+    """Trains chunks as large as the clients take, and halves them when memory runs out."""
 
-    rows: np.ndarray
-    """Their positions among those asked for."""
-    scores: np.ndarray
-    """(coalitions, metrics)."""
-    seconds: float
-
-
-class ChunkTrainer:
-    """Trains chunks as large as the engine takes, and halves them when memory runs out."""
-
-    def __init__(self, job: Job, engine: str) -> None:
-        self.job = job
-        self._engine_type: type[Engine] = choose_engine(engine, job)
-        self.engine_name = self._engine_type.name
-        self.loading_seconds = 0.0
-        """Time spent compiling or loading code, which a valuation's time leaves out."""
+    def __init__(self, cohort: Cohort, judge: Judge | None) -> None:
+        """Without a judge there is no test set, and only the rounds can be read."""
+        self.cohort, self.judge, self.job = cohort, judge, cohort.job
+        if self.job.own_metric and judge is None:
+            raise InputError(
+                f"The metric {self.job.own_metric.name} needs a test set. Give one, or leave the metric out."
+            )
+        self.coordinator = Coordinator(cohort)
+        self.members, self.metrics, self.blocks = (
+            cohort.members,
+            self.job.metrics,
+            judge.blocks if judge else (),
+        )
+        training = self.job.training
+        self.work = cohort.sizes.sum() / 2 * training.rounds * training.local_epochs * self.job.n_trainable
+        """That of one coalition of half the rows."""
+        self.affordable = int(np.clip(AFFORDABLE_WORK / self.work, 2**8, 2**16))
+        self.divergence_remedy = (
+            f"Lower --lr (now {training.lr:g}), or look for extreme values in their data."
+        )
 
     @cached_property
-    def rounds(self) -> Coordinator:
-        """The engine is started on first use, which a fully cached valuation never comes to."""
-        started = time.perf_counter()
-        self._engine_type.warm_up(self.job)
-        self.loading_seconds += time.perf_counter() - started
-        with self.job.limit_threads():
-            return Coordinator(self._engine_type(self.job))
+    def fingerprint(self) -> str:
+        return self.job.fingerprint(self.judge and self.judge.digest)
 
     @cached_property
     def capacity(self) -> int:
-        return self.rounds.engine.capacity()
+        return self.cohort.capacity()
 
-    def train(self, coalitions: np.ndarray, advance: Callable[[np.ndarray, float], None]) -> Iterator[Chunk]:
-        """Yield chunks as they finish, calling `advance(rows, fraction of their training)` on the way."""
+    def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
         remaining = np.arange(len(coalitions))
         while len(remaining):
             size = math.ceil(len(remaining) / math.ceil(len(remaining) / self.capacity))
             try:
-                chunk = self._train(coalitions, remaining[:size], advance)
+                chunk = self._train_chunk(coalitions, remaining[:size], advance)
             except (torch.OutOfMemoryError, MemoryError):
                 if size == 1:
                     raise InputError(
@@ -75,33 +84,80 @@ class ChunkTrainer:
                 continue
             gc.collect()  # The failed Trainer and its module refer to each other, and hold the large chunk.
 
-    def _train(
-        self, coalitions: np.ndarray, rows: np.ndarray, advance: Callable[[np.ndarray, float], None]
-    ) -> Chunk:
-        rounds, started = self.rounds, time.perf_counter()
-        progress = AfterStep(lambda module: advance(rows, len(module.played) / self.job.training.rounds))
-        scores = train(rounds, coalitions[rows], [progress], stride=rounds.at_once(coalitions[rows]))
-        return Chunk(rows, scores, time.perf_counter() - started)
+    def train(
+        self, coalitions: np.ndarray, callbacks: Sequence[pl.Callback] = (), stride: int = 1
+    ) -> np.ndarray:
+        """Train coalitions as one chunk, and return their scores (coalitions, 1 + blocks, metrics)."""
+        return train(self.coordinator, self._judge, coalitions, callbacks, stride=stride)
+
+    def constant_scores(self) -> np.ndarray:
+        return self._judge.constant_scores()
 
     def learning_curve(self) -> np.ndarray:
-        """Return the grand coalition's scores (rounds + 1, metrics), from the initial model on."""
-        with self.job.limit_threads():
-            curve = [self.rounds.engine.score(self.rounds.start(1)[0])]
-        grand = np.ones((1, len(self.job.clients)), dtype=bool)
-        train(self.rounds, grand, [AfterStep(lambda module: curve.append(module.round_scores()))])
-        return torch.cat(curve).cpu().numpy()
+        curve: list[torch.Tensor] = []
+        queue = ScoreQueue(self._judge.score, self._judge.floats_per_scoring)
+        params, state = self.coordinator.start(1)
+        grand = np.ones((1, len(self.members)), dtype=bool)
+        with self.cohort.limit_threads(), torch.no_grad():
+            queue.add(params, curve.append)
+            for number in range(1, self.job.training.rounds + 1):
+                params, state = self.coordinator.play(params, state, grand, number)
+                queue.add(params, curve.append)
+            queue.flush()
+        return torch.cat(curve)[:, 0].cpu().numpy()
+
+    def seconds(self, n_coalitions: int) -> float | None:
+        """Time a round, unless the work is so short that this would add to it noticeably."""
+        if self.cohort.engine_name == "compiled" and n_coalitions * self.work < AFFORDABLE_WORK / 10:
+            return None
+        return n_coalitions * self.seconds_per_coalition()
 
     def seconds_per_coalition(self) -> float:
         """Time one round of a growing chunk of random coalitions, and scale it to a whole training."""
-        rng, n_clients, size = np.random.default_rng(0), len(self.job.clients), 1
+        rng, n_clients, size, capacity = np.random.default_rng(0), len(self.members), 1, self.capacity
         while True:
             half = rng.permuted(np.tile(np.arange(n_clients) % 2 == 0, (size, 1)), axis=1)
-            params, state = self.rounds.start(size)
+            params, state = self.coordinator.start(size)
             params[:, 0] += torch.arange(size).to(params) * 1e-6  # Engines may train equal models only once.
             started = time.perf_counter()
             with self.job.limit_threads(), torch.no_grad():
-                self.rounds.play(params, state, half, 1)[0].sum().item()
+                self.coordinator.play(params, state, half, 1)[0].sum().item()
             seconds = time.perf_counter() - started
-            if seconds > 0.2 or size == self.capacity:
+            if seconds > 0.2 or size == capacity:
                 return seconds / size * self.job.training.rounds
-            size = min(4 * size, self.capacity)
+            size = min(4 * size, capacity)
+
+    @property
+    def _judge(self) -> Judge:
+        assert self.judge is not None, "A utility that needs a test set is refused without one."
+        return self.judge
+
+    def _train_chunk(self, coalitions: np.ndarray, rows: np.ndarray, advance: Advance) -> Chunk:
+        started = time.perf_counter()
+        progress = AfterStep(lambda module: advance(rows, len(module.played) / self.job.training.rounds))
+        scores = self.train(coalitions[rows], [progress], self.coordinator.at_once(coalitions[rows]))
+        return Chunk(rows, scores, time.perf_counter() - started)
+
+
+def pooled_evaluator(
+    federation: Federation, training: "Training", execution: "Execution"
+) -> FederatedEvaluator:
+    """Return the evaluator of a federation whose rows are all in this process."""
+    job = make_job(federation.schema, training, execution)
+    clients = PooledClients(job, by_digest(federation), execution.engine, federation.client_tests)
+    return FederatedEvaluator(clients, pooled_judge(federation, clients))
+
+
+def by_digest(federation: Federation) -> dict[str, Samples]:
+    """Sort the clients, so that sums over them have one order, whatever they are called or listed as."""
+    return dict(sorted(federation.clients.items(), key=lambda item: (item[1].digest, item[0])))
+
+
+def pooled_judge(federation: Federation, clients: PooledClients) -> Judge | None:
+    if tests := federation.client_tests:
+        schema = federation.schema
+        sites = {name: (rows.digest, summarise_targets(rows.targets, schema)) for name, rows in tests.items()}
+        return SiteJudge(clients, sites, federation.weighting)
+    return (
+        None if federation.test is None else ServerJudge(clients.job, federation.test, lambda: clients.engine)
+    )

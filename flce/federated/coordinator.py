@@ -1,4 +1,4 @@
-"""One federated round, for a chunk of coalitions. Every engine and every method runs this code."""
+"""The server's side of a round, for a chunk of coalitions. Pooled and live federations both run this code."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.engines.engine import Engine
+from flce.federated.cohort import Cohort
 from flce.federated.draws import Draws
 from flce.federated.participation import SELECTIONS
-from flce.models.flat import count_trainable, flatten
-from flce.training.batches import Batches, shuffled_batches
-from flce.training.job import Job
+from flce.models.flat import flatten
 from flce.training.server import Server
 from flce.training.strategies import State
 
@@ -33,20 +31,17 @@ class Played(NamedTuple):
 
 
 class Coordinator:
-    """Plays rounds: clients are selected and train on an engine, and the server aggregates."""
+    """Plays rounds: it selects clients, has them train, and aggregates their updates."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self.job: Job = engine.job
-        self.server = Server(self.job.strategy, count_trainable(self.job.model))
+    def __init__(self, cohort: Cohort) -> None:
+        self.cohort, self.job = cohort, cohort.job
+        self.server = Server(self.job.strategy, self.job.n_trainable)
         training = self.job.training
-        self._sizes = self.job.federation.sizes
-        self._free_riders = [i for i, samples in enumerate(self.job.clients) if samples.free_ride is not None]
-        self._draws = Draws(self.job.clients, training.seed)
-        self._selection = SELECTIONS[training.selection](training.client_fraction, self._sizes, self._draws)
+        draws = Draws([member.digest for member in cohort.members], training.seed)
+        self._selection = SELECTIONS[training.selection](training.client_fraction, cohort.sizes, draws)
         self._n_remembered = len(self._selection.init(0))
-        self._mean_is_enough = self.job.strategy.averages and not (
-            self._free_riders or self._n_remembered or training.clip_norm
+        self._mean_is_enough = (
+            self.job.strategy.averages and cohort.averages_updates and not self._n_remembered
         )
 
     def start(self, n_coalitions: int) -> tuple[Tensor, State]:
@@ -58,7 +53,7 @@ class Coordinator:
         """Return each non-empty coalition's model and state after round `number`, from 1."""
         if self._mean_is_enough:
             weights = self._weights(coalitions, number)
-            mean = self.engine.mean_update(params, weights, self._batches(number))
+            mean = self.cohort.mean_update(params, weights, number)
             return self.server.apply(params, mean, state, number)
         group = max(1, _MOST_FLOATS // (coalitions.shape[1] * params.shape[1]))
         parts = [slice(first, first + group) for first in range(0, len(coalitions), group)]
@@ -74,7 +69,7 @@ class Coordinator:
     def at_once(self, coalitions: np.ndarray) -> int:
         """Return how many rounds `play_several` may take: 1 unless the server only averages everyone."""
         plain = self._mean_is_enough and self.job.strategy.adds and self.job.training.client_fraction == 1
-        return self.engine.rounds_at_once(coalitions) if plain else 1
+        return self.cohort.rounds_at_once(coalitions) if plain else 1
 
     def play_several(
         self, params: Tensor, state: State, coalitions: np.ndarray, numbers: range
@@ -83,14 +78,13 @@ class Coordinator:
         if len(numbers) == 1:
             params, state = self.play(params, state, coalitions, numbers[0])
             return params[None], state
-        weights, batches = self._weights(coalitions, numbers[0]), [self._batches(n) for n in numbers]
-        return self.engine.average_rounds(params, weights, batches), state
+        return self.cohort.average_rounds(params, self._weights(coalitions, numbers[0]), numbers), state
 
     def play_in_full(self, params: Tensor, state: State, coalitions: np.ndarray, number: int) -> Played:
         """Play a round as `play` does, and keep what the server saw."""
         remembered, before = state[: self._n_remembered], state[self._n_remembered :]
         weights = self._weights(coalitions, number, remembered)
-        updates = self._updates(params, weights > 0, number)
+        updates = self.cohort.updates(params, weights > 0, number)
         shares = torch.as_tensor(weights, device=params.device)
         params, after = self.server.aggregate(params, updates, shares, before, number)
         remembered = self._selection.observe(remembered, updates[..., : self.server.n_trainable], shares)
@@ -98,37 +92,5 @@ class Coordinator:
 
     def _weights(self, coalitions: np.ndarray, number: int, remembered: State = ()) -> np.ndarray:
         """Return each client's share of the rows that take part in its coalition's round."""
-        rows = self._selection.choose(coalitions, remembered, number) * self._sizes
+        rows = self._selection.choose(coalitions, remembered, number) * self.cohort.sizes
         return (rows / rows.sum(axis=1, keepdims=True)).astype(np.float32)
-
-    def _updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
-        """Return what each member sends, as (coalitions, clients, params), with zeros for the absent."""
-        trainers = members.copy()
-        trainers[:, self._free_riders] = False
-        updates = self.engine.updates(params, trainers, self._batches(number))
-        trainable = updates[..., : self.server.n_trainable]
-        if self._free_riders:
-            deviations = [samples.free_ride or 0.0 for samples in self.job.clients]
-            self._add_noise(trainable, members & ~trainers, deviations, b"free ride", number)
-        if limit := self.job.training.clip_norm:
-            trainable *= limit / trainable.norm(dim=2, keepdim=True).clamp(min=limit)
-            if deviation := self.job.training.noise_multiplier * limit:
-                self._add_noise(trainable, members, [deviation] * members.shape[1], b"privacy", number)
-        return updates
-
-    def _add_noise(
-        self, updates: Tensor, senders: np.ndarray, deviations: list[float], purpose: bytes, number: int
-    ) -> None:
-        for rows, client, rng in self._draws.each(purpose, senders, number):
-            noise = deviations[client] * rng.standard_normal(updates.shape[2], dtype=np.float32)
-            updates[rows, client] += torch.as_tensor(noise, device=updates.device)
-
-    def _batches(self, number: int) -> list[Batches]:
-        batches = [shuffled_batches(size, number, self.job.training) for size in self._sizes.tolist()]
-        if chance := self.job.strategy.partial_work:
-            for client, whole in enumerate(batches):
-                rng = self._draws.generator(b"straggler", client, number)
-                if rng.random() < chance and len(whole) > 1:
-                    bounds = whole.bounds[: rng.integers(1, len(whole)) + 1]
-                    batches[client] = Batches(whole.order[: bounds[-1]], bounds)
-        return batches

@@ -4,22 +4,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from flce.data.federation import Samples
-
 
 class Draws:
     """Gives each client a generator per round and purpose. All the coalitions that hold it share that."""
 
-    def __init__(self, clients: Sequence[Samples], seed: int) -> None:
-        self._clients = clients
+    def __init__(self, digests: Sequence[str], seed: int) -> None:
+        self._digests = digests
         self._seed = seed
 
     def order(self) -> np.ndarray:
         """Return the clients' positions, sorted by their data."""
-        return np.argsort([samples.digest for samples in self._clients], kind="stable")
+        return np.argsort(self._digests, kind="stable")
 
     def generator(self, purpose: bytes, client: int, number: int, copy: int = 0) -> np.random.Generator:
-        identity = int(self._clients[client].digest[:16], 16)
+        identity = int(self._digests[client][:16], 16)
         return np.random.default_rng([self._seed, number, identity, copy, *purpose])
 
     def each(
@@ -31,8 +29,8 @@ class Draws:
         earlier in the coalition, so the draws still depend on the members' data alone.
         """
         earlier: dict[str, np.ndarray] = {}
-        for client, samples in enumerate(self._clients):
-            copies = earlier.setdefault(samples.digest, np.zeros(len(members), dtype=int))
+        for client, digest in enumerate(self._digests):
+            copies = earlier.setdefault(digest, np.zeros(len(members), dtype=int))
             present = members[:, client]
             for copy in np.unique(copies[present]).tolist():
                 rows = np.flatnonzero(present & (copies == copy))

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from flce.federated.coordinator import Coordinator
+from flce.federated.judges import Judge
+from flce.training.score_queue import ScoreQueue
 from flce.training.trainer import Steps, fit
 
 
@@ -18,16 +20,18 @@ class FederatedTraining(pl.LightningModule):
     # Lightning sets some 30 attributes a step, and Module would test each for being a parameter.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
-    def __init__(self, rounds: Coordinator, coalitions: np.ndarray) -> None:
+    def __init__(self, coordinator: Coordinator, judge: Judge, coalitions: np.ndarray) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.rounds = rounds
+        self.coordinator = coordinator
+        self.judge = judge
         self.coalitions = coalitions
         self.played = range(0)
         """The numbers of the latest step's rounds."""
-        self.params, self.state = rounds.start(len(coalitions))
+        self.params, self.state = coordinator.start(len(coalitions))
         self.scores: Tensor | None = None
-        """(coalitions, metrics): the checkpoint's scores, were training to stop now. None until due."""
+        """(coalitions, 1 + blocks, metrics): the checkpoint's scores so far. None until one is due."""
+        self.queue = ScoreQueue(judge.score, judge.floats_per_scoring)
         self._round_scores: Tensor | None = None
 
     def configure_optimizers(self) -> None:
@@ -39,21 +43,27 @@ class FederatedTraining(pl.LightningModule):
 
     @torch.no_grad()
     def training_step(self, numbers: range) -> None:
-        trail, self.state = self.rounds.play_several(self.params, self.state, self.coalitions, numbers)
+        trail, self.state = self.coordinator.play_several(self.params, self.state, self.coalitions, numbers)
         self.params = trail[-1].clone() if len(trail) > 1 else trail[0]  # A view would keep the whole trail.
         self.played, self._round_scores = numbers, None
-        training = self.rounds.job.training
+        training = self.coordinator.job.training
         first_scored = min(2, training.rounds) if training.checkpoint == "best" else training.rounds
         if len(due := trail[max(0, first_scored - numbers[0]) :]):
-            scores = self.rounds.engine.score(due.flatten(0, 1)).unflatten(0, due.shape[:2])
-            self._round_scores, best = scores[-1], scores.amax(dim=0)
-            self.scores = best if self.scores is None else torch.maximum(self.scores, best)
+            self.queue.add(due.flatten(0, 1), self._keep_best)
 
     def round_scores(self) -> Tensor:
         """Return the current models' scores (coalitions, metrics), computed at most once a round."""
         if self._round_scores is None:
-            self._round_scores = self.rounds.engine.score(self.params)
-        return self._round_scores
+            self._round_scores = self.judge.score(self.params)
+        return self._round_scores[:, 0]
+
+    def _keep_best(self, scores: Tensor) -> None:
+        """Each metric takes its best round on all test rows, and every block the score of that same round."""
+        by_round = scores.unflatten(0, (-1, len(self.coalitions)))
+        self._round_scores = by_round[-1]
+        if self.scores is not None:
+            by_round = torch.cat([self.scores[None], by_round])
+        self.scores = by_round.take_along_dim(by_round[:, :, :1].argmax(dim=0, keepdim=True), dim=0)[0]
 
 
 class AfterStep(pl.Callback):
@@ -70,17 +80,23 @@ class AfterStep(pl.Callback):
 
 
 def train(
-    rounds: Coordinator, coalitions: np.ndarray, callbacks: Sequence[pl.Callback] = (), *, stride: int = 1
+    coordinator: Coordinator,
+    judge: Judge,
+    coalitions: np.ndarray,
+    callbacks: Sequence[pl.Callback] = (),
+    *,
+    stride: int = 1,
 ) -> np.ndarray:
-    """Train non-empty coalitions together, and return their scores (coalitions, metrics).
+    """Train non-empty coalitions together, and return their scores (coalitions, 1 + blocks, metrics).
 
-    A step plays `stride` rounds, which may not exceed `rounds.at_once`.
+    A step plays `stride` rounds, which may not exceed `coordinator.at_once`.
     """
-    job = rounds.job
+    job = coordinator.job
     numbers = range(1, job.training.rounds + 1)
-    with job.limit_threads():
-        module = FederatedTraining(rounds, coalitions)
-        steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
+    steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
+    with coordinator.cohort.limit_threads():
+        module = FederatedTraining(coordinator, judge, coalitions)
         fit(module, Steps(steps, len(steps)), job.device, callbacks)
+        module.queue.flush()
     assert module.scores is not None
     return module.scores.cpu().numpy()

@@ -5,7 +5,7 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game
 from flce.games.metered import coalition_keys
-from flce.training.history import History, LiveHistory
+from flce.training.history import History
 
 
 def parameter_distance(history: History) -> Game:
@@ -14,11 +14,6 @@ def parameter_distance(history: History) -> Game:
     The plain inverse distance of Chen et al. is infinite for the grand coalition. This one runs from ½
     for the empty coalition to 1, whatever the model's size. Each coalition costs a training.
     """
-    if not isinstance(history, LiveHistory):
-        raise InputError(
-            "parameter-distance trains a model for each coalition, which needs the clients' data. "
-            "For a recording, choose --utility cosine-gradient."
-        )
     grand = history.trainable(next(history.retrain(np.ones((1, len(history.clients)), dtype=bool))))
     travelled = float((history.trainable(history.initial()) - grand).double().norm())
     if not 0 < travelled < np.inf:

@@ -20,6 +20,7 @@ class MeteredGame(Game):
     def __init__(self, game: Game, budget: int | None = None) -> None:
         super().__init__(game.clients)
         self.budget = budget
+        self.most_batches = game.most_batches
         self._game = game
         self._seen: dict[bytes, float] = {}
         self._empty = coalition_keys(np.zeros((1, self.n_clients), dtype=bool))[0]

@@ -8,11 +8,8 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.progress import Progress
+from flce.core.valuation import SITE_COLUMN
 from flce.evaluators.scores import Scores
-from flce.models.flat import count_trainable
-
-# Work is counted as rows × passes × parameters. This much takes the compiled engine about a minute a core.
-AFFORDABLE_WORK = 3e12
 
 
 class RetrainingGame(Game):
@@ -23,11 +20,12 @@ class RetrainingGame(Game):
     ) -> None:
         super().__init__(clients)
         self._scores = scores
-        self._job = job = scores.job
-        self._metric = job.metrics.index(metric)
-        self._order = [self.clients.index(name) for name in job.federation.names]
-        self._empty = np.append(job.constant_scores() if empty == "constant" else [0.0] * len(job.metrics), 0)
-        if np.isnan(self._empty[self._metric]):
+        self._evaluator = evaluator = scores.evaluator
+        self._metric = evaluator.metrics.index(metric)
+        self._order = [self.clients.index(member.name) for member in evaluator.members]
+        shape = (1 + len(evaluator.blocks), len(evaluator.metrics))
+        self._empty = evaluator.constant_scores() if empty == "constant" else np.zeros(shape)
+        if np.isnan(self._empty[0, self._metric]):
             raise InputError(
                 f"The metric {metric} is not defined for a constant prediction. Use --empty zero."
             )
@@ -35,9 +33,7 @@ class RetrainingGame(Game):
         self._planned = False
         self._trained: set[bytes] = set()
 
-        passes = job.training.rounds * job.training.local_epochs
-        self._work = job.federation.sizes.sum() / 2 * passes * count_trainable(job.model)
-        self.affordable = int(np.clip(AFFORDABLE_WORK / self._work, 2**8, 2**16))
+        self.affordable = evaluator.affordable
 
     def begin(self, n_coalitions: int | None) -> None:
         """Forget what earlier methods trained, and show one progress bar for a sampler's many batches."""
@@ -57,25 +53,25 @@ class RetrainingGame(Game):
         if missing:
             self._scores.train(list(missing), members[list(missing.values())], self._progress.advance)
             self._trained.update(missing)
-        return self._entries(coalitions, keys)[:, self._metric]
+        return self._entries(coalitions, keys)[0][:, 0, self._metric]
 
     def details(self, coalitions: np.ndarray) -> Mapping[str, Any]:
-        """Return every metric, the seconds of training, and whether it was trained now or came cached."""
+        """Return every metric, the seconds of training, whether that was now, and each site's utility."""
         filled = coalitions.any(axis=1)
         keys = self._scores.keys(coalitions[filled][:, self._order])
         trained = np.zeros(len(coalitions), dtype=bool)
         trained[filled] = [key in self._trained for key in keys]
-        columns = zip([*self._job.metrics, "seconds"], self._entries(coalitions, keys).T, strict=True)
-        return {**dict(columns), "trained": trained}
+        scores, seconds = self._entries(coalitions, keys)
+        metrics = dict(zip(self._evaluator.metrics, scores[:, 0].T, strict=True))
+        by_site = dict(zip(self._evaluator.blocks, scores[:, 1:, self._metric].T, strict=True))
+        sites = {SITE_COLUMN + client: by_site[client] for client in self.clients if client in by_site}
+        return {**metrics, "seconds": seconds, "trained": trained, **sites}
 
     def seconds(self, n_coalitions: int) -> float | None:
-        """Time a round, unless the work is so short that this would add to it noticeably."""
-        trainer = self._scores.trainer
-        if trainer.engine_name == "compiled" and n_coalitions * self._work < AFFORDABLE_WORK / 10:
-            return None
-        return n_coalitions * trainer.seconds_per_coalition()
+        return self._evaluator.seconds(n_coalitions)
 
-    def _entries(self, coalitions: np.ndarray, keys: Sequence[bytes]) -> np.ndarray:
-        entries = np.tile(self._empty, (len(coalitions), 1))
-        entries[coalitions.any(axis=1)] = self._scores.entries(keys)
-        return entries
+    def _entries(self, coalitions: np.ndarray, keys: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
+        scores, seconds = np.tile(self._empty, (len(coalitions), 1, 1)), np.zeros(len(coalitions))
+        filled = coalitions.any(axis=1)
+        scores[filled], seconds[filled] = self._scores.entries(keys)
+        return scores, seconds

@@ -11,6 +11,7 @@ from flce.core.game import Game, Profiles
 class SortedGame(Game):
     def __init__(self, game: Game, profiles: Callable[[], Profiles | None]) -> None:
         super().__init__(sorted(game.clients))
+        self.most_batches = game.most_batches
         self._game = game
         self._profiles = profiles
         position = {client: i for i, client in enumerate(self.clients)}

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.core.game import Game
-from flce.estimators.subsets import MOST_CLIENTS
+from flce.core.game import MOST_CLIENTS, Game
 
 Row = tuple[str, list[str], float]
 """Where a coalition stands in its source, its members, and its utility."""

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from flce.core import plugins
 from flce.core.errors import InputError, choose
 from flce.core.options import first_parameter, name_of, resolve_options
 from flce.core.tasks import NEGATED, TEST_METRICS
 from flce.games.catalogue import UTILITIES
-from flce.valuing.settings import GameSettings
+from flce.games.settings import GameSettings
 
 log = logging.getLogger("flce")
 
@@ -27,7 +28,18 @@ class Utility:
 def needs_test(settings: GameSettings) -> bool:
     """Whether the utility is a score on a test set."""
     utility = settings.utility
-    return utility is None or (isinstance(utility, str) and utility not in UTILITIES)
+    if utility is None or utility in TEST_METRICS:
+        return True
+    # Any other plain name that no utility has may be that of the user's own metric.
+    is_name = isinstance(utility, str) and ":" not in utility
+    return is_name and utility not in UTILITIES and utility not in plugins.installed("utility")
+
+
+def find_utility(choice: str | Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function that builds a utility's game."""
+    found = plugins.find("utility", choice, UTILITIES)
+    build: Callable[..., Any] = pkgutil.resolve_name(found) if isinstance(found, str) else found
+    return build
 
 
 def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | None = None) -> Utility:
@@ -38,7 +50,7 @@ def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | No
     if not needs_test(settings):
         assert settings.utility is not None
         name = name_of(settings.utility)
-        build = settings.utility if callable(settings.utility) else pkgutil.resolve_name(UTILITIES[name])
+        build = find_utility(settings.utility)
         if first_parameter(build) not in ("federation", "history"):
             raise InputError(f"The first parameter of the utility {name} must be `federation` or `history`.")
         return Utility(

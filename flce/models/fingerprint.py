@@ -121,7 +121,13 @@ class _Walk:
         used = [
             self._used_part(name, value, code, ()) for name, value in (*cells.items(), *read, *code.imports())
         ]
-        parts = [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), used]
+        parts: list[Any] = [
+            function.__code__,
+            function.__defaults__,
+            function.__kwdefaults__,
+            vars(function),
+            used,
+        ]
         if code.finds_code_by_text:
             parts += [_members(function.__globals__), _files_beside(function)]
         if "trainer" in {*code.names, *function.__code__.co_varnames} and STEP_COUNTS & {*code.names}:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from flce.core.errors import InputError
 from flce.core.user_code import blame
-from flce.data.federation import Federation
+from flce.data.schema import Schema
 from flce.models.randomness import seeded
 
 TEST_ROWS = 1024
@@ -32,14 +32,9 @@ class OutputReader:
         return outputs[:, 1:] - outputs[:, :1] if self.two_columns else outputs
 
 
-def example_features(federation: Federation) -> Tensor:
-    """Return five rows: more than one, and a count that few models will also have as a width."""
-    return torch.tensor(next(iter(federation.clients.values())).features.take(range(5), axis=0, mode="wrap"))
-
-
-def run_forward(model: nn.Module, federation: Federation) -> Tensor:
+def run_forward(model: nn.Module, schema: Schema) -> Tensor:
     """Return the model's outputs for some example rows, or say what it should have done with them."""
-    features = example_features(federation)
+    features = torch.tensor(schema.example)
     shape = ", ".join(map(str, features.shape[1:]))
     remedy = (
         f"It is given float32 features of shape (rows, {shape}). Encoding can change a table's width, "
@@ -47,9 +42,9 @@ def run_forward(model: nn.Module, federation: Federation) -> Tensor:
     )
     with blame("The model's forward", remedy):
         outputs = model(features)
-    n = federation.n_outputs
-    widths: list[tuple[int, ...]] = [(n,)] if federation.task == "multiclass" else [(), (1,)]
-    if federation.task == "binary":
+    n = schema.n_outputs
+    widths: list[tuple[int, ...]] = [(n,)] if schema.task == "multiclass" else [(), (1,)]
+    if schema.task == "binary":
         widths.append((2,))
     if not isinstance(outputs, Tensor) or not outputs.is_floating_point():
         kind = outputs.dtype if isinstance(outputs, Tensor) else type(outputs).__name__
@@ -57,23 +52,23 @@ def run_forward(model: nn.Module, federation: Federation) -> Tensor:
     if outputs.shape not in [(len(features), *width) for width in widths]:
         raise InputError(
             f"The model's forward returns shape {tuple(outputs.shape)} for {len(features)} rows, but this "
-            f"{federation.task} task needs {(len(features), n)}. Let the model's factory take n_outputs."
+            f"{schema.task} task needs {(len(features), n)}. Let the model's factory take n_outputs."
         )
     return outputs
 
 
-def output_reader(model: nn.Module, federation: Federation) -> OutputReader:
+def output_reader(model: nn.Module, schema: Schema) -> OutputReader:
     """Run a copy of the model once, and see how its outputs were made."""
     with seeded(0, torch.device("cpu")), torch.enable_grad():
-        outputs = run_forward(copy.deepcopy(model).eval(), federation)
+        outputs = run_forward(copy.deepcopy(model).eval(), schema)
     # The values cannot tell: an untrained model's logits often lie between 0 and 1 too.
     last = outputs.grad_fn
     while last is not None and last.name().startswith(RESHAPES):
         last = last.next_functions[0][0]
     squashed = last is not None and last.name().startswith(("Sigmoid", "Softmax"))
     return OutputReader(
-        probabilities=squashed and federation.task != "regression",
-        two_columns=federation.task == "binary" and outputs[0].numel() == 2,
+        probabilities=squashed and schema.task != "regression",
+        two_columns=schema.task == "binary" and outputs[0].numel() == 2,
     )
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from flce.core.errors import InputError
-from flce.data.federation import Federation
+from flce.data.schema import Schema
 from flce.models.learner import Learner
 from flce.models.outputs import output_reader, run_forward
 from flce.models.pitfalls import check_ties, warn_of_idle_biases
@@ -17,10 +17,10 @@ from flce.models.pitfalls import check_ties, warn_of_idle_biases
 class Plain(Learner):
     """Gives a plain nn.Module the task's loss and Adam."""
 
-    def __init__(self, network: nn.Module, federation: Federation, lr: float) -> None:
-        super().__init__(federation.task, lr)
+    def __init__(self, network: nn.Module, schema: Schema, lr: float) -> None:
+        super().__init__(schema.task, lr)
         self.network = network
-        self.read = output_reader(network, federation)
+        self.read = output_reader(network, schema)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.read(self.network(features))
@@ -37,7 +37,7 @@ def overrides(model: nn.Module, hook: str) -> bool:
     return getattr(type(model), hook) is not getattr(lightning_base(model), hook)
 
 
-def adopt(model: object, federation: Federation, lr: float) -> pl.LightningModule:
+def adopt(model: object, schema: Schema, lr: float) -> pl.LightningModule:
     """Check a user's model, and return a copy to train: in float32, on the CPU, in training mode."""
     if not isinstance(model, nn.Module):
         raise InputError(
@@ -54,7 +54,7 @@ def adopt(model: object, federation: Federation, lr: float) -> pl.LightningModul
         own.train()
     if lazy:
         with torch.no_grad():
-            run_forward(own.eval(), federation)
+            run_forward(own.eval(), schema)
         own.train()
     if not any(parameter.requires_grad for parameter in own.parameters()):
         raise InputError("The model has no trainable parameters. Create its layers in __init__.")
@@ -64,13 +64,13 @@ def adopt(model: object, federation: Federation, lr: float) -> pl.LightningModul
                 f"The model's {name} holds values that float32 cannot, and models are averaged in float32. "
                 "If it is constant, make it a plain attribute."
             )
-    warn_of_idle_biases(own, federation)
+    warn_of_idle_biases(own, schema)
     if lightning_base(own) is None:
-        return Plain(own, federation, lr)
+        return Plain(own, schema, lr)
     for hook in ("forward", "training_step", "configure_optimizers"):
         if not overrides(own, hook):
             raise InputError(
                 f"The model, a LightningModule, has no {hook}. Define it, or pass a plain nn.Module."
             )
-    output_reader(own, federation)
+    output_reader(own, schema)
     return own  # type: ignore[return-value]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from flce.core.errors import InputError
-from flce.data.federation import Federation
+from flce.data.schema import Schema
 from flce.models.outputs import run_forward
 from flce.models.randomness import seeded
 
@@ -29,7 +29,7 @@ def check_ties(model: nn.Module) -> None:
             )
 
 
-def warn_of_idle_biases(model: nn.Module, federation: Federation) -> None:
+def warn_of_idle_biases(model: nn.Module, schema: Schema) -> None:
     """BatchNorm cancels the bias before it. Adam turns the rounding in that zero gradient into real steps."""
     if not any(isinstance(layer, BATCH_NORMS) and layer.training for layer in model.modules()):
         return
@@ -50,7 +50,7 @@ def warn_of_idle_biases(model: nn.Module, federation: Federation) -> None:
         if isinstance(layer, (*BATCH_NORMS, nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)):
             layer.register_forward_hook(partial(note, name))
     with torch.no_grad(), seeded(0, torch.device("cpu")), suppress(InputError):  # It is reported later.
-        run_forward(traced, federation)
+        run_forward(traced, schema)
     if idle:
         logging.getLogger("flce").warning(
             "The bias of layer %s feeds a BatchNorm, so only rounding moves it, and under Adam the scores "

@@ -23,6 +23,7 @@ from flce.training.execution import Execution
 from flce.training.history import History
 from flce.training.job import choose_device
 from flce.training.settings import Training
+from flce.training.strategies import STRATEGIES
 
 TestSet = tuple[Any, Any]
 
@@ -150,6 +151,11 @@ def _adjusted(manifest: Manifest, settings: RecordingSettings) -> Manifest:
         raise InputError(
             f"{settings.recording} ends after round {len(manifest.rounds)}, so it has no round "
             f"{settings.rounds}. Lower --rounds."
+        )
+    if settings.strategy is None and manifest.strategy not in (None, *STRATEGIES):
+        raise InputError(
+            f"The recording names the strategy {manifest.strategy!r}, and flce runs no code that a recording "
+            "names. If you trust that code, name it yourself with --strategy."
         )
     strategy = settings.strategy or manifest.strategy
     recorded = manifest.strategy_options if strategy == manifest.strategy else {}

@@ -18,12 +18,12 @@ from flce.data.federation import Federation, Samples
 from flce.models.catalogue import factory_arguments, model_factory
 from flce.models.fingerprint import code_digest
 from flce.models.outputs import output_reader, split_test_rows
-from flce.models.own_metric import OwnMetric
 from flce.models.randomness import seeded
 from flce.recording.arrays import list_names, rounded_integers, split, unflatten
 from flce.recording.manifest import Slot
 from flce.recording.matching import match, model_arrays, unrecorded
 from flce.training.metrics import kendall_concordance, score_outputs
+from flce.training.own_metric import OwnMetric
 from flce.training.settings import Training
 
 log = logging.getLogger("flce")
@@ -107,7 +107,7 @@ class ModelScorer(Scorer):
             width = model(torch.tensor(features.take(range(5), axis=0, mode="wrap")))[0].numel()
         self._federation = _describe_task(features, targets, task, width)
         assert self._federation.test is not None
-        self._read = output_reader(model, self._federation)
+        self._read = output_reader(model, self._federation.schema)
         code = code_digest(model)
         _warn_of_unrecorded(model, self._names, lambda: _build(training, federation, seed=1))
         self._model, self._device = model.to(device), device
@@ -118,7 +118,7 @@ class ModelScorer(Scorer):
         self._ties = _ties(self._tensors)
         self._features = split_test_rows(torch.tensor(features, device=device))
         self._targets = torch.tensor(self._federation.test.targets, device=device)
-        self._own = [] if training.metric is None else [OwnMetric(training.metric, self._federation)]
+        self._own = [] if training.metric is None else [OwnMetric(training.metric, self._federation.schema)]
         self.metrics = (*METRICS[self._federation.task], *(own.name for own in self._own))
         self.own_metric = next((own.name for own in self._own), None)
         self.digest = digest(code, self._federation.digest, [code_digest(own.function) for own in self._own])
@@ -139,8 +139,8 @@ class ModelScorer(Scorer):
 
     def _score(self, params: Tensor) -> Tensor:
         outputs = torch.stack([self._predict(model) for model in params])
-        scores = score_outputs(outputs, self._targets, self._federation)
-        return torch.column_stack([scores, *(own(outputs) for own in self._own)])
+        scores = score_outputs(outputs, self._targets, self._federation.schema)
+        return torch.column_stack([scores, *(own(outputs, self._targets) for own in self._own)])
 
     def _predict(self, params: Tensor) -> Tensor:
         pieces = params.to(self._device).split([tensor.numel() for tensor in self._tensors])
@@ -167,7 +167,7 @@ class ModelScorer(Scorer):
 
 def _build(training: Training, federation: Federation, seed: int = 0) -> nn.Module:
     factory = model_factory(training)
-    arguments = factory_arguments(factory, federation, training)
+    arguments = factory_arguments(factory, federation.schema, training)
     with seeded(seed, torch.device("cpu")), blame(f"Building the model {describe(training.model)}"):
         model = copy.deepcopy(factory if isinstance(factory, nn.Module) else factory(**arguments))
     if not isinstance(model, nn.Module):

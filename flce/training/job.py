@@ -1,27 +1,26 @@
-"""A training job: everything that an engine needs to know."""
+"""A training job: the model, the settings and the strategy. It holds no client's rows."""
 
 import os
+import threading
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.tasks import METRICS
-from flce.data.federation import Federation, Samples
+from flce.data.schema import Schema
 from flce.models.catalogue import build_model, ignored_settings, is_built_in, model_factory
 from flce.models.fingerprint import code_digest
-from flce.models.flat import flatten
+from flce.models.flat import count_trainable, flatten
 from flce.models.learner import Learner
 from flce.models.outputs import OutputReader, output_reader
-from flce.models.own_metric import OwnMetric
-from flce.training.metrics import constant_scores
-from flce.training.strategies import FedAvg, build_strategy
+from flce.training.own_metric import OwnMetric
+from flce.training.strategies import STRATEGIES, FedAvg, build_strategy, find_strategy
 from flce.training.threads import torch_threads
 
 if TYPE_CHECKING:
@@ -29,9 +28,12 @@ if TYPE_CHECKING:
     from flce.training.settings import Training
 
 
+_building = threading.Lock()  # Initial weights come from torch's one global generator.
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
-    federation: Federation
+    schema: Schema
     training: "Training"
     model: pl.LightningModule
     """Holds the initial weights, on the CPU. Engines copy it and never change it."""
@@ -41,20 +43,19 @@ class Job:
     own_metric: OwnMetric | None = None
 
     @property
-    def clients(self) -> list[Samples]:
-        return list(self.federation.clients.values())
-
-    @property
     def metrics(self) -> tuple[str, ...]:
         """The names of the columns that engines score. A user's own metric comes last."""
-        return METRICS[self.federation.task] + ((self.own_metric.name,) if self.own_metric else ())
+        return METRICS[self.schema.task] + ((self.own_metric.name,) if self.own_metric else ())
 
     @cached_property
     def read_outputs(self) -> OutputReader:
         """Turns what the model's `forward` returns into (rows, outputs) of logits or predictions."""
-        return (
-            OutputReader() if isinstance(self.model, Learner) else output_reader(self.model, self.federation)
-        )
+        return OutputReader() if isinstance(self.model, Learner) else output_reader(self.model, self.schema)
+
+    @cached_property
+    def n_trainable(self) -> int:
+        """A flat model holds this many trainable parameters, and then frozen ones and buffers."""
+        return count_trainable(self.model)
 
     @cached_property
     def has_infinite_state(self) -> bool:
@@ -64,28 +65,32 @@ class Job:
     @cached_property
     def ignored_settings(self) -> set[str]:
         """The training settings that this model does not use, and that a run's record should leave out."""
-        return ignored_settings(self.model, self.federation, self.training)
+        return ignored_settings(self.model, self.schema, self.training)
 
-    def constant_scores(self) -> np.ndarray:
-        """Return each metric's best score by a constant prediction."""
-        scores = constant_scores(self.federation).numpy()
-        return np.append(scores, self.own_metric.constant_score()) if self.own_metric else scores
-
-    def fingerprint(self) -> str:
-        """Digest all but the clients' rows that a coalition's scores depend on.
+    def fingerprint(self, test: object) -> str:
+        """Digest all that a coalition's scores depend on but its members' rows. `test` names the test rows.
 
         Settings and strategy options at their defaults are left out, so that a release can add new ones
         and keep users' caches. One that changes a default has to change the cache's format version.
         """
-        federation, training = self.federation, self.training
-        test = None if federation.test is None else federation.test.digest
-        data = [test, federation.task, federation.n_outputs, federation.target_scale]
+        schema, training = self.schema, self.training
+        data = [test, schema.task, schema.n_outputs, schema.target_scale]
         apart = {"model", "model_options", "metric", "strategy_options"}
-        settings = training.model_dump(exclude=apart | self.ignored_settings, exclude_defaults=True)
-        strategy = {
-            option.name: value
-            for option in fields(self.strategy)
-            if (value := getattr(self.strategy, option.name)) != option.default
+        strategy: object
+        if training.strategy in STRATEGIES:
+            strategy = {
+                option.name: value
+                for option in fields(self.strategy)
+                if (value := getattr(self.strategy, option.name)) != option.default
+            }
+        else:
+            strategy = code_digest(find_strategy(training.strategy), self.strategy)
+            apart.add("strategy")
+        settings = {
+            name: value
+            for name, field in type(training).model_fields.items()
+            if name not in apart | self.ignored_settings
+            and (value := getattr(training, name)) != field.default
         }
         if is_built_in(training):
             model = training.model
@@ -98,11 +103,12 @@ class Job:
         return torch_threads(self.threads)
 
 
-def make_job(federation: Federation, training: "Training", execution: "Execution") -> Job:
-    model, strategy = build_model(federation, training), build_strategy(training)
-    metric = None if training.metric is None else OwnMetric(training.metric, federation)
+def make_job(schema: Schema, training: "Training", execution: "Execution") -> Job:
+    with _building:
+        model, strategy = build_model(schema, training, training.seed), build_strategy(training)
+    metric = None if training.metric is None else OwnMetric(training.metric, schema)
     threads = execution.threads or _usable_cores()
-    return Job(federation, training, model, strategy, choose_device(execution), threads, metric)
+    return Job(schema, training, model, strategy, choose_device(execution), threads, metric)
 
 
 def choose_device(execution: "Execution") -> torch.device:

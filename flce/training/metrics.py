@@ -5,49 +5,45 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flce.data.federation import Federation
+from flce.data.schema import Schema
 
 
-def score_outputs(outputs: Tensor, targets: Tensor, federation: Federation) -> Tensor:
+def score_outputs(outputs: Tensor, targets: Tensor, schema: Schema) -> Tensor:
     """Score outputs (models, rows, outputs) as float64 (models, metrics), in the order of `METRICS`.
 
     A model with any output that is not finite has diverged, and scores NaN throughout.
     """
-    if federation.task == "binary":
+    if schema.task == "binary":
         scores = _binary(outputs[..., 0], targets)
-    elif federation.task == "multiclass":
+    elif schema.task == "multiclass":
         scores = _multiclass(outputs, targets)
     else:
-        scores = _regression(outputs[..., 0], targets, federation.target_scale)
+        scores = _regression(outputs[..., 0], targets, schema.target_scale)
     finite = outputs.flatten(1).abs().amax(dim=1, keepdim=True).isfinite()
     return torch.stack(scores, dim=1).where(finite, torch.nan)
 
 
-def constant_outputs(federation: Federation) -> Tensor:
+def constant_outputs(targets: Tensor, schema: Schema) -> Tensor:
     """Return the outputs (candidates, outputs) among which every metric finds its best constant."""
-    assert federation.test is not None
-    targets = torch.tensor(federation.test.targets)
-    if federation.task == "regression":
+    if schema.task == "regression":
         return torch.stack([targets.mean(), targets.median()])[:, None]
-    prior = targets.bincount(minlength=len(federation.classes)).div(len(targets)).clamp(min=1e-30).log()
+    prior = targets.bincount(minlength=len(schema.classes)).div(len(targets)).clamp(min=1e-30).log()
     # The prior is best for accuracy and log-loss; for F1 it can be always naming another class.
     constants = torch.cat([prior[None], torch.eye(len(prior))])
-    return constants.diff(dim=1) if federation.task == "binary" else constants
+    return constants.diff(dim=1) if schema.task == "binary" else constants
 
 
-def constant_scores(federation: Federation) -> Tensor:
+def constant_scores(targets: Tensor, schema: Schema) -> Tensor:
     """Return each metric's best score by a model that gives every test row the same output."""
-    assert federation.test is not None
-    targets = torch.tensor(federation.test.targets)
-    outputs = (constant.expand(1, len(targets), -1) for constant in constant_outputs(federation))
-    return torch.cat([score_outputs(output, targets, federation) for output in outputs]).amax(dim=0)
+    outputs = (constant.expand(1, len(targets), -1) for constant in constant_outputs(targets, schema))
+    return torch.cat([score_outputs(output, targets, schema) for output in outputs]).amax(dim=0)
 
 
 def _binary(logits: Tensor, targets: Tensor) -> list[Tensor]:
     positive, predicted = targets.bool(), logits > 0
     hits = (predicted & positive).sum(dim=1).double()
     errors = (predicted != positive).sum(dim=1).double()
-    f1, negative_f1 = _f1(hits, errors), _f1(len(targets) - errors - hits, errors)
+    f1, negative_f1 = f1_score(hits, errors), f1_score(len(targets) - errors - hits, errors)
     loss = _mean(functional.softplus(logits * (1 - 2 * targets)))
     return [1 - errors / len(targets), f1, (f1 + negative_f1) / 2, -loss, _auc(logits, positive)]
 
@@ -59,7 +55,7 @@ def _multiclass(logits: Tensor, targets: Tensor) -> list[Tensor]:
     held = actual.any(dim=1)
     predicted = logits.argmax(dim=2)[:, None] == classes
     hits = (predicted & actual).sum(dim=2).double()
-    f1 = _f1(hits, (predicted != actual).sum(dim=2).double())
+    f1 = f1_score(hits, (predicted != actual).sum(dim=2).double())
     log_probabilities = logits.log_softmax(dim=2).transpose(1, 2)
     likelihood = log_probabilities.gather(1, targets.expand(len(logits), 1, -1))[:, 0]
     auc = _auc(log_probabilities, actual)
@@ -81,7 +77,7 @@ def _mean(values: Tensor) -> Tensor:
     return values.mean(dim=-1, dtype=torch.float64)
 
 
-def _f1(hits: Tensor, errors: Tensor) -> Tensor:
+def f1_score(hits: Tensor, errors: Tensor) -> Tensor:
     return 2 * hits / (2 * hits + errors).clamp(min=1)
 
 
@@ -99,3 +95,8 @@ def kendall_concordance(outputs: Tensor, targets: np.ndarray) -> float:
     from scipy.stats import kendalltau
 
     return float(1 + kendalltau(outputs[:, 0].cpu().numpy(), targets).statistic) / 2
+
+
+def auc_variance(class_counts: np.ndarray) -> float:
+    """Return the variance of a guess's AUC on so many rows of two classes. A good model's is smaller."""
+    return float((class_counts.sum() + 1) / (12 * class_counts.astype(float).prod()))

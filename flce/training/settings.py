@@ -1,9 +1,11 @@
 """How a coalition's model is trained."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 
+from flce.core.options import describe
 from flce.models.settings import ModelSettings
 
 
@@ -14,10 +16,10 @@ class Training(ModelSettings):
     rounds: int = Field(20, ge=1, le=100_000, description="Federated rounds.")
     local_epochs: int = Field(1, ge=1, le=1_000, description="Passes over a client's rows in a round.")
     batch_size: int = Field(32, ge=1, description="Rows in a minibatch.")
-    strategy: str = Field(
+    strategy: str | Callable[..., Any] = Field(
         "fedavg",
         description="How the server aggregates updates: fedavg, fedavgm, fedadagrad, fedadam, fedyogi, "
-        "fedmedian, fedtrimmedavg, krum, fedprox or fedrandom.",
+        "fedmedian, fedtrimmedavg, krum, fedprox, fedrandom, or your own as module:name.",
     )
     strategy_options: dict[str, Any] = Field({}, description="A parameter of the strategy.")
     checkpoint: Literal["last", "best"] = Field(
@@ -38,6 +40,10 @@ class Training(ModelSettings):
     noise_multiplier: float = Field(
         0.0, ge=0, le=1e6, description="Clients add Gaussian noise of this deviation times the clip norm."
     )
+
+    @field_serializer("strategy", when_used="json")
+    def _name_strategy(self, strategy: Any) -> str:
+        return describe(strategy)
 
     @model_validator(mode="after")
     def _check_settings_that_need_another(self) -> Self:

@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,8 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.core import plugins
 from flce.core.errors import InputError, choose
-from flce.core.options import Check, resolve_options
+from flce.core.options import Check, name_of, resolve_options
+from flce.core.user_code import blame
 from flce.training.robust import krum_choice, trimmed_mean
 
 if TYPE_CHECKING:
@@ -63,6 +66,10 @@ class FedAvg:
     def step(self, update: Tensor, state: State, round_number: int) -> tuple[Tensor, State]:
         """Turn the combined update into the change of the global model, and the next state."""
         return update, state
+
+
+Strategy = FedAvg
+"""The base of users' own strategies: a frozen dataclass that overrides `combine`, or `init` and `step`."""
 
 
 def weighted_mean(updates: Tensor, weights: Tensor) -> Tensor:
@@ -216,7 +223,9 @@ class FedRandom(FedAvg):
                 "fedrandom's pool needs one or more strategies other than fedprox and fedrandom."
             )
         # Defaults are spelt out, so that equal pools have equal cache keys.
-        object.__setattr__(self, "pool", {name: asdict(_build(name, pool[name])) for name in sorted(pool)})
+        object.__setattr__(
+            self, "pool", {name: asdict(_pool_member(name, pool[name])) for name in sorted(pool)}
+        )
 
     @cached_property
     def members(self) -> list[FedAvg]:
@@ -264,11 +273,40 @@ STRATEGIES: dict[str, type[FedAvg]] = {
 }
 
 
+@dataclass(frozen=True)
+class OwnCombination(FedAvg):
+    """A user's function from a coalition's updates (members, params) and weights (members,) to (params,)."""
+
+    function: Callable[..., Any]
+    options: dict[str, Any]
+
+    def combine(self, updates: Tensor, weights: Tensor, round_number: int) -> Tensor:
+        remedy = "It takes updates (members, params) and weights (members,), and returns a tensor (params,)."
+        with blame(f"The strategy {name_of(self.function)}", remedy):
+            combined = [
+                self.function(sent[shares > 0], shares[shares > 0], **self.options)
+                for sent, shares in zip(updates.expand(len(weights), -1, -1), weights, strict=True)
+            ]
+            return torch.stack([torch.as_tensor(row).to(updates).view(updates.shape[2]) for row in combined])
+
+
+def find_strategy(choice: str | Callable[..., Any]) -> Callable[..., Any]:
+    found: Callable[..., Any] = plugins.find("strategy", choice, STRATEGIES)
+    return found
+
+
 def build_strategy(training: "Training") -> FedAvg:
-    return _build(training.strategy, training.strategy_options, training.seed)
+    found = find_strategy(training.strategy)
+    options = resolve_options(name_of(training.strategy), found, training.strategy_options)
+    if found is FedRandom:
+        return FedRandom(training.seed, **options)
+    if not isinstance(found, type):
+        return OwnCombination(found, options)
+    if not issubclass(found, FedAvg):
+        raise InputError(f"The strategy {found.__name__} must be a function, or a subclass of flce.Strategy.")
+    return found(**options)
 
 
-def _build(name: str, given: dict[str, Any], seed: int = 0) -> FedAvg:
+def _pool_member(name: str, given: dict[str, Any]) -> FedAvg:
     strategy = choose("strategy", name, STRATEGIES)
-    options = resolve_options(name, strategy, given)
-    return FedRandom(seed, **options) if strategy is FedRandom else strategy(**options)
+    return strategy(**resolve_options(name, strategy, given))

@@ -4,8 +4,7 @@ import logging
 
 import numpy as np
 
-from flce.audit.payouts import ROUNDING
-from flce.core.valuation import Valuation
+from flce.core.valuation import ROUNDING, Valuation
 
 HOPELESS_R2 = -10.0
 """Errors over three times the target's own deviation. Unusual data does not do that; divergence does."""

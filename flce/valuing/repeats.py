@@ -35,10 +35,21 @@ def average(runs: Sequence[Valuation]) -> Valuation:
         trained=sum(run.trained for run in runs),
         seconds=sum(run.seconds for run in runs),
         cold_seconds=sum(run.cold_seconds for run in runs),
+        by_site=_mean_by_site(runs),
         diagnostics=_pool_diagnostics(runs),
         settings={**first.settings, "repeats": len(runs)},
         record=_pool_records([run.record for run in runs], values),
     )
+
+
+def _mean_by_site(runs: Sequence[Valuation]) -> dict[str, dict[str, float]] | None:
+    tables = [run.by_site for run in runs if run.by_site]
+    if len(tables) < len(runs):
+        return None
+    return {
+        site: {client: float(np.mean([table[site][client] for table in tables])) for client in parts}
+        for site, parts in tables[0].items()
+    }
 
 
 def _bias_margins(run: Valuation) -> np.ndarray:
@@ -115,4 +126,5 @@ def _pool_records(records: Sequence[Record], values: np.ndarray) -> Record:
         {name: np.mean([record.curve[name] for record in records], axis=0).tolist() for name in first.curve},
         None if first.by_round is None else np.mean(np.array([r.by_round for r in records]), axis=0),
         values,
+        first.from_rounds,
     )

@@ -4,8 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,19 +13,18 @@ from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.progress import Progress, describe_duration
 from flce.core.valuation import Record, Valuation
-from flce.data.federation import Federation
 from flce.estimators.estimate import Estimate
 from flce.estimators.method import Method
-from flce.estimators.subsets import MOST_EXACT_CLIENTS, default_budget
+from flce.estimators.subsets import MOST_EXACT_CLIENTS
 from flce.estimators.surrogate.shapley import MOST_SURROGATE_CLIENTS
 from flce.games.metered import MeteredGame
 from flce.games.sorted import SortedGame
+from flce.training.execution import Execution
+from flce.valuing.by_site import value_by_site
 from flce.valuing.failed_training import warn_of_failed_training
+from flce.valuing.opening import open_source
+from flce.valuing.repeats import average
 from flce.valuing.settings import Settings
-from flce.valuing.sources import FederatedData, GivenGame, RecordedTraining, Source
-
-if TYPE_CHECKING:
-    from flce.training.history import History
 
 log = logging.getLogger("flce")
 
@@ -33,23 +32,22 @@ log = logging.getLogger("flce")
 class MethodRunner:
     """Methods that run on one runner share its game: no coalition is trained twice, even with no cache."""
 
-    def __init__(
-        self, source: "Federation | Game | History", settings: Settings, progress: Progress | None = None
-    ) -> None:
-        self.source = _open(source, settings, progress or Progress())
+    def __init__(self, subject: object, settings: Settings, progress: Progress | None = None) -> None:
+        """The subject is a federation, a recording or a game."""
+        self.source = open_source(subject, settings, progress or Progress())
         self.settings = self.source.settings
+        self._game: Game | None = None
         self._building_seconds = 0.0
 
-    @cached_property
+    @property
     def game(self) -> Game:
         """The game, in the source's order of clients."""
-        started = self._clock()
-        game = self.source.game()
-        self._building_seconds = self._clock() - started
-        return game
-
-    def history(self) -> "History":
-        return self.source.history()
+        # Not a cached_property, whose lock all instances share: a live game waits for the other repeats.
+        if self._game is None:
+            started = self._clock()
+            self._game = self.source.game()
+            self._building_seconds = self._clock() - started
+        return self._game
 
     def value(
         self,
@@ -69,7 +67,7 @@ class MethodRunner:
             options = None
         resolved = Method(chosen, options or {})
         seed = self.settings.seed if seed is None else seed
-        run = self._reuse if resolved.reuses_gradients else self._play
+        run = self._reuse if resolved.reads_rounds else self._play
         valuation = run(resolved, budget, seed)
         if seed != self.settings.seed:
             valuation.settings["sampling_seed"] = seed
@@ -82,31 +80,33 @@ class MethodRunner:
             cold_seconds=valuation.cold_seconds + choosing,
         )
 
-    def with_curve(self, valuation: Valuation) -> Valuation:
-        """Add the grand coalition's learning curve, which costs one more training unless it is cached."""
-        source = self.source
-        if valuation.record.curve or not isinstance(source, FederatedData) or source.utility.reads != "test":
-            return valuation
-        return replace(valuation, record=replace(valuation.record, curve=source.learning_curve()))
+    def reads_rounds(self, method: str | Callable[..., Any]) -> bool:
+        """Say whether a method, which may be `auto`, will read the rounds and not the game."""
+        return not self.source.has_game if method == "auto" else Method(method, {}).reads_rounds
+
+    def value_with_curve(self, method: str | Callable[..., Any], **arguments: Any) -> Valuation:
+        """As `value`, with the grand coalition's learning curve. A method that reads rounds gives its own."""
+        value = partial(self.value, method, **arguments)
+        if self.reads_rounds(method):
+            return value()
+        valuation, curve = self.source.together([value, self.source.learning_curve])
+        return replace(valuation, record=replace(valuation.record, curve=curve))
 
     def check_training(self, valuation: Valuation) -> None:
         """Warn if the models behind a valuation by a test metric learnt nothing."""
-        source, constant = self.source, None
-        if source.utility.reads == "test":
-            if isinstance(source, FederatedData) and "round" not in valuation.record.columns:
-                job = source.scores.job
-                constant = float(job.constant_scores()[job.metrics.index(source.utility.name)])
+        if self.source.utility.reads == "test":
+            constant = None if valuation.record.from_rounds else self.source.constant_score()
             warn_of_failed_training(valuation, constant)
 
     def _choose(self, budget: int | None) -> str:
         """Choose by counts, never by timings, so that a command gives one result on every machine."""
         if not self.source.has_game:
-            log.info("Method: multi-round, from the %d recorded rounds.", self.history().n_rounds)
+            log.info("Method: multi-round, from the %d recorded rounds.", self.source.history().n_rounds)
             return "multi-round"
         n = self.game.n_clients
         exact = n <= MOST_EXACT_CLIENTS and 2**n - 1 <= (budget or self.game.affordable)
         sampler = "surrogate-shapley" if n <= MOST_SURROGATE_CLIENTS else "structured-shapley"
-        method, count = ("shapley", 2**n - 1) if exact else (sampler, budget or default_budget(n))
+        method, count = ("shapley", 2**n - 1) if exact else (sampler, budget or self.source.default_budget())
         seconds = self.game.seconds(count * self.settings.repeats)
         duration = "" if seconds is None else f", about {describe_duration(seconds)} unless cached"
         repeats = f" × {self.settings.repeats} repeats" if self.settings.repeats > 1 else ""
@@ -117,8 +117,14 @@ class MethodRunner:
         built_before, started = self._building_seconds, self._clock()
         game = self.game
         if method.samples:
-            budget = budget or default_budget(game.n_clients)
-        game.begin(min(budget, 2**game.n_clients - 1) if method.samples and budget else None)
+            budget = budget or self.source.default_budget()
+        n = game.n_clients
+        planned = min(budget, 2**n - 1) if method.samples and budget else None
+        # A method that neither enumerates nor takes a budget is taken to need about a coalition a client.
+        count = planned or (2**n - 1 if method.traits.enumerates and n <= MOST_EXACT_CLIENTS else n + 1)
+        is_adaptive = planned is not None and planned < 2**n - 1 and not method.traits.linear
+        self.source.announce(count, (game.most_batches or 1) if is_adaptive else 1)
+        game.begin(planned)
         by_name = SortedGame(game, self.source.profiles)
         metered = MeteredGame(by_name, budget)
         estimate = method(metered, budget=budget, seed=seed)
@@ -129,8 +135,9 @@ class MethodRunner:
         metered.budget = None
         empty, grand = metered(np.array([[False], [True]]).repeat(game.n_clients, axis=1))
         coalitions, utilities = metered.seen()
+        details = game.details(coalitions[:, by_name.restore])
+        by_site = value_by_site(method, by_name, coalitions, details, budget, seed)
         coalitions = coalitions[:, by_name.restore]
-        details = game.details(coalitions)
         trained = details.get("trained", np.zeros(asked, dtype=bool))[:asked]
         saved = details.get("seconds", np.zeros(asked))[:asked][~trained].sum()
         return Valuation(
@@ -141,6 +148,11 @@ class MethodRunner:
             trained=int(trained.sum()),
             seconds=seconds,
             cold_seconds=seconds + built_before + float(saved),
+            by_site={
+                site: dict(zip(game.clients, values[by_name.restore].tolist(), strict=True))
+                for site, values in by_site.items()
+            }
+            or None,
             record=Record(
                 coalitions, {"repeat": np.zeros(len(utilities), int), "utility": utilities, **details}
             ),
@@ -148,19 +160,22 @@ class MethodRunner:
 
     def _reuse(self, method: Method, budget: int | None, seed: int) -> Valuation:
         utility = self.source.utility
-        if isinstance(self.source, RecordedTraining) and not self.history().metrics:
-            raise InputError(self.history().why_unscored)
-        if utility.reads not in ("test", "game"):
+        if not (self.source.trains or self.source.history().metrics):
+            raise InputError(self.source.history().why_unscored)
+        if utility.reads != "test":
             raise InputError(
                 f"{method.name} scores rebuilt models on a test set, so it cannot use the utility "
                 f"{utility.name}. Use a test metric such as accuracy, or a method such as shapley."
             )
         started = self._clock()
-        history = self.history()
+        history = self.source.history()
+        self.source.announce(1, 1)
         estimate = method(history, budget=budget, seed=seed, metric=history.metrics.index(utility.name))
         seconds, reuse = self._clock() - started, estimate.reuse
         if reuse is None:
-            raise InputError(f"The method {method.name} reads a history, so its Estimate must hold `reuse`.")
+            raise InputError(
+                f"The method {method.name} must call its first parameter `rounds` to read rounds."
+            )
         order = [history.clients.index(client) for client in self.source.clients]
         columns = {
             "repeat": np.zeros(len(reuse.rounds), int),
@@ -180,6 +195,7 @@ class MethodRunner:
                 columns,
                 dict(zip(history.metrics, reuse.curve.T.tolist(), strict=True)),
                 None if reuse.by_round is None else reuse.by_round[:, order],
+                from_rounds=True,
             ),
         )
 
@@ -196,6 +212,9 @@ class MethodRunner:
         intervals, diagnostics = estimate.intervals, {**source.diagnostics, **estimate.diagnostics}
         settings = self.settings.model_dump(mode="json", include=source.applies - unused)
         settings |= {"method": method.name, "method_options": method.options, "budget": budget, "repeats": 1}
+        settings |= method.origin()
+        if not method.reads_rounds and self.game.most_batches:
+            settings["most_batches"] = self.game.most_batches
         if "utility" in settings:
             settings |= {"utility": source.utility.name, "utility_options": source.utility.options}
         return {
@@ -215,16 +234,19 @@ class MethodRunner:
         return time.perf_counter() - self.source.loading_seconds
 
 
-def _open(source: "Federation | Game | History", settings: Settings, progress: Progress) -> Source:
-    if isinstance(source, Federation):
-        return FederatedData(source, settings, progress)
-    if isinstance(source, Game):
-        return GivenGame(source, settings)
-    from flce.training.history import History
+def value_repeats(subject: object, settings: Settings, progress: Progress) -> Valuation:
+    """Value a subject once for each repeat, and average. The data stays as it is, and the seed counts up."""
+    first = MethodRunner(subject, settings.for_repeat(0), progress)
 
-    if isinstance(source, History):
-        return RecordedTraining(source, settings)
-    raise InputError(
-        f"Cannot value a {type(source).__name__}. Give a federation (see load_table and load_arrays), "
-        "a recording, a game, or a function together with `clients`."
-    )
+    def value(repeat: int) -> Valuation:
+        runner = MethodRunner(subject, settings.for_repeat(repeat), progress) if repeat else first
+        return runner.value_with_curve(
+            settings.method, budget=settings.budget, options=settings.method_options
+        )
+
+    runs = first.source.each_repeat(value, settings.repeats)
+    for name in sorted(settings.model_fields_set - runs[0].settings.keys() - Execution.model_fields.keys()):
+        log.warning("The setting %s had no effect on this valuation.", name)
+    valuation = first.source.with_costs(average(runs))
+    first.check_training(valuation)
+    return valuation

@@ -36,15 +36,21 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
         saved = json.loads((folder / "valuation.json").read_bytes())
         if saved["format"] > FORMAT:
             raise InputError(f"{folder} has format {saved['format']}, from a newer flce. Upgrade flce.")
+        saved = {"by_site": None, "traffic": None, **saved}  # Older files lack these.
         values = {field.name: saved[field.name] for field in fields(Valuation) if field.name != "record"}
         for name in ("intervals", "ranks"):
             values[name] = values[name] and {client: tuple(pair) for client, pair in values[name].items()}
         table = pq.read_table(folder / "utilities.parquet")
+        by_round, by_repeat = (
+            None if saved[n] is None else np.array(saved[n]) for n in ("by_round", "by_repeat")
+        )
         record = Record(
             _coalitions(table["members"].combine_chunks(), list(values["contributions"])),
             {name: table[name].to_numpy() for name in table.column_names if name != "members"},
             saved["curve"],
-            *(None if saved[name] is None else np.array(saved[name]) for name in ("by_round", "by_repeat")),
+            by_round,
+            by_repeat,
+            from_rounds="round" in table.column_names,  # The files have no other sign of it.
         )
     except InputError:
         raise

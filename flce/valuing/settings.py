@@ -1,36 +1,23 @@
 """The settings of a valuation. Each is a keyword in Python, a key in a config file and a flag."""
 
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, field_serializer
 
 from flce.core.options import name_of
 from flce.core.settings import Validated
+from flce.games.settings import GameSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
-
-
-class GameSettings(Validated):
-    """What a coalition's utility is."""
-
-    utility: str | Callable[..., Any] | None = Field(
-        None, description="What a coalition is worth; by default accuracy, or r2 for regression."
-    )
-    utility_options: dict[str, Any] = Field({}, description="A parameter of the utility.")
-    empty: Literal["zero", "constant"] = Field(
-        "constant", description="The empty coalition's utility: 0, or the best constant prediction's score."
-    )
-
-    @field_serializer("utility", when_used="json")
-    def _name_utility(self, utility: Any) -> str | None:
-        return utility and name_of(utility)
 
 
 class MethodSettings(Validated):
     """How utilities become contributions."""
 
-    method: str | Callable[..., Any] = Field("auto", description="How utilities become contributions.")
+    method: str | Callable[..., Any] = Field(
+        "auto", description="How utilities become contributions: a name, or module:function."
+    )
     method_options: dict[str, Any] = Field({}, description="A parameter of the method, such as truncation.")
     budget: int | None = Field(
         None,

@@ -1,48 +1,41 @@
-"""The three things that can be valued: a federation's data, a recorded training, and a user's own game."""
+"""What can be valued, behind one interface, and the two sources that need no training by flce."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game, Profiles
-from flce.core.paths import cache_dir
 from flce.core.progress import Progress
-from flce.data.federation import Federation
-from flce.data.profiles import profiles
-from flce.evaluators.cache import Cache
+from flce.core.valuation import Valuation
+from flce.estimators.subsets import default_budget
 from flce.games.utility import Utility, choose_utility, needs_test
 from flce.training.execution import Execution
-from flce.training.settings import Training
+from flce.training.history import History
 from flce.valuing.settings import MethodSettings, Settings
 
-# Lightning takes seconds to import, and a table of utilities has no use for it.
-if TYPE_CHECKING:
-    from flce.evaluators.scores import Scores
-    from flce.training.history import History, LiveHistory
-
-REUSE_METHODS = "one-round, multi-round or gtg-shapley"
+T = TypeVar("T")
 
 
 class Source(ABC):
+    """One source under one seed's settings."""
+
     clients: tuple[str, ...]
     settings: Settings
     utility: Utility
-
     applies: set[str] = {*MethodSettings.model_fields, "seed"}  # noqa: RUF012
     """The settings that have an effect."""
     engine: str | None = None
     has_game = True
+    trains = False
+    """Whether flce trains the models itself, and so can train any coalition."""
 
     @abstractmethod
     def game(self) -> Game:
         """Build the game. Its clients are in this source's order."""
 
     @abstractmethod
-    def history(self) -> "History":
+    def history(self) -> History:
         """Return the grand coalition's rounds. Its clients may be in another order."""
 
     @abstractmethod
@@ -51,6 +44,38 @@ class Source(ABC):
 
     def profiles(self) -> Profiles | None:
         return None
+
+    def default_budget(self) -> int:
+        """Return the coalitions that a sampler may ask for, unless the user says otherwise."""
+        return default_budget(len(self.clients))
+
+    def announce(self, n_coalitions: int, n_batches: int) -> None:
+        """Hear what a method is about to ask for, before any of it is trained."""
+
+    def learning_curve(self) -> dict[str, list[float]]:
+        """Return the grand coalition's scores by metric, from the initial model on, if they can be had."""
+        return {}
+
+    def constant_score(self) -> float | None:
+        """Return the utility of the best constant prediction, if it is known."""
+        return None
+
+    def each_repeat(self, function: Callable[[int], T], count: int) -> list[T]:
+        """Call a function for each repeat's number."""
+        return [function(repeat) for repeat in range(count)]
+
+    def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        """Run independent tasks on this source: in turn, unless they can share their waits."""
+        return [task() for task in tasks]
+
+    def with_costs(self, valuation: Valuation) -> Valuation:
+        """Add the costs that are known only once all work on this source is over."""
+        return valuation
+
+    @property
+    def has_extreme_targets(self) -> bool:
+        """Whether a few far values are known to set the scale of a regression target."""
+        return False
 
     @property
     def diagnostics(self) -> Mapping[str, Any]:
@@ -82,7 +107,7 @@ class Source(ABC):
 
 
 class GivenGame(Source):
-    def __init__(self, game: Game, settings: Settings) -> None:
+    def __init__(self, game: Game, settings: Settings, progress: Progress) -> None:
         for name in self._unused(settings)[:1]:
             raise InputError(f"The utilities are given, so {name} has no effect. Leave it out.")
         self.clients, self.settings, self.utility = game.clients, settings, Utility("given", "game")
@@ -91,7 +116,7 @@ class GivenGame(Source):
     def game(self) -> Game:
         return self._game
 
-    def history(self) -> "History":
+    def history(self) -> History:
         raise InputError(
             "Gradient reuse needs the rounds of a training, and given utilities have none. "
             "Choose a method such as shapley, or give data or a recording."
@@ -107,7 +132,7 @@ class GivenGame(Source):
 class RecordedTraining(Source):
     applies = Source.applies | {"utility", "utility_options"}
 
-    def __init__(self, history: "History", settings: Settings) -> None:
+    def __init__(self, history: History, settings: Settings, progress: Progress) -> None:
         for name in self._unused(settings)[:1]:
             raise InputError(
                 f"The training is recorded, so {name} has no effect here. Leave it out; open_recording takes "
@@ -131,11 +156,11 @@ class RecordedTraining(Source):
         if not self.has_game:
             raise InputError(
                 "This method retrains coalitions, and a recording holds no data to train on. "
-                f"Use {REUSE_METHODS}, or --utility cosine-gradient."
+                "Use a method that reads rounds, such as multi-round, or --utility cosine-gradient."
             )
         return self._build(self._history)
 
-    def history(self) -> "History":
+    def history(self) -> History:
         return self._history
 
     def describe(self) -> dict[str, Any]:
@@ -144,83 +169,3 @@ class RecordedTraining(Source):
     @property
     def diagnostics(self) -> Mapping[str, Any]:
         return self._history.diagnostics
-
-
-class FederatedData(Source):
-    def __init__(self, federation: Federation, settings: Settings, progress: Progress) -> None:
-        self.federation, self.clients = federation, federation.names
-        self.settings = settings.with_defaults(federation.defaults)
-        self._progress = progress
-        self._history: LiveHistory | None = None
-        scored = needs_test(self.settings) and federation.test is not None
-        if scored:
-            job = self.scores.job
-            own = job.own_metric.name if job.own_metric else None
-            self.utility = choose_utility(self.settings, job.metrics, own)
-            _check_test_set(federation)
-        else:
-            self.utility = choose_utility(self.settings, ())
-        if self.utility.reads == "federation":
-            self.applies = Source.applies | {"utility", "utility_options"}
-            if settings.model_fields_set & {"model", "strategy", "strategy_options", "engine"}:
-                _ = self.scores  # Nothing is trained, but a mistyped name is still an error.
-        else:
-            unused = set() if scored else {"empty", "checkpoint"}
-            self.applies = Settings.model_fields.keys() - unused - self.scores.job.ignored_settings
-            self.engine = self.scores.trainer.engine_name
-
-    @cached_property
-    def scores(self) -> "Scores":
-        from flce.evaluators.scores import Scores, make_trainer
-
-        cache = Cache(cache_dir()) if self.settings.cache else None
-        training, execution = Training.part_of(self.settings), Execution.part_of(self.settings)
-        return Scores(make_trainer(self.federation, training, execution), cache)
-
-    def game(self) -> Game:
-        if self.utility.reads != "test":
-            return self._build(self.federation if self.utility.reads == "federation" else self.history())
-        from flce.games.retraining import RetrainingGame
-
-        return RetrainingGame(
-            self.clients, self.scores, self.utility.name, self.settings.empty, self._progress
-        )
-
-    def history(self) -> "LiveHistory":
-        from flce.training.history import LiveHistory
-
-        if self._history is None:
-            self._history = LiveHistory(
-                self.scores.trainer.rounds, tuple(sorted(self.clients)), self._progress
-            )
-        return self._history
-
-    @property
-    def trained_by_history(self) -> int:
-        return self._history.trained if self._history else 0
-
-    def learning_curve(self) -> dict[str, list[float]]:
-        """Return the grand coalition's scores by metric, from the initial model on."""
-        curve = self.scores.learning_curve(self._progress)
-        return dict(zip(self.scores.job.metrics, curve.T.tolist(), strict=True))
-
-    def describe(self) -> dict[str, Any]:
-        federation = self.federation
-        rows = dict(zip(federation.names, federation.sizes.tolist(), strict=True))
-        return {"name": federation.name, "digest": federation.digest, "task": federation.task, "rows": rows}
-
-    def profiles(self) -> Profiles:
-        return profiles(self.federation)
-
-    @property
-    def loading_seconds(self) -> float:
-        return self.scores.trainer.loading_seconds if self.engine else 0.0
-
-
-def _check_test_set(federation: Federation) -> None:
-    assert federation.test is not None
-    if len(np.unique(federation.test.targets)) < 2:
-        raise InputError(
-            f"The target has a single value in all {len(federation.test)} test rows, which cannot tell good "
-            "models from bad. Give a larger test set with --test."
-        )

@@ -5,6 +5,7 @@ import json
 import click
 
 from flce.data.settings import DataSettings
+from flce.games.settings import GameSettings
 from flce.pipelines.inputs import Output
 from flce.pipelines.parsing import Values, command, take
 from flce.pipelines.studies.catalogue import STUDIES
@@ -12,7 +13,7 @@ from flce.pipelines.studies.settings import Selection, StudyOutput
 from flce.pipelines.studies.study import read_study
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import GameSettings, MethodSettings
+from flce.valuing.settings import MethodSettings
 
 
 @command(

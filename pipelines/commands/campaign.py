@@ -1,13 +1,14 @@
 """flce campaign"""
 
 from flce.data.settings import DataSettings, TableSettings
+from flce.games.settings import GameSettings
 from flce.pipelines.comparison.settings import CampaignSettings, CompareSettings
 from flce.pipelines.inputs import Output
 from flce.pipelines.parsing import Values, command
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import GameSettings, MethodSettings
+from flce.valuing.settings import MethodSettings
 
 
 @command(

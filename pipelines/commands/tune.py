@@ -1,12 +1,12 @@
 """flce tune"""
 
 from flce.data.settings import DataSettings
+from flce.games.settings import GameSettings
 from flce.pipelines.inputs import Output, open_inputs
 from flce.pipelines.parsing import Values, command
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import GameSettings
 
 
 @command(

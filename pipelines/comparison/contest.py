@@ -12,17 +12,17 @@ from flce.core.game import BatchGame, Game
 from flce.core.options import keyword_options
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.estimators.catalogue import METHODS
-from flce.estimators.method import Method, find_method
+from flce.estimators.catalogue import find_method, method_names
+from flce.estimators.method import Method
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
+from flce.estimators.traits import traits_of
 from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.inputs import Inputs
 from flce.valuing import quality
 from flce.valuing.repeats import average
 from flce.valuing.runner import MethodRunner
 
-ENUMERATING = ("shapley", "banzhaf", "least-core", "nucleolus")
 log = logging.getLogger("flce")
 
 
@@ -100,17 +100,17 @@ class Contest:
     def run(self, compare: CompareSettings) -> Comparison:
         first = self._runners[0]
         affordable = self._has_game and 2 ** len(first.source.clients) - 1 <= first.game.affordable
-        names = compare.methods or [name for name in METHODS if affordable or name not in ENUMERATING]
+        names = compare.methods or [name for name in method_names() if affordable or not _enumerates(name)]
         options = self._options(list(names))
         entries: dict[str, Entry] = {}
         # The full table comes first, in large batches, so that a coalition costs every method the same.
-        for name in sorted(names, key=lambda name: name not in ENUMERATING):
-            if affordable and name not in ENUMERATING:
+        for name in sorted(names, key=lambda name: not _enumerates(name)):
+            if affordable and not _enumerates(name):
                 self._enumerate()
             try:
                 entries[name] = self._enter(name, options[name], compare.seeds)
             except InputError as error:
-                if compare.methods or name in ENUMERATING:
+                if compare.methods or _enumerates(name):
                     raise
                 log.info("Left out %s. %s", name, error)
         if not entries:
@@ -137,14 +137,14 @@ class Contest:
         for attempt in range(n_seeds if method is None or method.is_random else 1):
             seed = self._settings.seed + attempt * len(self._runners)
             runs = [
-                runner.with_curve(runner.value(name, budget=budget, options=options, seed=seed + repeat))
+                runner.value_with_curve(name, budget=budget, options=options, seed=seed + repeat)
                 for repeat, runner in enumerate(self._runners)
             ]
             valuation = average(runs)
             self._runners[0].check_training(valuation)
             if attempt == 1 and valuation.contributions == attempts[0].valuation.contributions:
                 break  # The budget covers everything, so the seed plays no part.
-            if name in ENUMERATING:
+            if _enumerates(name):
                 self._enumerate()
             valuation = replace(valuation, settings={**self._inputs.provenance, **valuation.settings})
             attempts.append(self._score(valuation, seed))
@@ -178,6 +178,10 @@ class Contest:
         for game in games:
             game.begin(None)
         return BatchGame(clients, lambda coalitions: np.mean([game(coalitions) for game in games], axis=0))
+
+
+def _enumerates(name: str) -> bool:
+    return name != "auto" and traits_of(find_method(name)).enumerates
 
 
 def _named(curves: tuple[np.ndarray, ...]) -> dict[str, np.ndarray]:

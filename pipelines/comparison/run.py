@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from flce.audit.flags.rules import screen
+from flce.audit.flags.screening import screen
 from flce.audit.stored import Audit
 from flce.core.progress import Progress
 from flce.pipelines.artifacts import Saving, results_folder, surviving_a_full_disk, write_valuation

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flce.audit.flags.rules import Screening
 from flce.audit.stored import NAME, Audit, load_audit, save_audit
-from flce.audit.verify.replay import READ_PROFILES
+from flce.audit.verify.replay import traits
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.valuation import Valuation
@@ -31,7 +31,7 @@ def make_audit(
     valuation: Valuation, source: object, screening: Screening | None, pot: Decimal | None
 ) -> Audit:
     audit = Audit(screening=screening)
-    if valuation.method in READ_PROFILES and isinstance(source, Federation):
+    if traits(valuation).reads_profiles and isinstance(source, Federation):
         audit.profiles = {name: array.tolist() for name, array in asdict(profiles(source)).items()}
     return audit if pot is None else audit.paying(valuation, pot)
 

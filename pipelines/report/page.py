@@ -29,7 +29,7 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
     return _template("page.html").render(
         **payments,
         generator=generator(),
-        method=words.METHODS.get(valuation.method, f"the result of the method {valuation.method}"),
+        method=words.describe_method(valuation),
         intervals=words.describe_intervals(valuation),
         negated=valuation.utility in NEGATED,
         rule=audit.payout_rule or RULE,

@@ -14,7 +14,8 @@ from python_calamine import CalamineError
 from flce.audit.payouts import gained_nothing
 from flce.audit.stored import NAME, Audit, changed_parts
 from flce.audit.verify.checks import Check, checked, differences
-from flce.audit.verify.replay import check_contributions, quietly
+from flce.audit.verify.contributions import check_contributions
+from flce.audit.verify.replay import quietly
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.valuation import Valuation

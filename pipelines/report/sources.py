@@ -10,12 +10,12 @@ from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.settings import DataSettings
+from flce.games.settings import GameSettings
 from flce.pipelines.inputs import Inputs, open_inputs
 from flce.pipelines.parsing import PATHS, SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import GameSettings
 
 log = logging.getLogger("flce")
 

@@ -1,35 +1,13 @@
 """Methods, schemes and intervals, in words for a reader who does not train models."""
 
+from flce.audit.verify.replay import traits
 from flce.core.valuation import Valuation
-
-_SHAPLEY = (
-    "what a client adds to the score, on average over the orders in which the clients could have joined"
-)
-_CORE = "the split that leaves any group of clients the least reason to break away"
-_ROUND = "the Shapley value of a client’s update in each round of one training, combined over the rounds"
-
-METHODS = {
-    "shapley": f"the Shapley value: {_SHAPLEY}",
-    "banzhaf": "the Banzhaf value: what a client adds to the score, on average over all groups of the others",
-    "least-core": f"the least core: {_CORE}",
-    "nucleolus": f"the nucleolus: {_CORE}, then the next group, and so on",
-    "leave-one-out": "what the score would lose if that client alone were left out",
-    "individual": "what a client’s data gains on its own",
-    "random": "drawn at random. This is a baseline for experiments, and no basis for a payment",
-    "one-round": f"an estimate, from the updates of one training, of the Shapley value: {_SHAPLEY}",
-    "multi-round": _ROUND,
-    "gtg-shapley": f"an estimate of {_ROUND}",
-    **dict.fromkeys(("mc-least-core", "surrogate-least-core"), f"an estimate of the least core: {_CORE}"),
-    **dict.fromkeys(
-        (f"{kind}-shapley" for kind in ("tmc", "structured", "guided", "subsampled", "surrogate")),
-        f"an estimate of the Shapley value: {_SHAPLEY}",
-    ),
-}
+from flce.estimators.traits import CORE
 
 SCHEMES = {
     "shapley": ("Shapley", "what a client adds, on average over all orders of joining"),
     "banzhaf": ("Banzhaf", "what it adds, on average over all groups of the others"),
-    "least-core": ("Least core", _CORE),
+    "least-core": ("Least core", CORE),
     "leave-one-out": ("Left out", "what the score loses without it"),
     "individual": ("Alone", "what its data gains on its own"),
     "rounds-sum": ("Rounds summed", "every round counts by what it gained"),
@@ -38,6 +16,11 @@ SCHEMES = {
     "rows": ("By rows", "in proportion to the amount of data"),
     "equal": ("Equal", "the same for all"),
 }
+
+
+def describe_method(valuation: Valuation) -> str:
+    declared = valuation.settings.get("method_description") or traits(valuation).description
+    return declared or f"the result of the method {valuation.method}"
 
 
 def describe_intervals(valuation: Valuation) -> str:

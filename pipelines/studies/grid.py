@@ -112,10 +112,10 @@ def _check_own_code(settings: Settings, federation: Federation) -> str:
     if is_built_in(settings) and not settings.model_options and settings.metric is None:
         return ""
     training = Training.part_of(settings.with_defaults(federation.defaults))
-    job = make_job(federation, training, Execution.parse({"device": "cpu"}))
+    job = make_job(federation.schema, training, Execution.parse({"device": "cpu"}))
     if job.own_metric:
         choose_utility(settings, [*TEST_METRICS, job.own_metric.name])
-    return job.fingerprint()
+    return job.fingerprint(federation.test and federation.test.digest)
 
 
 def _machine(execution: Execution) -> list[Any]:

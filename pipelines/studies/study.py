@@ -10,7 +10,7 @@ from flce.core.errors import InputError, choose
 from flce.core.settings import Validated
 from flce.data.catalogue import DATASETS
 from flce.data.settings import SPLITTING
-from flce.estimators.catalogue import METHODS
+from flce.estimators.catalogue import method_names
 from flce.pipelines.config import read_config, typed
 from flce.pipelines.studies.catalogue import DESIGNS, STUDIES
 from flce.pipelines.studies.settings import MOST_CELLS, Selection, split_entries
@@ -108,7 +108,7 @@ class Study(Validated):
             )
         for dataset in selection.dataset:
             choose("data set", dataset, DATASETS)
-        known = {name: {"method": name} for name in METHODS} | self.variants
+        known = {name: {"method": name} for name in method_names()} | self.variants
         changes = {
             "datasets": selection.dataset or self.datasets,
             "seeds": selection.seeds or self.seeds,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from flce.estimators.method import find_method
+from flce.estimators.catalogue import find_method
 from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies.cell import Cell, Rows
 from flce.pipelines.studies.panels import draw_intervals, draw_panels

@@ -34,7 +34,7 @@ from flce.pipelines.tuning.storage import lock, open_storage
 from flce.tracking.runs import Run
 from flce.valuing.repeats import mean_interval
 from flce.valuing.settings import Settings
-from flce.valuing.sources import FederatedData
+from flce.valuing.training_sources import PooledData
 
 TEST_SEEDS = 5
 log = logging.getLogger("flce")
@@ -44,10 +44,10 @@ def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Ou
     tune, federation, given = take(values, TuneSettings), inputs.source, inputs.settings
     assert isinstance(federation, Federation)
     about = studies.identity(federation, inputs.provenance, given)  # As --tuned does: before any model runs.
-    source = FederatedData(validation_split(federation, given.seed), given, progress)
+    source = PooledData(validation_split(federation, given.seed), given, progress)
     if source.utility.reads != "test":
         raise InputError(f"Tuning needs a test metric such as accuracy, not {source.utility.name}.")
-    job, metric = source.scores.job, source.utility.name
+    job, metric = source.evaluator.job, source.utility.name
 
     fixed = space.fixed_params(given)
     entries = space.read_space(tune.space, inputs.provenance.get("dataset"))
@@ -58,9 +58,8 @@ def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Ou
         )
     first = space.first_trial(names, job.training)
     distributions = {name: space.distribution(name, entries[name], first) for name in names}
-    name = (
-        f"{federation.name}-{digest(federation.digest, job.fingerprint(), metric, repr(distributions))[:8]}"
-    )
+    subject = digest(federation.digest, source.evaluator.fingerprint, metric, repr(distributions))
+    name = f"{federation.name}-{subject[:8]}"
     run.tags({"mlflow.runName": f"tune on {federation.name}"})
     run.params(
         {**inputs.provenance, **source.settings.model_dump(mode="json", exclude=set(names)), "study": name}
@@ -75,7 +74,15 @@ def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Ou
             )
             study.set_user_attr("flce", {**about, "fixed": fixed, "last_run": time.time()})
         search = Search(
-            study, distributions, first, job.federation, source.settings, metric, tune.trials, run, progress
+            study,
+            distributions,
+            first,
+            source.federation,
+            source.settings,
+            metric,
+            tune.trials,
+            run,
+            progress,
         )
         search.finish(_workers(tune, given, source.engine))
         best = _best(counted_trials(study))
@@ -132,9 +139,9 @@ def _judge(
         chosen = settings.replace(**space.as_settings(trial.params, settings.model_options))
         scores[label] = np.empty(TEST_SEEDS)
         for repeat in range(TEST_SEEDS):
-            (scores[label][repeat],) = FederatedData(
-                federation, chosen.for_repeat(repeat), Progress()
-            ).game()(grand)
+            (scores[label][repeat],) = PooledData(federation, chosen.for_repeat(repeat), Progress()).game()(
+                grand
+            )
             progress.advance(1)
     test = {label: float(values.mean()) for label, values in scores.items()}
     if "untuned" in scores:

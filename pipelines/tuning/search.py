@@ -19,8 +19,7 @@ from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.user_code import summarise
 from flce.data.federation import Federation
-from flce.evaluators.scores import make_trainer
-from flce.federated.loop import AfterStep, FederatedTraining, train
+from flce.federated.loop import AfterStep, FederatedTraining
 from flce.pipelines.tuning.space import as_settings, outside
 from flce.pipelines.tuning.storage import STORAGE_ERRORS, lock
 from flce.pipelines.tuning.studies import describe
@@ -29,6 +28,7 @@ from flce.tracking.runs import Run
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.valuing.settings import Settings
+from flce.valuing.training_sources import evaluator_for
 
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 NOT_THE_TRIALS_FAULT = (InterruptedError, ClusterError, *STORAGE_ERRORS)
@@ -148,8 +148,8 @@ class Search:
 
     def _train(self, trial: optuna.Trial, curve: list[float]) -> float:
         settings = self.settings.replace(**as_settings(trial.params, self.settings.model_options))
-        trainer = make_trainer(self.validation, Training.part_of(settings), Execution.part_of(settings))
-        column, may_prune = trainer.job.metrics.index(self.metric), not trial.user_attrs.get("untuned")
+        evaluator = evaluator_for(self.validation, Training.part_of(settings), Execution.part_of(settings))
+        column, may_prune = evaluator.metrics.index(self.metric), not trial.user_attrs.get("untuned")
         heard = time.time()
 
         def report(module: FederatedTraining) -> None:
@@ -168,4 +168,4 @@ class Search:
                 trial.set_user_attr("worker", [this_process(), heard := time.time()])
 
         grand = np.ones((1, len(self.validation.clients)), dtype=bool)
-        return float(train(trainer.rounds, grand, [AfterStep(report)])[0, column])
+        return float(evaluator.train(grand, [AfterStep(report)])[0, 0, column])

@@ -3,7 +3,7 @@ import pandas as pd
 
 import flce
 from flce.audit.flags.orders import has_extreme_targets
-from flce.audit.flags.rules import screen
+from flce.audit.flags.screening import screen
 from flce.core.progress import Progress
 from flce.valuing.settings import Settings
 

@@ -73,7 +73,7 @@ def test_mlflow_runs_an_entry_point_from_a_git_url(repository, mlflow_client):
 def test_every_entry_point_is_a_command_that_takes_its_arguments():
     for name, entry in yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"].items():
         launcher, _, line = entry["command"].partition(" flce.pipelines ")
-        command, *arguments = line.format(study="effectiveness").split()
+        command, *arguments = line.format(study="effectiveness", config="configs/demo.yaml").split()
         assert (launcher, command) == ("python -m", "estimate" if name == "main" else name)
         config = flce.get_command(None, command).make_context(command, arguments).params["config"]
         assert config is None or (ROOT / config).is_file()

@@ -1,19 +1,23 @@
 """What clients' updates show, from a pass over the grand coalition's rounds and a training each alone."""
 
 import hashlib
+from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flce.audit.flags.orders import has_extreme_targets, measure_orders
+from flce.audit.flags.orders import measure_orders
 from flce.audit.flags.rules import EARLY_ROUNDS, Evidence
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.paths import cache_dir
 from flce.evaluators.cache import Cache
+from flce.federated.history import TrainedHistory
 from flce.training.history import History, Round
-from flce.valuing.sources import FederatedData, Source
+from flce.training.score_queue import ScoreQueue
+from flce.valuing.sources import Source
 
 VERSION = 4
 """Part of the cache key: raise it whenever a measure changes."""
@@ -28,14 +32,8 @@ LEAST_COSINES = 3
 
 def gather(source: Source, *, effects: bool = False) -> Evidence:
     """Measure every client, or read the measures from the cache. `effects` adds those of some rounds."""
-    clients = tuple(sorted(source.clients))
-    if isinstance(source, FederatedData):  # Its history would start an engine, which the cache may spare.
-        job, n_rounds = source.scores.job, source.settings.rounds
-        subject = (source.federation.digest, job.fingerprint())
-        metrics = () if job.federation.test is None else job.metrics
-    else:
-        history = source.history()
-        subject, metrics, n_rounds = (history.digest, ""), history.metrics, history.n_rounds
+    history, clients = source.history(), tuple(sorted(source.clients))
+    metrics, n_rounds = history.metrics, history.n_rounds
     # One update moves accuracy by a test row or two, which is noise; a loss shows its direction.
     metric = None if not (effects and metrics) else "log-loss" if "log-loss" in metrics else metrics[0]
     count = 0 if metric is None else min(MOST_ROUNDS, n_rounds, max(1, MOST_SCORINGS // len(clients)))
@@ -44,33 +42,43 @@ def gather(source: Source, *, effects: bool = False) -> Evidence:
         np.maximum(np.geomspace(1, n_rounds, count).round(), np.arange(1, count + 1)).astype(int).tolist()
     )
 
-    key = hashlib.sha256(digest("evidence", VERSION, subject, metric, rounds).encode()).digest()
-    cache = Cache(cache_dir()) if source.settings.cache and subject[0] else None
+    key = hashlib.sha256(digest("evidence", VERSION, history.digest, metric, rounds).encode()).digest()
+    cache = Cache(cache_dir()) if source.settings.cache and history.digest else None
     if cache is None or (table := cache.get([key]).get(key)) is None:
-        table = _measure(source, metric, rounds)[:, [source.history().clients.index(c) for c in clients]]
+        table = _measure(source, metric, rounds)[:, [history.clients.index(c) for c in clients]]
         if cache:
             cache.put({key: table.ravel()})
     rows = list(table.reshape(-1, len(clients)))
     by_round = dict(zip(rounds, rows[len(rows) - count :], strict=True))
-    is_extreme = isinstance(source, FederatedData) and has_extreme_targets(source.federation)
-    return Evidence(clients, by_round, metric, *rows[: len(rows) - count], has_extreme_targets=is_extreme)
+    measures = rows[: len(rows) - count]
+    return Evidence(clients, by_round, metric, *measures, has_extreme_targets=source.has_extreme_targets)
 
 
 def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarray:
     history = source.history()
-    with history.limit_threads():
-        reader = _Reader(history)
-        effects = []
+    reader, unmeasured = _Reader(history), np.full(len(history.clients), np.nan)
+    # A model of one client's data alone says most. In a multi-class task it lacks whole classes, though.
+    trains_alone = source.trains and bool(history.metrics) and source.describe()["task"] != "multiclass"
+
+    def read_rounds() -> list[np.ndarray]:
+        effects, queue = [], ScoreQueue(history.score, history.floats_per_scoring)
         for round_ in history:
             reader.read(round_)
             if metric and round_.number in rounds:
-                effects.append(_effects(history, round_, history.metrics.index(metric)))
-        early, late, orders = (list(np.full((k, len(history.clients)), np.nan)) for k in (2, 2, 3))
-        if isinstance(source, FederatedData) and history.metrics and source.federation.task != "multiclass":
-            orders = measure_orders(source)
-        elif "auc" in history.metrics:
-            early = [reader.early(1), reader.early(-1)]
-        elif history.metrics:  # In a regression, first updates mostly move the mean to the client's own.
+                effects.append((round_.present, _queue_effects(history, round_, queue)))
+        queue.flush()
+        return [_effects(*each, history.metrics.index(str(metric))) for each in effects]
+
+    def order_rows() -> list[np.ndarray]:
+        return measure_orders(cast(TrainedHistory, history)) if trains_alone else [unmeasured] * 3
+
+    with history.limit_threads():
+        effects, orders = source.together([read_rounds, order_rows])
+        early = late = [unmeasured] * 2
+        if not trains_alone and "auc" in history.metrics:
+            early = source.together([partial(reader.early, 1), partial(reader.early, -1)])
+        elif not trains_alone and history.metrics:
+            # In a regression, first updates mostly move the mean to the client's own.
             late = [reader.late(1), reader.late(-1)]
     return np.array([reader.present, reader.idle, reader.structure(), *early, *late, *orders, *effects])
 
@@ -139,20 +147,23 @@ def _unit(vector: Tensor) -> Tensor:
     return vector / vector.norm().clamp(min=1e-30)
 
 
-def _effects(history: History, round_: Round, metric: int) -> np.ndarray:
-    """Return how much lower the round's model would have scored without each client; NaN for the absent."""
-    effects, n = np.full(len(history.clients), np.nan), int(round_.present.sum())
+def _queue_effects(history: History, round_: Round, queue: ScoreQueue) -> list[np.ndarray]:
+    """Return a list for the queue to fill: the round's model's scores, and then those without each client."""
+    scores: list[np.ndarray] = []
+    n = int(round_.present.sum())
+    queue.add(round_.end[None], scores.extend)
     if n == 1:
-        without = history.score(round_.start[None])[:, metric]
+        queue.add(round_.start[None], scores.extend)
     elif n:
-        active, others, size = (
-            round_.without_absent(),
-            ~np.eye(n, dtype=bool),
-            max(1, MOST_FLOATS // len(round_.end)),
-        )
-        chunks = (history.rebuild(active, others[first : first + size]) for first in range(0, n, size))
-        without = np.concatenate([history.score(models)[:, metric] for models in chunks])
-    else:
-        return effects
-    effects[round_.present] = history.score(round_.end[None])[0, metric] - without
+        active, others = round_.without_absent(), ~np.eye(n, dtype=bool)
+        size = max(1, MOST_FLOATS // len(round_.end))
+        for first in range(0, n, size):
+            queue.add(history.rebuild(active, others[first : first + size]), scores.extend)
+    return scores
+
+
+def _effects(present: np.ndarray, scores: list[np.ndarray], metric: int) -> np.ndarray:
+    """Return how much lower the round's model would have scored without each client; NaN for the absent."""
+    effects, column = np.full(len(present), np.nan), np.array(scores)[:, metric]
+    effects[present] = column[0] - column[1:]
     return effects

@@ -3,23 +3,14 @@
 The thresholds were set on seeds 100 to 141, and benchmarks/flags.py measures them on others.
 """
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
-from flce.core.game import Game
-from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
-
-if TYPE_CHECKING:
-    from flce.data.federation import Federation
-    from flce.training.history import History
 
 NOISE, STRUCTURED = 3.0, 30.0
 """Updates look like noise below the first, provided that a quarter of the clients reach the second."""
@@ -33,8 +24,6 @@ EARLY_ROUNDS, BETTER_BACKWARDS = 8, 0.05
 """So many updates count as the first. Updates look harmful if subtracting them beats adding them by this."""
 LEAST_PAIRS, MOST_PAIRS, MOSTLY = 4, 4096, 0.9
 """A table's client looks harmful if it lowers the utility in this share of at least so many coalitions."""
-
-log = logging.getLogger("flce")
 
 
 class Flag(BaseModel):
@@ -88,27 +77,6 @@ class Evidence:
     @property
     def is_binary(self) -> bool:
         return bool(np.isfinite(self.judged).any())
-
-
-def screen(
-    valuation: Valuation, source: "Federation | Game | History | None", settings: Settings, progress: Progress
-) -> Screening:
-    """Look for free riders and harmful clients. With repeats, the first seed's training is examined.
-
-    Nothing that goes wrong here costs the valuation.
-    """
-    if source is None or isinstance(source, Game):
-        return screen_record(valuation)
-    try:
-        opened = MethodRunner(source, settings, progress).source
-        if opened.utility.reads == "federation":
-            return Screening(notes=[f"Nobody was examined: the utility {valuation.utility} trains no model."])
-        from flce.audit.flags.evidence import gather
-
-        return judge(gather(opened, effects=valuation.record.by_round is None))
-    except Exception as error:  # Users' own models and metrics can raise anything.
-        log.warning("Clients could not be examined for flags (%s). The valuation stands.", error)
-        return Screening(notes=[f"Nobody was examined, because of an error: {error}"])
 
 
 def judge(evidence: Evidence) -> Screening:

@@ -8,20 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from flce.audit.verify.checks import Check, checked, differences
+from flce.audit.verify.checks import differences
 from flce.core.errors import InputError
 from flce.core.game import Game, Profiles
-from flce.core.valuation import Valuation
-from flce.estimators.catalogue import METHODS
+from flce.core.valuation import SITE_COLUMN, Valuation
+from flce.estimators.catalogue import built_in_methods, find_method
+from flce.estimators.traits import Traits, traits_of
 from flce.games.metered import coalition_keys
-from flce.valuing.repeats import average
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
 
-READ_PROFILES = ("subsampled-shapley", "surrogate-shapley", "surrogate-least-core")
-SOLVED = ("least-core", "nucleolus", "mc-least-core", *READ_PROFILES)
-"""Methods whose last digits depend on a solver or a fit, and so on the machine."""
-RECOMPUTED = ("contributions", "intervals", "ranks", "grand_utility", "empty_utility", "evaluations")
+RECOMPUTED = (
+    "contributions",
+    "intervals",
+    "ranks",
+    "grand_utility",
+    "empty_utility",
+    "evaluations",
+    "by_site",
+)
 
 
 class NotRecorded(InputError):
@@ -46,6 +51,10 @@ class RecordGame(Game):
         self.coalitions, self._profiles = record.coalitions[rows], profiles
         utilities = record.columns["utility"][rows].tolist()
         self._utilities = dict(zip(coalition_keys(self.coalitions), utilities, strict=True))
+        self._sites = {
+            name: column[rows] for name, column in record.columns.items() if name.startswith(SITE_COLUMN)
+        }
+        self.most_batches = valuation.settings.get("most_batches")
 
     @cached_property
     def profiles(self) -> Profiles | None:
@@ -58,34 +67,22 @@ class RecordGame(Game):
             raise NotRecorded(f"The method asks for the coalition {{{members}}}, which the record lacks.")
         return np.array(utilities, dtype=float)
 
+    def details(self, coalitions: np.ndarray) -> Mapping[str, Any]:
+        position = (
+            {key: row for row, key in enumerate(coalition_keys(self.coalitions))} if self._sites else {}
+        )
+        rows = [position[key] for key in coalition_keys(coalitions)] if self._sites else []
+        return {name: column[rows] for name, column in self._sites.items()}
 
-def check_contributions(valuation: Valuation, profiles: Profiles | None) -> list[Check]:
-    """Recompute what the valuation states from its utilities, with its own method, options and seed."""
-    name, method = "Contributions", valuation.method
-    if method not in METHODS:
-        return [checked(name, "Not recomputed.", [f"{method!r} is not a method of this version of flce."])]
-    try:
-        with quietly():
-            if "round" in valuation.record.columns:
-                from flce.audit.verify.replay_rounds import check_rounds
 
-                return check_rounds(valuation)
-            runs = [
-                rerun(valuation, RecordGame(valuation, repeat, profiles=profiles), repeat)
-                for repeat in range(count_repeats(valuation))
-            ]
-            again = average(runs)
-    except InputError as error:
-        lacks = method in READ_PROFILES and profiles is None and "rows" in valuation.data
-        hint = " It also reads the clients' profiles, which are not stored: give the data." * lacks
-        return [checked(name, f"{method} could not be replayed.", [f"{error}{hint}"])]
-    rows = len(valuation.record.coalitions)
-    problems = [
-        *compare(valuation, again),
-        *differences("The count of rows in utilities.parquet", rows, len(again.record.coalitions)),
-    ]
-    what = "contributions and intervals" if valuation.intervals else "contributions"
-    return [checked(name, f"Replayed {method} on {rows:,} logged utilities, for the {what}.", problems)]
+def is_plug_in(valuation: Valuation) -> bool:
+    """Say whether the method is a user's own, which verification runs only if the verifier names it."""
+    return "method_source" in valuation.settings or valuation.method not in built_in_methods()
+
+
+def traits(valuation: Valuation) -> Traits:
+    """Return the traits of a built-in method. Those of a user's own are unknown without running its code."""
+    return Traits(reads_profiles=True) if is_plug_in(valuation) else traits_of(find_method(valuation.method))
 
 
 def rerun(valuation: Valuation, source: Any, repeat: int, **options: Any) -> Valuation:
@@ -123,7 +120,7 @@ def tolerance(valuation: Valuation) -> float:
     """Return the gap that rounding on another machine can explain."""
     utilities = valuation.record.columns["utility"]
     scale = float(np.abs(utilities[np.isfinite(utilities)]).max(initial=0))
-    return scale * (1e-7 if valuation.method in SOLVED else 1e-12)
+    return scale * (1e-12 if traits(valuation).linear else 1e-7)  # A solver's last digits vary by machine.
 
 
 def count_repeats(valuation: Valuation) -> int:

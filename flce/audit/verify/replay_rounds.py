@@ -14,6 +14,7 @@ from flce.audit.verify.replay import (
     compare,
     compare_fields,
     count_repeats,
+    is_plug_in,
     rerun,
     tolerance,
 )
@@ -110,7 +111,7 @@ def _check_capped(valuation: Valuation, repeats: int) -> list[Check]:
     record = valuation.record
     whole = int(record.columns["round"].max()) - 1
     kept = f"The record keeps {len(record.coalitions):,} of {valuation.evaluations:,} utilities"
-    if repeats > 1 or record.by_round is None or whole < 1:
+    if repeats > 1 or record.by_round is None or whole < 1 or is_plug_in(valuation):
         return _check_totals(valuation, f"{kept}.")
     again = rerun(valuation, RecordHistory(valuation, 0, valuation.empty_utility, whole), 0, combine="sum")
     first = replace(valuation, record=replace(record, by_round=record.by_round[:whole]))
@@ -129,6 +130,8 @@ def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
         parts, totals = "repeats", record.by_repeat.mean(axis=0)
         if np.ptp(record.by_repeat, axis=0).any():
             expected["intervals"] = dict(zip(clients, repeat_intervals(record.by_repeat), strict=True))
+    elif is_plug_in(valuation):
+        return [Check("Contributions", "not checked", reason)]
     elif record.by_round is not None:
         parts, totals = "rounds", combine_rounds(record.by_round, options["combine"], decay=options["decay"])
     else:

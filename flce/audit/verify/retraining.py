@@ -1,21 +1,17 @@
 """Checking a valuation's record against the data, the recording or the table that it came from."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from flce.audit.verify.checks import Check, checked, differences
-from flce.audit.verify.replay import RecordGame, count_repeats, sampling
-from flce.core.game import Game
+from flce.audit.verify.replay import RecordGame, count_repeats, is_plug_in, sampling
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.data.federation import Federation
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
-
-if TYPE_CHECKING:
-    from flce.training.history import History
 
 MOST_REPEATS = 4
 """The sample is spread over at most this many repeats, since each is a training job of its own."""
@@ -23,12 +19,13 @@ MOST_REPEATS = 4
 
 def check_source(
     valuation: Valuation,
-    source: "Federation | Game | History",
+    source: object,
     settings: Settings,
     progress: Progress,
     *,
     sample: int,
     tolerance: float,
+    named: str | None = None,
 ) -> list[Check]:
     """Check the source's digest and, if it matches, compute some of the utilities again with no cache.
 
@@ -46,13 +43,18 @@ def check_source(
         return [digest, Check("Retraining", "not checked", "The data given is not what was valued.")]
 
     repeats = rng.permutation(count_repeats(valuation)).tolist()
-    if "round" in valuation.record.columns:
+    if valuation.record.from_rounds:
+        if is_plug_in(valuation) and named is None:
+            return [
+                digest,
+                Check("Retraining", "not checked", "That runs the method: name it with --method."),
+            ]
+        valuation = replace(valuation, method=named) if named and is_plug_in(valuation) else valuation
         runner = MethodRunner(source, settings.for_repeat(repeats[0]), progress)
         return [digest, _rescore(valuation, runner, repeats[0], tolerance)]
     repeats = repeats[: min(MOST_REPEATS, sample)]
-    problems: list[str] = []
-    count = 0
-    for repeat, share in zip(repeats, np.array_split(range(sample), len(repeats)), strict=True):
+
+    def train_again(repeat: int, share: np.ndarray) -> tuple[list[str], int]:
         record = RecordGame(valuation, repeat)
         sizes = record.coalitions.sum(axis=1)
         ends = (sizes == 0) | (sizes == record.n_clients)
@@ -60,10 +62,14 @@ def check_source(
         coalitions = record.coalitions[np.append(np.flatnonzero(ends), others)]
         game = MethodRunner(source, settings.for_repeat(repeat), progress).game
         utilities = game(coalitions[:, [record.clients.index(client) for client in game.clients]])
-        problems += _gaps(
-            record, coalitions, utilities, tolerance, f" in repeat {repeat}" * (len(repeats) > 1)
-        )
-        count += int(coalitions.any(axis=1).sum())
+        gaps = _gaps(record, coalitions, utilities, tolerance, f" in repeat {repeat}" * (len(repeats) > 1))
+        return list(gaps), int(coalitions.any(axis=1).sum())
+
+    shares = np.array_split(range(sample), len(repeats))
+    results = runner.source.together(
+        [partial(train_again, *pair) for pair in zip(repeats, shares, strict=True)]
+    )
+    problems, count = [gap for gaps, _ in results for gap in gaps], sum(count for _, count in results)
     detail = f"Computed {count:,} of {valuation.evaluations:,} coalitions again, at random and with no cache."
     if problems and valuation.engine and valuation.trained < valuation.evaluations:
         detail += " Some came from a cache, which another engine may have filled: try --engine."
@@ -89,6 +95,11 @@ def _rescore(valuation: Valuation, runner: MethodRunner, repeat: int, tolerance:
         problems += differences(
             "valuation.json: curve", valuation.record.curve, again.record.curve, tolerance
         )
+    if valuation.diagnostics.get("replayable") is False:  # So no other check has recomputed them.
+        by_repeat = valuation.record.by_repeat
+        stated = list(valuation.contributions.values()) if by_repeat is None else by_repeat[repeat]
+        found = [again.contributions[client] for client in valuation.contributions]
+        problems += differences("valuation.json: contributions", stated, found, tolerance)
     which = f" of repeat {repeat}" * (logged["repeats"] > 1)
     return checked(
         "Retraining", f"Rebuilt and scored all {len(rounds):,} logged models{which} again.", problems

@@ -25,7 +25,7 @@ class Block:
     def __init__(self, job: Job, schedule: Schedule, n_tiles: int, width: int) -> None:
         self.n_tiles, self.width = n_tiles, width
         self._job, self._schedule = job, schedule
-        hidden, outputs = job.training.hidden, job.federation.n_outputs
+        hidden, outputs = job.training.hidden, job.schema.n_outputs
         shapes = [(hidden, schedule.features.shape[1]), (outputs, hidden), (outputs, 1)]
 
         def layers() -> list[Tensor]:
@@ -74,7 +74,7 @@ class Block:
             tensor.view(active, -1, tensor.shape[2]) for tensor in (first, d_first, hidden, backward)
         )
         # With one output the product is an outer one, for which a matrix kernel is the slower.
-        spread = torch.mul if job.federation.n_outputs == 1 else torch.bmm
+        spread = torch.mul if job.schema.n_outputs == 1 else torch.bmm
         lr, proximal = job.training.lr, job.strategy.proximal
 
         def step() -> None:
@@ -100,7 +100,7 @@ class Block:
 
     def _error(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the slope of each row's loss in its outputs (tiles, lanes, outputs, rows)."""
-        task = self._job.federation.task
+        task = self._job.schema.task
         if task == "binary":
             return outputs.sigmoid_().sub_(targets)
         if task == "multiclass":

@@ -1,12 +1,14 @@
 """The batched engine, which hands a job to the fastest path that can train its model."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flce.engines.batched.device import chunk_memory, threads_for, upload
+from flce.data.federation import Samples
+from flce.engines.batched.device import chunk_memory, resident, threads_for, upload
 from flce.engines.batched.general import AnyModule
 from flce.engines.batched.mlp import SharedMinibatches
 from flce.engines.batched.path import Path, Tile
@@ -20,14 +22,15 @@ from flce.training.job import Job
 class BatchedEngine(Engine):
     name = "batched"
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.path: Path = SharedMinibatches(job) if type(job.model) is MLP else AnyModule(job)
+    def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
+        super().__init__(job, clients)
+        self.path: Path = (SharedMinibatches if type(job.model) is MLP else AnyModule)(job, clients)
+        self._features = cache(lambda rows: resident(rows.features, job.device))
 
     def capacity(self) -> int:
         """A coalition holds a few copies of its model, and its clients' updates with a working copy."""
         size = sum(tensor.numel() for tensor in state_tensors(self.job.model).values())
-        coalition_bytes = 4 * size * (8 + 2 * len(self.job.clients))
+        coalition_bytes = 4 * size * (8 + 2 * len(self.clients))
         return max(1, min(self.path.most_coalitions, chunk_memory(self.job.device) // coalition_bytes))
 
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
@@ -46,8 +49,8 @@ class BatchedEngine(Engine):
         return mean
 
     @torch.no_grad()
-    def predict(self, params: Tensor) -> Tensor:
-        return self.path.predict(params)
+    def predict(self, params: Tensor, rows: Samples) -> Tensor:
+        return self.path.predict(params, self._features(rows))
 
     def _train(
         self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]

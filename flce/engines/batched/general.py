@@ -11,6 +11,7 @@ from torch import Tensor
 
 from flce.core.errors import InputError
 from flce.core.user_code import summarise
+from flce.data.federation import Samples
 from flce.engines.batched.bare import Batch, Single
 from flce.engines.batched.device import resident, step_memory, threads_for, upload
 from flce.engines.batched.path import Path, Tile, tiles
@@ -29,16 +30,16 @@ log = logging.getLogger("flce")
 
 
 class AnyModule(Path):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
         self._job = job
-        self._make_steps = StepMaker(job)
+        self._make_steps = StepMaker(job, clients[0])
         self._clients = [
             (resident(samples.features, job.device), resident(samples.targets, job.device))
-            for samples in job.clients
+            for samples in clients
         ]
-        largest = int(job.federation.sizes.argmax())
-        self._batch_size = min(job.training.batch_size, len(job.clients[largest]))
-        steps = iter(self._steps(largest, shuffled_batches(len(job.clients[largest]), 1, job.training)))
+        largest = int(np.argmax([len(samples) for samples in clients]))
+        self._batch_size = min(job.training.batch_size, len(clients[largest]))
+        steps = iter(self._steps(largest, shuffled_batches(len(clients[largest]), 1, job.training)))
         first = next(steps, None)
         self._take(
             choose_way(job, [first, next(steps, first)]) if first else Way(Single, "it takes no steps")
@@ -52,8 +53,7 @@ class AnyModule(Path):
                 starts = params[upload(tile.coalitions, params.device)]
                 yield tile, update_of(self._job, self._fit(starts, client, client_batches), starts)
 
-    def predict(self, params: Tensor) -> Tensor:
-        features = self._test_features
+    def predict(self, params: Tensor, features: Tensor) -> Tensor:
         groups = params.split(self._most_lanes(min(len(features), TEST_ROWS)))
         return torch.cat([self._predict(group, features) for group in groups])
 
@@ -110,8 +110,3 @@ class AnyModule(Path):
     @cached_property
     def _model_bytes(self) -> int:
         return flatten(self._job.model).nbytes
-
-    @cached_property
-    def _test_features(self) -> Tensor:
-        assert self._job.federation.test is not None
-        return resident(self._job.federation.test.features, self._job.device)

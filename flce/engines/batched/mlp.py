@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.data.federation import Samples
 from flce.engines.batched.block import Block
-from flce.engines.batched.device import resident, step_memory, threads_for, upload
+from flce.engines.batched.device import step_memory, threads_for, upload
 from flce.engines.batched.path import Path, Tile, tiles
 from flce.engines.batched.schedule import Schedule
 from flce.models.flat import count_trainable, unflatten
@@ -17,8 +18,8 @@ from flce.training.job import Job
 
 
 class SharedMinibatches(Path):
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
+        self._job, self._clients = job, clients
         on_gpu = job.device.type == "cuda"
         self.most_coalitions = 16_384 if on_gpu else 256
         # An idle lane costs the CPU as much as a busy one. On a GPU, launches cost more than lanes do.
@@ -27,23 +28,18 @@ class SharedMinibatches(Path):
 
     @cached_property
     def _schedule(self) -> Schedule:
-        return Schedule(self._job)
+        return Schedule(self._job, self._clients)
 
     @cached_property
     def _lane_bytes(self) -> int:
         """A lane holds weights, gradients, Adam's two moments, its start and its update, and activations."""
         job = self._job
-        activations = 2 * (job.training.hidden + job.federation.n_outputs) * self._schedule.batch_size
+        activations = 2 * (job.training.hidden + job.schema.n_outputs) * self._schedule.batch_size
         return 4 * (6 * count_trainable(job.model) + activations)
 
     @cached_property
     def _most_lanes(self) -> int:
         return max(1, step_memory(self._job.device, self._job.threads) // self._lane_bytes)
-
-    @cached_property
-    def _test_features(self) -> Tensor:
-        assert self._job.federation.test is not None
-        return resident(self._job.federation.test.features, self._job.device).flatten(1)
 
     def train(
         self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]
@@ -62,9 +58,9 @@ class SharedMinibatches(Path):
             for tile, update in zip(group, updates, strict=True):
                 yield tile, update[: len(tile.coalitions)]
 
-    def predict(self, params: Tensor) -> Tensor:
-        job, features = self._job, self._test_features
-        outputs = params.new_empty(len(params), job.federation.n_outputs, len(features))
+    def predict(self, params: Tensor, features: Tensor) -> Tensor:
+        job, features = self._job, features.flatten(1)
+        outputs = params.new_empty(len(params), job.schema.n_outputs, len(features))
         room = max(1, min(step_memory(job.device, job.threads), 2**28) // (4 * job.training.hidden))
         rows = min(len(features), room, 1024 if job.device.type == "cpu" else room)
         for models, result in zip(params.split(room // rows), outputs.split(room // rows), strict=True):

@@ -31,8 +31,8 @@ class Path(ABC):
         """
 
     @abstractmethod
-    def predict(self, params: Tensor) -> Tensor:
-        """Return each model's outputs on the test set, as (coalitions, rows, outputs)."""
+    def predict(self, params: Tensor, features: Tensor) -> Tensor:
+        """Return each model's outputs for some rows, as (coalitions, rows, outputs)."""
 
 
 def tiles(members: np.ndarray, client: int, most_lanes: int) -> list[Tile]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.data.federation import Samples
 from flce.engines.batched.device import resident, upload
 from flce.training.batches import Batches
 from flce.training.job import Job
@@ -15,16 +16,16 @@ from flce.training.job import Job
 class Schedule:
     """A line per step, client after client. Short minibatches are padded with a blank row of no weight."""
 
-    def __init__(self, job: Job) -> None:
-        sizes, device = job.federation.sizes, job.device
+    def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
+        sizes, device = np.array([len(samples) for samples in clients]), job.device
         self.batch_size = min(job.training.batch_size, int(sizes.max()))
         self._first_rows = np.cumsum(sizes) - sizes
         self._blank = int(sizes.sum())
-        self.features = torch.zeros(self._blank + 1, math.prod(job.federation.input_shape) + 1, device=device)
+        self.features = torch.zeros(self._blank + 1, math.prod(job.schema.input_shape) + 1, device=device)
         """The last column is 1, which makes the hidden bias one more weight."""
         self._targets = torch.zeros(self._blank + 1, device=device)
         self.features[:, -1] = 1
-        for first, samples in zip(self._first_rows.tolist(), job.clients, strict=True):
+        for first, samples in zip(self._first_rows.tolist(), clients, strict=True):
             self.features[first : first + len(samples), :-1] = resident(samples.features, device).flatten(1)
             self._targets[first : first + len(samples)] = resident(samples.targets, device)
         lines = int((-(-sizes // self.batch_size)).sum()) * job.training.local_epochs

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
@@ -67,16 +67,17 @@ class _Workspace(threading.local):
 class CompiledEngine(Engine):
     name = "compiled"
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
         # Torch's idle threads spin on the cores that the kernels need, so it gets them only for real work.
         torch_has_work = not job.strategy.averages or job.own_metric is not None
-        super().__init__(job if torch_has_work else replace(job, threads=1))
+        super().__init__(job if torch_has_work else replace(job, threads=1), clients)
         self._threads = job.threads
-        federation, hidden = job.federation, job.training.hidden
-        layout = make_layout(federation.task, math.prod(federation.input_shape), hidden, federation.n_outputs)
+        schema, hidden = job.schema, job.training.hidden
+        layout = make_layout(schema.task, math.prod(schema.input_shape), hidden, schema.n_outputs)
         self._layout, self._places = layout, locate_params(layout, hidden)
         self._most_blocks = max(1, _THREAD_FLOATS // (PLANES * layout.size))
         self._workspace = _Workspace(layout, job.training.batch_size)
+        self._scorer = cache(partial(Scorer, job.schema, layout, self._places))
 
     @classmethod
     def obstacle(cls, job: Job) -> str | None:
@@ -89,13 +90,12 @@ class CompiledEngine(Engine):
     @classmethod
     def warm_up(cls, job: Job) -> None:
         """Train and score on two rows of zeros: kernels are compiled for types, not for shapes."""
-        federation = job.federation
-        rows = Samples(np.zeros((2, *federation.input_shape), np.float32), np.arange(2))
-        engine = cls(replace(job, federation=replace(federation, clients={"": rows}, test=rows), threads=1))
+        rows = Samples(np.zeros((2, *job.schema.input_shape), np.float32), np.arange(2))
+        engine = cls(replace(job, threads=1), [rows])
         params = flatten(job.model)[None]
         with announce_compilation():
             engine.mean_update(params, np.ones((1, 1), np.float32), [shuffled_batches(2, 1, job.training)])
-            engine._score(params)
+            engine._score(params, rows)
 
     def capacity(self) -> int:
         work = self._work.sum() / 2 * self.job.training.rounds  # A coalition holds half the clients.
@@ -135,63 +135,59 @@ class CompiledEngine(Engine):
         share_out(run, cut_evenly((weights > 0) @ self._work, n_groups), self._threads)
         return torch.from_numpy(trail)
 
-    def predict(self, params: Tensor) -> Tensor:
-        scorer, models = self._scorer, self._models(params)
+    def predict(self, params: Tensor, rows: Samples) -> Tensor:
+        scorer, models = self._scorer(rows), self._models(params)
         predictions = np.empty((len(models), len(scorer.order), self._layout.outputs), np.float32)
 
         def run(group: slice) -> None:
             outputs = scorer.outputs(models[group], self._workspace.blocks, self._workspace.scratch)
             predictions[group, scorer.order] = outputs[..., : len(scorer.order)].transpose(0, 2, 1)
 
-        share_out(run, self._groups(len(models)), self._threads)
+        share_out(run, self._groups(len(models), scorer), self._threads)
         return torch.from_numpy(predictions)
 
-    def score(self, params: Tensor) -> Tensor:
-        return self._score(params) if self.job.own_metric is None else super().score(params)
+    def score(self, params: Tensor, rows: Samples) -> Tensor:
+        return self._score(params, rows) if self.job.own_metric is None else super().score(params, rows)
 
-    def _score(self, params: Tensor) -> Tensor:
-        scorer, models = self._scorer, self._models(params)
-        scores = np.empty((len(models), len(METRICS[self.job.federation.task])))
+    def _score(self, params: Tensor, rows: Samples) -> Tensor:
+        scorer, models = self._scorer(rows), self._models(params)
+        scores = np.empty((len(models), len(METRICS[self.job.schema.task])))
 
         def run(group: slice) -> None:
             outputs = scorer.outputs(models[group], self._workspace.blocks, self._workspace.scratch)
             scorer.score(outputs, scores[group])
 
-        share_out(run, self._groups(len(models)), self._threads)
+        share_out(run, self._groups(len(models), scorer), self._threads)
         return torch.from_numpy(scores)
 
     @cached_property
     def _rows(self) -> list[Rows]:
-        clients, encoded = self.job.clients, {}
+        clients, encoded = self.clients, {}
 
         def run(client: int) -> None:
             encoded[client] = encode_rows(clients[client].features, clients[client].targets)
 
-        share_out(run, np.argsort(-self.job.federation.sizes).tolist(), self._threads)
+        share_out(run, np.argsort(-self.sizes).tolist(), self._threads)
         return [encoded[client] for client in range(len(clients))]
 
     @cached_property
     def _work(self) -> np.ndarray:
         """Each client's multiply-adds in a round of one coalition."""
-        layout, training, sizes = self._layout, self.job.training, self.job.federation.sizes
+        layout, training, sizes = self._layout, self.job.training, self.sizes
         per_row = np.array([len(rows.values) for rows in self._rows]) / sizes + 2 * layout.outputs + 4
         per_step = 8 * (layout.inputs + layout.outputs)  # Adam's root and quotient are slow.
         steps = np.ceil(sizes / min(training.batch_size, sizes.max()))
         return (2 * sizes * per_row + steps * per_step) * training.hidden * training.local_epochs
-
-    @cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self.job.federation, self._layout, self._places)
 
     def _models(self, params: Tensor) -> np.ndarray:
         if params.shape[1:] != (self._layout.n_params,):  # Kernels check no bounds.
             raise ValueError(f"Expected models of {self._layout.n_params} parameters, not {params.shape}.")
         return np.ascontiguousarray(params.detach().numpy(), np.float32)
 
-    def _groups(self, n_models: int) -> list[slice]:
+    def _groups(self, n_models: int, scorer: Scorer) -> list[slice]:
         """Split the models to score into whole blocks, evenly among the threads."""
         lanes = self._layout.lanes
-        fit = max(1, _OUTPUT_FLOATS // (self._layout.outputs * self._scorer.stride))
+        fit = max(1, _OUTPUT_FLOATS // (self._layout.outputs * scorer.stride))
         if fit * 64 < lanes:  # A whole block's outputs would take too much memory.
             return _split(n_models, fit)
         return _split(

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from flce.data.federation import Federation
+from flce.data.federation import Samples
+from flce.data.schema import Schema
 from flce.engines.compiled.activations import log_softmax, softplus
 from flce.engines.compiled.copying import insert_models
 from flce.engines.compiled.forward import OUTPUT_STRIDE, absorb_baseline, forward, place_activations
@@ -26,15 +27,13 @@ _EXACT_COUNT = 2**24
 class Scorer:
     """Holds the test rows sorted by class, so that each class's outputs lie together."""
 
-    def __init__(self, federation: Federation, layout: Layout, places: np.ndarray) -> None:
-        test = federation.test
-        assert test is not None
-        self.layout, self.places, self.scale = layout, places, float(federation.target_scale)
+    def __init__(self, schema: Schema, layout: Layout, places: np.ndarray, test: Samples) -> None:
+        self.layout, self.places, self.scale = layout, places, float(schema.target_scale)
         self.order = np.argsort(test.targets, kind="stable")
         self.rows = encode_rows(test.features[self.order], test.targets[self.order])
-        self.edges = np.searchsorted(self.rows.targets, np.arange(len(federation.classes) + 1))
+        self.edges = np.searchsorted(self.rows.targets, np.arange(len(schema.classes) + 1))
         """Class c has the rows from edges[c] to edges[c + 1]."""
-        classes = [1] if layout.task == BINARY else range(len(federation.classes))
+        classes = [1] if layout.task == BINARY else range(len(schema.classes))
         self._parts = [
             (output, slice(low, high))
             for output, c in enumerate(classes)

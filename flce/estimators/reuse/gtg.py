@@ -10,21 +10,22 @@ from pydantic import Field, NonNegativeFloat
 
 from flce.estimators.estimate import Estimate
 from flce.estimators.reuse.combine import Combine, Decay
-from flce.estimators.reuse.per_round import value_rounds
+from flce.estimators.reuse.per_round import PER_ROUND, value_rounds
+from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.blocks import MOST_VISITS, Truncation, random_orders
 from flce.estimators.sampling.intervals import stratified_mean, summarise
 from flce.estimators.sampling.permutations import marginals, prefixes
+from flce.estimators.traits import method
 from flce.games.metered import MeteredGame
-from flce.training.history import History
 
 Count = Annotated[int, Field(ge=2, le=100_000)]
 WINDOW = 10
 """So many of the latest running means must agree."""
 
 
+@method("gtg-shapley", description=f"an estimate of {PER_ROUND}", linear=True)
 def gtg_shapley(
-    history: History,
-    metric: int,
+    rounds: Rounds,
     budget: int | None,
     rng: np.random.Generator,
     *,
@@ -65,7 +66,7 @@ def gtg_shapley(
         counts.update(valued_rounds=1, unsettled_rounds=int(not settled), permutations=len(samples))
         return _mean(samples) if n > 1 else Estimate(samples[0])
 
-    estimate = value_rounds(history, metric, budget, value, combine, decay)
+    estimate = value_rounds(rounds, value, combine, decay)
     if not counts["valued_rounds"]:
         logging.getLogger("flce").warning(
             "No round moved the score by more than %g, so gtg-shapley skipped them all. "

@@ -4,16 +4,17 @@ import numpy as np
 
 from flce.estimators.estimate import Estimate
 from flce.estimators.reuse.combine import Combine, Decay
-from flce.estimators.reuse.per_round import value_rounds
+from flce.estimators.reuse.per_round import PER_ROUND, value_rounds
+from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.blocks import Truncation
 from flce.estimators.sampling.permutations import tmc_shapley
+from flce.estimators.traits import method
 from flce.games.metered import MeteredGame
-from flce.training.history import History
 
 
+@method("multi-round", description=PER_ROUND, scheme="shapley", linear=True)
 def multi_round(
-    history: History,
-    metric: int,
+    rounds: Rounds,
     budget: int | None,
     rng: np.random.Generator,
     *,
@@ -30,4 +31,4 @@ def multi_round(
     def value(game: MeteredGame, allowed: int) -> Estimate:
         return tmc_shapley(game, allowed, rng, truncation=truncation)
 
-    return value_rounds(history, metric, budget, value, combine, decay)
+    return value_rounds(rounds, value, combine, decay)

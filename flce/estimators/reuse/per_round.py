@@ -1,56 +1,45 @@
 """What the per-round methods share: a game for each round, valued on its own, and then combined."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from flce.estimators.estimate import Estimate
 from flce.estimators.reuse.combine import Combine, round_weights
-from flce.estimators.reuse.ledger import Ledger, game_budget
+from flce.estimators.rounds import Rounds
 from flce.estimators.subsets import check_budget
 from flce.games.metered import MeteredGame
-from flce.training.history import History
 
-MOST_FLOATS = 2**22
-"""Models are rebuilt and scored in chunks of about this many parameters."""
+PER_ROUND = "the Shapley value of a client’s update in each round of one training, combined over the rounds"
 
 
 def value_rounds(
-    history: History,
-    metric: int,
-    budget: int | None,
+    rounds: Rounds,
     value: Callable[[MeteredGame, int], Estimate],
     combine: Combine,
     decay: float,
 ) -> Estimate:
     """Apply `value(game, budget)` to each round's game, whose clients are those that took part in it.
 
-    v(S) is the score of the model that the strategy would have made from S's updates, so v(empty) is the
-    previous global model's score. Rounds are sampled independently, so their margins add in quadrature.
+    Rounds are sampled independently, so their margins add in quadrature.
     """
-    ledger = Ledger(history, metric)
-    by_round, margins = np.zeros((2, history.n_rounds, len(history.clients)))
-    for row, round_ in enumerate(history):
-        ledger.follow(round_)
+    by_round, margins = np.zeros((2, len(rounds), len(rounds.clients)))
+    for row, round_ in enumerate(rounds):
         players = round_.present
         if not players.any():
             continue
-        n = int(players.sum())
-        allowed = game_budget(n, budget)
-        check_budget(n, allowed, 2 * n - 1, f"Round {round_.number}")  # Two orders, to have an interval.
-        build = partial(history.rebuild, round_.without_absent())
-        chunk = max(1, MOST_FLOATS // len(round_.start))
-        game = ledger.game(players, build, chunk, round_.number, allowed)
-        estimate = value(game, allowed)
-        ledger.keep(game, round_.number, players)
+        game = round_.game()
+        assert game.budget is not None
+        # An interval takes at least two orders of the clients.
+        check_budget(game.n_clients, game.budget, 2 * game.n_clients - 1, f"Round {round_.number}")
+        estimate = value(game, game.budget)
         by_round[row, players] = estimate.values
         # Where no order moved the score at all, a sampler has no scale for its margin.
         if estimate.intervals is not None and np.ptp(game.seen()[1]) > 0:
             margins[row, players] = estimate.intervals[:, 1] - estimate.values
-        del game, build  # They hold this round's updates, which must go before the next are read.
+        del game  # It holds this round's updates, which must go before the next are read.
 
     weights = round_weights(by_round, combine, decay)
     values, margin = weights @ by_round, np.linalg.norm(weights[:, None] * margins, axis=0)
     intervals = np.column_stack([values - margin, values + margin]) if margin.any() else None
-    return Estimate(values, intervals, dict(history.diagnostics), ledger.report(by_round))
+    return Estimate(values, intervals, by_round=by_round)

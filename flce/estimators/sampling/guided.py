@@ -15,9 +15,11 @@ from flce.estimators.sampling.intervals import exact, stratified_mean, summarise
 from flce.estimators.sampling.permutations import marginals, mean_over_orders, most_prefixes
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import affords_all, check_budget, largest_budget
+from flce.estimators.traits import SHAPLEY_ESTIMATE, method
 from flce.games.metered import MeteredGame
 
 
+@method("guided-shapley", description=SHAPLEY_ESTIMATE, scheme="shapley", linear=True)
 def guided_shapley(
     game: Game,
     budget: int,

@@ -10,9 +10,11 @@ from flce.estimators.estimate import Estimate
 from flce.estimators.least_core import MOST_CORE_CLIENTS, solve_least_core
 from flce.estimators.sampling.blocks import random_orders
 from flce.estimators.subsets import affords_all, check_budget, check_clients, gains
+from flce.estimators.traits import CORE_ESTIMATE, method
 from flce.games.metered import coalition_keys
 
 
+@method("mc-least-core", description=CORE_ESTIMATE, scheme="least-core")
 def mc_least_core(game: Game, budget: int, rng: np.random.Generator) -> Estimate:
     """Return the least core over `budget` coalitions, whose deficit is at most the true one.
 

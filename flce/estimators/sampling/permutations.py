@@ -11,9 +11,11 @@ from flce.estimators.sampling.blocks import Truncation, random_orders, spend
 from flce.estimators.sampling.intervals import exact, stratified_mean, summarise
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import affords_all, check_budget
+from flce.estimators.traits import SHAPLEY_ESTIMATE, method
 from flce.games.metered import MeteredGame
 
 
+@method("tmc-shapley", description=SHAPLEY_ESTIMATE, scheme="shapley", linear=True)
 def tmc_shapley(
     game: Game, budget: int, rng: np.random.Generator, *, truncation: Truncation = 0.0
 ) -> Estimate:

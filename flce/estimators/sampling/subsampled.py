@@ -13,11 +13,13 @@ from flce.estimators.sampling.intervals import exact, stratified_mean, summarise
 from flce.estimators.sampling.structured import position_strata, predecessors, swapped_marginals
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import affords_all, check_budget, gains
+from flce.estimators.traits import SHAPLEY_ESTIMATE, method
 from flce.games.metered import MeteredGame
 
 FEWEST_VALUED = 4
 
 
+@method("subsampled-shapley", description=SHAPLEY_ESTIMATE, scheme="shapley", reads_profiles=True)
 def subsampled_shapley(
     game: Game,
     budget: int,

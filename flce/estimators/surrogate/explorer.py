@@ -19,21 +19,28 @@ POOR_FIT = 0.3
 """A held-out R² below this draws a warning."""
 
 
-def even_stages(n: int, budget: int) -> list[int]:
-    """Return the count evaluated after each batch: a quarter, then four equal steps, then any vast rest."""
-    chosen = min(budget, MOST_ANCHORS)
+def even_stages(n: int, budget: int, most_batches: int | None = None) -> list[int]:
+    """Return the count evaluated after each batch: a quarter, four equal steps, then any budget beyond 2,048.
+
+    With `most_batches`, of at least two, there are fewer steps.
+    """
+    chosen, steps = min(budget, MOST_ANCHORS), min(4, max(1, (most_batches or 5) - 1))
     first = n + 1 + (chosen - n - 1) // 4
-    return sorted({first + (chosen - first) * step // 4 for step in range(5)} | {budget})
+    return sorted({first + (chosen - first) * step // steps for step in range(steps + 1)} | {budget})
 
 
 class Explorer:
     """Starts with `count` coalitions: the singletons, the grand coalition, and others at random."""
 
-    def __init__(self, game: Game, count: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, game: Game, count: int, rng: np.random.Generator, others: np.ndarray | None = None
+    ) -> None:
+        """`others` are the coalitions to take in place of the random ones."""
         self.n_clients = n = game.n_clients
         self._game, self._rng = game, rng
         ends = np.vstack([np.eye(n, dtype=bool), np.ones(n, dtype=bool)])
-        self.coalitions = np.vstack([ends, new_coalitions(ends, count - n - 1, size_weights(n), rng)])
+        others = new_coalitions(ends, count - n - 1, size_weights(n), rng) if others is None else others
+        self.coalitions = np.vstack([ends, others])
         self.gain = gains(game, self.coalitions)
         """v(S) − v(empty) of each coalition."""
         self.total = float(self.gain[n])

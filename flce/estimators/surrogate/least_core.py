@@ -9,6 +9,7 @@ from flce.estimators.subsets import affords_all, check_budget, check_clients
 from flce.estimators.surrogate.explorer import Explorer, even_stages
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, without
 from flce.estimators.surrogate.threads import on_one_thread
+from flce.estimators.traits import CORE_ESTIMATE, method
 
 MOST_SURROGATE_CORE_CLIENTS = 150
 """It solves ten dense linear programs."""
@@ -16,6 +17,7 @@ _POOL = 3072
 _SEARCHES = 3
 
 
+@method("surrogate-least-core", description=CORE_ESTIMATE, scheme="least-core", reads_profiles=True)
 def surrogate_least_core(game: Game, budget: int, rng: np.random.Generator) -> Estimate:
     """Return the least core of the game that has the evaluated utilities, and predictions elsewhere.
 
@@ -29,7 +31,7 @@ def surrogate_least_core(game: Game, budget: int, rng: np.random.Generator) -> E
     instead = "mc-least-core" if n <= MOST_CORE_CLIENTS else "structured-shapley"
     check_clients(n, MOST_SURROGATE_CORE_CLIENTS, "surrogate-least-core", instead)
     check_budget(n, budget, 2 * n, "surrogate-least-core")
-    first, *stages = even_stages(n, budget)
+    first, *stages = even_stages(n, budget, game.most_batches)
     explorer = Explorer(game, first, rng)
     for stage in stages:
         count = stage - len(explorer.gain)

@@ -17,12 +17,14 @@ from flce.estimators.surrogate.posterior import Posterior
 from flce.estimators.surrogate.quadrature import bands, coarse_rule, shapley_weights
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, unseen_counts
 from flce.estimators.surrogate.threads import on_one_thread
+from flce.estimators.traits import SHAPLEY_ESTIMATE, method
 
 MOST_SURROGATE_CLIENTS = 500
 
 log = logging.getLogger("flce")
 
 
+@method("surrogate-shapley", description=SHAPLEY_ESTIMATE, scheme="shapley", reads_profiles=True)
 def surrogate_shapley(
     game: Game, budget: int, rng: np.random.Generator, *, precision: PositiveFloat | None = None
 ) -> Estimate:
@@ -37,7 +39,9 @@ def surrogate_shapley(
         check_budget(n, budget, 2 * n, "surrogate-shapley")
     elif precision is None or 2**n <= 8 * n:
         return exact(shapley(game))
-    first, *stages = even_stages(n, budget) if precision is None else _doubling_stages(n, budget)
+    first, *stages = (
+        even_stages(n, budget, game.most_batches) if precision is None else _doubling_stages(n, budget)
+    )
     explorer = Explorer(game, first, rng)
     for stage in stages:
         if affords_all(n, stage):
@@ -58,6 +62,12 @@ def surrogate_shapley(
         log.info("Every coalition evaluated was additive, which leaves no error to base intervals on.")
         return Estimate(values, None, {"exact": False, "converged": True, **diagnostics})
     return summarise(values, margin, fitted=True, **diagnostics)
+
+
+def shapley_of_sample(game: Game, coalitions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the surrogate's values from given coalitions, which hold each client alone and all together."""
+    sizes = coalitions.sum(axis=1)
+    return _value(Explorer(game, 0, rng, coalitions[(sizes > 1) & (sizes < game.n_clients)]), rng)[0]
 
 
 def _doubling_stages(n: int, budget: int) -> list[int]:

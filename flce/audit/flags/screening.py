@@ -1,0 +1,47 @@
+"""Looking for free riders and harmful clients in whatever was valued."""
+
+import logging
+from functools import partial
+
+from flce.audit.flags.rules import Screening, judge, screen_record
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
+from flce.valuing.opening import open_source
+from flce.valuing.runner import MethodRunner, value_repeats
+from flce.valuing.settings import Settings
+from flce.valuing.sources import Source
+
+log = logging.getLogger("flce")
+
+
+def screen(valuation: Valuation, subject: object | None, settings: Settings, progress: Progress) -> Screening:
+    """Examine the clients of a finished valuation. With repeats, the first seed's training is examined."""
+    if subject is None or valuation.utility == "given":
+        return screen_record(valuation)
+    return _examine(open_source(subject, settings, progress), effects=valuation.record.by_round is None)
+
+
+def value_and_screen(subject: object, settings: Settings, progress: Progress) -> tuple[Valuation, Screening]:
+    """Value a subject and examine its clients. Live clients do both in the same pass over the rounds."""
+    runner, value = (
+        MethodRunner(subject, settings, progress),
+        partial(value_repeats, subject, settings, progress),
+    )
+    if not runner.source.trains or runner.reads_rounds(settings.method):
+        valuation = value()
+        return valuation, screen(valuation, subject, settings, progress)
+    valuation, screening = runner.source.together([value, partial(_examine, runner.source, effects=True)])
+    return runner.source.with_costs(valuation), screening
+
+
+def _examine(source: Source, *, effects: bool) -> Screening:
+    """Nothing that goes wrong here costs the valuation."""
+    if source.utility.reads == "federation":
+        return Screening(notes=[f"Nobody was examined: the utility {source.utility.name} trains no model."])
+    from flce.audit.flags.evidence import gather  # It imports torch, which a table of utilities does without.
+
+    try:
+        return judge(gather(source, effects=effects))
+    except Exception as error:  # Users' own models and metrics can raise anything.
+        log.warning("Clients could not be examined for flags (%s). The valuation stands.", error)
+        return Screening(notes=[f"Nobody was examined, because of an error: {error}"])

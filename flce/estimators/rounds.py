@@ -1,0 +1,234 @@
+"""One training's rounds, as a method reads them. Every game that it plays is recorded for verification."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from flce.core.errors import InputError
+from flce.core.game import BatchGame
+from flce.estimators.estimate import Estimate, Reuse
+from flce.estimators.subsets import default_budget
+from flce.games.metered import MeteredGame
+from flce.training.history import History, Round
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MOST_RECORD_BYTES = 2**25
+"""Later evaluations are counted but not kept."""
+ALWAYS_AFFORDABLE = 2**10 - 1
+"""Scoring is cheap beside training, so by default games of up to ten clients are solved exactly."""
+ROUND_FLOATS = 2**22
+"""A round's models are rebuilt and scored in chunks of about this many parameters."""
+TRAINING_FLOATS = 2**24
+"""The same for whole trainings. All rounds are read once for each chunk."""
+
+
+class RoundView:
+    """One round. Models are flat tensors. It can be used until the next round is read."""
+
+    def __init__(self, rounds: Rounds, round_: Round) -> None:
+        self.number = round_.number
+        """Its number, from 1."""
+        self.present = round_.present
+        """(clients,): who took part. It may be nobody."""
+        self._rounds, self._round = rounds, round_
+
+    def game(self) -> MeteredGame:
+        """Return the game among the clients that took part, whose `budget` says how much may be asked.
+
+        v(S) is the score of the model that the server would have made from S's updates alone, so v(empty)
+        is the score of the model that the round started from.
+        """
+        history, active = self._rounds._history, self._round.without_absent()
+        chunk = max(1, ROUND_FLOATS // len(active.start))
+        return self._rounds._open(self.number, self.present, partial(history.rebuild, active), chunk)
+
+    @property
+    def start(self) -> Tensor:
+        """(params,): the global model that the clients were sent."""
+        return self._raw().start
+
+    @property
+    def end(self) -> Tensor:
+        """(params,): the global model that the round produced."""
+        return self._raw().end
+
+    @property
+    def updates(self) -> Tensor:
+        """(clients, params): each client's model minus `start`; zeros for the absent."""
+        return self._raw().updates
+
+    @property
+    def weights(self) -> np.ndarray:
+        """(clients,): each client's share of the round's rows; 0 for the absent."""
+        weights = self._raw().weights
+        return np.asarray(weights / (weights.sum() or 1))
+
+    def _raw(self) -> Round:
+        self._rounds._reads_models = True
+        return self._round
+
+
+class Rounds:
+    """Iterate to get each round in turn. Only one is in memory at a time."""
+
+    def __init__(self, history: History, metric: int, budget: int | None) -> None:
+        if not history.metrics:
+            raise InputError(history.why_unscored)
+        self.clients = history.clients
+        """The clients' names, in the order of every array's client axis."""
+        self._history, self._metric, self._budget = history, metric, budget
+        self._curve: list[np.ndarray] = []
+        self._games: dict[int, tuple[MeteredGame, np.ndarray]] = {}
+        """By round, the games in use and who plays them. 0 stands for the game of all rounds."""
+        self._unplayed: set[int] = set()
+        self._reads_models, self._evaluations = False, 0
+        n = len(self.clients)
+        self._room = MOST_RECORD_BYTES // (n + 12)
+        self._kept = [(np.empty(0, dtype=np.int32), np.empty((0, n), dtype=bool), np.empty(0))]
+
+    def __len__(self) -> int:
+        return self._history.n_rounds
+
+    def __iter__(self) -> Iterator[RoundView]:
+        for round_ in self._follow():
+            yield RoundView(self, round_)
+            self._keep(round_.number)
+
+    def game(self) -> MeteredGame:
+        """Return the game of all rounds: v(S) is the score of the initial model plus S's updates of each."""
+        chunk = max(1, TRAINING_FLOATS // len(self._history.initial()))
+        return self._open(0, np.ones(len(self.clients), dtype=bool), self._replay, chunk)
+
+    def score(self, models: Tensor) -> np.ndarray:
+        """Return the utility of each of some flat models (models, params)."""
+        self._reads_models = True
+        self._evaluations += len(models)
+        return self._history.score(models)[:, self._metric]
+
+    def learnt(self, vectors: Tensor) -> Tensor:
+        """Return the trainable part of models or updates (..., params), without buffers."""
+        return self._history.trainable(vectors)
+
+    def complete(self, estimate: Estimate) -> Estimate:
+        """Add the learning curve and the record of the games to what the method returned. flce calls this."""
+        by_round = None if estimate.by_round is None else np.asarray(estimate.by_round, dtype=float)
+        if by_round is not None and by_round.shape != (len(self), len(self.clients)):
+            raise InputError(
+                f"by_round must have a row per round and a column per client, not {by_round.shape}."
+            )
+        ends = self._ends(0)
+        for number in list(self._games):
+            self._keep(number)
+        numbers, coalitions, utilities = (np.concatenate(parts) for parts in zip(*self._kept, strict=True))
+        played_all = (
+            set(numbers.tolist()) == {0} if by_round is None else not (self._unplayed or 0 in numbers)
+        )
+        diagnostics = {**self._history.diagnostics, **estimate.diagnostics}
+        if self._reads_models or not played_all:
+            diagnostics["replayable"] = False  # The record alone cannot give the contributions again.
+        reuse = Reuse(
+            *ends, np.array(self._curve), by_round, self._evaluations, numbers, coalitions, utilities
+        )
+        return replace(estimate, diagnostics=diagnostics, reuse=reuse)
+
+    def _follow(self) -> Iterator[Round]:
+        """Read the rounds. On the first pass, add each global model to the learning curve."""
+        for round_ in self._history:
+            if not self._curve:
+                self._curve.append(self._score_global(round_.start, "The initial model"))
+            if len(self._curve) == round_.number:
+                self._curve.append(
+                    self._score_global(round_.end, f"The global model of round {round_.number}")
+                )
+                self._unplayed |= {round_.number} if round_.present.any() else set()
+            yield round_
+
+    def _replay(self, coalitions: np.ndarray) -> Tensor:
+        """Return each coalition's final model. One with no member in a round sits that round out."""
+        history = self._history
+        params = history.initial().repeat(len(coalitions), 1)
+        state = history.server.init(params)
+        for round_ in self._follow():
+            if round_.step == 1:
+                state = history.server.init(params)
+            members = coalitions[:, round_.present]
+            rows = np.flatnonzero(members.any(axis=1))
+            if len(rows):
+                own = tuple(tensor[rows] for tensor in state)
+                params[rows], own = history.replay(round_.without_absent(), members[rows], params[rows], own)
+                for tensor, stepped in zip(state, own, strict=True):
+                    tensor[rows] = stepped
+        return params
+
+    def _open(
+        self, number: int, players: np.ndarray, build: Callable[[np.ndarray], Tensor], chunk: int
+    ) -> MeteredGame:
+        """Return a game whose coalitions' models are built `chunk` at a time.
+
+        The empty and the grand coalition have the real global models' scores, so contributions add up to the
+        real gain even if the replay is imperfect.
+        """
+
+        def utilities(coalitions: np.ndarray) -> np.ndarray:
+            result, sizes = np.zeros(len(coalitions)), coalitions.sum(axis=1)
+            proper = np.flatnonzero((sizes > 0) & (sizes < len(names)))
+            for first in range(0, len(proper), chunk):
+                rows = proper[first : first + chunk]
+                result[rows] = self._history.score(build(coalitions[rows]))[:, self._metric]
+            for row in np.flatnonzero(~np.isfinite(result))[:1]:
+                members = ", ".join(names[i] for i in np.flatnonzero(coalitions[row]))
+                raise InputError(
+                    f"The model of coalition {{{members}}} {where} has no finite score: its updates "
+                    "diverged. Lower the learning rate, or value the earlier rounds only with --rounds."
+                )
+            result[sizes == 0], result[sizes == len(names)] = self._ends(number)
+            return result
+
+        names = [self.clients[i] for i in np.flatnonzero(players)]
+        if not names:
+            raise InputError(f"Nobody took part in round {number}, so it has no game. Check `present` first.")
+        where = f"in round {number}" if number else "after the last round"
+        budget = self._budget or max(ALWAYS_AFFORDABLE, default_budget(len(names)))
+        return self._games.setdefault(number, (MeteredGame(BatchGame(names, utilities), budget), players))[0]
+
+    def _keep(self, number: int) -> None:
+        """Record what was asked of one game, and let go of it: it holds its round's updates."""
+        if number not in self._games:
+            return
+        game, players = self._games.pop(number)
+        self._unplayed.discard(number)
+        game.budget = None
+        game(np.array([[False], [True]]).repeat(game.n_clients, axis=1))  # A replay needs both ends.
+        self._evaluations += game.evaluations
+        if self._room:
+            coalitions, utilities = game.seen()
+            # The first game's empty coalition is the initial model; later ones repeat a grand coalition.
+            rows = np.flatnonzero(coalitions.any(axis=1) | (len(self._kept) == 1))[: self._room]
+            wide = np.zeros((len(rows), len(players)), dtype=bool)
+            wide[:, players] = coalitions[rows]
+            self._kept.append((np.full(len(rows), number, dtype=np.int32), wide, utilities[rows]))
+            self._room -= len(rows)
+
+    def _ends(self, number: int) -> tuple[float, float]:
+        """Return the utility before and after a round, or for 0 the whole training."""
+        if len(self._curve) <= (number or len(self)):
+            for _ in self._follow():
+                pass
+        first, last = (number - 1, number) if number else (0, -1)
+        return float(self._curve[first][self._metric]), float(self._curve[last][self._metric])
+
+    def _score_global(self, params: Tensor, what: str) -> np.ndarray:
+        scores = self._history.score(params[None])[0]
+        if not np.isfinite(scores[self._metric]):
+            raise InputError(
+                f"{what} has no finite {self._history.metrics[self._metric]}: training diverged. "
+                "Lower the learning rate, or value the earlier rounds only with --rounds."
+            )
+        return scores

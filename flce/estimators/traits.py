@@ -1,0 +1,55 @@
+"""What a method says about itself. Everything that flce knows about a method is declared beside its code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+Scheme = Literal["shapley", "banzhaf", "least-core", "nucleolus"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+SHAPLEY = "what a client adds to the score, on average over the orders in which the clients could have joined"
+SHAPLEY_ESTIMATE = f"an estimate of the Shapley value: {SHAPLEY}"
+CORE = "the split that leaves any group of clients the least reason to break away"
+CORE_ESTIMATE = f"an estimate of the least core: {CORE}"
+
+
+@dataclass(frozen=True)
+class Traits:
+    name: str | None = None
+    description: str = ""
+    scheme: Scheme | None = None
+    enumerates: bool = False
+    linear: bool = False
+    reads_profiles: bool = False
+
+
+def method(
+    name: str | None = None,
+    *,
+    description: str = "",
+    scheme: Scheme | None = None,
+    enumerates: bool = False,
+    linear: bool = False,
+    reads_profiles: bool = False,
+) -> Callable[[Function], Function]:
+    """Declare a method's traits, as a decorator. A plain function is a method too.
+
+    Args:
+        name: What results call it when it is passed as a function. By default, the function's name.
+        description: The report shows "It is <description>." to those who are paid by it.
+        scheme: What it computes or estimates, if that is a scheme that `check_method` has answers for.
+        enumerates: Whether it asks for every coalition, which rules it out for many clients.
+        linear: Whether contributions are weighted sums of utilities. They are then verified to 12 digits.
+        reads_profiles: Whether it reads `game.profiles`, which a result then keeps for verification.
+    """
+
+    def declare(function: Function) -> Function:
+        vars(function)["flce_traits"] = Traits(name, description, scheme, enumerates, linear, reads_profiles)
+        return function
+
+    return declare
+
+
+def traits_of(function: Callable[..., Any]) -> Traits:
+    """A function that declares nothing may read anything."""
+    return getattr(function, "flce_traits", Traits(reads_profiles=True))

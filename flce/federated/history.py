@@ -1,0 +1,80 @@
+"""The history of a training that flce runs itself."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+import numpy as np
+from torch import Tensor
+
+from flce.core.progress import Progress
+from flce.federated.coordinator import Coordinator
+from flce.federated.judges import Judge
+from flce.training.history import History, Round
+
+
+class TrainedHistory(History):
+    """Trains the grand coalition while it is read; each pass trains it again, to the same result."""
+
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        judge: Judge | None,
+        clients: tuple[str, ...],
+        progress: Progress | None = None,
+    ) -> None:
+        job = coordinator.job
+        self.clients, self.cohort, self.judge = clients, coordinator.cohort, judge
+        self.n_rounds = job.training.rounds
+        self.server = coordinator.server
+        self.metrics = job.metrics if judge else ()
+        self.own_metric = job.own_metric.name if job.own_metric else None
+        self.floats_per_scoring = judge.floats_per_scoring if judge else 0
+        self.trained = 0
+        """How many coalitions have been trained so far, counting each pass as one."""
+        self.order = [self.cohort.names.index(client) for client in clients]
+        """Where each client stands in the cohort."""
+        self._coordinator = coordinator
+        self._progress = progress or Progress()
+
+    def __iter__(self) -> Iterator[Round]:
+        self.trained += 1
+        params, state = self._coordinator.start(1)
+        grand = np.ones((1, len(self.clients)), dtype=bool)
+        self._progress.start("Rounds", self.n_rounds)
+        for number in range(1, self.n_rounds + 1):
+            with self.limit_threads():
+                played = self._coordinator.play_in_full(params, state, grand, number)
+            updates, weights = played.updates[0, self.order], played.weights[0, self.order]
+            yield Round(number, params[0], updates, weights, played.strategy_state, played.params[0])
+            params, state = played.params, played.state
+            self._progress.advance(1)
+
+    def score(self, params: Tensor) -> np.ndarray:
+        assert self.judge is not None
+        with self.limit_threads():
+            return self.judge.score(params)[:, 0].cpu().numpy()
+
+    def concordance(self, params: Tensor) -> np.ndarray:
+        if self.judge is None or self.cohort.job.schema.task != "regression":
+            return super().concordance(params)
+        with self.limit_threads():
+            return self.judge.regression_concordance(params)
+
+    def initial(self) -> Tensor:
+        return self._coordinator.start(1)[0][0]
+
+    def limit_threads(self) -> AbstractContextManager[None]:
+        return self.cohort.limit_threads()
+
+    def retrain(self, coalitions: np.ndarray) -> Iterator[Tensor]:
+        self.trained += len(coalitions)
+        size = self.cohort.capacity()
+        self._progress.start("Coalitions", len(coalitions))
+        for first in range(0, len(coalitions), size):
+            chunk = coalitions[first : first + size, np.argsort(self.order)]
+            params, state = self._coordinator.start(len(chunk))
+            for number in range(1, self.n_rounds + 1):
+                with self.limit_threads():
+                    params, state = self._coordinator.play(params, state, chunk, number)
+                self._progress.advance(len(chunk) / self.n_rounds)
+            yield params

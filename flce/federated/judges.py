@@ -1,0 +1,148 @@
+"""Scoring models on test rows: the server's own, or those that the clients hold.
+
+Scores are (models, 1 + blocks, metrics). The first entry of the middle axis is the score on all test rows,
+and the others are those on each block of them, such as one client's.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.tasks import METRICS
+from flce.data.federation import Samples, Weighting
+from flce.engines.engine import Engine
+from flce.federated.cohort import Cohort
+from flce.federated.pooled import concordances
+from flce.federated.tallies import (
+    CONSTANTS,
+    Tally,
+    TargetSummary,
+    pool_rows,
+    summarise_targets,
+    tally_outputs,
+)
+from flce.training.job import Job
+from flce.training.metrics import constant_outputs, constant_scores
+
+
+class Judge(ABC):
+    blocks: tuple[str, ...] = ()
+    digest: str
+    """A fingerprint of the test rows, and of how their scores are combined."""
+    targets: TargetSummary
+    """Those of all test rows together."""
+    floats_per_scoring = 0
+    """Models of about this many numbers in all are best scored in one call. 0 means that calls are cheap."""
+
+    @abstractmethod
+    def score(self, params: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def constant_scores(self) -> np.ndarray:
+        """Return (1 + blocks, metrics): the scores of the constant prediction that is best by each metric."""
+
+    @abstractmethod
+    def regression_concordance(self, params: Tensor) -> np.ndarray:
+        """Return the share of pairs of test rows that each regression model puts in the right order."""
+
+
+class ServerJudge(Judge):
+    """The server holds one test set."""
+
+    def __init__(self, job: Job, rows: Samples, engine: Callable[[], Engine]) -> None:
+        self._job, self._rows, self._engine = job, rows, engine
+        self.digest, self.targets = rows.digest, summarise_targets(rows.targets, job.schema)
+
+    def score(self, params: Tensor) -> Tensor:
+        return self._engine().score(params, self._rows)[:, None]
+
+    def constant_scores(self) -> np.ndarray:
+        targets, own = torch.tensor(self._rows.targets), self._job.own_metric
+        scores = constant_scores(targets, self._job.schema).tolist()
+        return np.array([[*scores, own.constant_score(targets)] if own else scores])
+
+    def regression_concordance(self, params: Tensor) -> np.ndarray:
+        return concordances(self._engine(), params, self._rows)
+
+
+class SiteJudge(Judge):
+    """Clients hold the test rows, and report only scores and sums. Each holder is a block."""
+
+    def __init__(
+        self, cohort: Cohort, sites: Mapping[str, tuple[str, TargetSummary]], weighting: Weighting
+    ) -> None:
+        """`sites` gives each holder's digest of its test rows, and their targets."""
+        if cohort.job.own_metric:
+            raise InputError(
+                "A metric of your own needs all test rows in one place, and here the clients hold them. "
+                "Give the server a --test file, or use a built-in metric."
+            )
+        self._cohort, self._schema, self._by_rows = cohort, cohort.job.schema, weighting == "rows"
+        self.blocks = tuple(sorted(sites, key=lambda name: (sites[name][0], name)))
+        self._summaries = [sites[name][1] for name in self.blocks]
+        self.digest = digest([sites[name][0] for name in self.blocks], weighting)
+        sizes, sums = zip(*self._summaries, strict=True)
+        self.targets = TargetSummary(sum(sizes), np.sum(sums, axis=0))
+        self.floats_per_scoring = cohort.floats_per_scoring
+        self._defined = np.array([self._has_score(summary) for summary in self._summaries])
+        if not (self._by_rows or self._defined.any(axis=0).all()):
+            raise InputError(
+                "No client's test rows hold two different targets, so no site can tell good models from "
+                "bad. Use --weighting rows, or give the clients more test rows."
+            )
+
+    def score(self, params: Tensor) -> Tensor:
+        tallies = self._cohort.tally(params, sums=self._by_rows)
+        return torch.from_numpy(self._combine([tallies[name] for name in self.blocks]))
+
+    def constant_scores(self) -> np.ndarray:
+        tally = (
+            self._tally_constant_values if self._schema.task == "regression" else self._tally_constant_classes
+        )
+        scores = self._combine([tally(summary) for summary in self._summaries])
+        return np.take_along_axis(scores, scores[:, :1].argmax(axis=0)[None], axis=0)[0]
+
+    def regression_concordance(self, params: Tensor) -> np.ndarray:
+        """Only pairs of rows at one site can be compared."""
+        by_site = self._cohort.order_test_rows(params)
+        shares = np.ma.masked_invalid([by_site[name] for name in self.blocks])
+        pairs = [summary.n_rows * (summary.n_rows - 1) for summary in self._summaries]
+        return np.asarray(np.ma.filled(np.ma.average(shares, axis=0, weights=pairs), np.nan))
+
+    def _combine(self, tallies: list[Tally]) -> np.ndarray:
+        by_site = np.stack([tally.scores for tally in tallies], axis=1)
+        if self._by_rows:
+            overall = pool_rows(tallies, self._summaries, self._schema)
+        else:
+            overall = np.where(self._defined, by_site, 0).sum(axis=1) / self._defined.sum(axis=0)
+        return np.concatenate([overall[:, None], np.where(self._defined, by_site, np.nan)], axis=1)
+
+    def _has_score(self, summary: TargetSummary) -> list[bool]:
+        """Say which metrics a site has: the AUC and R² need two different targets."""
+        task = self._schema.task
+        varied = summary.variance > 0 if task == "regression" else np.count_nonzero(summary.sums) > 1
+        return [bool(varied) or metric not in ("auc", "r2") for metric in METRICS[task]]
+
+    def _tally_constant_classes(self, summary: TargetSummary) -> Tally:
+        """The counts of the classes are all that a constant's scores depend on."""
+        classes = np.arange(len(summary.sums))
+        constants = constant_outputs(torch.tensor(np.repeat(classes, self.targets.sums)), self._schema)
+        if not self._by_rows:
+            shares = np.mean([each.sums / each.n_rows for each in self._summaries], axis=0)
+            prior = torch.tensor(shares, dtype=torch.float32).clamp(min=1e-30).log()[None]
+            constants = torch.cat([constants, prior.diff(dim=1) if self._schema.task == "binary" else prior])
+        groups = (constant.expand(1, summary.n_rows, -1) for constant in constants)
+        return tally_outputs(groups, np.repeat(classes, summary.sums), self._schema, self._by_rows)
+
+    def _tally_constant_values(self, summary: TargetSummary) -> Tally:
+        """Try `CONSTANTS` and the mean of all test targets, whose absolute error is not known."""
+        constants = np.append(CONSTANTS, self.targets.sums[0] / self.targets.n_rows)
+        squared = summary.variance + (constants - summary.sums[0] / summary.n_rows) ** 2
+        absolute = np.append(summary.sums[2:] / summary.n_rows, np.inf)
+        r2, scale = 1 - squared / (summary.variance or np.nan), self._schema.target_scale
+        return Tally(np.column_stack([r2, -scale * np.sqrt(squared), -scale * absolute]))

@@ -1,0 +1,117 @@
+"""What a holder of test rows reports about models, and how several such reports make one score.
+
+A report holds scores and counts. It never holds a row, or the prediction for one.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flce.data.schema import Schema
+from flce.training.metrics import f1_score, score_outputs
+
+LARGEST_LOG_ODDS = 30.0
+"""Histograms span the log-odds from minus this to this. Their bins widen away from 0."""
+CONSTANTS = np.linspace(-1, 1, 17)
+"""The standardised predictions among which the best constant for the mean absolute error is sought."""
+
+
+class Tally(NamedTuple):
+    scores: np.ndarray
+    """(models, metrics): every test metric on the holder's rows alone."""
+    confusion: np.ndarray | None = None
+    """(models, 2, classes): the rows rightly given each class, and all the rows given it."""
+    histograms: np.ndarray | None = None
+    """(models, outputs, 2, bins): the log-odds of each class, on the other classes' rows and on its own."""
+
+
+class TargetSummary(NamedTuple):
+    """A holder's test targets, as far as scores need them."""
+
+    n_rows: int
+    sums: np.ndarray
+    """The rows of each class. For regression: Σy, Σy², and then Σ|y − c| for each of `CONSTANTS`."""
+
+    @property
+    def variance(self) -> float:
+        """That of a regression's targets, and 0 if only rounding sets them apart."""
+        mean, square = self.sums[:2] / self.n_rows
+        return float(square - mean**2) if square - mean**2 > 1e-12 * square else 0.0
+
+
+def summarise_targets(targets: np.ndarray, schema: Schema) -> TargetSummary:
+    if schema.task != "regression":
+        return TargetSummary(len(targets), np.bincount(targets, minlength=len(schema.classes)))
+    values = targets.astype(float)
+    distances = [np.abs(values - constant).sum() for constant in CONSTANTS]
+    return TargetSummary(len(values), np.array([values.sum(), np.square(values).sum(), *distances]))
+
+
+def n_bins(schema: Schema) -> int:
+    """Many classes get coarser histograms, which keeps a report about the size of a small model."""
+    return max(32, min(512, 4096 // schema.n_outputs))
+
+
+def tally_outputs(groups: Iterable[Tensor], targets: np.ndarray, schema: Schema, sums: bool) -> Tally:
+    """Report on groups of outputs (models, rows, outputs). `sums` adds the counts that pooling needs."""
+    labels, parts = torch.tensor(targets), []
+    for group in groups:
+        outputs = group.cpu()
+        counts = _count(outputs, labels, schema) if sums and schema.task != "regression" else ()
+        parts.append([score_outputs(outputs, labels, schema), *counts])
+    return Tally(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
+
+
+def _count(outputs: Tensor, labels: Tensor, schema: Schema) -> tuple[Tensor, Tensor]:
+    outputs, classes, bins = outputs.nan_to_num(), torch.arange(len(schema.classes)), n_bins(schema)
+    actual = labels[:, None] == classes
+    if schema.task == "binary":
+        predicted, log_odds, own = (outputs[..., 0] > 0).long(), outputs, actual[:, 1:]
+    else:
+        log_shares = outputs.double().log_softmax(dim=2)
+        predicted, log_odds, own = outputs.argmax(dim=2), log_shares - torch.log(-log_shares.expm1()), actual
+    named = predicted[..., None] == classes
+    confusion = torch.stack([(named & actual).sum(dim=1), named.sum(dim=1)], dim=1)
+    place = (log_odds.asinh() / np.arcsinh(LARGEST_LOG_ODDS) + 1) / 2
+    cells = ((place * bins).clamp(0, bins - 1).long() + bins * own).transpose(1, 2)
+    histograms = torch.zeros(*cells.shape[:2], 2 * bins, dtype=torch.int32)
+    histograms.scatter_add_(2, cells, torch.ones_like(cells, dtype=torch.int32))
+    return confusion.int(), histograms.unflatten(2, (2, bins))
+
+
+def pool_rows(tallies: Sequence[Tally], summaries: Sequence[TargetSummary], schema: Schema) -> np.ndarray:
+    """Return the scores (models, metrics) on all holders' rows together.
+
+    They are those of the pooled rows, except that the AUC counts two rows in one bin as a tie.
+    """
+    sizes, scores = np.array([summary.n_rows for summary in summaries]), np.array([t.scores for t in tallies])
+    total = TargetSummary(int(sizes.sum()), np.sum([summary.sums for summary in summaries], axis=0))
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.asarray(sizes @ values / total.n_rows)
+
+    if schema.task == "regression":
+        squared = mean(scores[..., 1] ** 2)
+        r2 = 1 - squared / schema.target_scale**2 / total.variance
+        return np.column_stack([r2, -np.sqrt(squared), mean(scores[..., 2])])
+    hits, named = np.array([tally.confusion for tally in tallies], dtype=float).sum(axis=0).transpose(1, 0, 2)
+    f1, held = (
+        f1_score(torch.tensor(hits), torch.tensor(named + total.sums - 2 * hits)).numpy(),
+        total.sums > 0,
+    )
+    auc = _auc(np.array([tally.histograms for tally in tallies], dtype=float).sum(axis=0))
+    accuracy, likelihood = hits.sum(axis=1) / total.n_rows, mean(scores[..., -2])
+    if schema.task == "binary":
+        pooled = np.column_stack([accuracy, f1[:, 1], f1.mean(axis=1), likelihood, auc[:, 0]])
+    else:
+        pooled = np.column_stack([accuracy, f1[:, held].mean(axis=1), likelihood, auc[:, held].mean(axis=1)])
+    return np.where(np.isnan(likelihood)[:, None], np.nan, pooled)  # A diverged model has no scores.
+
+
+def _auc(histograms: np.ndarray) -> np.ndarray:
+    others, own = histograms[..., 0, :], histograms[..., 1, :]
+    wins = (own * (others.cumsum(axis=-1) - others / 2)).sum(axis=-1)
+    return np.asarray(wins / np.maximum(own.sum(axis=-1) * others.sum(axis=-1), 1))

@@ -1,0 +1,32 @@
+"""Scoring models later and together, where each call of the scorer is a wait for remote clients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class ScoreQueue:
+    """Holds models back until they have `most_floats` numbers in all. With 0, each is scored at once."""
+
+    def __init__(self, score: Callable[[Tensor], Any], most_floats: int) -> None:
+        self._score, self._most_floats = score, most_floats
+        self._waiting: list[tuple[Tensor, Callable[[Any], object]]] = []
+
+    def add(self, models: Tensor, receive: Callable[[Any], object]) -> None:
+        """Have `receive` called with the scores of models (models, params), in the order of the calls."""
+        self._waiting.append((models, receive))
+        if sum(waiting.numel() for waiting, _ in self._waiting) > self._most_floats:
+            self.flush()
+
+    def flush(self) -> None:
+        """Score whatever still waits."""
+        waiting, self._waiting, first = self._waiting, [], 0
+        if waiting:
+            scores = self._score(
+                torch.cat([models for models, _ in waiting]) if waiting[1:] else waiting[0][0]
+            )
+            for models, receive in waiting:
+                receive(scores[first : first + len(models)])
+                first += len(models)
