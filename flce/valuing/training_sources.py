@@ -5,11 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-import numpy as np
-
 from flce.cluster.concurrency import cluster_at, spread
 from flce.core.digests import digest
-from flce.core.errors import InputError
 from flce.core.game import Game, Profiles
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
@@ -112,15 +109,8 @@ class PooledData(TrainingSource):
     """Every client's rows are in this process. Training may still be sent to a cluster."""
 
     def __init__(self, federation: Federation, settings: Settings, progress: Progress) -> None:
-        self.federation, test = federation, federation.test
-        super().__init__(
-            federation.names, settings.with_defaults(federation.defaults), progress, test is not None
-        )
-        if self.utility.reads == "test" and test is not None and len(np.unique(test.targets)) < 2:
-            raise InputError(
-                f"The target has a single value in all {len(test)} test rows, which cannot tell good "
-                "models from bad. Give a larger test set with --test."
-            )
+        self.federation, has_test = federation, federation.test is not None
+        super().__init__(federation.names, settings.with_defaults(federation.defaults), progress, has_test)
 
     def describe(self) -> dict[str, Any]:
         federation = self.federation

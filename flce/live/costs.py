@@ -1,0 +1,74 @@
+"""What a valuation will ask of live clients, and how many coalitions they can afford."""
+
+import logging
+import math
+
+from flce.core.errors import InputError
+from flce.evaluators.federated import AFFORDABLE_WORK
+from flce.live.cohort import LiveClients
+from flce.live.federation import LiveFederation
+from flce.models.catalogue import is_built_in
+
+AFFORDABLE_BYTES = 2**30
+"""What one client may be sent for one seed, over all rounds, before `auto` stops being exact."""
+SLOWER_THAN_BUILT_IN = 30
+"""About how much longer a model takes that the compiled engine cannot train."""
+MOST_LISTED = 20
+log = logging.getLogger("flce")
+
+
+def affordable_coalitions(clients: LiveClients) -> int:
+    """Go by counts, never by timings, so that a command gives one result on every machine."""
+    training = clients.job.training
+    by_bytes = 2 * AFFORDABLE_BYTES / (4 * clients.travel.size * training.rounds)  # A client is in half.
+    work = clients.sizes.sum() / 2 * training.rounds * training.local_epochs * clients.job.n_trainable
+    by_work = AFFORDABLE_WORK / work / (1 if is_built_in(training) else SLOWER_THAN_BUILT_IN)
+    return int(min(by_bytes, by_work, 2**10))
+
+
+def announce_costs(
+    federation: LiveFederation, clients: LiveClients, n_coalitions: int, n_passes: int, repeats: int
+) -> None:
+    """Say what each client will bear, and refuse now what a client would refuse later.
+
+    `n_passes` counts the passes over the rounds.
+    """
+    training, model_bytes = clients.job.training, 4 * clients.travel.size
+    # A client is in about half of the coalitions. Flags add the model of each client alone and of all.
+    models = repeats * (math.ceil(n_coalitions / 2) + 1)
+    trainings = math.ceil(models * training.rounds * training.client_fraction)
+    scored_rounds = max(1, training.rounds - 1) if training.checkpoint == "best" else 1
+    scored = repeats * (n_coalitions * scored_rounds + training.rounds)
+    exchanges = n_passes * (training.rounds + bool(federation.test_sites)) + 1
+    log.info("Unless cached, this takes about %s more exchanges with the clients.", f"{exchanges:,}")
+    for number, (name, held) in enumerate(federation.holdings.items()):
+        passes, limits = trainings * training.local_epochs, federation.connection.limits[name]
+        if limits.passes_left is not None and passes > limits.passes_left:
+            raise InputError(
+                f"This needs about {passes:,} passes over the rows of client {name!r}, which accepts "
+                f"{limits.passes_left:,} more. Lower --budget, --repeats or --rounds."
+            )
+        if limits.max_models is not None and models / n_passes > limits.max_models:
+            raise InputError(
+                f"This sends client {name!r} about {models // n_passes:,} models at a time, and it accepts "
+                f"{limits.max_models:,}. Lower --budget or --repeats."
+            )
+        if number < MOST_LISTED:
+            received = model_bytes * (trainings + scored * bool(held.n_test_rows))
+            log.info(
+                "Client %r makes about %s passes over its %s rows, receives %s and sends %s of updates.",
+                *(
+                    name,
+                    f"{passes:,}",
+                    f"{held.n_rows:,}",
+                    describe_bytes(received),
+                    describe_bytes(model_bytes * trainings),
+                ),
+            )
+    if (more := len(federation.names) - MOST_LISTED) > 0:
+        log.info("The other %d clients bear the like.", more)
+
+
+def describe_bytes(count: float) -> str:
+    unit, size = next(((u, s) for u, s in (("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3))
+    return f"{count / size:,.1f} {unit}"

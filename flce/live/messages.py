@@ -1,0 +1,115 @@
+"""What the server and a client say to each other: JSON and plain arrays, in the safetensors format.
+
+Every request holds all that is needed to answer it, so a client that was restarted simply goes on.
+"""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from flce.data.descriptions import Description, Encoding
+
+PROTOCOL = 1
+MOST_MESSAGE_BYTES = 2**30
+MOST_HEADER_BYTES = 2**24
+Arrays = Mapping[str, np.ndarray]
+Action = Literal["train", "score", "order-test", "order-training"]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True, protected_namespaces=())
+
+
+class Task(_Part):
+    """What to do with one stack of models. The stack is the array named after the task's position."""
+
+    action: Action
+    training: str
+    """The training settings that concern a client, as JSON."""
+    layout: Digest
+    """A digest of the model's tensors' shapes and frozen weights, which the client's copy must share."""
+    round: NonNegativeInt = 0
+    sums: bool = False
+    """Whether scores come with the counts that pooling them by rows needs."""
+
+
+class Request(_Part):
+    kind: Literal["hello", "describe", "prepare", "work"]
+    table: dict[str, Any] = {}
+    """How to read the table: the fields of `TableSettings`."""
+    seed: NonNegativeInt = 0
+    hold_out: bool = False
+    encoding: Encoding | None = None
+    digest: Digest | None = None
+    """What the client's `Holdings` were when it was prepared. It refuses work if they have changed."""
+    tasks: list[Task] = []
+
+
+class Holdings(_Part):
+    """What a client says once it has encoded its rows."""
+
+    n_rows: Annotated[int, Field(ge=1, le=10**12)]
+    rows_digest: Digest
+    """It also covers the client's own clipping and noise."""
+    test_digest: Digest | None
+    n_test_rows: Annotated[int, Field(ge=0, le=10**8)]
+    test_sums: list[float]
+    """The `sums` of its test rows' `TargetSummary`."""
+    label_shares: list[NonNegativeFloat] | None
+    mean_row: list[float] | None
+    is_noisy: bool
+    models: dict[str, Digest]
+    """The digest of the code of each model of users' own that it allows."""
+
+
+class Limits(_Part):
+    max_models: PositiveInt | None = None
+    passes_left: NonNegativeInt | None = None
+
+
+class Reply(_Part):
+    name: Annotated[str, Field(min_length=1, max_length=1_000)]
+    error: str | None = None
+    warnings: list[str] = []
+    limits: Limits = Limits()
+    seconds: NonNegativeFloat = 0.0
+    description: Description | None = None
+    holdings: Holdings | None = None
+
+
+class OtherVersion(ValueError):
+    """The message comes from another version of flce, whose results could differ."""
+
+
+@cache
+def own_version() -> str:
+    return f"{metadata.version('flce')} (protocol {PROTOCOL})"
+
+
+def pack(header: Request | Reply, arrays: Arrays | None = None) -> bytes:
+    text = json.dumps({"flce": own_version(), **header.model_dump(mode="json")}).encode()
+    contiguous = {name: np.ascontiguousarray(array) for name, array in (arrays or {}).items()}
+    return safetensors.numpy.save({"json": np.frombuffer(text, np.uint8), **contiguous})
+
+
+def unpack(message: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return a message's header, which is still to be validated, and its arrays. Raises `ValueError`."""
+    try:
+        arrays = safetensors.numpy.load(message)
+        text = arrays.pop("json")
+        if text.nbytes > MOST_HEADER_BYTES:
+            raise ValueError(f"its header has more than {MOST_HEADER_BYTES:,} bytes")
+        header = json.loads(text.tobytes())
+        version = header["flce"]
+    except (safetensors.SafetensorError, LookupError, TypeError, RecursionError):
+        raise ValueError("it is not a message of flce") from None
+    if version != own_version():
+        raise OtherVersion(str(version)[:80], str(header.get("name", ""))[:200])
+    return header, arrays

@@ -1,0 +1,58 @@
+"""How the server reaches its clients, and what each client allows."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from flce.core.settings import Validated
+
+
+class LiveSettings(Validated):
+    live: Literal["local", "flower"] | None = Field(
+        None,
+        description="Train where the rows are: in a process for each --data file, or inside a Flower app.",
+    )
+    timeout: float = Field(600, gt=0, le=1e6, description="Seconds to wait for a live client's reply.")
+    site_options: dict[str, Any] = Field(
+        {},
+        description="Under --live local, a setting of flce join for every client, such as min-label-rows=5.",
+    )
+
+
+class SitePolicy(Validated):
+    """A client's own choices. The server cannot change them."""
+
+    allow_model: tuple[str, ...] = Field(
+        (), description="An installed model, as package.module:Factory, that may be trained besides mlp."
+    )
+    max_models: int | None = Field(None, ge=1, description="Refuse a message with more models than this.")
+    max_passes: int | None = Field(
+        None, ge=1, description="Refuse to train for more passes over the rows than this, in all."
+    )
+    private: tuple[str, ...] = Field((), description="A column that is never read.")
+    min_label_rows: int = Field(5, ge=1, description="Name a label only if at least this many rows have it.")
+    label_counts: bool = Field(
+        True, description="Tell how many rows each class has. Without that, this site scores no models."
+    )
+    clip: float | None = Field(None, ge=1e-30, le=1e30, description="Scale updates down to this length.")
+    noise: float = Field(
+        0.0, ge=0, le=1e6, description="Add secret Gaussian noise of this deviation times --clip to updates."
+    )
+    log: Path | None = Field(None, description="Append a line of JSON to this file for each message sent.")
+    share_errors: bool = Field(
+        False, description="Send the server errors and warnings, which can quote cells."
+    )
+
+    @field_validator("allow_model", "private", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str | int) else value
+
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        if self.noise and self.clip is None:
+            raise ValueError(
+                "The noise is a multiple of the length that updates are clipped to. Set --clip too."
+            )
+        return self

@@ -1,0 +1,139 @@
+"""A live federation as something to value."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
+
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.game import Game, Profiles
+from flce.core.options import describe
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
+from flce.data.federation import Federation
+from flce.engines.catalogue import choose_engine
+from flce.evaluators.federated import FederatedEvaluator
+from flce.federated.judges import Judge, ServerJudge, SiteJudge
+from flce.live.cohort import LiveClients
+from flce.live.costs import affordable_coalitions, announce_costs
+from flce.live.federation import LiveFederation
+from flce.models.catalogue import is_built_in
+from flce.training.execution import Execution
+from flce.training.job import make_job
+from flce.training.settings import Training
+from flce.valuing.opening import open_source
+from flce.valuing.settings import Settings
+from flce.valuing.training_sources import TrainingSource
+
+T = TypeVar("T")
+SEEDS_AT_ONCE = 32
+MOST_BATCHES = 2
+"""Each batch of an adaptive method is another pass over the rounds."""
+
+
+class LiveEvaluator(FederatedEvaluator):
+    def __init__(self, federation: LiveFederation, clients: LiveClients, judge: Judge | None) -> None:
+        super().__init__(clients, judge)
+        self.clients, self._federation = clients, federation
+        self.affordable = max(affordable_coalitions(clients), 4 * len(clients.members))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """It covers the clients' copies of a user's model, and differs from that of the same rows pooled."""
+        model = describe(self.job.training.model)
+        copies = sorted({held.models.get(model, "") for held in self._federation.holdings.values()})
+        return digest("live", self.job.fingerprint(self.judge and self.judge.digest), copies)
+
+    def seconds(self, n_coalitions: int) -> None:
+        """Timing a round would cost an exchange."""
+
+
+class LiveSource(TrainingSource):
+    def __init__(self, federation: LiveFederation, settings: Settings, progress: Progress) -> None:
+        if settings.scheduler:
+            raise InputError(
+                "Live clients train at their own sites, so --scheduler has no use. Leave it out."
+            )
+        self.federation, self._started = federation, time.perf_counter()
+        federation.connection.journal = federation.journal if settings.cache else None
+        has_test = federation.test is not None or bool(federation.test_sites)
+        # Tasks take turns in quick succession, so progress is counted in exchanges and not by each of them.
+        super().__init__(federation.names, settings, Progress(), has_test)
+        self._overall_progress = progress
+
+    def game(self) -> Game:
+        game = super().game()
+        game.most_batches = MOST_BATCHES
+        return game
+
+    def default_budget(self) -> int:
+        """A costly model gets three coalitions a client, with which the surrogate is within a few percent."""
+        return min(super().default_budget(), max(affordable_coalitions(self._clients), 3 * len(self.clients)))
+
+    def announce(self, n_coalitions: int, n_batches: int) -> None:
+        repeats = self.settings.repeats
+        if (plan := (n_coalitions, n_batches, repeats)) not in self.federation.announced:
+            self.federation.announced.add(plan)
+            n_chunks = max(n_batches, math.ceil(n_coalitions / self._clients.capacity()))
+            n_passes = n_chunks * math.ceil(repeats / SEEDS_AT_ONCE)
+            exchanges = announce_costs(self.federation, self._clients, n_coalitions, n_passes, repeats)
+            self._overall_progress.start("Exchanges with the clients", exchanges)
+            self.federation.connection.progress = self._overall_progress
+
+    def each_repeat(self, function: Callable[[int], T], count: int) -> list[T]:
+        tasks = [partial(function, repeat) for repeat in range(count)]
+        groups = (tasks[first : first + SEEDS_AT_ONCE] for first in range(0, count, SEEDS_AT_ONCE))
+        return [result for group in groups for result in self.together(group)]
+
+    def with_costs(self, valuation: Valuation) -> Valuation:
+        """Repeats run side by side, so their times do not add up."""
+        seconds = min(valuation.seconds, time.perf_counter() - self._started)
+        cold_seconds = valuation.cold_seconds * seconds / (valuation.seconds or 1)
+        return replace(
+            valuation, seconds=seconds, cold_seconds=cold_seconds, traffic=self.federation.traffic()
+        )
+
+    def describe(self) -> dict[str, Any]:
+        federation = self.federation
+        rows = {name: held.n_rows for name, held in federation.holdings.items()}
+        facts = {"name": "live", "digest": federation.digest, "task": federation.schema.task, "rows": rows}
+        noisy = sorted(name for name, held in federation.holdings.items() if held.is_noisy)
+        return facts | ({"noisy_clients": noisy} if noisy else {})
+
+    def profiles(self) -> Profiles:
+        return self.federation.profiles()
+
+    @property
+    def _clients(self) -> LiveClients:
+        assert isinstance(self.evaluator, LiveEvaluator)
+        return self.evaluator.clients
+
+    def _make_evaluator(self, training: Training, execution: Execution) -> FederatedEvaluator:
+        federation = self.federation
+        job = make_job(federation.schema, training, execution.replace(device="cpu"))
+        clients = LiveClients(job, federation, min(self.settings.repeats, SEEDS_AT_ONCE))
+        _ = clients.travel.training  # A model that cannot be named to the clients is refused here.
+        for name, held in federation.holdings.items():
+            if not is_built_in(training) and (model := describe(training.model)) not in held.models:
+                raise InputError(
+                    f"Client {name!r} does not allow {model}. It can join with --allow-model {model}."
+                )
+        judge: Judge | None = None
+        if test := federation.test:
+            engine = cache(lambda: choose_engine(execution.engine, job)(job, [test]))
+            judge = ServerJudge(job, test, engine)
+        elif federation.test_sites:
+            judge = SiteJudge(clients, federation.test_sites, federation.weighting)
+        return LiveEvaluator(federation, clients, judge)
+
+    def _rows(self) -> Federation:
+        raise InputError(
+            f"The utility {self.utility.name} reads the clients' rows, which stay at their sites. "
+            "Use a test metric, cosine-gradient or parameter-distance."
+        )
+
+
+open_source.register(LiveFederation, LiveSource)

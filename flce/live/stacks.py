@@ -1,0 +1,91 @@
+"""Putting many questions to the clients into one message each, and taking the replies apart again."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from flce.core.errors import InputError
+from flce.live.connection import Connection, malformed
+from flce.live.messages import MOST_HEADER_BYTES, MOST_MESSAGE_BYTES, Request, Task, pack
+
+Results = dict[str, dict[str, np.ndarray]]
+"""By client, the arrays of its reply by name, each with a row for every model that it was asked about."""
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    task: Task
+    models: np.ndarray
+    """(models, numbers that travel)."""
+    rows: Mapping[str, np.ndarray]
+    """By client, the positions of the models that it gets."""
+    expected: Mapping[str, tuple[str, tuple[int, ...]]]
+    """The type of each array of a reply, and its shape for one model."""
+
+
+def ask_all(
+    connection: Connection, requests: Mapping[str, Request], questions: list[Question]
+) -> list[Results]:
+    """Send each client one stack for each distinct task, on top of its standing request.
+
+    A stack holds each distinct model once, sorted by its bytes. So its order says nothing about which
+    coalition a model belongs to, and the same work always makes the same message.
+    """
+    by_task: dict[Task, list[int]] = defaultdict(list)
+    for number, question in enumerate(questions):
+        by_task[question.task].append(number)
+    stacks = [_Stack(by_task[task], questions) for task in sorted(by_task, key=Task.model_dump_json)]
+    work = {name: own for name in requests if (own := [stack for stack in stacks if name in stack.sent])}
+    messages, most_bytes = {}, 0
+    for name, own in work.items():
+        arrays = {str(place): stack.models[stack.sent[name]] for place, stack in enumerate(own)}
+        messages[name] = pack(requests[name].model_copy(update={"tasks": [s.task for s in own]}), arrays)
+        most_bytes = max(most_bytes, sum(stack.reply_bytes(name) for stack in own))
+        if max(most_bytes, len(messages[name])) > MOST_MESSAGE_BYTES:
+            raise InputError(
+                f"A message to or from client {name!r} would have more than {MOST_MESSAGE_BYTES:,} bytes. "
+                "Lower --repeats, or use a smaller model."
+            )
+    results: list[Results] = [{} for _ in questions]
+    for name, (_, arrays) in connection.ask(messages, most_bytes + MOST_HEADER_BYTES).items():
+        for place, stack in enumerate(work[name]):
+            received = {
+                part: stack.checked(name, part, arrays.get(f"{place}.{part}")) for part in stack.expected
+            }
+            for number, positions in stack.positions.items():
+                if len(rows := questions[number].rows.get(name, ())):
+                    found = np.searchsorted(stack.sent[name], positions[rows])
+                    results[number][name] = {part: array[found] for part, array in received.items()}
+            connection.costs[name]["models_trained"] += len(stack.sent[name]) * (stack.task.action == "train")
+    return results
+
+
+class _Stack:
+    """The distinct models of all questions that have one task."""
+
+    def __init__(self, numbers: list[int], questions: list[Question]) -> None:
+        self.task, self.expected = questions[numbers[0]].task, questions[numbers[0]].expected
+        keys = {number: [model.tobytes() for model in questions[number].models] for number in numbers}
+        order = {key: place for place, key in enumerate(sorted({k for each in keys.values() for k in each}))}
+        self.models = np.frombuffer(b"".join(order), np.float32).reshape(len(order), -1)
+        self.positions = {number: np.array([order[key] for key in keys[number]]) for number in numbers}
+        """By question, where each of its models stands."""
+        wanted = defaultdict(list)
+        for number in numbers:
+            for name, rows in questions[number].rows.items():
+                wanted[name] += self.positions[number][rows].tolist()
+        self.sent = {name: np.unique(places) for name, places in wanted.items() if places}
+        """By client, the models that it gets."""
+
+    def reply_bytes(self, name: str) -> int:
+        sizes = (np.dtype(kind).itemsize * int(np.prod(shape)) for kind, shape in self.expected.values())
+        return len(self.sent[name]) * sum(sizes)
+
+    def checked(self, name: str, part: str, array: np.ndarray | None) -> np.ndarray:
+        kind, shape = self.expected[part][0], (len(self.sent[name]), *self.expected[part][1])
+        if array is None or (array.dtype, array.shape) != (kind, shape):
+            found = "missing" if array is None else f"{array.dtype} {array.shape}"
+            raise malformed(name, f"its {part} are {found}, where {kind} {shape} belongs")
+        return array

@@ -1,0 +1,28 @@
+"""What carries messages between the server and its clients."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class NoReply:
+    reason: str
+    """Completes "The client ...", as in "did not answer within 600 s"."""
+
+
+class Transport(ABC):
+    """Carries bytes to nodes and back. A node is one client's process, which says its name when it replies."""
+
+    @abstractmethod
+    def nodes(self) -> list[str]:
+        """Return the nodes that can be reached now. A restarted client may be a new node."""
+
+    @abstractmethod
+    def exchange(
+        self, requests: Mapping[str, bytes], timeout: float, most_bytes: int
+    ) -> dict[str, bytes | NoReply]:
+        """Send each node its request, and wait for all of them. A longer reply need not be read."""
+
+    def close(self) -> None:
+        """Let go of the nodes."""
