@@ -124,9 +124,8 @@ class SiteJudge(Judge):
 
     def _has_score(self, summary: TargetSummary) -> list[bool]:
         """Say which metrics a site has: the AUC and R² need two different targets."""
-        task = self._schema.task
-        varied = summary.variance > 0 if task == "regression" else np.count_nonzero(summary.sums) > 1
-        return [bool(varied) or metric not in ("auc", "r2") for metric in METRICS[task]]
+        varies = summary.varies(self._schema)
+        return [varies or metric not in ("auc", "r2") for metric in METRICS[self._schema.task]]
 
     def _tally_constant_classes(self, summary: TargetSummary) -> Tally:
         """The counts of the classes are all that a constant's scores depend on."""

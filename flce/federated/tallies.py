@@ -41,6 +41,10 @@ class TargetSummary(NamedTuple):
         mean, square = self.sums[:2] / self.n_rows
         return float(square - mean**2) if square - mean**2 > 1e-12 * square else 0.0
 
+    def varies(self, schema: Schema) -> bool:
+        """Say whether there are two different targets."""
+        return self.variance > 0 if schema.task == "regression" else bool(np.count_nonzero(self.sums) > 1)
+
 
 def summarise_targets(targets: np.ndarray, schema: Schema) -> TargetSummary:
     if schema.task != "regression":

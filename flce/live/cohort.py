@@ -89,7 +89,7 @@ class LiveClients(Cohort):
             return self._federation.lockstep.together(tasks)
 
     def limit_threads(self) -> AbstractContextManager[None]:
-        """The server only adds updates up, and its idle threads would spin on cores that clients may share."""
+        """The server only adds updates up. Idle threads would spin on cores that clients may share."""
         return torch_threads(1)
 
     def _train(
@@ -104,7 +104,7 @@ class LiveClients(Cohort):
                 if not np.isfinite(update := results[name]["updates"]).all():
                     raise InputError(
                         f"Client {name!r} sent updates that are not finite in round {number}: its training "
-                        f"diverged. Lower --lr (now {self.job.training.lr:g}), or have it look for extreme values."
+                        f"diverged. Lower --lr (now {self.job.training.lr:g}), or check its data."
                     )
                 whole = torch.from_numpy(self.travel.whole_updates(update))
                 yield client, torch.from_numpy(rows[name]).to(params.device), whole.to(params.device)

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from flce.core.errors import InputError
+from flce.core.progress import Progress
 from flce.live.journal import Journal
 from flce.live.messages import (
     MOST_HEADER_BYTES,
@@ -41,10 +42,11 @@ class Connection:
     def __init__(self, transport: Transport, timeout: float) -> None:
         self.transport, self._timeout = transport, timeout
         self.journal: Journal | None = None
+        self.progress = Progress()
         self.limits: dict[str, Limits] = {}
         self.exchanges = 0
         self.costs: dict[str, Counter[str]] = {}
-        """By client: `bytes_to_client`, `bytes_from_client`, `models_trained` and its `milliseconds` of work."""
+        """By client: `bytes_to_client`, `bytes_from_client`, `models_trained` and `milliseconds`."""
         self._nodes: dict[str, str] = {}
         self._warned: set[tuple[str, str]] = set()
 
@@ -79,6 +81,7 @@ class Connection:
         if self.journal and is_slow:
             for name, reply in fresh.items():
                 self.journal.put(requests[name], reply)
+        self.progress.advance(1)
         return answers
 
     def _exchange(self, requests: Mapping[str, bytes], most_bytes: int) -> dict[str, bytes]:

@@ -28,10 +28,10 @@ def affordable_coalitions(clients: LiveClients) -> int:
 
 def announce_costs(
     federation: LiveFederation, clients: LiveClients, n_coalitions: int, n_passes: int, repeats: int
-) -> None:
+) -> int:
     """Say what each client will bear, and refuse now what a client would refuse later.
 
-    `n_passes` counts the passes over the rounds.
+    `n_passes` counts the passes over the rounds. Returns the expected number of exchanges.
     """
     training, model_bytes = clients.job.training, 4 * clients.travel.size
     # A client is in about half of the coalitions. Flags add the model of each client alone and of all.
@@ -67,6 +67,7 @@ def announce_costs(
             )
     if (more := len(federation.names) - MOST_LISTED) > 0:
         log.info("The other %d clients bear the like.", more)
+    return exchanges
 
 
 def describe_bytes(count: float) -> str:

@@ -1,4 +1,4 @@
-"""A live federation: clients that have described their tables and encoded them alike, each at its own site."""
+"""A live federation: clients that have described their tables and encoded them alike at their sites."""
 
 from functools import partial
 from pathlib import Path

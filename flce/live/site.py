@@ -215,7 +215,7 @@ class Site:
         if limit := self._policy.clip:
             if updates[:, n_trainable:].any():
                 raise Refusal(
-                    "It clips its updates, and the model keeps statistics of the rows that cannot be clipped. "
+                    "It clips its updates, and the model keeps statistics of the rows, which it cannot clip. "
                     "Use LayerNorm or GroupNorm in place of BatchNorm."
                 )
             trainable = updates[:, :n_trainable]

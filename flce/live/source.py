@@ -24,7 +24,6 @@ from flce.models.catalogue import is_built_in
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
-from flce.valuing.opening import open_source
 from flce.valuing.settings import Settings
 from flce.valuing.training_sources import TrainingSource
 
@@ -134,6 +133,3 @@ class LiveSource(TrainingSource):
             f"The utility {self.utility.name} reads the clients' rows, which stay at their sites. "
             "Use a test metric, cosine-gradient or parameter-distance."
         )
-
-
-open_source.register(LiveFederation, LiveSource)

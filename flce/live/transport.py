@@ -12,7 +12,7 @@ class NoReply:
 
 
 class Transport(ABC):
-    """Carries bytes to nodes and back. A node is one client's process, which says its name when it replies."""
+    """Carries bytes to nodes and back. A node is a client's process, which names itself when it replies."""
 
     @abstractmethod
     def nodes(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The parts of a job that a client is sent: its own share of the settings, and the numbers that can change."""
+"""The parts of a job that a client is sent: its share of the settings, and the numbers that can change."""
 
 import hashlib
 import json

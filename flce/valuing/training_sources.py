@@ -43,6 +43,7 @@ class TrainingSource(Source):
             self.utility = choose_utility(
                 settings, job.metrics, job.own_metric.name if job.own_metric else None
             )
+            _check_test_targets(self.evaluator)
         else:
             self.utility = choose_utility(settings, ())
         if self.utility.reads == "federation":
@@ -133,6 +134,15 @@ class PooledData(TrainingSource):
 
     def _rows(self) -> Federation:
         return self.federation
+
+
+def _check_test_targets(evaluator: FederatedEvaluator) -> None:
+    assert evaluator.judge is not None
+    if not (targets := evaluator.judge.targets).varies(evaluator.job.schema):
+        raise InputError(
+            f"The target has a single value in all {targets.n_rows} test rows, which cannot tell good "
+            "models from bad. Give a larger test set with --test."
+        )
 
 
 def evaluator_for(federation: Federation, training: Training, execution: Execution) -> FederatedEvaluator:

@@ -1,0 +1,40 @@
+"""A live federation of files on this machine, each of which only its own client's process opens."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from flce.core.errors import InputError
+from flce.data.load import client_names
+from flce.live.processes import LocalProcesses
+from flce.live.settings import SitePolicy
+from flce.live.site import Site
+from flce.training.execution import Execution
+
+
+def local_clients(
+    files: Sequence[Path],
+    tests: Sequence[Path],
+    options: Mapping[str, Any],
+    execution: Execution,
+    allow_model: Sequence[str] = (),
+) -> LocalProcesses:
+    """Name clients after their files. `options` are those of `SitePolicy`, and `log` is a folder here."""
+    if len(files) < 2:
+        raise InputError("--live local needs a file for each client. Give --data once for each.")
+    names = client_names(files)
+    for name in (name for name in names if names.count(name) > 1):
+        raise InputError(f"Two clients are named {name!r}. Rename one, or its file.")
+    # Whoever runs this can read the files anyway, so by default nothing is withheld.
+    trusting = {"min_label_rows": 1, "share_errors": True, "allow_model": allow_model}
+    policy = SitePolicy.parse(trusting | {name.replace("-", "_"): value for name, value in options.items()})
+    if policy.log:
+        policy.log.mkdir(parents=True, exist_ok=True)
+    threads = max(1, (execution.threads or os.cpu_count() or 1) // len(files))
+    sites = {}
+    for name, file, test in zip(names, files, tests or [None] * len(files), strict=True):
+        own = policy.replace(log=policy.log / f"{name}.jsonl") if policy.log else policy
+        sites[name] = partial(Site, name, file, own, execution.replace(threads=threads), test=test)
+    return LocalProcesses(sites)

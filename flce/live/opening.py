@@ -1,0 +1,92 @@
+"""Opening a live federation, as the command line and Python both do."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from flce.core.errors import InputError
+from flce.data.settings import DataSettings, TableSettings
+from flce.live.federation import LiveFederation
+from flce.live.local import local_clients
+from flce.live.settings import LiveSettings
+from flce.live.source import LiveSource
+from flce.live.transport import Transport
+from flce.training.execution import Execution
+from flce.valuing.opening import open_source
+
+POOLED_ONLY = (
+    "dataset", "client_column", "clients", "partition", "alpha", "max_rows", "attack", "attackers",
+    "attacker", "attack_ratio",
+)  # fmt: skip
+
+open_source.register(LiveFederation, LiveSource)
+
+
+def open_live(
+    values: Mapping[str, Any],
+    transport: Transport | None = None,
+    *,
+    seed: int = 0,
+    hold_out: bool = True,
+    allow_model: Sequence[str] = (),
+) -> LiveFederation:
+    """Meet the clients of a transport or, without one, start a process for each file in `data`.
+
+    `values` holds fields of `DataSettings`, `LiveSettings` and `Execution`; others are left alone.
+    """
+
+    def take(settings: Any, names: Any = None) -> Any:
+        return settings.parse({k: v for k, v in values.items() if k in (names or settings.model_fields)})
+
+    refused = (*POOLED_ONLY, *(("data", "client_test", "site_options") if transport else ()))
+    for name in (name for name in refused if values.get(name)):
+        raise InputError(
+            f"--{name.replace('_', '-')} does not apply to live clients, each of which reads its own file. "
+            "Leave it out."
+        )
+    live, table = take(LiveSettings), take(TableSettings)
+    if table.target is None:
+        raise InputError("Name the column to predict with --target.")
+    test, weighting = values.get("test"), values.get("weighting")
+    if weighting not in (None, "rows", "site") or (test and (weighting or values.get("client_test"))):
+        raise InputError(
+            "Give either the server's own --test file, or --weighting rows or site for clients' test rows."
+        )
+    if transport is None:
+        data = take(DataSettings, ("data", "client_test", "target"))
+        transport = local_clients(
+            data.data, data.client_test, live.site_options, take(Execution), allow_model
+        )
+    return LiveFederation(
+        transport,
+        table,
+        test=Path(test).expanduser() if test else None,
+        hold_out=hold_out or bool(values.get("client_test")),
+        weighting=weighting or "rows",
+        seed=seed,
+        timeout=live.timeout,
+    )
+
+
+def connect(
+    files: Sequence[str | Path],
+    *,
+    target: str,
+    test: str | Path | None = None,
+    hold_out: bool = True,
+    seed: int = 0,
+    allow_model: str | Sequence[str] = (),
+    **options: Any,
+) -> LiveFederation:
+    """Start a process for each client's file, as `--live local` does, and return the federation to value.
+
+    Use it in a `with` block. `allow_model` names the models of your own that clients may train. The other
+    options are those of `load_table` that say how to read a file, and `client_test`, `weighting`, `timeout`,
+    `site_options`, `engine`, `device` and `threads`, as on the command line.
+    """
+    known = {*TableSettings.model_fields, "client_test", "weighting", "timeout", "site_options"}
+    for name in sorted(options.keys() - known - {"engine", "device", "threads"}):
+        raise InputError(f"connect has no option {name!r}. Its docstring lists them.")
+    allowed = [allow_model] if isinstance(allow_model, str) else allow_model
+    values = {**options, "data": files, "target": target, "test": test}
+    return open_live(values, seed=seed, hold_out=hold_out, allow_model=allowed)

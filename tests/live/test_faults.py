@@ -1,0 +1,165 @@
+"""Each fault ends in a resumed run or an error that names the client, and never in a wrong score."""
+
+import os
+import signal
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import flce
+from flce.live import messages
+from flce.live.lockstep import Lockstep
+from flce.live.messages import Reply, pack, unpack
+from flce.live.opening import connect
+from flce.live.transport import NoReply
+from tests.live.sites import make_site, meet, write_files
+
+QUICK = {"rounds": 4, "repeats": 2, "utility": "log-loss", "threads": 1}
+
+
+def in_round(number, change):
+    """Return a meddler that changes what south, the second node, replies in one round."""
+
+    def meddle(node, request, reply):
+        return change(reply) if node == "node 1" and f'"round": {number},'.encode() in request else None
+
+    return meddle
+
+
+def with_arrays(change):
+    def changed(reply):
+        header, arrays = unpack(reply)
+        return pack(Reply.model_validate(header), {name: change(array) for name, array in arrays.items()})
+
+    return changed
+
+
+@pytest.fixture
+def files():
+    return write_files()
+
+
+@pytest.fixture
+def expected(files):
+    return flce.estimate(meet(files), **QUICK, cache=False).contributions
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        (lambda reply: NoReply("did not answer within 1 s"), "did not answer within 1 s, 3 times"),
+        (lambda reply: reply[:-5], "not a message of flce"),
+        (lambda reply: b"\x80\x04}.", "not a message of flce"),
+        (lambda reply: reply + bytes(2**25), "where at most"),
+        (lambda reply: pack(Reply(name="south")), "updates are missing"),
+        (lambda reply: reply.replace(b'"south"', b'"north"'), "now calls itself 'north'"),
+        (with_arrays(lambda array: array[1:]), "belongs"),
+        (with_arrays(lambda array: array.astype(np.float64)), "float64"),
+        (with_arrays(lambda array: array * np.nan), "not finite in round 3"),
+    ],
+)
+def test_a_bad_reply_names_its_client_and_nothing_is_cached(change, problem, files, expected):
+    threads = threading.active_count()
+    with pytest.raises(flce.InputError, match=f"Client 'south'.*{problem}"):
+        flce.estimate(meet(files, meddle=in_round(3, change)), **QUICK)
+    again = flce.estimate(meet(files), **QUICK)
+    assert (again.trained, again.contributions) == (14, expected)
+    assert threading.active_count() <= threads + 1
+
+
+def test_counts_that_do_not_add_up_are_refused(files):
+    change = with_arrays(lambda array: array * 2 if array.dtype == np.int32 else array)
+    live = meet(files, meddle=lambda node, request, reply: change(reply) if node == "node 1" else None)
+    with pytest.raises(flce.InputError, match=r"Client 'south'.*do not add up"):
+        flce.estimate(live, **QUICK)
+
+
+@pytest.mark.parametrize("node", ["node 1", "a new node"])
+def test_a_restarted_client_goes_on(node, files, expected, caplog):
+    def restart(reply):
+        transport.meddle = None
+        del transport.sites["node 1"]
+        transport.sites[node] = make_site(files[1])
+        return NoReply("has left")
+
+    transport = (live := meet(files, meddle=in_round(3, restart))).connection.transport
+    assert flce.estimate(live, **QUICK).contributions == expected
+    assert "Client 'south' has left. Asking it again." in caplog.text
+
+
+@pytest.mark.parametrize("returns", [False, True])
+def test_a_client_that_vanishes_or_returns_with_other_rows_is_named(returns, files):
+    def leave(reply):
+        transport.meddle = None
+        del transport.sites["node 1"]
+        if returns:
+            files[1].write_text(files[1].read_text().replace("ill", "well", 3))
+            transport.sites["node 9"] = make_site(files[1])
+        return NoReply("has left")
+
+    transport = (live := meet(files, meddle=in_round(3, leave))).connection.transport
+    with pytest.raises(
+        flce.InputError, match="Client 'south'.*" + ("changed" if returns else "did not come back")
+    ):
+        flce.estimate(live, **QUICK)
+
+
+def test_a_stopped_server_resumes_at_its_last_exchange(files, expected, monkeypatch):
+    def stop(reply):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("flce.live.connection.JOURNAL_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt), meet(files, meddle=in_round(4, stop)) as live:
+        flce.estimate(live, **QUICK)
+    assert list(Path("cache/replies").rglob("*"))
+    with meet(files) as live:
+        valuation = flce.estimate(live, **QUICK)
+    assert valuation.contributions == expected
+    assert valuation.traffic["exchanges"] == 2 + 1 + 1  # Meeting again, the last round, and scoring.
+    assert not list(Path("cache/replies").rglob("*"))
+
+
+def test_other_columns_another_version_and_a_taken_name_are_named(files):
+    older = messages.own_version().encode()
+    with pytest.raises(flce.InputError, match="Client 'north' has flce x"):
+        meet(files, meddle=lambda node, request, reply: reply.replace(older, b"x" * len(older)))
+    with pytest.raises(flce.InputError, match="Two clients are named 'north'"):
+        meet([*files, files[0]])
+    files[2].write_text(files[2].read_text().replace("age", "years", 1))
+    with pytest.raises(flce.InputError, match=r"(?s)'east'.*'age'|'age'.*'east'"):
+        meet(files)
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_local_process_that_dies_or_hangs_is_started_again(signal_number, files, expected, caplog):
+    with connect(files, target="y", threads=1) as live:
+        flce.estimate(live, rounds=1, threads=1)
+        transport = live.connection.transport
+        os.kill(transport._running["south"][0].pid, signal_number)
+        exchange, waits = transport.exchange, iter([0.5])
+        transport.exchange = lambda requests, timeout, most: exchange(requests, next(waits, timeout), most)
+        assert flce.estimate(live, **QUICK).contributions == expected
+        processes = [process for process, _ in transport._running.values()]
+    assert "Client 'south'" in caplog.text
+    assert not any(process.is_alive() for process in processes)
+
+
+def test_nested_tasks_share_their_questions_and_one_failure_ends_them_all():
+    batches = []
+    steps = Lockstep(lambda questions: batches.append(sorted(questions)) or [2 * q for q in questions])
+
+    def inner():
+        return steps.together([lambda: steps.ask(2), lambda: steps.ask(steps.ask(3))])
+
+    assert steps.together([lambda: steps.ask(1), inner, lambda: steps.together([])]) == [2, [4, 12], []]
+    assert batches == [[1, 2, 3], [6]]
+
+    def for_ever():
+        while True:
+            steps.ask(0)
+
+    with pytest.raises(ZeroDivisionError):
+        steps.together([for_ever, lambda: steps.together([for_ever, lambda: 1 / steps.ask(0)])])
+    assert steps.together([lambda: steps.ask(5)]) == [10]

@@ -1,0 +1,142 @@
+"""What a site sends, and what it refuses."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import flce
+from flce.live.messages import Request, pack, unpack
+from tests.live.sites import make_site, meet, write_files
+
+QUICK = {"rounds": 2, "threads": 1}
+
+
+def sent_by(live, node):
+    return [reply for sender, _, reply in live.connection.transport.messages if sender == node]
+
+
+def last_training(live, node="node 0"):
+    requests = [request for to, request, _ in live.connection.transport.messages if to == node]
+    return next(unpack(r) for r in reversed(requests) if b'"action": "train"' in r)
+
+
+def test_no_cell_of_a_row_is_sent():
+    files = write_files()
+    flce.estimate(live := meet(files), **QUICK)
+    everything = b"".join(sent_by(live, "node 0"))
+    doses = [line.split(",")[1] for line in files[0].read_text().splitlines()[1:]]
+    assert b"Secret" not in everything and b"secret" not in everything
+    assert not [dose for dose in doses if len(dose) > 4 and f" {dose},".encode() in everything]
+
+
+def test_a_stack_has_no_labels_and_is_in_no_coalitions_order():
+    flce.estimate(live := meet(write_files()), **QUICK)
+    header, arrays = last_training(live)
+    rows = [row.tobytes() for row in arrays["0"]]
+    assert len(rows) == 4 and rows == sorted(set(rows))
+    assert "south" not in json.dumps(header["tasks"])
+
+
+def test_rare_labels_private_columns_and_class_counts_are_withheld():
+    files = write_files()
+    files[0].write_text(files[0].read_text().replace(",a,", ",isolation,", 2))
+    policy = {"min_label_rows": 3, "label_counts": False, "private": "patient"}
+    valuation = flce.estimate(live := meet(files, {"north": policy}), **QUICK)
+    everything = b"".join(sent_by(live, "node 0"))
+    assert b"isolation" not in everything and b"patient" not in everything
+    assert (live.holdings["north"].label_shares, live.holdings["north"].test_sums) == (None, [])
+    assert list(valuation.by_site) == ["south", "east"]
+    assert b"isolation" in b"".join(sent_by(meet(files), "node 0"))
+
+
+def test_errors_that_quote_a_cell_stay_at_the_site_unless_it_shares_them(caplog):
+    files = write_files()
+    lines = files[1].read_text().splitlines()
+    lines[7] = "Secret,see Dr Who,50,a,ill"
+    files[1].write_text("\n".join(lines))
+    with pytest.raises(flce.InputError, match=r"Client 'south' cannot go on") as refusal:
+        meet(files)
+    assert "Dr Who" not in str(refusal.value) and "Dr Who" in caplog.text
+    with pytest.raises(flce.InputError, match=r"Client 'south'.*Dr Who"):
+        meet(files, {"south": {"share_errors": True}})
+
+
+def test_updates_are_clipped_and_noise_cannot_be_repeated():
+    files = write_files()
+    updates = []
+    for noise in (0, 1, 1):
+        flce.estimate(live := meet(files, {"north": {"clip": 0.01, "noise": noise}}), **QUICK, cache=False)
+        updates.append(unpack(sent_by(live, "node 0")[2])[1]["0.updates"])
+    clipped, first, second = updates
+    assert np.linalg.norm(clipped) == pytest.approx(0.01, rel=1e-4)
+    assert (first - clipped).std() == pytest.approx(0.01, rel=0.4)
+    assert (first - second).std() > 0.005
+
+
+def test_a_sites_clipping_is_not_answered_from_the_cache():
+    files = write_files()
+    flce.estimate(meet(files), **QUICK)
+    assert flce.estimate(meet(files, {"north": {"clip": 0.01}}), **QUICK).trained == 4
+
+
+@pytest.mark.parametrize(
+    ("policy", "limit"), [({"max_passes": 5}, "5 more"), ({"max_models": 2}, "accepts 2")]
+)
+def test_work_past_a_cap_is_refused_before_any_training(policy, limit):
+    live = meet(write_files(), {"south": policy})
+    with pytest.raises(flce.InputError, match=f"client 'south'.*{limit}"):
+        flce.estimate(live, **QUICK)
+    assert live.connection.exchanges == 2
+
+
+@pytest.mark.parametrize("policy", [{"max_passes": 7}, {"max_models": 3}])
+def test_the_site_itself_holds_a_server_to_its_caps(policy):
+    files = write_files()
+    flce.estimate(live := meet(files), **QUICK)
+    header, arrays = last_training(live)
+    site, request = make_site(files[0], **policy), pack(Request.model_validate(header), arrays)
+    errors = [unpack(site.answer(request))[0]["error"] for _ in range(2)]
+    assert ("limit of 7" if "max_passes" in policy else "at most 3") in errors[1]
+    assert (errors[0] is None) == ("max_passes" in policy)
+
+
+@pytest.mark.parametrize("setting", ["model", "metric", "strategy"])
+def test_a_site_imports_nothing_that_it_has_not_allowed(setting, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("uninvited.py").write_text("def make(): pass")
+    files = write_files()
+    flce.estimate(live := meet(files), **QUICK)
+    header, arrays = last_training(live)
+    header["tasks"][0]["training"] = json.dumps({setting: "uninvited:make"})
+    reply, sent = unpack(make_site(files[0]).answer(pack(Request.model_validate(header), arrays)))
+    assert ("does not allow" in reply["error"] or "runs no metric" in reply["error"]) and not sent
+    assert "uninvited" not in sys.modules
+
+
+def test_a_model_that_one_client_has_not_allowed_is_refused_before_training():
+    model = "tests.engines.modules:with_batch_norm"
+    live = meet(write_files(), {name: {"allow_model": model} for name in ("north", "east")})
+    with pytest.raises(flce.InputError, match=f"Client 'south' does not allow {model}"):
+        flce.estimate(live, model=model)
+
+
+@pytest.mark.parametrize("message", [b"", b"\x80\x04}.", b"\xff" * 64, pack(Request(kind="work"))])
+def test_a_malformed_request_gets_an_error_back(message):
+    assert unpack(make_site(write_files()[0]).answer(message))[0]["error"]
+
+
+def test_the_log_has_a_line_for_every_message_sent():
+    flce.estimate(live := meet(write_files(), {"north": {"log": "sent.jsonl"}}), **QUICK)
+    lines = [json.loads(line) for line in Path("sent.jsonl").read_text().splitlines()]
+    assert [line["bytes"] for line in lines] == [len(reply) for reply in sent_by(live, "node 0")]
+    assert sum(line["bytes"] for line in lines) == live.traffic()["clients"]["north"]["bytes_from_client"]
+    assert lines[0]["reply"]["description"]["n_rows"] == 135
+    assert lines[3]["arrays"]["0.updates"][0] == 4
+
+
+def test_a_site_that_cannot_write_its_log_sends_nothing():
+    with pytest.raises(flce.InputError, match=r"Client 'north'.*cannot write its log"):
+        meet(write_files(), {"north": {"log": "no/such/folder.jsonl"}})
