@@ -1,6 +1,7 @@
 """Opening a live federation, as the command line and Python both do."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ POOLED_ONLY = (
     "dataset", "client_column", "clients", "partition", "alpha", "max_rows", "attack", "attackers",
     "attacker", "attack_ratio",
 )  # fmt: skip
+
+current_transport: ContextVar[Transport | None] = ContextVar("current_transport", default=None)
+"""What `--live flower` runs over. A Flower app sets it around the command."""
 
 open_source.register(LiveFederation, LiveSource)
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from flce.cluster.concurrency import cluster_at, spread
 from flce.core.digests import digest
+from flce.core.errors import InputError
 from flce.core.game import Game, Profiles
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress

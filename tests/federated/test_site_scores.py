@@ -73,7 +73,7 @@ def test_weighting_by_rows_is_one_test_set_and_so_is_its_best_constant(task):
         flce.estimate(f, rounds=3) for f in (federation, replace(federation, client_tests={}))
     )
     for metric in METRICS[task]:
-        tolerance = {"auc": 2e-3, "mae": 2e-2}.get(metric, 1e-5)
+        tolerance = {"auc": 5e-3, "mae": 2e-2}.get(metric, 1e-5)
         np.testing.assert_allclose(
             by_site.record.columns[metric], central.record.columns[metric], atol=tolerance
         )

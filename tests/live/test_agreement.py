@@ -18,7 +18,7 @@ QUICK = {"rounds": 4, "lr": 0.05, "threads": 1}
 
 def both(files, data=None, **settings):
     data, settings = data or {}, QUICK | settings
-    pooled = flce.load_table(files, target="y", **({"weighting": "rows"} if not data else data))
+    pooled = flce.load_table(files, target="y", **(data or {"weighting": "rows"}))
     return flce.estimate(meet(files, **data), **settings), flce.estimate(pooled, **settings)
 
 
