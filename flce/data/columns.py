@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,14 @@ Parts = Mapping[str, pd.Series]
 
 FEW = 20
 """Up to this many distinct values are taken for labels: whole-number targets, or numbers among words."""
+
+ASKED = "as asked"
+EMPTY = "it is empty"
+ID_NUMBERS = "it looks like an ID (--numeric keeps it)"
+DATES = "it holds dates (turn them into numbers, such as an age, to use them)"
+FREE_TEXT = "it looks like an ID or free text (--categorical keeps it)"
+STRAY_IN_FEATURE = "Correct or empty the cell, or pass the column to --categorical or --ignore."
+STRAY_IN_TARGET = "Correct or empty the cell, or pass --task multiclass."
 
 _ID_WORD = "(id|uuid|index|key|no|nr|number)"
 _ID_OWNER = (
@@ -59,6 +68,49 @@ class Variable:
         return np.isnan(self.values) if self.kind == "number" else self.values < 0
 
 
+class NumberPattern(NamedTuple):
+    """What tells a column of IDs from one of amounts. It holds none of the numbers."""
+
+    filled: int
+    distinct: int
+    """Counted in each table, and added up."""
+    whole: bool
+    consecutive: bool
+    """Whether in each table every number is one more than the one above it."""
+    long: bool
+    """Whether some number has more digits than a float holds."""
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "NumberPattern":
+        filled = values[~np.isnan(values)]
+        return cls(
+            len(filled),
+            len(np.unique(values)),
+            bool((filled == np.rint(filled)).all()),
+            bool((np.diff(values) == 1).all()),
+            bool((np.abs(filled) >= LARGEST_EXACT).any()),
+        )
+
+    @classmethod
+    def joined(cls, patterns: Sequence["NumberPattern"]) -> "NumberPattern":
+        filled, distinct, whole, consecutive, long = zip(*patterns, strict=True)
+        return cls(sum(filled), sum(distinct), all(whole), all(consecutive), any(long))
+
+    def is_identifier(self, name: str) -> bool:
+        """Spot whole numbers that count the rows, or that are mostly distinct under a name such as `id`."""
+        if not self.whole:
+            return False
+        if self.filled >= FEW and self.consecutive:
+            return True
+        if not has_id_name(name):
+            return False
+        return name.lower() in ("id", "index") or self.long or self.distinct > self.filled / 2
+
+
+def has_id_name(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
+
+
 def natural_order(text: str) -> list[str | tuple[int, str]]:
     """A sort key under which c2 comes before c10."""
     pieces = re.split(r"([0-9]+)", text)
@@ -73,29 +125,40 @@ def read_feature(name: str, parts: Parts, kind: str | None = None, decimal: str 
     """Read a column as the `kind` that the user asked for, or else as what it holds."""
     numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
     if kind == "category":
-        clean = not any(part.stray.any() or part.ambiguous.any() for part in numbers.values())
-        variable = _numbered_levels(name, _joined(numbers), parts) if clean else _text_levels(name, parts)
-        return replace(variable, keeps_all_levels=True)
-    if kind == "number" or _is_numeric(numbers):
-        remedy = "Correct or empty the cell, or pass the column to --categorical or --ignore."
-        values = _joined(numbers, remedy)
+        return replace(read_codes(name, parts, numbers) or read_words(name, parts), keeps_all_levels=True)
+    if kind == "number" or is_numeric(numbers):
+        values = joined(numbers, STRAY_IN_FEATURE)
         if np.isnan(values).all():
-            return ignored(name, "it is empty")
+            return ignored(name, EMPTY)
         if kind is None and _is_identifier(name, [part.values for part in numbers.values()]):
-            return ignored(name, "it looks like an ID (--numeric keeps it)")
+            return ignored(name, ID_NUMBERS)
         return Variable(name, "number", values)
-    variable = _text_levels(name, parts)
-    levels, filled = pd.Series(variable.levels, dtype="str").str.lower(), np.sum(~variable.missing)
-    if levels.str.fullmatch(_DATE).mean() > 0.5:
-        return ignored(name, "it holds dates (turn them into numbers, such as an age, to use them)")
-    if len(levels) > FEW and levels.str.fullmatch(_QUANTITY).all() and not _ID_NAME.search(name):
+    variable = read_words(name, parts)
+    if are_dates(variable.levels):
+        return ignored(name, DATES)
+    check_no_units(name, variable.levels)
+    if is_free_text(len(variable.levels), int(np.sum(~variable.missing))):
+        return ignored(name, FREE_TEXT)
+    return variable
+
+
+def are_dates(levels: Sequence[str]) -> bool:
+    return bool(levels) and bool(pd.Series(levels, dtype="str").str.lower().str.fullmatch(_DATE).mean() > 0.5)
+
+
+def is_free_text(distinct: int, filled: int) -> bool:
+    """Tell whether words repeat too seldom to be labels."""
+    return distinct > max(FEW, filled / 2) or distinct == filled >= FEW / 2
+
+
+def check_no_units(name: str, levels: Sequence[str]) -> None:
+    if len(levels) <= FEW or has_id_name(name):
+        return
+    if pd.Series(levels, dtype="str").str.lower().str.fullmatch(_QUANTITY).all():
         raise InputError(
-            f"Column {name!r} holds numbers with a unit, such as {variable.levels[0]!r}. Remove the unit, "
+            f"Column {name!r} holds numbers with a unit, such as {levels[0]!r}. Remove the unit, "
             "or pass the column to --categorical or --ignore."
         )
-    if len(levels) > max(FEW, filled / 2) or len(levels) == filled >= FEW / 2:
-        return ignored(name, "it looks like an ID or free text (--categorical keeps it)")
-    return variable
 
 
 def read_target(
@@ -103,36 +166,57 @@ def read_target(
 ) -> tuple[Variable, Task]:
     """Read the target: as classes if it holds words, two values or a few whole numbers."""
     numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
-    if task == "regression" or _is_numeric(numbers, labels=task is not None):
-        values = _joined(numbers, "Correct or empty the cell, or pass --task multiclass.")
+    if task == "regression" or is_numeric(numbers, labels=task is not None):
+        values = joined(numbers, STRAY_IN_TARGET)
         distinct = np.unique(values[~np.isnan(values)])
-        labels = len(distinct) <= 2 or (len(distinct) <= FEW and (distinct % 1 == 0).all())
-        if len(distinct) > 1 and (task == "regression" or (task is None and not labels)):
-            if positive is not None:
-                raise InputError(f"--positive applies to a binary target, and {name!r} holds numbers.")
+        if are_amounts(len(distinct), bool((distinct % 1 == 0).all()), task):
+            check_no_positive(name, positive)
             return Variable(name, "number", values), "regression"
-        target = _numbered_levels(name, values, parts)
+        target = read_codes(name, parts, numbers) or read_words(name, parts)
     else:
-        target = _text_levels(name, parts)
-    count, shown = len(target.levels), ", ".join(map(repr, target.levels[:5]))
+        target = read_words(name, parts)
+    classes, task = settle_classes(name, target.levels, len(target.values), task, positive)
+    if classes != target.levels:
+        target = Variable(name, "category", np.where(target.missing, -1, 1 - target.values), classes)
+    return target, task
+
+
+def are_amounts(distinct: int, whole: bool, task: Task | None) -> bool:
+    """Tell whether a target of so many different numbers is one for regression."""
+    labels = distinct <= 2 or (distinct <= FEW and whole)
+    return distinct > 1 and (task == "regression" or (task is None and not labels))
+
+
+def check_no_positive(name: str, positive: str | None) -> None:
+    if positive is not None:
+        raise InputError(f"--positive applies to a binary target, and {name!r} holds numbers.")
+
+
+def settle_classes(
+    name: str, levels: tuple[str, ...], rows: int, task: Task | None, positive: str | None
+) -> tuple[tuple[str, ...], Task]:
+    """Check a target's labels. Return them with the positive one last, and the task."""
+    count, shown = len(levels), ", ".join(map(repr, levels[:5]))
     if count < 2:
         held = f"only one class, {shown}" if count else "no values"
         raise InputError(f"The target {name!r} has {held}, so there is nothing to learn. Check --target.")
-    if count > MAX_CLASSES or (task is None and count > max(FEW, len(target.values) / 2)):
+    if count > MAX_CLASSES or (task is None and count > max(FEW, rows / 2)):
         raise InputError(
-            f"The target {name!r} has {count:,} classes ({shown}, ...) in {len(target.values):,} rows; the "
+            f"The target {name!r} has {count:,} classes ({shown}, ...) in {rows:,} rows; the "
             f"limit is {MAX_CLASSES:,}, with two rows a class. Check --target, or group the classes."
         )
-    if count > 2 and task is None and len({_meaning(level) for level in target.levels}) == 2:
+    if count > 2 and task is None and len({_meaning(level) for level in levels}) == 2:
         raise InputError(
             f"The target {name!r} seems to spell two classes in {count} ways: {shown}. Spell them alike, "
             "or pass --task multiclass."
         )
     if count > 2 and (task == "binary" or positive is not None):
         raise InputError(f"The target {name!r} is not binary: it has {count} classes ({shown}). Merge some.")
-    if positive is not None:
-        target = _with_positive(target, positive)
-    return target, task or ("binary" if count == 2 else "multiclass")
+    if positive is not None and fold(positive) != fold(levels[1]):
+        if fold(positive) != fold(levels[0]):
+            raise InputError(f"The target has no label {positive!r}. {suggest(positive, levels)}")
+        levels = levels[::-1]
+    return levels, task or ("binary" if count == 2 else "multiclass")
 
 
 def _meaning(label: str) -> str:
@@ -140,7 +224,7 @@ def _meaning(label: str) -> str:
     return "1" if word in ("y", "yes", "t", "true") else "0" if word in ("n", "no", "f", "false") else word
 
 
-def _is_numeric(numbers: Mapping[str, Numbers], labels: bool = False) -> bool:
+def is_numeric(numbers: Mapping[str, Numbers], labels: bool = False) -> bool:
     """Tell numbers, perhaps with stray words to report, from labels such as 2, 3, 4 and "5 or more"."""
     strays = sum(part.stray.sum() for part in numbers.values())
     if not strays or labels:
@@ -153,58 +237,50 @@ def _is_numeric(numbers: Mapping[str, Numbers], labels: bool = False) -> bool:
     return strays <= max(1, len(values) / 20) or len(distinct) > FEW or bool((distinct % 1).any())
 
 
-def _joined(numbers: Mapping[str, Numbers], remedy: str = "") -> np.ndarray:
+def joined(numbers: Mapping[str, Numbers], remedy: str = "") -> np.ndarray:
     return np.concatenate([part.check(where, remedy) for where, part in numbers.items()])
 
 
 def _is_identifier(name: str, parts: Sequence[np.ndarray]) -> bool:
-    """Spot whole numbers that count the rows, or that are mostly distinct under a name such as `id`."""
-    values = np.concatenate(parts)
-    values = values[~np.isnan(values)]
-    if (values != np.rint(values)).any():
+    # Counting distinct values takes a sort, which most columns can do without.
+    if not (has_id_name(name) or all((np.diff(part) == 1).all() for part in parts)):
         return False
-    if len(values) >= FEW and all((np.diff(part) == 1).all() for part in parts):
-        return True
-    if not _ID_NAME.search(name):
-        return False
-    if name.lower() in ("id", "index") or np.abs(values).max() >= LARGEST_EXACT:
-        return True
-    return sum(len(np.unique(part)) for part in parts) > len(values) / 2
+    return NumberPattern.joined([NumberPattern.of(part) for part in parts]).is_identifier(name)
 
 
-def _numbered_levels(name: str, values: np.ndarray, parts: Parts) -> Variable:
-    """Equal numbers are one level, however they are spelled. Codes too long for a float stay text."""
+def read_codes(name: str, parts: Parts, numbers: Mapping[str, Numbers]) -> Variable | None:
+    """Read numbers as levels, however they are spelled, unless some are words or too long for a float."""
+    if any(part.stray.any() or part.ambiguous.any() for part in numbers.values()):
+        return None
+    values = joined(numbers)
     if (is_long := np.abs(values) >= LARGEST_EXACT).any():
         text = pd.concat([to_text(cells) for cells in parts.values()])[is_long]
         rounded = text.to_numpy() != [spell(value) for value in values[is_long]]
         if (rounded & text.str.fullmatch(r"-?\d+").to_numpy(bool)).any():
-            return _text_levels(name, parts)
+            return None
     codes, levels = pd.factorize(values, sort=True)
     return Variable(name, "category", codes, tuple(map(spell, levels)))
 
 
-def _text_levels(name: str, parts: Parts) -> Variable:
-    """Spellings that differ in case or spacing are one level, shown in the commonest spelling."""
+def read_words(name: str, parts: Parts, minus_is_label: bool | None = None) -> Variable:
+    """Spellings that differ in case or spacing are one level, shown in the commonest spelling.
+
+    Unless `minus_is_label` settles it, a lone - is a label beside +, and otherwise means missing.
+    """
     codes, spellings = pd.factorize(pd.concat([to_text(cells) for cells in parts.values()]))
     keys = [fold(spelling) for spelling in spellings.tolist()]
-    missing = MISSING - {"-"} if "+" in keys else MISSING
-    shown: dict[str, str] = {}
-    for _, spelling, key in sorted(
-        zip((-np.bincount(codes)).tolist(), spellings.tolist(), keys, strict=True)
-    ):
-        if key not in missing:
-            shown.setdefault(key, spelling)
-    position = {key: i for i, key in enumerate(sorted(shown))}
+    if minus_is_label is None:
+        minus_is_label = "+" in keys
+    missing = MISSING - {"-"} if minus_is_label else MISSING
+    shown = commonest_spellings(dict(zip(spellings.tolist(), np.bincount(codes).tolist(), strict=True)))
+    position = {key: i for i, key in enumerate(sorted(shown.keys() - missing))}
     recoded = np.array([position.get(key, -1) for key in keys])[codes]
     return Variable(name, "category", recoded, tuple(shown[key] for key in position))
 
 
-def _with_positive(target: Variable, positive: str) -> Variable:
-    first, second = map(fold, target.levels)
-    if fold(positive) == second:
-        return target
-    if fold(positive) != first:
-        raise InputError(f"The target has no label {positive!r}. {suggest(positive, target.levels)}")
-    return Variable(
-        target.name, "category", np.where(target.missing, -1, 1 - target.values), target.levels[::-1]
-    )
+def commonest_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """Return each label's commonest spelling, by its folded form. Of equals, the first in order wins."""
+    shown: dict[str, str] = {}
+    for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
+        shown.setdefault(fold(spelling), spelling)
+    return shown

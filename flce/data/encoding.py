@@ -55,19 +55,21 @@ def moments(parts: Sequence[np.ndarray], name: str) -> tuple[float, float]:
     return mean, math.sqrt(math.fsum(np.square(part - mean).sum() for part in parts) / count) or 1.0
 
 
-class _Number:
+@dataclass(frozen=True, eq=False)
+class NumberEncoder:
     """A z-score. A missing value becomes the mean, with a 1 in a second feature."""
 
-    def __init__(self, variable: Variable, rows: np.ndarray, bounds: np.ndarray) -> None:
-        self.values = variable.values
-        values = self.values[rows]
-        self.mean, self.deviation = moments(np.split(values, bounds), f"Column {variable.name!r}")
-        missing = int(np.isnan(values).sum())
-        detail = f"mean {self.mean:.4g}, deviation {self.deviation:.4g}"
-        self.column = Column(variable.name, "number", 1 + bool(missing), missing, detail)
+    column: Column
+    mean: float
+    deviation: float
 
-    def write(self, rows: np.ndarray, out: np.ndarray) -> None:
-        scores = (self.values[rows] - self.mean) / self.deviation
+    @classmethod
+    def fit(cls, name: str, mean: float, deviation: float, missing: int) -> "NumberEncoder":
+        detail = f"mean {mean:.4g}, deviation {deviation:.4g}"
+        return cls(Column(name, "number", 1 + bool(missing), missing, detail), mean, deviation)
+
+    def write(self, values: np.ndarray, out: np.ndarray) -> None:
+        scores = (values - self.mean) / self.deviation
         missing = np.isnan(scores)
         if (np.abs(scores) > 1e30).any():
             raise InputError(
@@ -78,44 +80,63 @@ class _Number:
             out[:, 1] = missing
 
 
-class _Category:
+@dataclass(frozen=True, eq=False)
+class CategoryEncoder:
     """A feature per level that clients hold, missing included. Other levels become all zeros."""
 
-    def __init__(self, variable: Variable, rows: np.ndarray, test: np.ndarray) -> None:
-        self.codes = variable.values
-        levels = np.array([*variable.levels, "(missing)"], dtype=object)  # Code -1 indexes the last.
-        held, tested = np.zeros((2, len(levels)), bool)
-        held[self.codes[rows]] = tested[self.codes[test]] = True
-        self.positions = np.where(held, held.cumsum() - 1, -1)
+    column: Column
+    positions: np.ndarray
+    """The feature of each level, or -1 for none. The last entry, which code -1 indexes, is for missing."""
+
+    @classmethod
+    def fit(cls, variable: Variable, trained: np.ndarray, tested: np.ndarray) -> "CategoryEncoder":
+        """`trained` and `tested` count the rows of each of the variable's levels, and last the missing."""
+        levels, held = np.array([*variable.levels, "(missing)"], dtype=object), trained > 0
+        positions = np.where(held, held.cumsum() - 1, -1)
         detail = _listed(levels[held].tolist())
-        labels = int(held[:-1].sum())
-        if labels > MANY_LABELS and labels * len(rows) > MANY_VALUES and not variable.keeps_all_levels:
-            self._group_rare_labels(rows)
+        labels, rows = int(held[:-1].sum()), int(trained.sum())
+        if labels > MANY_LABELS and labels * rows > MANY_VALUES and not variable.keeps_all_levels:
+            positions = _group_rare_labels(trained)
             detail = f"the {KEPT_LABELS} commonest of {labels:,} labels, and one feature for the others"
             log.warning(
                 "Column %r has %s labels, too many for a feature each. The %d commonest keep theirs, and the "
                 "others share one. Pass the column to --ignore if it is an ID, or to --categorical to keep "
                 "every label, which takes %.1f GB.",
-                *(variable.name, f"{labels:,}", KEPT_LABELS, 4e-9 * labels * (len(rows) + len(test))),
+                *(variable.name, f"{labels:,}", KEPT_LABELS, 4e-9 * labels * (rows + tested.sum())),
             )
-        if (tested & ~held).any():
-            detail += f"; only in the test set: {_listed(levels[tested & ~held].tolist())}"
-        width, missing = int(self.positions.max()) + 1, int(np.sum(self.codes[rows] < 0))
-        self.column = Column(variable.name, "category", width, missing, detail)
+        if (untrained := (tested > 0) & ~held).any():
+            detail += f"; only in the test set: {_listed(levels[untrained].tolist())}"
+        return cls(
+            Column(variable.name, "category", int(positions.max()) + 1, int(trained[-1]), detail), positions
+        )
 
-    def _group_rare_labels(self, rows: np.ndarray) -> None:
-        """Lay the features out as: the commonest labels, all other labels, then missing."""
-        codes = self.codes[rows]
-        commonest = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:KEPT_LABELS]
-        self.positions = np.where(self.positions >= 0, KEPT_LABELS, -1)
-        self.positions[commonest] = np.arange(KEPT_LABELS)
-        if (codes < 0).any():
-            self.positions[-1] = KEPT_LABELS + 1
-
-    def write(self, rows: np.ndarray, out: np.ndarray) -> None:
-        positions = self.positions[self.codes[rows]]
+    def write(self, codes: np.ndarray, out: np.ndarray) -> None:
+        positions = self.positions[codes]
         known = np.flatnonzero(positions >= 0)
         out[known, positions[known]] = 1
+
+
+Encoder = NumberEncoder | CategoryEncoder
+
+
+def _group_rare_labels(counts: np.ndarray) -> np.ndarray:
+    """Lay the features out as: the commonest labels, all other labels, then missing."""
+    positions = np.where(counts > 0, KEPT_LABELS, -1)
+    positions[np.argsort(-counts[:-1], kind="stable")[:KEPT_LABELS]] = np.arange(KEPT_LABELS)
+    if counts[-1]:
+        positions[-1] = KEPT_LABELS + 1
+    return positions
+
+
+def count_levels(variable: Variable, rows: np.ndarray) -> np.ndarray:
+    """Count the rows that hold each level, and last those in which it is missing."""
+    return np.roll(np.bincount(variable.values[rows] + 1, minlength=len(variable.levels) + 1), -1)
+
+
+def _fit_number(variable: Variable, rows: np.ndarray, bounds: np.ndarray) -> NumberEncoder:
+    values = variable.values[rows]
+    mean, deviation = moments(np.split(values, bounds), f"Column {variable.name!r}")
+    return NumberEncoder.fit(variable.name, mean, deviation, int(np.isnan(values).sum()))
 
 
 def encode(table: Table, clients: Mapping[str, np.ndarray], tests: Sequence[np.ndarray]) -> Federation:
@@ -125,23 +146,23 @@ def encode(table: Table, clients: Mapping[str, np.ndarray], tests: Sequence[np.n
     train, test = np.split(rows, [bounds[len(clients) - 1]])
     # A partition moves no row in or out of the pool, so it must not move the statistics either.
     fitted, pieces = (train, bounds[: len(clients) - 1]) if table.clients else (np.sort(train), bounds[:0])
-    encoders = [
-        _Number(variable, fitted, pieces) if variable.kind == "number" else _Category(variable, train, test)
-        for variable in table.features
-        if variable.kind != "ignored"
+    used = [variable for variable in table.features if variable.kind != "ignored"]
+    encoders: list[Encoder] = [
+        _fit_number(variable, fitted, pieces)
+        if variable.kind == "number"
+        else CategoryEncoder.fit(variable, count_levels(variable, train), count_levels(variable, test))
+        for variable in used
     ]
-    features = _features(encoders, rows)
+    features = encode_features(encoders, [variable.values for variable in used], rows)
     name, targets, scale = table.target.name, table.target.values[rows], 1.0
     if targets[: len(train)].min() == targets[: len(train)].max():
-        raise InputError(
-            f"The clients' rows hold only one value of the target {name!r}. Give them more rows."
-        )
+        raise constant_target(name)
     if table.task == "regression":
         mean, scale = moments(np.split(table.target.values[fitted], pieces), f"The target {name!r}")
         targets = ((targets - mean) / scale).astype(np.float32)
     samples = list(map(Samples, np.split(features, bounds[:-1]), np.split(targets, bounds[:-1])))
     columns = (
-        Column(name, "target", 0, int(table.target.missing.sum()), _target_detail(table)),
+        target_column(name, table.task, table.target.levels, int(table.target.missing.sum())),
         *(encoder.column for encoder in encoders),
         *(Column(v.name, "ignored", detail=v.reason) for v in table.features if v.kind == "ignored"),
     )
@@ -150,29 +171,44 @@ def encode(table: Table, clients: Mapping[str, np.ndarray], tests: Sequence[np.n
     return Federation(encoded, held, table.task, table.target.levels, scale, columns=columns)
 
 
-def _features(encoders: Sequence[_Number | _Category], rows: np.ndarray) -> np.ndarray:
-    ends = np.cumsum([encoder.column.width for encoder in encoders])
-    if ends[-1] > MAX_WIDTH:
-        widest = max((encoder.column for encoder in encoders), key=lambda column: column.width)
+def constant_target(name: str) -> InputError:
+    return InputError(f"The clients' rows hold only one value of the target {name!r}. Give them more rows.")
+
+
+def checked_width(columns: Sequence[Column]) -> int:
+    """Return the number of features that the columns become."""
+    width = sum(column.width for column in columns)
+    if width > MAX_WIDTH:
+        widest = max(columns, key=lambda column: column.width)
         raise InputError(
-            f"The columns become {ends[-1]:,} features, {widest.width:,} of them from {widest.name!r}; the "
+            f"The columns become {width:,} features, {widest.width:,} of them from {widest.name!r}; the "
             f"limit is {MAX_WIDTH:,}. Group its values, or pass it to --ignore."
         )
-    check_encoded(len(rows), int(ends[-1]))
-    features = np.zeros((len(rows), ends[-1]), np.float32)
-    step = max(1024, _BLOCK // ends[-1])
+    return width
+
+
+def encode_features(
+    encoders: Sequence[Encoder], columns: Sequence[np.ndarray], rows: np.ndarray
+) -> np.ndarray:
+    """Encode some rows of the columns, each of which has its encoder."""
+    width = checked_width([encoder.column for encoder in encoders])
+    check_encoded(len(rows), width)
+    ends = np.cumsum([encoder.column.width for encoder in encoders])
+    features = np.zeros((len(rows), width), np.float32)
+    step = max(1024, _BLOCK // width)
     for start in range(0, len(rows), step):
         block = slice(start, start + step)
-        for encoder, end in zip(encoders, ends, strict=True):
-            encoder.write(rows[block], features[block, end - encoder.column.width : end])
+        for encoder, values, end in zip(encoders, columns, ends, strict=True):
+            encoder.write(values[rows[block]], features[block, end - encoder.column.width : end])
     return features
 
 
-def _target_detail(table: Table) -> str:
-    levels = table.target.levels
-    if table.task == "binary":
-        return f"binary: {levels[0]}, {levels[1]} (positive)"
-    return f"multiclass, {len(levels)} classes: {_listed(levels)}" if levels else "regression"
+def target_column(name: str, task: Task, classes: Sequence[str], missing: int) -> Column:
+    if task == "binary":
+        detail = f"binary: {classes[0]}, {classes[1]} (positive)"
+    else:
+        detail = f"multiclass, {len(classes)} classes: {_listed(classes)}" if classes else "regression"
+    return Column(name, "target", 0, missing, detail)
 
 
 def _listed(levels: Sequence[str]) -> str:

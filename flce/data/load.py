@@ -1,12 +1,11 @@
 """Loading a federation: table, then sample, hold-out, partition, encoding and attack."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,12 +19,10 @@ from flce.data.catalogue import IMAGE_DATASETS, dataset_config
 from flce.data.encoding import Table, encode
 from flce.data.federation import Federation
 from flce.data.headers import header_key
-from flce.data.reading import empty_codes, read_cells, tidy_table
 from flce.data.settings import DataSettings, Partition, TableSettings
 from flce.data.slips import warn_of_slips
+from flce.data.sources import Source, check_distinct, client_names, file_stem, read_source
 from flce.data.tables import parse_tables
-
-Source: TypeAlias = pd.DataFrame | str | Path
 
 MIN_TEST_IMAGES = 1_000
 
@@ -51,7 +48,9 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
         content = tuple(_fingerprint(path) for path in (*settings.data, settings.test) if path)
         table = _parse_files(settings.data, settings.test, reading, content)
         federation = _federate(table, settings, seed, hold_out=needs_test)
-        federation = replace(federation, name=_stem(settings.data[0]) if len(settings.data) == 1 else "own")
+        federation = replace(
+            federation, name=file_stem(settings.data[0]) if len(settings.data) == 1 else "own"
+        )
     else:
         raise InputError("Name the data: --dataset NAME, or --data FILE --target COLUMN.")
     return attack_as_set(federation, settings, seed)
@@ -167,33 +166,17 @@ def _parse_files(
 def _parse(
     sources: Sequence[Source], names: Sequence[str] | None, test: Source | None, settings: TableSettings
 ) -> Table:
-    if names is not None and (repeated := pd.Index(names).duplicated()).any():
-        raise InputError(f"Two clients are named {names[repeated.argmax()]!r}. Rename one, or its file.")
+    check_distinct(names or ())
     expect = [name for name in (settings.target, settings.client_column) if name is not None]
     if len({header_key(name) for name in expect}) < len(expect):
         raise InputError(f"Column {expect[0]!r} cannot be both target and client. Name it once.")
-
-    def tidy(cells: pd.DataFrame, where: str, expect: Sequence[str]) -> pd.DataFrame:
-        cells = empty_codes(
-            cells, settings.missing, decimal=settings.decimal, client_column=settings.client_column
-        )
-        return tidy_table(cells, where, expect)
-
-    def read(source: Source, role: str, expect: Sequence[str]) -> tuple[str, pd.DataFrame]:
-        if isinstance(source, pd.DataFrame):
-            indexed = [name for name in source.index.names if name in expect and name not in source]
-            return role, tidy(source.reset_index(indexed), role, expect)
-        if not isinstance(source, str | Path):
-            raise InputError(f"Give {role} as a DataFrame or a path, not {type(source).__name__}.")
-        where = str(source) if role == "the table" else f"{role} ({source})"
-        path = Path(source).expanduser()
-        return where, tidy(read_cells(path, settings.encoding, expect), str(path), expect)
-
     roles = [f"client {name!r}" for name in names] if names else ["the table"] * len(sources)
-    tables = dict(read(source, role, expect) for source, role in zip(sources, roles, strict=True))
+    tables = dict(
+        read_source(source, role, settings, expect) for source, role in zip(sources, roles, strict=True)
+    )
     if len(tables) < len(sources):
         raise InputError("The same file is given twice. Name it once.")
-    held = None if test is None else read(test, "the test set", expect[:1])
+    held = None if test is None else read_source(test, "the test set", settings, expect[:1])
     table = parse_tables(tables, settings, names=names, test=held)
     everything = [*tables.items(), *([held] if held else [])]
     warn_of_slips(table, settings, {where: rows.index for where, rows in everything})
@@ -210,26 +193,7 @@ def _file_clients(sources: Sequence[Source], client_column: str | None) -> list[
         raise InputError("Give several tables as a mapping from each client's name to its table.")
     if client_column is not None:
         return None
-    # Path.resolve() would follow links, and so name a client after its link's target.
-    paths = [Path(os.path.abspath(Path(str(source)).expanduser())) for source in sources]  # noqa: PTH100
-    namesakes: dict[str, list[Path]] = {}
-    for path in paths:
-        namesakes.setdefault(_stem(path), []).append(path)
-    by_folder = {path: name for group in namesakes.values() for path, name in _folder_names(group).items()}
-    return [by_folder.get(path, _stem(path)) for path in paths]
-
-
-def _folder_names(namesakes: Sequence[Path]) -> dict[Path, str]:
-    """Name files that share a name after the nearest folders that tell them all apart, if there are any."""
-    if len(namesakes) > 1:
-        for folders in zip(*(reversed(path.parts[1:-1]) for path in namesakes), strict=False):
-            if len(set(folders)) == len(namesakes):
-                return dict(zip(namesakes, folders, strict=True))
-    return {}
-
-
-def _stem(path: Path) -> str:
-    return (path.with_suffix("") if path.suffix in (".gz", ".bz2", ".zst") else path).stem
+    return client_names([Path(str(source)) for source in sources])
 
 
 def _fingerprint(path: Path) -> str | None:

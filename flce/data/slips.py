@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from flce.data.cells import read_numbers
-from flce.data.columns import FEW, Variable
+from flce.data.columns import ASKED, FEW, Variable
 from flce.data.encoding import Table
 from flce.data.headers import header_key
 from flce.data.outliers import warn_of_outliers
 from flce.data.settings import TableSettings
-from flce.data.tables import ASKED
 from flce.data.task_guess import warn_of_guessed_task
 
 _MAYBE_ID = re.compile(r"^id(?!le|ea|en)|(?<![aou])(?<!lip|val|hum|sol)(?<!ac)id$", re.IGNORECASE)

@@ -1,21 +1,22 @@
 """From users' files or DataFrames to one parsed table, with the rows of each client."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from flce.core.errors import InputError, suggest
 from flce.data.cells import LARGEST_EXACT, fold, to_text
-from flce.data.columns import Parts, Variable, ignored, natural_order, read_feature, read_target
+from flce.data.columns import ASKED, Parts, Variable, ignored, natural_order, read_feature, read_target
 from flce.data.encoding import Table
 from flce.data.headers import header_key
 from flce.data.limits import check_client_count
 from flce.data.settings import TableSettings
 from flce.data.workbooks import check_no_errors, error_cells
 
-ASKED = "as asked"
+ERRORS_IN_TARGET = "Correct them, or name them with --missing to leave their rows out."
+ERRORS_IN_FEATURE = "Correct them, name them with --missing, or pass the column to --ignore."
 
 log = logging.getLogger("flce")
 
@@ -35,7 +36,7 @@ def parse_tables(
     assert settings.target is not None
     everything = dict([*tables.items(), test]) if test else tables
     targets = {where: table[settings.target] for where, table in everything.items()}
-    check_no_errors(targets, "Correct them, or name them with --missing to leave their rows out.")
+    check_no_errors(targets, ERRORS_IN_TARGET)
     target, task = read_target(settings.target, targets, settings.task, settings.positive, settings.decimal)
     features = _read_features(everything, settings)
     sizes = [len(table) for table in tables.values()]
@@ -53,11 +54,21 @@ def parse_tables(
 
 
 def _read_features(tables: Mapping[str, pd.DataFrame], settings: TableSettings) -> tuple[Variable, ...]:
+    features = tuple(feature for feature, _ in read_features(tables, settings))
+    if all(feature.kind == "ignored" for feature in features):
+        raise no_feature(str(settings.target), {feature.name: feature.reason for feature in features})
+    return features
+
+
+def read_features(
+    tables: Mapping[str, pd.DataFrame], settings: TableSettings
+) -> list[tuple[Variable, Parts]]:
+    """Return every column but the target and the client column, each with its cells."""
     headers = {where: {header_key(name): name for name in table} for where, table in tables.items()}
     spelled = {key: name for header in reversed(headers.values()) for key, name in header.items()}
-    roles = _roles(settings, spelled)
-    features = []
-    for key in sorted(spelled, key=lambda key: (natural_order(key), key)):
+    roles = column_roles(settings, spelled)
+    features: list[tuple[Variable, Parts]] = []
+    for key in in_feature_order(spelled):
         name, role = spelled[key], roles.get(key)
         if role in ("target", "client"):
             continue
@@ -65,17 +76,28 @@ def _read_features(tables: Mapping[str, pd.DataFrame], settings: TableSettings) 
         feature = (
             ignored(name, ASKED) if role == "ignored" else _read_checked(name, parts, role, settings.decimal)
         )
-        if feature.kind != "ignored" and len(parts) < len(tables):
-            lacking = next(where for where in tables if where not in parts)
-            raise InputError(
-                f"{lacking} has no column {name!r}, which {next(iter(parts))} has. Add or rename the column, "
-                "or pass it to --ignore."
-            )
-        features.append(feature)
-    if all(feature.kind == "ignored" for feature in features):
-        reasons = "".join(f" {feature.name!r} is left out: {feature.reason}." for feature in features[:5])
-        raise InputError(f"No column is left to predict {settings.target!r} from.{reasons} Add a feature.")
-    return tuple(features)
+        if feature.kind != "ignored":
+            check_all_have(name, list(tables), list(parts))
+        features.append((feature, parts))
+    return features
+
+
+def in_feature_order(keys: Iterable[str]) -> list[str]:
+    return sorted(keys, key=lambda key: (natural_order(key), key))
+
+
+def check_all_have(column: str, tables: Sequence[str], having: Sequence[str]) -> None:
+    if len(having) < len(tables):
+        lacking = next(where for where in tables if where not in having)
+        raise InputError(
+            f"{lacking} has no column {column!r}, which {having[0]} has. Add or rename the column, "
+            "or pass it to --ignore."
+        )
+
+
+def no_feature(target: str, reasons: Mapping[str, str]) -> InputError:
+    shown = "".join(f" {name!r} is left out: {reason}." for name, reason in list(reasons.items())[:5])
+    return InputError(f"No column is left to predict {target!r} from.{shown} Add a feature.")
 
 
 def _read_checked(name: str, parts: Parts, role: str | None, decimal: str | None) -> Variable:
@@ -86,11 +108,11 @@ def _read_checked(name: str, parts: Parts, role: str | None, decimal: str | None
     others = {where: to_text(cells).mask(errors[where], "") for where, cells in parts.items()}
     feature = read_feature(name, others, role, decimal)
     if feature.kind != "ignored" or all(cells.eq("").all() for cells in others.values()):
-        check_no_errors(parts, "Correct them, name them with --missing, or pass the column to --ignore.")
+        check_no_errors(parts, ERRORS_IN_FEATURE)
     return feature
 
 
-def _roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[str, str]:
+def column_roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[str, str]:
     """Return what the user said about each column, by header key."""
     said = {
         "target": [settings.target],
@@ -146,9 +168,13 @@ def _group(rows: np.ndarray, owners: np.ndarray, names: Sequence[str]) -> dict[s
     return dict(zip(names, parts, strict=True))
 
 
+def check_test_has_rows(where: str, target: str, rows: np.ndarray) -> None:
+    if not len(rows):
+        raise InputError(f"No row of {where} has a value in {target!r}. A test set needs its targets.")
+
+
 def _check_test(where: str, target: Variable, rows: np.ndarray, test_rows: np.ndarray) -> None:
-    if not len(test_rows):
-        raise InputError(f"No row of {where} has a value in {target.name!r}. A test set needs its targets.")
+    check_test_has_rows(where, target.name, test_rows)
     if target.levels and len(unknown := np.setdiff1d(target.values[test_rows], target.values[rows])):
         known = [target.levels[code] for code in np.unique(target.values[rows])]
         label = target.levels[unknown[0]]

@@ -21,6 +21,13 @@ log = logging.getLogger("flce")
 def warn_of_guessed_task(name: str, values: np.ndarray, task: Task, option: str) -> None:
     """Warn if the other task is plausible too. In `option`, `{task}` stands for that task."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    warn_of_guessed_task_by_counts(name, distinct, counts, task, option)
+
+
+def warn_of_guessed_task_by_counts(
+    name: str, distinct: np.ndarray, counts: np.ndarray, task: Task, option: str
+) -> None:
+    """The same, from the sorted distinct values and the rows that hold each."""
     if len(distinct) < LEAST_AMOUNTS or (distinct % 1).any():
         return
     if task == "regression":

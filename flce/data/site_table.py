@@ -1,0 +1,167 @@
+"""One client's own table, which it describes and encodes without showing anyone a row."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from flce.core.errors import InputError, suggest
+from flce.data import splits
+from flce.data.applying import encode_rows
+from flce.data.cells import read_numbers, spell
+from flce.data.columns import STRAY_IN_TARGET, Parts, Variable, are_amounts, is_numeric, joined, read_words
+from flce.data.describing import Describer
+from flce.data.descriptions import Description, Encoding
+from flce.data.encoding import Table
+from flce.data.federation import Samples
+from flce.data.headers import header_key
+from flce.data.reading import read_cells
+from flce.data.settings import TableSettings
+from flce.data.slips import warn_of_slips
+from flce.data.sources import tidy_cells
+from flce.data.tables import ERRORS_IN_TARGET, check_test_has_rows, read_features
+from flce.data.workbooks import check_no_errors
+
+log = logging.getLogger("flce")
+
+
+class SiteTable:
+    """A client's file, read as it would be if all files were pooled.
+
+    With `hold_out`, its test rows are those of the `test` file, or else the tenth that pooling would hold
+    out of it. The `private` columns are dropped first, and nothing is told about them.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        settings: TableSettings,
+        *,
+        seed: int,
+        hold_out: bool,
+        test: Path | None = None,
+        private: Sequence[str] = (),
+    ) -> None:
+        if settings.target is None:
+            raise InputError("Name the column to predict with --target.")
+        self._settings = settings
+        self._tables = {str(path): _read(path, settings, private, is_test=False)}
+        if hold_out and test is not None:
+            self._tables[f"the test set ({test})"] = _read(test, settings, private, is_test=True)
+        self._target_cells = {where: table[settings.target] for where, table in self._tables.items()}
+        self._target = _read_own_target(settings.target, self._target_cells, settings)
+        self._features = read_features(self._tables, self._settings_for_own_columns())
+        held = {header_key(name) for table in self._tables.values() for name in (*table, *private)}
+        named = (*settings.ignore, *settings.categorical, *settings.numeric)
+        self._absent = tuple(name for name in named if header_key(name) not in held)
+
+        labelled = np.flatnonzero(~self._target.missing)
+        own, tested = np.split(labelled, [np.searchsorted(labelled, len(self._tables[str(path)]))])
+        if not len(own):
+            raise InputError(f"No row of {path} has a value in {settings.target!r}. Check --target.")
+        if len(self._tables) > 1:
+            check_test_has_rows(list(self._tables)[1], settings.target, tested)
+        self._training, self._test = (
+            splits.hold_out(own, seed) if hold_out and test is None else (own, tested)
+        )
+        self._warn(own, tested)
+
+    def describe(self, min_label_rows: int, share_label_counts: bool) -> Description:
+        """Summarise the table, naming only the labels that at least `min_label_rows` of its rows share."""
+        if len(self._training) < min_label_rows:
+            raise InputError(
+                f"{next(iter(self._tables))} has {len(self._training)} training rows, and a summary of fewer "
+                f"than {min_label_rows} would give them away. Add rows, or lower the minimum of rows for a label."
+            )
+        settings = self._settings
+        describer = Describer(self._training, max(1, min_label_rows), share_label_counts, settings.decimal)
+        own = next(iter(self._tables))
+        return Description(
+            n_rows=len(self._training),
+            n_test_rows=len(self._test),
+            n_unlabelled_rows=int(self._target.missing.sum()),
+            target=describer.target(self._target, self._target_cells, settings.task),
+            columns=tuple(
+                describer.feature(feature, parts) for feature, parts in self._features if own in parts
+            ),
+            absent=self._absent,
+        )
+
+    def encode(self, encoding: Encoding) -> tuple[Samples, Samples | None]:
+        """Return the training rows, and the test rows if there are any."""
+        encoded, start = [], 0
+        for where, table in self._tables.items():
+            samples, rows = encode_rows(where, table, encoding, self._settings.decimal)
+            described = np.flatnonzero(~self._target.missing[start : start + len(table)])
+            if len(disputed := np.setxor1d(rows, described)):
+                raise InputError(
+                    f"The target in row {table.index[disputed[0]]} of {where} may be a class or mean missing. "
+                    "Empty such cells, or rename the class at every client."
+                )
+            encoded.append((samples, rows))
+            start += len(table)
+        own, rows = encoded[0]
+        if len(encoded) > 1:
+            return own, encoded[1][0]
+        if not len(self._test):
+            return own, None
+        return own.take(np.searchsorted(rows, self._training)), own.take(np.searchsorted(rows, self._test))
+
+    def _settings_for_own_columns(self) -> TableSettings:
+        """Leave out the columns that the settings name and only other clients may have."""
+        held = {header_key(name) for table in self._tables.values() for name in table}
+        changes: dict[str, object] = {
+            role: tuple(name for name in getattr(self._settings, role) if header_key(name) in held)
+            for role in ("ignore", "categorical", "numeric")
+        }
+        if header_key(self._settings.client_column or "") not in held:
+            changes["client_column"] = None
+        return self._settings.model_copy(update=changes)
+
+    def _warn(self, own: np.ndarray, tested: np.ndarray) -> None:
+        target, settings = self._target, self._settings
+        distinct = np.unique(target.values[own])
+        if target.levels or not are_amounts(len(distinct), not (distinct % 1).any(), None):
+            # Only the server, which hears from every client, can guess the task.
+            settings = settings.model_copy(update={"task": "multiclass"})
+        features = tuple(feature for feature, _ in self._features)
+        table = Table(
+            features, target, settings.task or "regression", own, test=tested if len(tested) else None
+        )
+        warn_of_slips(table, settings, {where: rows.index for where, rows in self._tables.items()})
+        (where, rows), *tests = self._tables.items()
+        if any(rows.equals(test) for _, test in tests):
+            log.warning("The test set has the very rows of %s, which flatters that data.", where)
+
+
+def _read(path: Path, settings: TableSettings, private: Sequence[str], is_test: bool) -> pd.DataFrame:
+    assert settings.target is not None
+    path, hidden = path.expanduser(), set(map(header_key, private))
+    if header_key(settings.target) in hidden:
+        raise InputError(
+            f"The target {settings.target!r} cannot be private. Choose another target, or share it."
+        )
+    cells = read_cells(path, settings.encoding, [settings.target])
+    titles = [spell(title) for title in cells.columns]
+    keys = list(map(header_key, titles))
+    for name in private:
+        if header_key(name) not in keys and not is_test:  # A mistyped name would leave its column exposed.
+            raise InputError(f"{path} has no column {name!r} to keep private. {suggest(name, titles)}")
+    return tidy_cells(
+        cells.loc[:, [key not in hidden for key in keys]], str(path), settings, [settings.target]
+    )
+
+
+def _read_own_target(name: str, parts: Parts, settings: TableSettings) -> Variable:
+    """Read the target as numbers or as words. Whether numbers are classes depends on the other clients."""
+    check_no_errors(parts, ERRORS_IN_TARGET)
+    numbers = {where: read_numbers(cells, settings.decimal) for where, cells in parts.items()}
+    if settings.task == "regression" or is_numeric(numbers, labels=settings.task is not None):
+        target = Variable(name, "number", joined(numbers, STRAY_IN_TARGET))
+        if settings.task == "regression" or not target.missing.all():
+            return target
+    words = read_words(name, parts)
+    # A client with a single class may hold nothing but the - of + and -.
+    return words if words.levels else read_words(name, parts, minus_is_label=True)
