@@ -61,8 +61,8 @@ def _targets(
         label = target.levels[classes.index(-1)]
         raise InputError(
             f"{where} has the label {label!r} in {target.name!r}, which no client names: a client names only "
-            "labels that enough of its rows share. Respell it, remove those rows, or have a client that holds "
-            f"it lower its minimum of rows for a label. {suggest(label, encoding.classes)}"
+            "labels that enough of its rows share. Respell it, remove those rows, or have a client that "
+            f"holds it lower its minimum of rows for a label. {suggest(label, encoding.classes)}"
         )
     rows = np.flatnonzero(~target.missing)
     return np.array(classes, np.int64)[target.values[rows]], rows

@@ -1,21 +1,23 @@
 """A federation of arrays or torch Datasets that users have prepared themselves."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
-from flce.core.errors import InputError
+from flce.core.errors import InputError, choose
 from flce.core.tasks import Task
 from flce.data.cells import read_numbers
 from flce.data.columns import read_target
 from flce.data.encoding import moments
-from flce.data.federation import Federation, Samples
+from flce.data.federation import Federation, Samples, Weighting
 from flce.data.limits import MAX_CLASSES, check_client_count, check_encoded
 from flce.data.outliers import warn_of_outliers
 from flce.data.settings import TableSettings
-from flce.data.splits import with_hold_out
+from flce.data.splits import check_weighting_applies, with_hold_out, with_test_parts
+from flce.data.tables import check_test_owners
 from flce.data.task_guess import contradicts, warn_of_guessed_task
 
 
@@ -23,6 +25,7 @@ def load_arrays(
     clients: Mapping[str, Any],
     *,
     test: Any = None,
+    weighting: Weighting | None = None,
     task: Task | None = None,
     hold_out: bool = True,
     seed: int = 0,
@@ -33,13 +36,28 @@ def load_arrays(
     Integer targets from 0 up are class numbers, other labels are numbered in sorted order, and regression
     targets are standardised. Without `test`, a tenth of each client's rows is held out, unless `hold_out` is
     false. Whole numbers may be classes or amounts: where that is in doubt, you are asked for `task`.
+
+    Clients hold their own test rows if `test` maps their names to such pairs, or if there is a `weighting`:
+    "rows" counts every test row alike, and "site" every client.
     """
     TableSettings.parse({"task": task})
+    if weighting is not None:
+        choose("weighting", weighting, dict.fromkeys(get_args(Weighting)))
     if not isinstance(clients, Mapping) or len({str(name) for name in clients}) < max(1, len(clients)):
         raise InputError("Give the clients as a mapping from distinct names to (features, targets).")
     check_client_count(len(clients))
     sources = {f"client {str(name)!r}": source for name, source in clients.items()}
-    if test is not None:
+    check_weighting_applies(weighting, has_test=hold_out or test is not None)
+    if isinstance(test, Mapping):
+        if len({str(name) for name in test}) < max(1, len(test)):
+            raise InputError("Give the test sets as a mapping from distinct clients to (features, targets).")
+        check_test_owners(map(str, test), set(map(str, clients)))
+        sources |= {f"the test set of client {str(name)!r}": source for name, source in test.items()}
+    elif test is not None:
+        if weighting is not None:
+            raise InputError(
+                "A weighting needs to know whose each test row is. Give test= as a mapping by client."
+            )
         sources["the test set"] = test
     pairs = {where: _read_pair(source, where) for where, source in _same_columns(sources).items()}
     first, shape = next((where, features.shape[1:]) for where, (features, _) in pairs.items())
@@ -59,9 +77,13 @@ def load_arrays(
         mean, scale = moments(targets[: len(clients)], "The target")
         targets = [((part - mean) / scale).astype(np.float32) for part in targets]
     samples = [Samples(features, part) for (features, _), part in zip(pairs.values(), targets, strict=True)]
-    held = None if test is None else samples.pop()
-    federation = Federation(dict(zip(map(str, clients), samples, strict=True)), held, task, classes, scale)
-    return with_hold_out(federation, seed) if hold_out and test is None else federation
+    federation = Federation(dict(zip(map(str, clients), samples, strict=False)), None, task, classes, scale)
+    if isinstance(test, Mapping):
+        held = dict(zip(map(str, test), samples[len(clients) :], strict=True))
+        return with_test_parts(federation, held, weighting or "rows")
+    if test is not None:
+        return replace(federation, test=samples[-1])
+    return with_hold_out(federation, seed, weighting=weighting) if hold_out else federation
 
 
 def _check_guess(targets: np.ndarray, task: Task) -> None:

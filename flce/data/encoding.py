@@ -10,9 +10,9 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.core.tasks import Task
 from flce.data.columns import Variable
-from flce.data.federation import Column, Federation, Samples
+from flce.data.federation import Column, Federation, Samples, Weighting
 from flce.data.limits import MAX_WIDTH, check_encoded
-from flce.data.splits import pool
+from flce.data.splits import with_test_parts
 
 _BLOCK = 1 << 20
 """Values encoded at a time: a block that stays in cache while its columns are written one by one."""
@@ -36,7 +36,9 @@ class Table:
     clients: Mapping[str, np.ndarray] | None = None
     """Those rows by client, unless they are still to be partitioned."""
     test: np.ndarray | None = None
-    """The positions of the test file's rows."""
+    """The positions of the test files' rows."""
+    client_tests: Mapping[str, np.ndarray] | None = None
+    """Those rows by client, if the clients hold them."""
 
 
 def moments(parts: Sequence[np.ndarray], name: str) -> tuple[float, float]:
@@ -139,9 +141,17 @@ def _fit_number(variable: Variable, rows: np.ndarray, bounds: np.ndarray) -> Num
     return NumberEncoder.fit(variable.name, mean, deviation, int(np.isnan(values).sum()))
 
 
-def encode(table: Table, clients: Mapping[str, np.ndarray], tests: Sequence[np.ndarray]) -> Federation:
-    """Encode the clients' rows and the parts of the test set, with statistics of the clients' rows alone."""
-    parts = [*clients.values(), *tests]
+def encode(
+    table: Table,
+    clients: Mapping[str, np.ndarray],
+    tests: Mapping[str, np.ndarray],
+    weighting: Weighting | None,
+) -> Federation:
+    """Encode the clients' rows and the parts of the test set, with statistics of the clients' rows alone.
+
+    With a `weighting`, each part of the test set stays with the client that its key names.
+    """
+    parts = [*clients.values(), *tests.values()]
     rows, bounds = np.concatenate(parts), np.cumsum([len(part) for part in parts])
     train, test = np.split(rows, [bounds[len(clients) - 1]])
     # A partition moves no row in or out of the pool, so it must not move the statistics either.
@@ -166,9 +176,10 @@ def encode(table: Table, clients: Mapping[str, np.ndarray], tests: Sequence[np.n
         *(encoder.column for encoder in encoders),
         *(Column(v.name, "ignored", detail=v.reason) for v in table.features if v.kind == "ignored"),
     )
-    held = pool(samples[len(clients) :]) if tests else None
     encoded = dict(zip(clients, samples, strict=False))
-    return Federation(encoded, held, table.task, table.target.levels, scale, columns=columns)
+    federation = Federation(encoded, None, table.task, table.target.levels, scale, columns=columns)
+    held = dict(zip(tests, samples[len(clients) :], strict=True))
+    return with_test_parts(federation, held, weighting) if held else federation
 
 
 def constant_target(name: str) -> InputError:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -17,12 +18,13 @@ from flce.data.attacks import DEFAULT_RATIO, attack
 from flce.data.builtin import builtin_table
 from flce.data.catalogue import IMAGE_DATASETS, dataset_config
 from flce.data.encoding import Table, encode
-from flce.data.federation import Federation
+from flce.data.federation import Federation, Weighting
 from flce.data.headers import header_key
+from flce.data.reading import NoRowsError
 from flce.data.settings import DataSettings, Partition, TableSettings
 from flce.data.slips import warn_of_slips
 from flce.data.sources import Source, check_distinct, client_names, file_stem, read_source
-from flce.data.tables import parse_tables
+from flce.data.tables import TestOwners, parse_tables
 
 MIN_TEST_IMAGES = 1_000
 
@@ -45,8 +47,9 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
         federation = replace(federation, name=settings.dataset, defaults=defaults)
     elif settings.data:
         reading = TableSettings.part_of(settings)
-        content = tuple(_fingerprint(path) for path in (*settings.data, settings.test) if path)
-        table = _parse_files(settings.data, settings.test, reading, content)
+        tests = settings.client_test or ((settings.test,) if settings.test else ())
+        content = tuple(map(_fingerprint, (*settings.data, *tests)))
+        table = _parse_files(settings.data, tests, settings.weighting is not None, reading, content)
         federation = _federate(table, settings, seed, hold_out=needs_test)
         federation = replace(
             federation, name=file_stem(settings.data[0]) if len(settings.data) == 1 else "own"
@@ -72,15 +75,20 @@ def load_dataset(
     partition: Partition | None = None,
     alpha: float | None = None,
     max_rows: int | None = None,
+    weighting: Weighting | None = None,
     seed: int = 0,
 ) -> Federation:
-    """Split a built-in data set among clients: 8 equal ones, unless told otherwise or it has its own."""
+    """Split a built-in data set among clients: 8 equal ones, unless told otherwise or it has its own.
+
+    With a `weighting`, "rows" or "site", each client keeps a tenth of its rows as its own test set.
+    """
     values = {
         "dataset": name,
         "clients": clients,
         "partition": partition,
         "alpha": alpha,
         "max_rows": max_rows,
+        "weighting": weighting,
     }
     return load_federation(DataSettings.parse(values), seed)
 
@@ -90,7 +98,8 @@ def load_table(
     *,
     target: str,
     client_column: str | None = None,
-    test: Source | None = None,
+    test: Source | Mapping[str, Source] | None = None,
+    weighting: Weighting | None = None,
     hold_out: bool = True,
     seed: int = 0,
     **options: Any,
@@ -101,6 +110,9 @@ def load_table(
     `client_column` is split by `clients`, `partition` and `alpha`. Without `test`, a tenth of the rows is
     held out, unless `hold_out` is false. The other options are `max_rows`, `task`, `positive`, `ignore`,
     `categorical`, `numeric`, `missing`, `encoding` and `decimal`, as on the command line.
+
+    Clients hold their own test rows if `test` maps their names to tables, or if there is a `weighting`:
+    "rows" counts every test row alike, and "site" every client.
     """
     names: list[str] | None
     if isinstance(data, Mapping):
@@ -116,23 +128,44 @@ def load_table(
         raise InputError(f"load_table has no option {min(unknown)!r}. Its docstring lists them.")
     # The settings' checks only count the sources; named clients are never one table to split.
     stand_ins = ["table"] * (len(sources) if names is None else 2)
-    settings = DataSettings.parse(
-        {**options, "data": stand_ins, "target": target, "client_column": client_column}
-    )
-    return _federate(_parse(sources, names, test, settings), settings.resolved(), seed, hold_out=hold_out)
+    values = {**options, "data": stand_ins, "target": target, "client_column": client_column}
+    if isinstance(test, Mapping):
+        if not test or (names is None and client_column is None):
+            raise InputError("Test sets by client need named clients, and a table for at least one of them.")
+        tests, weighting = list(test.values()), weighting or "rows"
+        owners: TestOwners = [str(name) for name in test]
+    else:
+        tests, owners = [] if test is None else [test], "column" if weighting else None
+        values["test"] = "table" if tests else None
+    settings = DataSettings.parse({**values, "weighting": weighting})
+    splits.check_weighting_applies(weighting, has_test=hold_out or bool(tests))
+    table = _parse(sources, names, tests, owners, settings)
+    return _federate(table, settings.resolved(), seed, hold_out=hold_out)
 
 
 def _federate(table: Table, settings: DataSettings, seed: int, *, hold_out: bool) -> Federation:
-    tests = [] if table.test is None else [table.test]
+    tests = table.client_tests or ({} if table.test is None else {"": table.test})
     clients = splits.sample_clients(table.clients or {"": table.rows}, settings.max_rows, seed)
-    if hold_out and not tests:
-        halves = {name: splits.hold_out(rows, seed) for name, rows in clients.items()}
-        clients = {name: kept for name, (kept, _) in halves.items()}
-        tests = [held for _, held in halves.values()]
+    holds_out = hold_out and not tests
+    if holds_out and settings.weighting is None:
+        clients, tests = _hold_out(clients, seed)
     if table.clients is None:
         (rows,) = clients.values()
         clients = {name: rows[i] for name, i in _partition(table.target.values[rows], settings, seed).items()}
-    return encode(table, clients, tests)
+    if (
+        holds_out and settings.weighting is not None
+    ):  # After the partition, each client's test rows are like its others.
+        clients, tests = _hold_out(clients, seed)
+    return encode(table, clients, tests, settings.weighting)
+
+
+def _hold_out(
+    clients: Mapping[str, np.ndarray], seed: int
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    kept, held = {}, {}
+    for name, rows in clients.items():
+        kept[name], held[name] = splits.hold_out(rows, seed)
+    return kept, held
 
 
 def _partition(targets: np.ndarray, settings: DataSettings, seed: int) -> dict[str, np.ndarray]:
@@ -141,7 +174,7 @@ def _partition(targets: np.ndarray, settings: DataSettings, seed: int) -> dict[s
 
 
 def _image_federation(name: str, settings: DataSettings, seed: int) -> Federation:
-    """Split the official training images, and test on the official test images."""
+    """Split the official training images, and test on the official test images or the clients' own."""
     from flce.data.images import load_images, standardise
 
     train, test, classes = load_images(name)
@@ -152,19 +185,31 @@ def _image_federation(name: str, settings: DataSettings, seed: int) -> Federatio
         client: standardise(train.take(rows[positions]), name)
         for client, positions in _partition(train.targets[rows], settings, seed).items()
     }
+    if settings.weighting is not None:
+        federation = Federation(clients, None, "multiclass", classes)
+        return splits.with_hold_out(federation, seed, weighting=settings.weighting)
     return Federation(clients, standardise(test, name), "multiclass", classes)
 
 
 @lru_cache(maxsize=2)
 def _parse_files(
-    paths: tuple[Path, ...], test: Path | None, settings: TableSettings, content: tuple[str | None, ...]
+    paths: tuple[Path, ...],
+    tests: tuple[Path, ...],
+    by_client: bool,
+    settings: TableSettings,
+    content: tuple[str | None, ...],
 ) -> Table:
     """Parse files once for all seeds. `content` is part of the key, so an edited file is read again."""
-    return _parse(paths, _file_clients(paths, settings.client_column), test, settings)
+    names = _file_clients(paths, settings.client_column)
+    return _parse(paths, names, tests, (names or "column") if by_client else None, settings)
 
 
 def _parse(
-    sources: Sequence[Source], names: Sequence[str] | None, test: Source | None, settings: TableSettings
+    sources: Sequence[Source],
+    names: Sequence[str] | None,
+    tests: Sequence[Source],
+    owners: TestOwners,
+    settings: TableSettings,
 ) -> Table:
     check_distinct(names or ())
     expect = [name for name in (settings.target, settings.client_column) if name is not None]
@@ -176,13 +221,33 @@ def _parse(
     )
     if len(tables) < len(sources):
         raise InputError("The same file is given twice. Name it once.")
-    held = None if test is None else read_source(test, "the test set", settings, expect[:1])
-    table = parse_tables(tables, settings, names=names, test=held)
-    everything = [*tables.items(), *([held] if held else [])]
-    warn_of_slips(table, settings, {where: rows.index for where, rows in everything})
-    for where in (where for where, rows in tables.items() if held and rows.equals(held[1])):
+    held, owners = _read_tests(tests, owners, settings, expect)
+    table = parse_tables(tables, settings, names=names, tests=held, test_owners=owners)
+    warn_of_slips(table, settings, {where: rows.index for where, rows in (tables | held).items()})
+    for where in (where for where, rows in tables.items() if any(map(rows.equals, held.values()))):
         log.warning("The test set has the very rows of %s, which flatters that data.", where)
     return table
+
+
+def _read_tests(
+    tests: Sequence[Source], owners: TestOwners, settings: TableSettings, expect: Sequence[str]
+) -> tuple[dict[str, pd.DataFrame], TestOwners]:
+    """Read the test sets. Clients' own may be empty, and are then left out, as are their owners."""
+    if not tests or owners is None:
+        return dict(read_source(test, "the test set", settings, expect[:1]) for test in tests), None
+    by_column = owners == "column"
+    if not by_column:
+        check_distinct(owners)
+    held, holders = {}, []
+    for i, test in enumerate(tests):
+        role = "the test set" if by_column else f"the test set of client {owners[i]!r}"
+        with suppress(NoRowsError):
+            where, table = read_source(test, role, settings, expect if by_column else expect[:1])
+            held[where] = table
+            holders += [] if by_column else [owners[i]]
+    if not held:
+        raise InputError("No client's test set has a row. Add some, or give no test set to hold a tenth out.")
+    return held, "column" if by_column else holders
 
 
 def _file_clients(sources: Sequence[Source], client_column: str | None) -> list[str] | None:

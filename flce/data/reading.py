@@ -26,6 +26,10 @@ _BLOCK = 1 << 20
 """Bytes of text parsed at a time, and so the longest row."""
 
 
+class NoRowsError(InputError):
+    """A table has a header and nothing below it."""
+
+
 def read_table(path: str | Path, *, encoding: str = "utf-8", expect: Sequence[str] = ()) -> pd.DataFrame:
     """Read a table whose header holds the columns `expect`; they come back under those spellings.
 
@@ -83,7 +87,7 @@ def tidy_table(table: pd.DataFrame, where: str, expect: Sequence[str] = ()) -> p
     tidy = pd.DataFrame({name: cells.array for name, cells in columns.items()}, table.index, copy=False)
     tidy = tidy[~_filler_rows(tidy)]
     if tidy.empty:
-        raise InputError(f"{where} has no rows of data. Check that it is the right table.")
+        raise NoRowsError(f"{where} has no rows of data. Check that it is the right table.")
     if decimal := decimal_mark(tidy) or table.attrs.get("decimal"):
         tidy.attrs["decimal"] = decimal
     return tidy

@@ -10,6 +10,7 @@ from flce.core.settings import Validated
 from flce.core.tasks import Task
 from flce.data.attacks import ATTACKS, DEFAULT_RATIO, check_ratio, find_attack
 from flce.data.catalogue import DATASETS, DatasetConfig, dataset_config
+from flce.data.federation import Weighting
 from flce.data.limits import MAX_CLIENTS
 
 Partition = Literal["iid", "quantity", "label"]
@@ -19,6 +20,7 @@ _READING = (
     "target",
     "client_column",
     "test",
+    "client_test",
     "task",
     "positive",
     "ignore",
@@ -45,7 +47,15 @@ class TableSettings(Validated):
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where 1,234 is ambiguous.")
 
     @field_validator(
-        "ignore", "categorical", "numeric", "missing", "data", "attacker", mode="before", check_fields=False
+        "ignore",
+        "categorical",
+        "numeric",
+        "missing",
+        "data",
+        "client_test",
+        "attacker",
+        mode="before",
+        check_fields=False,
     )
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
@@ -60,6 +70,12 @@ class DataSettings(TableSettings):
         (), description="Your CSV, Parquet or Excel file; repeat for a file per client."
     )
     test: Path | None = Field(None, description="The test set. Default: a seeded 10% of the rows.")
+    client_test: tuple[Path, ...] = Field(
+        (), description="A client's own test set; give one for each --data, in the same order."
+    )
+    weighting: Weighting | None = Field(
+        None, description="Score on each client's own test rows, and count every row or every site alike."
+    )
     clients: int | None = Field(None, ge=1, le=MAX_CLIENTS, description="Clients to split into. Default: 8.")
     partition: Partition | None = Field(None, description="How to split rows among clients. Default: iid.")
     alpha: float | None = Field(
@@ -93,10 +109,31 @@ class DataSettings(TableSettings):
             if not self._needs_partition:
                 self._refuse(SPLITTING, "does not apply: the files or --client-column name the clients")
         else:
-            others = (*SPLITTING, *_READING, "max_rows", "attack")
+            others = (*SPLITTING, *_READING, "weighting", "max_rows", "attack")
             self._refuse(others, "applies to a data set. Add --dataset or --data")
         if self.partition in (None, "iid"):
             self._refuse(("alpha",), "has no effect on an even split. Add --partition quantity or label")
+        return self
+
+    @model_validator(mode="after")
+    def _check_test_sets(self) -> Self:
+        if self.client_test:
+            self._refuse(
+                ("test",), "names one test set and --client-test one for each client. Give one of them"
+            )
+            if len(self.client_test) != len(self.data):
+                raise InputError(
+                    f"There are {len(self.data)} --data and {len(self.client_test)} --client-test files. "
+                    "Give one for each, in the same order; one that holds only the header means no test rows."
+                )
+            if self._needs_partition:
+                self._refuse(("client_test",), "needs named clients. Give a --data for each, or use --test")
+        elif self.test is not None and self.client_column is None:
+            self._refuse(
+                ("weighting",),
+                "needs to know whose each test row is. Give --client-test in place of --test, or name a "
+                "--client-column that the test set has too",
+            )
         return self
 
     @model_validator(mode="after")
@@ -132,6 +169,8 @@ class DataSettings(TableSettings):
         if self._needs_partition:
             alpha = self._config.alpha.get(self.partition or "iid")
             defaults |= {"clients": self._config.clients, "partition": "iid", "alpha": alpha}
+        if self.client_test:
+            defaults["weighting"] = "rows"
         if self.attack is not None:
             ratio = None if find_attack(self.attack).max_ratio is None else DEFAULT_RATIO
             defaults |= {"attackers": None if self.attacker else 1, "attack_ratio": ratio}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from flce.data.descriptions import Description, Encoding
 from flce.data.encoding import Table
 from flce.data.federation import Samples
 from flce.data.headers import header_key
-from flce.data.reading import read_cells
+from flce.data.reading import NoRowsError, read_cells
 from flce.data.settings import TableSettings
 from flce.data.slips import warn_of_slips
 from flce.data.sources import tidy_cells
@@ -49,7 +50,8 @@ class SiteTable:
         self._settings = settings
         self._tables = {str(path): _read(path, settings, private, is_test=False)}
         if hold_out and test is not None:
-            self._tables[f"the test set ({test})"] = _read(test, settings, private, is_test=True)
+            with suppress(NoRowsError):  # A client may have no test rows.
+                self._tables[f"the test set ({test})"] = _read(test, settings, private, is_test=True)
         self._target_cells = {where: table[settings.target] for where, table in self._tables.items()}
         self._target = _read_own_target(settings.target, self._target_cells, settings)
         self._features = read_features(self._tables, self._settings_for_own_columns())
@@ -73,7 +75,7 @@ class SiteTable:
         if len(self._training) < min_label_rows:
             raise InputError(
                 f"{next(iter(self._tables))} has {len(self._training)} training rows, and a summary of fewer "
-                f"than {min_label_rows} would give them away. Add rows, or lower the minimum of rows for a label."
+                f"than {min_label_rows} would give them away. Add rows, or lower that minimum."
             )
         settings = self._settings
         describer = Describer(self._training, max(1, min_label_rows), share_label_counts, settings.decimal)
@@ -97,7 +99,7 @@ class SiteTable:
             described = np.flatnonzero(~self._target.missing[start : start + len(table)])
             if len(disputed := np.setxor1d(rows, described)):
                 raise InputError(
-                    f"The target in row {table.index[disputed[0]]} of {where} may be a class or mean missing. "
+                    f"The target in row {table.index[disputed[0]]} of {where} may be a class or missing. "
                     "Empty such cells, or rename the class at every client."
                 )
             encoded.append((samples, rows))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.data.federation import Federation, Samples
+from flce.data.federation import Federation, Samples, Weighting
 
 TEST_SHARE = 0.1
 REDRAWS = 100
@@ -58,14 +58,30 @@ def pool(parts: Iterable[Samples]) -> Samples:
     return Samples(np.concatenate([p.features for p in parts]), np.concatenate([p.targets for p in parts]))
 
 
-def with_hold_out(federation: Federation, seed: int, stream: int = _TEST) -> Federation:
-    """Move a tenth of each client's rows into the test set."""
-    clients, held = {}, []
+def check_weighting_applies(weighting: Weighting | None, *, has_test: bool) -> None:
+    if weighting is not None and not has_test:
+        raise InputError("There are no test rows to weight. Give test=, or leave out hold_out=False.")
+
+
+def with_test_parts(
+    federation: Federation, parts: Mapping[str, Samples], weighting: Weighting | None
+) -> Federation:
+    """Make the parts the test set. With a `weighting`, each also stays with the client that its key names."""
+    own = {name: Samples(p.features, p.targets) for name, p in parts.items() if weighting and len(p)}
+    return replace(federation, test=pool(parts.values()), client_tests=own, weighting=weighting or "rows")
+
+
+def with_hold_out(
+    federation: Federation, seed: int, stream: int = _TEST, weighting: Weighting | None = None
+) -> Federation:
+    """Make a tenth of each client's rows the test set. Clients that held their test rows hold these too."""
+    clients, held = {}, {}
     for name, samples in federation.clients.items():
         kept, out = hold_out(np.arange(len(samples)), seed, stream)
-        clients[name] = samples.take(kept)
-        held.append(samples.take(out))
-    return replace(federation, clients=clients, test=pool(held))
+        clients[name], held[name] = samples.take(kept), samples.take(out)
+    if weighting is None and federation.client_tests:
+        weighting = federation.weighting
+    return with_test_parts(replace(federation, clients=clients), held, weighting)
 
 
 def validation_split(federation: Federation, seed: int) -> Federation:

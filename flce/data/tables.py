@@ -1,7 +1,8 @@
 """From users' files or DataFrames to one parsed table, with the rows of each client."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,9 @@ from flce.data.limits import check_client_count
 from flce.data.settings import TableSettings
 from flce.data.workbooks import check_no_errors, error_cells
 
+TestOwners = Sequence[str] | Literal["column"] | None
+"""The client that holds each test table, "column" if their client column tells, or None for the server."""
+
 ERRORS_IN_TARGET = "Correct them, or name them with --missing to leave their rows out."
 ERRORS_IN_FEATURE = "Correct them, name them with --missing, or pass the column to --ignore."
 
@@ -26,7 +30,8 @@ def parse_tables(
     settings: TableSettings,
     *,
     names: Sequence[str] | None = None,
-    test: tuple[str, pd.DataFrame] | None = None,
+    tests: Mapping[str, pd.DataFrame] | None = None,
+    test_owners: TestOwners = None,
 ) -> Table:
     """Parse tidy tables, keyed by what messages call them. `names` makes each table a client.
 
@@ -34,7 +39,7 @@ def parse_tables(
     Rows without a target are left out.
     """
     assert settings.target is not None
-    everything = dict([*tables.items(), test]) if test else tables
+    everything = {**tables, **(tests or {})}
     targets = {where: table[settings.target] for where, table in everything.items()}
     check_no_errors(targets, ERRORS_IN_TARGET)
     target, task = read_target(settings.target, targets, settings.task, settings.positive, settings.decimal)
@@ -43,14 +48,35 @@ def parse_tables(
     rows, test_rows = np.split(np.flatnonzero(~target.missing), [np.sum(~target.missing[: sum(sizes)])])
     if not len(rows):
         raise InputError(f"No row of {', '.join(tables)} has a value in {target.name!r}. Check --target.")
-    if test:
-        _check_test(test[0], target, rows, test_rows)
     clients = None
     if settings.client_column is not None:
         clients = _group(rows, *_read_clients(tables, settings.client_column))
     elif names is not None:
         clients = _group(rows, np.repeat(np.arange(len(names)), sizes), names)
-    return Table(features, target, task, rows, clients, test_rows if test else None)
+    if not tests:
+        return Table(features, target, task, rows, clients)
+    start = sum(sizes)
+    sources = np.repeat(np.arange(len(tests)), [len(table) for table in tests.values()])[test_rows - start]
+    check_test_has_rows(", ".join(tests), target.name, test_rows)
+    for i, where in enumerate(tests):
+        _check_test_classes(where, target, rows, test_rows[sources == i])
+    if test_owners is None:
+        return Table(features, target, task, rows, clients, test_rows)
+    if test_owners == "column":
+        owners, test_owners = _read_clients(tests, str(settings.client_column))
+        sources = owners[test_rows - start]
+    check_test_owners(test_owners, clients or {})
+    client_tests = dict(zip(test_owners, _split_by(test_rows, sources, len(test_owners)), strict=True))
+    return Table(features, target, task, rows, clients, test_rows, client_tests)
+
+
+def check_test_owners(owners: Iterable[str], clients: Collection[str]) -> None:
+    for name in owners:
+        if name not in clients:
+            raise InputError(
+                f"There are test rows of {name!r}, which is not a client. Respell the name, or remove those "
+                f"rows. {suggest(name, clients)}"
+            )
 
 
 def _read_features(tables: Mapping[str, pd.DataFrame], settings: TableSettings) -> tuple[Variable, ...]:
@@ -164,8 +190,12 @@ def _group(rows: np.ndarray, owners: np.ndarray, names: Sequence[str]) -> dict[s
         raise InputError(
             f"Client {names[int(counts.argmin())]!r} has no row with a target. Label or remove its rows."
         )
-    parts = np.split(rows[np.argsort(owners[rows], kind="stable")], counts.cumsum()[:-1])
-    return dict(zip(names, parts, strict=True))
+    return dict(zip(names, _split_by(rows, owners[rows], len(names)), strict=True))
+
+
+def _split_by(rows: np.ndarray, owners: np.ndarray, count: int) -> list[np.ndarray]:
+    bounds = np.bincount(owners, minlength=count).cumsum()[:-1]
+    return np.split(rows[np.argsort(owners, kind="stable")], bounds)
 
 
 def check_test_has_rows(where: str, target: str, rows: np.ndarray) -> None:
@@ -173,8 +203,7 @@ def check_test_has_rows(where: str, target: str, rows: np.ndarray) -> None:
         raise InputError(f"No row of {where} has a value in {target!r}. A test set needs its targets.")
 
 
-def _check_test(where: str, target: Variable, rows: np.ndarray, test_rows: np.ndarray) -> None:
-    check_test_has_rows(where, target.name, test_rows)
+def _check_test_classes(where: str, target: Variable, rows: np.ndarray, test_rows: np.ndarray) -> None:
     if target.levels and len(unknown := np.setdiff1d(target.values[test_rows], target.values[rows])):
         known = [target.levels[code] for code in np.unique(target.values[rows])]
         label = target.levels[unknown[0]]
