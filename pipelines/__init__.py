@@ -1,1 +1,1 @@
-"""What users run: the commands and their terminal output and figures."""
+"""What users run: the pipelines, which return data, and the commands and Python calls that start them."""

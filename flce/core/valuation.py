@@ -6,10 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+
+from flce.core.notebook import html_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 ROUNDING = 1e-12
 """A contribution this small beside the utilities is floating-point rounding."""
@@ -100,6 +105,17 @@ class Valuation:
         members = [tuple(clients[coalition]) for coalition in self.record.coalitions]
         return pd.DataFrame({"members": members, **self.record.columns})
 
+    def plot(self) -> "Figure":
+        """Return a bar chart of the contributions, with their intervals."""
+        from flce.core.figures import draw_contributions  # Matplotlib is slow to import.
+
+        return draw_contributions(self.to_frame(), f"{self.method} on {self.data['name']}", self.utility)
+
+    def _caption(self) -> str:
+        return f"{self.method} on {self.utility}, from {self.evaluations:,} coalitions"
+
     def __repr__(self) -> str:
-        head = f"{self.method} on {self.utility}, from {self.evaluations:,} coalitions"
-        return f"{head}\n{self.to_frame().round(4).to_string()}"
+        return f"{self._caption()}\n{self.to_frame().round(4).to_string()}"
+
+    def _repr_html_(self) -> str:
+        return html_table(self._caption(), self.to_frame())

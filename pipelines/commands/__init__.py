@@ -1,1 +1,4 @@
-"""A module per command: its flags, and the call that does the work."""
+"""A module per command. It declares the flags, calls a pipeline and prints the result.
+
+Pipelines are imported inside the functions, which keeps `--help` quick.
+"""

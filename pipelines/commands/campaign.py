@@ -3,8 +3,9 @@
 from flce.data.settings import DataSettings, TableSettings
 from flce.games.settings import GameSettings
 from flce.pipelines.comparison.settings import CampaignSettings, CompareSettings
-from flce.pipelines.inputs import Output
-from flce.pipelines.parsing import Values, command
+from flce.pipelines.settings.shared import Output
+from flce.pipelines.settings.values import Values, take
+from flce.pipelines.terminal.parsing import command
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
@@ -23,7 +24,35 @@ from flce.valuing.settings import MethodSettings
 )
 def campaign(values: Values) -> int:
     """Tune, and then compare methods with the tuned settings, on each of several data sets."""
-    from flce.pipelines.campaign import check_campaign, run_campaign
-    from flce.pipelines.outcome import perform
+    from flce.pipelines.comparison.campaign import check_campaign, run_campaign
+    from flce.pipelines.outputs.folders import check_output
+    from flce.pipelines.terminal.comparisons import show_comparison
+    from flce.pipelines.terminal.console import out, progress_bar, show_link
+    from flce.pipelines.terminal.jobs import print_result, tracked
+    from flce.pipelines.terminal.tunings import show_tuning
 
-    return perform("campaign", values, check_campaign, run_campaign)
+    check_output(take(values, Output).output)
+    check_campaign(values)
+    with progress_bar() as progress, tracked("campaign", "campaign", values) as run:
+        stages = run_campaign(values, run, progress)
+    failures = {dataset: stage.failure for dataset, stage in stages.items() if stage.failure}
+
+    def show() -> None:
+        for dataset, stage in stages.items():
+            if stage.tuning:
+                out.print(f"tune on {dataset}\n", style="bold")
+                show_tuning(*stage.tuning)
+                out.print()
+            if stage.comparison:
+                out.print(f"compare on {dataset}\n", style="bold")
+                show_comparison(*stage.comparison)
+                out.print()
+        for dataset, message in failures.items():
+            out.print(f"{dataset} failed: {message}")
+        show_link(run, run.link, "Campaign")
+
+    results = {dataset: stage.to_dict() for dataset, stage in stages.items()}
+    steps = [step[0] for stage in stages.values() for step in (stage.tuning, stage.comparison) if step]
+    unsaved = " ".join(step.unsaved for step in steps if step.unsaved)
+    print_result(values, {"datasets": results, "failures": failures, "run_id": run.id}, show, unsaved)
+    return 1 if failures else 0

@@ -1,9 +1,10 @@
 """flce compare"""
 
 from flce.pipelines.comparison.settings import CompareSettings
-from flce.pipelines.inputs import SECTIONS, Output, open_inputs
-from flce.pipelines.parsing import Values, command, take
 from flce.pipelines.report.settings import Flagging, Paying
+from flce.pipelines.settings.shared import SECTIONS, Output
+from flce.pipelines.settings.values import Values, take
+from flce.pipelines.terminal.parsing import command
 from flce.training.execution import Execution
 from flce.valuing.settings import MethodSettings
 
@@ -18,10 +19,16 @@ from flce.valuing.settings import MethodSettings
     },
     without={"method"},
 )
-def compare(values: Values) -> int:
+def compare(values: Values) -> None:
     """Run several methods on one game, and rank them. A budget binds the methods that sample."""
     take(values, Paying).amount()  # A bad one is refused before any work.
-    from flce.pipelines.comparison.run import run_compare
-    from flce.pipelines.outcome import perform
+    from flce.pipelines.comparison.run import publish_comparison, run_compare
+    from flce.pipelines.terminal.comparisons import show_comparison
+    from flce.pipelines.terminal.jobs import job, print_result
 
-    return perform("compare", values, open_inputs, run_compare)
+    with job("compare", values, take(values, CompareSettings).methods) as (inputs, run, progress):
+        result = run_compare(values, inputs, progress)
+        result = publish_comparison(result, run, take(values, Output).output, progress)
+    print_result(
+        values, {**result.to_dict(), "run_id": run.id}, lambda: show_comparison(result, run), result.unsaved
+    )

@@ -1,8 +1,9 @@
 """flce estimate"""
 
-from flce.pipelines.inputs import SECTIONS, Output, open_inputs
-from flce.pipelines.parsing import Values, command, take
 from flce.pipelines.report.settings import Flagging, Paying
+from flce.pipelines.settings.shared import SECTIONS, Output
+from flce.pipelines.settings.values import Values, take
+from flce.pipelines.terminal.parsing import command
 from flce.training.execution import Execution
 from flce.valuing.settings import MethodSettings
 
@@ -16,10 +17,24 @@ from flce.valuing.settings import MethodSettings
         "Output": [Output],
     }
 )
-def estimate(values: Values) -> int:
+def estimate(values: Values) -> None:
     """Value each client's data with one method."""
-    take(values, Paying).amount()  # A bad one is refused before any work.
-    from flce.pipelines.estimate import run_estimate
-    from flce.pipelines.outcome import perform
+    pot, output = take(values, Paying).amount(), take(values, Output).output
+    from flce.pipelines.report.estimation import publish_estimate, run_estimate
+    from flce.pipelines.report.files import PAGE
+    from flce.pipelines.terminal.console import out, show_link
+    from flce.pipelines.terminal.jobs import job, print_result
+    from flce.pipelines.terminal.valuations import show_valuation
 
-    return perform("estimate", values, open_inputs, run_estimate)
+    with job("estimate", values) as (inputs, run, progress):
+        result = run_estimate(inputs, progress, pot=pot, flags=take(values, Flagging).flags)
+        result = publish_estimate(result, run, output, progress)
+
+    def show() -> None:
+        show_valuation(result.valuation, result.audit)
+        if output and not result.unsaved:
+            out.print(f"Report: {output / PAGE}")
+        show_link(run, run.link)
+
+    as_json = {**result.valuation.to_dict(), **result.audit.summary(), "run_id": run.id}
+    print_result(values, as_json, show, result.unsaved)

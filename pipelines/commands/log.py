@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from flce.core.errors import InputError
-from flce.pipelines.parsing import once
+from flce.pipelines.terminal.parsing import once
 
 
 @click.command()
@@ -21,8 +21,7 @@ from flce.pipelines.parsing import once
 def log(folder: Path, experiment: str | None) -> None:
     """Log the results in FOLDER, which --output wrote or which were kept when MLflow failed."""
     from flce.audit.stored import load_audit
-    from flce.pipelines.summary import show_link
-    from flce.pipelines.terminal import notes
+    from flce.pipelines.terminal.console import notes, show_link
     from flce.tracking.audits import log_audit
     from flce.tracking.runs import start_run
     from flce.tracking.valuations import log_valuation

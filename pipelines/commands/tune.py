@@ -2,8 +2,9 @@
 
 from flce.data.settings import DataSettings
 from flce.games.settings import GameSettings
-from flce.pipelines.inputs import Output, open_inputs
-from flce.pipelines.parsing import Values, command
+from flce.pipelines.settings.shared import Output
+from flce.pipelines.settings.values import Values, take
+from flce.pipelines.terminal.parsing import command
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
@@ -19,9 +20,17 @@ from flce.training.settings import Training
     },
     without={"utility_options", "empty"},
 )
-def tune(values: Values) -> int:
+def tune(values: Values) -> None:
     """Search for the training settings that suit a data set. A setting given here is fixed, not searched."""
-    from flce.pipelines.outcome import perform
-    from flce.pipelines.tuning.run import run_tune
+    from flce.data.federation import Federation
+    from flce.pipelines.terminal.jobs import job, print_result
+    from flce.pipelines.terminal.tunings import show_tuning
+    from flce.pipelines.tuning.run import publish_tuning, run_tune
 
-    return perform("tune", values, open_inputs, run_tune)
+    with job("tune", values) as (inputs, run, progress):
+        assert isinstance(inputs.source, Federation)  # The command has no flag for any other source.
+        tuning = run_tune(values, inputs.source, inputs.settings, inputs.provenance, run, progress)
+        tuning = publish_tuning(tuning, run, take(values, Output).output)
+    print_result(
+        values, {**tuning.summary, "run_id": run.id}, lambda: show_tuning(tuning, run), tuning.unsaved
+    )

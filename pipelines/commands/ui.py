@@ -9,7 +9,7 @@ from contextlib import suppress
 import click
 
 from flce.core.errors import InputError
-from flce.pipelines.parsing import once
+from flce.pipelines.terminal.parsing import once
 from flce.tracking.databases import sqlite_path
 from flce.tracking.store import UI_PORT, Store, tracking_uri
 

@@ -1,9 +1,14 @@
 """flce verify"""
 
+from contextlib import nullcontext
+from dataclasses import asdict
+
 from flce.data.settings import DataSettings
-from flce.pipelines.inputs import Output, Utilities
-from flce.pipelines.parsing import Values, command
-from flce.pipelines.report.settings import Stored, Verifying
+from flce.pipelines.report.settings import Stored
+from flce.pipelines.settings.shared import Output, Utilities
+from flce.pipelines.settings.values import Values, take
+from flce.pipelines.terminal.parsing import command
+from flce.pipelines.verification.settings import Verifying
 from flce.recording.settings import RecordingSettings
 from flce.training.execution import Execution
 
@@ -22,7 +27,29 @@ def verify(values: Values) -> int:
 
     Given the data, the recording or the table, also compute a sample of the utilities again. The result
     says how they were loaded, unless it was saved from Python: then add the flags that say so.
-    """
-    from flce.pipelines.report.verification import run_verify
 
-    return run_verify(values)
+    A user's own method, utility, attack or strategy runs only if you name it with its flag.
+    """
+    from flce.audit.stored import load_audit
+    from flce.pipelines.report.files import open_result
+    from flce.pipelines.terminal.checks import show_checks
+    from flce.pipelines.terminal.console import progress_bar
+    from flce.pipelines.terminal.jobs import print_result, shown_inputs
+    from flce.pipelines.verification.run import retraining_settings, run_checks
+    from flce.valuing.saved import load_valuation
+
+    with progress_bar() as progress, open_result(take(values, Stored).result) as (folder, run_id):
+        valuation, audit = load_valuation(folder), load_audit(folder)
+        settings = retraining_settings(valuation, values)
+        with shown_inputs(settings, progress) if settings else nullcontext() as inputs:
+            checks = run_checks(valuation, audit, folder, run_id, inputs, values, progress)
+    verified = all(check.status != "failed" for check in checks)
+    fingerprint = audit.fingerprint if audit else None
+    as_json = {
+        "verified": verified,
+        "fingerprint": fingerprint,
+        "run_id": run_id,
+        "checks": [*map(asdict, checks)],
+    }
+    print_result(values, as_json, lambda: show_checks(checks, verified, fingerprint))
+    return int(not verified)

@@ -1,7 +1,7 @@
 """Runs the methods, and scores what they return."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,12 +17,14 @@ from flce.estimators.method import Method
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
 from flce.estimators.traits import traits_of
-from flce.pipelines.comparison.settings import CompareSettings
-from flce.pipelines.inputs import Inputs
+from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.outputs.folders import folder_name
 from flce.valuing import quality
 from flce.valuing.repeats import average
 from flce.valuing.runner import MethodRunner
 
+Choice = str | Callable[..., Any]
+"""A method's name, `module:function`, or the function itself."""
 log = logging.getLogger("flce")
 
 
@@ -70,6 +72,7 @@ class Comparison:
     entries: list[Entry]
     best_curves: dict[str, np.ndarray]
     """The removal curves of the best orders that there are, if the full table is known."""
+    seeds: int
 
     @property
     def ranked(self) -> list[Entry]:
@@ -86,7 +89,7 @@ def curve_scores(curves: Mapping[str, np.ndarray]) -> dict[str, float]:
 
 
 class Contest:
-    """With repeats, the shared game is the mean of the repeats' games."""
+    """Runs methods on one game. With repeats, that game is the mean of the repeats' games."""
 
     def __init__(self, inputs: Inputs, progress: Progress) -> None:
         self._inputs, self._settings = inputs, inputs.settings
@@ -97,58 +100,59 @@ class Contest:
         self._has_game = self._runners[0].source.has_game
         self._table: np.ndarray | None = None
 
-    def run(self, compare: CompareSettings) -> Comparison:
+    def run(self, methods: Sequence[Choice], n_seeds: int) -> Comparison:
+        """Run some methods or, if none is given, all that fit the source."""
         first = self._runners[0]
         affordable = self._has_game and 2 ** len(first.source.clients) - 1 <= first.game.affordable
-        names = compare.methods or [name for name in method_names() if affordable or not _enumerates(name)]
-        options = self._options(list(names))
+        choices = by_name(methods or [name for name in method_names() if affordable or not _enumerates(name)])
+        options = self._options(choices)
         entries: dict[str, Entry] = {}
         # The full table comes first, in large batches, so that a coalition costs every method the same.
-        for name in sorted(names, key=lambda name: not _enumerates(name)):
-            if affordable and not _enumerates(name):
+        for name, choice in sorted(choices.items(), key=lambda item: not _enumerates(item[1])):
+            if affordable and not _enumerates(choice):
                 self._enumerate()
             try:
-                entries[name] = self._enter(name, options[name], compare.seeds)
+                entries[name] = Entry(name, self._attempts(choice, options[name], n_seeds))
             except InputError as error:
-                if compare.methods or _enumerates(name):
+                if methods or _enumerates(choice):
                     raise
                 log.info("Left out %s. %s", name, error)
         if not entries:
             raise InputError("No method fits this source. The notes above say why.")
         best = () if self._table is None else quality.best_removal_curves(self._table)
-        return Comparison([entries[name] for name in names if name in entries], _named(best))
+        return Comparison([entries[name] for name in choices if name in entries], _named(best), n_seeds)
 
-    def _options(self, names: list[str]) -> dict[str, dict[str, Any]]:
+    def _options(self, choices: Mapping[str, Choice]) -> dict[str, dict[str, Any]]:
         """Give each method the options that it has, and check them all before any work."""
         given, options = self._settings.method_options, {}
-        for name in names:
-            known = {} if name == "auto" else keyword_options(find_method(name))
+        for name, choice in choices.items():
+            known = {} if choice == "auto" else keyword_options(find_method(choice))
             options[name] = {key: value for key, value in given.items() if key.replace("-", "_") in known}
             if known:
-                Method(name, options[name])
+                Method(choice, options[name])
         for key in given.keys() - {key for taken in options.values() for key in taken}:
             raise InputError(f"None of the methods has the option {key!r}. Leave it out.")
         return options
 
-    def _enter(self, name: str, options: Mapping[str, Any], n_seeds: int) -> Entry:
-        method = None if name == "auto" else Method(name, options)
+    def _attempts(self, choice: Choice, options: Mapping[str, Any], n_seeds: int) -> list[Attempt]:
+        method = None if choice == "auto" else Method(choice, options)
         budget = self._settings.budget if method is None or method.samples else None
         attempts: list[Attempt] = []
         for attempt in range(n_seeds if method is None or method.is_random else 1):
             seed = self._settings.seed + attempt * len(self._runners)
             runs = [
-                runner.value_with_curve(name, budget=budget, options=options, seed=seed + repeat)
+                runner.value_with_curve(choice, budget=budget, options=options, seed=seed + repeat)
                 for repeat, runner in enumerate(self._runners)
             ]
             valuation = average(runs)
             self._runners[0].check_training(valuation)
             if attempt == 1 and valuation.contributions == attempts[0].valuation.contributions:
                 break  # The budget covers everything, so the seed plays no part.
-            if _enumerates(name):
+            if _enumerates(choice):
                 self._enumerate()
             valuation = replace(valuation, settings={**self._inputs.provenance, **valuation.settings})
             attempts.append(self._score(valuation, seed))
-        return Entry(name, attempts)
+        return attempts
 
     def _score(self, valuation: Valuation, seed: int) -> Attempt:
         values = np.array(list(valuation.contributions.values()))
@@ -180,8 +184,20 @@ class Contest:
         return BatchGame(clients, lambda coalitions: np.mean([game(coalitions) for game in games], axis=0))
 
 
-def _enumerates(name: str) -> bool:
-    return name != "auto" and traits_of(find_method(name)).enumerates
+def by_name(methods: Sequence[Choice]) -> dict[str, Choice]:
+    """Name each method as its results will. Each gets a folder, so two may not be named alike."""
+    named: dict[str, Choice] = {}
+    for choice in dict.fromkeys(methods):
+        name = choice if isinstance(choice, str) else Method(choice, {}).name
+        for other in named:
+            if folder_name(other).casefold() == folder_name(name).casefold():
+                raise InputError(f"The methods {other} and {name} are named too much alike. Rename one.")
+        named[name] = choice
+    return named
+
+
+def _enumerates(choice: Choice) -> bool:
+    return choice != "auto" and traits_of(find_method(choice)).enumerates
 
 
 def _named(curves: tuple[np.ndarray, ...]) -> dict[str, np.ndarray]:

@@ -1,1 +1,1 @@
-"""A valuation for those who are paid by it: the page, its spreadsheets, and their verification."""
+"""A valuation for those who are paid by it: flags, payouts, the page and its spreadsheets."""

@@ -1,39 +1,25 @@
-"""A result's audit, and the files that people read: the page and its spreadsheets."""
+"""Writing the report's files, and finding them again from a folder or a run's id."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
-from decimal import Decimal
 from pathlib import Path
 
-from flce.audit.flags.rules import Screening
 from flce.audit.stored import NAME, Audit, load_audit, save_audit
-from flce.audit.verify.replay import traits
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.valuation import Valuation
-from flce.data.federation import Federation
-from flce.data.profiles import profiles
-from flce.pipelines.folders import RESULT_FILES
+from flce.pipelines.outputs.folders import RESULT_FILES
+from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.report.page import render_page
 from flce.pipelines.report.tables import payment_table, write_workbook
-from flce.pipelines.spreadsheets import write_csv
 from flce.tracking.valuations import downloaded
 
 PAGE, CSV, WORKBOOK = "report.html", "payouts.csv", "payouts.xlsx"
 RECORD = ("valuation.json", "utilities.parquet", NAME)
 """These are sealed field by field, and every other file as a whole."""
 _BLANK = "0" * 64
-
-
-def make_audit(
-    valuation: Valuation, source: object, screening: Screening | None, pot: Decimal | None
-) -> Audit:
-    audit = Audit(screening=screening)
-    if traits(valuation).reads_profiles and isinstance(source, Federation):
-        audit.profiles = {name: array.tolist() for name, array in asdict(profiles(source)).items()}
-    return audit if pot is None else audit.paying(valuation, pot)
+"""The page shows the fingerprint, which covers the page. So the page is digested with this in its place."""
 
 
 def write_report(valuation: Valuation, audit: Audit, folder: Path) -> Audit:
@@ -63,25 +49,25 @@ def changed_page(audit: Audit, folder: Path) -> Iterator[str]:
 
 
 @contextmanager
-def opened(result: str | None) -> Iterator[tuple[Path, str | None]]:
+def open_result(result: str | None) -> Iterator[tuple[Path, str | None]]:
     """Yield the folder of a result, and its run's id if it was named by that."""
     if not result:
         raise InputError("Name the result: a run's id, or a folder that --output wrote.")
     path = Path(result).expanduser()
     if path.is_dir():
-        yield _holding_one(path, result), None
+        yield _require_valuation(path, result), None
     elif path.exists():
         yield _folder_of(path), None
     elif found := re.fullmatch(r"(?:.*/runs/)?([0-9a-f]{32})(?:[/?].*)?", result.strip()):
         with downloaded(found[1]) as folder:
-            yield _holding_one(folder, f"The run {found[1]}"), found[1]
+            yield _require_valuation(folder, f"The run {found[1]}"), found[1]
     else:
         raise InputError(f"{result} is neither a folder nor a run's id, which has 32 letters and digits.")
 
 
 def _folder_of(file: Path) -> Path:
     """A file stands for its folder only if it is one of those that verification reads."""
-    folder = _holding_one(file.parent, f"The folder of {file}")
+    folder = _require_valuation(file.parent, f"The folder of {file}")
     audit = load_audit(folder)
     sealed = [name for name in RESULT_FILES if audit and name in audit.files]
     if file.name not in (*RECORD, PAGE, CSV, WORKBOOK, *sealed):
@@ -92,7 +78,7 @@ def _folder_of(file: Path) -> Path:
     return folder
 
 
-def _holding_one(folder: Path, name: str) -> Path:
+def _require_valuation(folder: Path, name: str) -> Path:
     if not (folder / "valuation.json").exists():
         inner = sorted(path.parent.name for path in folder.glob("*/valuation.json"))
         remedy = (

@@ -15,9 +15,9 @@ from flce.audit.schemes import other_schemes
 from flce.audit.stored import Audit
 from flce.core.tasks import NEGATED
 from flce.core.valuation import Valuation
+from flce.pipelines.outputs.formats import money, number_format
 from flce.pipelines.report import words
 from flce.pipelines.report.tables import payment_table
-from flce.pipelines.summary import money, number_format
 
 MOST_SPANS = 10
 """More rounds than this are shown in groups."""

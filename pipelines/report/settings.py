@@ -1,4 +1,4 @@
-"""The flags for paying, reporting and verifying."""
+"""The flags for paying and reporting."""
 
 from decimal import Decimal
 from pathlib import Path
@@ -28,12 +28,3 @@ class Reporting(Validated):
     output: Path | None = Field(
         None, description="The folder to write to; by default the result's own, or report-ID for a run."
     )
-
-
-class Verifying(Validated):
-    sample: int = Field(16, ge=1, le=2**20, description="Coalitions to train again, if data is given.")
-    tolerance: float = Field(
-        1e-4, ge=0, description="How far a utility that is trained again may be off; relative above 1."
-    )
-    model: str | None = Field(None, description="The own model that was valued. Naming it lets it run.")
-    metric: str | None = Field(None, description="The own metric that was used. Naming it lets it run.")

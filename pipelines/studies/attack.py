@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies.cell import Cell, Rows
-from flce.pipelines.studies.panels import colour, draw_intervals, draw_lines, draw_panels
+from flce.pipelines.studies.panels import Findings, colour, draw_intervals, draw_lines, draw_panels
 from flce.pipelines.studies.statistics import median, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
 
@@ -47,14 +45,11 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) < ROUNDING, 0, values)
 
 
-def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
+def report(rows: pd.DataFrame, study: Study) -> Findings:
     by, variants = ["dataset", *study.vary, "variant"], list(rows.variant.unique())
     relative = relative_change(rows.honest.to_numpy(), rows.attacked.to_numpy())
     scores = rows.assign(change=rows.attacked - rows.honest, relative_change=relative, gained=relative > 0)
     medians = summarise(scores, by, "relative_change", median)
-    write_csv(scores, folder / "scores.csv")
-    write_csv(medians, folder / "medians.csv")
-    write_csv(summarise_measures(scores, by, ["honest", "change", "gained"]), folder / "summary.csv")
 
     ends = ["relative_change", "low", "high"]
     drawn = medians.assign(**{name: medians[name].clip(-LIMIT, LIMIT) for name in ends})
@@ -73,11 +68,11 @@ def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
         draw_intervals(axes, part, "relative_change", variants, zero=True)
 
     label = "Relative change"
-    draw_panels(
+    figures = draw_panels(
         drawn,
         conditions,
         draw_sweep if sweep else draw_seeds,
-        folder / "changes.png",
+        "changes",
         title=f"{study.name}: change in the attacker's contribution "
         f"(median of {study.seed_count}, 95% interval, cut at ±{LIMIT:g})",
         xlabel=SWEEPS[sweep] if sweep else label,
@@ -85,4 +80,6 @@ def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
         share_y=not sweep,
     )
     headline = medians.set_index(by).relative_change
-    return headline.rename("median relative change of the attacker's contribution (lower is better)")
+    headline = headline.rename("median relative change of the attacker's contribution (lower is better)")
+    summary = summarise_measures(scores, by, ["honest", "change", "gained"])
+    return Findings(headline, {"scores": scores, "medians": medians, "summary": summary}, figures)

@@ -3,8 +3,7 @@
 A design is a module with:
 
 - `measure(cell, *, option=default)`, which returns a cell's rows as plain values and writes nothing;
-- `report(rows, study, folder)`, which writes figures and tables, and returns the headline figures as a
-  named series with a level `dataset`;
+- `report(rows, study)`, which returns its `Findings`: the headline results, tables and figures;
 - `VERSION`, to be raised whenever `measure` would return something else;
 - `TIMED = True` if its rows are timings, and so depend on the machine.
 """

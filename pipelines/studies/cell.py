@@ -35,7 +35,7 @@ class Cell:
     unreadable: str = ""
     """Why its data set cannot be loaded, so that a dead download is not tried again for every cell."""
     own_code: str = ""
-    """A digest that covers the user's own model and metric. It is empty if the cell has neither."""
+    """A digest that covers the user's own model, metric and plug-ins. It is empty if the cell has none."""
     resume: bool = field(default=True, compare=False)
     """Whether it may read parts of its result that were stored before."""
 
@@ -64,7 +64,10 @@ class Cell:
         return DataSettings.parse({k: v for k, v in self.data.given().items() if k not in ATTACKING})
 
     def federation(self) -> Federation:
-        return _federation(self.data.resolved(), self.honest, self.settings.seed, self.context)
+        attacked = self.data.attack is not None  # Only then can the user's code change the data.
+        return _federation(
+            self.data.resolved(), self.honest, self.settings.seed, self.context + self.own_code * attacked
+        )
 
     def runner(self, **changes: Any) -> MethodRunner:
         """Open the cell's game under changed settings. Another seed leaves the clients' data as it is."""
@@ -89,7 +92,7 @@ def is_timed(design: str) -> bool:
 
 @lru_cache(maxsize=2)
 def _federation(data: DataSettings, honest: DataSettings, seed: int, context: str) -> Federation:
-    """Neighbouring cells share a federation. `context` is in the key, so edited data is read again."""
+    """Neighbouring cells share a federation. `context` is in the key, so that an edit is noticed."""
     if data.attack is None:
         return load_federation(data, seed)
     return attack_as_set(_federation(honest.resolved(), honest, seed, context), data, seed)

@@ -4,20 +4,19 @@ Geimer et al. set FedRandom beside one run of each fixed strategy. Two more riva
 from: only the strategies in FedRandom's pool, and plain FedAvg under other seeds.
 """
 
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from pydantic import Field
 
 from flce.core.errors import InputError
 from flce.estimators.reuse.combine import Combine
-from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies import shares
 from flce.pipelines.studies.cell import Cell, Rows
-from flce.pipelines.studies.panels import draw_panels, style
+from flce.pipelines.studies.panels import Findings, draw_panels, style
 from flce.pipelines.studies.shares import (
     DISTANCES,
     by_dataset,
@@ -71,27 +70,27 @@ def measure(
     return rows
 
 
-def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
+def report(rows: pd.DataFrame, study: Study) -> Findings:
     federation = ["dataset", *study.vary, "variant", "seed"]
     contests = compare_arms(rows, federation)
     summary = summarise_contests(contests, list(rows.dataset.unique()))
     scores = score_runs(rows, federation, "arm")
-    for name, table in {"federations": contests, "summary": summary, "scores": scores}.items():
-        write_csv(table, folder / f"{name}.csv")
+    figures: dict[str, Figure] = {}
     if len(contests):
-        draw_panels(
+        figures |= draw_panels(
             contests.assign(measure=contests.measure.map(MEASURES)),
             ["measure"],
             _draw_contests,
-            folder / "fedrandom.png",
+            "fedrandom",
             title=f"{study.name}: a point per federation and rival; FedRandom is better below the line",
             xlabel="Rival",
             ylabel="FedRandom",
         )
     ratios = summary.set_index(["dataset", "measure", "rival"]).ratio
-    return ratios.rename(
+    ratios = ratios.rename(
         "FedRandom's spread and distance from the size shares over its rival's (below 1 is better)"
     )
+    return Findings(ratios, {"federations": contests, "summary": summary, "scores": scores}, figures)
 
 
 def compare_arms(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:

@@ -5,29 +5,35 @@ import logging
 import math
 import os
 import platform
+from collections.abc import Container
 from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
+from flce.core import plugins
 from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError, choose
 from flce.core.options import resolve_options
 from flce.core.tasks import TEST_METRICS
+from flce.data.attacks import ATTACKS
 from flce.data.federation import Federation
 from flce.data.load import load_federation
 from flce.data.settings import SPLITTING, DataSettings, TableSettings
 from flce.engines.catalogue import ENGINES
+from flce.estimators.catalogue import built_in_methods
 from flce.estimators.method import Method
-from flce.games.utility import choose_utility
+from flce.games.catalogue import UTILITIES
+from flce.games.utility import choose_utility, needs_test
 from flce.models.catalogue import MODELS, is_built_in
-from flce.pipelines.parsing import take
+from flce.models.fingerprint import code_digest
+from flce.pipelines.settings.values import take
 from flce.pipelines.studies.cell import Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
-from flce.training.strategies import build_strategy
+from flce.training.strategies import STRATEGIES, build_strategy
 from flce.valuing.settings import Settings
 
 NOT_SPLIT = "given"
@@ -89,6 +95,8 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
             values = {key: value for key, value in values.items() if key not in unused}
             data, settings = take(values, DataSettings), _checked(values, allowed_model)
             own_code = _check_own_code(settings, federation) if federation else ""
+            if plug_ins := _plug_in_digests(data, settings, options):
+                own_code = digest(own_code, plug_ins)
             if study.design == "attack" and data.attack is None:
                 raise InputError("The design `attack` needs an attack. Set or vary `attack`.")
             parsed = data.given() | take(values, Settings).given()
@@ -118,6 +126,22 @@ def _check_own_code(settings: Settings, federation: Federation) -> str:
     return job.fingerprint(federation.test and federation.test.digest)
 
 
+def _plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, Any]) -> list[str]:
+    """Digest the code of each plug-in that a cell runs, so that an edited one is not resumed."""
+    strategies = [settings.strategy, *options.get("others", ())]  # The design fedrandom runs more of them.
+    chosen: list[tuple[plugins.Kind, Any, Container[Any]]] = [
+        ("method", settings.method, ["auto", *built_in_methods()]),
+        ("utility", None if needs_test(settings) else settings.utility, list(UTILITIES)),
+        ("attack", data.attack, ATTACKS),
+        *(("strategy", strategy, list(STRATEGIES)) for strategy in strategies),
+    ]
+    return [
+        code_digest(plugins.find(kind, choice, {}))
+        for kind, choice, built_in in chosen
+        if choice is not None and choice not in built_in
+    ]
+
+
 def _machine(execution: Execution) -> list[Any]:
     return [platform.node(), platform.machine(), os.cpu_count(), execution.model_dump(exclude={"cache"})]
 
@@ -129,7 +153,7 @@ def _checked(values: dict[str, Any], allowed_model: str | None) -> Settings:
             f"A study's file may not name the model {settings.model!r}, since that would run its code. "
             f"If you trust it, give --model {settings.model}."
         )
-    if ":" not in str(settings.model):
+    if isinstance(settings.model, str) and ":" not in settings.model:
         choose("built-in model", str(settings.model), MODELS)
     choose("engine", settings.engine, {"auto": "", **ENGINES})
     if settings.metric is None:

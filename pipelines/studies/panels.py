@@ -1,39 +1,51 @@
 """The layout of a study's figures: a column of panels per data set, and a row per condition."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from flce.pipelines.figures import COLOURS, figure, shorten
+from flce.core.figures import COLOURS, figure, shorten
 
 MARKERS = "osD^vP<X>*"
 MOST_ROWS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What a design makes of its rows. Tables and figures are saved under their names."""
+
+    headline: pd.Series
+    """The main results, with an index level `dataset`. The series' name says what they measure."""
+    tables: dict[str, pd.DataFrame]
+    figures: dict[str, Figure]
+    """The first is the main one."""
 
 
 def draw_panels(
     table: pd.DataFrame,
     conditions: Sequence[str],
     draw: Callable[[Axes, pd.DataFrame], None],
-    path: Path,
+    name: str,
     *,
     title: str,
     xlabel: str,
     ylabel: str = "",
     share_y: bool = False,
-) -> None:
-    """Call `draw(axes, part of the table)` for each panel. A tall figure goes on in NAME-2.png."""
+) -> dict[str, Figure]:
+    """Call `draw(axes, part of the table)` for each panel. A tall figure is continued in NAME-2 and so on."""
     datasets = list(table.dataset.unique())
     groups = list(table.groupby(list(conditions), sort=False)) if conditions else [((), table)]
+    figures = {}
     for first in range(0, len(groups), MOST_ROWS):
         page = groups[first : first + MOST_ROWS]
-        file = path.with_stem(f"{path.stem}-{first // MOST_ROWS + 1}") if first else path
         width = max(7, 1.2 + 2.4 * len(datasets))
-        with figure(file, width, 1.3 + 2 * len(page)) as drawing:
+        with figure(width, 1.3 + 2 * len(page)) as drawing:
             grid = drawing.subplots(len(page), len(datasets), squeeze=False, sharey=share_y)
             legend: dict[str, Any] = {}
             for line, (values, group) in zip(grid, page, strict=True):
@@ -49,6 +61,8 @@ def draw_panels(
             drawing.suptitle(title, wrap=True)
             if legend:
                 drawing.legend(legend.values(), legend, loc="outside lower center", ncols=int(width / 2))
+        figures[f"{name}-{first // MOST_ROWS + 1}" if first else name] = drawing
+    return figures
 
 
 def draw_lines(

@@ -1,14 +1,11 @@
 """Effectiveness: how fast the test score falls as the clients valued highest leave (Chen et al., 6.2)."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from flce.games.utility import needs_test
-from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies.cell import Cell, Rows, run_method
-from flce.pipelines.studies.panels import draw_intervals, draw_lines, draw_panels
+from flce.pipelines.studies.panels import Findings, draw_intervals, draw_lines, draw_panels
 from flce.pipelines.studies.statistics import differences, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
 from flce.valuing.quality import agreement, area, removal_curves
@@ -47,7 +44,7 @@ def measure(cell: Cell) -> Rows:
     ]
 
 
-def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
+def report(rows: pd.DataFrame, study: Study) -> Findings:
     by, variants, score = (
         ["dataset", *study.vary],
         list(rows.variant.unique()),
@@ -58,30 +55,30 @@ def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
     summary = summarise_measures(scores, [*by, "variant"], list(scores.columns[len(by) + 2 :]))
     gaps = differences(scores, by, "area")
     tables = {"scores": scores, "curves": curves, "summary": summary, "differences": gaps}
-    for name, table in (tables | {"early_differences": differences(scores, by, "early_area")}).items():
-        write_csv(table, folder / f"{name}.csv")
+    tables["early_differences"] = differences(scores, by, "early_area")
 
-    draw_panels(
+    figures = draw_panels(
         curves,
         list(study.vary),
         lambda axes, part: draw_lines(axes, part, "removed", "best_first", variants, bars=False),
-        folder / "removal.png",
+        "removal",
         title=f"{study.name}: the best clients leave first, so lower is better ({study.seed_count})",
         xlabel="Clients removed",
         ylabel=f"Mean test {score}",
     )
     if len(against := gaps[gaps.other == variants[0]]):
-        draw_panels(
+        figures |= draw_panels(
             against,
             list(study.vary),
             lambda axes, part: draw_intervals(axes, part, "difference", variants, zero=True),
-            folder / "differences.png",
+            "differences",
             title=f"{study.name}: area under the curve minus that of {variants[0]}, with 95% intervals",
             xlabel="Lower is better",
             share_y=True,
         )
     areas = summary[summary.measure == "area"].set_index([*by, "variant"])["mean"]
-    return areas.rename(f"mean {score} while the best clients are removed (lower is better)")
+    headline = areas.rename(f"mean {score} while the best clients are removed (lower is better)")
+    return Findings(headline, tables, figures)
 
 
 def score_cells(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from flce.estimators.reuse.combine import Combine, combine_rounds
 from flce.pipelines.studies.cell import Cell, Rows, run_method
 from flce.pipelines.studies.statistics import mean
 from flce.pipelines.studies.store import CellStore
-from flce.training.strategies import build_strategy
+from flce.training.strategies import STRATEGIES, build_strategy
 from flce.valuing.runner import MethodRunner
 
 VERSION = 2
@@ -29,7 +29,11 @@ def run_shares(cell: Cell, run: int, combine: Combine, test_rows: int | None, **
     Each run is stored on its own, so whichever cell or study needs it again finds it.
     """
     settings = cell.settings.replace(**changes)
-    spelt_out = {k: v for k, v in asdict(build_strategy(settings)).items() if k != "seed"}
+    # Defaults are spelt out, so that equal strategies have equal keys.
+    if settings.strategy in STRATEGIES:
+        spelt_out = {k: v for k, v in asdict(build_strategy(settings)).items() if k != "seed"}
+    else:
+        spelt_out = settings.strategy_options
     options = {"run": run, "combine": combine, "test_rows": test_rows}
     single = replace(
         cell, design="shares", settings=settings.replace(strategy_options=spelt_out), options=options

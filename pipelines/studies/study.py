@@ -11,7 +11,7 @@ from flce.core.settings import Validated
 from flce.data.catalogue import DATASETS
 from flce.data.settings import SPLITTING
 from flce.estimators.catalogue import method_names
-from flce.pipelines.config import read_config, typed
+from flce.pipelines.settings.config import read_config, typed
 from flce.pipelines.studies.catalogue import DESIGNS, STUDIES
 from flce.pipelines.studies.settings import MOST_CELLS, Selection, split_entries
 from flce.training.execution import Execution
@@ -99,8 +99,13 @@ class Study(Validated):
     def seed_count(self) -> str:
         return "1 seed" if self.seeds == 1 else f"{self.seeds} seeds"
 
-    def narrowed(self, selection: Selection, settings: Mapping[str, Any]) -> Self:
-        """Apply the user's flags. One that names a varied setting fixes it."""
+    def narrowed(
+        self, selection: Selection, settings: Mapping[str, Any], functions: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Apply the user's flags. One that names a varied setting fixes it.
+
+        `functions` holds the methods, by name, that the selected variants stand for if they come from Python.
+        """
         for name in sorted(settings.keys() & self.compared)[:1]:
             raise InputError(
                 f"The variants of {self.name} differ in {name}, so --{name.replace('_', '-')} cannot set it. "
@@ -108,7 +113,9 @@ class Study(Validated):
             )
         for dataset in selection.dataset:
             choose("data set", dataset, DATASETS)
-        known = {name: {"method": name} for name in method_names()} | self.variants
+        methods = [*method_names(), *(name for name in selection.variants if ":" in name)]
+        known = {name: {"method": name} for name in methods} | self.variants
+        known |= {name: {"method": function} for name, function in (functions or {}).items()}
         changes = {
             "datasets": selection.dataset or self.datasets,
             "seeds": selection.seeds or self.seeds,

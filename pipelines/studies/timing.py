@@ -2,7 +2,6 @@
 
 import time
 from functools import wraps
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from flce.estimators.catalogue import find_method
-from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies.cell import Cell, Rows
-from flce.pipelines.studies.panels import draw_intervals, draw_panels
+from flce.pipelines.studies.panels import Findings, draw_intervals, draw_panels
 from flce.pipelines.studies.statistics import geometric_mean, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
 
@@ -51,7 +49,7 @@ def _clocks() -> np.ndarray:
     return np.array([time.process_time(), time.perf_counter()])
 
 
-def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
+def report(rows: pd.DataFrame, study: Study) -> Findings:
     by, variants = ["dataset", *study.vary, "variant"], list(rows.variant.unique())
     # The work of a GPU or a cluster does not show in this process's CPU time.
     local = rows.engine.dropna().eq("compiled").all() and not study.settings.get("scheduler")
@@ -59,22 +57,21 @@ def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
     unit = "CPU seconds" if column == "cpu_seconds" else "wall seconds"
     tick = time.get_clock_info("process_time").resolution
     times = summarise(rows.assign(**{column: np.maximum(rows[column], tick)}), by, column, geometric_mean)
-    write_csv(times, folder / "times.csv")
     measures = ["cpu_seconds", "wall_seconds", "coalitions", "trained"]
-    write_csv(summarise_measures(rows, by, measures), folder / "summary.csv")
 
     def draw(axes: Axes, part: pd.DataFrame) -> None:
         axes.set_xscale("log")
         axes.set_xlim(times[column].min() / 2, times[column].max() * 2)
         draw_intervals(axes, part, column, variants)
 
-    draw_panels(
+    figures = draw_panels(
         times,
         list(study.vary),
         draw,
-        folder / "times.png",
+        "times",
         title=f"{study.name}: time with no cache (geometric mean of {study.seed_count}, 95% interval)",
         xlabel=unit,
         share_y=True,
     )
-    return times.set_index(by)[column].rename(f"{unit} with no cache (geometric mean)")
+    headline = times.set_index(by)[column].rename(f"{unit} with no cache (geometric mean)")
+    return Findings(headline, {"times": times, "summary": summarise_measures(rows, by, measures)}, figures)

@@ -4,20 +4,19 @@ Two controls say what to make of it: the same strategy under another seed, and a
 """
 
 from itertools import combinations
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from pydantic import Field
 
+from flce.core.figures import COLOURS, shorten
 from flce.estimators.reuse.combine import Combine
-from flce.pipelines.figures import COLOURS, shorten
-from flce.pipelines.spreadsheets import write_csv
 from flce.pipelines.studies import shares
 from flce.pipelines.studies.cell import Cell, Rows
-from flce.pipelines.studies.panels import draw_panels, style
+from flce.pipelines.studies.panels import Findings, draw_panels, style
 from flce.pipelines.studies.shares import (
     DISTANCES,
     by_dataset,
@@ -46,7 +45,7 @@ def measure(
     return [row for run in range(runs) for row in run_shares(cell, run, combine, test_rows)]
 
 
-def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
+def report(rows: pd.DataFrame, study: Study) -> Findings:
     by = ["dataset", *study.vary]
     federation, variants = [*by, "seed"], list(rows.variant.unique())
     gaps = pair_differences(rows, federation)
@@ -56,31 +55,31 @@ def report(rows: pd.DataFrame, study: Study, folder: Path) -> pd.Series:
     pairs = unpaired.groupby(["dataset", "variant", "other"], sort=False).difference.agg(["mean", "max"])
     scores = score_runs(rows, federation, "variant")
     tables = {"noise": noise, "pairs": pairs.reset_index(), "distances": away, "scores": scores}
-    for name, table in tables.items():
-        write_csv(table, folder / f"{name}.csv")
 
+    figures: dict[str, Figure] = {}
     if len(gaps):
         title = f"{study.name}: a client's share in two runs on the same data"
-        draw_panels(
-            gaps, [], _draw_tail, folder / "differences.png", title=title,
+        figures |= draw_panels(
+            gaps, [], _draw_tail, "differences", title=title,
             xlabel="Difference, % of the reward", ylabel="% that differ by more", share_y=True,
         )  # fmt: skip
-        draw_panels(
-            tables["pairs"], [], lambda axes, part: _draw_pairs(axes, part, variants), folder / "pairs.png",
+        figures |= draw_panels(
+            tables["pairs"], [], lambda axes, part: _draw_pairs(axes, part, variants), "pairs",
             title=f"{study.name}: mean difference in a client's share, in % of the reward; the diagonal is "
             "the seed alone", xlabel="", share_y=True,
         )  # fmt: skip
     across, *conditions = list(study.vary) or ["dataset"]
     for name, table in away.groupby("measure"):
-        draw_panels(
+        figures |= draw_panels(
             table, conditions, lambda axes, part: _draw_distances(axes, part, across, variants),
-            folder / f"distance-{name}.png", xlabel=across.replace("_", " "), ylabel="Distance",
+            f"distance-{name}", xlabel=across.replace("_", " "), ylabel="Distance",
             title=f"{study.name}: {'Euclidean' if name == 'euclidean' else 'L∞'} distance from the shares of "
             f"the data ({study.seed_count})",
         )  # fmt: skip
-    return noise.set_index(["dataset", "measure"]).value.rename(
+    headline = noise.set_index(["dataset", "measure"]).value.rename(
         "how much a client's share of the reward moves"
     )
+    return Findings(headline, tables, figures)
 
 
 def pair_differences(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:

@@ -1,21 +1,21 @@
 """A study's history, and which settings mattered."""
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 import optuna
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
-from flce.pipelines.figures import COLOURS, figure
+from flce.core.figures import COLOURS, figure
 
 
-def draw_history(study: optuna.Study, metric: str, path: Path) -> None:
-    complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-    pruned = [t for t in study.get_trials(deepcopy=False, states=[TrialState.PRUNED]) if t.values]
+def draw_history(trials: list[FrozenTrial], title: str, metric: str) -> Figure:
+    complete = [t for t in trials if t.state == TrialState.COMPLETE]
+    pruned = [t for t in trials if t.state == TrialState.PRUNED and t.values]
     numbers, values = [t.number for t in complete], [t.values[0] for t in complete]
-    with figure(path, 6.5, 3.4) as drawing:
+    with figure(6.5, 3.4) as drawing:
         axes = drawing.subplots()
         axes.scatter(numbers, values, s=18, label="complete")
         axes.step(numbers, np.maximum.accumulate(values), where="post", color=COLOURS[1], label="best so far")
@@ -23,18 +23,23 @@ def draw_history(study: optuna.Study, metric: str, path: Path) -> None:
             [t.number for t in pruned], [t.values[0] for t in pruned], 18, "grey", marker="x", label="pruned"
         )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set(title=study.study_name, xlabel="Trial", ylabel=f"Validation {metric}")
+        axes.set(title=title, xlabel="Trial", ylabel=f"Validation {metric}")
         drawing.legend(loc="outside lower center", ncols=3)
+    return drawing
 
 
-def draw_importance(study: optuna.Study, path: Path) -> None:
-    """Draw nothing until two complete trials differ, since nothing can be said before."""
+def importance_of(study: optuna.Study) -> dict[str, float]:
+    """Return how much each setting mattered. That is unknown until two complete trials differ."""
     if len({t.values[0] for t in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])}) < 2:
-        return
+        return {}
     with warnings.catch_warnings(action="ignore"):
-        importance = optuna.importance.get_param_importances(study)
-    with figure(path, 6.5, 1.2 + 0.35 * len(importance)) as drawing:
+        return optuna.importance.get_param_importances(study)
+
+
+def draw_importance(importance: dict[str, float], title: str) -> Figure:
+    with figure(6.5, 1.2 + 0.35 * len(importance)) as drawing:
         axes = drawing.subplots()
         axes.barh(list(importance)[::-1], list(importance.values())[::-1])
         axes.grid(axis="y", visible=False)
-        axes.set(title=study.study_name, xlabel="Importance for the validation score")
+        axes.set(title=title, xlabel="Importance for the validation score")
+    return drawing

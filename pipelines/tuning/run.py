@@ -1,9 +1,10 @@
-"""One study, from what the user set to the terminal and MLflow."""
+"""One search for training settings, and how it is saved and logged."""
 
 import logging
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import optuna
@@ -19,18 +20,14 @@ from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.data.federation import Federation
 from flce.data.splits import validation_split
-from flce.pipelines.artifacts import results_folder, surviving_a_full_disk
-from flce.pipelines.inputs import Inputs, Output
-from flce.pipelines.outcome import Outcome
-from flce.pipelines.parsing import Values, take
-from flce.pipelines.spreadsheets import write_csv
-from flce.pipelines.summary import show_link
-from flce.pipelines.terminal import out, show, table
-from flce.pipelines.tuning import space, studies
-from flce.pipelines.tuning.figures import draw_history, draw_importance
-from flce.pipelines.tuning.search import Search, counted_trials
+from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
+from flce.pipelines.outputs.spreadsheets import write_csv
+from flce.pipelines.settings.values import Values, take
+from flce.pipelines.tuning import lookup, space
+from flce.pipelines.tuning.database import lock, open_storage
+from flce.pipelines.tuning.figures import draw_history, draw_importance, importance_of
+from flce.pipelines.tuning.search import Search, counted_trials, log_trial
 from flce.pipelines.tuning.settings import TuneSettings
-from flce.pipelines.tuning.storage import lock, open_storage
 from flce.tracking.runs import Run
 from flce.valuing.repeats import mean_interval
 from flce.valuing.settings import Settings
@@ -40,17 +37,35 @@ TEST_SEEDS = 5
 log = logging.getLogger("flce")
 
 
-def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Outcome:
-    tune, federation, given = take(values, TuneSettings), inputs.source, inputs.settings
-    assert isinstance(federation, Federation)
-    about = studies.identity(federation, inputs.provenance, given)  # As --tuned does: before any model runs.
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    summary: Values
+    """What `--json` prints."""
+    best: Values
+    """The best trial's parameters, with the tunable settings that the user fixed."""
+    table: pd.DataFrame
+    """A row per trial."""
+    trials: list[FrozenTrial]
+    importance: dict[str, float]
+    log_search: Callable[[Run], None]
+    """Logs the settings and the new trials to another run, as they were logged during the search."""
+    unsaved: str | None = None
+
+
+def run_tune(
+    values: Values, federation: Federation, given: Settings, provenance: Values, run: Run, progress: Progress
+) -> Tuning:
+    """Search, and log each trial to `run` as it ends. `provenance` is empty for data from Python."""
+    tune = take(values, TuneSettings)
+    # This comes first, as it does for --tuned: running a user's model may change its code's digest.
+    about = lookup.identity(federation, provenance, given)
     source = PooledData(validation_split(federation, given.seed), given, progress)
     if source.utility.reads != "test":
         raise InputError(f"Tuning needs a test metric such as accuracy, not {source.utility.name}.")
     job, metric = source.evaluator.job, source.utility.name
 
     fixed = space.fixed_params(given)
-    entries = space.read_space(tune.space, inputs.provenance.get("dataset"))
+    entries = space.read_space(tune.space, provenance.get("dataset") if provenance else federation.name)
     names = sorted(entries.keys() - fixed.keys() - job.ignored_settings)
     if not names:
         raise InputError(
@@ -60,18 +75,30 @@ def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Ou
     distributions = {name: space.distribution(name, entries[name], first) for name in names}
     subject = digest(federation.digest, source.evaluator.fingerprint, metric, repr(distributions))
     name = f"{federation.name}-{subject[:8]}"
-    run.tags({"mlflow.runName": f"tune on {federation.name}"})
-    run.params(
-        {**inputs.provenance, **source.settings.model_dump(mode="json", exclude=set(names)), "study": name}
-    )
-    run.params({name: entries[name] for name in names}, "space")
 
+    def log_settings(run: Run) -> None:
+        run.tags({"mlflow.runName": f"tune on {federation.name}"})
+        run.params(
+            {**provenance, **source.settings.model_dump(mode="json", exclude=set(names)), "study": name}
+        )
+        run.params({name: entries[name] for name in names}, "space")
+
+    def log_search(run: Run) -> None:
+        log_settings(run)
+        for trial in search.finished:
+            with run.child(f"trial {trial.number}", "trial") as child:
+                child.params(trial.params)
+                log_trial(child, trial, metric)
+
+    log_settings(run)
     with open_storage() as storage:
         with lock():
             pruner = optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=3, n_min_trials=3)
             study = optuna.create_study(
                 storage=storage, pruner=pruner, study_name=name, direction="maximize", load_if_exists=True
             )
+            if not provenance:  # The study may be one of `flce tune`, which knew the data's files.
+                about["data"] = study.user_attrs.get("flce", about)["data"]
             study.set_user_attr("flce", {**about, "fixed": fixed, "last_run": time.time()})
         search = Search(
             study,
@@ -86,14 +113,32 @@ def run_tune(values: Values, inputs: Inputs, run: Run, progress: Progress) -> Ou
         )
         search.finish(_workers(tune, given, source.engine))
         best = _best(counted_trials(study))
-        result = _judge(study, best, federation, given, metric, progress)
+        result = _score_on_test_set(study, best, federation, given, metric, progress)
         defaults = to_jsonable_python(space.outside(distributions, first), fallback=describe)
         result |= {label: defaults | result[label] for label in ("best", "untuned")}
-        run.params(result["best"], "best")
-        for split in ("validation", "test"):
-            run.metrics(result[split], split)
-        unsaved = _save(study, metric, fixed | best.params, run, take(values, Output))
-    return Outcome(result, lambda: _show(result, run), unsaved=unsaved)
+        trials = study.get_trials(deepcopy=False)
+        return Tuning(
+            result, fixed | best.params, _trial_table(study), trials, importance_of(study), log_search
+        )
+
+
+def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> Tuning:
+    """Log the best settings and their scores, and write the files to MLflow and to `output`."""
+    if not (run.store or output):
+        return tuning
+    summary = tuning.summary
+    run.params(summary["best"], "best")
+    for split in ("validation", "test"):
+        run.metrics(summary[split], split)
+    with surviving_a_full_disk() as saving, results_folder(run, output) as folder:
+        (folder / "best.yaml").write_text(
+            yaml.safe_dump(space.as_settings(tuning.best, {})), encoding="utf-8"
+        )
+        write_csv(tuning.table, folder / "trials.csv")
+        draw_history(tuning.trials, summary["study"], summary["utility"]).savefig(folder / "history.png")
+        if tuning.importance:
+            draw_importance(tuning.importance, summary["study"]).savefig(folder / "importance.png")
+    return replace(tuning, unsaved=saving.error)
 
 
 def _workers(tune: TuneSettings, settings: Settings, engine: str | None) -> int:
@@ -110,7 +155,7 @@ def _workers(tune: TuneSettings, settings: Settings, engine: str | None) -> int:
 
 
 def _best(trials: list[FrozenTrial]) -> FrozenTrial:
-    if best := studies.best_trial(trials):
+    if best := lookup.best_trial(trials):
         return best
     if failed := [trial for trial in trials if "error" in trial.user_attrs]:
         raise InputError(
@@ -120,7 +165,7 @@ def _best(trials: list[FrozenTrial]) -> FrozenTrial:
     raise InputError("Every trial diverged. Give a --space with lower learning rates, and more --trials.")
 
 
-def _judge(
+def _score_on_test_set(
     study: optuna.Study,
     best: FrozenTrial,
     federation: Federation,
@@ -160,20 +205,6 @@ def _judge(
     }
 
 
-def _save(study: optuna.Study, metric: str, best: Values, run: Run, output: Output) -> str | None:
-    """Write the study's files, and return why they are not in --output if that failed."""
-    if output.tracking or output.output:
-        with surviving_a_full_disk() as saving, results_folder(run, output.output) as folder:
-            Path(folder, "best.yaml").write_text(
-                yaml.safe_dump(space.as_settings(best, {})), encoding="utf-8"
-            )
-            write_csv(_trial_table(study), folder / "trials.csv")
-            draw_history(study, metric, folder / "history.png")
-            draw_importance(study, folder / "importance.png")
-        return saving.error
-    return None
-
-
 def _trial_table(study: optuna.Study) -> pd.DataFrame:
     """Show the trials that raised an error as failed, although the study holds them as pruned."""
     trials: pd.DataFrame = study.trials_dataframe(("number", "state", "value", "params"))
@@ -183,24 +214,3 @@ def _trial_table(study: optuna.Study) -> pd.DataFrame:
     if errors.notna().any():
         return trials.assign(state=trials.state.mask(errors.notna(), "FAIL"), error=errors)
     return trials
-
-
-def _show(result: Values, run: Run) -> None:
-    def cell(value: Any) -> str:
-        return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-    rows = [(name, result["untuned"][name], value) for name, value in result["best"].items()]
-    for split in ("validation", "test"):
-        untuned = result[split].get("untuned", "diverged or failed" if result["failed"] else "diverged")
-        rows.append((f"{split} {result['utility']}", untuned, result[split]["tuned"]))
-    show(out, table(["", "Untuned", "Tuned"], [[cell(value) for value in row] for row in rows]))
-    out.print()
-    if "gain_low" in (test := result["test"]):
-        gain = (
-            f"{test['tuned'] - test['untuned']:+z.4f} ({test['gain_low']:+z.4f} to {test['gain_high']:+z.4f})"
-        )
-        out.print(f"Gain on the test set, with its 95% interval over {TEST_SEEDS} training seeds: {gain}.")
-    counts = f"{result['trials']} trials, {result['pruned']} pruned"
-    counts += f", {result['failed']} failed" if result["failed"] else ""
-    out.print(f"Study {result['study']}: {counts}. Use it with --tuned.")
-    show_link(run, run.link)

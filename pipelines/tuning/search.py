@@ -20,9 +20,9 @@ from flce.core.progress import Progress
 from flce.core.user_code import summarise
 from flce.data.federation import Federation
 from flce.federated.loop import AfterStep, FederatedTraining
+from flce.pipelines.tuning.database import STORAGE_ERRORS, lock
+from flce.pipelines.tuning.lookup import describe
 from flce.pipelines.tuning.space import as_settings, outside
-from flce.pipelines.tuning.storage import STORAGE_ERRORS, lock
-from flce.pipelines.tuning.studies import describe
 from flce.tracking.orphans import is_alive, this_process
 from flce.tracking.runs import Run
 from flce.training.execution import Execution
@@ -43,6 +43,21 @@ def counted_trials(study: optuna.Study, states: Sequence[TrialState] = FINISHED)
     return [trial for trial in trials if trial.number >= first or "error" not in trial.user_attrs]
 
 
+@dataclass(frozen=True)
+class EndedTrial:
+    number: int
+    params: dict[str, Any]
+    value: float | None
+    """The validation score, or None if the trial was pruned."""
+    curve: list[float]
+
+
+def log_trial(run: Run, trial: EndedTrial, metric: str) -> None:
+    run.tags({"optuna.state": "pruned" if trial.value is None else "complete"})
+    run.metrics({metric: trial.value, "rounds_trained": len(trial.curve)}, "validation")
+    run.series({metric: trial.curve}, "learning", first_step=1)
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
     study: optuna.Study
@@ -55,6 +70,8 @@ class Search:
     n_trials: int
     run: Run
     progress: Progress
+    finished: list[EndedTrial] = field(default_factory=list)
+    """The trials that this search ran to their end."""
     _stopped: threading.Event = field(default_factory=threading.Event)
     _reported_errors: set[str] = field(default_factory=set)
 
@@ -142,9 +159,8 @@ class Search:
                 value = None
             state = TrialState.PRUNED if value is None else TrialState.COMPLETE
             self.study.tell(trial, value, state, skip_if_finished=True)
-            child.tags({"optuna.state": state.name.lower()})
-            child.metrics({self.metric: value, "rounds_trained": len(curve)}, "validation")
-            child.series({self.metric: curve}, "learning", first_step=1)
+            self.finished.append(ended := EndedTrial(trial.number, trial.params, value, curve))
+            log_trial(child, ended, self.metric)
 
     def _train(self, trial: optuna.Trial, curve: list[float]) -> float:
         settings = self.settings.replace(**as_settings(trial.params, self.settings.model_options))

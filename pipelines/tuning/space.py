@@ -14,7 +14,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from flce.core.errors import InputError, choose
 from flce.core.settings import Validated
 from flce.models.catalogue import model_factory
-from flce.pipelines.config import read_config, typed
+from flce.pipelines.settings.config import read_config, typed
 from flce.training.settings import Training
 
 NUMBERS = {"lr": float, "hidden": int, "batch_size": int, "rounds": int, "local_epochs": int}

@@ -16,7 +16,7 @@ from flce.core.game import BatchGame
 from flce.core.progress import Progress
 from flce.estimators.catalogue import METHODS
 from flce.estimators.reuse import ledger
-from flce.pipelines.artifacts import write_valuation
+from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings

@@ -9,8 +9,8 @@ import pytest
 
 import flce
 from flce.core.errors import InputError
-from flce.pipelines import artifacts
 from flce.pipelines.cli import run
+from flce.pipelines.outputs.valuation_files import write_valuation
 
 GAME = "--utilities game.csv --no-tracking"
 COMPARE = f"compare {GAME} --seeds 1 --methods"
@@ -109,7 +109,7 @@ def test_results_are_never_mixed(flce_json, flce_error):
 
 
 def saved_table(valuation):
-    artifacts.write_valuation(valuation, Path("out"), figures=False)
+    write_valuation(valuation, Path("out"), figures=False)
     return Path("out/utilities.csv")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from flce.pipelines.cli import flce
-from flce.pipelines.config import read_config
+from flce.pipelines.settings.config import read_config
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]

@@ -81,11 +81,12 @@ def test_fedrandom_meets_each_rival_at_equal_numbers_of_runs():
 @pytest.mark.parametrize(
     ("name", "design", "label"), [("volatility", volatility, "variant"), ("fedrandom", fedrandom, "arm")]
 )
-def test_a_study_in_which_nothing_was_gained_still_reports(name, design, label, tmp_path):
+def test_a_study_in_which_nothing_was_gained_still_reports(name, design, label):
     study = find_studies((name,))[0].model_copy(update={"vary": {}})
     table = rows(label, {"fedrandom": [None, None], "fixed": [None, None]})
-    assert design.report(table.assign(variant=table[label]), study, tmp_path).isna().all()
-    assert pd.read_csv("scores.csv").nothing_gained.tolist() == [2, 2]
+    findings = design.report(table.assign(variant=table[label]), study)
+    assert findings.headline.isna().all()
+    assert findings.tables["scores"].nothing_gained.tolist() == [2, 2]
 
 
 @pytest.mark.slow

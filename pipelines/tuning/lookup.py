@@ -2,7 +2,8 @@
 
 Format 1 is an Optuna study with one user attribute, `flce`: the format, the data and federation digests, the
 model, the strategy, the settings that were fixed rather than searched, and when it was last run. It may
-also hold digests of the user's own model and metric. A trial that raised an error has the attribute `error`.
+also hold digests of the user's own model, metric and strategy.
+A trial that raised an error has the attribute `error`.
 """
 
 import logging
@@ -18,8 +19,9 @@ from flce.core.user_code import resolve
 from flce.data.federation import Federation
 from flce.models.catalogue import is_built_in, model_factory
 from flce.models.fingerprint import code_digest
+from flce.pipelines.tuning.database import open_storage
 from flce.pipelines.tuning.space import as_settings, fixed_params
-from flce.pipelines.tuning.storage import open_storage
+from flce.training.strategies import STRATEGIES, find_strategy
 from flce.valuing.settings import Settings
 
 FORMAT = 1
@@ -29,20 +31,22 @@ log = logging.getLogger("flce")
 def identity(federation: Federation, provenance: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     """Say what a study is for. `data` is the same however the rows are split, sampled or attacked."""
     files = [file_digest(Path(path)) for path in provenance.get("data", ())]
+    own_strategy = settings.strategy not in STRATEGIES
     return {
         "format": FORMAT,
         "data": digest(provenance.get("dataset"), sorted(files), provenance.get("target"), federation.task),
         "federation": federation.digest,
         "model_code": None if is_built_in(settings) else code_digest(model_factory(settings)),
         "metric_code": settings.metric and code_digest(resolve("metric", settings.metric)),
+        "strategy_code": code_digest(find_strategy(settings.strategy)) if own_strategy else None,
         **settings.with_defaults(federation.defaults).model_dump(mode="json", include={"model", "strategy"}),
     }
 
 
 def _has_same_code(about: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    """Whether a study is known to have had today's model, and today's own metric if both have one."""
+    """Whether a study is known to have had today's model and strategy, and today's own metric if both have one."""
     metrics = {about.get("metric_code"), wanted["metric_code"]} - {None}
-    return about.get("model_code") == wanted["model_code"] and len(metrics) < 2
+    return all(about.get(key) == wanted[key] for key in ("model_code", "strategy_code")) and len(metrics) < 2
 
 
 def best_trial(trials: list[FrozenTrial]) -> FrozenTrial | None:
@@ -63,7 +67,9 @@ def best_settings(
     with open_storage() as storage:
         for study in storage.get_all_studies():
             about = study.user_attrs.get("flce", {})
-            if all(about.get(key) == wanted[key] for key in ("data", "model", "strategy")):
+            agrees = {key for key in wanted if about.get(key) == wanted[key]}
+            # A study that was made from Python knows the federation, but not the files behind it.
+            if {"model", "strategy"} <= agrees and agrees & {"data", "federation"}:
                 if about["format"] > FORMAT:
                     raise InputError(f"The study {study.study_name} is from a newer flce. Upgrade flce.")
                 trials = storage.get_all_trials(storage.get_study_id_from_name(study.study_name))
@@ -80,8 +86,8 @@ def best_settings(
     same, current, _, name, params = max(found, key=lambda match: match[:3])
     if not current:
         log.warning(
-            "The study %s was not recorded with the present code of your model or metric, so its settings "
-            "may no longer suit. Run `flce tune` again.",
+            "The study %s was not recorded with the present code of your model, metric or strategy, so its "
+            "settings may no longer suit. Run `flce tune` again.",
             name,
         )
     note = "" if same else " It was made on another split of this data."

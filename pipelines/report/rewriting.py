@@ -3,40 +3,40 @@
 import json
 import logging
 import shutil
+from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import click
 
 from flce.audit.flags.rules import screen_record
 from flce.audit.stored import Audit, broken_seals, load_audit
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
 from flce.core.valuation import Valuation
-from flce.pipelines.artifacts import results_folder, write_views
-from flce.pipelines.folders import RESULT_FILES, VALUATION, check_output
-from flce.pipelines.inputs import Output
-from flce.pipelines.parsing import Values, take
-from flce.pipelines.report.files import CSV, PAGE, RECORD, WORKBOOK, opened, write_report
-from flce.pipelines.report.settings import Paying, Reporting, Stored
-from flce.pipelines.summary import show_valuation
-from flce.pipelines.terminal import out
+from flce.pipelines.outputs.folders import RESULT_FILES, VALUATION, check_output
+from flce.pipelines.outputs.saving import results_folder
+from flce.pipelines.outputs.valuation_files import write_views
+from flce.pipelines.report.estimation import Audited
+from flce.pipelines.report.files import CSV, PAGE, RECORD, WORKBOOK, open_result, write_report
 from flce.tracking.runs import Run
-from flce.valuing.saved import load_valuation, to_json
+from flce.valuing.saved import load_valuation
 
 log = logging.getLogger("flce")
 
 
-def run_report(values: Values) -> None:
-    """A run in MLflow is never changed: its report goes to a folder, which can be verified on its own."""
-    pot, result = take(values, Paying).amount(), take(values, Stored).result
-    with opened(result) as (folder, run_id):
+def rewrite_report(
+    result: str | None, pot: Decimal | None, output: Path | None
+) -> tuple[Audited, Path, str | None]:
+    """Write the report of a folder or run, and return it with its folder and the run's id, if any.
+
+    A run in MLflow is never changed: its report goes to a folder, which can be verified on its own.
+    """
+    with open_result(result) as (folder, run_id):
         valuation, audit = load_valuation(folder), load_audit(folder)
         if audit is None:
             audit = Audit(screening=screen_record(valuation))
         elif problem := next(broken_seals(audit, valuation, folder), None):
             raise InputError(f"{problem} A report would seal the change. See flce verify {result}.")
-        output = take(values, Reporting).output or (Path(f"report-{run_id[:8]}") if run_id else folder)
+        output = output or (Path(f"report-{run_id[:8]}") if run_id else folder)
         in_place = output.exists() and output.samefile(folder)
         if not in_place:
             check_output(output, "report")
@@ -49,12 +49,7 @@ def run_report(values: Values) -> None:
         with results_folder(Run(), output, adding=in_place) as scratch:
             _gather(valuation, audit, folder, scratch)
             audit = write_report(valuation, audit.model_copy(update={"files": {}}), scratch)
-    if take(values, Output).json_:
-        unchecked = {"flags": None} if audit.flags is None else {}
-        click.echo(to_json({**audit.summary(), **unchecked, "report": output / PAGE, "run_id": run_id}))
-    else:
-        show_valuation(valuation, audit)
-        out.print(f"Report: {output / PAGE}, with {CSV} and {WORKBOOK}.")
+    return Audited(valuation, audit), output, run_id
 
 
 def _refuse_another_valuation(folder: Path, output: Path) -> None:
@@ -74,18 +69,18 @@ def _gather(valuation: Valuation, audit: Audit, folder: Path, scratch: Path) -> 
     for name in RECORD:
         if (folder / name).exists():
             shutil.copyfile(folder / name, scratch / name)
-    spoilt = []
+    damaged = []
     for name in RESULT_FILES:
         if name in audit.files and name not in (PAGE, CSV, WORKBOOK):
             if (folder / name).is_file() and file_digest(folder / name) == audit.files[name]:
                 shutil.copyfile(folder / name, scratch / name)
             else:
-                spoilt.append(name)
-    if not spoilt:
+                damaged.append(name)
+    if not damaged:
         return
     with TemporaryDirectory() as views:
         write_views(valuation, Path(views))
-        for name in spoilt:
+        for name in damaged:
             if Path(views, name).exists():
                 shutil.copyfile(Path(views, name), scratch / name)
                 log.info("%s was missing or changed, and is made again from the record.", name)

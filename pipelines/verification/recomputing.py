@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,22 +15,23 @@ from flce.audit.payouts import gained_nothing
 from flce.audit.stored import NAME, Audit, changed_parts
 from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.contributions import check_contributions
-from flce.audit.verify.replay import quietly
+from flce.audit.verify.replay import quietly, traits
 from flce.core.digests import digest
 from flce.core.errors import InputError
+from flce.core.game import Profiles
+from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.data.federation import Federation
-from flce.data.profiles import profiles
-from flce.pipelines.artifacts import write_views
-from flce.pipelines.inputs import Inputs
-from flce.pipelines.report.comparing import Difference, cells_differ, payment_rows, read_rows
+from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.outputs.spreadsheets import write_csv
+from flce.pipelines.outputs.valuation_files import write_views
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, read_page
 from flce.pipelines.report.page import generator, render_payments
 from flce.pipelines.report.tables import payment_table, write_workbook
-from flce.pipelines.spreadsheets import write_csv
+from flce.pipelines.verification.cells import Difference, cells_differ, payment_rows, read_rows
+from flce.valuing.opening import open_source
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, csv.Error, CalamineError)
-"""What an altered file raises on its way through code that was written for whole ones."""
+"""The errors that reading an altered file may raise."""
 TABULATED = ("contributions", "intervals", "ranks", "grand_utility", "empty_utility", "data", "by_round")
 """The fields of `valuation.json` that payouts and tables are made from."""
 
@@ -44,15 +45,20 @@ def attempt(name: str, check: Callable[[], list[Check]]) -> list[Check]:
 
 
 def check_figures(
-    valuation: Valuation, audit: Audit | None, folder: Path, inputs: Inputs | None
+    valuation: Valuation, audit: Audit | None, folder: Path, inputs: Inputs | None, method: str | None
 ) -> list[Check]:
-    """Check contributions, payouts and tables. Nothing that was altered may say what a figure should be."""
+    """Check contributions, payouts and tables. `method` is the user's own, if the verifier names it.
+
+    Once a part of the record is found altered, no figure that follows from it is presented as the right one.
+    """
     try:
         changed = set(changed_parts(audit, valuation, folder)) if audit else set()
     except MALFORMED:
         changed = set()  # The check of the seals reports it.
     utilities_changed = any(file == "utilities.parquet" for file, _ in changed)
-    checks = attempt("Contributions", lambda: _check_contributions(valuation, audit, inputs))
+    checks = attempt(
+        "Contributions", lambda: check_contributions(valuation, _profiles(valuation, audit, inputs), method)
+    )
     if utilities_changed or changed & {
         ("valuation.json", "settings"),
         ("valuation.json", "method"),
@@ -86,16 +92,14 @@ def _unchecked_tables(valuation: Valuation, reason: str) -> Check:
     return Check("Tables", "not checked", reason)
 
 
-def _check_contributions(valuation: Valuation, audit: Audit | None, inputs: Inputs | None) -> list[Check]:
-    known = audit.client_profiles() if audit else None
-    if (
-        inputs
-        and isinstance(inputs.source, Federation)
-        and {*inputs.source.names} == {*valuation.contributions}
-    ):
-        clients = {client: inputs.source.clients[client] for client in valuation.contributions}
-        known = profiles(replace(inputs.source, clients=clients))
-    return check_contributions(valuation, known)
+def _profiles(valuation: Valuation, audit: Audit | None, inputs: Inputs | None) -> Profiles | None:
+    """Return the clients' profiles in the result's order: from the data if it is given, or else as stored."""
+    if inputs and traits(valuation).reads_profiles:
+        source = open_source(inputs.source, inputs.settings, Progress())
+        if {*source.clients} == {*valuation.contributions} and (profiles := source.profiles()):
+            order = [source.clients.index(client) for client in valuation.contributions]
+            return Profiles(**{name: array[order] for name, array in asdict(profiles).items()})
+    return audit.client_profiles() if audit else None
 
 
 def _check_money(valuation: Valuation, audit: Audit | None, folder: Path, flags_changed: bool) -> list[Check]:
@@ -115,7 +119,7 @@ def _check_money(valuation: Valuation, audit: Audit | None, folder: Path, flags_
 
 
 def _as_sealed(valuation: Valuation, audit: Audit, folder: Path) -> Audit | None:
-    """Return the audit with its sealed pot divided again. If it was edited, a total may show it."""
+    """Return the audit with its sealed pot divided again. An edited pot is recovered from a total."""
     unpaid = audit.model_copy(update=dict.fromkeys(("pot", "payouts", "payout_intervals")))
     totals = [row[-1].replace(",", "") for row in payment_rows(read_page(folder))[-1:] if row]
     with suppress(InvalidOperation):

@@ -1,20 +1,18 @@
 """From what the user set to the thing to value."""
 
 import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
-
 from flce.core.errors import InputError
 from flce.core.progress import Progress
-from flce.core.settings import Validated
-from flce.data.federation import Federation
 from flce.data.settings import DataSettings
-from flce.games.settings import GameSettings
 from flce.games.utility import needs_test
-from flce.pipelines.parsing import SOURCES, Values, take
+from flce.pipelines.settings.shared import Tuned, Utilities
+from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
@@ -22,33 +20,10 @@ from flce.valuing.settings import Settings
 
 if TYPE_CHECKING:
     from flce.core.game import Game
+    from flce.data.federation import Column, Federation
     from flce.training.history import History
 
 log = logging.getLogger("flce")
-
-
-class Utilities(Validated):
-    utilities: Path | None = Field(None, description="Your own game: a table of `coalition,utility`.")
-
-
-class Tuned(Validated):
-    tuned: bool = Field(False, description="Use the best settings that `flce tune` found for this data.")
-
-
-class Output(Validated):
-    tracking: bool = Field(True, description="Log to MLflow.")
-    experiment: str | None = Field(None, description="The MLflow experiment; by default flce.")
-    output: Path | None = Field(None, description="Also save the results in this folder.")
-    json_: bool = Field(False, description="Print one JSON object in place of the table.")
-
-
-SECTIONS: dict[str, list[type[Validated]]] = {
-    "Data": [DataSettings],
-    "Training": [Training, Tuned],
-    "In place of data": [Utilities, RecordingSettings],
-    "Game": [GameSettings],
-}
-"""The flags that say what to value, which `estimate` and `compare` share."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +31,14 @@ class Inputs:
     source: "Federation | Game | History"
     settings: Settings
     provenance: dict[str, Any] = field(default_factory=dict)
-    """The settings that made the source, for the record."""
+    """The settings that made the source, which a result keeps so that it can be verified."""
+    columns: "Sequence[Column]" = ()
+    """How each column was read, if the source is a table."""
 
 
-def open_inputs(values: Values, progress: Progress) -> Inputs:
+@contextmanager
+def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
+    """Yield the thing to value. It may be used only until the block ends."""
     given = [f"--{name}" for name in SOURCES if values.get(name)]
     if len(given) != 1:
         raise InputError(
@@ -68,32 +47,29 @@ def open_inputs(values: Values, progress: Progress) -> Inputs:
             else "Say what to value: --data, --utilities, --recording or a --dataset such as tictactoe."
         )
     if values.get("utilities"):
-        return _open_utilities(values)
-    return _open_recording(values, progress) if values.get("recording") else _open_data(values, progress)
-
-
-def open_federation(values: Values, progress: Progress, *, test: bool = True) -> tuple[Federation, Values]:
-    """Load the data, and return it with its resolved settings."""
-    from flce.data.load import load_federation
-    from flce.pipelines.summary import show_data
-
-    data = take(values, DataSettings)
-    progress.start("Reading the data", None)
-    federation = load_federation(data, take(values, Training).seed, needs_test=test)
-    show_data(federation, columns=bool(data.data))
-    resolved = data.resolved().model_dump(mode="json", exclude_defaults=True)
-    return federation, resolved
+        yield _open_utilities(values)
+    elif values.get("recording"):
+        yield _open_recording(values, progress)
+    else:
+        yield _open_data(values, progress)
 
 
 def _open_data(values: Values, progress: Progress) -> Inputs:
-    settings = take(values, Settings)
-    federation, provenance = open_federation(values, progress, test=needs_test(settings))
+    from flce.data.load import load_federation
+
+    settings, data = take(values, Settings), take(values, DataSettings)
+    progress.start("Reading the data", None)
+    federation = load_federation(data, settings.seed, needs_test=needs_test(settings))
+    test = "no test set" if federation.test is None else f"{len(federation.test):,} test rows"
+    sizes = f"{len(federation.clients)} clients, {federation.sizes.sum():,} rows, {test}"
+    log.info("%s: %s, %s.", federation.name, federation.task, sizes)
+    provenance = data.resolved().model_dump(mode="json", exclude_defaults=True)
     if take(values, Tuned).tuned:
-        from flce.pipelines.tuning.studies import best_settings
+        from flce.pipelines.tuning.lookup import best_settings
 
         best, provenance["tuned"] = best_settings(federation, provenance, settings)
         settings = settings.replace(**best)
-    return Inputs(federation, settings, provenance)
+    return Inputs(federation, settings, provenance, federation.columns)
 
 
 def _open_utilities(values: Values) -> Inputs:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
 
 import rich.progress
 from rich.box import SIMPLE_HEAD
@@ -13,6 +14,9 @@ from rich.console import Console
 from rich.table import Table
 
 from flce.core.progress import Progress, describe_duration
+
+if TYPE_CHECKING:
+    from flce.tracking.runs import Run
 
 # Users' text is never read as markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -109,3 +113,9 @@ def show(console: Console, content: Table) -> None:
     console.width = width if console.is_terminal else 200
     console.print(content, soft_wrap=False)
     console.width = width
+
+
+def show_link(run: "Run", link: str | None, label: str = "Run") -> None:
+    if run.store and link:
+        hint = "" if run.store.is_server else " (start `flce ui` first)"
+        out.print(f"{label}{hint}: {link}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import click
 from pydantic import TypeAdapter, ValidationError
@@ -10,22 +10,8 @@ from pydantic.fields import FieldInfo
 
 from flce.core.errors import InputError, suggest
 from flce.core.settings import Validated
-from flce.pipelines.config import read_config, typed
-
-V = TypeVar("V", bound=Validated)
-Values = dict[str, Any]
-"""What the user set, by field name, not yet validated."""
-
-SOURCES = ("dataset", "data", "utilities", "recording")
-"""A flag that names one of these replaces whichever a config file names."""
-
-PATHS = ("data", "test", "utilities", "recording", "output", "space")
-"""In a config file, these are relative to the file."""
-
-
-def take(values: Mapping[str, Any], settings: type[V]) -> V:
-    """Validate the values that belong to one settings class."""
-    return settings.parse({name: value for name, value in values.items() if name in settings.model_fields})
+from flce.pipelines.settings.config import read_config, typed
+from flce.pipelines.settings.values import PATHS, SOURCES, Values
 
 
 def once(context: click.Context, option: click.Parameter, given: Sequence[Any]) -> Any:
@@ -100,7 +86,7 @@ class _Command(click.Command):
                 formatter.write_dl([row for option in options if (row := option.get_help_record(ctx))])
 
     def _run(self, config: str | None, positional: Any = None, **flags: Any) -> int | None:
-        from flce.pipelines.terminal import notes
+        from flce.pipelines.terminal.console import notes
 
         if isinstance(positional, tuple):
             flags[self._argument] = (*positional, *flags[self._argument])
@@ -108,7 +94,7 @@ class _Command(click.Command):
             given = [value for value in (positional, flags[self._argument]) if value is not None]
             flags[self._argument] = _only(self._argument.upper(), given)
         values = self._from_config(Path(config)) if config else {}
-        if any(flags.get(name) for name in SOURCES):
+        if any(flags.get(name) for name in SOURCES):  # A flag's source replaces the file's.
             values = {name: value for name, value in values.items() if name not in SOURCES}
         for name, value in flags.items():  # The file's options are for the file's method, strategy or model.
             if value is not None and values.get(name, value) != value:
@@ -142,7 +128,7 @@ class _Command(click.Command):
         return values
 
     def _switch(self, name: str) -> str | None:
-        """Return the boolean field that a name stands for. `json_` is so called to keep clear of pydantic."""
+        """Return the boolean field that a name stands for. The flag --json is the field `json_`."""
         fields = (field for field, info in self._fields.items() if info.annotation is bool)
         return next((field for field in fields if field.rstrip("_") == name.replace("-", "_")), None)
 

@@ -4,6 +4,7 @@ import csv
 import errno
 import filecmp
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -31,8 +32,16 @@ COMPANIONS = {
 """The file that marks each kind of result, and the files that belong with it."""
 
 
-def check_output(output: Path | None, command: str = "") -> None:
-    """Find out before the work, not after it, that a command's results have nowhere to go."""
+def folder_name(method: str) -> str:
+    """Return the name of a method's folder in a comparison. A user's method may be called anything."""
+    return re.sub(r"[^\w-]+", "-", method).strip("-")[:100] or "method"
+
+
+def check_output(output: Path | None, command: str = "", methods: Iterable[str] = ()) -> None:
+    """Find out before the work, not after it, that a command's results have nowhere to go.
+
+    `methods` are those of a comparison, each of which gets a folder.
+    """
     if output is None:
         return
     try:
@@ -46,34 +55,34 @@ def check_output(output: Path | None, command: str = "") -> None:
                 f"{output / name} belongs to no result of flce, and could be overwritten. "
                 "Choose another --output, or move that file."
             )
-    if conflict := _other_kind(output, command):
+    if conflict := _other_kind(output, command, methods):
         raise InputError(
             f"{conflict}, and flce {command} would mix its own result with it. "
             "Choose another --output, or move that result away."
         )
 
 
-def _other_kind(output: Path, command: str) -> str | None:
+def _other_kind(output: Path, command: str, methods: Iterable[str]) -> str | None:
     """Describe a result that shares file names with the command's, but is not one that it replaces."""
     if command in ("estimate", "report"):
         if (output / LEADERBOARD).exists():
             return f"{output} holds a comparison"
-        if output.resolve() in _compared(output.resolve().parent):
+        if output.resolve() in _method_folders(output.resolve().parent):
             return f"{output} is part of a comparison"
     elif command == "compare":
-        own = _compared(output)
-        for folder in (output, *(output / method for method in method_names())):
+        own = _method_folders(output)
+        for folder in (output, *(output / folder_name(name) for name in (*method_names(), *methods))):
             if (folder / VALUATION).exists() and folder not in own:
                 return f"{folder} holds a single valuation"
     return None
 
 
-def _compared(folder: Path) -> list[Path]:
+def _method_folders(folder: Path) -> list[Path]:
     """Return the folder of each method that a comparison's leaderboard lists."""
     if not (folder / LEADERBOARD).is_file():
         return []
     with (folder / LEADERBOARD).open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        methods = {row.get("method") for row in csv.DictReader(file)}
+        methods = {folder_name(row.get("method") or "") for row in csv.DictReader(file)}
     return [path for path in folder.iterdir() if path.name in methods and path.is_dir()]
 
 
@@ -83,7 +92,7 @@ def replace_result(new: Path, output: Path) -> None:
     Other files stay. If this raises, `output` holds what it held before.
     """
     marks = [output / path.relative_to(new) for path in new.rglob("*") if path.name in COMPANIONS]
-    methods = _compared(output) if output / LEADERBOARD in marks else []
+    methods = _method_folders(output) if output / LEADERBOARD in marks else []
     marks += [folder / VALUATION for folder in methods]
     earlier = [
         mark.with_name(name)

@@ -1,34 +1,12 @@
-"""A valuation and its data, as the terminal shows them."""
+"""A valuation with its payouts and flags, as the terminal shows it."""
 
-import logging
 from decimal import Decimal
 
 from flce.audit.payouts import NOTHING_GAINED
 from flce.audit.stored import Audit
-from flce.core.tasks import NEGATED
 from flce.core.valuation import Valuation
-from flce.data.federation import Federation
-from flce.pipelines.terminal import err, out, printable, show, table
-from flce.tracking.runs import Run
-
-MOST_COLUMNS = 40
-log = logging.getLogger("flce")
-
-
-def show_data(federation: Federation, *, columns: bool) -> None:
-    """Say what was read and, for users' own tables, how each column was."""
-    test = "no test set" if federation.test is None else f"{len(federation.test):,} test rows"
-    task = f"{federation.task}, {len(federation.clients)} clients, {federation.sizes.sum():,} rows, {test}"
-    log.info("%s: %s.", federation.name, task)
-    if columns:
-        rows = [
-            (column.name, column.kind, column.detail, f"{column.width:,}", f"{column.missing:,}")
-            for column in federation.columns[:MOST_COLUMNS]
-        ]
-        show(err, table(["Column", "Read as", "", "Features", "Missing"], rows, text_columns=3))
-        if len(federation.columns) > MOST_COLUMNS:
-            log.info("columns.csv, among the results' files, lists all %d columns.", len(federation.columns))
-        err.print()
+from flce.pipelines.outputs.formats import describe_game, money, number_format
+from flce.pipelines.terminal.console import out, printable, show, table
 
 
 def show_valuation(valuation: Valuation, audit: Audit) -> None:
@@ -83,28 +61,3 @@ def show_flags(audit: Audit) -> None:
         out.print(printable(f"Flags: not checked. {' '.join(audit.screening.notes)}"))
     for flag in audit.screening.flags if audit.screening else ():
         out.print(printable(f"Flag on {flag.client} ({flag.kind}?): {flag.evidence}"), style="yellow")
-
-
-def money(amount: str | Decimal) -> str:
-    return f"{Decimal(amount):,.2f}"
-
-
-def describe_game(valuation: Valuation) -> str:
-    """State the conventions that contributions depend on."""
-    settings, name = valuation.settings, valuation.utility
-    conventions = " ".join(f"--{key} {settings[key]}" for key in ("checkpoint", "empty") if key in settings)
-    label = f"{name}, negated" if name in NEGATED else name
-    return (
-        f"Utility ({label}): {valuation.grand_utility:.4g} with all clients, {valuation.empty_utility:.4g} "
-        f"with none{conventions and f' ({conventions})'}."
-    )
-
-
-def number_format(largest: float) -> str:
-    return "{:z,.4f}" if 0.005 <= largest < 1e9 or largest == 0 else "{:z.3e}"
-
-
-def show_link(run: Run, link: str | None, label: str = "Run") -> None:
-    if run.store and link:
-        hint = "" if run.store.is_server else " (start `flce ui` first)"
-        out.print(f"{label}{hint}: {link}")

@@ -1,57 +1,18 @@
-"""The files of a valuation, which go to MLflow and to --output alike."""
+"""Sending a result's files to MLflow and to --output, without losing them if either fails."""
 
-import json
 import logging
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 
-import pandas as pd
-
-from flce.core.valuation import Valuation
-from flce.data.federation import Federation
-from flce.games.table import EXACT_MEMBERS, PREVIEW_ROWS, reads_back
-from flce.pipelines.figures import draw_contributions, draw_learning_curve
-from flce.pipelines.folders import add_files, replace_result
-from flce.pipelines.spreadsheets import as_text, write_csv
+from flce.pipelines.outputs.folders import add_files, replace_result
 from flce.tracking.runs import Run
-from flce.valuing.saved import save_valuation, utility_table
 
 log = logging.getLogger("flce")
-
-
-def write_valuation(valuation: Valuation, folder: Path, *, figures: bool = True) -> None:
-    """Write the record, and what people look at: MLflow cannot preview Parquet."""
-    save_valuation(valuation, folder)
-    write_views(valuation, folder, figures=figures)
-
-
-def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> None:
-    """Write the tables and charts that follow from the record alone."""
-    write_csv(valuation.to_frame().reset_index(), folder / "contributions.csv")
-    preview = utility_table(valuation).slice(0, PREVIEW_ROWS).to_pandas()
-    members = preview.pop("members")
-    preview.insert(0, "coalition", members.map("+".join))
-    if not all(as_text(name) == name and reads_back(name) for name in valuation.contributions):
-        preview[EXACT_MEMBERS] = [json.dumps(list(names), ensure_ascii=False) for names in members]
-    write_csv(preview, folder / "utilities.csv")
-    if (by_round := valuation.record.by_round) is not None:
-        frame = pd.DataFrame(by_round, range(1, len(by_round) + 1), list(valuation.contributions))
-        tidy = frame.stack().rename_axis(["round", "client"]).reset_index(name="contribution")
-        write_csv(tidy, folder / "by_round.csv")
-    if figures:
-        draw_contributions(valuation, folder / "contributions.png")
-        if valuation.utility in valuation.record.curve:
-            draw_learning_curve(valuation, folder / "learning_curve.png")
-
-
-def write_columns(federation: Federation, folder: Path) -> None:
-    if federation.columns:
-        write_csv(pd.DataFrame([asdict(column) for column in federation.columns]), folder / "columns.csv")
 
 
 class NotSaved(OSError):
@@ -109,15 +70,15 @@ def _keep(scratch: Path) -> Path:
 
 
 @dataclass
-class Saving:
+class SaveStatus:
     error: str | None = None
     """Why the result is not in --output."""
 
 
 @contextmanager
-def surviving_a_full_disk() -> Iterator[Saving]:
+def surviving_a_full_disk() -> Iterator[SaveStatus]:
     """Let a result be printed even if its files cannot be written."""
-    saving = Saving()
+    saving = SaveStatus()
     try:
         yield saving
     except NotSaved as error:

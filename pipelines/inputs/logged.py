@@ -1,0 +1,72 @@
+"""The settings that a result logged, made safe to use again.
+
+A result is somebody else's text. It supplies plain settings, but never a file to read, code to import or an
+address to connect to: those come from whoever checks it.
+"""
+
+import logging
+
+from flce.core import plugins
+from flce.core.errors import InputError
+from flce.core.tasks import TEST_METRICS
+from flce.core.valuation import Valuation
+from flce.data.attacks import ATTACKS
+from flce.data.settings import DataSettings
+from flce.games.catalogue import UTILITIES
+from flce.games.settings import GameSettings
+from flce.pipelines.settings.values import PATHS, SOURCES, Values, take
+from flce.recording.settings import RecordingSettings
+from flce.training.execution import Execution
+from flce.training.settings import Training
+
+log = logging.getLogger("flce")
+
+
+def own_code(valuation: Valuation) -> Values:
+    """Return the logged settings, other than the method, that name code which is not part of flce."""
+    logged, utility = _logged(valuation), str(valuation.settings.get("utility"))
+    built_in = {"model": ["mlp", "cnn"], "metric": [], "utility": [], "attack": list(ATTACKS)}
+    if "utility_source" not in logged:  # Otherwise it was a function, which may have a built-in's name.
+        built_in["utility"] += [*TEST_METRICS, *UTILITIES]
+        if "metric" in logged and ":" not in utility and utility not in plugins.installed("utility"):
+            built_in["utility"].append(utility)  # It is the name of the user's metric.
+    if "strategy" in logged:
+        from flce.training.strategies import STRATEGIES  # It imports torch, which a table does without.
+
+        built_in["strategy"] = list(STRATEGIES)
+    return {name: logged[name] for name in built_in if name in logged and logged[name] not in built_in[name]}
+
+
+def plain_settings(valuation: Valuation) -> Values:
+    """Return the logged settings for the data, training and game, without those that name files or code."""
+    kinds = (DataSettings, Training, GameSettings, RecordingSettings)
+    names = {name for kind in kinds for name in kind.model_fields}
+    # Another copy of the data may be saved with another encoding or decimal mark.
+    names -= {*PATHS, "encoding", "decimal", *own_code(valuation)}
+    return {name: value for name, value in _logged(valuation).items() if name in names}
+
+
+def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
+    """Return the settings that open the result's source again, from the verifier's flags and the result."""
+    logged = _logged(valuation)
+    for name in SOURCES:
+        if logged.get(name) and not values.get(name):
+            raise InputError(f"This result was computed from --{name} {logged[name]}. Give --{name}.")
+    if not any(logged.get(name) for name in SOURCES):
+        log.info("This result was saved from Python, so its data is loaded as your flags alone say.")
+    for name, code in own_code(valuation).items():
+        if name in ("model", "metric") and name not in values:
+            raise InputError(
+                f"This result used the {name} {code!r}, and verify runs no code that a result names. "
+                f"If you trust that code, name it yourself with --{name}."
+            )
+    if "test" in logged and "test" not in values:
+        raise InputError(f"This result was scored on the test set {logged['test']}. Give yours with --test.")
+    settings = plain_settings(valuation)
+    if valuation.engine and take(values, Execution).device in ("auto", "cpu"):
+        settings["engine"] = valuation.engine
+    return settings | {name: value for name, value in values.items() if name != "method"}
+
+
+def _logged(valuation: Valuation) -> Values:
+    return {name: value for name, value in valuation.settings.items() if value is not None}

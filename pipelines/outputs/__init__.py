@@ -1,0 +1,1 @@
+"""What all pipelines write: folders of results, spreadsheets and formatted numbers."""

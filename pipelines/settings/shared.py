@@ -1,0 +1,35 @@
+"""The settings that several commands share."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from flce.core.settings import Validated
+from flce.data.settings import DataSettings
+from flce.games.settings import GameSettings
+from flce.recording.settings import RecordingSettings
+from flce.training.settings import Training
+
+
+class Utilities(Validated):
+    utilities: Path | None = Field(None, description="Your own game: a table of `coalition,utility`.")
+
+
+class Tuned(Validated):
+    tuned: bool = Field(False, description="Use the best settings that `flce tune` found for this data.")
+
+
+class Output(Validated):
+    tracking: bool = Field(True, description="Log to MLflow.")
+    experiment: str | None = Field(None, description="The MLflow experiment; by default flce.")
+    output: Path | None = Field(None, description="Also save the results in this folder.")
+    json_: bool = Field(False, description="Print one JSON object in place of the table.")
+
+
+SECTIONS: dict[str, list[type[Validated]]] = {
+    "Data": [DataSettings],
+    "Training": [Training, Tuned],
+    "In place of data": [Utilities, RecordingSettings],
+    "Game": [GameSettings],
+}
+"""The flags that say what to value, which `estimate` and `compare` share."""

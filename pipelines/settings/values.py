@@ -1,0 +1,21 @@
+"""The settings that the user gave, before they are sorted into their classes."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from flce.core.settings import Validated
+
+V = TypeVar("V", bound=Validated)
+Values = dict[str, Any]
+"""What the user set, by field name, not yet validated."""
+
+SOURCES = ("dataset", "data", "utilities", "recording")
+"""The settings that name the thing to value. Exactly one is given."""
+
+PATHS = ("data", "test", "utilities", "recording", "output", "space")
+"""In a config file, these are relative to the file."""
+
+
+def take(values: Mapping[str, Any], settings: type[V]) -> V:
+    """Validate the values that belong to one settings class."""
+    return settings.parse({name: value for name, value in values.items() if name in settings.model_fields})
