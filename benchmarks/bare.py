@@ -30,4 +30,4 @@ DEFAULTS: dict[str, Any] = {
 def bare_job(federation: Federation, device: str, **settings: Any) -> Job:
     training: Any = SimpleNamespace(**{**DEFAULTS, **settings}, model_fields_set=set(settings))
     execution: Any = SimpleNamespace(engine="batched", device=device, threads=1)
-    return make_job(federation, training, execution)
+    return make_job(federation.schema, training, execution)

@@ -17,7 +17,8 @@ import pandas as pd
 
 import flce
 from flce.audit.flags.evidence import gather
-from flce.audit.flags.rules import judge, screen
+from flce.audit.flags.rules import judge
+from flce.audit.flags.screening import screen
 from flce.core.progress import Progress
 from flce.data.attacks import ATTACKS
 from flce.valuing.runner import MethodRunner
@@ -47,7 +48,7 @@ def verdicts(
                 else clean
             )
             runner = MethodRunner(federation, settings)
-            source = MethodRunner(runner.history(), settings).source if recorded else runner.source
+            source = MethodRunner(runner.source.history(), settings).source if recorded else runner.source
             flagged = {flag.client for flag in judge(gather(source)).flags}
             honest = "honest, with attackers" if attackers else "honest, clean run"
             for client in federation.names:

@@ -19,9 +19,8 @@ from torch import Tensor
 
 from benchmarks.bare import bare_job
 from flce.data.federation import Federation, Samples
-from flce.engines.batched.engine import BatchedEngine
-from flce.federated.coordinator import Coordinator
-from flce.federated.loop import train
+from flce.evaluators.federated import FederatedEvaluator, pooled_judge
+from flce.federated.pooled import PooledClients
 from flce.training.batches import shuffled_batches
 from flce.training.job import Job
 from flce.training.metrics import score_outputs
@@ -69,12 +68,17 @@ def synthetic(case: Case, n_clients: int) -> Federation:
     return Federation(clients, draw(case.rows // 9), "binary" if case.classes == 2 else "multiclass", classes)
 
 
-def plain_loop(job: Job, rounds: int) -> Tensor:
+def batched_evaluator(job: Job, federation: Federation) -> FederatedEvaluator:
+    clients = PooledClients(job, federation.clients, "batched")
+    return FederatedEvaluator(clients, pooled_judge(federation, clients))
+
+
+def plain_loop(job: Job, federation: Federation, rounds: int) -> Tensor:
     """Return the grand coalition's scores under FedAvg, with resident data and no DataLoader or Trainer."""
-    assert job.federation.test is not None
+    assert federation.test is not None
     *clients, test = [
         (torch.tensor(samples.features, device=job.device), torch.tensor(samples.targets, device=job.device))
-        for samples in (*job.clients, job.federation.test)
+        for samples in (*federation.clients.values(), federation.test)
     ]
     model = copy.deepcopy(job.model).to(job.device)
     for number in range(1, rounds + 1):
@@ -90,10 +94,10 @@ def plain_loop(job: Job, rounds: int) -> Tensor:
                 loss.backward()
                 optimiser.step()
             for name, tensor in model.state_dict().items():
-                mean[name].add_(tensor, alpha=len(targets) / job.federation.sizes.sum())
+                mean[name].add_(tensor, alpha=len(targets) / federation.sizes.sum())
         model.load_state_dict(mean)
     with torch.no_grad():
-        return score_outputs(model(test[0])[None], test[1], job.federation)[0].cpu()
+        return score_outputs(model(test[0])[None], test[1], job.schema)[0].cpu()
 
 
 def measure(case: Case, n_clients: int, device: str) -> Result:
@@ -105,15 +109,15 @@ def measure(case: Case, n_clients: int, device: str) -> Result:
     clock = time.process_time if job.device.type == "cpu" else time.perf_counter
     with job.limit_threads():
         one_round = bare_job(federation, device, **{**case.settings, "rounds": 1})
-        train(Coordinator(BatchedEngine(one_round)), coalitions[:1])  # Loads the kernels and libraries.
-        plain_loop(job, 1)
+        batched_evaluator(one_round, federation).train(coalitions[:1])  # Loads the kernels and libraries.
+        plain_loop(job, federation, 1)
 
         started = clock()
-        plain = plain_loop(job, job.training.rounds)
+        plain = plain_loop(job, federation, job.training.rounds)
         plain_seconds, started = (clock() - started) * 2 ** (n_clients - 1), clock()
-        engine = BatchedEngine(job)
-        chunks = np.array_split(coalitions, math.ceil(len(coalitions) / engine.capacity()))
-        scores = np.concatenate([train(Coordinator(engine), chunk) for chunk in chunks])
+        evaluator = batched_evaluator(job, federation)
+        chunks = np.array_split(coalitions, math.ceil(len(coalitions) / evaluator.capacity))
+        scores = np.concatenate([evaluator.train(chunk)[:, 0] for chunk in chunks])
         seconds = clock() - started
     column = job.metrics.index("log-loss")
     return Result(len(coalitions), seconds, plain_seconds, -scores[-1, column], -plain[column].item())

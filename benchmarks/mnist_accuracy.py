@@ -9,14 +9,14 @@ import time
 from flce.core.progress import Progress
 from flce.data.load import load_dataset
 from flce.valuing.settings import Settings
-from flce.valuing.sources import FederatedData
+from flce.valuing.training_sources import PooledData
 
 TARGET = 0.97
 
 
 def main() -> int:
     federation = load_dataset("mnist")
-    source = FederatedData(federation, Settings(strategy="fedavg", cache=False, threads=1), Progress())
+    source = PooledData(federation, Settings(strategy="fedavg", cache=False, threads=1), Progress())
     started = time.process_time()
     curve = source.learning_curve()["accuracy"]
     print(federation, f"on the {source.engine} engine: {time.process_time() - started:.0f} CPU seconds")

@@ -3,19 +3,19 @@
 import numpy as np
 import torch
 
-from flce.engines.catalogue import choose_engine
-from flce.federated.coordinator import Coordinator
+from flce.evaluators.federated import pooled_evaluator
+from flce.federated.history import TrainedHistory
 from flce.training.execution import Execution
-from flce.training.history import History, LiveHistory, Round
-from flce.training.job import make_job
+from flce.training.history import History, Round
 from flce.training.server import Server
 from flce.training.settings import Training
 from flce.training.strategies import FedAvg
 
 
-def live_history(federation, progress=None, clients=None, **training):
-    job = make_job(federation, Training(**{"rounds": 3, **training}), Execution(device="cpu", threads=1))
-    return LiveHistory(Coordinator(choose_engine("batched", job)(job)), clients or federation.names, progress)
+def trained_history(federation, progress=None, clients=None, **training):
+    execution = Execution(engine="batched", device="cpu", threads=1)
+    evaluator = pooled_evaluator(federation, Training(**{"rounds": 3, **training}), execution)
+    return TrainedHistory(evaluator.coordinator, evaluator.judge, clients or federation.names, progress)
 
 
 class GameHistory(History):

@@ -102,8 +102,7 @@ def time_valuation(data: Data, engine: str, threads: Sequence[int], method: str 
 
 def time_grand_coalition(data: Data, engine: str, share_of_rounds: float = 1.0) -> Timing:
     """Time one training on one thread, as a tuning trial runs it. Fewer rounds are scaled up to all."""
-    from flce.evaluators.scores import make_trainer
-    from flce.federated.loop import train
+    from flce.evaluators.federated import pooled_evaluator
     from flce.training.execution import Execution
 
     federation = data.load()
@@ -111,9 +110,10 @@ def time_grand_coalition(data: Data, engine: str, share_of_rounds: float = 1.0) 
     shorter = training.replace(rounds=math.ceil(training.rounds * share_of_rounds))
 
     def run(threads: int) -> tuple[float, float]:
-        rounds = make_trainer(federation, shorter, Execution(engine=engine, device="cpu", threads=1)).rounds
-        started, scores = clock(), train(rounds, np.ones((1, data.clients), dtype=bool))
-        return (clock() - started) * training.rounds / shorter.rounds, scores[0, 0]
+        evaluator = pooled_evaluator(federation, shorter, Execution(engine=engine, device="cpu", threads=1))
+        evaluator.cohort.capacity()  # This starts the engine, which is not part of the training's time.
+        started, scores = clock(), evaluator.train(np.ones((1, data.clients), dtype=bool))
+        return (clock() - started) * training.rounds / shorter.rounds, scores[0, 0, 0]
 
     return _repeat(federation, run, [PLAIN, 1], most=5 if share_of_rounds == 1 else 1)
 
@@ -125,7 +125,7 @@ def time_warm_up(data: Data) -> tuple[float, list[str]]:
     from flce.training.job import make_job
 
     federation = data.load()
-    job = make_job(federation, _training(federation), Execution(engine="compiled"))
+    job = make_job(federation.schema, _training(federation), Execution(engine="compiled"))
     log, notes = logging.getLogger("flce"), BufferingHandler(100)
     log.setLevel(logging.INFO)
     log.addHandler(notes)
@@ -182,11 +182,13 @@ def count_operations(data: Data) -> float:
 def _value(federation: Federation, method: str = "shapley", **settings: Any) -> "flce.Valuation":
     from flce.valuing.runner import MethodRunner
     from flce.valuing.settings import Settings
+    from flce.valuing.training_sources import PooledData
 
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, FLCE_CACHE_DIR=cache):
         runner = MethodRunner(federation, Settings(device="cpu", **settings))
         if CPU_TIME in os.environ:
-            runner.history()  # This loads the engine's code, which `seconds` leaves out too.
+            assert isinstance(runner.source, PooledData)
+            runner.source.evaluator.cohort.capacity()  # Loads the engine, which `seconds` leaves out too.
             started, valuation = clock(), runner.value(method)
             valuation = replace(valuation, seconds=clock() - started)
         else:

@@ -19,7 +19,7 @@ class PlainLoop:
 
     def __init__(self, federation: Federation, training: Training) -> None:
         assert federation.test is not None
-        hidden, output = build_model(federation, training).children()
+        hidden, output = build_model(federation.schema, training, training.seed).children()
         self.model = nn.Sequential(hidden, nn.ReLU(), output, nn.Flatten(0))
         self.training = training
         self.clients = [

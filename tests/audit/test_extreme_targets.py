@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 
 import flce
-from flce.audit.flags.orders import has_extreme_targets
 from flce.audit.flags.screening import screen
 from flce.core.progress import Progress
+from flce.data.outliers import has_extreme_targets
 from flce.valuing.settings import Settings
 
 

@@ -6,7 +6,8 @@ import torch
 
 import flce
 from flce.audit.flags import evidence
-from flce.audit.flags.rules import judge, screen, screen_record
+from flce.audit.flags.rules import judge, screen_record
+from flce.audit.flags.screening import screen
 from flce.core.progress import Progress
 from flce.data.federation import Samples
 from flce.recording import Recorder

@@ -1,4 +1,6 @@
-"""Jobs, and the comparison of the batched engine with the reference engine."""
+"""Jobs with rows to run on, and the comparison of the batched engine with the reference engine."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -6,12 +8,25 @@ import torch
 from flce.data.federation import Federation, Samples
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.reference import ReferenceEngine
+from flce.evaluators.federated import FederatedEvaluator, pooled_judge
+from flce.federated.pooled import PooledClients
 from flce.models.flat import count_trainable, flatten
 from flce.training.batches import shuffled_batches
-from flce.training.job import make_job
+from flce.training.job import Job, make_job
 from tests.federations import make_federation
 
 MEMBERS = np.array([[1, 1, 1], [1, 0, 1], [0, 1, 0]], dtype=bool)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class JobWithRows(Job):
+    """A job, and the federation that a test runs it on."""
+
+    federation: Federation
+
+    @property
+    def test(self):
+        return self.federation.test
 
 
 def job_for(federation=None, device="cpu", **settings):
@@ -19,7 +34,19 @@ def job_for(federation=None, device="cpu", **settings):
     from flce.training.settings import Training
 
     training = Training.parse({"batch_size": 16, **settings})
-    return make_job(federation or make_federation(), training, Execution(device=device, threads=1))
+    federation = federation or make_federation()
+    job = make_job(federation.schema, training, Execution(device=device, threads=1))
+    return JobWithRows(**vars(job), federation=federation)
+
+
+def engine_for(engine_type, job):
+    return engine_type(job, list(job.federation.clients.values()))
+
+
+def evaluator_for(engine_type, job):
+    """Unlike `pooled_evaluator`, this keeps the clients in the order given."""
+    clients = PooledClients(job, job.federation.clients, engine_type.name)
+    return FederatedEvaluator(clients, pooled_judge(job.federation, clients))
 
 
 def images(shape=(1, 16, 16), sizes=(20, 12, 5)):
@@ -48,13 +75,15 @@ def batches_of(job, number=1):
 
 def assert_agrees_with_reference(job, members=MEMBERS, batches=None, atol=2e-5):
     """Return the batched engine, once its updates and outputs have matched the reference engine's."""
-    engine, reference = BatchedEngine(job), ReferenceEngine(job)
+    engine, reference = engine_for(BatchedEngine, job), engine_for(ReferenceEngine, job)
     params, batches = starts(job, len(members)), batches or batches_of(job)
     before = params.clone()
     with job.limit_threads():
         expected = reference.updates(params, members, batches)
         assert expected.abs().max() > 20 * atol
         torch.testing.assert_close(engine.updates(params, members, batches), expected, atol=atol, rtol=0)
-        torch.testing.assert_close(engine.predict(params), reference.predict(params), atol=atol, rtol=1e-4)
+        torch.testing.assert_close(
+            engine.predict(params, job.test), reference.predict(params, job.test), atol=atol, rtol=1e-4
+        )
     assert torch.equal(params, before)
     return engine

@@ -13,8 +13,7 @@ from benchmarks import gpu
 from flce.core.errors import InputError
 from flce.engines.batched import block, device
 from flce.engines.batched.engine import BatchedEngine
-from flce.federated.coordinator import Coordinator
-from tests.engines.jobs import MEMBERS, job_for
+from tests.engines.jobs import MEMBERS, engine_for, evaluator_for, job_for
 from tests.federations import make_federation
 
 
@@ -37,12 +36,12 @@ class Tape(TorchDispatchMode):
                 result.copy_(new)
 
 
-def play(engine, rounds):
-    rounds_ = Coordinator(engine)
-    params, state = rounds_.start(len(MEMBERS))
+def play(job, rounds):
+    coordinator = evaluator_for(BatchedEngine, job).coordinator
+    params, state = coordinator.start(len(MEMBERS))
     params[:, 0] += torch.arange(len(MEMBERS), device=params.device)
     for number in range(1, rounds + 1):
-        params, state = rounds_.play(params, state, MEMBERS, number)
+        params, state = coordinator.play(params, state, MEMBERS, number)
     return params
 
 
@@ -63,9 +62,9 @@ def test_steps_recorded_in_the_first_round_replay_in_the_later_ones(task, monkey
 
     federation = make_federation(task, sizes=(30, 90, 60))
     job = job_for(federation, strategy="fedprox", strategy_options={"mu": 1, "stragglers": 0.3})
-    expected = play(BatchedEngine(job), 4)
+    expected = play(job, 4)
     monkeypatch.setattr(block, "Launcher", Taping)
-    assert torch.equal(play(BatchedEngine(job), 4), expected)
+    assert torch.equal(play(job, 4), expected)
     assert len(tapes) == 3  # One for each number of clients that are still at work.
 
 
@@ -73,8 +72,8 @@ def test_steps_recorded_in_the_first_round_replay_in_the_later_ones(task, monkey
 def test_a_round_never_reads_from_the_device(task):
     """Meta tensors hold no values, so any read raises, as does mixing them with tensors left on the host."""
     job = dataclasses.replace(job_for(make_federation(task)), device=torch.device("meta"))
-    engine = BatchedEngine(job)
-    scores = engine.score(play(engine, 1))
+    engine = engine_for(BatchedEngine, job)
+    scores = engine.score(play(job, 1), job.test)
     assert scores.is_meta
     assert scores.shape == (3, len(job.metrics))
 

@@ -15,10 +15,18 @@ from flce.engines.batched.bare import ChannelsLast, Single
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.batched.stack import Stack
 from flce.engines.reference import ReferenceEngine
-from flce.federated.coordinator import Coordinator
 from flce.models.flat import unflatten
 from tests.engines import modules
-from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, batches_of, images, job_for, starts
+from tests.engines.jobs import (
+    MEMBERS,
+    assert_agrees_with_reference,
+    batches_of,
+    engine_for,
+    evaluator_for,
+    images,
+    job_for,
+    starts,
+)
 from tests.federations import make_federation
 
 
@@ -43,7 +51,7 @@ from tests.federations import make_federation
 def test_a_module_trains_as_under_a_trainer_in_the_fastest_way(model, options, learners, note, caplog):
     caplog.set_level(logging.INFO, "flce")
     engine = assert_agrees_with_reference(job_for(model=model, model_options=options))
-    assert engine.path.way.learners is learners
+    assert engine.path.mode.learners is learners
     notes = [message for message in caplog.messages if "one model at a time" in message]
     assert [note in message for message in notes] == ([True] if note else [])
 
@@ -86,7 +94,7 @@ def named(kind, **settings):
 )
 def test_an_elementwise_optimiser_keeps_its_settings_when_vectorised(optimisers):
     job = job_for(model=modules.Lit, model_options={"optimisers": optimisers})
-    assert assert_agrees_with_reference(job, MEMBERS[:2] * [True, False, False]).path.way.learners is Stack
+    assert assert_agrees_with_reference(job, MEMBERS[:2] * [True, False, False]).path.mode.learners is Stack
 
 
 @pytest.mark.parametrize(
@@ -99,7 +107,7 @@ def test_an_elementwise_optimiser_keeps_its_settings_when_vectorised(optimisers)
 )
 def test_other_optimisers_are_not_vectorised(optimisers, learners):
     job = job_for(model=modules.Lit, model_options={"optimisers": optimisers})
-    assert assert_agrees_with_reference(job).path.way.learners is learners
+    assert assert_agrees_with_reference(job).path.mode.learners is learners
 
 
 def reads_its_loss(self, batch):
@@ -115,7 +123,7 @@ def reads_its_loss(self, batch):
 def test_either_namespace_trains_with_a_proximal_term(namespace, body, learners):
     model = type("Own", (modules.Steps, pytest.importorskip(namespace).LightningModule), body)
     job = job_for(model=model, strategy="fedprox", strategy_options={"mu": 2})
-    assert assert_agrees_with_reference(job).path.way.learners is learners
+    assert assert_agrees_with_reference(job).path.mode.learners is learners
 
 
 @pytest.mark.parametrize(
@@ -129,12 +137,12 @@ def test_either_namespace_trains_with_a_proximal_term(namespace, body, learners)
 )
 def test_convolutions_keep_channels_last_only_if_that_changes_nothing(model, channels, learners):
     job = job_for(images((channels, 16, 16)), model=model, lr=0.002)
-    assert assert_agrees_with_reference(job, MEMBERS[1:], atol=1e-4).path.way.learners is learners
+    assert assert_agrees_with_reference(job, MEMBERS[1:], atol=1e-4).path.mode.learners is learners
 
 
 def test_a_large_model_trains_alone_on_the_cpu():
     wide = nn.Sequential(nn.Linear(4, 600), nn.Linear(600, 600), nn.Linear(600, 1))
-    assert "this large" in BatchedEngine(job_for(model=wide)).path.way.reason
+    assert "this large" in engine_for(BatchedEngine, job_for(model=wide)).path.mode.reason
 
 
 @pytest.mark.parametrize("engine", [BatchedEngine, ReferenceEngine])
@@ -142,10 +150,10 @@ def test_a_large_model_trains_alone_on_the_cpu():
 def test_randomness_depends_on_neither_batch_mates_nor_the_caller_and_spares_the_caller(engine, model):
     job = job_for(model=model)
     params, batches = starts(job), batches_of(job)
-    together = engine(job).updates(params, MEMBERS, batches)
+    together = engine_for(engine, job).updates(params, MEMBERS, batches)
     torch.manual_seed(1)
     before = torch.get_rng_state(), random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
-    alone = engine(job).updates(params[1:2], np.array([[False, False, True]]), batches)
+    alone = engine_for(engine, job).updates(params[1:2], np.array([[False, False, True]]), batches)
     torch.testing.assert_close(alone[0, 2], together[1, 2], atol=1e-6, rtol=0)
     assert torch.equal(before[0], torch.get_rng_state())
     assert before[1:] == (random.getstate(), np.random.get_state()[1].tolist())  # noqa: NPY002
@@ -163,14 +171,18 @@ def test_dropout_masks_change_with_the_round_and_the_seed():
 
     def draw(seed, number):
         job = job_for(model=Draws, seed=seed)
-        return BatchedEngine(job).updates(starts(job), MEMBERS, batches_of(job, number))[0, 0, -1].item()
+        return (
+            engine_for(BatchedEngine, job)
+            .updates(starts(job), MEMBERS, batches_of(job, number))[0, 0, -1]
+            .item()
+        )
 
     assert len({draw(0, 1), draw(0, 2), draw(1, 1)}) == 3
 
 
 def test_buffers_are_averaged_and_integer_ones_stay_integers():
     job = job_for(model=modules.Awkward, strategy="fedadam")
-    rounds = Coordinator(BatchedEngine(job))
+    rounds = evaluator_for(BatchedEngine, job).coordinator
     params, _ = rounds.play(*rounds.start(1), MEMBERS[:1], 1)
     state = unflatten(job.model, params[0])
     assert state["count"].dtype == torch.int64
@@ -184,24 +196,26 @@ def test_batch_norm_passes_over_a_last_batch_of_one_row():
     updates = assert_agrees_with_reference(job).updates(starts(job), MEMBERS, batches_of(job))
     assert updates[0, :, -1].tolist() == [2, 0, 2]  # The count of batches that BatchNorm has seen.
     with pytest.raises(InputError, match="Raise --batch-size"):
-        BatchedEngine(job_for(model=modules.with_batch_norm, batch_size=1))
+        engine_for(BatchedEngine, job_for(model=modules.with_batch_norm, batch_size=1))
 
 
 def test_small_tiles_give_the_same_updates():
     job = job_for(model=modules.with_batch_norm)
-    whole, tiled = BatchedEngine(job), BatchedEngine(job)
+    whole, tiled = engine_for(BatchedEngine, job), engine_for(BatchedEngine, job)
     tiled.path._memory = 1
     arguments = starts(job), MEMBERS, batches_of(job)
     torch.testing.assert_close(tiled.updates(*arguments), whole.updates(*arguments), atol=1e-6, rtol=0)
-    torch.testing.assert_close(tiled.predict(starts(job)), whole.predict(starts(job)))
+    torch.testing.assert_close(tiled.predict(starts(job), job.test), whole.predict(starts(job), job.test))
 
 
 def test_giving_up_vectorising_in_one_tile_spares_the_next():
     job = job_for(model=modules.ReadsItsLoss, model_options={"first": 2})
-    engine, members = BatchedEngine(job), np.tile([True, False, False], (4, 1))
+    engine, members = engine_for(BatchedEngine, job), np.tile([True, False, False], (4, 1))
     engine.path._most_lanes = lambda rows: 2
     arguments = starts(job, 4), members, batches_of(job)
-    torch.testing.assert_close(engine.updates(*arguments), ReferenceEngine(job).updates(*arguments))
+    torch.testing.assert_close(
+        engine.updates(*arguments), engine_for(ReferenceEngine, job).updates(*arguments)
+    )
 
 
 def test_seed_everything_does_not_reach_the_clients_dropout(monkeypatch):
@@ -217,7 +231,7 @@ def test_a_small_step_takes_one_thread_and_gives_the_others_back():
             return super().training_step(batch, batch_idx)
 
     seen, job = set(), dataclasses.replace(job_for(model=Counts), threads=2)
-    engine = BatchedEngine(job)
+    engine = engine_for(BatchedEngine, job)
     seen.clear()
     with job.limit_threads():
         engine.updates(starts(job), MEMBERS, batches_of(job))

@@ -12,12 +12,19 @@ from flce.engines.batched.engine import BatchedEngine
 from flce.engines.batched.path import Tile
 from flce.engines.catalogue import choose_engine
 from flce.engines.reference import ReferenceEngine
-from flce.federated.coordinator import Coordinator
-from flce.federated.loop import train
 from flce.training.batches import Batches
 from flce.training.strategies import weighted_mean
 from tests.engines import modules
-from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, batches_of, images, job_for, starts
+from tests.engines.jobs import (
+    MEMBERS,
+    assert_agrees_with_reference,
+    batches_of,
+    engine_for,
+    evaluator_for,
+    images,
+    job_for,
+    starts,
+)
 from tests.federations import make_federation
 
 TASKS = ["binary", "multiclass", "regression"]
@@ -26,8 +33,8 @@ TASKS = ["binary", "multiclass", "regression"]
 @pytest.mark.parametrize("task", TASKS)
 def test_scores_agree_with_the_reference_over_rounds(task):
     job = job_for(make_federation(task, categories=1), rounds=3, local_epochs=2)
-    expected = train(Coordinator(ReferenceEngine(job)), MEMBERS)
-    np.testing.assert_allclose(train(Coordinator(BatchedEngine(job)), MEMBERS), expected, atol=1e-5)
+    expected = evaluator_for(ReferenceEngine, job).train(MEMBERS)
+    np.testing.assert_allclose(evaluator_for(BatchedEngine, job).train(MEMBERS), expected, atol=1e-5)
 
 
 @settings(max_examples=8)
@@ -56,7 +63,7 @@ def test_the_mlp_takes_images():
 
 def test_the_mean_update_is_the_mean_of_the_updates():
     job = job_for()
-    engine, params, batches = BatchedEngine(job), starts(job), batches_of(job)
+    engine, params, batches = engine_for(BatchedEngine, job), starts(job), batches_of(job)
     weights = np.array([[0.5, 0.3, 0.2], [0.9, 0, 0.1], [0, 1, 0]], dtype=np.float32)
     expected = weighted_mean(engine.updates(params, MEMBERS, batches), torch.tensor(weights))
     torch.testing.assert_close(engine.mean_update(params, weights, batches), expected, atol=1e-7, rtol=0)
@@ -67,29 +74,29 @@ def test_neither_tiles_nor_batch_mates_nor_earlier_calls_change_an_update(memory
     job = job_for(make_federation(sizes=(40, 3, 25, 25, 70)))
     members = np.random.default_rng(0).random((9, 5)) < [0.9, 0.5, 0.1, 0.5, 0]
     params, batches = starts(job, 9), batches_of(job)
-    alone = [BatchedEngine(job).updates(params[[i]], members[[i]], batches) for i in range(9)]
-    outputs = BatchedEngine(job).predict(params)
+    alone = [engine_for(BatchedEngine, job).updates(params[[i]], members[[i]], batches) for i in range(9)]
+    outputs = engine_for(BatchedEngine, job).predict(params, job.test)
     monkeypatch.setattr(mlp, "step_memory", lambda *_: memory)
-    engine = BatchedEngine(job)
+    engine = engine_for(BatchedEngine, job)
     engine.updates(params * torch.nan, members, batches_of(job, 2))
     torch.testing.assert_close(engine.updates(params, members, batches), torch.cat(alone), atol=1e-6, rtol=0)
-    torch.testing.assert_close(engine.predict(params), outputs)
+    torch.testing.assert_close(engine.predict(params, job.test), outputs)
 
 
 def test_coalitions_with_one_model_share_each_clients_training():
     job = job_for()
-    engine, params = BatchedEngine(job), starts(job, 1).repeat(3, 1)
-    expected = ReferenceEngine(job).updates(params, MEMBERS, batches_of(job))
+    engine, params = engine_for(BatchedEngine, job), starts(job, 1).repeat(3, 1)
+    expected = engine_for(ReferenceEngine, job).updates(params, MEMBERS, batches_of(job))
     torch.testing.assert_close(engine.updates(params, MEMBERS, batches_of(job)), expected, atol=1e-6, rtol=0)
     assert engine.path._block.width == 1
 
 
 def test_a_diverged_coalition_does_not_infect_its_batch_mates():
     job = job_for()
-    engine, params = BatchedEngine(job), starts(job)
+    engine, params = engine_for(BatchedEngine, job), starts(job)
     params[0] = torch.nan
     assert engine.updates(params, MEMBERS, batches_of(job))[1:].isfinite().all()
-    assert engine.score(params).isnan().all(dim=1).tolist() == [True, False, False]
+    assert engine.score(params, job.test).isnan().all(dim=1).tolist() == [True, False, False]
 
 
 @pytest.mark.parametrize("place", ["__init__", "_error"])
@@ -98,17 +105,17 @@ def test_the_engine_works_on_after_running_out_of_memory(place, monkeypatch):
         raise torch.OutOfMemoryError
 
     job = job_for()
-    engine, arguments = BatchedEngine(job), (starts(job), MEMBERS, batches_of(job))
+    engine, arguments = engine_for(BatchedEngine, job), (starts(job), MEMBERS, batches_of(job))
     with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError):
         patch.setattr(block.Block, place, fail)
         engine.updates(*arguments)
     assert engine.path._block is None
-    assert torch.equal(engine.updates(*arguments), BatchedEngine(job).updates(*arguments))
+    assert torch.equal(engine.updates(*arguments), engine_for(BatchedEngine, job).updates(*arguments))
 
 
 def test_a_chunk_has_room_for_the_updates_of_a_hundred_clients():
     job = job_for(make_federation(sizes=[2] * 100, numbers=200), hidden=128)
-    assert 2**26 < BatchedEngine(job).capacity() * 100 * starts(job, 1).nbytes < 2**29
+    assert 2**26 < engine_for(BatchedEngine, job).capacity() * 100 * starts(job, 1).nbytes < 2**29
 
 
 @given(st.lists(st.integers(1, 20), max_size=12), st.integers(20, 100), st.floats(1, 4))

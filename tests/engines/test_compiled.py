@@ -18,13 +18,11 @@ from flce.engines.compiled.layout import make_layout
 from flce.engines.compiled.rows import encode_rows
 from flce.engines.engine import Engine
 from flce.engines.reference import ReferenceEngine
-from flce.federated.coordinator import Coordinator
-from flce.federated.loop import train
 from flce.models.mlp import MLP
 from flce.training.batches import Batches
 from flce.training.metrics import score_outputs
 from flce.training.strategies import weighted_mean
-from tests.engines.jobs import batches_of, images, job_for, starts
+from tests.engines.jobs import batches_of, engine_for, evaluator_for, images, job_for, starts
 from tests.federations import make_federation
 
 TASKS = ["binary", "multiclass", "regression"]
@@ -34,14 +32,16 @@ MEMBERS = np.array([[1, 0, 1], [0, 1, 1]], dtype=bool)
 
 
 def assert_agrees_with_reference(job, members=MEMBERS, batches=None, atol=1e-5):
-    engine, reference = CompiledEngine(job), ReferenceEngine(job)
+    engine, reference = engine_for(CompiledEngine, job), engine_for(ReferenceEngine, job)
     params, batches = starts(job, len(members)), batches or batches_of(job)
     before = params.clone()
     with job.limit_threads():
         expected = reference.updates(params, members, batches)
         assert expected.abs().max() > 50 * atol
         torch.testing.assert_close(engine.updates(params, members, batches), expected, atol=atol, rtol=0)
-        torch.testing.assert_close(engine.predict(params), reference.predict(params), atol=atol, rtol=1e-5)
+        torch.testing.assert_close(
+            engine.predict(params, job.test), reference.predict(params, job.test), atol=atol, rtol=1e-5
+        )
     assert torch.equal(params, before)
 
 
@@ -70,8 +70,8 @@ def test_the_cases_below_reach_both_forms_and_every_lane_count():
 @pytest.mark.parametrize("task", TASKS)
 def test_scores_agree_with_the_reference_over_rounds(task, form):
     job = job_for(make_federation(task, **FORMS[form]), rounds=3, checkpoint="best")
-    expected = train(Coordinator(ReferenceEngine(job)), MEMBERS)
-    np.testing.assert_allclose(train(Coordinator(CompiledEngine(job)), MEMBERS), expected, atol=1e-5)
+    expected = evaluator_for(ReferenceEngine, job).train(MEMBERS)
+    np.testing.assert_allclose(evaluator_for(CompiledEngine, job).train(MEMBERS), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -115,10 +115,12 @@ def test_standardised_sparse_columns_stay_sparse():
 
 def test_a_column_that_is_mostly_ones_gets_no_step_from_rows_that_lack_it():
     job = job_for(with_features(make_federation(**FORMS["sparse"]), lambda x: x < 0.5))
-    features = job.clients[0].features
+    features = job.federation.clients["c0"].features
     rows = np.flatnonzero(features[:, -1] == 0)
     batches = [Batches(rows, np.array([0, len(rows)]))] * 3
-    update = CompiledEngine(job).updates(starts(job, 1), np.array([[True, False, False]]), batches)
+    update = engine_for(CompiledEngine, job).updates(
+        starts(job, 1), np.array([[True, False, False]]), batches
+    )
     weights = update[0, 0, : 16 * features.shape[1]].reshape(16, -1)
     assert len(rows) > 2 and weights[:, -2].any() and not weights[:, -1].any()
 
@@ -143,13 +145,13 @@ def test_threads_chunks_and_stale_memory_change_no_bit(hidden, form, monkeypatch
     job = job_for(make_federation("multiclass", (300, 25, 10), **FORMS[form]), hidden=hidden, batch_size=4)
     params, members, batches = starts(job, 37), random_members(37), batches_of(job)
     weights = (members / members.sum(axis=1, keepdims=True)).astype(np.float32)
-    engine = CompiledEngine(job)
-    updates, scores = engine.updates(params, members, batches), engine.score(params)
+    engine = engine_for(CompiledEngine, job)
+    updates, scores = engine.updates(params, members, batches), engine.score(params, job.test)
 
     monkeypatch.setattr(engine_module, "_SHARED_FLOATS", 1)
-    threaded = CompiledEngine(replace(job, threads=3))
+    threaded = engine_for(CompiledEngine, replace(job, threads=3))
     assert torch.equal(threaded.updates(params, members, batches), updates)
-    assert torch.equal(threaded.score(params), scores)
+    assert torch.equal(threaded.score(params, job.test), scores)
     assert torch.equal(
         threaded.mean_update(params, weights, batches), weighted_mean(updates, torch.tensor(weights))
     )
@@ -159,7 +161,7 @@ def test_threads_chunks_and_stale_memory_change_no_bit(hidden, form, monkeypatch
         for floats in space.blocks, space.scratch, space.window.values, space.window.targets:
             floats.fill(np.nan)
         assert torch.equal(engine.updates(params[part], members[part], batches), updates[part])
-        assert torch.equal(engine.score(params[part]), scores[part])
+        assert torch.equal(engine.score(params[part], job.test), scores[part])
 
 
 @pytest.mark.parametrize("checkpoint", ["best", "last"])
@@ -167,14 +169,14 @@ def test_threads_chunks_and_stale_memory_change_no_bit(hidden, form, monkeypatch
 def test_several_rounds_in_a_step_change_no_bit(strategy, checkpoint):
     options = {"stragglers": 0.5} if strategy == "fedprox" else {}
     job = job_for(hidden=16, rounds=7, strategy=strategy, strategy_options=options, checkpoint=checkpoint)
-    members, threaded = random_members(50), Coordinator(CompiledEngine(replace(job, threads=3)))
-    expected = train(Coordinator(CompiledEngine(job)), members)
-    assert threaded.at_once(members) > 7
+    members, threaded = random_members(50), evaluator_for(CompiledEngine, replace(job, threads=3))
+    expected = evaluator_for(CompiledEngine, job).train(members)
+    assert threaded.coordinator.at_once(members) > 7
     for stride in 2, 3, 7, 9:
-        np.testing.assert_array_equal(train(threaded, members, stride=stride), expected)
+        np.testing.assert_array_equal(threaded.train(members, stride=stride), expected)
 
     params, weights = starts(job, 50), members.astype(np.float32) / 3
-    arguments = threaded.engine, params, weights, [batches_of(job)] * 3
+    arguments = threaded.cohort.engine, params, weights, [batches_of(job)] * 3
     assert torch.equal(CompiledEngine.average_rounds(*arguments), Engine.average_rounds(*arguments))
 
 
@@ -182,12 +184,12 @@ def test_several_rounds_in_a_step_change_no_bit(strategy, checkpoint):
     "setting", [{"strategy": "fedavgm"}, {"strategy": "krum"}, {"client_fraction": 0.5}, {"clip_norm": 1}]
 )
 def test_a_server_that_does_more_than_average_sees_every_round(setting):
-    assert Coordinator(CompiledEngine(job_for(**setting))).at_once(MEMBERS) == 1
+    assert evaluator_for(CompiledEngine, job_for(**setting)).coordinator.at_once(MEMBERS) == 1
 
 
 def test_training_equal_models_once_changes_no_bit():
     job, members = job_for(), random_members(9)
-    engine, batches, params = CompiledEngine(job), batches_of(job), starts(job, 1).repeat(9, 1)
+    engine, batches, params = engine_for(CompiledEngine, job), batches_of(job), starts(job, 1).repeat(9, 1)
     alone = torch.cat([engine.updates(params[:1], row[None], batches) for row in members])
     weights = members.astype(np.float32) / 3
     assert torch.equal(engine.updates(params, members, batches), alone)
@@ -198,7 +200,11 @@ def test_training_equal_models_once_changes_no_bit():
 
 def test_a_round_without_members_changes_nothing():
     job = job_for()
-    assert not CompiledEngine(job).updates(starts(job), np.zeros((3, 3), dtype=bool), batches_of(job)).any()
+    assert (
+        not engine_for(CompiledEngine, job)
+        .updates(starts(job), np.zeros((3, 3), dtype=bool), batches_of(job))
+        .any()
+    )
 
 
 @settings(max_examples=40)
@@ -212,12 +218,14 @@ def test_a_round_without_members_changes_nothing():
 def test_scores_are_those_of_the_outputs(task, test_rows, hidden, scale, tied):
     federation = replace(make_federation(task, test_rows=test_rows), target_scale=2.5)
     job = job_for(with_features(federation, np.sign) if tied else federation, hidden=hidden)
-    engine, params = CompiledEngine(job), scale * starts(job, 5)
-    expected = score_outputs(engine.predict(params), torch.tensor(federation.test.targets), federation)
-    torch.testing.assert_close(engine.score(params)[:, :-1], expected[:, :-1], atol=1e-6, rtol=1e-6)
+    engine, params = engine_for(CompiledEngine, job), scale * starts(job, 5)
+    expected = score_outputs(
+        engine.predict(params, job.test), torch.tensor(federation.test.targets), job.schema
+    )
+    torch.testing.assert_close(engine.score(params, job.test)[:, :-1], expected[:, :-1], atol=1e-6, rtol=1e-6)
     # Rounding in the softmax may tie two rows' log-probabilities, or part them.
     tolerance = 2e-3 if task == "multiclass" else 1e-9
-    torch.testing.assert_close(engine.score(params)[:, -1], expected[:, -1], atol=tolerance, rtol=0)
+    torch.testing.assert_close(engine.score(params, job.test)[:, -1], expected[:, -1], atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("absent", [0, 1, 2])
@@ -226,7 +234,8 @@ def test_a_class_that_the_test_set_lacks_is_left_out_of_the_averages(absent):
     federation = replace(federation, test=federation.test.take(federation.test.targets != absent))
     job = job_for(federation)
     torch.testing.assert_close(
-        CompiledEngine(job).score(starts(job)), ReferenceEngine(job).score(starts(job))
+        engine_for(CompiledEngine, job).score(starts(job), job.test),
+        engine_for(ReferenceEngine, job).score(starts(job), job.test),
     )
 
 
@@ -234,30 +243,32 @@ def test_a_class_that_the_test_set_lacks_is_left_out_of_the_averages(absent):
 @pytest.mark.parametrize("fault", ["nan", "overflow"])
 def test_a_diverged_model_scores_nan_and_spares_its_batch_mates(task, fault):
     job = job_for(make_federation(task, **FORMS["sparse"]))
-    engine, params, members = CompiledEngine(job), starts(job), np.ones((3, 3), dtype=bool)
-    scores, updates = engine.score(params), engine.updates(params, members, batches_of(job))
+    engine, params, members = engine_for(CompiledEngine, job), starts(job), np.ones((3, 3), dtype=bool)
+    scores, updates = engine.score(params, job.test), engine.updates(params, members, batches_of(job))
     if fault == "nan":
         params[1, 5] = torch.nan
     else:
         params[1] *= 1e30
-    assert engine.score(params)[1].isnan().all()
-    assert torch.equal(engine.score(params)[::2], scores[::2])
+    assert engine.score(params, job.test)[1].isnan().all()
+    assert torch.equal(engine.score(params, job.test)[::2], scores[::2])
     assert torch.equal(engine.updates(params, members, batches_of(job))[::2], updates[::2])
 
 
 def test_an_own_metric_is_the_last_column():
     job = job_for(metric=lambda outputs, targets: 0.25)
-    scores = CompiledEngine(job).score(starts(job))
-    torch.testing.assert_close(scores[:, :-1], CompiledEngine(job_for()).score(starts(job)))
+    scores = engine_for(CompiledEngine, job).score(starts(job), job.test)
+    torch.testing.assert_close(
+        scores[:, :-1], engine_for(CompiledEngine, job_for()).score(starts(job), job.test)
+    )
     assert scores[:, -1].tolist() == [0.25] * 3
 
 
 def test_arrays_of_the_wrong_shape_never_reach_a_kernel():
     job = job_for()
     with pytest.raises(ValueError, match="parameters"):
-        CompiledEngine(job).score(starts(job)[:, 1:])
+        engine_for(CompiledEngine, job).score(starts(job)[:, 1:], job.test)
     with pytest.raises(ValueError, match="members"):
-        CompiledEngine(job).updates(starts(job, 1), MEMBERS, batches_of(job))
+        engine_for(CompiledEngine, job).updates(starts(job, 1), MEMBERS, batches_of(job))
 
 
 def test_auto_takes_it_for_the_built_in_mlp_on_the_cpu_alone():
@@ -275,12 +286,12 @@ def test_auto_takes_it_for_the_built_in_mlp_on_the_cpu_alone():
 def test_a_chunk_is_bounded_by_memory_and_by_work():
     rows = Samples(np.ones((2, 500), np.float32), np.arange(2))
     wide = job_for(Federation({f"c{i}": rows for i in range(100)}, rows, "binary", ("a", "b")), hidden=64)
-    assert 4 * CompiledEngine(wide).capacity() * 100 * starts(wide).shape[1] <= 2**27
-    assert 1 <= CompiledEngine(job_for(rounds=10**5, local_epochs=100)).capacity() <= 16
-    assert CompiledEngine(job_for()).capacity() >= 255
+    assert 4 * engine_for(CompiledEngine, wide).capacity() * 100 * starts(wide).shape[1] <= 2**27
+    assert 1 <= engine_for(CompiledEngine, job_for(rounds=10**5, local_epochs=100)).capacity() <= 16
+    assert engine_for(CompiledEngine, job_for()).capacity() >= 255
 
 
 def test_the_benchmarks_plain_loop_trains_what_the_engine_does():
     job = job_for(make_federation(test_rows=2000), rounds=4, checkpoint="best")
-    accuracy = train(Coordinator(CompiledEngine(job)), np.ones((1, 3), dtype=bool))[0, 0]
+    accuracy = evaluator_for(CompiledEngine, job).train(np.ones((1, 3), dtype=bool))[0, 0, 0]
     assert PlainLoop(job.federation, job.training).train() == pytest.approx(accuracy, abs=6e-4)

@@ -9,7 +9,7 @@ import pytest
 
 from flce.core.errors import InputError
 from flce.core.game import BatchGame
-from flce.estimators.catalogue import METHODS
+from flce.estimators.catalogue import built_in_methods
 from flce.estimators.method import Method
 from flce.estimators.subsets import all_coalitions, default_budget
 from flce.games.metered import MeteredGame
@@ -24,7 +24,8 @@ from tests.games import (
     side_by_side,
 )
 
-PLAYERS = [name for name, path in METHODS.items() if ".reuse." not in path]
+METHODS = built_in_methods()
+PLAYERS = [name for name in METHODS if not Method(name, {}).reads_rounds]
 EXACT = ["shapley", "banzhaf", "least-core", "nucleolus"]
 SIMPLE = ["random", "individual", "leave-one-out"]
 SAMPLERS = [name for name in PLAYERS if name not in EXACT + SIMPLE]
@@ -166,6 +167,9 @@ def test_70_clients_in_a_few_large_batches(name):
 def test_the_manual_lists_every_method_and_every_samplers_option():
     page = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
     options = [
-        option for name in PLAYERS if ".sampling." in METHODS[name] for option in Method(name, {}).options
+        option
+        for name in PLAYERS
+        if ".sampling." in METHODS[name].__module__
+        for option in Method(name, {}).options
     ]
     assert [word for word in [*METHODS, "auto", *options] if f"`{word}`" not in page] == []

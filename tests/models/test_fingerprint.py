@@ -75,6 +75,7 @@ FILES = {
     "key_helpers": "def squash(x): return x.tanh()\ndef unused(): return 12",
     "key_losses": "def loss(outputs, targets): return (outputs[:, 0] - targets).square().mean()",
 }
+TEST_DIGEST = "the test rows"
 OWN = {"model": "key_nets:Net", "metric": "key_nets:metric"}
 
 
@@ -84,7 +85,7 @@ def key_after(importable):
         assert any(old in source for source in FILES.values())
         for name, source in FILES.items():
             importable(name, source.replace(old, new))
-        return job_for(**OWN).fingerprint()
+        return job_for(**OWN).fingerprint(TEST_DIGEST)
 
     return edit
 
@@ -122,7 +123,7 @@ def test_other_edits_leave_the_key(old, new, key_after):
 
 
 def test_another_process_finds_the_same_key(key_after):
-    code = f"from tests.engines.jobs import job_for; print(job_for(**{OWN}).fingerprint())"
+    code = f"from tests.engines.jobs import job_for; print(job_for(**{OWN}).fingerprint({TEST_DIGEST!r}))"
     environment = {**os.environ, "PYTHONHASHSEED": "1", "PYTHONPATH": str(Path(__file__).parents[2])}
     expected = key_after()
     assert (
@@ -134,7 +135,7 @@ def test_code_with_no_file_has_a_key():
     def key(body):
         cell = {"nn": nn}
         exec(f"class Net(nn.Linear):\n def forward(self, x): return {body}\nmake = lambda: Net(4, 1)", cell)
-        return job_for(model=cell["make"]).fingerprint()
+        return job_for(model=cell["make"]).fingerprint(TEST_DIGEST)
 
     assert key("super().forward(x)") == key("super().forward(x)") != key("-super().forward(x)")
 
@@ -148,7 +149,7 @@ def test_an_instances_weights_and_what_is_frozen_count():
         lambda: instance.bias.requires_grad_(False),
     ):
         change()
-        keys.append(job_for(model=instance).fingerprint())
+        keys.append(job_for(model=instance).fingerprint(TEST_DIGEST))
     assert keys[0] == keys[1]
     assert len(set(keys)) == 3
 
@@ -169,12 +170,15 @@ def test_every_setting_that_reaches_training_counts():
         {"model": modules.with_batch_norm, "lr": 3},
         {"model": modules.with_batch_norm, "model_options": {"momentum": 0.5}},
     ]
-    assert len({job_for(**change).fingerprint() for change in changes}) == len(changes)
+    assert len({job_for(**change).fingerprint(TEST_DIGEST) for change in changes}) == len(changes)
 
 
 def test_a_setting_that_the_model_ignores_does_not_count():
     for federation, model, ignored in [(images(), "cnn", "hidden"), (None, modules.Lit, "lr")]:
-        keys = {job_for(federation, model=model, **setting).fingerprint() for setting in ({}, {ignored: 3})}
+        keys = {
+            job_for(federation, model=model, **setting).fingerprint(TEST_DIGEST)
+            for setting in ({}, {ignored: 3})
+        }
         assert len(keys) == 1
 
 
@@ -188,7 +192,7 @@ def test_a_release_can_add_settings_and_options_and_keep_the_key():
 
     job = job_for(strategy="fedavgm")
     later = dataclasses.replace(job, training=Later.parse(job.training.given()), strategy=LaterStrategy())
-    assert later.fingerprint() == job.fingerprint()
+    assert later.fingerprint(TEST_DIGEST) == job.fingerprint(TEST_DIGEST)
 
 
 def test_the_defaults_that_keys_leave_out_have_not_changed():
@@ -247,6 +251,6 @@ def test_code_that_is_reached_without_being_named_counts(role, head, call, impor
             f"def metric(x, targets): return {call}.mean()\n",
         )
         linecache.clearcache()  # TorchScript reads the source.
-        return job_for(**{role: f"indirect:{role}"}).fingerprint()
+        return job_for(**{role: f"indirect:{role}"}).fingerprint(TEST_DIGEST)
 
     assert key("tanh") == key("tanh") != key("sin")

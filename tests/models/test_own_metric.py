@@ -11,7 +11,7 @@ import flce
 from flce.core.errors import InputError
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.reference import ReferenceEngine
-from tests.engines.jobs import job_for, starts
+from tests.engines.jobs import engine_for, evaluator_for, job_for, starts
 from tests.federations import make_federation
 
 
@@ -35,7 +35,11 @@ def mae(outputs, targets):
 )
 def test_a_copy_of_a_built_in_metric_is_one_more_column_like_it(task, metric, name, twin, engine):
     job = job_for(make_federation(task), metric=metric)
-    scores, constants, column = engine(job).score(starts(job)), job.constant_scores(), job.metrics.index(twin)
+    scores, constants, column = (
+        engine_for(engine, job).score(starts(job), job.test),
+        evaluator_for(BatchedEngine, job).constant_scores()[0],
+        job.metrics.index(twin),
+    )
     assert job.metrics[-1] == name
     assert scores.shape == (3, len(job.metrics))
     np.testing.assert_allclose(scores[:, -1], scores[:, column], rtol=1e-6)
@@ -55,22 +59,26 @@ def test_a_named_metric_becomes_the_utility(importable):
 
 def test_a_constant_can_pass_a_high_threshold():
     job = job_for(metric=lambda outputs, targets: (outputs.sigmoid() > 0.99)[targets == 1].double().mean())
-    assert job.constant_scores()[-1] == 1
+    assert evaluator_for(BatchedEngine, job).constant_scores()[0][-1] == 1
 
 
 def test_a_correlation_has_no_constant_score():
     job = job_for(
         make_federation("regression"), metric=lambda *pair: torch.stack(pair).double().corrcoef()[0, 1]
     )
-    assert math.isnan(job.constant_scores()[-1])
-    assert BatchedEngine(job).score(starts(job)).isfinite().all()
+    assert math.isnan(evaluator_for(BatchedEngine, job).constant_scores()[0][-1])
+    assert engine_for(BatchedEngine, job).score(starts(job), job.test).isfinite().all()
 
 
 def test_a_diverged_model_is_not_shown_to_the_metric():
     job = job_for(metric=lambda outputs, targets: 1 / int(outputs.isfinite().all()))
     params = starts(job)
     params[1] = torch.nan
-    assert BatchedEngine(job).score(params)[:, -1].isnan().tolist() == [False, True, False]
+    assert engine_for(BatchedEngine, job).score(params, job.test)[:, -1].isnan().tolist() == [
+        False,
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +94,7 @@ def test_a_diverged_model_is_not_shown_to_the_metric():
 def test_a_mistake_in_the_metric_is_named(metric, message):
     with pytest.raises(InputError, match=message):
         job = job_for(metric=metric)
-        BatchedEngine(job).score(starts(job))
+        engine_for(BatchedEngine, job).score(starts(job), job.test)
 
 
 def priced(outputs, targets, price=1):

@@ -17,7 +17,7 @@ from flce.engines.reference import ReferenceEngine
 from flce.models.flat import count_trainable, flatten
 from flce.models.settings import ModelSettings
 from tests.engines import modules
-from tests.engines.jobs import MEMBERS, batches_of, images, job_for, starts
+from tests.engines.jobs import MEMBERS, batches_of, engine_for, images, job_for, starts
 from tests.federations import make_federation
 
 
@@ -78,7 +78,9 @@ def test_an_instance_gives_the_initial_weights_and_is_left_as_it_was():
     before = flatten(instance)
     job = job_for(model=instance)
     assert torch.equal(flatten(job.model), before)
-    assert BatchedEngine(job).updates(starts(job), MEMBERS, batches_of(job))[0, 0, -1] == 3  # Batches seen.
+    assert (
+        engine_for(BatchedEngine, job).updates(starts(job), MEMBERS, batches_of(job))[0, 0, -1] == 3
+    )  # Batches seen.
     assert torch.equal(flatten(instance), before)
     assert not instance.training
     assert instance[0].weight.dtype == torch.float64
@@ -108,7 +110,11 @@ def test_outputs_in_any_usual_form_score_as_their_logits_do(task, width, head, l
     logits = torch.cat([0 * logits, logits], dim=1) if width == 1 else logits
     targets = torch.tensor(federation.test.targets)
     scores = dict(
-        zip(job.metrics, BatchedEngine(job).score(flatten(job.model)[None])[0].tolist(), strict=True)
+        zip(
+            job.metrics,
+            engine_for(BatchedEngine, job).score(flatten(job.model)[None], job.test)[0].tolist(),
+            strict=True,
+        )
     )
     assert scores["accuracy"] == pytest.approx((logits.argmax(dim=1) == targets).double().mean().item())
     assert -scores["log-loss"] == pytest.approx(nn.functional.cross_entropy(logits, targets).item(), abs=1e-5)
@@ -174,7 +180,7 @@ def test_a_mistake_in_the_training_step_is_named(engine):
 
     job = job_for(model=IntegerTargets)
     with pytest.raises(InputError, match=r"failed at test_own_model.py:\d+ .*Long.*int64 classes"):
-        engine(job).updates(starts(job), MEMBERS, batches_of(job))
+        engine_for(engine, job).updates(starts(job), MEMBERS, batches_of(job))
 
 
 def test_settings_have_a_json_form_that_names_objects():

@@ -10,16 +10,14 @@ from torch.nn import functional
 import flce
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.reference import ReferenceEngine
-from flce.federated.coordinator import Coordinator
-from flce.federated.loop import train
-from tests.engines.jobs import MEMBERS, batches_of, job_for, starts
+from tests.engines.jobs import MEMBERS, batches_of, engine_for, evaluator_for, job_for, starts
 from tests.federations import make_federation
 
 ENGINES = [ReferenceEngine, BatchedEngine]
 
 
 def scores(engine, federation=None, **settings):
-    return train(Coordinator(engine(job_for(federation, **{"rounds": 3, **settings}))), MEMBERS)
+    return evaluator_for(engine, job_for(federation, **{"rounds": 3, **settings})).train(MEMBERS)[:, 0]
 
 
 class Scheduled(pl.LightningModule):
@@ -89,17 +87,17 @@ class Standardising(nn.Linear):
 )
 def test_a_model_that_cannot_take_one_row_leaves_out_a_last_batch_of_one(model, engine):
     job = job_for(make_federation(sizes=(33, 33, 33), test_rows=1025), model=model, batch_size=32)
-    whole, trained = batches_of(job), engine(job)
+    whole, trained = batches_of(job), engine_for(engine, job)
     first = [type(batches)(batches.order, batches.bounds[:2]) for batches in whole]
     updates = trained.updates(starts(job), MEMBERS, whole)
     assert updates.abs().max() > 1e-3
     assert torch.equal(updates, trained.updates(starts(job), MEMBERS, first))
-    assert trained.predict(starts(job)).shape == (3, 1025, 1)
+    assert trained.predict(starts(job), job.test).shape == (3, 1025, 1)
 
 
 def test_a_model_that_can_take_one_row_trains_on_it():
     job = job_for(make_federation(sizes=(1, 1, 1)), model=lambda: nn.Linear(4, 1))
-    assert BatchedEngine(job).updates(starts(job), MEMBERS, batches_of(job))[0].abs().min() > 0
+    assert engine_for(BatchedEngine, job).updates(starts(job), MEMBERS, batches_of(job))[0].abs().min() > 0
 
 
 class Holding(nn.Module):

@@ -17,14 +17,16 @@ from tests.federations import make_federation
 
 
 def score(federation, outputs):
-    scores = score_outputs(torch.tensor(outputs[None]), torch.tensor(federation.test.targets), federation)
+    scores = score_outputs(
+        torch.tensor(outputs[None]), torch.tensor(federation.test.targets), federation.schema
+    )
     return dict(zip(METRICS[federation.task], scores[0].tolist(), strict=True))
 
 
 def draw_outputs(federation, seed, tied):
     """Tied outputs are whole rows repeated, so that rounding cannot part them."""
     rng = np.random.default_rng(seed)
-    outputs = rng.normal(size=(len(federation.test), federation.n_outputs)).astype(np.float32)
+    outputs = rng.normal(size=(len(federation.test), federation.schema.n_outputs)).astype(np.float32)
     return outputs[rng.integers(4, size=len(outputs))] if tied else outputs
 
 
@@ -93,4 +95,6 @@ def test_one_output_that_is_not_finite_makes_every_score_nan(task, fault):
     ],
 )
 def test_each_metric_has_its_own_best_constant(task, targets, expected):
-    np.testing.assert_allclose(constant_scores(with_test_targets(task, targets)), expected, atol=1e-6)
+    federation = with_test_targets(task, targets)
+    scores = constant_scores(torch.tensor(federation.test.targets), federation.schema)
+    np.testing.assert_allclose(scores, expected, atol=1e-6)

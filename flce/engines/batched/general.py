@@ -15,7 +15,7 @@ from flce.data.federation import Samples
 from flce.engines.batched.bare import Batch, Single
 from flce.engines.batched.device import resident, step_memory, threads_for, upload
 from flce.engines.batched.path import Path, Tile, tiles
-from flce.engines.batched.probe import Way, choose_way
+from flce.engines.batched.probe import TrainingMode, choose_mode
 from flce.engines.batched.stack import Stack
 from flce.engines.lightning import fit_with_trainer
 from flce.engines.local import local_training, predictions, update_of
@@ -41,8 +41,10 @@ class AnyModule(Path):
         self._batch_size = min(job.training.batch_size, len(clients[largest]))
         steps = iter(self._steps(largest, shuffled_batches(len(clients[largest]), 1, job.training)))
         first = next(steps, None)
-        self._take(
-            choose_way(job, [first, next(steps, first)]) if first else Way(Single, "it takes no steps")
+        self._use(
+            choose_mode(job, [first, next(steps, first)])
+            if first
+            else TrainingMode(Single, "it takes no steps")
         )
 
     def train(
@@ -57,26 +59,26 @@ class AnyModule(Path):
         groups = params.split(self._most_lanes(min(len(features), TEST_ROWS)))
         return torch.cat([self._predict(group, features) for group in groups])
 
-    def _take(self, way: Way) -> None:
-        self.way = way
-        if way.learners is Stack:
+    def _use(self, mode: TrainingMode) -> None:
+        self.mode = mode
+        if mode.learners is Stack:
             self.most_coalitions = 4096 if self._job.device.type == "cuda" else 256
             # On the CPU the overhead of a vectorised step matters more than the cache does.
             self._memory = max(2**26, step_memory(self._job.device, self._job.threads))
             return
         self.most_coalitions = 16
-        manner = " with a Lightning Trainer" if way.learners is None else ""
-        log.info("Training one model at a time%s: %s.", manner, way.reason)
+        manner = " with a Lightning Trainer" if mode.learners is None else ""
+        log.info("Training one model at a time%s: %s.", manner, mode.reason)
 
     def _lane_bytes(self, rows: int) -> float:
         """A lane holds about eight copies of its model, and its activations with their gradients."""
-        return 8 * self._model_bytes + 2 * self.way.activation_bytes * max(1, rows / self._batch_size)
+        return 8 * self._model_bytes + 2 * self.mode.activation_bytes * max(1, rows / self._batch_size)
 
     def _most_lanes(self, rows: int) -> int:
-        return max(1, int(self._memory / self._lane_bytes(rows))) if self.way.learners is Stack else 1
+        return max(1, int(self._memory / self._lane_bytes(rows))) if self.mode.learners is Stack else 1
 
     def _fit(self, starts: Tensor, client: int, batches: Batches) -> Tensor:
-        job, learners, steps = self._job, self.way.learners, self._steps(client, batches)
+        job, learners, steps = self._job, self.mode.learners, self._steps(client, batches)
         if learners is not Stack and len(starts) > 1:  # Vectorising was given up after this tile was cut.
             return torch.cat([self._fit(start, client, batches) for start in starts.split(1)])
         try:
@@ -89,11 +91,11 @@ class AnyModule(Path):
             if learners is None or error.__cause__ is None:
                 raise
             reason = f"a later step failed in a faster way ({summarise(error.__cause__)[:160]})"
-            self._take(replace(self.way, learners=None if learners is Single else Single, reason=reason))
+            self._use(replace(self.mode, learners=None if learners is Single else Single, reason=reason))
         return self._fit(starts, client, batches)
 
     def _predict(self, params: Tensor, features: Tensor) -> Tensor:
-        models = (self.way.learners or Single)(self._job, params)
+        models = (self.mode.learners or Single)(self._job, params)
         models.model.eval()
         with threads_for(len(params) * self._lane_bytes(min(len(features), TEST_ROWS))):
             return predictions(self._job, models.outputs, features)

@@ -22,7 +22,9 @@ CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
 @dataclass(frozen=True)
-class Way:
+class TrainingMode:
+    """How a module's models are trained: vectorised, one at a time, or under a Trainer."""
+
     learners: type[Single] | None
     """None stands for a Lightning Trainer."""
     reason: str = ""
@@ -31,7 +33,7 @@ class Way:
     """What one model keeps for its backward pass."""
 
 
-def choose_way(job: Job, steps: Sequence[Batch]) -> Way:
+def choose_mode(job: Job, steps: Sequence[Batch]) -> TrainingMode:
     """Try the ways on some minibatches. One is taken only if it computes what a lone model does."""
     try:
         check_needs_no_trainer(job.model)
@@ -39,16 +41,18 @@ def choose_way(job: Job, steps: Sequence[Batch]) -> Way:
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        return Way(None, _explain(error, "it does not run without one"))
+        return TrainingMode(None, _explain(error, "it does not run without one"))
 
     convolutional = any(isinstance(layer, CONVOLUTIONS) for layer in job.model.modules())
     if job.device.type == "cpu" and convolutional:
         learners = Single if _objection(ChannelsLast, job, steps, 1, expected) else ChannelsLast
-        return Way(learners, "on a CPU that is the faster way for convolutions", activation_bytes)
+        return TrainingMode(learners, "on a CPU that is the faster way for convolutions", activation_bytes)
     if job.device.type == "cpu" and count_trainable(job.model) * len(steps[0][1]) > LARGE_STEP:
-        return Way(Single, "on a CPU that is the faster way for a model this large", activation_bytes)
+        return TrainingMode(
+            Single, "on a CPU that is the faster way for a model this large", activation_bytes
+        )
     objection = _objection(Stack, job, steps, 2, expected)
-    return Way(Single if objection else Stack, objection, activation_bytes)
+    return TrainingMode(Single if objection else Stack, objection, activation_bytes)
 
 
 def _objection(

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import flce
-from flce.estimators.catalogue import METHODS
+from flce.estimators.catalogue import built_in_methods
 from flce.games.catalogue import UTILITIES
 from tests.federations import make_federation
 from tests.games import additive_game, saturating_game
@@ -89,7 +89,7 @@ def test_trainings_outside_the_cache_are_counted(settings, trained):
 
 
 @pytest.mark.parametrize("task", ["multiclass", "regression"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", built_in_methods())
 def test_every_method_runs_on_every_task(task, method):
     valuation = flce.estimate(make_federation(task, sizes=(30, 20, 25, 12)), method=method, **QUICK)
     assert valuation.utility == {"multiclass": "accuracy", "regression": "r2"}[task]

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from flce.core.errors import InputError
 from flce.core.game import BatchGame
-from flce.estimators.reuse import ledger, per_round
-from flce.estimators.reuse import one_round as one_round_module
+from flce.estimators import rounds as rounds_module
 from flce.estimators.reuse.combine import combine_rounds
 from flce.estimators.reuse.gtg import gtg_shapley
 from flce.estimators.reuse.multi_round import multi_round
 from flce.estimators.reuse.one_round import one_round
+from flce.estimators.rounds import Rounds
 from tests.games import (
     SOLVED,
     additive_game,
@@ -29,11 +29,12 @@ UNTRUNCATED = {"round_truncation": 0, "truncation": 0}
 
 
 def run(method, history, budget=None, seed=0, **options):
-    return method(history, 0, budget, np.random.default_rng(seed), **options)
+    rounds = Rounds(history, 0, budget)
+    return rounds.complete(method(rounds, budget, np.random.default_rng(seed), **options))
 
 
-def plain_gtg(history, metric, budget, rng, **options):
-    return gtg_shapley(history, metric, budget, rng, **{**UNTRUNCATED, **options})
+def plain_gtg(rounds, budget, rng, **options):
+    return gtg_shapley(rounds, budget, rng, **{**UNTRUNCATED, **options})
 
 
 METHODS = [one_round, multi_round, plain_gtg]
@@ -143,9 +144,9 @@ def test_the_three_ways_to_combine_rounds():
 def test_chunks_and_the_cap_on_the_record_change_no_value(method, monkeypatch):
     history = GameHistory(random_game(5, 0), random_game(5, 1))
     whole = run(method, history)
-    for module in (per_round, one_round_module):
-        monkeypatch.setattr(module, "MOST_FLOATS", 4 * 10)
-    monkeypatch.setattr(ledger, "MOST_RECORD_BYTES", 20 * 17)
+    for limit in ("ROUND_FLOATS", "TRAINING_FLOATS"):
+        monkeypatch.setattr(rounds_module, limit, 4 * 10)
+    monkeypatch.setattr(rounds_module, "MOST_RECORD_BYTES", 20 * 17)
     history.batches.clear()
     capped = run(method, history)
     np.testing.assert_array_equal(capped.values, whole.values)

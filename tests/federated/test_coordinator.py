@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from flce.engines.engine import Engine
+from flce.federated import coordinator as coordinator_module
 from flce.federated.coordinator import Coordinator
-from flce.training import rounds as rounds_module
+from flce.federated.history import TrainedHistory
+from flce.federated.pooled import PooledClients
 from flce.training.execution import Execution
-from flce.training.history import LiveHistory
 from flce.training.job import make_job
 from flce.training.settings import Training
 from flce.training.strategies import STRATEGIES
@@ -37,25 +38,24 @@ class PullEngine(Engine):
         return 64
 
     def updates(self, params, members, batches):
-        goals = torch.tensor(np.array([np.resize(c.features, params.shape[1]) for c in self.job.clients]))
+        goals = torch.tensor(np.array([np.resize(c.features, params.shape[1]) for c in self.clients]))
         pull = torch.tensor([1 - 0.9 ** len(steps) for steps in batches]) * torch.tensor(members)
         return pull[..., None] * (goals - params[:, None])
 
-    def predict(self, params):
+    def predict(self, params, rows):
         raise NotImplementedError
 
 
 def make_rounds(clients=FEDERATION.clients, **settings):
     training = Training(**{"hidden": 2, "batch_size": 8, "rounds": 5, **settings})
-    return Coordinator(
-        PullEngine(
-            make_job(replace(FEDERATION, clients=clients), training, Execution(device="cpu", threads=1))
-        )
-    )
+    job = make_job(FEDERATION.schema, training, Execution(device="cpu", threads=1))
+    cohort = PooledClients(job, clients, "auto")
+    cohort.engine = PullEngine(job, list(clients.values()))
+    return Coordinator(cohort)
 
 
 def train(rounds, coalitions=None):
-    coalitions = np.ones((1, len(rounds.job.clients)), dtype=bool) if coalitions is None else coalitions
+    coalitions = np.ones((1, len(rounds.cohort.members)), dtype=bool) if coalitions is None else coalitions
     params, state = rounds.start(len(coalitions))
     for number in range(1, rounds.job.training.rounds + 1):
         params, state = rounds.play(params, state, coalitions, number)
@@ -63,14 +63,14 @@ def train(rounds, coalitions=None):
 
 
 def first_updates(rounds, number=1):
-    grand = np.ones((1, len(rounds.job.clients)), dtype=bool)
+    grand = np.ones((1, len(rounds.cohort.members)), dtype=bool)
     return rounds.play_in_full(*rounds.start(1), grand, number).updates[0]
 
 
 @every_setting
 def test_a_model_depends_on_its_members_data_alone(settings, monkeypatch):
     """Not on names, order, batch-mates, non-members or the groups' size; with twins and a free rider."""
-    monkeypatch.setattr(rounds_module, "_MOST_FLOATS", 1000)
+    monkeypatch.setattr(coordinator_module, "_MOST_FLOATS", 1000)
     a, b, c, d, _ = FEDERATION.clients.values()
     clients = [a, b, a, c, replace(d, free_ride=0.1)]
     coalitions = np.array(list(itertools.product([False, True], repeat=5))[1:])
@@ -89,7 +89,7 @@ def test_no_state_leaks_from_one_training_to_the_next(settings):
 
 @every_setting
 def test_valuing_each_round_leaves_the_global_model_as_it_was(settings):
-    history = LiveHistory(make_rounds(**settings), FEDERATION.names)
+    history = TrainedHistory(make_rounds(**settings), None, FEDERATION.names)
     for round_ in history:
         present = round_.weights > 0
         rebuilt = history.rebuild(round_, np.vstack([np.eye(5, dtype=bool)[present], present]))
@@ -99,7 +99,7 @@ def test_valuing_each_round_leaves_the_global_model_as_it_was(settings):
 
 def test_two_of_three_clients_take_part_and_their_updates_follow_their_names():
     clients = dict(list(FEDERATION.clients.items())[:3])
-    history = LiveHistory(make_rounds(clients, client_fraction=2 / 3, rounds=12), ("c2", "c0", "c1"))
+    history = TrainedHistory(make_rounds(clients, client_fraction=2 / 3, rounds=12), None, ("c2", "c0", "c1"))
     sizes, absent = np.array([10, 40, 25]), set()
     for round_ in history:
         present = round_.weights > 0

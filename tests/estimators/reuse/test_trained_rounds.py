@@ -8,26 +8,29 @@ import pytest
 import torch
 
 from flce.core.progress import Progress
+from flce.estimators.method import Method
 from flce.estimators.reuse.multi_round import multi_round
 from flce.estimators.reuse.one_round import one_round
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions
 from flce.training.strategies import STRATEGIES
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
 from tests.federations import make_federation
-from tests.histories import live_history
+from tests.histories import trained_history
 
 LOG_LOSS = 3
 
 
 def run(method, history):
-    return method(history, LOG_LOSS, None, np.random.default_rng(0))
+    return Method(method, {})(history, budget=None, seed=0, metric=LOG_LOSS)
 
 
 @pytest.mark.parametrize("fraction", [1, 0.5])
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_every_strategy_is_replayed_and_the_sum_is_the_total_gain(strategy, fraction):
     federation = make_federation(sizes=(40, 25, 10, 30))
-    history = live_history(federation, strategy=strategy, client_fraction=fraction)
+    history = trained_history(federation, strategy=strategy, client_fraction=fraction)
     rounds = list(history)
     for round_ in rounds:
         torch.testing.assert_close(history.rebuild(round_, np.ones((1, 4), bool))[0], round_.end)
@@ -39,7 +42,7 @@ def test_every_strategy_is_replayed_and_the_sum_is_the_total_gain(strategy, frac
 
 @pytest.mark.parametrize(("strategy", "momentum"), [("fedavg", 0), ("fedavgm", 0.9)])
 def test_one_round_matches_a_plain_loop(strategy, momentum):
-    history = live_history(make_federation(), strategy=strategy, client_fraction=0.67, rounds=4)
+    history = trained_history(make_federation(), strategy=strategy, client_fraction=0.67, rounds=4)
     rounds, models = list(history), []
     for coalition in all_coalitions(3):
         model, velocity = rounds[0].start, 0
@@ -58,12 +61,12 @@ def test_a_single_round_is_the_retraining_game(method):
 
     def score(coalition):
         members = {name: federation.clients[name] for name in np.array(federation.names)[coalition]}
-        history = live_history(replace(federation, clients=members or federation.clients), rounds=1)
+        history = trained_history(replace(federation, clients=members or federation.clients), rounds=1)
         (round_,) = history
         return history.score((round_.end if members else round_.start)[None])[0, LOG_LOSS]
 
     expected = shapley_of_table(np.array([score(coalition) for coalition in all_coalitions(3)]))
-    backwards = live_history(federation, clients=federation.names[::-1], rounds=1)
+    backwards = trained_history(federation, clients=federation.names[::-1], rounds=1)
     np.testing.assert_allclose(run(method, backwards).values[::-1], expected, atol=1e-6)
 
 
@@ -75,7 +78,7 @@ def test_rounds_are_read_once_reported_and_let_go(method):
         def advance(self, steps):
             self.steps += steps
 
-    history, seen = live_history(make_federation(), progress := Watched(), rounds=6), []
+    history, seen = trained_history(make_federation(), progress := Watched(), rounds=6), []
     replay = history.replay
 
     def watched_replay(round_, *rest):
@@ -89,11 +92,11 @@ def test_rounds_are_read_once_reported_and_let_go(method):
 
 
 def test_the_digest_follows_the_data_and_the_settings():
+    def digest(federation, **settings):
+        return (
+            MethodRunner(federation, Settings(utility="cosine-gradient", **settings)).source.history().digest
+        )
+
     federation = replace(make_federation(), test=None)
-    histories = [
-        live_history(federation),
-        live_history(federation, seed=1),
-        live_history(make_federation(seed=1)),
-    ]
-    assert len({history.digest for history in histories}) == 3
-    assert live_history(federation).digest == histories[0].digest
+    assert len({digest(federation), digest(federation, seed=1), digest(make_federation(seed=1))}) == 3
+    assert digest(federation) == digest(federation)

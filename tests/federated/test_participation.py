@@ -15,7 +15,7 @@ from tests.federations import make_federation
 def turnout(name, fraction, sizes, n_rounds, updates=None, clients=None):
     """Return who takes part in each round (rounds, clients), if each client always sends one update."""
     clients = clients or list(make_federation(sizes=sizes).clients.values())
-    selection = SELECTIONS[name](fraction, np.array(sizes), Draws(clients, seed=0))
+    selection = SELECTIONS[name](fraction, np.array(sizes), Draws([rows.digest for rows in clients], seed=0))
     updates = torch.ones(len(sizes), 2) if updates is None else torch.tensor(updates, dtype=torch.float32)
     state, rounds = selection.init(1), []
     for number in range(1, n_rounds + 1):

@@ -11,7 +11,7 @@ from flce.estimators.subsets import all_coalitions
 from flce.games.cosine import cosine_gradient
 from flce.games.distance import parameter_distance
 from tests.federations import make_federation
-from tests.histories import UpdateHistory, live_history
+from tests.histories import UpdateHistory, trained_history
 
 
 def test_cosine_of_updates_at_right_angles():
@@ -40,7 +40,7 @@ def test_cosine_gradient_is_the_papers_formula_with_absent_clients_and_buffers(s
 def test_cosine_gradient_needs_no_test_set_and_pays_a_silent_free_rider_nothing():
     federation = make_federation()
     clients = {**federation.clients, "c1": replace(federation.clients["c1"], free_ride=0.0)}
-    values = shapley(cosine_gradient(live_history(replace(federation, clients=clients, test=None))))
+    values = shapley(cosine_gradient(trained_history(replace(federation, clients=clients, test=None))))
     assert values[1] == pytest.approx(0, abs=1e-12) and values.sum() == pytest.approx(1)
 
 
@@ -54,16 +54,16 @@ def test_cosine_gradient_refuses_diverged_and_empty_runs():
 def test_parameter_distance_compares_with_a_federation_of_the_coalition_alone():
     federation = replace(make_federation(), test=None)
     pair = replace(federation, clients={name: federation.clients[name] for name in ("c0", "c2")})
-    rounds, alone = list(live_history(federation)), list(live_history(pair))[-1].end
+    rounds, alone = list(trained_history(federation)), list(trained_history(pair))[-1].end
     ratio = float((alone - rounds[-1].end).norm() / (rounds[0].start - rounds[-1].end).norm())
-    game = parameter_distance(live_history(federation, clients=("c2", "c0", "c1")))
+    game = parameter_distance(trained_history(federation, clients=("c2", "c0", "c1")))
     coalitions = np.array([[0, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
     np.testing.assert_allclose(game(coalitions), [0.5, 1 / (1 + ratio), 1], atol=1e-5)
     assert game(coalitions[:1]) == 0.5
 
 
 def test_parameter_distance_trains_a_coalition_once():
-    history = live_history(make_federation())
+    history = trained_history(make_federation())
     game = parameter_distance(history)
     np.testing.assert_array_equal(game(all_coalitions(3)), game(all_coalitions(3)[::-1])[::-1])
     assert history.trained == 7

@@ -24,7 +24,7 @@ def test_client_order_threads_and_chunks_change_nothing(method, monkeypatch):
     shuffled = replace(
         FEDERATION, clients={name: FEDERATION.clients[name] for name in ["c3", "c0", "c4", "c2", "c1"]}
     )
-    monkeypatch.setattr(chunks.ChunkTrainer, "capacity", 7)
+    monkeypatch.setattr(chunks.FederatedEvaluator, "capacity", 7)
     again = flce.estimate(shuffled, **{**settings, "threads": 2})
     assert again.contributions == expected
     assert list(again.contributions) == list(shuffled.clients)
@@ -68,11 +68,11 @@ def test_a_test_set_of_one_class_is_refused():
 def test_chunks_are_halved_until_they_fit_in_memory(monkeypatch):
     expected, train, sizes = flce.estimate(FEDERATION, **SETTINGS), chunks.train, []
 
-    def cramped(rounds, coalitions, callbacks, stride=1):
+    def cramped(coordinator, judge, coalitions, callbacks, stride=1):
         sizes.append(len(coalitions))
         if len(coalitions) > 8:
             raise torch.OutOfMemoryError
-        return train(rounds, coalitions, callbacks, stride=stride)
+        return train(coordinator, judge, coalitions, callbacks, stride=stride)
 
     monkeypatch.setattr(chunks, "train", cramped)
     assert flce.estimate(FEDERATION, **SETTINGS).contributions == expected.contributions

@@ -48,7 +48,7 @@ def serve(kind, port):
 
     logging.disable(logging.WARNING)
     os.environ["FLCE_CACHE_DIR"] = "workers-cache"
-    chunks.train, chunks.ChunkTrainer.capacity = train_or_hang, 8
+    chunks.train, chunks.FederatedEvaluator.capacity = train_or_hang, 8
     asyncio.run(main())
 
 
