@@ -22,7 +22,7 @@ _busy = threading.Lock()  # An engine serves one task at a time, on all the work
 
 @dataclass(frozen=True)
 class Order:
-    """Names a job. It is small: the data is already on the worker."""
+    """Tells a worker which job a task belongs to. It is small: the data is already on the worker."""
 
     token: str
     data: str

@@ -12,7 +12,7 @@ import numpy as np
 from flce.core.errors import InputError
 
 MOST_CLIENTS = 10_000
-"""For any method: n coalitions of n clients take n² bytes."""
+"""The limit for every method. Even n coalitions of n clients take n² bytes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Game(ABC):
     affordable: int = 2**12
     """The most coalitions that the `auto` method evaluates in order to be exact."""
     most_batches: int | None = None
-    """Set where each call takes long however few its coalitions: a method should call at most this often."""
+    """The most calls that a method should make. Set it if even a call with few coalitions is slow."""
 
     def __init__(self, clients: Iterable[str]) -> None:
         self.clients = tuple(str(client) for client in clients)
@@ -56,14 +56,14 @@ class Game(ABC):
         """Return the utility of each row of (coalitions, clients). More is better; a row may be empty."""
 
     def begin(self, n_coalitions: int | None) -> None:
-        """Hear that a method starts, and how many coalitions it may ask for if it has a budget."""
+        """Called when a method starts, with the most coalitions that it may ask for if it has a budget."""
 
     def details(self, coalitions: np.ndarray) -> Mapping[str, Any]:
         """Return more columns, such as other metrics, for the record of coalitions already evaluated."""
         return {}
 
     def seconds(self, n_coalitions: int) -> float | None:
-        """Return the expected time to evaluate so many coalitions of half the clients, if it is known."""
+        """Return the expected time to evaluate this many coalitions of half the clients, if it is known."""
         return None
 
     def members(self, coalition: np.ndarray) -> list[str]:

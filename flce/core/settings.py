@@ -14,7 +14,7 @@ def _split_names(value: Any) -> tuple[str, ...]:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
-"""Built-in names, listed or with commas between them."""
+"""Built-in names, as a list or as one string with commas between them."""
 
 
 class Validated(BaseModel):

@@ -26,7 +26,7 @@ def blame(what: str, remedy: str = "") -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        if type(error).__name__ == "OutOfMemoryError":  # Torch's, which a smaller chunk may get round.
+        if type(error).__name__ == "OutOfMemoryError":  # Torch ran out of memory: a smaller chunk may fit.
             raise
         lines = [
             f" at {Path(frame.f_code.co_filename).name}:{line}"

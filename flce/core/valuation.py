@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 ROUNDING = 1e-12
-"""A contribution this small beside the utilities is floating-point rounding."""
+"""A contribution below this share of the utilities is floating-point rounding."""
 SITE_COLUMN = "site:"
-"""A record's column of this name and a client's holds the utility on that client's own test rows."""
+"""The record's column `site:NAME` holds the utility on the test rows of the client NAME."""
 PACKAGES = ("flce", "torch", "pytorch-lightning", "numba", "numpy", "scipy", "pandas")
 
 

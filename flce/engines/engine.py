@@ -43,7 +43,7 @@ class Engine(ABC):
 
     @abstractmethod
     def capacity(self) -> int:
-        """Return the most coalitions to train at once. A finished chunk is what a killed run keeps."""
+        """Return the most coalitions to train at once. Scores are cached after each such chunk."""
 
     @abstractmethod
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
@@ -58,17 +58,17 @@ class Engine(ABC):
         return weighted_mean(updates, torch.as_tensor(weights, device=params.device))
 
     def rounds_at_once(self, members: np.ndarray) -> int:
-        """Return how many rounds `average_rounds` should get; 1 if it gains nothing over single rounds."""
+        """Return how many rounds to pass to `average_rounds`: 1 if several at once are no faster."""
         return 1
 
     def average_rounds(
         self, params: Tensor, weights: np.ndarray, batches: Sequence[Sequence[Batches]]
     ) -> Tensor:
         """Add the mean update in each of several rounds. Return the models (rounds, coalitions, params)."""
-        trail = accumulate(
+        by_round = accumulate(
             batches, lambda models, steps: models + self.mean_update(models, weights, steps), initial=params
         )
-        return torch.stack(list(trail)[1:])
+        return torch.stack(list(by_round)[1:])
 
     @abstractmethod
     def predict(self, params: Tensor, rows: Samples) -> Tensor:

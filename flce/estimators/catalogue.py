@@ -20,7 +20,7 @@ LISTED_FIRST = (
     "sampling.least_core sampling.subsampled reuse.one_round reuse.multi_round reuse.gtg surrogate.shapley "
     "surrogate.least_core"
 )
-"""Programs may rely on the order of a comparison's results. Methods of any other module follow these."""
+"""These modules' methods come first, in this order, which programs that read a comparison may rely on."""
 
 
 @cache

@@ -1,4 +1,4 @@
-"""A method with its options checked, ready to be called by the catalogue's convention."""
+"""A method with its options checked, ready to be called with the arguments that it names."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -28,7 +28,7 @@ class Method:
         self._parameters = inspect.signature(self.function).parameters
         self.is_random = "rng" in self._parameters
         self.samples = "budget" in self._parameters
-        # Whoever passes a function wants its traceback. On the command line, one line says more.
+        # An error in a function passed from Python keeps its traceback. One in a named plug-in gets a line.
         self._explains_errors = isinstance(choice, str) and not self.is_built_in
 
     def origin(self) -> dict[str, str]:

@@ -20,13 +20,13 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 MOST_RECORD_BYTES = 2**25
-"""Later evaluations are counted but not kept."""
+"""The size of the record of evaluations. Once it is full, further ones are counted but not kept."""
 ALWAYS_AFFORDABLE = 2**10 - 1
 """Scoring is cheap beside training, so by default games of up to ten clients are solved exactly."""
 ROUND_FLOATS = 2**22
 """A round's models are rebuilt and scored in chunks of about this many parameters."""
 TRAINING_FLOATS = 2**24
-"""The same for whole trainings. All rounds are read once for each chunk."""
+"""Whole trainings are replayed in chunks of about this many parameters. Each chunk reads all rounds."""
 
 
 class RoundView:
@@ -47,7 +47,7 @@ class RoundView:
         """
         history, active = self._rounds._history, self._round.without_absent()
         chunk = max(1, ROUND_FLOATS // len(active.start))
-        return self._rounds._open(self.number, self.present, partial(history.rebuild, active), chunk)
+        return self._rounds._open_game(self.number, self.present, partial(history.rebuild, active), chunk)
 
     @property
     def start(self) -> Tensor:
@@ -88,23 +88,24 @@ class Rounds:
         self._games: dict[int, tuple[MeteredGame, np.ndarray]] = {}
         """By round, the games in use and who plays them. 0 stands for the game of all rounds."""
         self._unplayed: set[int] = set()
+        """The rounds that had participants, and whose game the method has not played."""
         self._reads_models, self._evaluations = False, 0
         n = len(self.clients)
-        self._room = MOST_RECORD_BYTES // (n + 12)
-        self._kept = [(np.empty(0, dtype=np.int32), np.empty((0, n), dtype=bool), np.empty(0))]
+        self._rows_left = MOST_RECORD_BYTES // (n + 12)
+        self._record = [(np.empty(0, dtype=np.int32), np.empty((0, n), dtype=bool), np.empty(0))]
 
     def __len__(self) -> int:
         return self._history.n_rounds
 
     def __iter__(self) -> Iterator[RoundView]:
-        for round_ in self._follow():
+        for round_ in self._read_rounds():
             yield RoundView(self, round_)
-            self._keep(round_.number)
+            self._record_game(round_.number)
 
     def game(self) -> MeteredGame:
         """Return the game of all rounds: v(S) is the score of the initial model plus S's updates of each."""
         chunk = max(1, TRAINING_FLOATS // len(self._history.initial()))
-        return self._open(0, np.ones(len(self.clients), dtype=bool), self._replay, chunk)
+        return self._open_game(0, np.ones(len(self.clients), dtype=bool), self._replay, chunk)
 
     def score(self, models: Tensor) -> np.ndarray:
         """Return the utility of each of some flat models (models, params)."""
@@ -125,8 +126,8 @@ class Rounds:
             )
         ends = self._ends(0)
         for number in list(self._games):
-            self._keep(number)
-        numbers, coalitions, utilities = (np.concatenate(parts) for parts in zip(*self._kept, strict=True))
+            self._record_game(number)
+        numbers, coalitions, utilities = (np.concatenate(parts) for parts in zip(*self._record, strict=True))
         played_all = (
             set(numbers.tolist()) == {0} if by_round is None else not (self._unplayed or 0 in numbers)
         )
@@ -138,7 +139,7 @@ class Rounds:
         )
         return replace(estimate, diagnostics=diagnostics, reuse=reuse)
 
-    def _follow(self) -> Iterator[Round]:
+    def _read_rounds(self) -> Iterator[Round]:
         """Read the rounds. On the first pass, add each global model to the learning curve."""
         for round_ in self._history:
             if not self._curve:
@@ -155,7 +156,7 @@ class Rounds:
         history = self._history
         params = history.initial().repeat(len(coalitions), 1)
         state = history.server.init(params)
-        for round_ in self._follow():
+        for round_ in self._read_rounds():
             if round_.step == 1:
                 state = history.server.init(params)
             members = coalitions[:, round_.present]
@@ -167,7 +168,7 @@ class Rounds:
                     tensor[rows] = stepped
         return params
 
-    def _open(
+    def _open_game(
         self, number: int, players: np.ndarray, build: Callable[[np.ndarray], Tensor], chunk: int
     ) -> MeteredGame:
         """Return a game whose coalitions' models are built `chunk` at a time.
@@ -198,28 +199,28 @@ class Rounds:
         budget = self._budget or max(ALWAYS_AFFORDABLE, default_budget(len(names)))
         return self._games.setdefault(number, (MeteredGame(BatchGame(names, utilities), budget), players))[0]
 
-    def _keep(self, number: int) -> None:
+    def _record_game(self, number: int) -> None:
         """Record what was asked of one game, and let go of it: it holds its round's updates."""
         if number not in self._games:
             return
         game, players = self._games.pop(number)
         self._unplayed.discard(number)
         game.budget = None
-        game(np.array([[False], [True]]).repeat(game.n_clients, axis=1))  # A replay needs both ends.
+        game(np.array([[False], [True]]).repeat(game.n_clients, axis=1))  # Verification needs these two.
         self._evaluations += game.evaluations
-        if self._room:
+        if self._rows_left:
             coalitions, utilities = game.seen()
             # The first game's empty coalition is the initial model; later ones repeat a grand coalition.
-            rows = np.flatnonzero(coalitions.any(axis=1) | (len(self._kept) == 1))[: self._room]
-            wide = np.zeros((len(rows), len(players)), dtype=bool)
-            wide[:, players] = coalitions[rows]
-            self._kept.append((np.full(len(rows), number, dtype=np.int32), wide, utilities[rows]))
-            self._room -= len(rows)
+            rows = np.flatnonzero(coalitions.any(axis=1) | (len(self._record) == 1))[: self._rows_left]
+            all_clients = np.zeros((len(rows), len(players)), dtype=bool)
+            all_clients[:, players] = coalitions[rows]
+            self._record.append((np.full(len(rows), number, dtype=np.int32), all_clients, utilities[rows]))
+            self._rows_left -= len(rows)
 
     def _ends(self, number: int) -> tuple[float, float]:
         """Return the utility before and after a round, or for 0 the whole training."""
         if len(self._curve) <= (number or len(self)):
-            for _ in self._follow():
+            for _ in self._read_rounds():
                 pass
         first, last = (number - 1, number) if number else (0, -1)
         return float(self._curve[first][self._metric]), float(self._curve[last][self._metric])

@@ -51,5 +51,5 @@ def method(
 
 
 def traits_of(function: Callable[..., Any]) -> Traits:
-    """A function that declares nothing may read anything."""
+    """Return a method's traits. If it declares none, assume that it reads the clients' profiles."""
     return getattr(function, "flce_traits", Traits(reads_profiles=True))

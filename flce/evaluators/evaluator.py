@@ -9,7 +9,7 @@ import numpy as np
 from flce.federated.cohort import Member
 
 Advance = Callable[[np.ndarray, float], None]
-"""Hears that some coalitions, by position, have done a further fraction of their training."""
+"""Reports progress: the positions of some coalitions, and the share of their training just done."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Evaluator(ABC):
 
     @abstractmethod
     def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
-        """Train and score non-empty coalitions. Yield them in chunks, which a killed run keeps."""
+        """Train and score non-empty coalitions. Yield each chunk when it is done, so it can be cached."""
 
     @abstractmethod
     def constant_scores(self) -> np.ndarray:
@@ -53,5 +53,5 @@ class Evaluator(ABC):
         """Return the grand coalition's scores (steps, metrics) on all test rows, from the start on."""
 
     def seconds(self, n_coalitions: int) -> float | None:
-        """Return the expected time for so many coalitions of half the members, if it is worth finding."""
+        """Return the expected time to train this many coalitions of half the members, or None if unknown."""
         return None

@@ -34,7 +34,7 @@ log = logging.getLogger("flce")
 
 
 class FederatedEvaluator(Evaluator):
-    """Trains chunks as large as the clients take, and halves them when memory runs out."""
+    """Trains chunks as large as the clients' capacity, and halves them when memory runs out."""
 
     def __init__(self, cohort: Cohort, judge: Judge | None) -> None:
         """Without a judge there is no test set, and only the rounds can be read."""
@@ -51,7 +51,7 @@ class FederatedEvaluator(Evaluator):
         )
         training = self.job.training
         self.work = cohort.sizes.sum() / 2 * training.rounds * training.local_epochs * self.job.n_trainable
-        """That of one coalition of half the rows."""
+        """The work of training a coalition that holds half of all rows."""
         self.affordable = int(np.clip(AFFORDABLE_WORK / self.work, 2**8, 2**16))
         self.divergence_remedy = (
             f"Lower --lr (now {training.lr:g}), or look for extreme values in their data."
@@ -107,7 +107,7 @@ class FederatedEvaluator(Evaluator):
         return torch.cat(curve)[:, 0].cpu().numpy()
 
     def seconds(self, n_coalitions: int) -> float | None:
-        """Time a round, unless the work is so short that this would add to it noticeably."""
+        """Predict the time from one timed round. Return None if the job is too short to be worth timing."""
         if self.cohort.engine_name == "compiled" and n_coalitions * self.work < AFFORDABLE_WORK / 10:
             return None
         return n_coalitions * self.seconds_per_coalition()

@@ -13,7 +13,7 @@ from flce.evaluators.evaluator import Evaluator
 
 
 class Scores:
-    """Coalitions have a column per member of the evaluator.
+    """Looks up or trains coalitions' scores. Coalitions have a column per member of the evaluator.
 
     A coalition's key digests its members' rows and the evaluator's fingerprint, and nothing else: neither
     names, nor other clients, nor the engine.

@@ -34,7 +34,7 @@ class Cohort(ABC):
     averages_updates = False
     """Whether `mean_update` needs less memory than `updates`."""
     floats_per_scoring = 0
-    """Models of about this many numbers in all are best scored in one call. 0 means that calls are cheap."""
+    """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
     loading_seconds = 0.0
     """Time spent compiling or loading code, which a valuation's time leaves out."""
 
@@ -60,12 +60,12 @@ class Cohort(ABC):
         """
 
     def mean_update(self, params: Tensor, weights: np.ndarray, number: int) -> Tensor:
-        """Return the mean of `updates` by float32 weights (coalitions, clients); 0 means absent."""
+        """Return the mean of `updates`, weighted by float32 weights (coalitions, clients); 0 means absent."""
         updates = self.updates(params, weights > 0, number)
         return weighted_mean(updates, torch.as_tensor(weights, device=params.device))
 
     def rounds_at_once(self, members: np.ndarray) -> int:
-        """Return how many rounds `average_rounds` should get; 1 if it gains nothing over single rounds."""
+        """Return how many rounds to pass to `average_rounds`: 1 if several at once are no faster."""
         return 1
 
     def average_rounds(self, params: Tensor, weights: np.ndarray, numbers: range) -> Tensor:
@@ -85,7 +85,7 @@ class Cohort(ABC):
         """Return (clients, 2): a binary model's AUC on each client's training rows, and its variance."""
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        """Run independent tasks that ask things of these clients: in turn, unless asking takes long."""
+        """Return the results of independent tasks. Here they run in turn; remote clients overlap them."""
         return [task() for task in tasks]
 
     def limit_threads(self) -> AbstractContextManager[None]:

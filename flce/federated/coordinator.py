@@ -14,11 +14,11 @@ from flce.training.server import Server
 from flce.training.strategies import State
 
 _MOST_FLOATS = 2**25
-"""Where each client's update must be kept, coalitions play in groups whose updates hold this many numbers."""
+"""If a strategy needs each client's update, coalitions play in groups with this many numbers in updates."""
 
 
 class Played(NamedTuple):
-    """A round in full. Everything has a leading coalition axis."""
+    """The outcome of a round, with what the server saw in it. Everything has a leading coalition axis."""
 
     params: Tensor
     state: State
@@ -39,9 +39,10 @@ class Coordinator:
         training = self.job.training
         draws = Draws([member.digest for member in cohort.members], training.seed)
         self._selection = SELECTIONS[training.selection](training.client_fraction, cohort.sizes, draws)
-        self._n_remembered = len(self._selection.init(0))
+        self._n_selection_tensors = len(self._selection.init(0))
+        # Whether the server needs only the mean update, and never each client's own.
         self._mean_is_enough = (
-            self.job.strategy.averages and cohort.averages_updates and not self._n_remembered
+            self.job.strategy.averages and cohort.averages_updates and not self._n_selection_tensors
         )
 
     def start(self, n_coalitions: int) -> tuple[Tensor, State]:
@@ -67,7 +68,7 @@ class Coordinator:
         return torch.cat(models), tuple(torch.cat(tensors) for tensors in zip(*states, strict=True))
 
     def at_once(self, coalitions: np.ndarray) -> int:
-        """Return how many rounds `play_several` may take: 1 unless the server only averages everyone."""
+        """Return how many rounds `play_several` may take: 1 unless the server just averages all members."""
         plain = self._mean_is_enough and self.job.strategy.adds and self.job.training.client_fraction == 1
         return self.cohort.rounds_at_once(coalitions) if plain else 1
 
@@ -82,15 +83,17 @@ class Coordinator:
 
     def play_in_full(self, params: Tensor, state: State, coalitions: np.ndarray, number: int) -> Played:
         """Play a round as `play` does, and keep what the server saw."""
-        remembered, before = state[: self._n_remembered], state[self._n_remembered :]
-        weights = self._weights(coalitions, number, remembered)
+        selection_state, before = state[: self._n_selection_tensors], state[self._n_selection_tensors :]
+        weights = self._weights(coalitions, number, selection_state)
         updates = self.cohort.updates(params, weights > 0, number)
         shares = torch.as_tensor(weights, device=params.device)
         params, after = self.server.aggregate(params, updates, shares, before, number)
-        remembered = self._selection.observe(remembered, updates[..., : self.server.n_trainable], shares)
-        return Played(params, remembered + after, updates, weights, before)
+        selection_state = self._selection.observe(
+            selection_state, updates[..., : self.server.n_trainable], shares
+        )
+        return Played(params, selection_state + after, updates, weights, before)
 
-    def _weights(self, coalitions: np.ndarray, number: int, remembered: State = ()) -> np.ndarray:
+    def _weights(self, coalitions: np.ndarray, number: int, selection_state: State = ()) -> np.ndarray:
         """Return each client's share of the rows that take part in its coalition's round."""
-        rows = self._selection.choose(coalitions, remembered, number) * self.cohort.sizes
+        rows = self._selection.choose(coalitions, selection_state, number) * self.cohort.sizes
         return (rows / rows.sum(axis=1, keepdims=True)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Clients' random numbers, which follow their data: never their names, places or fellow members."""
+"""Clients' random numbers. They depend on a client's data, and not on its name, position or coalition."""
 
 from collections.abc import Iterator, Sequence
 

@@ -32,7 +32,7 @@ class TrainedHistory(History):
         self.trained = 0
         """How many coalitions have been trained so far, counting each pass as one."""
         self.order = [self.cohort.names.index(client) for client in clients]
-        """Where each client stands in the cohort."""
+        """For each of `clients`, its position among the cohort's members."""
         self._coordinator = coordinator
         self._progress = progress or Progress()
 

@@ -35,9 +35,9 @@ class Judge(ABC):
     digest: str
     """A fingerprint of the test rows, and of how their scores are combined."""
     targets: TargetSummary
-    """Those of all test rows together."""
+    """A summary of the targets of all test rows."""
     floats_per_scoring = 0
-    """Models of about this many numbers in all are best scored in one call. 0 means that calls are cheap."""
+    """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
 
     @abstractmethod
     def score(self, params: Tensor) -> Tensor: ...
@@ -76,7 +76,7 @@ class SiteJudge(Judge):
     def __init__(
         self, cohort: Cohort, sites: Mapping[str, tuple[str, TargetSummary]], weighting: Weighting
     ) -> None:
-        """`sites` gives each holder's digest of its test rows, and their targets."""
+        """`sites` gives each holder's digest of its test rows, and a summary of their targets."""
         if cohort.job.own_metric:
             raise InputError(
                 "A metric of your own needs all test rows in one place, and here the clients hold them. "
@@ -89,8 +89,8 @@ class SiteJudge(Judge):
         sizes, sums = zip(*self._summaries, strict=True)
         self.targets = TargetSummary(sum(sizes), np.sum(sums, axis=0))
         self.floats_per_scoring = cohort.floats_per_scoring
-        self._defined = np.array([self._has_score(summary) for summary in self._summaries])
-        if not (self._by_rows or self._defined.any(axis=0).all()):
+        self._has_metric = np.array([self._has_score(summary) for summary in self._summaries])
+        if not (self._by_rows or self._has_metric.any(axis=0).all()):
             raise InputError(
                 "No client's test rows hold two different targets, so no site can tell good models from "
                 "bad. Use --weighting rows, or give the clients more test rows."
@@ -108,7 +108,7 @@ class SiteJudge(Judge):
         return np.take_along_axis(scores, scores[:, :1].argmax(axis=0)[None], axis=0)[0]
 
     def regression_concordance(self, params: Tensor) -> np.ndarray:
-        """Only pairs of rows at one site can be compared."""
+        """Average the sites' concordances by their pairs of rows: rows at two sites cannot be compared."""
         by_site = self._cohort.order_test_rows(params)
         shares = np.ma.masked_invalid([by_site[name] for name in self.blocks])
         pairs = [summary.n_rows * (summary.n_rows - 1) for summary in self._summaries]
@@ -119,8 +119,8 @@ class SiteJudge(Judge):
         if self._by_rows:
             overall = pool_rows(tallies, self._summaries, self._schema)
         else:
-            overall = np.where(self._defined, by_site, 0).sum(axis=1) / self._defined.sum(axis=0)
-        return np.concatenate([overall[:, None], np.where(self._defined, by_site, np.nan)], axis=1)
+            overall = np.where(self._has_metric, by_site, 0).sum(axis=1) / self._has_metric.sum(axis=0)
+        return np.concatenate([overall[:, None], np.where(self._has_metric, by_site, np.nan)], axis=1)
 
     def _has_score(self, summary: TargetSummary) -> list[bool]:
         """Say which metrics a site has: the AUC and R² need two different targets."""
@@ -129,7 +129,7 @@ class SiteJudge(Judge):
         return [bool(varied) or metric not in ("auc", "r2") for metric in METRICS[task]]
 
     def _tally_constant_classes(self, summary: TargetSummary) -> Tally:
-        """The counts of the classes are all that a constant's scores depend on."""
+        """Score constant predictions on one site. Its counts of the classes are enough for that."""
         classes = np.arange(len(summary.sums))
         constants = constant_outputs(torch.tensor(np.repeat(classes, self.targets.sums)), self._schema)
         if not self._by_rows:
@@ -140,7 +140,7 @@ class SiteJudge(Judge):
         return tally_outputs(groups, np.repeat(classes, summary.sums), self._schema, self._by_rows)
 
     def _tally_constant_values(self, summary: TargetSummary) -> Tally:
-        """Try `CONSTANTS` and the mean of all test targets, whose absolute error is not known."""
+        """Score `CONSTANTS` and the mean of all test targets on one site. The mean's MAE is unknown."""
         constants = np.append(CONSTANTS, self.targets.sums[0] / self.targets.n_rows)
         squared = summary.variance + (constants - summary.sums[0] / summary.n_rows) ** 2
         absolute = np.append(summary.sums[2:] / summary.n_rows, np.inf)

@@ -30,7 +30,7 @@ class FederatedTraining(pl.LightningModule):
         """The numbers of the latest step's rounds."""
         self.params, self.state = coordinator.start(len(coalitions))
         self.scores: Tensor | None = None
-        """(coalitions, 1 + blocks, metrics): the checkpoint's scores so far. None until one is due."""
+        """(coalitions, 1 + blocks, metrics): the checkpoint's scores so far. None until first scored."""
         self.queue = ScoreQueue(judge.score, judge.floats_per_scoring)
         self._round_scores: Tensor | None = None
 
@@ -43,13 +43,13 @@ class FederatedTraining(pl.LightningModule):
 
     @torch.no_grad()
     def training_step(self, numbers: range) -> None:
-        trail, self.state = self.coordinator.play_several(self.params, self.state, self.coalitions, numbers)
-        self.params = trail[-1].clone() if len(trail) > 1 else trail[0]  # A view would keep the whole trail.
+        models, self.state = self.coordinator.play_several(self.params, self.state, self.coalitions, numbers)
+        self.params = models[-1].clone() if len(models) > 1 else models[0]  # A view would keep every round.
         self.played, self._round_scores = numbers, None
         training = self.coordinator.job.training
         first_scored = min(2, training.rounds) if training.checkpoint == "best" else training.rounds
-        if len(due := trail[max(0, first_scored - numbers[0]) :]):
-            self.queue.add(due.flatten(0, 1), self._keep_best)
+        if len(scored := models[max(0, first_scored - numbers[0]) :]):
+            self.queue.add(scored.flatten(0, 1), self._keep_best)
 
     def round_scores(self) -> Tensor:
         """Return the current models' scores (coalitions, metrics), computed at most once a round."""

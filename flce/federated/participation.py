@@ -10,7 +10,7 @@ from flce.training.strategies import State, weighted_mean
 
 
 class Uniform:
-    """Draws round(fraction · members), at least one, without replacement. Others change the odds."""
+    """Draws round(fraction · members), at least one, without replacement. Subclasses change the odds."""
 
     def __init__(self, fraction: float, sizes: np.ndarray, draws: Draws) -> None:
         self.fraction = fraction
@@ -103,7 +103,7 @@ class ByCluster(Uniform):
     def _race(self, waits: np.ndarray, places: np.ndarray, state: State) -> np.ndarray:
         members, seen = np.isfinite(waits), state[1].numpy()
         times = waits / self.sizes
-        order = self.draws.order()  # Ties between merges must not be settled by the clients' places.
+        order = self.draws.order()  # Ties between merges must not be settled by the clients' positions.
         labels = np.empty(waits.shape, dtype=int)
         labels[:, order] = cluster(state[0].numpy()[:, order], seen[:, order], places)
         earliest = np.full(waits.shape, np.inf)

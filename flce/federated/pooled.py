@@ -22,7 +22,7 @@ from flce.training.job import Job
 from flce.training.metrics import auc_variance, kendall_concordance, score_outputs
 
 MOST_ORDERED_ROWS = 5_000
-"""So many of a client's training rows are put in order, to look for wrong labels."""
+"""The AUC on a client's training rows, which can reveal wrong labels, uses at most this many."""
 
 
 class PooledClients(Cohort):
@@ -50,7 +50,7 @@ class PooledClients(Cohort):
 
     @cached_property
     def engine(self) -> Engine:
-        """The engine is started on first use, which a fully cached valuation never comes to."""
+        """The engine is started on first use, so a fully cached valuation never starts it."""
         engine_type, started = choose_engine(self._engine_choice, self.job), time.perf_counter()
         engine_type.warm_up(self.job)
         self.loading_seconds += time.perf_counter() - started

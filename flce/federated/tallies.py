@@ -14,7 +14,7 @@ from flce.data.schema import Schema
 from flce.training.metrics import f1_score, score_outputs
 
 LARGEST_LOG_ODDS = 30.0
-"""Histograms span the log-odds from minus this to this. Their bins widen away from 0."""
+"""Histograms cover the log-odds within ± this value. Their bins are narrowest near 0."""
 CONSTANTS = np.linspace(-1, 1, 17)
 """The standardised predictions among which the best constant for the mean absolute error is sought."""
 
@@ -23,7 +23,7 @@ class Tally(NamedTuple):
     scores: np.ndarray
     """(models, metrics): every test metric on the holder's rows alone."""
     confusion: np.ndarray | None = None
-    """(models, 2, classes): the rows rightly given each class, and all the rows given it."""
+    """(models, 2, classes): for each class, the count of correct predictions and of all predictions."""
     histograms: np.ndarray | None = None
     """(models, outputs, 2, bins): the log-odds of each class, on the other classes' rows and on its own."""
 
@@ -37,7 +37,7 @@ class TargetSummary(NamedTuple):
 
     @property
     def variance(self) -> float:
-        """That of a regression's targets, and 0 if only rounding sets them apart."""
+        """The variance of a regression's targets, or 0 if they differ only by rounding."""
         mean, square = self.sums[:2] / self.n_rows
         return float(square - mean**2) if square - mean**2 > 1e-12 * square else 0.0
 
@@ -73,8 +73,8 @@ def _count(outputs: Tensor, labels: Tensor, schema: Schema) -> tuple[Tensor, Ten
     else:
         log_shares = outputs.double().log_softmax(dim=2)
         predicted, log_odds, own = outputs.argmax(dim=2), log_shares - torch.log(-log_shares.expm1()), actual
-    named = predicted[..., None] == classes
-    confusion = torch.stack([(named & actual).sum(dim=1), named.sum(dim=1)], dim=1)
+    predictions = predicted[..., None] == classes
+    confusion = torch.stack([(predictions & actual).sum(dim=1), predictions.sum(dim=1)], dim=1)
     place = (log_odds.asinh() / np.arcsinh(LARGEST_LOG_ODDS) + 1) / 2
     cells = ((place * bins).clamp(0, bins - 1).long() + bins * own).transpose(1, 2)
     histograms = torch.zeros(*cells.shape[:2], 2 * bins, dtype=torch.int32)
@@ -97,9 +97,11 @@ def pool_rows(tallies: Sequence[Tally], summaries: Sequence[TargetSummary], sche
         squared = mean(scores[..., 1] ** 2)
         r2 = 1 - squared / schema.target_scale**2 / total.variance
         return np.column_stack([r2, -np.sqrt(squared), mean(scores[..., 2])])
-    hits, named = np.array([tally.confusion for tally in tallies], dtype=float).sum(axis=0).transpose(1, 0, 2)
+    hits, predictions = (
+        np.array([tally.confusion for tally in tallies], dtype=float).sum(axis=0).transpose(1, 0, 2)
+    )
     f1, held = (
-        f1_score(torch.tensor(hits), torch.tensor(named + total.sums - 2 * hits)).numpy(),
+        f1_score(torch.tensor(hits), torch.tensor(predictions + total.sums - 2 * hits)).numpy(),
         total.sums > 0,
     )
     auc = _auc(np.array([tally.histograms for tally in tallies], dtype=float).sum(axis=0))

@@ -1,4 +1,4 @@
-"""Things in users' models that would give a wrong or unrepeatable figure without a word."""
+"""Things in users' models that would give a wrong or unrepeatable figure with no error."""
 
 import copy
 import logging

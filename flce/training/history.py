@@ -70,7 +70,7 @@ class History(ABC):
     diagnostics: Mapping[str, Any] = {}
     """What a valuation should say about these rounds; complete once they have been read."""
     floats_per_scoring = 0
-    """Models of about this many numbers in all are best scored in one call. 0 means that calls are cheap."""
+    """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
 
     @abstractmethod
     def __iter__(self) -> Iterator[Round]: ...

@@ -68,14 +68,14 @@ class Job:
         return ignored_settings(self.model, self.schema, self.training)
 
     def fingerprint(self, test: object) -> str:
-        """Digest all that a coalition's scores depend on but its members' rows. `test` names the test rows.
+        """Digest all that a coalition's scores depend on, except its rows. `test` is the test rows' digest.
 
         Settings and strategy options at their defaults are left out, so that a release can add new ones
         and keep users' caches. One that changes a default has to change the cache's format version.
         """
         schema, training = self.schema, self.training
         data = [test, schema.task, schema.n_outputs, schema.target_scale]
-        apart = {"model", "model_options", "metric", "strategy_options"}
+        digested_separately = {"model", "model_options", "metric", "strategy_options"}
         strategy: object
         if training.strategy in STRATEGIES:
             strategy = {
@@ -85,11 +85,11 @@ class Job:
             }
         else:
             strategy = code_digest(find_strategy(training.strategy), self.strategy)
-            apart.add("strategy")
+            digested_separately.add("strategy")
         settings = {
             name: value
             for name, field in type(training).model_fields.items()
-            if name not in apart | self.ignored_settings
+            if name not in digested_separately | self.ignored_settings
             and (value := getattr(training, name)) != field.default
         }
         if is_built_in(training):

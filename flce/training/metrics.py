@@ -98,5 +98,5 @@ def kendall_concordance(outputs: Tensor, targets: np.ndarray) -> float:
 
 
 def auc_variance(class_counts: np.ndarray) -> float:
-    """Return the variance of a guess's AUC on so many rows of two classes. A good model's is smaller."""
+    """Return the variance of a random guess's AUC, given two classes' counts. A good model's is smaller."""
     return float((class_counts.sum() + 1) / (12 * class_counts.astype(float).prod()))

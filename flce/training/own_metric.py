@@ -32,7 +32,7 @@ class OwnMetric:
     """Calls `function(outputs, targets)` with CPU tensors, for a number of which more is better.
 
     Outputs are (rows, classes) in a multi-class task. Otherwise they are (rows,) like the targets, since
-    (rows, 1) would broadcast against them without a word.
+    (rows, 1) would broadcast against them with no error.
     """
 
     def __init__(self, choice: str | Callable[..., Any], schema: Schema) -> None:

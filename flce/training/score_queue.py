@@ -1,4 +1,4 @@
-"""Scoring models later and together, where each call of the scorer is a wait for remote clients."""
+"""Collecting models to score them in one call, since each call to remote clients means a wait."""
 
 from collections.abc import Callable
 from typing import Any

@@ -14,7 +14,7 @@ from flce.estimators.surrogate.shapley import shapley_of_sample
 from flce.games.metered import coalition_keys
 
 MOST_FITS = 32
-"""With more sites, no surrogate is fitted for each."""
+"""The most sites for which a surrogate is fitted, since each site needs a fit of its own."""
 log = logging.getLogger("flce")
 
 

@@ -60,14 +60,14 @@ class MethodRunner:
         """Run a method. `seed` drives its sampling alone, and is by default the training's."""
         started, trained_before = self._clock(), self.source.trained_by_history
         chosen = self._choose(budget) if method == "auto" else method
-        choosing = self._clock() - started
+        choosing_seconds = self._clock() - started
         if method == "auto" and chosen == "shapley" and options:
-            # The surrogate's options are checked, and the exact value meets them all.
+            # The options are meant for the surrogate. Check them, though the exact value needs none.
             Method("surrogate-shapley", options)
             options = None
         resolved = Method(chosen, options or {})
         seed = self.settings.seed if seed is None else seed
-        run = self._reuse if resolved.reads_rounds else self._play
+        run = self._value_rounds if resolved.reads_rounds else self._value_game
         valuation = run(resolved, budget, seed)
         if seed != self.settings.seed:
             valuation.settings["sampling_seed"] = seed
@@ -76,8 +76,8 @@ class MethodRunner:
             trained=min(
                 valuation.trained + self.source.trained_by_history - trained_before, valuation.evaluations
             ),
-            seconds=valuation.seconds + choosing,
-            cold_seconds=valuation.cold_seconds + choosing,
+            seconds=valuation.seconds + choosing_seconds,
+            cold_seconds=valuation.cold_seconds + choosing_seconds,
         )
 
     def reads_rounds(self, method: str | Callable[..., Any]) -> bool:
@@ -113,7 +113,7 @@ class MethodRunner:
         log.info("Method: %s, from %s coalitions%s%s.", method, f"{count:,}", repeats, duration)
         return method
 
-    def _play(self, method: Method, budget: int | None, seed: int) -> Valuation:
+    def _value_game(self, method: Method, budget: int | None, seed: int) -> Valuation:
         built_before, started = self._building_seconds, self._clock()
         game = self.game
         if method.samples:
@@ -131,7 +131,7 @@ class MethodRunner:
         seconds, evaluations = self._clock() - started, metered.evaluations
         asked = len(metered.seen()[0])
 
-        # The two ends are reported even if the method did not ask for them, at no charge.
+        # The empty and the grand coalition are always reported, and do not count against the budget.
         metered.budget = None
         empty, grand = metered(np.array([[False], [True]]).repeat(game.n_clients, axis=1))
         coalitions, utilities = metered.seen()
@@ -139,15 +139,15 @@ class MethodRunner:
         by_site = value_by_site(method, by_name, coalitions, details, budget, seed)
         coalitions = coalitions[:, by_name.restore]
         trained = details.get("trained", np.zeros(asked, dtype=bool))[:asked]
-        saved = details.get("seconds", np.zeros(asked))[:asked][~trained].sum()
+        cached_seconds = details.get("seconds", np.zeros(asked))[:asked][~trained].sum()
         return Valuation(
-            **self._common(method, estimate, by_name.clients, budget),
+            **self._shared_fields(method, estimate, by_name.clients, budget),
             grand_utility=float(grand),
             empty_utility=float(empty),
             evaluations=evaluations,
             trained=int(trained.sum()),
             seconds=seconds,
-            cold_seconds=seconds + built_before + float(saved),
+            cold_seconds=seconds + built_before + float(cached_seconds),
             by_site={
                 site: dict(zip(game.clients, values[by_name.restore].tolist(), strict=True))
                 for site, values in by_site.items()
@@ -158,7 +158,7 @@ class MethodRunner:
             ),
         )
 
-    def _reuse(self, method: Method, budget: int | None, seed: int) -> Valuation:
+    def _value_rounds(self, method: Method, budget: int | None, seed: int) -> Valuation:
         utility = self.source.utility
         if not (self.source.trains or self.source.history().metrics):
             raise InputError(self.source.history().why_unscored)
@@ -183,7 +183,7 @@ class MethodRunner:
             "utility": reuse.utilities,
         }
         return Valuation(
-            **self._common(method, estimate, history.clients, budget, unused={"empty", "checkpoint"}),
+            **self._shared_fields(method, estimate, history.clients, budget, unused={"empty", "checkpoint"}),
             grand_utility=float(reuse.grand_utility),
             empty_utility=float(reuse.empty_utility),
             evaluations=int(reuse.evaluations),
@@ -199,7 +199,7 @@ class MethodRunner:
             ),
         )
 
-    def _common(
+    def _shared_fields(
         self,
         method: Method,
         estimate: Estimate,

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Source(ABC):
-    """One source under one seed's settings."""
+    """What is being valued, such as a federation or a recording, with the settings of one repeat."""
 
     clients: tuple[str, ...]
     settings: Settings
@@ -50,7 +50,7 @@ class Source(ABC):
         return default_budget(len(self.clients))
 
     def announce(self, n_coalitions: int, n_batches: int) -> None:
-        """Hear what a method is about to ask for, before any of it is trained."""
+        """Called before any training, with how many coalitions and batches a method will ask for."""
 
     def learning_curve(self) -> dict[str, list[float]]:
         """Return the grand coalition's scores by metric, from the initial model on, if they can be had."""
@@ -65,7 +65,7 @@ class Source(ABC):
         return [function(repeat) for repeat in range(count)]
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        """Run independent tasks on this source: in turn, unless they can share their waits."""
+        """Return the results of independent tasks. Here they run in turn; live sources overlap them."""
         return [task() for task in tasks]
 
     def with_costs(self, valuation: Valuation) -> Valuation:
@@ -83,7 +83,7 @@ class Source(ABC):
 
     @property
     def trained_by_history(self) -> int:
-        """The trainings so far whose rounds or final models were read, which no cache holds."""
+        """How many trainings were run so far to read their rounds or final models. These are not cached."""
         return 0
 
     @property

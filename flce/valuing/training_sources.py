@@ -87,7 +87,7 @@ class TrainingSource(Source):
         return self._history
 
     def learning_curve(self) -> dict[str, list[float]]:
-        """It costs one more training, unless it is cached."""
+        """Return the grand coalition's scores by metric. That takes one more training, unless cached."""
         if self.utility.reads != "test":
             return {}
         curve = self._scores.learning_curve(self._progress)

@@ -1,4 +1,4 @@
-"""What clients' updates show, from a pass over the grand coalition's rounds and a training each alone."""
+"""Measuring each client for the flags: from the grand coalition's rounds, and from a model trained alone."""
 
 import hashlib
 from functools import partial
@@ -21,11 +21,14 @@ from flce.valuing.sources import Source
 
 VERSION = 4
 """Part of the cache key: raise it whenever a measure changes."""
-MOST_ROUNDS, MOST_SCORINGS = 10, 400
-"""Limits on the rounds whose effects are scored, and on the models scored for that."""
+MOST_ROUNDS = 10
+"""The most rounds in which effects are measured: how much lower the model scores without each client."""
+MOST_SCORINGS = 400
+"""The most models that are scored to measure those effects."""
 MOST_FLOATS = 2**22
+"""Models are built and scored in chunks of about this many parameters."""
 MOST_HELD = 2**27
-"""Clients × parameters. Two such arrays take a gigabyte; running out of memory would cost the valuation."""
+"""The limit on clients × parameters. Two such arrays are held, and together take a gigabyte."""
 LEAST_COSINES = 3
 """One or two cosines of an honest update are often near zero by chance."""
 
@@ -37,7 +40,7 @@ def gather(source: Source, *, effects: bool = False) -> Evidence:
     # One update moves accuracy by a test row or two, which is noise; a loss shows its direction.
     metric = None if not (effects and metrics) else "log-loss" if "log-loss" in metrics else metrics[0]
     count = 0 if metric is None else min(MOST_ROUNDS, n_rounds, max(1, MOST_SCORINGS // len(clients)))
-    # Most is learnt early, so the rounds lie closer there.
+    # A model learns most in its first rounds, so more of those are measured.
     rounds = (
         np.maximum(np.geomspace(1, n_rounds, count).round(), np.arange(1, count + 1)).astype(int).tolist()
     )
@@ -56,8 +59,8 @@ def gather(source: Source, *, effects: bool = False) -> Evidence:
 
 def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarray:
     history = source.history()
-    reader, unmeasured = _Reader(history), np.full(len(history.clients), np.nan)
-    # A model of one client's data alone says most. In a multi-class task it lacks whole classes, though.
+    reader, unmeasured = _UpdateReader(history), np.full(len(history.clients), np.nan)
+    # A model trained on one client alone is the best evidence, unless the client may lack whole classes.
     trains_alone = source.trains and bool(history.metrics) and source.describe()["task"] != "multiclass"
 
     def read_rounds() -> list[np.ndarray]:
@@ -83,7 +86,7 @@ def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarra
     return np.array([reader.present, reader.idle, reader.structure(), *early, *late, *orders, *effects])
 
 
-class _Reader:
+class _UpdateReader:
     """Keeps two vectors a client: the direction of its last update, and the sum of its first ones."""
 
     def __init__(self, history: History) -> None:
@@ -100,9 +103,9 @@ class _Reader:
 
     def read(self, round_: Round) -> None:
         updates, present = self._history.trainable(round_.updates), np.flatnonzero(round_.present)
-        crowd = self._initial.new_zeros(len(self._learnt))
+        all_directions = self._initial.new_zeros(len(self._learnt))
         for i in present:
-            crowd += _unit(updates[i])
+            all_directions += _unit(updates[i])
         for i in present:
             self.present[i] += 1
             if self.present[i] <= EARLY_ROUNDS:
@@ -111,7 +114,7 @@ class _Reader:
                 self.idle[i] += 1
                 continue
             own = _unit(updates[i])
-            for kind, other in enumerate((self._last[i], crowd - own)):
+            for kind, other in enumerate((self._last[i], all_directions - own)):
                 if (length := float(other.norm())) > 1e-3:
                     self._squares[kind, i] += len(own) * (float(own @ other) / length) ** 2
                     self._counts[kind, i] += 1
@@ -131,7 +134,7 @@ class _Reader:
         return self._moved(self._initial, self._early, np.full(len(self._early), sign))
 
     def late(self, sign: int) -> np.ndarray:
-        """Return the same for the final model and each client's last update."""
+        """Return the test concordance of the final model plus, or minus, each client's last update."""
         return self._moved(self._end, self._last, sign * self._lengths)
 
     def _moved(self, start: Tensor, steps: Tensor, factors: np.ndarray) -> np.ndarray:

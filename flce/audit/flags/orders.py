@@ -14,8 +14,8 @@ from flce.training.metrics import auc_variance
 def measure_orders(history: TrainedHistory) -> list[np.ndarray]:
     """Return each solo model's test AUC, the best one's AUC on each client's rows, and a standard error.
 
-    The error is that of the gap from the second figure to halfway between a guess and the best test AUC.
-    A regression has only the first figure.
+    A solo model is trained on one client's data alone. The standard error is that of
+    (AUC on the client's rows) − (0.5 + best test AUC) / 2. A regression has only the test concordance.
     """
     assert history.judge is not None
     cohort, n = history.cohort, len(history.clients)

@@ -1,5 +1,6 @@
 """Clients that look like free riders or harmful, with the evidence. A flag changes no payout.
 
+Concordance is the share of pairs of rows that a model puts in the right order; a guess gets 0.5.
 The thresholds were set on seeds 100 to 141, and benchmarks/flags.py measures them on others.
 """
 
@@ -12,18 +13,33 @@ from pydantic import BaseModel
 
 from flce.core.valuation import Valuation
 
-NOISE, STRUCTURED = 3.0, 30.0
-"""Updates look like noise below the first, provided that a quarter of the clients reach the second."""
-REVERSED, LEAST_EDGE, LEARNABLE = 0.48, 0.1, 0.55
-"""A regression's ranking looks wrong below the first plus this share of the best client's edge over guessing,
-provided that the best reaches the third."""
-ERRORS = 1.5
-"""Binary labels look wrong so many standard errors below halfway from a guess to the best client's ranking.
-Flipping the labels of nearly one class gives a guess, not a reversal."""
-EARLY_ROUNDS, BETTER_BACKWARDS = 8, 0.05
-"""So many updates count as the first. Updates look harmful if subtracting them beats adding them by this."""
-LEAST_PAIRS, MOST_PAIRS, MOSTLY = 4, 4096, 0.9
-"""A table's client looks harmful if it lowers the utility in this share of at least so many coalitions."""
+# Random updates. Flag if structure < NOISE_STRUCTURE, once a quarter of the clients reach PEER_STRUCTURE.
+NOISE_STRUCTURE = 3.0
+PEER_STRUCTURE = 30.0
+
+LEARNABLE_CONCORDANCE = 0.55
+"""Wrong labels are looked for only if the best client's model reaches this concordance on the test rows."""
+
+# Wrong regression targets. Flag if concordance < CONCORDANCE_FLOOR + SHARE_OF_BEST · (best − 0.5).
+CONCORDANCE_FLOOR = 0.48
+SHARE_OF_BEST = 0.1
+
+STANDARD_ERRORS = 1.5
+"""Wrong binary labels. Flag if the best model's AUC on the client's rows is this many standard errors below
+(0.5 + best) / 2. The bar is above 0.5, since flipping the labels of nearly one class gives an AUC of 0.5."""
+
+EARLY_ROUNDS = 8
+"""A client's "first updates" are those of the first rounds in which it took part, up to this many."""
+BACKWARD_MARGIN = 0.05
+"""Flag if subtracting a client's updates gives a concordance this much higher than adding them."""
+
+# A table of utilities. A pair is a coalition with the client and the same one without it.
+LEAST_PAIRS = 4
+"""A client with fewer pairs is not examined."""
+MOST_PAIRS = 4096
+"""A client with more is examined on a sample of them."""
+HARMFUL_SHARE = 0.9
+"""Flag if the client lowers the utility in this share of its pairs."""
 
 
 class Flag(BaseModel):
@@ -54,23 +70,23 @@ class Evidence:
     present: np.ndarray
     """Rounds in which the client took part."""
     idle: np.ndarray
-    """Those in which its update was zero."""
+    """Rounds in which its update was zero."""
     structure: np.ndarray
     """How well its updates line up with its own last one or with the others', as a multiple of chance."""
     forward: np.ndarray
     """The test AUC of the initial model plus its first updates."""
     backward: np.ndarray
-    """The same, minus them."""
+    """The test AUC of the initial model minus its first updates."""
     last_forward: np.ndarray
     """For a recorded regression, the test concordance of the final model plus its last update."""
     last_backward: np.ndarray
-    """The same, minus it."""
+    """For a recorded regression, the test concordance of the final model minus its last update."""
     alone: np.ndarray
-    """The share of pairs of test rows that a model of its data alone puts in the right order."""
+    """The test concordance of a model trained on its data alone: its solo model."""
     judged: np.ndarray
-    """For binary data, the same share for the best such model on this client's own rows."""
+    """For binary data, the best solo model's AUC on this client's own rows."""
     error: np.ndarray
-    """The standard error of the gap from `judged` to halfway between a guess and that model's `alone`."""
+    """The standard error of `judged` − (0.5 + best) / 2, where best is the largest of `alone`."""
     has_extreme_targets: bool = field(default=False, kw_only=True)
     """Whether a few far values set the scale of a regression target. No model can then learn the others."""
 
@@ -82,7 +98,7 @@ class Evidence:
 def judge(evidence: Evidence) -> Screening:
     """Give each client its first flag, if any: what a free rider's model scores says nothing of its data."""
     flags: dict[str, Flag] = {}
-    for flag in (*_idle(evidence), *_noisy(evidence), *_disordered(evidence), *_backwards(evidence)):
+    for flag in (*_idle(evidence), *_noisy(evidence), *_wrong_labels(evidence), *_backwards(evidence)):
         flags.setdefault(flag.client, flag)
     effects = {
         str(number): {c: e for c, e in zip(evidence.clients, row.tolist(), strict=True) if np.isfinite(e)}
@@ -107,7 +123,7 @@ def _idle(evidence: Evidence) -> Iterator[Flag]:
 
 def _noisy(evidence: Evidence) -> Iterator[Flag]:
     peers = _upper_quartile(evidence.structure)
-    for i in np.flatnonzero((evidence.structure < NOISE) & (peers >= STRUCTURED)):
+    for i in np.flatnonzero((evidence.structure < NOISE_STRUCTURE) & (peers >= PEER_STRUCTURE)):
         text = (
             "Its updates look like random noise. They line up with its own earlier ones, or with the other "
             f"clients’, {evidence.structure[i]:.1f} times as well as chance; a quarter of the clients reach "
@@ -116,16 +132,16 @@ def _noisy(evidence: Evidence) -> Iterator[Flag]:
         yield _flag(evidence.clients[i], "free rider", text, structure=evidence.structure[i], peers=peers)
 
 
-def _disordered(evidence: Evidence) -> Iterator[Flag]:
-    if not evidence.has_extreme_targets and (best := _largest(evidence.alone)) >= LEARNABLE:
-        yield from (_contradicted if evidence.is_binary else _reversed)(evidence, best)
+def _wrong_labels(evidence: Evidence) -> Iterator[Flag]:
+    if not evidence.has_extreme_targets and (best := _largest(evidence.alone)) >= LEARNABLE_CONCORDANCE:
+        yield from (_wrong_binary_labels if evidence.is_binary else _wrong_regression_targets)(evidence, best)
 
 
-def _contradicted(evidence: Evidence, best: float) -> Iterator[Flag]:
+def _wrong_binary_labels(evidence: Evidence, best: float) -> Iterator[Flag]:
     """A client that merely differs from the best one is cleared if its own model does well."""
     halfway = (0.5 + best) / 2
     for i in np.flatnonzero(
-        (evidence.judged + ERRORS * evidence.error < halfway) & (evidence.alone < halfway)
+        (evidence.judged + STANDARD_ERRORS * evidence.error < halfway) & (evidence.alone < halfway)
     ):
         judged, alone = evidence.judged[i], evidence.alone[i]
         text = (
@@ -136,8 +152,8 @@ def _contradicted(evidence: Evidence, best: float) -> Iterator[Flag]:
         yield _flag(evidence.clients[i], "harmful", text, judged=judged, alone=alone, best=best)
 
 
-def _reversed(evidence: Evidence, best: float) -> Iterator[Flag]:
-    for i in np.flatnonzero(evidence.alone < REVERSED + LEAST_EDGE * (best - 0.5)):
+def _wrong_regression_targets(evidence: Evidence, best: float) -> Iterator[Flag]:
+    for i in np.flatnonzero(evidence.alone < CONCORDANCE_FLOOR + SHARE_OF_BEST * (best - 0.5)):
         text = (
             f"A model trained on its data alone puts only {evidence.alone[i]:.0%} of pairs of test cases "
             f"in the right order. Guessing gets 50%, and the best client {best:.0%}. "
@@ -153,7 +169,7 @@ def _backwards(evidence: Evidence) -> Iterator[Flag]:
         (first, evidence.forward, evidence.backward),
         (last, evidence.last_forward, evidence.last_backward),
     ):
-        for i in np.flatnonzero(backward - forward > BETTER_BACKWARDS):
+        for i in np.flatnonzero(backward - forward > BACKWARD_MARGIN):
             text = (
                 f"{opening} {forward[i]:.0%} of pairs of test cases in the right order; "
                 f"subtracted, {backward[i]:.0%}. Its labels may be wrong."
@@ -163,7 +179,7 @@ def _backwards(evidence: Evidence) -> Iterator[Flag]:
 
 def _notes(evidence: Evidence) -> Iterator[str]:
     yield "Each client’s updates were examined for rounds in which it changed nothing."
-    if _upper_quartile(evidence.structure) >= STRUCTURED:
+    if _upper_quartile(evidence.structure) >= PEER_STRUCTURE:
         yield "Each client’s updates were compared with random noise."
         if skipped := _unmeasured(evidence, evidence.structure):
             yield f"That needs several updates, so it left out: {skipped}."
@@ -178,7 +194,7 @@ def _notes(evidence: Evidence) -> Iterator[str]:
             "Wrong labels were not looked for: a few extreme values of the target drown out the others. "
             "Correct them, or name them with --missing."
         )
-    elif _largest(evidence.alone) >= LEARNABLE:
+    elif _largest(evidence.alone) >= LEARNABLE_CONCORDANCE:
         yield "A model of each client’s data alone was tested for wrong labels."
         if skipped := _unmeasured(evidence, evidence.judged if evidence.is_binary else evidence.alone):
             yield f"That test needs some variety of labels, so it left out: {skipped}."
@@ -194,19 +210,20 @@ def screen_record(valuation: Valuation) -> Screening:
     """With no updates to read, judge a table's clients by what they add to the coalitions that were asked."""
     if valuation.utility != "given":
         return Screening(notes=["Nobody was examined: that needs the updates, which `flce estimate` reads."])
-    flags, judged = [], 0
+    flags, examined = [], 0
     for client, gains in zip(valuation.contributions, _marginals(valuation), strict=True):
         pairs, lower = len(gains), int((gains < 0).sum())
-        judged += pairs >= LEAST_PAIRS
+        examined += pairs >= LEAST_PAIRS
         if pairs >= LEAST_PAIRS and not gains.any():
             text = f"It changes the utility of none of the {pairs:,} coalitions that it was added to."
             flags.append(_flag(client, "free rider", text, coalitions=pairs))
-        elif pairs >= LEAST_PAIRS and lower >= MOSTLY * pairs:
+        elif pairs >= LEAST_PAIRS and lower >= HARMFUL_SHARE * pairs:
             text = f"It lowers the utility of {lower:,} of the {pairs:,} coalitions that it was added to."
             flags.append(_flag(client, "harmful", text, lowered=lower, coalitions=pairs))
     note = (
-        f"Only utilities were given. {judged:,} of {len(valuation.contributions):,} clients joined at least "
-        f"{LEAST_PAIRS} known coalitions, and were examined for adding nothing or nearly always doing harm."
+        f"Only utilities were given. {examined:,} of {len(valuation.contributions):,} clients joined "
+        f"at least {LEAST_PAIRS} known coalitions, and were examined for adding nothing or nearly always "
+        "doing harm."
     )
     return Screening(flags=flags, notes=[note])
 

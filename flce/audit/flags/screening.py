@@ -35,7 +35,7 @@ def value_and_screen(subject: object, settings: Settings, progress: Progress) ->
 
 
 def _examine(source: Source, *, effects: bool) -> Screening:
-    """Nothing that goes wrong here costs the valuation."""
+    """Measure and judge the clients. An error becomes a note, so that the finished valuation is kept."""
     if source.utility.reads == "federation":
         return Screening(notes=[f"Nobody was examined: the utility {source.utility.name} trains no model."])
     from flce.audit.flags.evidence import gather  # It imports torch, which a table of utilities does without.

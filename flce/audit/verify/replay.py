@@ -133,7 +133,7 @@ def count_repeats(valuation: Valuation) -> int:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Keep a replayed method's advice from users, who did not ask to run it."""
+    """Silence flce's log, so that users get no advice about a run that they did not ask for."""
     log = logging.getLogger("flce")
 
     def drop(record: logging.LogRecord) -> bool:

@@ -27,7 +27,9 @@ from flce.valuing.repeats import average, repeat_intervals
 
 
 class RecordHistory(History):
-    """A model is a label: a mark for each member of its coalition, and then its round's number.
+    """Rounds whose "models" hold no weights: just a 1 for each member, and then the round's number.
+
+    Scoring such a model looks its coalition up in the record.
 
     A global model has no members. Where all rounds made one game, they are replayed as a single round.
     """

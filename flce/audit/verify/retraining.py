@@ -77,7 +77,7 @@ def check_source(
 
 
 def _rescore(valuation: Valuation, runner: MethodRunner, repeat: int, tolerance: float) -> Check:
-    """Gradient reuse has one training, and any sample of its rounds needs all of it: so run it whole."""
+    """Run a gradient-reuse method again in full: even a sample of rounds needs the whole training."""
     logged = valuation.settings
     seed = sampling(valuation, repeat).seed
     again = runner.value(

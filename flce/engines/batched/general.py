@@ -79,7 +79,9 @@ class AnyModule(Path):
 
     def _fit(self, starts: Tensor, client: int, batches: Batches) -> Tensor:
         job, learners, steps = self._job, self.mode.learners, self._steps(client, batches)
-        if learners is not Stack and len(starts) > 1:  # Vectorising was given up after this tile was cut.
+        if (
+            learners is not Stack and len(starts) > 1
+        ):  # This tile was made for vectorising, which has since failed.
             return torch.cat([self._fit(start, client, batches) for start in starts.split(1)])
         try:
             with threads_for(len(starts) * self._lane_bytes(self._batch_size)), local_training(job, batches):
@@ -87,7 +89,7 @@ class AnyModule(Path):
                     return fit_with_trainer(job, starts[0], steps)[None]
                 return learners(job, starts).fit(steps)
         except InputError as error:
-            # The probe saw two steps; a later one can take another branch. A Trainer has the last word.
+            # The probe saw two steps; a later one can take another branch. So fall back a mode.
             if learners is None or error.__cause__ is None:
                 raise
             reason = f"a later step failed in a faster way ({summarise(error.__cause__)[:160]})"

@@ -1,4 +1,4 @@
-"""What the batched engine asks of a way to train."""
+"""What the batched engine asks of its two paths: one for the built-in MLP, and one for any module."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence

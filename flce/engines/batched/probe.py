@@ -1,6 +1,6 @@
-"""Finding the fastest way in which a module trains correctly, by trying it on a few rows.
+"""Finding the fastest mode in which a module trains correctly, by trying it on a few rows.
 
-Nothing here is timed, so a job takes the same way on every run.
+Nothing here is timed, so a job gets the same mode on every run.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class TrainingMode:
     """How a module's models are trained: vectorised, one at a time, or under a Trainer."""
 
     learners: type[Single] | None
-    """None stands for a Lightning Trainer."""
+    """The class that holds the models and steps them, or None for a Lightning Trainer."""
     reason: str = ""
     """Why the models are not vectorised."""
     activation_bytes: int = 0
@@ -34,7 +34,7 @@ class TrainingMode:
 
 
 def choose_mode(job: Job, steps: Sequence[Batch]) -> TrainingMode:
-    """Try the ways on some minibatches. One is taken only if it computes what a lone model does."""
+    """Try the modes on some minibatches. One is taken only if it computes what a lone model does."""
     try:
         check_needs_no_trainer(job.model)
         expected, activation_bytes = _trace(Single, job, steps, 1)
@@ -58,14 +58,14 @@ def choose_mode(job: Job, steps: Sequence[Batch]) -> TrainingMode:
 def _objection(
     learners: type[Single], job: Job, steps: Sequence[Batch], lanes: int, expected: list[Tensor]
 ) -> str:
-    """Return why a way will not do, or nothing."""
+    """Return why this mode fails or differs from training one model, or "" if it does neither."""
     try:
         found, _ = _trace(learners, job, steps, lanes)
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         return _explain(error, "it cannot be vectorised")
-    # Rounding moves these by 1e-6, or by 1e-3 under a GPU's TF32; another dropout mask by 1e-1 or more.
+    # Rounding moves a result by 1e-6 (1e-3 under a GPU's TF32), and another dropout mask by 0.1 or more.
     pairs = zip(found, expected, strict=True)
     if all(bool(((a - b).norm(dim=1) <= 0.02 * b.norm() + 1e-6).all()) for a, b in pairs):
         return ""

@@ -21,7 +21,7 @@ def value_rounds(
 ) -> Estimate:
     """Apply `value(game, budget)` to each round's game, whose clients are those that took part in it.
 
-    Rounds are sampled independently, so their margins add in quadrature.
+    Rounds are sampled independently, so the squares of their margins add up.
     """
     by_round, margins = np.zeros((2, len(rounds), len(rounds.clients)))
     for row, round_ in enumerate(rounds):

@@ -66,7 +66,7 @@ class Explorer:
         return self._centre + self.unit * self.posterior.mean(coalitions)
 
     def predict(self, coalitions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the expected gains and their deviations, at anchors² a coalition."""
+        """Return the expected gains and their deviations, at a cost of O(anchors²) for each coalition."""
         mean, deviation = self.posterior.predict(coalitions)
         if self.is_additive:
             return self._additive(coalitions), 0 * deviation
@@ -99,7 +99,7 @@ class Explorer:
         self.is_additive = bool(misfit <= 1e-10 * scale)
         self._centre = float(self.gain.mean())
         self.unit = float(scale * max((self.gain / scale).std(), 1e-9))
-        """One unit of the posterior, in gain."""
+        """The gain that the posterior's value 1 stands for."""
         utilities = (self.gain - self._centre) / self.unit
         if not self.is_additive:
             rows = self._rng.permutation(len(utilities))[:MOST_FITTED]
