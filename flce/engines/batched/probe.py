@@ -1,6 +1,6 @@
-"""Finding the fastest way in which a module trains correctly, by trying it on a few rows.
+"""Finding the fastest mode in which a module trains correctly, by trying it on a few rows.
 
-Nothing here is timed, so a job takes the same way on every run.
+Nothing here is timed, so a job gets the same mode on every run.
 """
 
 from collections.abc import Sequence
@@ -22,46 +22,50 @@ CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
 @dataclass(frozen=True)
-class Way:
+class TrainingMode:
+    """How a module's models are trained: vectorised, one at a time, or under a Trainer."""
+
     learners: type[Single] | None
-    """None stands for a Lightning Trainer."""
+    """The class that holds the models and steps them, or None for a Lightning Trainer."""
     reason: str = ""
     """Why the models are not vectorised."""
     activation_bytes: int = 0
     """What one model keeps for its backward pass."""
 
 
-def choose_way(job: Job, steps: Sequence[Batch]) -> Way:
-    """Try the ways on some minibatches. One is taken only if it computes what a lone model does."""
+def choose_mode(job: Job, steps: Sequence[Batch]) -> TrainingMode:
+    """Try the modes on some minibatches. One is taken only if it computes what a lone model does."""
     try:
         check_needs_no_trainer(job.model)
         expected, activation_bytes = _trace(Single, job, steps, 1)
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        return Way(None, _explain(error, "it does not run without one"))
+        return TrainingMode(None, _explain(error, "it does not run without one"))
 
     convolutional = any(isinstance(layer, CONVOLUTIONS) for layer in job.model.modules())
     if job.device.type == "cpu" and convolutional:
         learners = Single if _objection(ChannelsLast, job, steps, 1, expected) else ChannelsLast
-        return Way(learners, "on a CPU that is the faster way for convolutions", activation_bytes)
+        return TrainingMode(learners, "on a CPU that is the faster way for convolutions", activation_bytes)
     if job.device.type == "cpu" and count_trainable(job.model) * len(steps[0][1]) > LARGE_STEP:
-        return Way(Single, "on a CPU that is the faster way for a model this large", activation_bytes)
+        return TrainingMode(
+            Single, "on a CPU that is the faster way for a model this large", activation_bytes
+        )
     objection = _objection(Stack, job, steps, 2, expected)
-    return Way(Single if objection else Stack, objection, activation_bytes)
+    return TrainingMode(Single if objection else Stack, objection, activation_bytes)
 
 
 def _objection(
     learners: type[Single], job: Job, steps: Sequence[Batch], lanes: int, expected: list[Tensor]
 ) -> str:
-    """Return why a way will not do, or nothing."""
+    """Return why this mode fails or differs from training one model, or "" if it does neither."""
     try:
         found, _ = _trace(learners, job, steps, lanes)
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         return _explain(error, "it cannot be vectorised")
-    # Rounding moves these by 1e-6, or by 1e-3 under a GPU's TF32; another dropout mask by 1e-1 or more.
+    # Rounding moves a result by 1e-6 (1e-3 under a GPU's TF32), and another dropout mask by 0.1 or more.
     pairs = zip(found, expected, strict=True)
     if all(bool(((a - b).norm(dim=1) <= 0.02 * b.norm() + 1e-6).all()) for a, b in pairs):
         return ""
