@@ -109,7 +109,7 @@ def test_a_second_run_trains_nothing_and_an_edited_file_trains_again():
     assert (first.trained, second.trained, second.traffic["exchanges"]) == (7, 0, 2)
     assert second.contributions == first.contributions
     files[0].write_text(files[0].read_text().replace("ill", "well", 5))
-    assert flce.estimate(meet(files), **QUICK).trained == 7
+    assert flce.estimate(meet(files), **QUICK).trained == 4  # The coalitions that hold it.
 
 
 def test_a_costly_model_gets_three_coalitions_a_client_in_two_passes(monkeypatch):
