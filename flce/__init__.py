@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from flce.estimators.rounds import Rounds
     from flce.estimators.traits import method
     from flce.games.table import read_utilities
+    from flce.pipelines.python.calls import benchmark, compare, report, track, tune
     from flce.recording import Recorder, open_recording
     from flce.training.strategies import Strategy
     from flce.valuing.saved import load_valuation, save_valuation
@@ -41,6 +42,8 @@ _MODULES = {
     "Strategy": "training.strategies",
     "Valuation": "core.valuation",
     "attack": "data.attacks",
+    "benchmark": "pipelines.python.calls",
+    "compare": "pipelines.python.calls",
     "divide_pot": "audit.payouts",
     "estimate": "api",
     "load_arrays": "data.arrays",
@@ -50,7 +53,10 @@ _MODULES = {
     "method": "estimators.traits",
     "open_recording": "recording",
     "read_utilities": "games.table",
+    "report": "pipelines.python.calls",
     "save_valuation": "valuing.saved",
+    "track": "pipelines.python.calls",
+    "tune": "pipelines.python.calls",
 }
 __all__ = [
     "Estimate",
@@ -63,6 +69,8 @@ __all__ = [
     "Strategy",
     "Valuation",
     "attack",
+    "benchmark",
+    "compare",
     "divide_pot",
     "estimate",
     "load_arrays",
@@ -72,7 +80,10 @@ __all__ = [
     "method",
     "open_recording",
     "read_utilities",
+    "report",
     "save_valuation",
+    "track",
+    "tune",
 ]
 
 

@@ -25,8 +25,12 @@ def estimate(
     to that coalition's utility. The settings are the flags of `flce estimate` for training, the game, the
     method and execution, with underscores for dashes.
     """
+    return value_repeats(as_subject(source, clients), Settings.parse(settings), Progress())
+
+
+def as_subject(source: Any, clients: Iterable[Any] | None) -> "Federation | Game | History":
+    """Turn a function of coalitions into a game. Any other source stays as it is."""
     is_function = callable(source) and not isinstance(source, Game)
     if is_function != (clients is not None):
         raise InputError("Give `clients`, the list of their names, if and only if the source is a function.")
-    subject: Any = source if clients is None else FunctionGame(clients, source)  # type: ignore[arg-type]
-    return value_repeats(subject, Settings.parse(settings), Progress())
+    return source if clients is None else FunctionGame(clients, source)

@@ -11,6 +11,7 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.core.game import Game
+from flce.core.options import describe
 from flce.core.progress import Progress, describe_duration
 from flce.core.valuation import Record, Valuation
 from flce.estimators.estimate import Estimate
@@ -217,6 +218,8 @@ class MethodRunner:
             settings["most_batches"] = self.game.most_batches
         if "utility" in settings:
             settings |= {"utility": source.utility.name, "utility_options": source.utility.options}
+            if callable(self.settings.utility):  # Its name alone could pass for a built-in's.
+                settings["utility_source"] = describe(self.settings.utility)
         return {
             "method": method.name,
             "contributions": {client: float(estimate.values[i]) for client, i in position.items()},

@@ -44,7 +44,7 @@ def identity(federation: Federation, provenance: Mapping[str, Any], settings: Se
 
 
 def _has_same_code(about: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    """Whether a study is known to have had today's model and strategy, and today's own metric if both have one."""
+    """Whether a study had today's model and strategy, and today's own metric if both have one."""
     metrics = {about.get("metric_code"), wanted["metric_code"]} - {None}
     return all(about.get(key) == wanted[key] for key in ("model_code", "strategy_code")) and len(metrics) < 2
 

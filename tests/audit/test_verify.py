@@ -14,8 +14,7 @@ from flce.audit.verify.replay import check_contributions
 from flce.audit.verify.retraining import check_source
 from flce.core.game import BatchGame
 from flce.core.progress import Progress
-from flce.estimators.catalogue import METHODS
-from flce.estimators.reuse import ledger
+from flce.estimators.catalogue import built_in_methods
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
 from flce.valuing.runner import MethodRunner
@@ -56,7 +55,7 @@ def forge(valuation, folder="out", **changes):
     write_report(valuation, audit, Path(folder))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", built_in_methods())
 def test_every_method_replays_and_a_change_on_either_side_fails(method):
     sampled = {"budget": 30} if method not in ("shapley", "banzhaf", "least-core", "nucleolus") else {}
     valuation = flce.estimate(rounds() if method in REUSE else game(), method=method, seed=3, **sampled)
@@ -76,7 +75,7 @@ def test_repeats_replay_with_their_intervals(method):
 
 
 def test_a_capped_record_is_checked_as_far_as_it_goes(monkeypatch):
-    monkeypatch.setattr(ledger, "MOST_RECORD_BYTES", 90 * (6 + 12))
+    monkeypatch.setattr("flce.estimators.rounds.MOST_RECORD_BYTES", 90 * (6 + 12))
     valuation = flce.estimate(rounds())
     first, _, rest = checks = check_contributions(valuation, None)
     assert [check.status for check in checks] == ["passed", "passed", "not checked"]

@@ -65,7 +65,7 @@ def test_a_study_where_all_fails_names_the_cause_and_can_run_again(flce_json, fl
         raise RuntimeError("the GPU fell off")
 
     with monkeypatch.context() as patch:
-        patch.setattr("flce.pipelines.tuning.search.train", fail)
+        patch.setattr("flce.evaluators.federated.FederatedEvaluator.train", fail)
         message = flce_error(f"tune {DATA} --trials 2")
     assert "2 of 2 failed" in message
     assert "the GPU fell off" in message
@@ -146,7 +146,7 @@ def shared_store(request, monkeypatch):
 
 
 def test_the_lock_belongs_to_the_store_and_not_to_the_cache_folder(shared_store, monkeypatch):
-    from flce.pipelines.tuning.search import lock
+    from flce.pipelines.tuning.database import lock
 
     entered = threading.Event()
 

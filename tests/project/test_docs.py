@@ -21,12 +21,14 @@ COMMANDS = re.findall(r"^(?:\$ )?flce (\w.*)", SHELL, re.M)
 ON_ITS_OWN = r"estimate --dataset tictactoe(?!.*--(scheduler|model))"
 
 
-@pytest.mark.parametrize("name", ["README.md", "python.md", "data.md", "payouts.md", "utilities.md"])
-def test_python_snippets_run(name):
+@pytest.mark.parametrize(
+    "name", ["README.md", "python.md", "plugins.md", "data.md", "payouts.md", "utilities.md"]
+)
+def test_python_snippets_run(name, mlflow_client):
     (page, *_) = (page for page in PAGES if page.name == name)
     snippets = blocks(page, "python")
     assert snippets
-    exec("\n".join(snippets), {})
+    exec("\n".join(snippets), {"__name__": __name__})
 
 
 def test_the_recorders_snippet_pays_the_faulty_client_least():

@@ -1,0 +1,1 @@
+"""The pipelines as Python calls, and the objects that they return."""

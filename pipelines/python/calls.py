@@ -1,0 +1,236 @@
+"""`flce.compare`, `flce.tune`, `flce.benchmark`, `flce.report` and `flce.track`.
+
+They print nothing, and write results only to an `output` folder that is given. Only `track` uses MLflow.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from flce.api import as_subject
+from flce.audit.flags.rules import screen_record
+from flce.audit.flags.screening import screen
+from flce.audit.payouts import parse_pot
+from flce.audit.verify.replay import is_plug_in, traits
+from flce.core.errors import InputError, suggest
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
+from flce.data.federation import Federation
+from flce.data.settings import DataSettings
+from flce.pipelines.comparison.contest import Choice, by_name
+from flce.pipelines.comparison.run import run_compare
+from flce.pipelines.comparison.settings import CompareSettings
+from flce.pipelines.inputs.logged import own_code, plain_settings
+from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.outputs.folders import check_output
+from flce.pipelines.python.results import (
+    BenchmarkResult,
+    ComparisonResult,
+    ReportResult,
+    Result,
+    Tracked,
+    TuningResult,
+)
+from flce.pipelines.report.estimation import Audited, make_audit
+from flce.pipelines.report.settings import Flagging, Paying
+from flce.pipelines.settings.values import Values, take
+from flce.pipelines.studies.run import plan_studies, run_study
+from flce.pipelines.studies.settings import Selection
+from flce.pipelines.studies.study import find_studies
+from flce.pipelines.tuning import space
+from flce.pipelines.tuning.run import run_tune
+from flce.pipelines.tuning.settings import TuneSettings
+from flce.tracking.runs import Run, start_run
+from flce.valuing.opening import open_source
+from flce.valuing.settings import MethodSettings, Settings
+
+Folder = str | PathLike[str]
+R = TypeVar("R", bound=Result)
+log = logging.getLogger("flce")
+
+
+def compare(
+    source: Any,
+    methods: Sequence[str | Callable[..., Any]] = (),
+    *,
+    clients: Iterable[Any] | None = None,
+    output: Folder | None = None,
+    **settings: Any,
+) -> ComparisonResult:
+    """Run several methods on one game, and rank them.
+
+    Args:
+        source: Whatever `estimate` takes, with `clients` if it is a function.
+        methods: Names, `module:function` or functions. By default, all that fit the source.
+        output: A folder for the files that `flce compare --output` writes.
+        settings: Those of `estimate` but `method`, and also `seeds`, `pot` and `flags`.
+    """
+    own = {"seeds", *Paying.model_fields, *Flagging.model_fields}
+    _check_names(settings, {*Settings.model_fields, *own, "methods"} - {"method"})
+    choices = _methods(methods)
+    inputs = Inputs(as_subject(source, clients), _valuation_settings(settings, own))
+    folder = _folder(output, "compare", by_name(choices))
+    values = settings | ({"pot": str(settings["pot"])} if settings.get("pot") is not None else {})
+    return _saved(ComparisonResult(run_compare(values, inputs, Progress(), choices)), folder)
+
+
+def tune(federation: Federation, *, output: Folder | None = None, **settings: Any) -> TuningResult:
+    """Search for the training settings that suit a federation. The study is kept in the cache folder.
+
+    Args:
+        federation: What `load_dataset`, `load_table` or `load_arrays` returns.
+        output: A folder for the files that `flce tune --output` writes.
+        settings: `trials`, `space`, `workers`, `utility`, and those for training and execution. A training
+            setting that is given is fixed, and not searched.
+    """
+    if not isinstance(federation, Federation):
+        raise InputError(f"Cannot tune a {type(federation).__name__}. Give a federation, as load_table does.")
+    own = TuneSettings.model_fields.keys()
+    unused = {*MethodSettings.model_fields, "utility_options", "empty"}
+    _check_names(settings, {*Settings.model_fields, *own} - unused)
+    given, folder = _valuation_settings(settings, own), _folder(output, "tune")
+    tuning = run_tune(settings, federation, given, {}, Run(), Progress())
+    return _saved(TuningResult(tuning, given.given() | space.as_settings(tuning.best, {})), folder)
+
+
+def benchmark(
+    study: str | PathLike[str],
+    *,
+    variants: Sequence[str | Callable[..., Any]] = (),
+    output: Folder | None = None,
+    **settings: Any,
+) -> BenchmarkResult:
+    """Run one study. Finished cells are kept in the cache folder, so a second call goes on where it was.
+
+    Args:
+        study: A bundled study's name, or a YAML file.
+        variants: Some of the study's variants, or other methods as names, `module:function` or functions.
+        output: The study's tables and figures go to a folder of its name in here.
+        settings: The other flags of `flce benchmark`, such as `dataset`, `seeds` and `rounds`.
+    """
+    known = {*Selection.model_fields, *DataSettings.model_fields, *Settings.model_fields}
+    _check_names(settings, known - {"seed", "repeats", "method", "method_options"})
+    named = by_name(_methods(variants))
+    values = {**settings, "study": str(study), "variants": list(named)}
+    if (count := len(find_studies(take(values, Selection).study))) != 1:
+        raise InputError(f"{study!r} stands for {count} studies. Call benchmark once for each study.")
+    functions = {name: choice for name, choice in named.items() if callable(choice)}
+    ((declared, cells),) = plan_studies(values, functions)
+    folder = _folder(output and Path(output, declared.name), "benchmark")
+    result = run_study(declared, cells, values, Progress())
+    if result.findings is None:
+        raise InputError(f"Every cell of {declared.name} failed. The first error: {result.cells.error[0]}")
+    return _saved(BenchmarkResult(result, result.findings), folder)
+
+
+def report(
+    valuation: Valuation,
+    source: Any = None,
+    *,
+    pot: str | float | Decimal | None = None,
+    output: Folder | None = None,
+    **settings: Any,
+) -> ReportResult:
+    """Look for free riders and harmful clients, divide a pot, and make the page for those who are paid.
+
+    Args:
+        valuation: What `estimate` or `load_valuation` returns.
+        source: The federation or recording that was valued. Without it, only the record is examined.
+        pot: An amount of money to divide.
+        output: A folder for the report and the record, which `flce verify` can check.
+        settings: Your own `model`, `metric`, `utility` or `strategy` if the valuation used one, since code
+            that a valuation names is never run. The other settings come from the valuation.
+    """
+    if not isinstance(valuation, Valuation):
+        raise InputError(f"Cannot report a {type(valuation).__name__}. Give what estimate returns.")
+    amount, folder = None if pot is None else parse_pot(pot), _folder(output, "estimate")
+    if source is None or valuation.utility == "given":
+        Settings.parse(settings)  # They have no effect, but a mistyped name is still an error.
+        inputs, screening = None, screen_record(valuation)
+        if traits(valuation).reads_profiles and not is_plug_in(valuation) and "rows" in valuation.data:
+            log.warning(
+                "%s read the clients' profiles, so flce verify will need the data. To save the profiles, "
+                "use flce.report(valuation, federation).",
+                valuation.method,
+            )
+    else:
+        inputs = _as_valued(valuation, source, settings)
+        screening = screen(valuation, source, inputs.settings, Progress())
+    audited = Audited(valuation, make_audit(valuation, inputs, screening, amount))
+    return _saved(ReportResult(audited), folder)
+
+
+def track(result: Valuation | Result, experiment: str | None = None) -> Tracked:
+    """Log a result to MLflow as its command would, and return the run's id and link.
+
+    Args:
+        result: What `estimate`, `report`, `compare`, `tune` or `benchmark` returns.
+        experiment: The MLflow experiment; by default flce. The store is MLFLOW_TRACKING_URI, or else
+            mlflow.db in the working folder.
+    """
+    if isinstance(result, Valuation):
+        result = report(result)
+    if not isinstance(result, Result):
+        raise InputError(
+            f"Cannot track a {type(result).__name__}. Give what estimate, report, compare, tune or benchmark "
+            "returns."
+        )
+    with start_run(result._command, result._command, experiment) as run:
+        link = result._publish(run, None)
+    if run.id is None or link is None:
+        raise InputError("MLflow failed before the whole result was logged. Track it again once it is back.")
+    return Tracked(run.id, link)
+
+
+def _as_valued(valuation: Valuation, source: Any, given: Values) -> Inputs:
+    """Return the source with the settings that it was valued under. Other data would give false flags."""
+    for kind, code in own_code(valuation).items():
+        # An attack is part of the federation, and a recording holds its own model, metric and strategy.
+        if kind not in given and (kind == "utility" or (valuation.engine and kind != "attack")):
+            raise InputError(
+                f"This valuation used the {kind} {code}, and report runs no code that a valuation names. "
+                f"Pass it yourself, as {kind}=..."
+            )
+    names = Settings.model_fields if valuation.engine else ("utility", "utility_options")
+    logged = {name: value for name, value in plain_settings(valuation).items() if name in names}
+    inputs = Inputs(source, Settings.parse(logged | given))
+    if open_source(source, inputs.settings, Progress()).describe()["digest"] != valuation.data["digest"]:
+        raise InputError("This source is not the one that was valued. Give that one, or leave it out.")
+    return inputs
+
+
+def _methods(methods: Any) -> list[Choice]:
+    """Also take a single function, or names with commas between them."""
+    if isinstance(methods, str):
+        return list(CompareSettings.parse({"methods": methods}).methods)
+    choices = list(methods) if isinstance(methods, Iterable) else [methods]
+    for choice in choices:
+        if not (isinstance(choice, str) or callable(choice)):
+            raise InputError(f"Bad method {choice!r}. Give a name, module:function or a function.")
+    return choices
+
+
+def _check_names(settings: Values, known: set[str]) -> None:
+    for name in sorted(settings.keys() - known)[:1]:
+        raise InputError(f"Unknown setting {name!r}. {suggest(name, sorted(known))}")
+
+
+def _valuation_settings(settings: Values, names: Iterable[str]) -> Settings:
+    """Validate the valuation's settings, which are all but the call's own `names`."""
+    return Settings.parse({name: settings[name] for name in settings.keys() - set(names)})
+
+
+def _folder(output: Folder | None, command: str, methods: Iterable[str] = ()) -> Path | None:
+    """Check before the work that the result can be written."""
+    folder = Path(output).expanduser() if output else None
+    check_output(folder, command, methods)
+    return folder
+
+
+def _saved(result: R, folder: Path | None) -> R:
+    if folder:
+        result._publish(Run(), folder)
+    return result

@@ -1,0 +1,56 @@
+"""Plug-ins in studies: a finished cell is resumed until the plug-in's code changes."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+STUDY = "design: removal\ndatasets: [tictactoe]\nseeds: 1\nsettings: {clients: 3, rounds: 2}\n"
+
+
+@pytest.fixture(autouse=True)
+def no_charts(monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)
+
+
+@pytest.fixture
+def benchmark(flce_json):
+    def counts(flags=""):
+        (study,) = flce_json(f"benchmark study.yaml --no-tracking {flags}")["studies"]
+        assert study["cells"]["failed"] == 0
+        return study["cells"]["run"], study["cells"]["resumed"]
+
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("declared", "flags"),
+    [
+        ("", "--variants individual,mine:alone"),
+        ("", "--variants individual,solo"),
+        ("variants: [individual, 'mine:alone']", ""),
+        ("variants: [individual, {utility: 'mine:rows'}]", ""),
+        ("variants: [individual, {attack: 'mine:keep_ten'}]", ""),
+        ("variants: [individual, {strategy: 'mine:Scaled'}]", ""),
+    ],
+)
+def test_an_edit_runs_the_plug_ins_cells_again_and_no_others(declared, flags, mine, installed, benchmark):
+    Path("study.yaml").write_text(STUDY + declared)
+    assert benchmark(flags) == (2, 0)
+    before = pd.read_csv("results/study/rows.csv").contribution
+    mine.forget()
+    assert benchmark(flags) == (0, 2)
+    mine.write(scale=9.0)
+    assert benchmark(flags) == (1, 1)
+    assert not pd.read_csv("results/study/rows.csv").contribution.equals(before)
+
+
+def test_a_function_strategy_in_a_study_of_shares(mine, benchmark):
+    study = STUDY.replace("removal", "volatility").replace("rounds: 2", "rounds: 2, method: multi-round")
+    Path("study.yaml").write_text(study)
+    flags = "--strategy mine:mean --utility loss"
+    assert benchmark(flags) == (1, 0)
+    before = pd.read_csv("results/study/rows.csv").score
+    mine.write(scale=0.5)
+    assert benchmark(flags) == (1, 0)
+    assert not pd.read_csv("results/study/rows.csv").score.equals(before)
