@@ -5,7 +5,6 @@ from pathlib import Path
 
 from pydantic import Field
 
-from flce.audit.payouts import parse_pot
 from flce.core.settings import Validated
 
 
@@ -13,6 +12,8 @@ class Paying(Validated):
     pot: str | float | None = Field(None, description="An amount of money to divide, such as 25000.00.")
 
     def amount(self) -> Decimal | None:
+        from flce.audit.payouts import parse_pot  # It imports pandas, which `--help` does without.
+
         return None if self.pot is None else parse_pot(self.pot)
 
 

@@ -18,8 +18,9 @@ class Selection(Validated):
         (), description="What to compare, as A,B: the study's variants, or other methods."
     )
     resume: bool = Field(True, description="Reuse the cells that earlier runs finished.")
+    trust: tuple[str, ...] = Field((), description="Modules, as A,B, whose plug-ins a study's file may run.")
 
-    @field_validator("study", "dataset", "variants", mode="before")
+    @field_validator("study", "dataset", "variants", "trust", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
         return split_entries(value)

@@ -1,12 +1,13 @@
 """A study as its YAML file declares it, and as flags change it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from flce.core.errors import InputError, choose
+from flce.core.plugins import ENTRY_POINT_GROUPS
 from flce.core.settings import Validated
 from flce.data.catalogue import DATASETS
 from flce.data.settings import SPLITTING
@@ -124,7 +125,24 @@ class Study(Validated):
             "variants": {name: choose("variant", name, known) for name in selection.variants}
             or self.variants,
         }
-        return self.model_copy(update=changes)
+        study = self.model_copy(update=changes)
+        typed_by_user = [*selection.variants, *settings.values()]
+        for kind, code in study._named_code():
+            if code not in typed_by_user and (module := code.partition(":")[0]) not in selection.trust:
+                raise InputError(
+                    f"The study {self.name} names the {kind} {code!r}, and a study's file runs no code "
+                    f"unless you allow it. If you trust that code, add --trust {module}."
+                )
+        return study
+
+    def _named_code(self) -> Iterator[tuple[str, str]]:
+        """Yield the kind and name of each plug-in that is given as `module:function`."""
+        others = {"strategy": self.options.get("others")}  # An option of the design fedrandom.
+        for settings in (self.settings, self.vary, others, *self.variants.values()):
+            for kind in ENTRY_POINT_GROUPS:
+                value = settings.get(kind)
+                names = value if isinstance(value, list | tuple | dict) else [value]
+                yield from ((kind, name) for name in names if isinstance(name, str) and ":" in name)
 
 
 def find_studies(names: tuple[str, ...]) -> list[Study]:

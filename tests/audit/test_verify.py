@@ -10,7 +10,7 @@ import pytest
 
 import flce
 from flce.audit.stored import load_audit
-from flce.audit.verify.replay import check_contributions
+from flce.audit.verify.contributions import check_contributions
 from flce.audit.verify.retraining import check_source
 from flce.core.game import BatchGame
 from flce.core.progress import Progress

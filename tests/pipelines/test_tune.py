@@ -15,6 +15,11 @@ DATA = "--dataset tictactoe --clients 3"
 TUNE = f"tune {DATA} --rounds 6"
 
 
+@pytest.fixture(autouse=True)
+def few_test_seeds(monkeypatch):
+    monkeypatch.setattr("flce.pipelines.tuning.run.TEST_SEEDS", 2)
+
+
 def trials(folder):
     return pd.read_csv(Path(folder, "trials.csv"))
 
@@ -55,6 +60,7 @@ def test_the_search_never_sees_the_test_set(flce_json, monkeypatch):
 
 
 def test_a_continued_study_equals_an_unbroken_one_and_prunes(flce_json, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)  # Only the tables are compared.
     flce_json(f"{TUNE} --trials 12 --no-tracking --output unbroken")
     monkeypatch.setenv("FLCE_CACHE_DIR", "other")
     flce_json(f"{TUNE} --trials 5 --no-tracking")

@@ -28,10 +28,10 @@ def benchmark(flce_json):
     [
         ("", "--variants individual,mine:alone"),
         ("", "--variants individual,solo"),
-        ("variants: [individual, 'mine:alone']", ""),
-        ("variants: [individual, {utility: 'mine:rows'}]", ""),
-        ("variants: [individual, {attack: 'mine:keep_ten'}]", ""),
-        ("variants: [individual, {strategy: 'mine:Scaled'}]", ""),
+        ("variants: [individual, 'mine:alone']", "--trust mine"),
+        ("variants: [individual, {utility: 'mine:rows'}]", "--trust mine"),
+        ("variants: [individual, {attack: 'mine:keep_ten'}]", "--trust mine"),
+        ("variants: [individual, {strategy: 'mine:Scaled'}]", "--trust mine"),
     ],
 )
 def test_an_edit_runs_the_plug_ins_cells_again_and_no_others(declared, flags, mine, installed, benchmark):
@@ -54,3 +54,18 @@ def test_a_function_strategy_in_a_study_of_shares(mine, benchmark):
     mine.write(scale=0.5)
     assert benchmark(flags) == (1, 0)
     assert not pd.read_csv("results/study/rows.csv").score.equals(before)
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        "variants: ['mine:alone']",
+        "variants: [{name: own, attack: 'mine:keep_ten'}]",
+        "vary: {strategy: [fedavg, 'mine:mean']}",
+        "options: {others: ['mine:mean']}",
+    ],
+)
+def test_a_file_alone_runs_no_plug_in(declared, mine, flce_error):
+    Path("study.yaml").write_text(STUDY + declared)
+    assert "add --trust mine." in flce_error("benchmark study.yaml --trust other")
+    assert not mine.imported

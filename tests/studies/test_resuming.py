@@ -10,6 +10,7 @@ import pytest
 
 from flce.core.errors import InputError
 from flce.pipelines.studies.catalogue import DESIGNS
+from flce.pipelines.studies.panels import Findings
 from flce.pipelines.studies.store import CellStore
 
 STUDY = "design: rows\ndatasets: [tictactoe]\nseeds: 2\nvariants: [shapley, random]"
@@ -28,7 +29,7 @@ def design(monkeypatch):
         return [{"rows": cell.federation().sizes.sum() * scale}]
 
     design.measure = measure
-    design.report = lambda rows, study, folder: rows.groupby(["dataset", "variant"]).rows.mean()
+    design.report = lambda rows, study: Findings(rows.groupby(["dataset", "variant"]).rows.mean(), {}, {})
     monkeypatch.setitem(sys.modules, "counting_design", design)
     monkeypatch.setitem(DESIGNS, "rows", "counting_design")
     return design
