@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from flce.games.table import read_utilities
     from flce.pipelines.python.calls import benchmark, compare, report, track, tune
     from flce.recording import Recorder, open_recording
+    from flce.testing.checks import check_method
     from flce.training.strategies import Strategy
     from flce.valuing.saved import load_valuation, save_valuation
 
@@ -44,6 +45,7 @@ _MODULES = {
     "attack": "data.attacks",
     "benchmark": "pipelines.python.calls",
     "compare": "pipelines.python.calls",
+    "check_method": "testing.checks",
     "divide_pot": "audit.payouts",
     "estimate": "api",
     "load_arrays": "data.arrays",
@@ -71,6 +73,7 @@ __all__ = [
     "attack",
     "benchmark",
     "compare",
+    "check_method",
     "divide_pot",
     "estimate",
     "load_arrays",
