@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from flce.estimators.rounds import Rounds
     from flce.estimators.traits import method
     from flce.games.table import read_utilities
+    from flce.live.opening import connect
     from flce.pipelines.python.calls import benchmark, compare, report, track, tune
     from flce.recording import Recorder, open_recording
     from flce.testing.checks import check_method
@@ -46,6 +47,7 @@ _MODULES = {
     "benchmark": "pipelines.python.calls",
     "compare": "pipelines.python.calls",
     "check_method": "testing.checks",
+    "connect": "live.opening",
     "divide_pot": "audit.payouts",
     "estimate": "api",
     "load_arrays": "data.arrays",
@@ -72,8 +74,9 @@ __all__ = [
     "Valuation",
     "attack",
     "benchmark",
-    "compare",
     "check_method",
+    "compare",
+    "connect",
     "divide_pot",
     "estimate",
     "load_arrays",

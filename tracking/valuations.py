@@ -25,6 +25,10 @@ def log_valuation(run: Run, valuation: Valuation, *, series: bool = True) -> Non
     run.metrics({"grand": valuation.grand_utility, "empty": valuation.empty_utility}, "utility")
     costs = ("evaluations", "trained", "seconds", "cold_seconds")
     run.metrics({name: getattr(valuation, name) for name in costs}, "cost")
+    if traffic := valuation.traffic:
+        run.metrics({"exchanges": traffic["exchanges"]}, "cost")
+        for cost in ("bytes_to_client", "bytes_from_client"):
+            run.metrics({client: costs[cost] for client, costs in traffic["clients"].items()}, cost)
     run.metrics(valuation.diagnostics, "diagnostics")
     run.metrics(contributions, "contribution")
     run.series({"contributions": contributions.values()}, "curve")

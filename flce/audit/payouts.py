@@ -22,6 +22,12 @@ NOTHING_GAINED = (
     "The clients together score no better than none, or no client has a positive contribution: "
     "nothing was gained, so nothing is paid."
 )
+FROM_ONE_TRAINING = (
+    "These figures come from the updates of one training. They say how much each update moved that model, "
+    "which is another question than what a client's data is worth. On five test federations, such figures "
+    "sent 5 to 63% of a pot to other clients than retraining did, often more than paying by rows. "
+    "To pay by what the data is worth, retrain: with --live, no row leaves its client."
+)
 LARGEST_POT = 10**13
 """A spreadsheet holds 15 digits, of which two are cents."""
 
@@ -69,7 +75,22 @@ def divide_pot(valuation: "Valuation | Mapping[str, float]", pot: str | int | fl
 
     Cents are handed out by largest remainder, so each amount is within a cent of that figure.
     """
-    return divide_by_shares(shares_of(valuation), pot)
+    payouts = divide_by_shares(shares_of(valuation), pot)
+    if isinstance(valuation, Valuation):
+        warn_of_caveat(valuation)
+    return payouts
+
+
+def payout_caveat(valuation: Valuation) -> str | None:
+    """Return what anyone who pays by a valuation should know, if no coalition was trained for it."""
+    is_recording = valuation.data.get("name") == "recording" and "rows" not in valuation.data
+    from_updates = is_recording or valuation.record.from_rounds or valuation.utility == "cosine-gradient"
+    return FROM_ONE_TRAINING if from_updates else None
+
+
+def warn_of_caveat(valuation: Valuation) -> None:
+    if caveat := payout_caveat(valuation):
+        logging.getLogger("flce").warning("%s", caveat)
 
 
 def divide_by_shares(shares: Shares, pot: object) -> Payouts:

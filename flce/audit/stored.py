@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from flce.audit.flags.rules import Flag, Screening
-from flce.audit.payouts import Shares, divide_by_shares, shares_of
+from flce.audit.payouts import Shares, divide_by_shares, payout_caveat, shares_of, warn_of_caveat
 from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError
 from flce.core.game import Profiles
@@ -38,6 +38,8 @@ class Audit(BaseModel):
     payouts: dict[str, str] | None = None
     payout_intervals: dict[str, tuple[str, str]] | None = None
     payout_rule: str | None = None
+    payout_caveat: str | None = None
+    """Set if the figures answer another question than retraining does."""
     requires_gain: bool = True
     """Whether nothing is paid unless all clients together score better than none. Older files lack it."""
     screening: Screening | None = None
@@ -64,7 +66,11 @@ class Audit(BaseModel):
 
     def paying(self, valuation: Valuation, pot: object) -> "Audit":
         """Return this audit with the division of a pot."""
-        return Audit.model_validate(dict(self) | divide_by_shares(self.shares(valuation), str(pot)).to_dict())
+        payouts = divide_by_shares(self.shares(valuation), str(pot))
+        warn_of_caveat(valuation)
+        return Audit.model_validate(
+            dict(self) | payouts.to_dict() | {"payout_caveat": payout_caveat(valuation)}
+        )
 
     def sealing(self, valuation: Valuation, folder: Path) -> "Audit":
         """Return this audit with seals on itself and on the valuation that is saved in `folder`."""
@@ -77,7 +83,10 @@ class Audit(BaseModel):
     def summary(self) -> dict[str, Any]:
         """Return the keys that `--json` prints."""
         plain = self.model_dump(mode="json")
-        money = {name: plain[name] for name in ("pot", "payouts", "payout_intervals", "payout_rule")}
+        money = {
+            name: plain[name]
+            for name in ("pot", "payouts", "payout_intervals", "payout_rule", "payout_caveat")
+        }
         flags = {
             "flags": self.screening and plain["screening"]["flags"],
             "flags_checked": self.flags is not None,

@@ -4,6 +4,7 @@ import logging
 import math
 
 from flce.core.errors import InputError
+from flce.core.progress import describe_bytes
 from flce.evaluators.federated import AFFORDABLE_WORK
 from flce.live.cohort import LiveClients
 from flce.live.federation import LiveFederation
@@ -68,8 +69,3 @@ def announce_costs(
     if (more := len(federation.names) - MOST_LISTED) > 0:
         log.info("The other %d clients bear the like.", more)
     return exchanges
-
-
-def describe_bytes(count: float) -> str:
-    unit, size = next(((u, s) for u, s in (("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3))
-    return f"{count / size:,.1f} {unit}"

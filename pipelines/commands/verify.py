@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import asdict
 
 from flce.data.settings import DataSettings
+from flce.live.settings import LiveSettings
 from flce.pipelines.report.settings import Stored
 from flce.pipelines.settings.shared import Output, Utilities
 from flce.pipelines.settings.values import Values, take
@@ -15,7 +16,7 @@ from flce.training.execution import Execution
 
 @command(
     {
-        "Retraining": [Stored, RecordingSettings, Utilities, DataSettings, Verifying],
+        "Retraining": [Stored, RecordingSettings, Utilities, DataSettings, LiveSettings, Verifying],
         "Execution": [Execution],
         "Output": [Output],
     },

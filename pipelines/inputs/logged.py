@@ -49,10 +49,13 @@ def plain_settings(valuation: Valuation) -> Values:
 def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
     """Return the settings that open the result's source again, from the verifier's flags and the result."""
     logged = _logged(valuation)
-    for name in SOURCES:
+    is_live = valuation.traffic is not None
+    if is_live and not values.get("live"):
+        raise InputError("This result was computed by live clients. Reach them again with --live.")
+    for name in () if is_live else SOURCES:
         if logged.get(name) and not values.get(name):
             raise InputError(f"This result was computed from --{name} {logged[name]}. Give --{name}.")
-    if not any(logged.get(name) for name in SOURCES):
+    if not any(logged.get(name) for name in (*SOURCES, "live")):
         log.info("This result was saved from Python, so its data is loaded as your flags alone say.")
     for name, code in own_code(valuation).items():
         if name in ("model", "metric") and name not in values:
@@ -62,8 +65,12 @@ def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
             )
     if "test" in logged and "test" not in values:
         raise InputError(f"This result was scored on the test set {logged['test']}. Give yours with --test.")
+    if "client_test" in logged and "client_test" not in values and values.get("data"):
+        raise InputError(
+            "This result was scored on the clients' own test files. Give them with --client-test."
+        )
     settings = plain_settings(valuation)
-    if valuation.engine and take(values, Execution).device in ("auto", "cpu"):
+    if valuation.engine and not is_live and take(values, Execution).device in ("auto", "cpu"):
         settings["engine"] = valuation.engine
     return settings | {name: value for name, value in values.items() if name != "method"}
 

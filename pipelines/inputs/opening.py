@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_jsonable_python
+
 from flce.core.errors import InputError
 from flce.core.progress import Progress
-from flce.data.settings import DataSettings
+from flce.data.settings import DataSettings, TableSettings
 from flce.games.utility import needs_test
+from flce.live.settings import LiveSettings
 from flce.pipelines.settings.shared import Tuned, Utilities
 from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
@@ -20,7 +23,9 @@ from flce.valuing.settings import Settings
 
 if TYPE_CHECKING:
     from flce.core.game import Game
+    from flce.data.descriptions import Encoding
     from flce.data.federation import Column, Federation
+    from flce.live.federation import LiveFederation
     from flce.training.history import History
 
 log = logging.getLogger("flce")
@@ -28,17 +33,24 @@ log = logging.getLogger("flce")
 
 @dataclass(frozen=True)
 class Inputs:
-    source: "Federation | Game | History"
+    source: "Federation | LiveFederation | Game | History"
     settings: Settings
     provenance: dict[str, Any] = field(default_factory=dict)
     """The settings that made the source, which a result keeps so that it can be verified."""
     columns: "Sequence[Column]" = ()
     """How each column was read, if the source is a table."""
+    encoding: "Encoding | None" = None
+    """What live clients were told to turn their rows into."""
 
 
 @contextmanager
 def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
     """Yield the thing to value. It may be used only until the block ends."""
+    if take(values, LiveSettings).live:
+        with _open_live(values, progress) as inputs:
+            yield inputs
+        return
+    _refuse(values, {*LiveSettings.model_fields}, "has no effect without --live")
     given = [f"--{name}" for name in SOURCES if values.get(name)]
     if len(given) != 1:
         raise InputError(
@@ -70,6 +82,35 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
         best, provenance["tuned"] = best_settings(federation, provenance, settings)
         settings = settings.replace(**best)
     return Inputs(federation, settings, provenance, federation.columns)
+
+
+@contextmanager
+def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
+    from flce.live.opening import current_transport, open_live
+
+    _refuse(values, {"utilities", "recording"}, "has no effect on live clients")
+    if take(values, Tuned).tuned:
+        raise InputError(
+            "--tuned finds a study by reading the files, which live clients keep. Give the settings."
+        )
+    settings, mode = take(values, Settings), take(values, LiveSettings).live
+    transport = current_transport.get() if mode == "flower" else None
+    if mode == "flower" and transport is None:
+        raise InputError(
+            "--live flower runs inside a Flower app. Write one with flce app, or use --live local."
+        )
+    progress.start("Meeting the clients", None)
+    own_model = [str(settings.model)] if ":" in str(settings.model) else []
+    hold_out = needs_test(settings)
+    with open_live(values, transport, seed=settings.seed, hold_out=hold_out, allow_model=own_model) as live:
+        holder = "the server" if live.test else "the clients"
+        test = f"{live.n_test_rows:,} test rows at {holder}" if live.n_test_rows else "no test set"
+        n_rows = sum(held.n_rows for held in live.holdings.values())
+        log.info("live: %s, %d clients, %s rows, %s.", live.schema.task, len(live.names), f"{n_rows:,}", test)
+        provenance = take(values, TableSettings).model_dump(mode="json", exclude_defaults=True)
+        named = ("live", "data", "test", "client_test", "weighting", "site_options")
+        provenance |= to_jsonable_python({name: values[name] for name in named if values.get(name)})
+        yield Inputs(live, settings, provenance, live.encoding.columns, live.encoding)
 
 
 def _open_utilities(values: Values) -> Inputs:

@@ -17,6 +17,7 @@ VALUATION, LEADERBOARD = "valuation.json", "leaderboard.csv"
 RESULT_FILES = (
     *("contributions.csv", "utilities.csv", "by_round.csv", "columns.csv", "contributions.png"),
     *("learning_curve.png", "report.html", "payouts.csv", "payouts.xlsx", "audit.json", "utilities.parquet"),
+    *("by_site.csv", "encoding.json"),
 )
 """What may lie beside `valuation.json`."""
 COMPANIONS = {

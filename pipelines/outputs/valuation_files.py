@@ -31,6 +31,11 @@ def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> 
         frame = pd.DataFrame(by_round, range(1, len(by_round) + 1), list(valuation.contributions))
         tidy = frame.stack().rename_axis(["round", "client"]).reset_index(name="contribution")
         write_csv(tidy, folder / "by_round.csv")
+    if by_site := valuation.by_site:
+        rows = [(site, *part) for site, parts in by_site.items() for part in parts.items()]
+        write_csv(
+            pd.DataFrame(rows, columns=["test_rows_of", "client", "contribution"]), folder / "by_site.csv"
+        )
     if figures:
         valuation.plot().savefig(folder / "contributions.png")
         if scores := valuation.record.curve.get(valuation.utility):

@@ -13,6 +13,7 @@ from flce.audit.stored import Audit
 from flce.audit.verify.replay import traits
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
+from flce.data.descriptions import Encoding
 from flce.data.federation import Column
 from flce.pipelines.inputs.opening import Inputs
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
@@ -31,6 +32,7 @@ class Audited:
     valuation: Valuation
     audit: Audit
     columns: Sequence[Column] = ()
+    encoding: Encoding | None = None
     unsaved: str | None = None
     """Why the files are not in --output, if writing them failed."""
 
@@ -41,7 +43,7 @@ def run_estimate(inputs: Inputs, progress: Progress, *, pot: Decimal | None, fla
     else:
         valuation, screening = value_repeats(inputs.source, inputs.settings, progress), None
     valuation = replace(valuation, settings={**inputs.provenance, **valuation.settings})
-    return Audited(valuation, make_audit(valuation, inputs, screening, pot), inputs.columns)
+    return Audited(valuation, make_audit(valuation, inputs, screening, pot), inputs.columns, inputs.encoding)
 
 
 def make_audit(
@@ -67,6 +69,8 @@ def publish_estimate(result: Audited, run: Run, output: Path | None, progress: P
         write_valuation(valuation, folder)
         if result.columns:
             write_csv(pd.DataFrame(map(asdict, result.columns)), folder / "columns.csv")
+        if result.encoding:
+            (folder / "encoding.json").write_text(result.encoding.model_dump_json(indent=1), encoding="utf-8")
         audit = write_report(valuation, audit, folder)
     log_audit(run, audit)
     return replace(result, audit=audit, unsaved=saving.error)

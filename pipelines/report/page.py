@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from flce.audit.payouts import NOTHING_GAINED, RULE, shares_of
+from flce.audit.payouts import NOTHING_GAINED, RULE, payout_caveat, shares_of
 from flce.audit.schemes import other_schemes
 from flce.audit.stored import Audit
 from flce.core.tasks import NEGATED
@@ -34,6 +34,11 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
         negated=valuation.utility in NEGATED,
         rule=audit.payout_rule or RULE,
         nothing_gained=NOTHING_GAINED,
+        caveat=payout_caveat(valuation),
+        largest_at_a_site=np.abs([[*parts.values()] for parts in (valuation.by_site or {}).values()]).max(
+            initial=0
+        )
+        or 1,
         rounds=_rounds(valuation, audit),
         schemes=[(*words.SCHEMES[name], shares) for name, shares in schemes.items()],
         has_exact="shapley" in schemes or "banzhaf" in schemes,

@@ -7,6 +7,7 @@ from pydantic import Field
 from flce.core.settings import Validated
 from flce.data.settings import DataSettings
 from flce.games.settings import GameSettings
+from flce.live.settings import LiveSettings
 from flce.recording.settings import RecordingSettings
 from flce.training.settings import Training
 
@@ -28,6 +29,7 @@ class Output(Validated):
 
 SECTIONS: dict[str, list[type[Validated]]] = {
     "Data": [DataSettings],
+    "Without pooling the rows": [LiveSettings],
     "Training": [Training, Tuned],
     "In place of data": [Utilities, RecordingSettings],
     "Game": [GameSettings],

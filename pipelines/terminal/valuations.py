@@ -4,9 +4,13 @@ from decimal import Decimal
 
 from flce.audit.payouts import NOTHING_GAINED
 from flce.audit.stored import Audit
+from flce.core.progress import describe_bytes
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import describe_game, money, number_format
 from flce.pipelines.terminal.console import out, printable, show, table
+
+MOST_SITES = 10
+"""A wider table is left to the report and to by_site.csv."""
 
 
 def show_valuation(valuation: Valuation, audit: Audit) -> None:
@@ -30,15 +34,27 @@ def show_valuation(valuation: Valuation, audit: Audit) -> None:
         columns["Payout's interval"] = [" to ".join(map(money, audit.payout_intervals[c])) for c in clients]
     show(out, table(list(columns), zip(*columns.values(), strict=True)))
     out.print()
+    if valuation.by_site and len(valuation.by_site) <= MOST_SITES:
+        out.print("What each client's data did for the score on each site's own test rows:")
+        rows = (
+            [client, *(number(parts[client]) for parts in valuation.by_site.values())] for client in clients
+        )
+        show(out, table(["Client", *(printable(f"At {site}") for site in valuation.by_site)], rows))
+        out.print()
     if valuation.ranks:
         out.print("A rank's range holds the places of the clients that these repeats cannot tell apart.")
     out.print(describe_game(valuation))
-    engine = (
-        f", {valuation.trained:,} trained now on the {valuation.engine} engine" if valuation.engine else ""
-    )
+    where = "by the clients" if valuation.traffic else f"on the {valuation.engine} engine"
+    engine = f", {valuation.trained:,} trained now {where}" if valuation.engine else ""
     out.print(
         f"{valuation.method}: {valuation.evaluations:,} coalitions{engine}, in {valuation.seconds:.2f} s."
     )
+    if traffic := valuation.traffic:
+        sent, received = (
+            describe_bytes(sum(costs[way] for costs in traffic["clients"].values()))
+            for way in ("bytes_to_client", "bytes_from_client")
+        )
+        out.print(f"Traffic: {traffic['exchanges']:,} exchanges, {sent} to the clients and {received} back.")
     if valuation.diagnostics:
         facts = (
             f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in valuation.diagnostics.items()

@@ -57,7 +57,7 @@ def retraining_settings(valuation: Valuation, values: Values) -> Values | None:
 
 
 def _gives_source(values: Values) -> bool:
-    return any(values.get(name) for name in SOURCES)
+    return any(values.get(name) for name in (*SOURCES, "live"))
 
 
 def _find_utility(name: str) -> None:
@@ -101,7 +101,7 @@ def _check_data(
     valuation: Valuation, inputs: Inputs | None, values: Values, progress: Progress
 ) -> list[Check]:
     if not _gives_source(values):
-        flag = next((name for name in SOURCES if valuation.settings.get(name)), "data")
+        flag = next((name for name in ("live", *SOURCES) if valuation.settings.get(name)), "data")
         reason = f"The utilities are taken on trust. Give --{flag} to test them."
         return [Check("Retraining", "not checked", reason)]
     if inputs is None:
