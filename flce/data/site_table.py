@@ -12,7 +12,16 @@ from flce.core.errors import InputError, suggest
 from flce.data import splits
 from flce.data.applying import encode_rows
 from flce.data.cells import read_numbers, spell
-from flce.data.columns import STRAY_IN_TARGET, Parts, Variable, are_amounts, is_numeric, joined, read_words
+from flce.data.columns import (
+    EMPTY,
+    STRAY_IN_TARGET,
+    Parts,
+    Variable,
+    are_amounts,
+    is_numeric,
+    joined,
+    read_words,
+)
 from flce.data.describing import Describer
 from flce.data.descriptions import Description, Encoding
 from flce.data.encoding import Table
@@ -128,7 +137,8 @@ class SiteTable:
         if target.levels or not are_amounts(len(distinct), not (distinct % 1).any(), None):
             # Only the server, which hears from every client, can guess the task.
             settings = settings.model_copy(update={"task": "multiclass"})
-        features = tuple(feature for feature, _ in self._features)
+        # A column that is empty here is not left out if other clients fill it.
+        features = tuple(feature for feature, _ in self._features if feature.reason != EMPTY)
         table = Table(
             features, target, settings.task or "regression", own, test=tested if len(tested) else None
         )

@@ -213,6 +213,12 @@ def test_a_site_asks_for_the_decimal_mark_as_pooling_does(tmp_path):
         SiteTable(tmp_path / "a.csv", TableSettings(target="y"), seed=0, hold_out=False, private=["z"])
 
 
+def test_a_column_that_other_clients_fill_draws_no_warning(tmp_path, caplog):
+    encoding, _ = unpooled(save(tmp_path, {"a": plain(c=""), "b": plain(c=1.5)}))
+    assert encoding.columns[1].width == 2
+    assert "left out" not in caplog.text
+
+
 def test_private_columns(tmp_path):
     (path,) = save(tmp_path, {"a": plain(hiv=1)})
     settings = TableSettings(target="y", ignore=("hiv",))
