@@ -74,6 +74,8 @@ class SiteTable:
             raise InputError(f"No row of {path} has a value in {settings.target!r}. Check --target.")
         if len(self._tables) > 1:
             check_test_has_rows(list(self._tables)[1], settings.target, tested)
+        self._training: np.ndarray
+        self._test: np.ndarray
         self._training, self._test = (
             splits.hold_out(own, seed) if hold_out and test is None else (own, tested)
         )
