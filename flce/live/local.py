@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
-from flce.data.load import client_names
+from flce.data.sources import client_names
 from flce.live.processes import LocalProcesses
 from flce.live.settings import SitePolicy
 from flce.live.site import Site
