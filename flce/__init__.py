@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from flce.estimators.traits import method
     from flce.games.table import read_utilities
     from flce.recording import Recorder, open_recording
+    from flce.testing.checks import check_method
     from flce.training.strategies import Strategy
     from flce.valuing.saved import load_valuation, save_valuation
 
@@ -41,6 +42,7 @@ _MODULES = {
     "Strategy": "training.strategies",
     "Valuation": "core.valuation",
     "attack": "data.attacks",
+    "check_method": "testing.checks",
     "divide_pot": "audit.payouts",
     "estimate": "api",
     "load_arrays": "data.arrays",
@@ -63,6 +65,7 @@ __all__ = [
     "Strategy",
     "Valuation",
     "attack",
+    "check_method",
     "divide_pot",
     "estimate",
     "load_arrays",

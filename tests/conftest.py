@@ -2,6 +2,7 @@ import json
 import os
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -78,3 +79,23 @@ def flce_error(capsys):
         return printed.err[printed.err.index("Error: ") :]
 
     return refused
+
+
+@pytest.fixture
+def importable(tmp_path, monkeypatch):
+    """Write a module into the working folder, as if for a new process: earlier ones are forgotten."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    names = set()
+
+    def forget():
+        for name in names:
+            sys.modules.pop(name, None)
+
+    def write(name, source):
+        (tmp_path / f"{name}.py").write_text(source)
+        names.update([name.replace("/", "."), name.partition("/")[0]])
+        forget()
+
+    yield write
+    forget()

@@ -8,8 +8,9 @@ import pytest
 import flce
 from flce.estimators.catalogue import built_in_methods
 from flce.games.catalogue import UTILITIES
+from flce.testing.games import additive_game
 from tests.federations import make_federation
-from tests.games import additive_game, saturating_game
+from tests.games import saturating_game
 from tests.recordings import write_recording
 
 QUICK = {"rounds": 2, "threads": 1}
@@ -149,7 +150,8 @@ def test_what_makes_no_sense_is_refused_with_the_reason(source, settings, messag
 
 
 def test_every_public_name_resolves():
-    assert all(getattr(flce, name).__name__ == name for name in flce.__all__)
+    aliases = {"Strategy": "FedAvg"}
+    assert all(getattr(flce, name).__name__ == aliases.get(name, name) for name in flce.__all__)
 
 
 def test_a_function_is_handed_the_clients_as_they_were_listed():

@@ -17,16 +17,8 @@ from flce.estimators.sampling.structured import position_strata, structured_shap
 from flce.estimators.sampling.subsampled import subsampled_shapley
 from flce.estimators.semivalues import shapley
 from flce.games.metered import MeteredGame
-from tests.games import (
-    additive_game,
-    airport_game,
-    airport_shapley,
-    glove_game,
-    names,
-    random_game,
-    saturating_game,
-    table_game,
-)
+from flce.testing.games import additive_game, airport_game, glove_game, names, table_game
+from tests.games import airport_shapley, random_game, saturating_game
 
 UNBIASED = [tmc_shapley, structured_shapley, guided_shapley]
 SHAPLEY = [*UNBIASED, subsampled_shapley]

@@ -9,16 +9,8 @@ from flce.estimators.least_core import least_core, nucleolus, solve_least_core
 from flce.estimators.semivalues import banzhaf, shapley, shapley_of_table
 from flce.estimators.simple import individual, leave_one_out, random_shares
 from flce.estimators.subsets import all_coalitions, default_budget, gains
-from tests.games import (
-    SOLVED,
-    additive_game,
-    bankruptcy_game,
-    glove_game,
-    relabelled,
-    saturating_game,
-    shapley_by_definition,
-    table_game,
-)
+from flce.testing.games import SOLVED, additive_game, bankruptcy_game, glove_game, table_game
+from tests.games import relabelled, saturating_game, shapley_by_definition
 
 LINEAR = [individual, leave_one_out, shapley, banzhaf]
 SCHEMES = [*LINEAR, least_core, nucleolus]

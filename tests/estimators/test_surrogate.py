@@ -11,7 +11,8 @@ from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
 from flce.estimators.surrogate import design, explorer, posterior
 from flce.games.metered import MeteredGame
-from tests.games import additive_game, airport_game, airport_shapley, names, random_game, saturating_game
+from flce.testing.games import additive_game, airport_game, names
+from tests.games import airport_shapley, random_game, saturating_game
 
 SHAPLEY, CORE = "surrogate-shapley", "surrogate-least-core"
 

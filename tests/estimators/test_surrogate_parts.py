@@ -17,7 +17,8 @@ from flce.estimators.surrogate.posterior import Posterior
 from flce.estimators.surrogate.prior import Prior, covariance
 from flce.estimators.surrogate.quadrature import bands, coarse_rule, shapley_weights
 from flce.estimators.surrogate.strata import new_coalitions, size_weights
-from tests.games import airport_game, airport_shapley, random_game, saturating_game
+from flce.testing.games import airport_game
+from tests.games import airport_shapley, random_game, saturating_game
 
 N = 7
 EVERY = np.random.default_rng(0).permutation(all_coalitions(N)[1:])

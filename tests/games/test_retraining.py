@@ -98,8 +98,10 @@ def test_methods_on_one_runner_share_trainings_but_count_their_own():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["compiled", "batched"])
-@pytest.mark.parametrize("name", ["tictactoe-label", "adult-label"])
+@pytest.mark.parametrize(
+    ("name", "engine"),
+    [("tictactoe-label", "compiled"), ("tictactoe-label", "batched"), ("adult-label", "compiled")],
+)
 def test_the_published_shapley_values_are_matched(shared, flce_json, name, engine):
     folder = shared / "reference" / name
     expected = json.loads((folder / "expected.json").read_text())
@@ -110,3 +112,20 @@ def test_the_published_shapley_values_are_matched(shared, flce_json, name, engin
     )
     assert (result["method"], result["evaluations"]) == ("shapley", 255)
     assert result["contributions"] == pytest.approx(expected["shapley"], abs=expected["tolerance"])
+
+
+@pytest.mark.slow
+def test_the_batched_engine_trains_the_published_adult_federation_as_the_compiled_one_does(shared):
+    """To save time it trains the grand one, each client alone, and each left out."""
+    folder = shared / "reference" / "adult-label"
+    expected = json.loads((folder / "expected.json").read_text())
+    (train,), (test,) = folder.glob("train.*"), folder.glob("test.*")
+    federation = flce.load_table(train, test=test, target=expected["target"], client_column="client")
+    settings = {key: expected[key] for key in ("lr", "rounds", "hidden", "batch_size")}
+    settings |= {"checkpoint": "best", "cache": False, "threads": 1}
+    coalitions = np.vstack([np.eye(8, dtype=bool), ~np.eye(9, 8, dtype=bool)])
+    compiled, batched = (
+        MethodRunner(federation, Settings(engine=engine, **settings)).game(coalitions)
+        for engine in ("compiled", "batched")
+    )
+    np.testing.assert_allclose(batched, compiled, rtol=0, atol=expected["tolerance"] / 4)

@@ -220,7 +220,7 @@ def test_a_recording_is_never_unpickled():
     [
         (lambda m: m.update(version=2), "version 2.*Upgrade flce"),
         (lambda m: m.update(format="other"), "invalid at format"),
-        (lambda m: m.update(strategy="os:system"), "Unknown strategy"),
+        (lambda m: m.update(strategy="os:system"), "runs no code that a recording names"),
         (lambda m: m.update(rounds=[]), "holds no rounds"),
         (lambda m: m["rounds"][1]["weights"].update(a=-1), "invalid at round 2, weights, a"),
         (lambda m: m["layout"][0].update(shape=[10**6, 10**6]), "before round 1"),

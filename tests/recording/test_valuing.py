@@ -9,7 +9,7 @@ from torch import nn
 import flce
 from flce.core.errors import InputError
 from flce.core.game import FunctionGame
-from flce.estimators.reuse.multi_round import multi_round
+from flce.estimators.method import Method
 from flce.recording import Recorder, open_recording
 from flce.recording.reader import load_recording
 from flce.recording.settings import RecordingSettings
@@ -78,7 +78,7 @@ def test_without_a_test_set_cosine_gradient_finds_the_liar():
     valuation = flce.estimate(history)
     assert valuation.utility == "cosine-gradient" and valuation.contributions["liar"] < 0
     with pytest.raises(InputError, match=r"--model package\.module:Factory and --test FILE"):
-        multi_round(history, 0, None, np.random.default_rng(0))
+        Method("multi-round", {})(history, budget=None, seed=0)
     with pytest.raises(InputError, match="holds no test set"):
         open_recording("run", model=linear)
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flce.testing.games import additive_game, table_game
 from flce.valuing import quality
-from tests.games import additive_game, table_game
 
 
 def test_removal_curves_of_an_additive_game():

@@ -3,9 +3,10 @@ import pytest
 
 import flce
 from flce.estimators.semivalues import shapley
+from flce.testing.games import additive_game
 from flce.valuing.repeats import mean_interval, rank_ranges, repeat_intervals
 from tests.federations import make_federation
-from tests.games import additive_game, saturating_game
+from tests.games import saturating_game
 
 
 def test_repeats_are_the_mean_over_consecutive_seeds():

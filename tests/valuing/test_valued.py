@@ -45,7 +45,7 @@ def test_contributions_follow_the_data_on_every_engine(method, settings):
 def test_batch_norm_under_fedadam_gets_the_clients_mean_variance_and_a_whole_count():
     settings = Settings(**SMALL, model=with_batch_norm, strategy="fedadam", strategy_options={"server_lr": 5})
     model = with_batch_norm(4, 1)
-    first = next(iter(MethodRunner(FEDERATION, settings).history()))
+    first = next(iter(MethodRunner(FEDERATION, settings).source.history()))
     local, merged = unflatten(model, first.start + first.updates), unflatten(model, first.end)
     np.testing.assert_allclose(
         merged["1.running_var"], first.weights @ local["1.running_var"].numpy(), rtol=1e-5

@@ -13,17 +13,9 @@ from flce.estimators.reuse.gtg import gtg_shapley
 from flce.estimators.reuse.multi_round import multi_round
 from flce.estimators.reuse.one_round import one_round
 from flce.estimators.rounds import Rounds
-from tests.games import (
-    SOLVED,
-    additive_game,
-    airport_game,
-    airport_shapley,
-    glove_game,
-    names,
-    random_game,
-    shapley_by_definition,
-)
-from tests.histories import GameHistory
+from flce.testing.games import SOLVED, additive_game, airport_game, glove_game, names
+from flce.testing.rounds import GameHistory
+from tests.games import airport_shapley, random_game, shapley_by_definition
 
 UNTRUNCATED = {"round_truncation": 0, "truncation": 0}
 
@@ -147,11 +139,12 @@ def test_chunks_and_the_cap_on_the_record_change_no_value(method, monkeypatch):
     for limit in ("ROUND_FLOATS", "TRAINING_FLOATS"):
         monkeypatch.setattr(rounds_module, limit, 4 * 10)
     monkeypatch.setattr(rounds_module, "MOST_RECORD_BYTES", 20 * 17)
-    history.batches.clear()
+    batches, score = [], history.score
+    monkeypatch.setattr(history, "score", lambda params: batches.append(len(params)) or score(params))
     capped = run(method, history)
     np.testing.assert_array_equal(capped.values, whole.values)
     np.testing.assert_array_equal(capped.reuse.coalitions, whole.reuse.coalitions[:20])
-    assert max(history.batches) == 4 and capped.reuse.evaluations == len(whole.reuse.utilities) - 1
+    assert max(batches) == 4 and capped.reuse.evaluations == len(whole.reuse.utilities) - 1
     assert whole.reuse.utilities[~whole.reuse.coalitions.any(axis=1)].tolist() == [whole.reuse.empty_utility]
 
 
