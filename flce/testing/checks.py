@@ -190,7 +190,8 @@ def _check_linear(method: Method) -> None:
 def _check_repeatable(method: Method) -> None:
     game = side_by_side(SOLVED["airport"].game, 2)
     budget = AMPLE_BUDGET if method.traits.enumerates else 2**game.n_clients // 2
-    if not np.array_equal(*(_play(method, game, budget, seed=0).values for _ in range(2))):
+    first, second = (_play(method, game, budget, seed=0).values for _ in range(2))
+    if not np.array_equal(first, second):
         raise _Failure("two runs with one seed differ. Draw random numbers only from the parameter `rng`.")
 
 
