@@ -156,7 +156,8 @@ def main() -> bool:
     given = parser.parse_args()
     logging.getLogger("flce").setLevel(logging.ERROR)
     with TemporaryDirectory() as folder:
-        return all([parts[name](Path(folder), given.seed) for name in given.parts])
+        verdicts = [parts[name](Path(folder), given.seed) for name in given.parts]
+    return all(verdicts)
 
 
 if __name__ == "__main__":

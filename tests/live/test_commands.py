@@ -75,8 +75,8 @@ def test_a_users_model_and_the_clients_own_test_files_work_as_when_pooled(flce_j
 
 
 def test_a_comparison_shares_one_pass_between_its_repeats(flce_json):
-    line = f"compare {DATA} --target y --rounds 4 --repeats 3 --methods shapley,individual --live local --no-flags"
-    shapley, individual = flce_json(f"{line} --no-tracking")["results"]
+    line = f"compare {DATA} --target y --rounds 4 --repeats 3 --methods shapley,individual --live local"
+    shapley, individual = flce_json(f"{line} --no-flags --no-tracking")["results"]
     assert (shapley["trained"], individual["trained"]) == (21, 0)
     assert individual["traffic"]["exchanges"] == 2 + 4 + 1
 
