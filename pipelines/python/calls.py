@@ -4,7 +4,8 @@ They print nothing, and write results only to an `output` folder that is given. 
 """
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
@@ -52,6 +53,24 @@ R = TypeVar("R", bound=Result)
 log = logging.getLogger("flce")
 
 
+@contextmanager
+def _each_note_once() -> Iterator[None]:
+    """Every method, seed and cell may raise the same warning."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in seen
+        seen.add(record.getMessage())
+        return new
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+@_each_note_once()
 def compare(
     source: Any,
     methods: Sequence[str | Callable[..., Any]] = (),
@@ -77,6 +96,7 @@ def compare(
     return _saved(ComparisonResult(run_compare(values, inputs, Progress(), choices)), folder)
 
 
+@_each_note_once()
 def tune(federation: Federation, *, output: Folder | None = None, **settings: Any) -> TuningResult:
     """Search for the training settings that suit a federation. The study is kept in the cache folder.
 
@@ -96,6 +116,7 @@ def tune(federation: Federation, *, output: Folder | None = None, **settings: An
     return _saved(TuningResult(tuning, given.given() | space.as_settings(tuning.best, {})), folder)
 
 
+@_each_note_once()
 def benchmark(
     study: str | PathLike[str],
     *,

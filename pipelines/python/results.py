@@ -52,12 +52,15 @@ class Result(ABC):
     def _publish(self, run: Run, output: Path | None) -> str | None:
         """Log to a run and write to a folder as the command does, and return the link to show."""
 
+    def _shown(self) -> pd.DataFrame:
+        return self.to_frame()
+
     def __repr__(self) -> str:
-        table = self.to_frame().to_string(float_format="{:z.4g}".format, na_rep="", max_rows=60)
+        table = self._shown().to_string(float_format="{:z.4g}".format, na_rep="", max_rows=60)
         return f"{self._caption()}\n{table}"
 
     def _repr_html_(self) -> str:
-        return html_table(self._caption(), self.to_frame())
+        return html_table(self._caption(), self._shown())
 
 
 class ReportResult(Result):
@@ -94,6 +97,11 @@ class ReportResult(Result):
     def plot(self) -> Figure:
         """Return a bar chart of the contributions."""
         return self._result.valuation.plot()
+
+    def _shown(self) -> pd.DataFrame:
+        return self.to_frame().filter(
+            ["contribution", "share", "payout", "payout_low", "payout_high", "flag"]
+        )
 
     def _caption(self) -> str:
         valuation, pot, flags = self._result.valuation, self._result.audit.pot, self.flags

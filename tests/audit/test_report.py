@@ -10,7 +10,7 @@ import pytest
 import flce
 from flce.audit.schemes import other_schemes
 from flce.pipelines.cli import run
-from tests.histories import GameHistory
+from flce.testing.rounds import GameHistory
 
 NAMES = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "NA", '"><script>alert(1)</script>{{ 7*7 }}']
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]

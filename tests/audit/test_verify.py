@@ -17,10 +17,10 @@ from flce.core.progress import Progress
 from flce.estimators.catalogue import built_in_methods
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
+from flce.testing.rounds import GameHistory
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
 from tests.federations import make_federation
-from tests.histories import GameHistory
 from tests.recordings import linear, write_recording
 
 REUSE = ("one-round", "multi-round", "gtg-shapley")

@@ -1,5 +1,6 @@
 """The Python calls give what the commands give, and do nothing that was not asked for."""
 
+import logging
 from decimal import Decimal
 from pathlib import Path
 
@@ -146,3 +147,12 @@ def test_mistakes_are_refused_before_any_work(call, message, federation):
     with pytest.raises(flce.InputError, match=message):
         call(federation)
     assert list(Path().iterdir()) == []
+
+
+def test_a_warning_that_every_method_raises_is_given_once(caplog):
+    def noisy(members):
+        logging.getLogger("flce").warning("Mind the gap.")
+        return len(members)
+
+    flce.compare(noisy, ["shapley", "individual"], **GLOVES)
+    assert caplog.messages.count("Mind the gap.") == 1

@@ -23,9 +23,9 @@ def test_a_method_a_utility_and_an_attack_work_together(names, installed, flce_j
 
 @pytest.mark.parametrize("strategy", ["mine:mean", "mine:Scaled", "plain"])
 def test_a_strategy_is_cached_by_its_code(strategy, mine, installed, flce_json):
-    line = f"{ESTIMATE} --utility loss --strategy {strategy}"
+    line = f"{ESTIMATE} --utility log-loss --strategy {strategy}"
     first = flce_json(line)
-    fedavg = flce_json(f"{ESTIMATE} --utility loss")
+    fedavg = flce_json(f"{ESTIMATE} --utility log-loss")
     assert first["contributions"] == pytest.approx(fedavg["contributions"], abs=1e-5)
     mine.forget()
     assert (first["trained"], flce_json(line)["trained"]) == (7, 0)

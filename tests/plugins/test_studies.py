@@ -48,7 +48,7 @@ def test_an_edit_runs_the_plug_ins_cells_again_and_no_others(declared, flags, mi
 def test_a_function_strategy_in_a_study_of_shares(mine, benchmark):
     study = STUDY.replace("removal", "volatility").replace("rounds: 2", "rounds: 2, method: multi-round")
     Path("study.yaml").write_text(study)
-    flags = "--strategy mine:mean --utility loss"
+    flags = "--strategy mine:mean --utility log-loss"
     assert benchmark(flags) == (1, 0)
     before = pd.read_csv("results/study/rows.csv").score
     mine.write(scale=0.5)

@@ -126,6 +126,8 @@ def tolerance(valuation: Valuation) -> float:
 def count_repeats(valuation: Valuation) -> int:
     """Return the number of repeats, which the settings and the record must agree on."""
     held, stated = len(np.unique(valuation.record.columns["repeat"])), valuation.settings["repeats"]
+    if not held and valuation.diagnostics.get("replayable") is False:  # The method played no game at all.
+        held = 1 if valuation.record.by_repeat is None else len(valuation.record.by_repeat)
     if held != stated:
         raise InputError(f"The settings state {stated} repeats, but the record holds {held}.")
     return held
