@@ -176,7 +176,8 @@ def test_a_recording_is_scored_again_only_by_code_that_the_user_names(flce_json,
         assert problems("out") == {}
         assert f"name it yourself with --{name}" in flce_error("verify out --recording rounds")
     forge(replace(valuation, method="marker:f"))
-    assert "not a method" in problems("out")["Contributions"]
+    assert problems("out") == {}
+    assert statuses(flce.load_valuation("out")) == ["not checked"]
     assert not Path("imported").exists()
 
 
