@@ -51,7 +51,8 @@ def make_audit(
     audit = Audit(screening=screening)
     if inputs and traits(valuation).reads_profiles:
         profiles = open_source(inputs.source, inputs.settings, Progress()).profiles()
-        audit.profiles = profiles and {name: array.tolist() for name, array in asdict(profiles).items()}
+        if profiles:
+            audit.profiles = {name: array.tolist() for name, array in asdict(profiles).items()}
     return audit if pot is None else audit.paying(valuation, pot)
 
 
