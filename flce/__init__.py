@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from flce.estimators.rounds import Rounds
     from flce.estimators.traits import method
     from flce.games.table import read_utilities
+    from flce.pipelines.python.calls import benchmark, compare, report, track, tune
     from flce.recording import Recorder, open_recording
     from flce.testing.checks import check_method
     from flce.training.strategies import Strategy
@@ -43,6 +44,8 @@ _MODULES = {
     "Valuation": "core.valuation",
     "attack": "data.attacks",
     "check_method": "testing.checks",
+    "benchmark": "pipelines.python.calls",
+    "compare": "pipelines.python.calls",
     "divide_pot": "audit.payouts",
     "estimate": "api",
     "load_arrays": "data.arrays",
@@ -52,7 +55,10 @@ _MODULES = {
     "method": "estimators.traits",
     "open_recording": "recording",
     "read_utilities": "games.table",
+    "report": "pipelines.python.calls",
     "save_valuation": "valuing.saved",
+    "track": "pipelines.python.calls",
+    "tune": "pipelines.python.calls",
 }
 __all__ = [
     "Estimate",
@@ -65,7 +71,9 @@ __all__ = [
     "Strategy",
     "Valuation",
     "attack",
+    "benchmark",
     "check_method",
+    "compare",
     "divide_pot",
     "estimate",
     "load_arrays",
@@ -75,7 +83,10 @@ __all__ = [
     "method",
     "open_recording",
     "read_utilities",
+    "report",
     "save_valuation",
+    "track",
+    "tune",
 ]
 
 
