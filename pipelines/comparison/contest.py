@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -138,13 +139,15 @@ class Contest:
         method = None if choice == "auto" else Method(choice, options)
         budget = self._settings.budget if method is None or method.samples else None
         attempts: list[Attempt] = []
+        source = self._runners[0].source
         for attempt in range(n_seeds if method is None or method.is_random else 1):
             seed = self._settings.seed + attempt * len(self._runners)
-            runs = [
-                runner.value_with_curve(choice, budget=budget, options=options, seed=seed + repeat)
+            arguments = {"budget": budget, "options": options}
+            repeats = [
+                partial(runner.value_with_curve, choice, **arguments, seed=seed + repeat)
                 for repeat, runner in enumerate(self._runners)
             ]
-            valuation = average(runs)
+            valuation = source.with_costs(average(source.together(repeats)))
             self._runners[0].check_training(valuation)
             if attempt == 1 and valuation.contributions == attempts[0].valuation.contributions:
                 break  # The budget covers everything, so the seed plays no part.
@@ -181,7 +184,8 @@ class Contest:
         games = [runner.game for runner in self._runners]
         for game in games:
             game.begin(None)
-        return BatchGame(clients, lambda coalitions: np.mean([game(coalitions) for game in games], axis=0))
+        together = self._runners[0].source.together
+        return BatchGame(clients, lambda rows: np.mean(together([partial(game, rows) for game in games]), axis=0))
 
 
 def by_name(methods: Sequence[Choice]) -> dict[str, Choice]:

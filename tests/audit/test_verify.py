@@ -17,10 +17,10 @@ from flce.core.progress import Progress
 from flce.estimators.catalogue import built_in_methods
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
+from flce.testing.rounds import GameHistory
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
 from tests.federations import make_federation
-from tests.histories import GameHistory
 from tests.recordings import linear, write_recording
 
 REUSE = ("one-round", "multi-round", "gtg-shapley")
@@ -176,7 +176,8 @@ def test_a_recording_is_scored_again_only_by_code_that_the_user_names(flce_json,
         assert problems("out") == {}
         assert f"name it yourself with --{name}" in flce_error("verify out --recording rounds")
     forge(replace(valuation, method="marker:f"))
-    assert "not a method" in problems("out")["Contributions"]
+    assert problems("out") == {}
+    assert statuses(flce.load_valuation("out")) == ["not checked"]
     assert not Path("imported").exists()
 
 
