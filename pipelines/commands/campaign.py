@@ -20,7 +20,15 @@ from flce.valuing.settings import MethodSettings
         "Execution": [Execution],
         "Output": [Output],
     },
-    without={*TableSettings.model_fields, "dataset", "data", "test", "method", "utility_options"},
+    without={
+        *TableSettings.model_fields,
+        "dataset",
+        "data",
+        "test",
+        "client_test",
+        "method",
+        "utility_options",
+    },
 )
 def campaign(values: Values) -> int:
     """Tune, and then compare methods with the tuned settings, on each of several data sets."""

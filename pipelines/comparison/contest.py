@@ -185,7 +185,9 @@ class Contest:
         for game in games:
             game.begin(None)
         together = self._runners[0].source.together
-        return BatchGame(clients, lambda rows: np.mean(together([partial(game, rows) for game in games]), axis=0))
+        return BatchGame(
+            clients, lambda rows: np.mean(together([partial(game, rows) for game in games]), axis=0)
+        )
 
 
 def by_name(methods: Sequence[Choice]) -> dict[str, Choice]:

@@ -17,6 +17,8 @@ from flce.training.execution import Execution
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
 
+FILES = ("data", "test", "client_test")
+"""The settings that name files. A cell's key holds their content, and not their paths."""
 Rows = list[dict[str, Any]]
 
 
@@ -42,7 +44,7 @@ class Cell:
     @cached_property
     def key(self) -> str:
         """Digest all that the result depends on. Studies that hold the same cell share it."""
-        data = self.data.resolved().model_dump(mode="json", exclude_defaults=True, exclude={"data", "test"})
+        data = self.data.resolved().model_dump(mode="json", exclude_defaults=True, exclude={*FILES})
         # A value equal to the general default still overrides a data set's own, so `unset` is what counts.
         settings = self.settings.model_dump(
             mode="json", exclude_unset=True, exclude={*Execution.model_fields}

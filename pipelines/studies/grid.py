@@ -27,7 +27,7 @@ from flce.games.utility import choose_utility, needs_test
 from flce.models.catalogue import MODELS, is_built_in
 from flce.models.fingerprint import code_digest
 from flce.pipelines.settings.values import take
-from flce.pipelines.studies.cell import Cell, is_timed, load_design
+from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
 from flce.training.execution import Execution
@@ -72,7 +72,7 @@ def expand(study: Study, allowed_model: str | None = None) -> list[Cell]:
 def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None) -> list[Cell]:
     design = load_design(study.design)
     options = resolve_options(f"The design {study.design}", design.measure, study.options)
-    reading = {k: v for k, v in study.settings.items() if k in ("data", "test", *TableSettings.model_fields)}
+    reading = {k: v for k, v in study.settings.items() if k in (*FILES, *TableSettings.model_fields)}
     whole = DataSettings.parse(source | reading)
     try:
         federation = load_federation(whole, 0)
@@ -111,7 +111,8 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
 def _content(federation: Federation, whole: DataSettings) -> list[Any]:
     """Return what stands for the data's content and their own default settings."""
     content = [federation.digest, dict(federation.defaults)]
-    content += map(file_digest, filter(None, (*whole.data, whole.test)))  # An encoding may miss an edit.
+    files = (*whole.data, whole.test, *whole.client_test)  # An encoding may miss an edit.
+    content += map(file_digest, filter(None, files))
     return content
 
 

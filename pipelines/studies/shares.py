@@ -51,7 +51,7 @@ def _run(cell: Cell, run: int, combine: Combine, test_rows: int | None) -> Rows:
     federation, settings = cell.federation(), cell.settings
     if federation.test is not None and test_rows is not None:
         kept = splits.sample(np.arange(len(federation.test)), test_rows, settings.seed)
-        federation = replace(federation, test=federation.test.take(kept))
+        federation = replace(federation, test=federation.test.take(kept), client_tests={})
     # Strategies share a run's seed, and the points of the grid do not: their noise is independent.
     data = sorted(samples.digest for samples in federation.clients.values())
     seed = int(digest(data, settings.seed, settings.local_epochs, run)[:8], 16)
