@@ -22,6 +22,8 @@ LARGEST_EXACT = 2**53
 """From here on, a float cannot tell neighbouring whole numbers apart."""
 
 _NO_NUMBER = pa.array([form for word in NO_NUMBER for form in (word, word.upper(), word.title())])
+_MAY_BE_NUMBER = re.compile(r"(?=.*\d)[^a-df-zA-DF-Z]*", re.DOTALL)
+"""It has a digit, and no letter but an exponent's."""
 _POINT = r"[+-]?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)"
 _COMMA = r"[+-]?([1-9]\d{0,2}(\.\d{3})+(,\d*)?|(\d+,?\d*|,\d+)(e[+-]?\d+)?)"
 
@@ -143,6 +145,10 @@ def _plain_numbers(cells: pd.Series, decimal: str | None) -> np.ndarray | None:
 def _spelled_numbers(text: pd.Series, decimal: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the values of distinct spellings, and which of them are stray and which ambiguous."""
     missing = text.str.lower().isin(NO_NUMBER).to_numpy()
+    if not any(
+        map(_MAY_BE_NUMBER.fullmatch, text.tolist())
+    ):  # A column of words, for which the rest is slow.
+        return np.full(len(text), np.nan), ~missing, np.zeros(len(text), bool)
     percent = text.str.endswith("%").to_numpy()
     text = _tidy(text)
     point, comma = _fits(text)

@@ -139,8 +139,9 @@ class Site:
         if request.encoding is None:
             raise Refusal("The request holds no encoding.")
         table, policy, schema = self._table_for(request), self._policy, schema_of(request.encoding)
-        table.describe(policy.min_label_rows, policy.label_counts)  # It refuses if the site is too small.
         rows, test = table.encode(request.encoding)
+        if len(rows) < policy.min_label_rows:
+            raise Refusal("It has so few rows that a summary would give them away.")
         holdings = Holdings(
             n_rows=len(rows),
             rows_digest=digest(rows.digest, policy.clip, policy.noise) if policy.clip else rows.digest,
