@@ -145,9 +145,8 @@ def _plain_numbers(cells: pd.Series, decimal: str | None) -> np.ndarray | None:
 def _spelled_numbers(text: pd.Series, decimal: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the values of distinct spellings, and which of them are stray and which ambiguous."""
     missing = text.str.lower().isin(NO_NUMBER).to_numpy()
-    if not any(
-        map(_MAY_BE_NUMBER.fullmatch, text.tolist())
-    ):  # A column of words, for which the rest is slow.
+    # The rest is slow, and a column of words has no need of it.
+    if not any(map(_MAY_BE_NUMBER.fullmatch, text.tolist())):
         return np.full(len(text), np.nan), ~missing, np.zeros(len(text), bool)
     percent = text.str.endswith("%").to_numpy()
     text = _tidy(text)
