@@ -68,6 +68,8 @@ def test_a_recording_has_no_removal_curves(flce_json):
         "one-round": {},
         "multi-round": {},
         "gtg-shapley": {},
+        "fair-private": {},
+        "everybody-else": {},
     }
 
 
