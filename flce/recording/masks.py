@@ -110,7 +110,8 @@ def _refusal(number: int, sign: str) -> InputError:
     earlier = f", or value the rounds before it with --rounds {number - 1}" if number > 1 else ""
     return InputError(
         f"The recording was made under secure aggregation, it seems: from round {number}, {sign}. That hides "
-        f"each client's own update, so no method can value it. Record a run without it{earlier}."
+        f"each client's own update, which a recording must hold. Record a run without it{earlier}. If it has "
+        "to stay on, let the clients score themselves in the next run, with flce.flower.SelfScoringWorkflow."
     )
 
 

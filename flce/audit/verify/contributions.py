@@ -4,10 +4,12 @@ from dataclasses import replace
 
 from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.replay import RecordGame, compare, count_repeats, is_plug_in, quietly, rerun, traits
+from flce.audit.verify.self_reported import check_reports
 from flce.core.errors import InputError
 from flce.core.game import Profiles
 from flce.core.valuation import Valuation
 from flce.valuing.repeats import average
+from flce.valuing.self_reported import is_self_reported
 
 
 def check_contributions(
@@ -20,6 +22,8 @@ def check_contributions(
             reason = f"{method} is not part of flce. If you trust its code, name it with --method."
             return [Check(name, "not checked", reason)]
         valuation = replace(valuation, method=named)
+    if is_self_reported(valuation):
+        return [check_reports(valuation)]
     if valuation.diagnostics.get("replayable") is False:
         reason = f"{method} reads the updates themselves, which a result does not hold. Give the data."
         return [Check(name, "not checked", reason)]

@@ -9,16 +9,12 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 
 from flce.core.errors import InputError
+from flce.flower.names import NAME_KEY, NodeNames
 from flce.recording.arrays import Arrays, checked_test_set
 from flce.recording.writer import Recorder, check_strategy
 
-__all__ = ["record"]
-
 log = logging.getLogger("flce")
 S = TypeVar("S")
-
-NAME_KEY = "client-name"
-"""Clients send their name under this key: in a ConfigRecord or, under the legacy API, in fit's metrics."""
 
 _ADAM = {"eta": "server_lr", "beta_1": "beta1", "beta_2": "beta2", "tau": "tau"}
 _KNOWN: dict[str, tuple[str, dict[str, str]]] = {
@@ -79,7 +75,7 @@ def record(
         source=f"Flower {version('flwr')}, {type(strategy).__name__}",
     )
     wrap = _wrap_current if hasattr(strategy, "aggregate_train") else _wrap_legacy
-    wrap(strategy, _Run(recorder, {str(node): str(name) for node, name in (names or {}).items()}))
+    wrap(strategy, _Run(recorder, NodeNames(names)))
     return strategy
 
 
@@ -102,15 +98,13 @@ def _recognise(strategy: Any) -> tuple[str | None, dict[str, Any]]:
 class _Run:
     """One strategy's recording, whichever API drives it."""
 
-    def __init__(self, start: Callable[[Arrays], Recorder], names: dict[str, str]) -> None:
+    def __init__(self, start: Callable[[Arrays], Recorder], names: NodeNames) -> None:
         self._start = start
         self._names = names
         self._recorder: Recorder | None = None
         self._stopped = False
         self._model: Arrays = []
         self._replies: dict[str, tuple[object, Arrays, Any]] = {}
-        self._last_node: dict[str, str] = {}
-        self._warned: set[tuple[str, str]] = set()
 
     def begin(self, step: int, read: Callable[[], Arrays]) -> None:
         """Note the global model that a round starts from."""
@@ -142,41 +136,8 @@ class _Run:
         self._replies = {}
 
     def _by_name(self) -> dict[str, tuple[Arrays, Any]]:
-        """Name the replies. Of nodes that claim one name, the one that last had it keeps it."""
-        claims = {
-            node: node if name in (None, "") else str(name) for node, (name, *_) in self._replies.items()
-        }
-        claims |= self._names
-        clients: dict[str, tuple[Arrays, Any]] = {}
-        for node in sorted(self._replies, key=lambda n: (self._last_node.get(claims[n]) != n, n)):
-            name = claims[node]
-            if name in clients or (node not in self._names and name in self._names.values()):
-                name = f"{name} ({node})"
-            if name in clients:
-                name = f"{name} ({node})"
-            self._warn_of_name(node, claims[node], name)
-            self._last_node[name] = node
-            clients[name] = self._replies[node][1:]
-        return clients
-
-    def _warn_of_name(self, node: str, claim: str, name: str) -> None:
-        """Say, once, where one client may be counted as two. Anyone can send a name, so none are merged."""
-        if self._names and node not in self._names:
-            problem = "is not in `names`"
-            remedy = "add this node id to `names`, under that client's name, when you next start the server"
-        elif name != claim:
-            problem, remedy = "has the same name as another in its round", "stop its old node"
-        elif name == node and node not in self._names:
-            problem, remedy = "sends no name", f"have it send its name as {NAME_KEY!r} from now on"
-        else:
-            return
-        if (node, name) not in self._warned:
-            self._warned.add((node, name))
-            log.warning(
-                "Node %s %s, and is recorded as a client of its own, %r. A client that reconnects gets a new "
-                "node id: if this is one, add up its contributions under both names, and %s.",
-                *(node, problem, name, remedy),
-            )
+        names = self._names.assign({node: reply[0] for node, reply in self._replies.items()})
+        return {name: self._replies[node][1:] for node, name in names.items()}
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
