@@ -24,6 +24,7 @@ from tests.federations import make_federation
 from tests.recordings import linear, write_recording
 
 REUSE = ("one-round", "multi-round", "gtg-shapley")
+READ_UPDATES = ("fair-private", "everybody-else")  # Their records cannot be replayed.
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "audit-v1"
 
 
@@ -55,7 +56,7 @@ def forge(valuation, folder="out", **changes):
     write_report(valuation, audit, Path(folder))
 
 
-@pytest.mark.parametrize("method", built_in_methods())
+@pytest.mark.parametrize("method", [name for name in built_in_methods() if name not in READ_UPDATES])
 def test_every_method_replays_and_a_change_on_either_side_fails(method):
     sampled = {"budget": 30} if method not in ("shapley", "banzhaf", "least-core", "nucleolus") else {}
     valuation = flce.estimate(rounds() if method in REUSE else game(), method=method, seed=3, **sampled)

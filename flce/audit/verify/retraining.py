@@ -101,9 +101,8 @@ def _rescore(valuation: Valuation, runner: MethodRunner, repeat: int, tolerance:
         found = [again.contributions[client] for client in valuation.contributions]
         problems += differences("valuation.json: contributions", stated, found, tolerance)
     which = f" of repeat {repeat}" * (logged["repeats"] > 1)
-    return checked(
-        "Retraining", f"Rebuilt and scored all {len(rounds):,} logged models{which} again.", problems
-    )
+    models = f"{len(rounds):,} logged" if len(rounds) else f"{again.evaluations:,}"
+    return checked("Retraining", f"Rebuilt and scored all {models} models{which} again.", problems)
 
 
 def _gaps(
