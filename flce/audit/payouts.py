@@ -24,10 +24,12 @@ NOTHING_GAINED = (
 )
 FROM_ONE_TRAINING = (
     "These figures come from the updates of one training. They say how much each update moved that model, "
-    "which is another question than what a client's data is worth. On five test federations, such figures "
-    "sent 5 to 63% of a pot to other clients than retraining did, often more than paying by rows. "
-    "To pay by what the data is worth, retrain: with --live, no row leaves its client."
+    "which is another question than what a client's data is worth. On five test federations, methods of "
+    "this kind sent 22 to 47% of a pot to other clients than retraining did on average, and up to 75%; "
+    "paying by rows sent 19%. To pay by what the data is worth, retrain: with --live, no row leaves its "
+    "client."
 )
+"""benchmarks/secure.py measures these figures."""
 LARGEST_POT = 10**13
 """A spreadsheet holds 15 digits, of which two are cents."""
 
