@@ -135,7 +135,7 @@ class SiteJudge(Judge):
             shares = np.mean([each.sums / each.n_rows for each in self._summaries], axis=0)
             prior = torch.tensor(shares, dtype=torch.float32).clamp(min=1e-30).log()[None]
             constants = torch.cat([constants, prior.diff(dim=1) if self._schema.task == "binary" else prior])
-        groups = (constant.expand(1, summary.n_rows, -1) for constant in constants)
+        groups = [constant.expand(1, summary.n_rows, -1) for constant in constants]
         return tally_outputs(groups, np.repeat(classes, summary.sums), self._schema, self._by_rows)
 
     def _tally_constant_values(self, summary: TargetSummary) -> Tally:

@@ -16,7 +16,7 @@ from flce.engines.engine import Engine
 from flce.engines.reference import predict_rows
 from flce.federated.cohort import Cohort, Member
 from flce.federated.draws import Draws
-from flce.federated.tallies import Tally, tally_outputs
+from flce.federated.tallies import Tally, make_tally
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 from flce.training.metrics import auc_variance, kendall_concordance, score_outputs
@@ -86,12 +86,11 @@ class PooledClients(Cohort):
         return self.engine.average_rounds(params, weights, [self._batches(number) for number in numbers])
 
     def tally(self, params: Tensor, *, sums: bool) -> dict[str, Tally]:
-        return {
-            name: tally_outputs(
-                self.engine.predict_in_groups(params, rows), rows.targets, self.job.schema, sums
-            )
-            for name, rows in self._tests.items()
-        }
+        engine, tallies = self.engine, {}
+        for name, rows in self._tests.items():
+            scores, groups = engine.score(params, rows), engine.predict_in_groups(params, rows)
+            tallies[name] = make_tally(scores, groups, rows.targets, self.job.schema, sums)
+        return tallies
 
     def order_test_rows(self, params: Tensor) -> dict[str, np.ndarray]:
         return {name: concordances(self.engine, params, rows) for name, rows in self._tests.items()}

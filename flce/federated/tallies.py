@@ -3,6 +3,7 @@
 A report holds scores and counts. It never holds a row, or the prediction for one.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -59,31 +60,43 @@ def n_bins(schema: Schema) -> int:
     return max(32, min(512, 4096 // schema.n_outputs))
 
 
-def tally_outputs(groups: Iterable[Tensor], targets: np.ndarray, schema: Schema, sums: bool) -> Tally:
-    """Report on groups of outputs (models, rows, outputs). `sums` adds the counts that pooling needs."""
-    labels, parts = torch.tensor(targets), []
-    for group in groups:
-        outputs = group.cpu()
-        counts = _count(outputs, labels, schema) if sums and schema.task != "regression" else ()
-        parts.append([score_outputs(outputs, labels, schema), *counts])
-    return Tally(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
+def make_tally(
+    scores: Tensor, groups: Iterable[Tensor], targets: np.ndarray, schema: Schema, sums: bool
+) -> Tally:
+    """With `sums`, add the counts that pooling classifiers needs, from outputs (models, rows, outputs)."""
+    if not sums or schema.task == "regression":
+        return Tally(scores.cpu().numpy())
+    parts = [_count(outputs.cpu(), torch.tensor(targets), schema) for outputs in groups]
+    return Tally(scores.cpu().numpy(), *(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
+
+
+def tally_outputs(groups: Sequence[Tensor], targets: np.ndarray, schema: Schema, sums: bool) -> Tally:
+    """As `make_tally`, for outputs that no engine has scored."""
+    scores = torch.cat([score_outputs(outputs, torch.tensor(targets), schema) for outputs in groups])
+    return make_tally(scores, groups, targets, schema, sums)
 
 
 def _count(outputs: Tensor, labels: Tensor, schema: Schema) -> tuple[Tensor, Tensor]:
-    outputs, classes, bins = outputs.nan_to_num(), torch.arange(len(schema.classes)), n_bins(schema)
-    actual = labels[:, None] == classes
+    outputs, n_classes, bins = outputs.nan_to_num(), len(schema.classes), n_bins(schema)
     if schema.task == "binary":
-        predicted, log_odds, own = (outputs[..., 0] > 0).long(), outputs, actual[:, 1:]
+        predicted, log_odds, own = (outputs[..., 0] > 0).long(), outputs.mT, labels[None]
     else:
-        log_shares = outputs.double().log_softmax(dim=2)
-        predicted, log_odds, own = outputs.argmax(dim=2), log_shares - torch.log(-log_shares.expm1()), actual
-    predictions = predicted[..., None] == classes
-    confusion = torch.stack([(predictions & actual).sum(dim=1), predictions.sum(dim=1)], dim=1)
-    place = (log_odds.asinh() / np.arcsinh(LARGEST_LOG_ODDS) + 1) / 2
-    cells = ((place * bins).clamp(0, bins - 1).long() + bins * own).transpose(1, 2)
-    histograms = torch.zeros(*cells.shape[:2], 2 * bins, dtype=torch.int32)
-    histograms.scatter_add_(2, cells, torch.ones_like(cells, dtype=torch.int32))
-    return confusion.int(), histograms.unflatten(2, (2, bins))
+        log_shares = outputs.double().log_softmax(dim=2).mT
+        predicted, log_odds = outputs.argmax(dim=2), log_shares - torch.log(-log_shares.expm1())
+        own = (labels == torch.arange(n_classes)[:, None]).long()
+    wrong, right = _histogram(predicted + n_classes * (predicted == labels), 2 * n_classes).chunk(2, dim=1)
+    # This is asinh, for which torch has no fast kernel.
+    spread = log_odds.clamp(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
+    spread = spread.square().add_(1).sqrt_().add_(spread.abs()).log_().copysign_(spread)
+    cells = spread.mul_(bins / 2 / np.arcsinh(LARGEST_LOG_ODDS)).add_(bins / 2).clamp_(0, bins - 1).long()
+    histograms = _histogram(cells.add_(bins * own), 2 * bins).unflatten(2, (2, bins))
+    return torch.stack([right, right + wrong], dim=1), histograms
+
+
+def _histogram(cells: Tensor, n_cells: int) -> Tensor:
+    """Count the values along the last axis."""
+    counts = torch.zeros(*cells.shape[:-1], n_cells, dtype=torch.int32)
+    return counts.scatter_add_(-1, cells, torch.ones((), dtype=torch.int32).expand_as(cells))
 
 
 def pool_rows(tallies: Sequence[Tally], summaries: Sequence[TargetSummary], schema: Schema) -> np.ndarray:
@@ -108,7 +121,7 @@ def pool_rows(tallies: Sequence[Tally], summaries: Sequence[TargetSummary], sche
         f1_score(torch.tensor(hits), torch.tensor(predictions + total.sums - 2 * hits)).numpy(),
         total.sums > 0,
     )
-    auc = _auc(np.array([tally.histograms for tally in tallies], dtype=float).sum(axis=0))
+    auc = _auc(functools.reduce(np.add, [np.asarray(tally.histograms) for tally in tallies]))
     accuracy, likelihood = hits.sum(axis=1) / total.n_rows, mean(scores[..., -2])
     if schema.task == "binary":
         pooled = np.column_stack([accuracy, f1[:, 1], f1.mean(axis=1), likelihood, auc[:, 0]])
@@ -118,6 +131,6 @@ def pool_rows(tallies: Sequence[Tally], summaries: Sequence[TargetSummary], sche
 
 
 def _auc(histograms: np.ndarray) -> np.ndarray:
-    others, own = histograms[..., 0, :], histograms[..., 1, :]
-    wins = (own * (others.cumsum(axis=-1) - others / 2)).sum(axis=-1)
+    others, own = histograms[..., 0, :].astype(float), histograms[..., 1, :].astype(float)
+    wins = np.vecdot(own, others.cumsum(axis=-1)) - np.vecdot(own, others) / 2
     return np.asarray(wins / np.maximum(own.sum(axis=-1) * others.sum(axis=-1), 1))
