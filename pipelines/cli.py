@@ -17,6 +17,8 @@ COMMANDS = {
     "tune": "Search for the training settings that suit a data set.",
     "campaign": "Tune and compare on several data sets.",
     "benchmark": "Run a study over data sets, seeds and methods.",
+    "app": "Write a Flower app that values sites where their data is.",
+    "join": "Take part in a Flower federation as a site.",
     "report": "Write a valuation's HTML report and spreadsheet.",
     "verify": "Recompute a valuation from its record.",
     "log": "Log a saved valuation to MLflow.",

@@ -12,7 +12,10 @@ Values = dict[str, Any]
 SOURCES = ("dataset", "data", "utilities", "recording")
 """The settings that name the thing to value. Exactly one is given."""
 
-PATHS = ("data", "test", "client_test", "utilities", "recording", "output", "space")
+PATHS = (
+    "data", "test", "client_test", "utilities", "recording", "output", "space", "folder", "log",
+    "root_certificates", "private_key",
+)  # fmt: skip
 """In a config file, these are relative to the file."""
 
 

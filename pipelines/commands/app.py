@@ -1,0 +1,41 @@
+"""flce app"""
+
+from flce.data.settings import DataSettings, TableSettings
+from flce.games.settings import GameSettings
+from flce.live.settings import LiveSettings
+from flce.pipelines.deployment.settings import AppSettings
+from flce.pipelines.report.settings import Flagging, Paying
+from flce.pipelines.settings.shared import Output
+from flce.pipelines.settings.values import Values
+from flce.pipelines.terminal.parsing import command
+from flce.training.execution import Execution
+from flce.training.settings import Training
+from flce.valuing.settings import MethodSettings
+
+POOLED_DATA = DataSettings.model_fields.keys() - TableSettings.model_fields.keys() - {"test", "weighting"}
+
+
+@command(
+    {
+        "App": [AppSettings, LiveSettings],
+        "Data": [DataSettings],
+        "Training": [Training],
+        "Game": [GameSettings],
+        "Method": [MethodSettings],
+        "Payouts": [Paying, Flagging],
+        "Execution": [Execution],
+        "Output": [Output],
+    },
+    without={*POOLED_DATA, "client_column", "live", "site_options", "scheduler"},
+    argument="folder",
+)
+def app(values: Values) -> None:
+    """Write a Flower app to FOLDER that runs `flce estimate` with these flags on sites that `flce join`.
+
+    Paths and your own modules are looked up in this working folder when the app runs.
+    """
+    from flce.pipelines.deployment.app_folder import make_app
+    from flce.pipelines.terminal.console import out
+
+    folder = make_app(values)
+    out.print(f"Wrote the app. {folder / 'README.md'} has the commands for you and for the sites.")
