@@ -41,9 +41,6 @@ class Deployment:
             raise RuntimeError(output)
         return output
 
-    def statuses(self) -> list[str]:
-        return [run["status"] for run in json.loads(self.flwr("list", CONNECTION, "--format", "json"))["runs"]]
-
     def call(self, *command: object) -> str:
         options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "timeout": 600}
         done = subprocess.run(

@@ -33,7 +33,8 @@ from flce.live.opening import open_live
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 @server.main()

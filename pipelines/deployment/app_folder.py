@@ -35,6 +35,7 @@ PROJECT = """\
 name = "flce-app"
 version = "1.0.0"
 description = "Values each site's data with flce."
+license = "MIT"
 
 [tool.flwr.app]
 publisher = "flce"

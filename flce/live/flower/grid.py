@@ -12,7 +12,9 @@ from flce.core.errors import InputError
 from flce.live.flower.envelope import MESSAGE_TYPE, unwrap, wrap
 from flce.live.transport import NoReply, Transport
 
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.25
+ROLL_CALL_SECONDS = 2
+"""How often an exchange asks which nodes are still online."""
 CLOCK_SECONDS = 300
 """How far Flower lets a site's clock differ. Messages live that much longer, as each end dates their expiry."""
 OFFLINE = NoReply("went offline")
@@ -46,9 +48,12 @@ class GridTransport(Transport):
         waiting = {message_id: node for message_id, node in ids if message_id}
         for node in set(nodes) - set(waiting.values()):
             replies[node] = NoReply("could not be sent its message, which the SuperLink refused")
+        online, called = joined, time.monotonic()
         while waiting and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-            online = self._online()  # Asked first, so that a site which replies and then leaves is heard.
+            # This comes first, so that a site which replies and then leaves is heard.
+            if time.monotonic() >= called + ROLL_CALL_SECONDS:
+                online, called = self._online(), time.monotonic()
             for reply in self._grid.pull_messages(list(waiting)):
                 if sender := waiting.pop(reply.metadata.reply_to_message_id, None):
                     replies[sender] = _read(reply)

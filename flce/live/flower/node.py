@@ -118,8 +118,8 @@ class Node:
                     ) from None
                 else:
                     log.warning(
-                        "The SuperLink refuses this key, as it does for a minute after a site was killed. "
-                        "Still trying."
+                        "The SuperLink refuses this key: it is not registered, it is in use, or its site was "
+                        "killed less than a minute ago. Trying for a minute."
                     )
             except RunNotRunningException:  # Flower raises this for every reply of "forbidden".
                 raise self._not_admitted() from None
