@@ -80,7 +80,14 @@ def deploy(folder: Path, site_files: Sequence[Path], *join_flags: str) -> Iterat
             deployment.call("ssh-keygen", "-t", "ecdsa", "-b", "384", "-N", "", "-f", home / "site.key")
             deployment.flwr("supernode", "register", home / "site.key.pub", CONNECTION)
             join = [sys.executable, "-m", "flce.pipelines", "join", "--data", file.name, *join_flags]
-            join += ["--superlink", address, "--root-certificates", "../../ca.crt", "--private-key", "site.key"]
+            join += [
+                "--superlink",
+                address,
+                "--root-certificates",
+                "../../ca.crt",
+                "--private-key",
+                "site.key",
+            ]
             deployment.sites[file.stem] = processes.enter_context(_running(join, home))
         yield deployment
 

@@ -69,7 +69,16 @@ def main() -> int:
         os.environ["FLCE_DATA_DIR"] = str(data_dir())
         hospitals = write_clients(folder, "heart", None, 4, 0)
         os.environ["FLCE_CACHE_DIR"] = str(folder / "cache")
-        flags = ("--rounds", str(ROUNDS), "--repeats", str(SEEDS), "--method", "shapley", "--output", "result")
+        flags = (
+            "--rounds",
+            str(ROUNDS),
+            "--repeats",
+            str(SEEDS),
+            "--method",
+            "shapley",
+            "--output",
+            "result",
+        )
         valuing = write_app(folder / "valuing", *flags)
         with deploy(folder, hospitals, "--threads", "1") as deployment:
             deployment.run(write_one_model_app(folder / "warm-up", 1))  # The sites start and compile.

@@ -95,7 +95,7 @@ def _workdir(text: str) -> Path:
 
 
 def _settings_for(command: str, values: Values, workdir: Path) -> Values:
-    """The app's settings are those of estimate. Another command gets those that it shares, but no --output."""
+    """The app's settings are those of estimate. Another command gets those it shares, but no --output."""
     unwanted = _fields("estimate") - _fields(command)
     if command != "estimate":
         unwanted |= {"output", "method_options"}

@@ -53,7 +53,9 @@ def test_one_app_estimates_verifies_and_compares(capsys):
     write_app(f"{QUICK} --test held.csv --output result --method shapley")
     assert flwr_run(grid := grid_of(files)) == 0
     assert "north" in capsys.readouterr().out
-    pooled = flce.estimate(flce.load_table(files, target="y", test=held), rounds=2, lr=0.05, utility="log-loss")
+    pooled = flce.estimate(
+        flce.load_table(files, target="y", test=held), rounds=2, lr=0.05, utility="log-loss"
+    )
     saved = json.loads(Path("result/valuation.json").read_text())
     assert saved["contributions"] == pytest.approx(pooled.contributions, abs=1e-5)
 
@@ -108,7 +110,9 @@ def test_the_command_gets_from_the_app_what_it_would_get_from_the_flags(monkeypa
     received = []
     monkeypatch.setattr(commands.get_command(None, "estimate"), "_function", received.append)
     assert flwr_run(FakeGrid([])) == run(shlex.split(f"estimate --live flower --target y {flags}")) == 0
-    by_app, by_flags = ({k: list(v) if isinstance(v, tuple) else v for k, v in got.items()} for got in received)
+    by_app, by_flags = (
+        {k: list(v) if isinstance(v, tuple) else v for k, v in got.items()} for got in received
+    )
     assert by_app == by_flags
 
 

@@ -32,7 +32,9 @@ def test_hospitals_get_the_pooled_shapley_values_and_run_none_of_the_apps_code(s
     # The batched engine spares four processes the compiling.
     join_flags = ("--threads", "1", "--engine", "batched", "--min-label-rows", "1")
     with deploy(Path.cwd(), hospitals, *join_flags) as deployment:
-        pooled = flce.estimate(flce.load_table(hospitals, target="y", weighting="rows"), threads=1, **TRAINING)
+        pooled = flce.estimate(
+            flce.load_table(hospitals, target="y", weighting="rows"), threads=1, **TRAINING
+        )
         for file in hospitals:
             file.unlink()
         output = deployment.run(Path("valuation"))
@@ -48,7 +50,9 @@ def test_hospitals_get_the_pooled_shapley_values_and_run_none_of_the_apps_code(s
     assert saved["contributions"] == pytest.approx(pooled.contributions, abs=1e-5)
     assert all(file.stem in output for file in hospitals)
     experiment = mlflow_client.get_experiment_by_name("flce")
-    assert {logged.info.status for logged in mlflow_client.search_runs([experiment.experiment_id])} == {"FINISHED"}
+    assert {logged.info.status for logged in mlflow_client.search_runs([experiment.experiment_id])} == {
+        "FINISHED"
+    }
 
     assert list(Path(".flwr/apps").rglob("trap.py")), "the bundle holds the trap"
     assert not marker.exists()

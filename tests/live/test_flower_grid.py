@@ -73,7 +73,10 @@ def rejoin(grid, message):
         (leave, "went offline"),
         (rejoin, "went offline"),
         (lambda _, sent: Message(Error(ErrorCode.NODE_UNAVAILABLE), reply_to=sent), "went offline"),
-        (lambda _, sent: Message(Error(2, "\x1b[2J"), reply_to=sent), r"failed with Flower's error 2, '\x1b[2J'"),
+        (
+            lambda _, sent: Message(Error(2, "\x1b[2J"), reply_to=sent),
+            r"failed with Flower's error 2, '\x1b[2J'",
+        ),
         (lambda _, sent: Message(RecordDict(), reply_to=sent), "sent a reply that is not flce's"),
     ],
 )

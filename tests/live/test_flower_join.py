@@ -28,7 +28,10 @@ JOIN = "join --data north.csv --superlink 127.0.0.1:9"
 def attempts(isolated, monkeypatch):
     """Each attempt to connect takes an item: an error to fail with, or a list of errors for `receive`."""
     write_files()
-    for name, key in (("site", ec.generate_private_key(ec.SECP384R1())), ("ed", ed25519.Ed25519PrivateKey.generate())):
+    for name, key in (
+        ("site", ec.generate_private_key(ec.SECP384R1())),
+        ("ed", ed25519.Ed25519PrivateKey.generate()),
+    ):
         form = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
         Path(f"{name}.key").write_bytes(key.private_bytes(*form))
     planned = []
@@ -99,7 +102,13 @@ def test_it_outlasts_an_outage_its_own_stale_key_a_stopped_run_and_a_lost_connec
     assert run([*JOIN.split(), "--private-key", "site.key"]) == 130
     assert attempts == []
     screen = capsys.readouterr().err
-    for line in ("cannot be reached", "refuses this key", "run was stopped", "Lost the SuperLink", "as node 5"):
+    for line in (
+        "cannot be reached",
+        "refuses this key",
+        "run was stopped",
+        "Lost the SuperLink",
+        "as node 5",
+    ):
         assert line in screen
 
 
@@ -111,7 +120,9 @@ def test_it_outlasts_an_outage_its_own_stale_key_a_stopped_run_and_a_lost_connec
         ("--private-key site.key", [status(412)] * 2, "have the operator register"),
     ],
 )
-def test_a_refusal_that_will_not_pass_ends_the_command(attempts, flce_error, monkeypatch, flags, errors, message):
+def test_a_refusal_that_will_not_pass_ends_the_command(
+    attempts, flce_error, monkeypatch, flags, errors, message
+):
     monkeypatch.setattr(node, "LINGER_SECONDS", 0)
     attempts += errors
     assert message in flce_error(f"{JOIN} {flags}")

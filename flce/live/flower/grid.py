@@ -16,7 +16,7 @@ POLL_SECONDS = 0.25
 ROLL_CALL_SECONDS = 2
 """How often an exchange asks which nodes are still online."""
 CLOCK_SECONDS = 300
-"""How far Flower lets a site's clock differ. Messages live that much longer, as each end dates their expiry."""
+"""How far Flower lets a site's clock differ. Messages live that much longer than the timeout."""
 OFFLINE = NoReply("went offline")
 log = logging.getLogger("flce")
 

@@ -102,7 +102,7 @@ class Node:
                 if "[SSL" in str(error) and "EOF" not in str(error):
                     raise InputError(
                         f"No secure connection to {self._address} could be made ({error}). Give the "
-                        "operator's --root-certificates, and the host name that the SuperLink's certificate has."
+                        "operator's --root-certificates, and a host name that is in its certificate."
                     ) from None
                 hint = " If it uses TLS, leave out --insecure." if self._insecure else ""
                 log.warning("The SuperLink at %s cannot be reached. Still trying.%s", self._address, hint)
