@@ -24,6 +24,7 @@ from flce.pipelines.settings.config import read_config
 from flce.pipelines.settings.values import PATHS, Values, take
 
 COMMANDS = ("estimate", "compare", "verify")
+FOR_VERIFYING = {"test", "timeout", "engine", "device", "threads"}
 
 
 class CommandFailed(Exception):
@@ -95,17 +96,13 @@ def _workdir(text: str) -> Path:
 
 
 def _settings_for(command: str, values: Values, workdir: Path) -> Values:
-    """The app's settings are those of estimate. Another command gets those it shares, but no --output."""
-    unwanted = _fields("estimate") - _fields(command)
-    if command != "estimate":
-        unwanted |= {"output", "method_options"}
+    """Return those of the app's settings, which are estimate's, that apply to a command."""
+    if command == "verify":  # The result says how it was made, which may not be as the app would make it now.
+        values = {name: values[name] for name in values.keys() & FOR_VERIFYING}
+    elif command == "compare":
+        values = {name: values[name] for name in values.keys() - {"method", "method_options", "output"}}
     # Flower runs a copy of the app from a folder of its own, where a relative path would lead nowhere.
     return {
         name: str(workdir / Path(value).expanduser()) if name in PATHS and isinstance(value, str) else value
         for name, value in values.items()
-        if name not in unwanted
     }
-
-
-def _fields(command: str) -> set[str | None]:
-    return {option.name for option in cli.flce.get_command(click.Context(cli.flce), command).params}

@@ -62,7 +62,11 @@ def test_one_app_estimates_verifies_and_compares(capsys):
     assert flwr_run(grid, command="compare --methods shapley,leave-one-out --json") == 0
     assert len(json.loads(capsys.readouterr().out)["results"]) == 2
 
-    assert flwr_run(grid, command="verify result") == 0
+    write_app("--rounds 9 --threads 1")  # A result is verified under its own settings.
+    capsys.readouterr()
+    assert flwr_run(grid, command="verify result --json") == 0
+    checks = {check["name"]: check["status"] for check in json.loads(capsys.readouterr().out)["checks"]}
+    assert checks["Retraining"] == "passed"
     write_files(sizes={"north": 150}, seed=5)
     assert flwr_run(grid, command="verify result") != 0
 

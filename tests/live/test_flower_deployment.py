@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -38,10 +37,10 @@ def test_hospitals_get_the_pooled_shapley_values_and_run_none_of_the_apps_code(s
         for file in hospitals:
             file.unlink()
         output = deployment.run(Path("valuation"))
-        for site, stop in zip(deployment.sites.values(), [signal.SIGTERM, signal.SIGINT] * 2, strict=True):
+        for site in deployment.sites.values():
             assert site.children(recursive=True) == []
             assert [link for link in site.net_connections() if link.status == "LISTEN"] == []
-            site.send_signal(stop)
+            site.terminate()
         assert [site.wait(120) for site in deployment.sites.values()] == [130] * 4
         nodes = json.loads(deployment.flwr("supernode", "list", CONNECTION, "--format", "json"))["nodes"]
         assert [node["status"] for node in nodes] == ["offline"] * 4

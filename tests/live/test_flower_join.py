@@ -60,6 +60,13 @@ def status(code):
     return httpx.HTTPStatusError("", request=request, response=httpx.Response(code, request=request))
 
 
+def interrupt_after(error):
+    """Flower interrupts its process while it handles the refusal of a node that was unregistered."""
+    interrupt = KeyboardInterrupt()
+    interrupt.__context__ = error
+    return interrupt
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -116,6 +123,7 @@ def test_it_outlasts_an_outage_its_own_stale_key_a_stopped_run_and_a_lost_connec
     ("flags", "errors", "message"),
     [
         ("", [httpx.ConnectError("[SSL: CERTIFICATE_VERIFY_FAILED]")], "operator's --root-certificates"),
+        ("--private-key site.key", [[interrupt_after(status(401))]], "does not admit this site"),
         ("", [status(412)], "give this site's --private-key"),
         ("--private-key site.key", [status(412)] * 2, "have the operator register"),
     ],
