@@ -62,7 +62,7 @@ def test_one_app_estimates_verifies_and_compares(capsys):
     assert flwr_run(grid, command="compare --methods shapley,leave-one-out --json") == 0
     assert len(json.loads(capsys.readouterr().out)["results"]) == 2
 
-    write_app("--rounds 9 --threads 1")  # A result is verified under its own settings.
+    write_app("--rounds 9 --threads 1 --test held.csv")  # A result is verified under its own settings.
     capsys.readouterr()
     assert flwr_run(grid, command="verify result --json") == 0
     checks = {check["name"]: check["status"] for check in json.loads(capsys.readouterr().out)["checks"]}
