@@ -79,12 +79,9 @@ def agreement(folder: Path, seed: int) -> bool:
         files, settings = write_clients(folder, *FEDERATIONS[name], seed), training(dataset)
         with flce.connect(files, **reading(dataset), seed=seed) as live:
             found = flce.estimate(live, method="shapley", **settings).record.columns
-        by_site, central = (
-            flce.estimate(
-                flce.load_table(files, **reading(dataset), seed=seed, **more), **settings
-            ).record.columns
-            for more in ({"weighting": "rows"}, {})
-        )
+        weightings: list[Any] = ["rows", None]
+        pooled = (flce.load_table(files, **reading(dataset), seed=seed, weighting=w) for w in weightings)
+        by_site, central = (flce.estimate(federation, **settings).record.columns for federation in pooled)
         metrics = METRICS[builtin_table(dataset).task]
         gaps = {metric: float(np.abs(found[metric] - by_site[metric]).max()) for metric in metrics}
         binning = np.abs(found["auc"] - central["auc"]).max() if "auc" in metrics else np.nan
@@ -98,15 +95,17 @@ def speed(folder: Path, seed: int, passes: int = 7) -> bool:
     """Exact Shapley for 8 Adult clients, pooled and live in turn, each after a run that starts it up."""
     files, met = write_clients(folder, "adult", "label", 8, seed), True
     pooled, settings = flce.load_table(files, **reading("adult"), seed=seed), training("adult")
+    brief: dict[str, Any] = settings | {"rounds": 2}
     started = time.perf_counter()
     with flce.connect(files, **reading("adult"), seed=seed) as live:
-        flce.estimate(live, **settings | {"rounds": 2})
+        flce.estimate(live, **brief)
         print(f"Start-up: {time.perf_counter() - started:.1f} s")
-        flce.estimate(pooled, **settings | {"rounds": 2})
+        flce.estimate(pooled, **brief)
+        sources: list[Any] = [pooled, live]
         for checkpoint in ("last", "best"):
             seconds = np.zeros((passes, 2))
             for row in seconds:
-                for column, source in enumerate((pooled, live)):
+                for column, source in enumerate(sources):
                     started = time.perf_counter()
                     valuation = flce.estimate(source, **settings | {"checkpoint": checkpoint})
                     row[column] = time.perf_counter() - started

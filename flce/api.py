@@ -1,7 +1,7 @@
 """The main job, from Python."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flce.core.errors import InputError
 from flce.core.game import FunctionGame, Game
@@ -12,18 +12,21 @@ from flce.training.history import History
 from flce.valuing.runner import value_repeats
 from flce.valuing.settings import Settings
 
+if TYPE_CHECKING:
+    from flce.live.federation import LiveFederation
+
 
 def estimate(
-    source: "Federation | Game | History | Callable[[frozenset[Any]], float]",
+    source: "Federation | LiveFederation | Game | History | Callable[[frozenset[Any]], float]",
     *,
     clients: Iterable[Any] | None = None,
     **settings: Any,
 ) -> Valuation:
     """Return each client's contribution.
 
-    `source` is a federation, a recording, a game, or a function from a frozenset of the names in `clients`
-    to that coalition's utility. The settings are the flags of `flce estimate` for training, the game, the
-    method and execution, with underscores for dashes.
+    `source` is a federation, pooled or live, a recording, a game, or a function from a frozenset of the names
+    in `clients` to that coalition's utility. The settings are the flags of `flce estimate` for training, the
+    game, the method and execution, with underscores for dashes.
     """
     return value_repeats(as_subject(source, clients), Settings.parse(settings), Progress())
 

@@ -36,7 +36,7 @@ class LiveClients(Cohort):
         ]
         super().__init__(job, sorted(members, key=lambda member: (member.digest, member.name)))
         self.travel, self._federation, self._n_seeds = Travel(job), federation, n_seeds
-        self.floats_per_scoring = STACK_BYTES // 16 // n_seeds
+        self.floats_per_scoring = federation.connection.transport.floats_per_scoring // n_seeds
 
     @property
     def engine_name(self) -> str:

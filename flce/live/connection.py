@@ -44,6 +44,8 @@ class Connection:
         self.journal: Journal | None = None
         self.progress = Progress()
         self.limits: dict[str, Limits] = {}
+        self.digests: dict[str, str] = {}
+        """Those of the clients' holdings, once they are known."""
         self.exchanges = 0
         self.costs: dict[str, Counter[str]] = {}
         """By client: `bytes_to_client`, `bytes_from_client`, `models_trained` and `milliseconds`."""
@@ -67,7 +69,9 @@ class Connection:
 
     def ask(self, requests: Mapping[str, bytes], most_bytes: int = MOST_HEADER_BYTES) -> dict[str, Answer]:
         """Send each client its request, unless the journal has the reply from a run that was stopped."""
-        stored = {name: self.journal and self.journal.get(request) for name, request in requests.items()}
+        stored = {
+            name: self.journal and self.journal.get(name, request) for name, request in requests.items()
+        }
         started = time.perf_counter()
         fresh = self._exchange({name: requests[name] for name in requests if not stored[name]}, most_bytes)
         is_slow, answers = time.perf_counter() - started > JOURNAL_SECONDS, {}
@@ -80,7 +84,7 @@ class Connection:
                 )
         if self.journal and is_slow:
             for name, reply in fresh.items():
-                self.journal.put(requests[name], reply)
+                self.journal.put(name, requests[name], reply)
         self.progress.advance(1)
         return answers
 
@@ -144,6 +148,10 @@ class Connection:
                 log.warning("Client %r: %s", reply.name, _printable(warning))
         if reply.error is not None:
             raise InputError(f"Client {reply.name!r} cannot go on. {_printable(reply.error)}")
+        if name in self.digests and reply.holdings_digest != self.digests[name]:
+            raise InputError(
+                f"Client {name!r} has changed its data, model or policy during the valuation. Run it again."
+            )
         self.limits[reply.name] = reply.limits
         return reply, arrays
 

@@ -57,17 +57,16 @@ class LiveFederation:
             transport.close()
             raise
         self.names = tuple(self.holdings)
-        stated = {name: digest(held.model_dump(mode="json")) for name, held in self.holdings.items()}
-        work = {
-            name: request.model_copy(update={"kind": "work", "digest": stated[name]}) for name in self.names
-        }
-        self.lockstep = Lockstep(partial(ask_all, self.connection, work))
+        self.connection.digests = {name: held.digest for name, held in self.holdings.items()}
+        self.lockstep = Lockstep(
+            partial(ask_all, self.connection, request.model_copy(update={"kind": "work"}))
+        )
         rows = {name: (held.rows_digest, held.test_digest) for name, held in self.holdings.items()}
         schema, test_digest = self.schema, self.test and self.test.digest
         self.digest = digest(
             "live", rows, test_digest, weighting, schema.task, schema.classes, schema.target_scale
         )
-        self.journal = Journal(cache_dir() / "replies" / self.digest[:32])
+        self.journal = Journal(cache_dir() / "replies" / digest(self.connection.digests)[:32])
         self.announced: set[Any] = set()
         """The plans whose cost has been printed: every repeat has the same."""
 

@@ -1,7 +1,7 @@
 """Replies that took long to get, kept on disk until the valuation is over.
 
 A server that was killed makes the very same requests when it is started again, and so finds them answered.
-A file holds a reply after its SHA-256. It is named after that of the request, which covers the version.
+A file holds a reply after its SHA-256. It is named after the client and the request, version included.
 """
 
 import hashlib
@@ -9,6 +9,8 @@ import logging
 import shutil
 from contextlib import suppress
 from pathlib import Path
+
+from flce.core.digests import digest
 
 MOST_BYTES = 2**32
 log = logging.getLogger("flce")
@@ -21,20 +23,20 @@ class Journal:
         self._folder, self._room = folder, MOST_BYTES
         self._has_earlier_run = folder.is_dir()
 
-    def get(self, request: bytes) -> bytes | None:
+    def get(self, client: str, request: bytes) -> bytes | None:
         if self._has_earlier_run:
             with suppress(OSError):
-                stored = self._path(request).read_bytes()
+                stored = self._path(client, request).read_bytes()
                 if stored[:32] == hashlib.sha256(reply := stored[32:]).digest():
                     return reply
         return None
 
-    def put(self, request: bytes, reply: bytes) -> None:
+    def put(self, client: str, request: bytes, reply: bytes) -> None:
         self._room -= len(reply)
         if self._room >= 0:
             try:
                 self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-                self._path(request).write_bytes(hashlib.sha256(reply).digest() + reply)
+                self._path(client, request).write_bytes(hashlib.sha256(reply).digest() + reply)
             except OSError as error:
                 log.warning(
                     "Replies cannot be kept in %s (%s), so a stopped run starts anew.", self._folder, error
@@ -44,5 +46,5 @@ class Journal:
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _path(self, request: bytes) -> Path:
-        return self._folder / hashlib.sha256(request).hexdigest()
+    def _path(self, client: str, request: bytes) -> Path:
+        return self._folder / digest(client, hashlib.sha256(request).hexdigest())

@@ -1,8 +1,9 @@
 """A live federation of files on this machine, each of which only its own client's process opens."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,8 @@ def local_clients(
     if policy.log:
         policy.log.mkdir(parents=True, exist_ok=True)
     threads = max(1, (execution.threads or os.cpu_count() or 1) // len(files))
-    sites = {}
-    for name, file, test in zip(names, files, tests or [None] * len(files), strict=True):
+    sites: dict[str, Callable[[], Site]] = {}
+    for name, file, test in zip_longest(names, files, tests):
         own = policy.replace(log=policy.log / f"{name}.jsonl") if policy.log else policy
         sites[name] = partial(Site, name, file, own, execution.replace(threads=threads), test=test)
     return LocalProcesses(sites)

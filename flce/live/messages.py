@@ -13,6 +13,7 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from flce.core.digests import digest
 from flce.data.descriptions import Description, Encoding
 
 PROTOCOL = 1
@@ -47,8 +48,6 @@ class Request(_Part):
     seed: NonNegativeInt = 0
     hold_out: bool = False
     encoding: Encoding | None = None
-    digest: Digest | None = None
-    """What the client's `Holdings` were when it was prepared. It refuses work if they have changed."""
     tasks: list[Task] = []
 
 
@@ -68,6 +67,10 @@ class Holdings(_Part):
     models: dict[str, Digest]
     """The digest of the code of each model of users' own that it allows."""
 
+    @property
+    def digest(self) -> str:
+        return digest(self.model_dump(mode="json"))
+
 
 class Limits(_Part):
     max_models: PositiveInt | None = None
@@ -82,6 +85,8 @@ class Reply(_Part):
     seconds: NonNegativeFloat = 0.0
     description: Description | None = None
     holdings: Holdings | None = None
+    holdings_digest: Digest | None = None
+    """With the results of work: what they were computed from, which must not change during a valuation."""
 
 
 class OtherVersion(ValueError):

@@ -76,7 +76,9 @@ class Site:
 
     def answer(self, message: bytes) -> bytes:
         """Return the reply to a request. Whatever goes wrong becomes an error in the reply."""
-        started, request, facts, arrays = time.perf_counter(), None, {}, {}
+        started, request = time.perf_counter(), None
+        facts: dict[str, Any]
+        arrays: Arrays = {}
         with _warnings() as warnings:
             try:
                 request, stacks = _read_request(message)
@@ -111,16 +113,12 @@ class Site:
         prepared = self._prepare(request)
         if request.kind == "prepare":
             return {"holdings": prepared.holdings}, {}
-        if request.digest != digest(prepared.holdings.model_dump(mode="json")):
-            raise Refusal(
-                "Its data, model or policy changed after the valuation began. Run the valuation again."
-            )
         work = [(task, stacks.get(str(place), np.empty(0))) for place, task in enumerate(request.tasks)]
         self._accept(work)
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for place, (task, stack) in enumerate(work):
             arrays |= {f"{place}.{name}": array for name, array in self._do(prepared, task, stack).items()}
-        return {}, arrays
+        return {"holdings_digest": prepared.holdings.digest}, arrays
 
     def _table_for(self, request: Request) -> SiteTable:
         return self._table(TableSettings.parse(request.table | self._reading), request.seed, request.hold_out)
@@ -133,7 +131,7 @@ class Site:
         )
 
     def _prepare(self, request: Request) -> _Prepared:
-        wanted = request.model_copy(update={"kind": "prepare", "digest": None, "tasks": []})
+        wanted = request.model_copy(update={"kind": "prepare", "tasks": []})
         if self._prepared is not None and self._prepared.request == wanted:
             return self._prepared
         if request.encoding is None:
@@ -234,7 +232,8 @@ class Site:
         if isinstance(error, Refusal):
             return message
         return (
-            "It could not read its data or run the model. Its own screen shows why; it does not share that."
+            "It could not read its data or run the model. Check --target and the other columns that you "
+            "named. The site's own screen shows the cause, which it does not share."
         )
 
     def _record(self, request: Request | None, reply: Reply, arrays: Arrays, packed: bytes) -> None:

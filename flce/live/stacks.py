@@ -25,10 +25,8 @@ class Question:
     """The type of each array of a reply, and its shape for one model."""
 
 
-def ask_all(
-    connection: Connection, requests: Mapping[str, Request], questions: list[Question]
-) -> list[Results]:
-    """Send each client one stack for each distinct task, on top of its standing request.
+def ask_all(connection: Connection, request: Request, questions: list[Question]) -> list[Results]:
+    """Send each client one stack for each distinct task, added to the standing `request`.
 
     A stack holds each distinct model once, sorted by its bytes. So its order says nothing about which
     coalition a model belongs to, and the same work always makes the same message.
@@ -37,11 +35,16 @@ def ask_all(
     for number, question in enumerate(questions):
         by_task[question.task].append(number)
     stacks = [_Stack(by_task[task], questions) for task in sorted(by_task, key=Task.model_dump_json)]
-    work = {name: own for name in requests if (own := [stack for stack in stacks if name in stack.sent])}
+    work = {
+        name: own for name in connection.digests if (own := [stack for stack in stacks if name in stack.sent])
+    }
     messages, most_bytes = {}, 0
+    packed: dict[object, bytes] = {}  # Clients that score get the same message, which is made once.
     for name, own in work.items():
-        arrays = {str(place): stack.models[stack.sent[name]] for place, stack in enumerate(own)}
-        messages[name] = pack(requests[name].model_copy(update={"tasks": [s.task for s in own]}), arrays)
+        if (content := tuple((id(stack), stack.sent[name].tobytes()) for stack in own)) not in packed:
+            arrays = {str(place): stack.models[stack.sent[name]] for place, stack in enumerate(own)}
+            packed[content] = pack(request.model_copy(update={"tasks": [s.task for s in own]}), arrays)
+        messages[name] = packed[content]
         most_bytes = max(most_bytes, sum(stack.reply_bytes(name) for stack in own))
         if max(most_bytes, len(messages[name])) > MOST_MESSAGE_BYTES:
             raise InputError(
@@ -55,7 +58,7 @@ def ask_all(
                 part: stack.checked(name, part, arrays.get(f"{place}.{part}")) for part in stack.expected
             }
             for number, positions in stack.positions.items():
-                if len(rows := questions[number].rows.get(name, ())):
+                if (rows := questions[number].rows.get(name)) is not None and len(rows):
                     found = np.searchsorted(stack.sent[name], positions[rows])
                     results[number][name] = {part: array[found] for part, array in received.items()}
             connection.costs[name]["models_trained"] += len(stack.sent[name]) * (stack.task.action == "train")
@@ -72,7 +75,7 @@ class _Stack:
         self.models = np.frombuffer(b"".join(order), np.float32).reshape(len(order), -1)
         self.positions = {number: np.array([order[key] for key in keys[number]]) for number in numbers}
         """By question, where each of its models stands."""
-        wanted = defaultdict(list)
+        wanted: dict[str, list[int]] = defaultdict(list)
         for number in numbers:
             for name, rows in questions[number].rows.items():
                 wanted[name] += self.positions[number][rows].tolist()

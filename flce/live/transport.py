@@ -14,6 +14,9 @@ class NoReply:
 class Transport(ABC):
     """Carries bytes to nodes and back. A node is a client's process, which names itself when it replies."""
 
+    floats_per_scoring = 2**24
+    """Models wait to be scored until they hold this many numbers, since each exchange is a wait."""
+
     @abstractmethod
     def nodes(self) -> list[str]:
         """Return the nodes that can be reached now. A restarted client may be a new node."""

@@ -53,7 +53,7 @@ def expected(files):
         (lambda reply: reply[:-5], "not a message of flce"),
         (lambda reply: b"\x80\x04}.", "not a message of flce"),
         (lambda reply: reply + bytes(2**25), "where at most"),
-        (lambda reply: pack(Reply(name="south")), "updates are missing"),
+        (lambda reply: pack(Reply.model_validate(unpack(reply)[0])), "updates are missing"),
         (lambda reply: reply.replace(b'"south"', b'"north"'), "now calls itself 'north'"),
         (with_arrays(lambda array: array[1:]), "belongs"),
         (with_arrays(lambda array: array.astype(np.float64)), "float64"),
