@@ -51,6 +51,8 @@ class Describer:
         numbers = {where: read_numbers(cells, self.decimal) for where, cells in parts.items()}
         if feature.kind == "category" or feature.reason in (DATES, FREE_TEXT):
             looks_like = _likeness(name, parts, numbers)
+            if self.min_label_rows > 1 and has_id_name(name):  # A few patients may each have many rows.
+                looks_like = looks_like or "id"
             codes = read_codes(name, parts, numbers) if feature.keeps_all_levels else None
             return ColumnSummary(
                 name=name,

@@ -79,6 +79,7 @@ class SiteTable:
         self._training, self._test = (
             splits.hold_out(own, seed) if hold_out and test is None else (own, tested)
         )
+        self.n_test_rows = len(self._test)
         self._warn(own, tested)
 
     def describe(self, min_label_rows: int, share_label_counts: bool) -> Description:
@@ -93,7 +94,7 @@ class SiteTable:
         own = next(iter(self._tables))
         return Description(
             n_rows=len(self._training),
-            n_test_rows=len(self._test),
+            n_test_rows=self.n_test_rows,
             n_unlabelled_rows=int(self._target.missing.sum()),
             target=describer.target(self._target, self._target_cells, settings.task),
             columns=tuple(

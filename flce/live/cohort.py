@@ -36,7 +36,9 @@ class LiveClients(Cohort):
         ]
         super().__init__(job, sorted(members, key=lambda member: (member.digest, member.name)))
         self.travel, self._federation, self._n_seeds = Travel(job), federation, n_seeds
-        self.floats_per_scoring = federation.connection.transport.floats_per_scoring // n_seeds
+        connection = federation.connection
+        if not any(connection.limits[name].max_models for name in federation.test_sites):
+            self.floats_per_scoring = connection.transport.floats_per_scoring // n_seeds
 
     @property
     def engine_name(self) -> str:
@@ -73,6 +75,7 @@ class LiveClients(Cohort):
             if confusion is not None and histograms is not None:
                 totals = np.append(confusion[:, 1].sum(axis=1), histograms.sum(axis=(2, 3)))
                 if (totals != sites[name][1].n_rows).any() or min(confusion.min(), histograms.min()) < 0:
+                    self._federation.connection.reject(name)
                     raise malformed(name, "its counts do not add up to its test rows")
         return tallies
 
@@ -102,6 +105,7 @@ class LiveClients(Cohort):
         for client, name in enumerate(self.names):
             if len(rows[name]):
                 if not np.isfinite(update := results[name]["updates"]).all():
+                    self._federation.connection.reject(name)
                     raise InputError(
                         f"Client {name!r} sent updates that are not finite in round {number}: its training "
                         f"diverged. Lower --lr (now {self.job.training.lr:g}), or check its data."

@@ -50,6 +50,7 @@ class Connection:
         self.costs: dict[str, Counter[str]] = {}
         """By client: `bytes_to_client`, `bytes_from_client`, `models_trained` and `milliseconds`."""
         self._nodes: dict[str, str] = {}
+        self._latest: Mapping[str, bytes] = {}
         self._warned: set[tuple[str, str]] = set()
 
     def meet(self, request: Request) -> dict[str, Reply]:
@@ -69,6 +70,7 @@ class Connection:
 
     def ask(self, requests: Mapping[str, bytes], most_bytes: int = MOST_HEADER_BYTES) -> dict[str, Answer]:
         """Send each client its request, unless the journal has the reply from a run that was stopped."""
+        self._latest = requests if self.journal else {}
         stored = {
             name: self.journal and self.journal.get(name, request) for name, request in requests.items()
         }
@@ -87,6 +89,11 @@ class Connection:
                 self.journal.put(name, requests[name], reply)
         self.progress.advance(1)
         return answers
+
+    def reject(self, name: str) -> None:
+        """Forget a client's latest reply, which failed a check, so that the next run asks again."""
+        if self.journal and name in self._latest:
+            self.journal.remove(name, self._latest[name])
 
     def _exchange(self, requests: Mapping[str, bytes], most_bytes: int) -> dict[str, bytes]:
         replies: dict[str, bytes] = {}

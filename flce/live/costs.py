@@ -28,11 +28,17 @@ def affordable_coalitions(clients: LiveClients) -> int:
 
 
 def announce_costs(
-    federation: LiveFederation, clients: LiveClients, n_coalitions: int, n_passes: int, repeats: int
+    federation: LiveFederation,
+    clients: LiveClients,
+    n_coalitions: int,
+    n_passes: int,
+    repeats: int,
+    is_under_way: bool,
 ) -> int:
     """Say what each client will bear, and refuse now what a client would refuse later.
 
-    `n_passes` counts the passes over the rounds. Returns the expected number of exchanges.
+    `n_passes` counts the passes over the rounds. A valuation that `is_under_way` needs an unknown part of
+    the work, so only the clients hold it to their limits. Returns the expected number of exchanges.
     """
     training, model_bytes = clients.job.training, 4 * clients.travel.size
     # A client is in about half of the coalitions. Flags add the model of each client alone and of all.
@@ -44,14 +50,17 @@ def announce_costs(
     log.info("Unless cached, this takes about %s more exchanges with the clients.", f"{exchanges:,}")
     for number, (name, held) in enumerate(federation.holdings.items()):
         passes, limits = trainings * training.local_epochs, federation.connection.limits[name]
-        if limits.passes_left is not None and passes > limits.passes_left:
+        if limits.passes_left is not None and passes > limits.passes_left and not is_under_way:
             raise InputError(
                 f"This needs about {passes:,} passes over the rows of client {name!r}, which accepts "
                 f"{limits.passes_left:,} more. Lower --budget, --repeats or --rounds."
             )
-        if limits.max_models is not None and models / n_passes > limits.max_models:
+        # One message may hold models to train, every coalition's to score, and those of the curve and flags.
+        to_score = repeats * (n_coalitions + 1) + len(federation.names) + 1
+        at_once = math.ceil((models + to_score * bool(held.n_test_rows)) / n_passes)
+        if limits.max_models is not None and at_once > limits.max_models and not is_under_way:
             raise InputError(
-                f"This sends client {name!r} about {models // n_passes:,} models at a time, and it accepts "
+                f"This sends client {name!r} up to {at_once:,} models at a time, and it accepts "
                 f"{limits.max_models:,}. Lower --budget or --repeats."
             )
         if number < MOST_LISTED:

@@ -68,7 +68,7 @@ class LiveFederation:
         )
         self.journal = Journal(cache_dir() / "replies" / digest(self.connection.digests)[:32])
         self.announced: set[Any] = set()
-        """The plans whose cost has been printed: every repeat has the same."""
+        """The plans and models that have been spoken of: every repeat has the same."""
 
     @property
     def test_sites(self) -> dict[str, tuple[str, TargetSummary]]:

@@ -21,10 +21,10 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._room = folder, MOST_BYTES
-        self._has_earlier_run = folder.is_dir()
+        self.has_earlier_run = folder.is_dir()
 
     def get(self, client: str, request: bytes) -> bytes | None:
-        if self._has_earlier_run:
+        if self.has_earlier_run:
             with suppress(OSError):
                 stored = self._path(client, request).read_bytes()
                 if stored[:32] == hashlib.sha256(reply := stored[32:]).digest():
@@ -42,6 +42,10 @@ class Journal:
                     "Replies cannot be kept in %s (%s), so a stopped run starts anew.", self._folder, error
                 )
                 self._room = -1
+
+    def remove(self, client: str, request: bytes) -> None:
+        with suppress(OSError):
+            self._path(client, request).unlink()
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

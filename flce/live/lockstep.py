@@ -21,6 +21,8 @@ class _Stopped(BaseException):
 @dataclass
 class _Waiting:
     question: Any
+    watched: tuple[list[Exception], ...]
+    """The errors of the tasks that were started with its task, and with each task above that."""
     answer: Any = None
     is_done: bool = False
 
@@ -39,28 +41,38 @@ class Lockstep(Generic[Question, Answer]):
     def ask(self, question: Question) -> Answer:
         if not self._in_task:
             return self._answer_all([question])[0]
-        waiting = _Waiting(question)
+        waiting = _Waiting(question, self._thread.watched)
         self._waiting.append(waiting)
         self._running -= 1
         self._turn.notify_all()
         self._turn.wait_for(lambda: waiting.is_done)
-        if self._error:
+        if self._must_stop:
             raise _Stopped
         answer: Answer = waiting.answer
         return answer
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        """Return the tasks' results. A task may start tasks of its own. The first error ends them all."""
+        """Return the tasks' results. The first error ends them all, and is raised here.
+
+        A task may start tasks of its own, and may catch their error.
+        """
         results: dict[int, Any] = {}
         is_nested = self._in_task
+        errors: list[Exception] = []
+        watched = (*getattr(self._thread, "watched", ()), errors)
 
         def run(place: int) -> None:
             with self._turn:
-                self._thread.in_task, result = True, None
+                self._thread.watched, result = watched, None
                 try:
-                    result = None if self._error else tasks[place]()
+                    result = None if self._must_stop else tasks[place]()
+                except _Stopped:
+                    pass
                 except BaseException as error:
-                    self._error = self._error or error
+                    if is_nested and isinstance(error, Exception):
+                        errors.append(error)
+                    else:
+                        self._error = self._error or error
                 results[place] = result
                 # The last task to end hands its turn to the one that started it.
                 self._running -= not (is_nested and len(results) == len(tasks))
@@ -73,30 +85,44 @@ class Lockstep(Generic[Question, Answer]):
                 threading.Thread(target=run, args=(place,), daemon=True).start()
             if is_nested:
                 self._turn.wait_for(lambda: len(results) == len(tasks))
-                if self._error:
+                if self._must_stop:
                     raise _Stopped
+                if errors:
+                    raise errors[0]
             else:
                 self._serve()
         return [results[place] for place in range(len(tasks))]
 
     @property
     def _in_task(self) -> bool:
-        return getattr(self._thread, "in_task", False)
+        return hasattr(self._thread, "watched")
+
+    @property
+    def _must_stop(self) -> bool:
+        """Whether a task has failed that was started with this one, or with one above it."""
+        return self._error is not None or any(self._thread.watched)
 
     def _serve(self) -> None:
         while self._running or self._waiting:
             try:
                 self._turn.wait_for(lambda: not self._running)
+                if stopped := [waiting for waiting in self._waiting if any(waiting.watched)]:
+                    self._release(stopped)  # They go first, since their error may end the others too.
+                    continue
                 if self._waiting and not self._error:
                     answers = self._answer_all([waiting.question for waiting in self._waiting])
                     for waiting, answer in zip(self._waiting, answers, strict=True):
                         waiting.answer = answer
             except BaseException as error:
                 self._error = self._error or error
-            for waiting in self._waiting:
-                waiting.is_done = True
-            self._running, self._waiting = self._running + len(self._waiting), []
-            self._turn.notify_all()
+            self._release(self._waiting)
         failure, self._error = self._error, None
         if failure:
             raise failure
+
+    def _release(self, released: list[_Waiting]) -> None:
+        for waiting in released:
+            waiting.is_done = True
+        self._running += len(released)
+        self._waiting = [waiting for waiting in self._waiting if not waiting.is_done]
+        self._turn.notify_all()

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -124,11 +124,20 @@ class Site:
         return self._table(TableSettings.parse(request.table | self._reading), request.seed, request.hold_out)
 
     def _read(self, settings: TableSettings, seed: int, hold_out: bool) -> SiteTable:
-        # Scores on its own rows would show the counts of its classes.
-        hold_out = hold_out and self._policy.label_counts
-        return SiteTable(
-            self._data, settings, seed=seed, hold_out=hold_out, test=self._test, private=self._policy.private
-        )
+        policy = self._policy
+        read = partial(SiteTable, self._data, settings, seed=seed, test=self._test, private=policy.private)
+        if hold_out and policy.label_counts:
+            table = read(hold_out=True)
+            if not 0 < table.n_test_rows < policy.min_label_rows:
+                return table
+            log.warning(
+                "Scores on %d test rows would give them away, so this site scores no models. "
+                "Add rows, or lower --min-label-rows.",
+                table.n_test_rows,
+            )
+        elif hold_out and self._test:
+            log.warning("%s is not used: scores would tell the counts of its classes.", self._test)
+        return read(hold_out=False)
 
     def _prepare(self, request: Request) -> _Prepared:
         wanted = request.model_copy(update={"kind": "prepare", "tasks": []})
@@ -147,7 +156,7 @@ class Site:
             n_test_rows=len(test) if test else 0,
             test_sums=summarise_targets(test.targets, schema).sums.tolist() if test else [],
             label_shares=label_shares(rows.targets, schema).tolist() if policy.label_counts else None,
-            mean_row=rows.features.mean(axis=0, dtype=np.float64).tolist() if policy.label_counts else None,
+            mean_row=_mean_row(rows, policy.min_label_rows) if policy.label_counts else None,
             is_noisy=bool(policy.noise),
             models={name: code_digest(resolve("model", name)) for name in policy.allow_model},
         )
@@ -250,6 +259,12 @@ class Site:
             }
             with self._policy.log.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(entry, ensure_ascii=False) + "\n")
+
+
+def _mean_row(rows: Samples, fewest: int) -> list[float]:
+    """A missing number and an absent label are encoded as 0. The mean of fewer others would show them."""
+    is_common = np.count_nonzero(rows.features, axis=0) >= fewest
+    return [*map(float, rows.features.mean(axis=0, dtype=np.float64) * is_common)]
 
 
 def _read_request(message: bytes) -> tuple[Request, Arrays]:

@@ -1,11 +1,14 @@
 """A live federation as something to value."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
@@ -31,6 +34,7 @@ T = TypeVar("T")
 SEEDS_AT_ONCE = 32
 MOST_BATCHES = 2
 """Each batch of an adaptive method is another pass over the rounds."""
+log = logging.getLogger("flce")
 
 
 class LiveEvaluator(FederatedEvaluator):
@@ -43,7 +47,8 @@ class LiveEvaluator(FederatedEvaluator):
     def fingerprint(self) -> str:
         """It covers the clients' copies of a user's model, and differs from that of the same rows pooled."""
         model = describe(self.job.training.model)
-        copies = sorted({held.models.get(model, "") for held in self._federation.holdings.values()})
+        holdings = self._federation.holdings.values()
+        copies = sorted((held.rows_digest, held.models[model]) for held in holdings if model in held.models)
         return digest("live", self.job.fingerprint(self.judge and self.judge.digest), copies)
 
     def seconds(self, n_coalitions: int) -> None:
@@ -78,7 +83,9 @@ class LiveSource(TrainingSource):
             self.federation.announced.add(plan)
             n_chunks = max(n_batches, math.ceil(n_coalitions / self._clients.capacity()))
             n_passes = n_chunks * math.ceil(repeats / SEEDS_AT_ONCE)
-            exchanges = announce_costs(self.federation, self._clients, n_coalitions, n_passes, repeats)
+            exchanges = announce_costs(
+                self.federation, self._clients, n_coalitions, n_passes, repeats, self._is_under_way()
+            )
             self._overall_progress.start("Exchanges with the clients", exchanges)
             self.federation.connection.progress = self._overall_progress
 
@@ -115,11 +122,8 @@ class LiveSource(TrainingSource):
         job = make_job(federation.schema, training, execution.replace(device="cpu"))
         clients = LiveClients(job, federation, min(self.settings.repeats, SEEDS_AT_ONCE))
         _ = clients.travel.training  # A model that cannot be named to the clients is refused here.
-        for name, held in federation.holdings.items():
-            if not is_built_in(training) and (model := describe(training.model)) not in held.models:
-                raise InputError(
-                    f"Client {name!r} does not allow {model}. It can join with --allow-model {model}."
-                )
+        if not is_built_in(training):
+            self._check_copies(describe(training.model))
         judge: Judge | None = None
         if test := federation.test:
             engine = cache(lambda: choose_engine(execution.engine, job)(job, [test]))
@@ -127,6 +131,31 @@ class LiveSource(TrainingSource):
         elif federation.test_sites:
             judge = SiteJudge(clients, federation.test_sites, federation.weighting)
         return LiveEvaluator(federation, clients, judge)
+
+    def _check_copies(self, model: str) -> None:
+        """Differing code is only warned of, since another version of Python alone changes its digest."""
+        copies: dict[str, list[str]] = {}
+        for name, held in self.federation.holdings.items():
+            if model not in held.models:
+                raise InputError(
+                    f"Client {name!r} does not allow {model}. It can join with --allow-model {model}."
+                )
+            copies.setdefault(held.models[model], []).append(name)
+        if len(copies) > 1 and model not in self.federation.announced:
+            self.federation.announced.add(model)
+            log.warning(
+                "The clients' copies of %s differ: %s. Unless only their versions of Python do, the "
+                "contributions are wrong. Have them install the same code.",
+                model,
+                " against ".join(", ".join(names) for names in copies.values()),
+            )
+
+    def _is_under_way(self) -> bool:
+        """Tell whether an earlier run has done some of the work."""
+        grand = self._scores.keys(np.ones((1, len(self.clients)), dtype=bool))
+        return self.settings.cache and (
+            self.federation.journal.has_earlier_run or not self._scores.missing(grand)
+        )
 
     def _rows(self) -> Federation:
         raise InputError(

@@ -54,9 +54,13 @@ def ask_all(connection: Connection, request: Request, questions: list[Question])
     results: list[Results] = [{} for _ in questions]
     for name, (_, arrays) in connection.ask(messages, most_bytes + MOST_HEADER_BYTES).items():
         for place, stack in enumerate(work[name]):
-            received = {
-                part: stack.checked(name, part, arrays.get(f"{place}.{part}")) for part in stack.expected
-            }
+            try:
+                received = {
+                    part: stack.checked(name, part, arrays.get(f"{place}.{part}")) for part in stack.expected
+                }
+            except InputError:
+                connection.reject(name)
+                raise
             for number, positions in stack.positions.items():
                 if (rows := questions[number].rows.get(name)) is not None and len(rows):
                     found = np.searchsorted(stack.sent[name], positions[rows])

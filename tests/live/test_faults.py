@@ -60,7 +60,8 @@ def expected(files):
         (with_arrays(lambda array: array * np.nan), "not finite in round 3"),
     ],
 )
-def test_a_bad_reply_names_its_client_and_nothing_is_cached(change, problem, files, expected):
+def test_a_bad_reply_names_its_client_and_nothing_is_cached(change, problem, files, expected, monkeypatch):
+    monkeypatch.setattr("flce.live.connection.JOURNAL_SECONDS", 0)
     threads = threading.active_count()
     with pytest.raises(flce.InputError, match=f"Client 'south'.*{problem}"):
         flce.estimate(meet(files, meddle=in_round(3, change)), **QUICK)
@@ -163,3 +164,10 @@ def test_nested_tasks_share_their_questions_and_one_failure_ends_them_all():
     with pytest.raises(ZeroDivisionError):
         steps.together([for_ever, lambda: steps.together([for_ever, lambda: 1 / steps.ask(0)])])
     assert steps.together([lambda: steps.ask(5)]) == [10]
+
+    def forgiving():
+        with pytest.raises(ZeroDivisionError):
+            steps.together([for_ever, lambda: 1 / steps.ask(0)])
+        return steps.ask(7)
+
+    assert steps.together([forgiving, lambda: steps.ask(steps.ask(steps.ask(1)))]) == [14, 8]

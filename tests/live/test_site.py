@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import flce
 from flce.live.messages import Request, pack, unpack
-from tests.live.sites import make_site, meet, write_files
+from tests.live.sites import SIZES, make_site, meet, write_files
 
 QUICK = {"rounds": 2, "threads": 1}
 
@@ -140,3 +141,57 @@ def test_the_log_has_a_line_for_every_message_sent():
 def test_a_site_that_cannot_write_its_log_sends_nothing():
     with pytest.raises(flce.InputError, match=r"Client 'north'.*cannot write its log"):
         meet(write_files(), {"north": {"log": "no/such/folder.jsonl"}})
+
+
+def rewrite(path, change):
+    change(pd.read_csv(path)).to_csv(path, index=False)
+
+
+def test_the_mean_row_keeps_a_lone_number_to_itself():
+    files = write_files()
+    rewrite(files[0], lambda table: table.assign(dose=[731.5] + [None] * 149))
+    told = [meet(files, {"north": {"min_label_rows": n}}, hold_out=False).holdings["north"] for n in (1, 5)]
+    assert told[0].mean_row[1] > 0.05 and told[1].mean_row[1] == 0  # The columns are in order of name.
+
+
+def test_a_site_holds_out_no_fewer_rows_than_its_minimum(caplog):
+    files = write_files("regression", {"north": 150, "tiny": 12})
+    assert meet(files).holdings["tiny"].n_test_rows == 1
+    held = meet(files, {"tiny": {"min_label_rows": 5}}).holdings["tiny"]
+    assert (held.n_rows, held.test_sums) == (12, []) and "scores no models" in caplog.text
+
+
+def test_the_ids_of_a_few_patients_with_many_visits_are_not_named():
+    files = write_files()
+    rewrite(files[1], lambda table: table.assign(patient_id=[f"secret{row % 15}" for row in range(90)]))
+    for path in (files[0], files[2]):
+        rewrite(path, lambda table: table.assign(patient_id=table["patient"]))
+    assert b"secret" not in b"".join(sent_by(meet(files, {"south": {"min_label_rows": 5}}), "node 1"))
+
+
+@pytest.mark.parametrize("checkpoint", ["last", "best"])
+def test_a_cap_on_models_is_met_or_refused_before_any_training(checkpoint):
+    files, outcomes = write_files(), set()
+    for cap in (12, 20, 25, 30, 40):
+        live = meet(files, {"south": {"max_models": cap}})
+        try:
+            flce.estimate(live, rounds=6, threads=1, repeats=2, checkpoint=checkpoint, cache=False)
+            outcomes.add("met")
+        except flce.InputError:
+            outcomes.add(live.connection.exchanges)
+    assert outcomes == {"met", 2}
+
+
+def test_cached_work_does_not_count_against_the_passes():
+    live = meet(write_files(), {"south": {"max_passes": 12}})
+    assert flce.estimate(live, **QUICK).contributions == flce.estimate(live, **QUICK).contributions
+
+
+def test_clients_whose_code_differs_are_named(caplog):
+    model = "tests.engines.modules:with_batch_norm"
+    live = meet(write_files(), {name: {"allow_model": model} for name in SIZES})
+    flce.estimate(live, model=model, **QUICK)
+    assert "copies" not in caplog.text
+    live.holdings["south"].models[model] = "another"
+    assert flce.estimate(live, model=model, **QUICK).trained == 7
+    assert "north, east against south" in caplog.text

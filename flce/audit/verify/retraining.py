@@ -42,7 +42,7 @@ def check_source(
     if digest.problems:
         return [digest, Check("Retraining", "not checked", "The data given is not what was valued.")]
 
-    if noisy := valuation.data.get("noisy_clients"):
+    if noisy := given.get("noisy_clients"):
         reason = f"Training cannot be repeated, since these clients add secret noise: {', '.join(noisy)}."
         return [digest, Check("Retraining", "not checked", reason)]
     repeats = rng.permutation(count_repeats(valuation)).tolist()
