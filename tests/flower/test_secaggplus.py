@@ -139,7 +139,8 @@ def test_a_secure_run_equals_the_simulation(caplog):
         assert found.empty_utility == pytest.approx(expected.empty_utility)
     amounts = flce.divide_pot(workflow.valuation(), 100).amounts
     assert (amounts["liar"], sum(amounts.values())) == (0, Decimal(100))
-    assert [record.message for record in caplog.records if record.name == "flce"] == []
+    (caveat,) = [record.message for record in caplog.records if record.name == "flce"]
+    assert caveat.startswith("These figures come from the updates of one training.")
 
 
 def test_the_server_receives_masked_numbers_and_scores_alone():

@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from flce.evaluators import federated as chunks
+from flce.evaluators.federated import FederatedEvaluator
 from flce.pipelines import cli
 from tests.processes import finish, free_port, run_flce, start, start_flce, wait_until, web_server
 
@@ -44,7 +44,7 @@ def stalling(line, after):
             wait_until(Path("go on").exists)
         return play(self, params, state, coalitions, numbers)
 
-    Coordinator.play_several, chunks.ChunkTrainer.capacity = play_or_hang, 8
+    Coordinator.play_several, FederatedEvaluator.capacity = play_or_hang, 8
     run_flce(f"{line} --threads 1 --json")
 
 
