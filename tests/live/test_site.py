@@ -9,7 +9,10 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.audit.verify.retraining import check_source
+from flce.core.progress import Progress
 from flce.live.messages import Request, pack, unpack
+from flce.valuing.settings import Settings
 from tests.live.sites import SIZES, make_site, meet, write_files
 
 QUICK = {"rounds": 2, "threads": 1}
@@ -195,3 +198,17 @@ def test_clients_whose_code_differs_are_named(caplog):
     live.holdings["south"].models[model] = "another"
     assert flce.estimate(live, model=model, **QUICK).trained == 7
     assert "north, east against south" in caplog.text
+
+
+def test_only_the_clients_own_word_of_noise_stops_the_retraining():
+    def retraining(valuation, live):
+        return check_source(valuation, live, Settings(**QUICK), Progress(), sample=2, tolerance=1e-6)[
+            1
+        ].status
+
+    files = write_files()
+    noisy = meet(files, {"north": {"clip": 1, "noise": 0.1}})
+    assert retraining(flce.estimate(noisy, **QUICK), noisy) == "not checked"
+    forged = flce.estimate(quiet := meet(files), **QUICK)
+    forged.data["noisy_clients"] = ["north"]
+    assert retraining(forged, quiet) == "passed"
