@@ -10,8 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/ready
 	$(BIN)/flce compare --dataset tictactoe --partition label
 
+# Idle OpenMP threads would spin on the cores that the other test processes need.
 test: $(VENV)/ready
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 check: $(VENV)/ready
 	$(BIN)/ruff format --check .
