@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,28 @@ def _versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
     return found
+
+
+class Uncertainty(TypedDict):
+    """Where a valuation's intervals come from. The sources are "test_rows", "seeds" and "sampling"."""
+
+    counted: dict[str, float]
+    """By source, the widest 95% margin of any client's share that it alone gives, in points of the pot."""
+    left_out: list[str]
+    """The sources that move the figures, and that the intervals do not count."""
+    largest: str
+    precision: float
+    """The widest 95% margin of any client's share, from all sources together, in points of the pot."""
+    shares: dict[str, list[float]]
+    """Each client's 95% interval for its share of the pot, from 0 to 1."""
+    gain: list[float] | None
+    """The 95% interval for what all clients together score above none."""
+    ties: dict[str, list[str]]
+    """For each client, those that it cannot be told apart from."""
+    summary: list[str]
+    """Plain sentences: what is counted, which source is largest, and what would narrow it."""
+    warnings: list[str]
+    """Plain sentences that anyone who pays should read first, such as that the gain may be zero."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +104,13 @@ class Valuation:
     """Where clients hold the test rows: by holder, each client's contribution to the score on those rows."""
     traffic: dict[str, Any] | None = None
     """For a live federation: the count of `exchanges`, and by client the bytes each way and the work."""
+    uncertainty: Uncertainty | None = None
+    by_class: dict[str, dict[str, float]] | None = None
+    """For each class, each client's part of its contribution. A client's parts add up to the contribution."""
+    slices: dict[str, dict[str, float]] | None = None
+    """The same for each value of the column `data["explain_by"]`."""
+    half_rows: dict[str, dict[str, float]] | None = None
+    """By client, the `contribution` and `share` that it would have had with half of its rows."""
     versions: dict[str, str] = field(default_factory=lambda: dict(_versions()))
     record: Record
 

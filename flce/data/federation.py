@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from flce.core.digests import digest
 from flce.core.tasks import Task
+from flce.data.cheats import Cheat
 from flce.data.schema import EXAMPLE_ROWS, Schema
 
 Weighting = Literal["rows", "site"]
@@ -25,6 +26,11 @@ class Samples:
     """(rows,): int64 class numbers, or float32 standardised values for regression."""
     free_ride: float | None = None
     """If set, the client does not train, and sends Gaussian noise of this deviation as its update."""
+    cheat: Cheat | None = None
+    groups: np.ndarray | None = None
+    """(rows,): whole numbers. Rows that share one, such as a patient's visits, are resampled together."""
+    slices: np.ndarray | None = None
+    """(rows,): as text, each test row's value in the column that contributions are broken down by."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -34,11 +40,18 @@ class Samples:
         """A fingerprint of everything that training reads. It does not depend on any name."""
         content = hashlib.sha256(np.ascontiguousarray(self.features).data)
         content.update(np.ascontiguousarray(self.targets).data)
-        return digest(content.hexdigest(), self.features.shape, self.free_ride)
+        cheat = [repr(self.cheat)] if self.cheat else []
+        return digest(content.hexdigest(), self.features.shape, self.free_ride, *cheat)
 
     def take(self, rows: np.ndarray) -> "Samples":
         """Return the rows at some positions."""
-        return Samples(self.features[rows], self.targets[rows], self.free_ride)
+        return replace(
+            self,
+            features=self.features[rows],
+            targets=self.targets[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            slices=None if self.slices is None else self.slices[rows],
+        )
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,12 @@ class Federation:
     """If set, the test rows by the client that holds them, and `test` is all of them together."""
     weighting: Weighting = "rows"
     """Whether every row of `client_tests` counts alike, or every site."""
+    held_out: bool = False
+    """Whether flce drew the test rows at random from the clients' rows, so that folds could rotate them."""
+    other_folds: tuple["Federation", ...] = ()
+    """The same clients under the other turns of a rotating hold-out. No two folds share a test row."""
+    explain_by: str | None = None
+    """The column that the test rows' `slices` come from."""
 
     @cached_property
     def schema(self) -> Schema:
@@ -104,7 +123,8 @@ class Federation:
         test = None if self.test is None else self.test.digest
         held = {name: samples.digest for name, samples in self.client_tests.items()}
         by_site = [held, self.weighting] if held else []
-        return digest(clients, test, self.task, self.classes, self.target_scale, *by_site)
+        folds = [fold.digest for fold in self.other_folds]
+        return digest(clients, test, self.task, self.classes, self.target_scale, *by_site, *folds)
 
     def __repr__(self) -> str:
         return (

@@ -17,9 +17,10 @@ from flce.data.federation import Federation, Samples
 from flce.evaluators.evaluator import Advance, Chunk, Evaluator
 from flce.federated.cohort import Cohort
 from flce.federated.coordinator import Coordinator
-from flce.federated.judges import Judge, ServerJudge, SiteJudge
+from flce.federated.judges import Judge, ServerJudge
 from flce.federated.loop import AfterStep, train
 from flce.federated.pooled import PooledClients
+from flce.federated.site_judge import SiteJudge
 from flce.federated.tallies import summarise_targets
 from flce.training.job import make_job
 from flce.training.score_queue import ScoreQueue

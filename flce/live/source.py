@@ -19,7 +19,8 @@ from flce.core.valuation import Valuation
 from flce.data.federation import Federation
 from flce.engines.catalogue import choose_engine
 from flce.evaluators.federated import FederatedEvaluator
-from flce.federated.judges import Judge, ServerJudge, SiteJudge
+from flce.federated.judges import Judge, ServerJudge
+from flce.federated.site_judge import SiteJudge
 from flce.live.cohort import LiveClients
 from flce.live.costs import affordable_coalitions, announce_costs
 from flce.live.federation import LiveFederation

@@ -15,6 +15,8 @@ from flce.core.errors import InputError
 from flce.core.valuation import Record, Valuation
 
 FORMAT = 1
+ADDED_FIELDS = ("by_site", "traffic", "uncertainty", "by_class", "slices", "half_rows")
+"""Files from earlier releases lack these."""
 
 
 def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
@@ -36,7 +38,7 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
         saved = json.loads((folder / "valuation.json").read_bytes())
         if saved["format"] > FORMAT:
             raise InputError(f"{folder} has format {saved['format']}, from a newer flce. Upgrade flce.")
-        saved = {"by_site": None, "traffic": None, **saved}  # Older files lack these.
+        saved = dict.fromkeys(ADDED_FIELDS) | saved
         values = {field.name: saved[field.name] for field in fields(Valuation) if field.name != "record"}
         for name in ("intervals", "ranks"):
             values[name] = values[name] and {client: tuple(pair) for client, pair in values[name].items()}
