@@ -20,11 +20,11 @@ from flce.audit.flags.evidence import gather
 from flce.audit.flags.rules import judge
 from flce.audit.flags.screening import screen
 from flce.core.progress import Progress
-from flce.data.attacks import ATTACKS
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
 
 DATASETS = ("tictactoe", "adult", "bank", "dota2", "digits", "wine", "heart")
+ATTACKS = ("replicate", "random-data", "shuffle-labels", "flip-labels", "free-ride", "free-ride-noise")
 MAX_ROWS = 8_000
 RATIO = 0.8
 FIRST_SEED = 10

@@ -1,7 +1,7 @@
-"""Adverse clients (Chen et al., section 6.3), and free riders."""
+"""Adverse clients (Chen et al., section 6.3), free riders, and the table of all built-in attacks."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -10,12 +10,16 @@ import numpy as np
 from flce.core import plugins
 from flce.core.errors import InputError, choose
 from flce.core.user_code import blame
+from flce.data import gaming
 from flce.data.federation import Federation, Samples
-from flce.data.limits import check_encoded
+from flce.data.limits import check_client_count, check_encoded
 from flce.data.splits import generator
 
-Alteration = Callable[[Samples, Federation, float, np.random.Generator], Samples]
-"""From (the attacker's samples, the federation, the ratio, a generator) to what it holds instead."""
+Alteration = Callable[[Samples, Federation, float, np.random.Generator], Samples | list[Samples]]
+"""From (the attacker's samples, the federation, the ratio, a generator) to what it holds instead.
+
+With a list, the attacker `c0` takes part as `c0`, `c0-2`, `c0-3` and so on.
+"""
 
 _STREAM = 0xA77AC
 DEFAULT_RATIO = 0.3
@@ -86,6 +90,14 @@ class Attack:
     alter: Alteration
     max_ratio: float | None
     """None if the ratio plays no part."""
+    default_ratio: float = DEFAULT_RATIO
+    min_ratio: float = 0
+    adds_names: bool = False
+    """Whether the ratio is the number of names under which the attacker takes part."""
+
+
+def _under_names(alter: Alteration) -> Attack:
+    return Attack(alter, 1000, default_ratio=3, min_ratio=1, adds_names=True)
 
 
 ATTACKS = {
@@ -95,6 +107,18 @@ ATTACKS = {
     "flip-labels": Attack(flip_labels, 1),
     "free-ride": Attack(free_ride, None),
     "free-ride-noise": Attack(free_ride_noise, None),
+    "split": _under_names(gaming.split),
+    "split-sorted": _under_names(gaming.split_sorted),
+    "split-small": _under_names(gaming.split_small),
+    "clone": _under_names(gaming.clone),
+    "clone-update": _under_names(gaming.clone_update),
+    "add-test-rows": Attack(gaming.add_test_rows, 1, default_ratio=0.5),
+    "overstate-rows": Attack(gaming.cheating("overstate"), 1000, default_ratio=3, min_ratio=1),
+    "scale-update": Attack(gaming.cheating("scale"), 1000, default_ratio=3),
+    "echo-update": Attack(gaming.cheating("echo"), 1000, default_ratio=2),
+    "copy-update": Attack(gaming.cheating("copy"), 1000, default_ratio=1),
+    "swap-model": Attack(gaming.cheating("swap"), None, default_ratio=1),
+    "lie-scores": Attack(gaming.cheating("lie"), None, default_ratio=1),
 }
 
 
@@ -103,27 +127,50 @@ def attack(
     kind: str | Alteration,
     *,
     attackers: int | str | Sequence[str] = 1,
-    ratio: float = DEFAULT_RATIO,
+    ratio: float | None = None,
     seed: int = 0,
 ) -> Federation:
     """Return a federation in which some clients, the first so many or those named, are adverse.
 
     The other clients and the test set are untouched, so cached utilities without an attacker still hit.
+    Each attack has its own default ratio.
     """
+    found = find_attack(kind)
+    if ratio is None or found.max_ratio is None:
+        ratio = found.default_ratio
     if isinstance(kind, str):
         check_ratio(kind, ratio)
-    alter = find_attack(kind).alter
     if isinstance(attackers, int | np.integer):
         if not 0 <= attackers <= len(federation.clients):
             raise InputError(f"{attackers} of {len(federation.clients)} clients cannot attack. Choose fewer.")
         attackers = federation.names[:attackers]
-    clients = dict(federation.clients)
+    held = {name: [rows] for name, rows in federation.clients.items()}
     for name in [attackers] if isinstance(attackers, str) else attackers:
         honest = choose("client", name, federation.clients)
         with blame(f"The attack {kind}") if isinstance(kind, str) else nullcontext():
-            altered = alter(honest, federation, ratio, generator(seed, len(honest), _STREAM))
-        clients[name] = _checked(altered, honest, federation)
-    return replace(federation, clients=clients)
+            altered = found.alter(honest, federation, ratio, generator(seed, len(honest), _STREAM))
+        parts = altered if isinstance(altered, list) and altered else [altered]
+        held[name] = [_checked(part, honest, federation) for part in parts]
+    folds = (attack(f, kind, attackers=attackers, ratio=ratio, seed=seed) for f in federation.other_folds)
+    return replace(federation, clients=_named(held), other_folds=tuple(folds))
+
+
+def names_of(attacker: str, honest: Collection[str], attacked: Collection[str]) -> list[str]:
+    """Return the names under which an attacker takes part, given all names before and after the attack."""
+    added = [name for name in attacked if name not in honest and name.rpartition("-")[0] == attacker]
+    return [attacker, *added]
+
+
+def _named(held: dict[str, list[Samples]]) -> dict[str, Samples]:
+    clients = {}
+    for owner, (first, *others) in held.items():
+        clients[owner] = first
+        for number, rows in enumerate(others, start=2):
+            if (name := f"{owner}-{number}") in held:
+                raise InputError(f"The attacker needs the name {name}, which a client has. Rename that one.")
+            clients[name] = rows
+    check_client_count(len(clients))
+    return clients
 
 
 def find_attack(choice: str | Alteration) -> Attack:
@@ -134,12 +181,15 @@ def find_attack(choice: str | Alteration) -> Attack:
 
 
 def check_ratio(name: str, ratio: float) -> None:
-    most = find_attack(name).max_ratio
-    if most is not None and not 0 <= ratio <= most:
-        raise InputError(f"The ratio of {name} must lie between 0 and {most}, not {ratio}.")
+    found = find_attack(name)
+    least, most = found.min_ratio, found.max_ratio
+    if most is not None and not least <= ratio <= most:
+        raise InputError(f"The ratio of {name} must lie between {least} and {most}, not {ratio}.")
+    if found.adds_names and ratio % 1:
+        raise InputError(f"The ratio of {name} counts names, so it must be a whole number, not {ratio}.")
 
 
-def _checked(altered: Samples, honest: Samples, federation: Federation) -> Samples:
+def _checked(altered: object, honest: Samples, federation: Federation) -> Samples:
     """Hold users' own attacks to what the engines assume: they index by class without checking."""
     if not isinstance(altered, Samples) or not len(altered):
         raise InputError("An attack must return Samples with at least one row.")
@@ -149,7 +199,8 @@ def _checked(altered: Samples, honest: Samples, federation: Federation) -> Sampl
         raise InputError(f"An attack must keep rows of shape {federation.input_shape}, with one target each.")
     if federation.classes and not np.isin(altered.targets, range(len(federation.classes))).all():
         raise InputError(f"An attack must keep class numbers from 0 to {len(federation.classes) - 1}.")
-    return Samples(features, targets, altered.free_ride)
+    same_rows = altered.groups is not None and len(altered.groups) == len(altered)
+    return replace(altered, features=features, targets=targets, groups=altered.groups if same_rows else None)
 
 
 def _added(samples: Samples, ratio: float) -> int:

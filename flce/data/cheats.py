@@ -1,9 +1,35 @@
 """How a simulated client departs from the protocol, beyond what its rows hold."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+CheatKind = Literal["scale", "echo", "copy", "overstate", "swap", "lie"]
+LIVE_ONLY = ("swap", "lie")
+"""These act on a stack of coalitions' models, which only a live client is sent."""
 
 
 @dataclass(frozen=True)
 class Cheat:
-    kind: str
+    """Its `repr` is part of the client's digest, so a new field changes the keys of cached results.
+
+    scale      It trains, and multiplies its update by `strength`.
+    echo       It does not train, and sends `strength` times the last step of the global model.
+    copy       It does not train, and sends `strength` times the update of the round's largest other client.
+    overstate  It trains on its rows, and claims `strength` times as many.
+    swap       It returns the best model of the stack as the result of training each of the others.
+    lie        It reports false scores on its validation rows.
+    """
+
+    kind: CheatKind
     strength: float = 1.0
+    noise: float = 0.0
+    """To hide the cheat, it adds Gaussian noise of about this many times its update's length."""
+
+    @property
+    def trains(self) -> bool:
+        return self.kind not in ("echo", "copy")
+
+
+def claimed_rows(n_rows: int, cheat: Cheat | None) -> int:
+    """Return the count of rows that a client reports, by which the server weighs its updates."""
+    return round(n_rows * cheat.strength) if cheat and cheat.kind == "overstate" else n_rows

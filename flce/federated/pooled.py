@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from flce.core.tasks import METRICS
+from flce.data.cheats import claimed_rows
 from flce.data.federation import Samples
 from flce.engines.catalogue import choose_engine
 from flce.engines.engine import Engine
 from flce.engines.reference import predict_rows
+from flce.federated.cheating import Cheaters
 from flce.federated.cohort import Cohort, Member
 from flce.federated.draws import Draws
 from flce.federated.tallies import Tally, make_tally
@@ -26,7 +28,7 @@ MOST_ORDERED_ROWS = 5_000
 
 
 class PooledClients(Cohort):
-    """Does the clients' side of a round: minibatches, training, clipping and noise."""
+    """Does the clients' side of a round: minibatches, training, simulated cheats, clipping and noise."""
 
     def __init__(
         self,
@@ -36,13 +38,15 @@ class PooledClients(Cohort):
         tests: Mapping[str, Samples] | None = None,
     ) -> None:
         members = [
-            Member(name, len(rows), rows.digest, not np.ptp(rows.targets)) for name, rows in clients.items()
+            Member(name, claimed_rows(len(rows), rows.cheat), rows.digest, not np.ptp(rows.targets))
+            for name, rows in clients.items()
         ]
         super().__init__(job, members)
         self._rows, self._tests, self._engine_choice = list(clients.values()), tests or {}, engine
         self._free_riders = [i for i, rows in enumerate(self._rows) if rows.free_ride is not None]
         self._draws = Draws([member.digest for member in members], job.training.seed)
-        self.averages_updates = not (self._free_riders or job.training.clip_norm)
+        self._cheaters = Cheaters(job, self._rows, self._draws, self._fit)
+        self.averages_updates = not (self._free_riders or self._cheaters.cheats or job.training.clip_norm)
 
     @property
     def engine_name(self) -> str:
@@ -62,9 +66,11 @@ class PooledClients(Cohort):
 
     def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
         training, trainers = self.job.training, members.copy()
-        trainers[:, self._free_riders] = False
+        trainers[:, self._free_riders + self._cheaters.idle] = False
         updates = self.engine.updates(params, trainers, self._batches(number))
         trainable = updates[..., : self.job.n_trainable]
+        if self._cheaters.cheats:
+            self._cheaters.alter(updates, params, members, trainers, number)
         if self._free_riders:
             deviations = [rows.free_ride or 0.0 for rows in self._rows]
             self._add_noise(trainable, members & ~trainers, deviations, b"free ride", number)
@@ -111,6 +117,11 @@ class PooledClients(Cohort):
     def limit_threads(self) -> AbstractContextManager[None]:
         return self.engine.job.limit_threads()  # An engine may keep the threads for its own kernels.
 
+    def _fit(self, params: Tensor, rows: Samples) -> Tensor:
+        """Return how well each model fits some rows, by a loss where there is one. More is better."""
+        metrics = self.job.metrics
+        return self.engine.score(params, rows)[:, metrics.index("log-loss") if "log-loss" in metrics else 0]
+
     def _add_noise(
         self, updates: Tensor, senders: np.ndarray, deviations: list[float], purpose: bytes, number: int
     ) -> None:
@@ -119,7 +130,7 @@ class PooledClients(Cohort):
             updates[rows, client] += torch.as_tensor(noise, device=updates.device)
 
     def _batches(self, number: int) -> list[Batches]:
-        batches = [shuffled_batches(size, number, self.job.training) for size in self.sizes.tolist()]
+        batches = [shuffled_batches(len(rows), number, self.job.training) for rows in self._rows]
         if chance := self.job.strategy.partial_work:
             for client, whole in enumerate(batches):
                 rng = self._draws.generator(b"straggler", client, number)

@@ -7,24 +7,29 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from flce.data.attacks import names_of
 from flce.pipelines.studies.cell import Cell, Rows
 from flce.pipelines.studies.panels import Findings, colour, draw_intervals, draw_lines, draw_panels
 from flce.pipelines.studies.statistics import median, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
 
 VERSION = 1
-SWEEPS = {"attackers": "Attackers", "attack_ratio": "Share of rows altered or added"}
+SWEEPS = {"attackers": "Attackers", "attack_ratio": "Attack ratio"}
 LIMIT = 2.0
 """Relative changes are drawn up to this size. They are unbounded where the honest contribution is small."""
 ROUNDING = 1e-9
 
 
 def measure(cell: Cell) -> Rows:
-    """Return the first attacker's contribution while all are honest, and under the attack."""
+    """Return the first attacker's contribution while all are honest, and under the attack.
+
+    An attacker that takes part under several names gets their sum.
+    """
     honest = _honest_contributions(replace(cell, data=cell.honest))
     attacked = cell.value().contributions
     client = next(iter(cell.data.attacker or attacked))
-    return [{"client": client, "honest": honest[client], "attacked": attacked[client]}]
+    total = sum(attacked[name] for name in names_of(client, honest, attacked))
+    return [{"client": client, "honest": honest[client], "attacked": total}]
 
 
 @lru_cache(maxsize=64)

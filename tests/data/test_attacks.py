@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 from flce.core.errors import InputError
-from flce.data.attacks import ATTACKS, attack
+from flce.data.attacks import ATTACKS, attack, names_of
 from flce.data.federation import Samples
 from flce.data.load import load_dataset, load_federation, load_table
 from flce.data.settings import DataSettings
 from tests.federations import make_federation
 
 TASKS = ["binary", "multiclass", "regression"]
+ONE_NAME = [name for name, entry in ATTACKS.items() if not entry.adds_names and entry.min_ratio == 0]
+ADD_OR_ALTER_ROWS = ["replicate", "random-data", "shuffle-labels", "flip-labels", "add-test-rows"]
 
 
 def before_and_after(kind, ratio, task="binary"):
@@ -19,7 +21,7 @@ def before_and_after(kind, ratio, task="binary"):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("kind", ATTACKS)
+@pytest.mark.parametrize("kind", ONE_NAME)
 def test_an_attack_changes_its_attackers_and_nothing_else(kind, task):
     federation = make_federation(task)
     attacked = attack(federation, kind, attackers=["c1", "c0"], ratio=0.8)
@@ -32,7 +34,7 @@ def test_an_attack_changes_its_attackers_and_nothing_else(kind, task):
         assert attacked.clients[name].targets.dtype == federation.clients[name].targets.dtype
 
 
-@pytest.mark.parametrize("kind", [name for name, entry in ATTACKS.items() if entry.max_ratio])
+@pytest.mark.parametrize("kind", ADD_OR_ALTER_ROWS)
 def test_a_ratio_of_zero_changes_nothing(kind):
     before, after = before_and_after(kind, 0)
     assert before.digest == after.digest
@@ -92,6 +94,11 @@ def test_users_pass_their_own_attack():
         ("flip", {}, "Unknown attack"),
         ("flip-labels", {"ratio": 1.5}, "between 0 and 1"),
         ("replicate", {"ratio": float("nan")}, "between 0 and"),
+        ("split", {"ratio": 2.5}, "whole number"),
+        ("split", {"ratio": 0}, "between 1 and"),
+        ("split", {"ratio": 41}, "40 rows, too few for 41 names"),
+        ("split-small", {"ratio": 11}, "too few for 11 names"),
+        (lambda s, *_: [], {}, "must return Samples"),
         ("replicate", {"attackers": 4}, "4 of 3 clients"),
         ("replicate", {"attackers": ["c9"]}, "Unknown client 'c9'"),
         (lambda s, *_: None, {}, "must return Samples"),
@@ -109,3 +116,42 @@ def test_settings_apply_the_attack_after_encoding(fields, names):
     settings = DataSettings(dataset="tictactoe", attack="random-data", **fields)
     expected = attack(load_dataset("tictactoe", seed=2), "random-data", attackers=names, ratio=0.3, seed=2)
     assert load_federation(settings, seed=2).digest == expected.digest
+
+
+def rows_of(*clients):
+    return sorted(tuple(row) for c in clients for row in np.column_stack([c.features, c.targets]).tolist())
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "copies"),
+    [
+        ("split", [14, 13, 13], 1),
+        ("split-sorted", [14, 13, 13], 1),
+        ("split-small", [32, 4, 4], 1),
+        ("clone", [40, 40, 40], 3),
+        ("clone-update", [40, 40, 40], 3),
+    ],
+)
+def test_an_attacker_with_three_names_holds_its_own_rows_and_no_others(kind, sizes, copies):
+    honest = make_federation("regression")
+    attacked = attack(honest, kind)
+    names = names_of("c0", honest.names, attacked.names)
+    assert attacked.names == ("c0", "c0-2", "c0-3", "c1", "c2") == (*names, "c1", "c2")
+    parts = [attacked.clients[name] for name in names]
+    assert [len(part) for part in parts] == sizes
+    assert rows_of(*parts) == rows_of(*[honest.clients["c0"]] * copies)
+    assert len({part.digest for part in parts}) == (1 if kind == "clone-update" else 3)
+    assert (parts[0].targets.max() < parts[1].targets.min()) == (kind == "split-sorted")
+    assert attack(honest, kind, ratio=1).digest == honest.digest
+
+
+def test_a_new_name_never_replaces_a_client():
+    with pytest.raises(InputError, match="needs the name c0-2"):
+        attack(attack(make_federation(), "split"), "clone")
+
+
+def test_added_test_rows_come_from_the_test_set_of_each_fold():
+    federation = replace(make_federation(), other_folds=(make_federation(seed=1),))
+    attacked = attack(federation, "add-test-rows")
+    for fold in (attacked, *attacked.other_folds):
+        assert len({*rows_of(fold.clients["c0"])} & {*rows_of(fold.test)}) == 30
