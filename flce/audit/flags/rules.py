@@ -6,11 +6,12 @@ The thresholds were set on seeds 100 to 141, and benchmarks/flags.py measures th
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
 
+from flce.audit.flags.flag import Flag as Flag
+from flce.audit.flags.flag import Screening as Screening
+from flce.audit.flags.flag import make_flag
 from flce.core.valuation import Valuation
 
 # Random updates. Flag if structure < NOISE_STRUCTURE, once a quarter of the clients reach PEER_STRUCTURE.
@@ -40,24 +41,6 @@ MOST_PAIRS = 4096
 """A client with more is examined on a sample of them."""
 HARMFUL_SHARE = 0.9
 """Flag if the client lowers the utility in this share of its pairs."""
-
-
-class Flag(BaseModel):
-    client: str
-    kind: Literal["free rider", "harmful"]
-    evidence: str
-    numbers: dict[str, float]
-
-
-class Screening(BaseModel):
-    """The flags, and what they rest on: a client is only cleared of what was looked for."""
-
-    flags: list[Flag] = []
-    notes: list[str]
-    """What was looked for, and what could not be."""
-    effects: dict[str, dict[str, float]] = {}
-    """By round and client: how much lower that round's model would have scored without the client."""
-    effects_metric: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +101,7 @@ def _idle(evidence: Evidence) -> Iterator[Flag]:
     for i in np.flatnonzero(~busy & (evidence.present > 0)):
         idle, rounds = evidence.idle[i], evidence.present[i]
         text = f"It sent the model back unchanged in {idle:,.0f} of its {rounds:,.0f} rounds."
-        yield _flag(evidence.clients[i], "free rider", text, unchanged_rounds=idle, rounds=rounds)
+        yield make_flag(evidence.clients[i], "free rider", text, unchanged_rounds=idle, rounds=rounds)
 
 
 def _noisy(evidence: Evidence) -> Iterator[Flag]:
@@ -129,7 +112,7 @@ def _noisy(evidence: Evidence) -> Iterator[Flag]:
             f"clients’, {evidence.structure[i]:.1f} times as well as chance; a quarter of the clients reach "
             f"{peers:,.0f} times or more."
         )
-        yield _flag(evidence.clients[i], "free rider", text, structure=evidence.structure[i], peers=peers)
+        yield make_flag(evidence.clients[i], "free rider", text, structure=evidence.structure[i], peers=peers)
 
 
 def _wrong_labels(evidence: Evidence) -> Iterator[Flag]:
@@ -149,7 +132,7 @@ def _wrong_binary_labels(evidence: Evidence, best: float) -> Iterator[Flag]:
             f"{judged:.0%} of this client’s own. Its own model gets {alone:.0%} on the test cases, and "
             "guessing 50%. Its labels may be wrong."
         )
-        yield _flag(evidence.clients[i], "harmful", text, judged=judged, alone=alone, best=best)
+        yield make_flag(evidence.clients[i], "harmful", text, judged=judged, alone=alone, best=best)
 
 
 def _wrong_regression_targets(evidence: Evidence, best: float) -> Iterator[Flag]:
@@ -159,7 +142,7 @@ def _wrong_regression_targets(evidence: Evidence, best: float) -> Iterator[Flag]
             f"in the right order. Guessing gets 50%, and the best client {best:.0%}. "
             "Its labels may be wrong."
         )
-        yield _flag(evidence.clients[i], "harmful", text, alone=evidence.alone[i], best=best)
+        yield make_flag(evidence.clients[i], "harmful", text, alone=evidence.alone[i], best=best)
 
 
 def _backwards(evidence: Evidence) -> Iterator[Flag]:
@@ -174,7 +157,7 @@ def _backwards(evidence: Evidence) -> Iterator[Flag]:
                 f"{opening} {forward[i]:.0%} of pairs of test cases in the right order; "
                 f"subtracted, {backward[i]:.0%}. Its labels may be wrong."
             )
-            yield _flag(evidence.clients[i], "harmful", text, forward=forward[i], backward=backward[i])
+            yield make_flag(evidence.clients[i], "harmful", text, forward=forward[i], backward=backward[i])
 
 
 def _notes(evidence: Evidence) -> Iterator[str]:
@@ -216,10 +199,10 @@ def screen_record(valuation: Valuation) -> Screening:
         examined += pairs >= LEAST_PAIRS
         if pairs >= LEAST_PAIRS and not gains.any():
             text = f"It changes the utility of none of the {pairs:,} coalitions that it was added to."
-            flags.append(_flag(client, "free rider", text, coalitions=pairs))
+            flags.append(make_flag(client, "free rider", text, coalitions=pairs))
         elif pairs >= LEAST_PAIRS and lower >= HARMFUL_SHARE * pairs:
             text = f"It lowers the utility of {lower:,} of the {pairs:,} coalitions that it was added to."
-            flags.append(_flag(client, "harmful", text, lowered=lower, coalitions=pairs))
+            flags.append(make_flag(client, "harmful", text, lowered=lower, coalitions=pairs))
     note = (
         f"Only utilities were given. {examined:,} of {len(valuation.contributions):,} clients joined "
         f"at least {LEAST_PAIRS} known coalitions, and were examined for adding nothing or nearly always "
@@ -241,10 +224,6 @@ def _marginals(valuation: Valuation) -> Iterator[np.ndarray]:
         without = np.searchsorted(known, keys[rows] - number).clip(max=len(known) - 1)
         found = known[without] == keys[rows] - number
         yield utilities[rows[found]] - utilities[first[without[found]]]
-
-
-def _flag(client: str, kind: Literal["free rider", "harmful"], evidence: str, **numbers: float) -> Flag:
-    return Flag(client=client, kind=kind, evidence=evidence, numbers=numbers)
 
 
 def _upper_quartile(values: np.ndarray) -> float:

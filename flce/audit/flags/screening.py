@@ -1,9 +1,10 @@
 """Looking for free riders and harmful clients in whatever was valued."""
 
 import logging
-from functools import partial
+from functools import partial, singledispatch
 
-from flce.audit.flags.rules import Screening, judge, screen_record
+from flce.audit.flags.flag import Screening
+from flce.audit.flags.rules import judge, screen_record
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.valuing.opening import open_source
@@ -18,7 +19,9 @@ def screen(valuation: Valuation, subject: object | None, settings: Settings, pro
     """Examine the clients of a finished valuation. With repeats, the first seed's training is examined."""
     if subject is None or valuation.utility == "given":
         return screen_record(valuation)
-    return _examine(open_source(subject, settings, progress), effects=valuation.record.by_round is None)
+    source = open_source(subject, settings, progress)
+    screening = _examine(source, effects=valuation.record.by_round is None)
+    return own_checks(source, valuation).before(screening)
 
 
 def value_and_screen(subject: object, settings: Settings, progress: Progress) -> tuple[Valuation, Screening]:
@@ -31,7 +34,14 @@ def value_and_screen(subject: object, settings: Settings, progress: Progress) ->
         valuation = value()
         return valuation, screen(valuation, subject, settings, progress)
     valuation, screening = runner.source.together([value, partial(_examine, runner.source, effects=True)])
+    screening = own_checks(runner.source, valuation).before(screening)
     return runner.source.with_costs(valuation), screening
+
+
+@singledispatch
+def own_checks(source: Source, valuation: Valuation) -> Screening:
+    """Return what only this kind of source can find, once its valuation is over."""
+    return Screening(notes=[])
 
 
 def _examine(source: Source, *, effects: bool) -> Screening:
