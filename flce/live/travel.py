@@ -1,14 +1,15 @@
 """The parts of a job that a client is sent: its share of the settings, and the numbers that can change."""
 
-import hashlib
 import json
 from functools import cached_property
 
 import numpy as np
+from torch import nn
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.options import describe
+from flce.models.fingerprint import code_digest
 from flce.models.flat import flatten, state_tensors
 from flce.training.job import Job
 
@@ -23,14 +24,16 @@ class Travel:
 
     def __init__(self, job: Job) -> None:
         self._job, self._initial = job, flatten(job.model).numpy()
-        self._frozen = slice(job.n_trainable, sum(parameter.numel() for parameter in job.model.parameters()))
+        held = [tensor for tensor in state_tensors(job.model).values() if isinstance(tensor, nn.Parameter)]
+        self._frozen = slice(job.n_trainable, sum(parameter.numel() for parameter in held))
         self.size = len(self._initial) - (self._frozen.stop - self._frozen.start)
         """The numbers that travel for one model."""
 
     @cached_property
     def layout(self) -> str:
         shapes = {name: tensor.shape for name, tensor in state_tensors(self._job.model).items()}
-        return digest(list(shapes.items()), hashlib.sha256(self._initial[self._frozen].tobytes()).hexdigest())
+        frozen = [parameter for parameter in self._job.model.parameters() if not parameter.requires_grad]
+        return digest(list(shapes.items()), code_digest(frozen))
 
     @cached_property
     def training(self) -> str:
