@@ -13,7 +13,6 @@ from flce.data import splits
 from flce.data.applying import encode_rows
 from flce.data.cells import read_numbers, spell
 from flce.data.columns import (
-    EMPTY,
     STRAY_IN_TARGET,
     Parts,
     Variable,
@@ -140,8 +139,8 @@ class SiteTable:
         if target.levels or not are_amounts(len(distinct), not (distinct % 1).any(), None):
             # Only the server, which hears from every client, can guess the task.
             settings = settings.model_copy(update={"task": "multiclass"})
-        # A column that is empty here is not left out if other clients fill it.
-        features = tuple(feature for feature, _ in self._features if feature.reason != EMPTY)
+        # The server decides which columns are left out, and says so once.
+        features = tuple(feature for feature, _ in self._features if feature.kind != "ignored")
         table = Table(
             features, target, settings.task or "regression", own, test=tested if len(tested) else None
         )

@@ -212,3 +212,8 @@ def test_only_the_clients_own_word_of_noise_stops_the_retraining():
     forged = flce.estimate(quiet := meet(files), **QUICK)
     forged.data["noisy_clients"] = ["north"]
     assert retraining(forged, quiet) == "passed"
+
+
+def test_a_column_that_is_left_out_is_warned_of_once(caplog):
+    meet(write_files(), {name: {"share_errors": True} for name in SIZES})
+    assert caplog.text.count("Column 'patient' is left out") == 1
