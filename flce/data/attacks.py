@@ -117,8 +117,8 @@ ATTACKS = {
     "scale-update": Attack(gaming.cheating("scale"), 1000, default_ratio=3),
     "echo-update": Attack(gaming.cheating("echo"), 1000, default_ratio=2),
     "copy-update": Attack(gaming.cheating("copy"), 1000, default_ratio=1),
-    "swap-model": Attack(gaming.cheating("swap"), None, default_ratio=1),
-    "lie-scores": Attack(gaming.cheating("lie"), None, default_ratio=1),
+    "swap-model": Attack(gaming.cheating("swap"), 1, default_ratio=1),
+    "lie-scores": Attack(gaming.cheating("lie"), 1, default_ratio=1),
 }
 
 

@@ -16,8 +16,8 @@ class Cheat:
     echo       It does not train, and sends `strength` times the last step of the global model.
     copy       It does not train, and sends `strength` times the update of the round's largest other client.
     overstate  It trains on its rows, and claims `strength` times as many.
-    swap       It returns the best model of the stack as the result of training each of the others.
-    lie        It reports false scores on its validation rows.
+    swap       It moves each model that it has trained this share of the way to the best one of the stack.
+    lie        It misreports this share of its validation rows.
     """
 
     kind: CheatKind

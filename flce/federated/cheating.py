@@ -1,7 +1,7 @@
 """What simulated cheats send in place of honest updates. `flce/data/cheats.py` describes each kind."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -18,18 +18,11 @@ class Cheaters:
     """Alters the updates of those clients that cheat.
 
     Among pooled clients, what a cheat sends depends only on the members of its coalition, as the cache
-    requires. A swap depends on the whole stack, so it is left to live clients.
+    requires. The cheats that only a live client can make are acted out in `flce/live`.
     """
 
-    def __init__(
-        self,
-        job: Job,
-        clients: Sequence[Samples],
-        draws: Draws,
-        fit: Callable[[Tensor, Samples], Tensor],
-    ) -> None:
-        """`fit` returns how well each of some models fits some rows; more is better."""
-        self._job, self._clients, self._draws, self._fit = job, clients, draws, fit
+    def __init__(self, job: Job, clients: Sequence[Samples], draws: Draws) -> None:
+        self._job, self._draws = job, draws
         self.cheats = {i: rows.cheat for i, rows in enumerate(clients) if rows.cheat}
         self.idle = [i for i, cheat in self.cheats.items() if not cheat.trains]
         """The positions of the cheats that do not train."""
@@ -63,10 +56,6 @@ class Cheaters:
             elif cheat.kind == "copy":
                 updates[rows, client] = copied[rows]
                 trainable[rows, client] *= cheat.strength
-            elif cheat.kind == "swap":
-                best = int(self._fit(params, self._clients[client]).argmax())
-                others = (params != params[best]).any(dim=1)
-                updates[others, client] = params[best] - params[others]
         self._disguise(trainable, members, number)
 
     def _victims_updates(self, updates: Tensor, trainers: np.ndarray) -> Tensor:

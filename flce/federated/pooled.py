@@ -45,7 +45,7 @@ class PooledClients(Cohort):
         self._rows, self._tests, self._engine_choice = list(clients.values()), tests or {}, engine
         self._free_riders = [i for i, rows in enumerate(self._rows) if rows.free_ride is not None]
         self._draws = Draws([member.digest for member in members], job.training.seed)
-        self._cheaters = Cheaters(job, self._rows, self._draws, self._fit)
+        self._cheaters = Cheaters(job, self._rows, self._draws)
         self.averages_updates = not (self._free_riders or self._cheaters.cheats or job.training.clip_norm)
 
     @property
@@ -116,11 +116,6 @@ class PooledClients(Cohort):
 
     def limit_threads(self) -> AbstractContextManager[None]:
         return self.engine.job.limit_threads()  # An engine may keep the threads for its own kernels.
-
-    def _fit(self, params: Tensor, rows: Samples) -> Tensor:
-        """Return how well each model fits some rows, by a loss where there is one. More is better."""
-        metrics = self.job.metrics
-        return self.engine.score(params, rows)[:, metrics.index("log-loss") if "log-loss" in metrics else 0]
 
     def _add_noise(
         self, updates: Tensor, senders: np.ndarray, deviations: list[float], purpose: bytes, number: int

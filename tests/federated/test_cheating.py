@@ -8,7 +8,6 @@ import torch
 import flce
 from flce.core.errors import InputError
 from flce.data.cheats import Cheat
-from flce.federated.pooled import PooledClients
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
 from tests.federations import make_federation
@@ -63,15 +62,6 @@ def test_a_cheats_utility_depends_on_its_coalition_alone(cheat):
     (alone,) = source_of(pair, utility="log-loss").game()(np.ones((1, 2), dtype=bool))
     assert together[1] == pytest.approx(alone, abs=1e-6)
     assert len(set(together)) == 4
-
-
-def test_a_site_that_swaps_returns_the_best_model_of_its_stack(honest):
-    job = source_of(HONEST).evaluator.job
-    site = PooledClients(job, {"c0": replace(HONEST.clients["c0"], cheat=Cheat("swap"))}, "auto")
-    stack = honest.start + torch.tensor([[-1.0], [1], [0]]) * honest.updates[0]
-    updates = site.updates(stack, np.ones((3, 1), dtype=bool), 1)[:, 0]
-    torch.testing.assert_close((stack + updates)[[0, 2]], stack[[1, 1]])
-    assert updates[1].any()
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ Kind = Literal[
     "echoed update",
     "outsized update",
     "overstated rows",
-    "swapped model",
+    "stolen model",
     "false scores",
 ]
 HEADLINES: dict[Kind, str] = {
@@ -27,7 +27,7 @@ HEADLINES: dict[Kind, str] = {
     "echoed update": "seems to send the server’s last step back",
     "outsized update": "sends unusually long updates",
     "overstated rows": "may have fewer rows than it claims",
-    "swapped model": "seems to return other coalitions’ models as its own",
+    "stolen model": "seems to return other coalitions’ models as its own",
     "false scores": "may report false scores",
 }
 
