@@ -5,6 +5,7 @@ from torch import Tensor
 
 from flce.engines.local import model_at
 from flce.models.flat import flatten
+from flce.models.frozen import FrozenWatch
 from flce.training.job import Job
 from flce.training.trainer import Steps, fit
 
@@ -14,7 +15,9 @@ def fit_with_trainer(job: Job, start: Tensor, steps: Steps) -> Tensor:
     if not len(steps):
         return start.clone()
     model, proximal = model_at(job, start), job.strategy.proximal
+    watch = FrozenWatch(model)
     fit(model, steps, job.device, [_NoValidation(), *([_ProximalTerm(proximal)] if proximal else [])])
+    watch.check(model)
     return flatten(model).to(job.device)
 
 
@@ -34,9 +37,9 @@ class _ProximalTerm(pl.Callback):
         self.strength = strength
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self.anchors = [parameter.detach().clone() for parameter in module.parameters()]
+        self.anchors = {p: p.detach().clone() for p in module.parameters() if p.requires_grad}
 
     def on_after_backward(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        for parameter, anchor in zip(module.parameters(), self.anchors, strict=True):
+        for parameter, anchor in self.anchors.items():
             if parameter.grad is not None:
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self.strength)

@@ -1,6 +1,5 @@
 """The rules of local training and of prediction that every engine keeps for a model of any kind."""
 
-import copy
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,6 +13,7 @@ from flce.core.errors import InputError
 from flce.core.user_code import blame
 from flce.models.catalogue import is_built_in
 from flce.models.flat import difference, load, unflatten
+from flce.models.frozen import copy_model
 from flce.models.outputs import split_test_rows
 from flce.models.randomness import seeded
 from flce.training.batches import Batches
@@ -22,7 +22,7 @@ from flce.training.job import Job
 
 def model_at(job: Job, params: Tensor) -> pl.LightningModule:
     """Return a new copy of the model, so that nothing that it remembers passes between trainings."""
-    model = copy.deepcopy(job.model).to(job.device)
+    model = copy_model(job.model, job.device)
     load(model, params)
     return model
 

@@ -12,6 +12,7 @@ from flce.data.federation import Samples
 from flce.engines.lightning import fit_with_trainer
 from flce.models.catalogue import is_built_in
 from flce.models.flat import flatten
+from flce.models.frozen import FrozenChangedError
 from flce.models.randomness import seeded
 from flce.training.batches import Batches
 from flce.training.job import Job
@@ -51,6 +52,8 @@ class StepMaker:
         try:
             with seeded(0, job.device), torch.enable_grad():
                 end = fit_with_trainer(job, start, Steps([batch], 1))
+        except FrozenChangedError:
+            raise
         except Exception:  # Users' code can raise anything. Training reports an error that is not about rows.
             return False
         return bool((end.isfinite() | ~start.isfinite()).all())

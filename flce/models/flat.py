@@ -1,12 +1,15 @@
-"""A model's state as one float32 vector: its trainable parameters, then everything else."""
+"""A model's state as one float32 vector: its trainable parameters, then all else that can change."""
 
 import torch
 from torch import Tensor, nn
 
+from flce.models.frozen import shared_weights
+
 
 def state_tensors(model: nn.Module) -> dict[str, Tensor]:
     """Return the model's tensors by name, in the order of the flat vector."""
-    parameters = dict(model.named_parameters())
+    shared = shared_weights(model)
+    parameters = {name: tensor for name, tensor in model.named_parameters() if name not in shared}
     trainable = {name: tensor for name, tensor in parameters.items() if tensor.requires_grad}
     return {**trainable, **parameters, **dict(model.named_buffers())}
 

@@ -1,6 +1,5 @@
 """Reading what a user's `forward` returns as the logits or predictions that flce scores."""
 
-import copy
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from flce.core.errors import InputError
 from flce.core.user_code import blame
 from flce.data.schema import Schema
+from flce.models.frozen import copy_model
 from flce.models.randomness import seeded
 
 TEST_ROWS = 1024
@@ -60,7 +60,7 @@ def run_forward(model: nn.Module, schema: Schema) -> Tensor:
 def output_reader(model: nn.Module, schema: Schema) -> OutputReader:
     """Run a copy of the model once, and see how its outputs were made."""
     with seeded(0, torch.device("cpu")), torch.enable_grad():
-        outputs = run_forward(copy.deepcopy(model).eval(), schema)
+        outputs = run_forward(copy_model(model).eval(), schema)
     # The values cannot tell: an untrained model's logits often lie between 0 and 1 too.
     last = outputs.grad_fn
     while last is not None and last.name().startswith(RESHAPES):

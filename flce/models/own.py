@@ -1,6 +1,5 @@
 """A user's own model: a LightningModule of either namespace, or a plain nn.Module."""
 
-import copy
 import sys
 
 import pytorch_lightning as pl
@@ -9,6 +8,8 @@ from torch import Tensor, nn
 
 from flce.core.errors import InputError
 from flce.data.schema import Schema
+from flce.models.flat import state_tensors
+from flce.models.frozen import copy_model, hold_once
 from flce.models.learner import Learner
 from flce.models.outputs import output_reader, run_forward
 from flce.models.pitfalls import check_ties, warn_of_idle_biases
@@ -49,7 +50,7 @@ def adopt(model: object, schema: Schema, lr: float) -> pl.LightningModule:
         )
     check_ties(model)
     lazy = any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers()))
-    own = copy.deepcopy(model).cpu().float()
+    own = copy_model(model).float()
     if not own.training:  # Otherwise, layers that were put in evaluation mode are meant to stay in it.
         own.train()
     if lazy:
@@ -58,12 +59,13 @@ def adopt(model: object, schema: Schema, lr: float) -> pl.LightningModule:
         own.train()
     if not any(parameter.requires_grad for parameter in own.parameters()):
         raise InputError("The model has no trainable parameters. Create its layers in __init__.")
-    for name, tensor in (*own.named_parameters(), *own.named_buffers()):
+    for name, tensor in state_tensors(own).items():
         if tensor.is_complex() or not (tensor.is_floating_point() or tensor.float().long().eq(tensor).all()):
             raise InputError(
                 f"The model's {name} holds values that float32 cannot, and models are averaged in float32. "
                 "If it is constant, make it a plain attribute."
             )
+    hold_once(own)
     warn_of_idle_biases(own, schema)
     if lightning_base(own) is None:
         return Plain(own, schema, lr)

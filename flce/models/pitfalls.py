@@ -1,6 +1,5 @@
 """Things in users' models that would give a wrong or unrepeatable figure with no error."""
 
-import copy
 import logging
 from contextlib import suppress
 from functools import partial
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from flce.core.errors import InputError
 from flce.data.schema import Schema
+from flce.models.frozen import copy_model
 from flce.models.outputs import run_forward
 from flce.models.randomness import seeded
 
@@ -33,7 +33,7 @@ def warn_of_idle_biases(model: nn.Module, schema: Schema) -> None:
     """BatchNorm cancels the bias before it. Adam turns the rounding in that zero gradient into real steps."""
     if not any(isinstance(layer, BATCH_NORMS) and layer.training for layer in model.modules()):
         return
-    traced = copy.deepcopy(model).eval()
+    traced = copy_model(model).eval()
     outputs: dict[str, tuple[Tensor, int]] = {}
     idle: list[str] = []
 

@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from flce.engines.local import model_at
 from flce.models.flat import flatten
+from flce.models.frozen import FrozenWatch, shared_weights
 from flce.models.own import overrides
 from flce.training.job import Job
 
@@ -67,7 +68,7 @@ class Single:
     def fit(self, steps: Iterable[Batch]) -> Tensor:
         """Take a step of a new optimiser for each batch, and return the flat result (lanes, params)."""
         optimiser, scheduler = self.optimiser()
-        proximal = self.job.strategy.proximal
+        proximal, watch = self.job.strategy.proximal, FrozenWatch(self.model)
         anchors = [parameter.detach().clone() for parameter in self.trainable] if proximal else []
 
         def closure() -> Any:
@@ -85,6 +86,7 @@ class Single:
             if scheduler is not None:
                 scheduler.step()
             self._progress.global_step += 1
+        watch.check(self.model)
         return self.flat()
 
     def loss(self, batch: Batch, index: int) -> Tensor | None:
@@ -114,7 +116,10 @@ class ChannelsLast(Single):
 
     def __init__(self, job: Job, params: Tensor) -> None:
         super().__init__(job, params)
+        shared = {tensor: tensor.data for tensor in shared_weights(self.model).values()}
         self.model.to(memory_format=torch.channels_last)
+        for tensor, held_once in shared.items():
+            tensor.data = held_once
 
 
 def check_needs_no_trainer(model: pl.LightningModule) -> None:

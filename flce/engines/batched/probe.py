@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from flce.core.user_code import summarise
 from flce.engines.batched.bare import Batch, ChannelsLast, Single, UnsupportedError, check_needs_no_trainer
 from flce.engines.batched.stack import Stack
-from flce.models.flat import count_trainable, difference, flatten
+from flce.models.flat import difference, flatten
+from flce.models.frozen import FrozenChangedError, FrozenWatch
 from flce.models.randomness import seeded
 from flce.training.job import Job
 
@@ -38,7 +39,7 @@ def choose_mode(job: Job, steps: Sequence[Batch]) -> TrainingMode:
     try:
         check_needs_no_trainer(job.model)
         expected, activation_bytes = _trace(Single, job, steps, 1)
-    except (MemoryError, torch.OutOfMemoryError):
+    except (MemoryError, torch.OutOfMemoryError, FrozenChangedError):
         raise
     except Exception as error:
         return TrainingMode(None, _explain(error, "it does not run without one"))
@@ -47,7 +48,8 @@ def choose_mode(job: Job, steps: Sequence[Batch]) -> TrainingMode:
     if job.device.type == "cpu" and convolutional:
         learners = Single if _objection(ChannelsLast, job, steps, 1, expected) else ChannelsLast
         return TrainingMode(learners, "on a CPU that is the faster way for convolutions", activation_bytes)
-    if job.device.type == "cpu" and count_trainable(job.model) * len(steps[0][1]) > LARGE_STEP:
+    size = sum(parameter.numel() for parameter in job.model.parameters())
+    if job.device.type == "cpu" and size * len(steps[0][1]) > LARGE_STEP:
         return TrainingMode(
             Single, "on a CPU that is the faster way for a model this large", activation_bytes
         )
@@ -87,11 +89,13 @@ def _trace(learners: type[Single], job: Job, steps: Sequence[Batch], lanes: int)
     with seeded(0, job.device), torch.enable_grad():
         models = learners(job, start)
         models.optimiser()
+        watch = FrozenWatch(models.model)
         for index, (features, targets) in enumerate(steps):
             with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
                 loss = models.loss((features.clone(), targets.clone()), index)
             if loss is not None:
                 loss.backward()
+        watch.check(models.model)
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in models.trainable]
         change = difference(models.flat(), start)
         models.model.eval()

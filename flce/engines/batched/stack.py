@@ -21,7 +21,7 @@ ELEMENTWISE = (
 
 
 class Stack(Single):
-    """Models (lanes, params) whose parameters and buffers each gain a leading lane axis."""
+    """Models (lanes, params) whose parameters and buffers gain a leading lane axis, unless shared."""
 
     def __init__(self, job: Job, params: Tensor) -> None:
         super().__init__(job, params)
@@ -54,7 +54,7 @@ class Stack(Single):
                 f"its optimiser, {type(optimiser).__name__}, cannot step many models at once"
             )
         for group in optimiser.param_groups:
-            group["params"] = [self._stacked[parameter] for parameter in group["params"]]
+            group["params"] = [self._stacked[p] for p in group["params"] if p in self._stacked]
         return optimiser, scheduler
 
     def _across_lanes(self, function: Callable[..., Tensor | None], *arguments: Any) -> Tensor:
