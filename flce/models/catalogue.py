@@ -12,6 +12,7 @@ from torch import nn
 
 from flce.core.errors import InputError, suggest
 from flce.core.options import describe
+from flce.core.scikit import refuse_scikit_model
 from flce.core.user_code import blame, resolve
 from flce.data.schema import Schema
 from flce.models.cnn import CNN
@@ -31,11 +32,13 @@ def build_model(schema: Schema, settings: "ModelSettings", seed: int) -> pl.Ligh
     """Build the model on the CPU. Its initial weights depend on the seed alone, or are an instance's own."""
     with seeded(seed, torch.device("cpu")):
         factory = model_factory(settings)
+        refuse_scikit_model(factory, settings.model)
         arguments = factory_arguments(factory, schema, settings)
         if is_built_in(settings):
             return factory(**arguments)
         with blame(f"Building the model {describe(settings.model)}"):
             made = factory if isinstance(factory, nn.Module) else factory(**arguments)
+            refuse_scikit_model(made, settings.model)
             model = adopt(made, schema, settings.lr)
     for name in sorted(ignored_settings(model, schema, settings) & settings.model_fields_set):
         if getattr(settings, name) != schema.defaults.get(name, type(settings).model_fields[name].default):
@@ -56,7 +59,7 @@ def is_built_in(settings: "ModelSettings") -> bool:
 
 def model_factory(settings: "ModelSettings") -> Callable[..., Any]:
     """Return what the model setting names: a class, a function or a finished model."""
-    choice = settings.model
+    choice: Any = settings.model
     if not isinstance(choice, str) or ":" in choice:
         return resolve("model", choice)
     if choice not in MODELS:

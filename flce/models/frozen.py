@@ -35,7 +35,7 @@ def shared_weights(model: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def copy_model(model: Module, device: torch.device = CPU) -> Module:
-    """Return a copy on a device. Its shared weights use the same memory as those of every other copy there."""
+    """Return a copy on a device. Its shared weights use the same memory as every other copy's there."""
     originals = [tensor for tensor in shared_weights(model).values() if not nn.parameter.is_lazy(tensor)]
     weights: list[Tensor] = list(originals)
     if originals and device.type != "cpu":

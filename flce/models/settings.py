@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import Field, field_serializer
+from pydantic import Field, InstanceOf, field_serializer
 from pydantic_core import to_jsonable_python
 
 from flce.core.options import describe
+from flce.core.scikit import Fittable
 from flce.core.settings import Validated
 
 
 class ModelSettings(Validated):
-    model: str | Callable[..., Any] = Field(
-        "mlp", description="The model that clients train: mlp, cnn, or your own as package.module:Factory."
+    model: str | Callable[..., Any] | InstanceOf[Fittable] = Field(
+        "mlp",
+        description="The model that clients train: mlp, cnn, or a torch or scikit-learn model as "
+        "package.module:name.",
     )
     model_options: dict[str, Any] = Field({}, description="A keyword argument of the model's factory.")
     hidden: int = Field(16, ge=1, le=8_192, description="Hidden units of the MLP.")
