@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from flce.core.breakdown import Breakdown
 from flce.core.errors import InputError
 
 MOST_CLIENTS = 10_000
@@ -34,6 +35,8 @@ class Game(ABC):
     """The most coalitions that the `auto` method evaluates in order to be exact."""
     most_batches: int | None = None
     """The most calls that a method should make. Set it if even a call with few coalitions is slow."""
+    breakdown = Breakdown()
+    """What `entries` knows of each utility."""
 
     def __init__(self, clients: Iterable[str]) -> None:
         self.clients = tuple(str(client) for client in clients)
@@ -61,6 +64,10 @@ class Game(ABC):
     def details(self, coalitions: np.ndarray) -> Mapping[str, Any]:
         """Return more columns, such as other metrics, for the record of coalitions already evaluated."""
         return {}
+
+    def entries(self, coalitions: np.ndarray) -> np.ndarray:
+        """Return (coalitions, entries) for coalitions already evaluated. `breakdown` names the entries."""
+        return self(coalitions)[:, None]
 
     def seconds(self, n_coalitions: int) -> float | None:
         """Return the expected time to evaluate this many coalitions of half the clients, if it is known."""

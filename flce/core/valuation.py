@@ -33,6 +33,18 @@ def _versions() -> dict[str, str]:
     return found
 
 
+class TestSet(TypedDict):
+    """The rows that models were scored on. With several folds, the counts are over all of them."""
+
+    rows: int
+    classes: dict[str, int]
+    """Empty unless each row has one class."""
+    rows_by_site: dict[str, int]
+    """Empty unless the clients hold the test rows."""
+    folds: int
+    explain_by: str | None
+
+
 class Uncertainty(TypedDict):
     """Where a valuation's intervals come from. The sources are "test_rows", "seeds" and "sampling"."""
 
@@ -104,11 +116,12 @@ class Valuation:
     """Where clients hold the test rows: by holder, each client's contribution to the score on those rows."""
     traffic: dict[str, Any] | None = None
     """For a live federation: the count of `exchanges`, and by client the bytes each way and the work."""
+    test_set: TestSet | None = None
     uncertainty: Uncertainty | None = None
     by_class: dict[str, dict[str, float]] | None = None
     """For each class, each client's part of its contribution. A client's parts add up to the contribution."""
     slices: dict[str, dict[str, float]] | None = None
-    """The same for each value of the column `data["explain_by"]`."""
+    """The same for each value of the column `test_set["explain_by"]`."""
     half_rows: dict[str, dict[str, float]] | None = None
     """By client, the `contribution` and `share` that it would have had with half of its rows."""
     versions: dict[str, str] = field(default_factory=lambda: dict(_versions()))

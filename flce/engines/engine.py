@@ -14,6 +14,7 @@ from flce.data.federation import Samples
 from flce.training.batches import Batches
 from flce.training.job import Job
 from flce.training.metrics import score_outputs
+from flce.training.scorer import Scorer
 from flce.training.strategies import weighted_mean
 
 
@@ -92,3 +93,7 @@ class Engine(ABC):
                 torch.column_stack([columns, own_metric(outputs, targets)]) if own_metric else columns
             )
         return torch.cat(scores)
+
+    def score_in_detail(self, params: Tensor, rows: Samples, scorer: Scorer) -> np.ndarray:
+        """Return (coalitions, entries, metrics): the scores, with their noise and their parts."""
+        return np.concatenate([scorer.score(outputs) for outputs in self.predict_in_groups(params, rows)])

@@ -1,12 +1,14 @@
 """What a retraining game asks of whatever trains and scores its coalitions' models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from flce.core.breakdown import Breakdown
 from flce.federated.cohort import Member
+from flce.federated.tallies import TargetSummary
 
 Advance = Callable[[np.ndarray, float], None]
 """Reports progress: the positions of some coalitions, and the share of their training just done."""
@@ -19,7 +21,7 @@ class Chunk:
     rows: np.ndarray
     """Their positions among those asked for."""
     scores: np.ndarray
-    """(coalitions, 1 + blocks, metrics): on all test rows, and then on each block of them."""
+    """(coalitions, entries, metrics), where the evaluator's `breakdown` names the entries."""
     seconds: float
 
 
@@ -29,8 +31,13 @@ class Evaluator(ABC):
     members: Sequence[Member]
     """In the order of their digests, so that neither names nor the order given change a result."""
     metrics: tuple[str, ...]
-    blocks: tuple[str, ...] = ()
-    """The names of the blocks of test rows that are also scored on their own."""
+    own_metric: str | None = None
+    """The one of them that is scored only on request."""
+    breakdown = Breakdown()
+    targets: TargetSummary
+    """A summary of the test rows' targets."""
+    rows_by_site: Mapping[str, int] = {}
+    """Each client's count of test rows, if the clients hold them."""
     affordable: int
     """The most coalitions that the `auto` method evaluates in order to be exact."""
     divergence_remedy = "Look for extreme values in their data."
@@ -46,7 +53,7 @@ class Evaluator(ABC):
 
     @abstractmethod
     def constant_scores(self) -> np.ndarray:
-        """Return the scores (1 + blocks, metrics) of the best constant prediction."""
+        """Return the scores (entries, metrics) of the best constant prediction."""
 
     @abstractmethod
     def learning_curve(self) -> np.ndarray:

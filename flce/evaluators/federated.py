@@ -12,6 +12,7 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
+from flce.core.breakdown import Breakdown
 from flce.core.errors import InputError
 from flce.data.federation import Federation, Samples
 from flce.evaluators.evaluator import Advance, Chunk, Evaluator
@@ -45,11 +46,11 @@ class FederatedEvaluator(Evaluator):
                 f"The metric {self.job.own_metric.name} needs a test set. Give one, or leave the metric out."
             )
         self.coordinator = Coordinator(cohort)
-        self.members, self.metrics, self.blocks = (
-            cohort.members,
-            self.job.metrics,
-            judge.blocks if judge else (),
-        )
+        self.members, self.metrics = cohort.members, self.job.metrics
+        self.own_metric = self.job.own_metric.name if self.job.own_metric else None
+        if judge:
+            self.targets, self.rows_by_site = judge.targets, judge.rows_by_site
+            self.breakdown = getattr(judge, "breakdown", None) or Breakdown(judge.blocks)
         training = self.job.training
         self.work = cohort.sizes.sum() / 2 * training.rounds * training.local_epochs * self.job.n_trainable
         """The work of training a coalition that holds half of all rows."""
@@ -88,7 +89,7 @@ class FederatedEvaluator(Evaluator):
     def train(
         self, coalitions: np.ndarray, callbacks: Sequence[pl.Callback] = (), stride: int = 1
     ) -> np.ndarray:
-        """Train coalitions as one chunk, and return their scores (coalitions, 1 + blocks, metrics)."""
+        """Train coalitions as one chunk, and return their scores (coalitions, entries, metrics)."""
         return train(self.coordinator, self._judge, coalitions, callbacks, stride=stride)
 
     def constant_scores(self) -> np.ndarray:

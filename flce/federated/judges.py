@@ -1,16 +1,16 @@
 """Scoring models on test rows: the server's own, or those that the clients hold.
 
-Scores are (models, 1 + blocks, metrics). The first entry of the middle axis is the score on all test rows,
-and the others are those on each block of them, such as one client's.
+Scores are (models, entries, metrics). A `Breakdown` names the entries; the first is the score on all rows.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flce.core.breakdown import Breakdown
 from flce.data.federation import Samples
 from flce.engines.engine import Engine
 from flce.federated.pooled import concordances
@@ -19,24 +19,30 @@ from flce.federated.tallies import (
     summarise_targets,
 )
 from flce.training.job import Job
-from flce.training.metrics import constant_scores
+from flce.training.scorer import Scorer
 
 
 class Judge(ABC):
-    blocks: tuple[str, ...] = ()
+    breakdown: Breakdown
     digest: str
     """A fingerprint of the test rows, and of how their scores are combined."""
     targets: TargetSummary
     """A summary of the targets of all test rows."""
+    rows_by_site: Mapping[str, int] = {}
     floats_per_scoring = 0
     """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
 
     @abstractmethod
-    def score(self, params: Tensor) -> Tensor: ...
+    def score(self, params: Tensor) -> Tensor:
+        """Return the first entries: the scores on all rows, and on each site's."""
+
+    def score_in_detail(self, params: Tensor) -> Tensor:
+        """Return every entry of the breakdown, which takes longer."""
+        return self.score(params)
 
     @abstractmethod
     def constant_scores(self) -> np.ndarray:
-        """Return (1 + blocks, metrics): the scores of the constant prediction that is best by each metric."""
+        """Return (entries, metrics): the scores of the constant prediction that is best by each metric."""
 
     @abstractmethod
     def regression_concordance(self, params: Tensor) -> np.ndarray:
@@ -49,14 +55,17 @@ class ServerJudge(Judge):
     def __init__(self, job: Job, rows: Samples, engine: Callable[[], Engine]) -> None:
         self._job, self._rows, self._engine = job, rows, engine
         self.digest, self.targets = rows.digest, summarise_targets(rows.targets, job.schema)
+        self._scorer = Scorer(job.schema, rows, job.own_metric)
+        self.breakdown = self._scorer.breakdown
 
     def score(self, params: Tensor) -> Tensor:
         return self._engine().score(params, self._rows)[:, None]
 
+    def score_in_detail(self, params: Tensor) -> Tensor:
+        return torch.from_numpy(self._engine().score_in_detail(params, self._rows, self._scorer))
+
     def constant_scores(self) -> np.ndarray:
-        targets, own = torch.tensor(self._rows.targets), self._job.own_metric
-        scores = constant_scores(targets, self._job.schema).tolist()
-        return np.array([[*scores, own.constant_score(targets)] if own else scores])
+        return self._scorer.constant_scores()
 
     def regression_concordance(self, params: Tensor) -> np.ndarray:
         return concordances(self._engine(), params, self._rows)

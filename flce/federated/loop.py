@@ -1,6 +1,7 @@
 """The federation as a LightningModule: a step is a round, or a few brief ones, for a chunk of coalitions."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,14 @@ class FederatedTraining(pl.LightningModule):
         """The numbers of the latest step's rounds."""
         self.params, self.state = coordinator.start(len(coalitions))
         self.scores: Tensor | None = None
-        """(coalitions, 1 + blocks, metrics): the checkpoint's scores so far. None until first scored."""
+        """(coalitions, metrics): under the checkpoint `best`, the best scores so far."""
+        self.best: Tensor | None = None
+        """(coalitions, metrics, params): the models that had those scores."""
+        self.rounds = torch.empty(0)
+        """(coalitions, metrics): which of the scored rounds those models come from."""
         self.queue = ScoreQueue(judge.score, judge.floats_per_scoring)
         self._round_scores: Tensor | None = None
+        self._n_scored = 0
 
     def configure_optimizers(self) -> None:
         """The strategy is the optimiser, and `Coordinator.play` applies it."""
@@ -47,9 +53,20 @@ class FederatedTraining(pl.LightningModule):
         self.params = models[-1].clone() if len(models) > 1 else models[0]  # A view would keep every round.
         self.played, self._round_scores = numbers, None
         training = self.coordinator.job.training
-        first_scored = min(2, training.rounds) if training.checkpoint == "best" else training.rounds
-        if len(scored := models[max(0, first_scored - numbers[0]) :]):
-            self.queue.add(scored.flatten(0, 1), self._keep_best)
+        scored = models[max(0, 2 - numbers[0]) :]
+        if training.checkpoint == "best" and len(scored):
+            self.queue.add(scored.flatten(0, 1), partial(self._keep_best, scored))
+
+    def final_scores(self) -> Tensor:
+        """Return the checkpoint's scores (coalitions, entries, metrics). Each metric has its own round."""
+        self.queue.flush()
+        if self.best is None:
+            return self.judge.score_in_detail(self.params)
+        same = (self.rounds[:, :, None] == self.rounds[:, None]).int().argmax(dim=2)
+        is_first = same == torch.arange(same.shape[1], device=same.device)
+        scores = self.judge.score_in_detail(self.best[is_first])
+        places = (is_first.flatten().cumsum(0) - 1).view_as(same).gather(1, same).to(scores.device)
+        return scores[places].diagonal(dim1=1, dim2=3)
 
     def round_scores(self) -> Tensor:
         """Return the current models' scores (coalitions, metrics), computed at most once a round."""
@@ -57,13 +74,20 @@ class FederatedTraining(pl.LightningModule):
             self._round_scores = self.judge.score(self.params)
         return self._round_scores[:, 0]
 
-    def _keep_best(self, scores: Tensor) -> None:
-        """Each metric takes its best round on all test rows, and every block the score of that same round."""
-        by_round = scores.unflatten(0, (-1, len(self.coalitions)))
+    def _keep_best(self, models: Tensor, scores: Tensor) -> None:
+        """Note each metric's best round so far, from models (rounds, coalitions, params) and their scores."""
+        by_round = scores.unflatten(0, models.shape[:2])
         self._round_scores = by_round[-1]
-        if self.scores is not None:
-            by_round = torch.cat([self.scores[None], by_round])
-        self.scores = by_round.take_along_dim(by_round[:, :, :1].argmax(dim=0, keepdim=True), dim=0)[0]
+        top, rounds = by_round[:, :, 0].to(models.device).max(dim=0)  # NaN counts as the greatest.
+        if self.scores is None or self.best is None:
+            self.scores, self.rounds = torch.full_like(top, -torch.inf), torch.zeros_like(rounds)
+            self.best = models[0, :, None].repeat(1, top.shape[1], 1)
+        coalitions, metrics = ((top > self.scores) | top.isnan()).nonzero(as_tuple=True)
+        better = rounds[coalitions, metrics]
+        self.scores[coalitions, metrics] = top[coalitions, metrics]
+        self.best[coalitions, metrics] = models[better, coalitions]
+        self.rounds[coalitions, metrics] = self._n_scored + better
+        self._n_scored += len(models)
 
 
 class AfterStep(pl.Callback):
@@ -87,7 +111,7 @@ def train(
     *,
     stride: int = 1,
 ) -> np.ndarray:
-    """Train non-empty coalitions together, and return their scores (coalitions, 1 + blocks, metrics).
+    """Train non-empty coalitions together, and return their scores (coalitions, entries, metrics).
 
     A step plays `stride` rounds, which may not exceed `coordinator.at_once`.
     """
@@ -97,6 +121,5 @@ def train(
     with coordinator.cohort.limit_threads():
         module = FederatedTraining(coordinator, judge, coalitions)
         fit(module, Steps(steps, len(steps)), job.device, callbacks)
-        module.queue.flush()
-    assert module.scores is not None
-    return module.scores.cpu().numpy()
+        with torch.no_grad():
+            return module.final_scores().cpu().numpy()

@@ -23,7 +23,8 @@ class RetrainingGame(Game):
         self._evaluator = evaluator = scores.evaluator
         self._metric = evaluator.metrics.index(metric)
         self._order = [self.clients.index(member.name) for member in evaluator.members]
-        shape = (1 + len(evaluator.blocks), len(evaluator.metrics))
+        self.breakdown = evaluator.breakdown
+        shape = (self.breakdown.size, len(evaluator.metrics))
         self._empty = evaluator.constant_scores() if empty == "constant" else np.zeros(shape)
         if np.isnan(self._empty[0, self._metric]):
             raise InputError(
@@ -63,15 +64,26 @@ class RetrainingGame(Game):
         trained[filled] = [key in self._trained for key in keys]
         scores, seconds = self._entries(coalitions, keys)
         metrics = dict(zip(self._evaluator.metrics, scores[:, 0].T, strict=True))
-        by_site = dict(zip(self._evaluator.blocks, scores[:, 1:, self._metric].T, strict=True))
+        by_site = dict(zip(self.breakdown.sites, scores[:, 1:, self._metric].T, strict=True))
         sites = {SITE_COLUMN + client: by_site[client] for client in self.clients if client in by_site}
         return {**metrics, "seconds": seconds, "trained": trained, **sites}
+
+    def entries(self, coalitions: np.ndarray) -> np.ndarray:
+        filled = coalitions.any(axis=1)
+        keys = self._scores.keys(coalitions[filled][:, self._order])
+        entries = np.tile(self._empty[:, self._metric], (len(coalitions), 1))
+        scores = self._scores.entries(keys)[0][..., self._metric]
+        entries[filled] = np.hstack([scores, self._scores.details(keys, self._metric)])
+        return entries
 
     def seconds(self, n_coalitions: int) -> float | None:
         return self._evaluator.seconds(n_coalitions)
 
     def _entries(self, coalitions: np.ndarray, keys: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
-        scores, seconds = np.tile(self._empty, (len(coalitions), 1, 1)), np.zeros(len(coalitions))
+        scores, seconds = (
+            np.tile(self._empty[: self.breakdown.at_sites.stop], (len(coalitions), 1, 1)),
+            np.zeros(len(coalitions)),
+        )
         filled = coalitions.any(axis=1)
         scores[filled], seconds[filled] = self._scores.entries(keys)
         return scores, seconds

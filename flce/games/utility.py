@@ -12,6 +12,7 @@ from flce.core.options import first_parameter, name_of, resolve_options
 from flce.core.tasks import NEGATED, TEST_METRICS
 from flce.games.catalogue import UTILITIES
 from flce.games.settings import GameSettings
+from flce.training.extra_metrics import EXTRA_METRICS, ExtraMetric
 
 log = logging.getLogger("flce")
 
@@ -58,19 +59,30 @@ def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | No
         )
 
     name = str(settings.utility or own or next(iter(metrics), "accuracy"))
-    choose("utility", name, dict.fromkeys([*metrics, *TEST_METRICS, *UTILITIES]))
+    choose("utility", name, dict.fromkeys([*metrics, *TEST_METRICS, *EXTRA_METRICS, *UTILITIES]))
     if not metrics:
         raise InputError(
             f"The utility {name} needs a test set. Give one, or choose from: {', '.join(UTILITIES)}."
         )
     if name not in metrics:
         raise InputError(f"The utility {name} does not suit this task. Choose from: {', '.join(metrics)}.")
-    if settings.utility_options:
+    options = {}
+    if name in EXTRA_METRICS:
+        options = resolve_options(name, EXTRA_METRICS[name], settings.utility_options)
+    elif settings.utility_options:
         raise InputError(f"The utility {name} has no options. Leave out --utility-option.")
-    if name in NEGATED and settings.empty == "zero":
+    if name in (*NEGATED, "cost") and settings.empty == "zero":
         log.warning(
             "With --empty zero, no model at all counts as a perfect %s, so contributions sum to a loss. "
             "Use --empty constant.",
             name,
         )
-    return Utility(name, "test")
+    return Utility(name, "test", options=options)
+
+
+def extra_metric(settings: GameSettings, classes: Sequence[str]) -> ExtraMetric | None:
+    """Return the metric that must be scored beside the usual ones, if the utility is such a one."""
+    if not (isinstance(settings.utility, str) and classes and settings.utility in EXTRA_METRICS):
+        return None
+    build = EXTRA_METRICS[settings.utility]
+    return build(tuple(classes), **resolve_options(settings.utility, build, settings.utility_options))

@@ -19,7 +19,8 @@ from flce.models.fingerprint import code_digest
 from flce.models.flat import count_trainable, flatten
 from flce.models.learner import Learner
 from flce.models.outputs import OutputReader, output_reader
-from flce.training.own_metric import OwnMetric
+from flce.training.extra_metrics import ExtraMetric
+from flce.training.own_metric import OwnMetric, make_metric, metric_digest
 from flce.training.strategies import STRATEGIES, FedAvg, build_strategy, find_strategy
 from flce.training.threads import torch_threads
 
@@ -40,7 +41,8 @@ class Job:
     strategy: FedAvg
     device: torch.device
     threads: int
-    own_metric: OwnMetric | None = None
+    own_metric: OwnMetric | ExtraMetric | None = None
+    """The user's function, or a built-in metric that is scored only on request."""
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -96,8 +98,7 @@ class Job:
             model = training.model
         else:
             model = code_digest(model_factory(training), sorted(training.model_options.items()), self.model)
-        metric = self.own_metric and code_digest(self.own_metric.function)
-        return digest(data, settings, strategy, model, metric)
+        return digest(data, settings, strategy, model, metric_digest(self.own_metric))
 
     def limit_threads(self) -> AbstractContextManager[None]:
         return torch_threads(self.threads)
@@ -106,7 +107,7 @@ class Job:
 def make_job(schema: Schema, training: "Training", execution: "Execution") -> Job:
     with _building:
         model, strategy = build_model(schema, training, training.seed), build_strategy(training)
-    metric = None if training.metric is None else OwnMetric(training.metric, schema)
+    metric = make_metric(training.metric, schema)
     threads = execution.threads or _usable_cores()
     return Job(schema, training, model, strategy, choose_device(execution), threads, metric)
 

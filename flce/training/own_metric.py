@@ -12,6 +12,8 @@ from flce.core.options import describe, name_of
 from flce.core.tasks import TEST_METRICS
 from flce.core.user_code import blame, resolve
 from flce.data.schema import Schema
+from flce.models.fingerprint import code_digest
+from flce.training.extra_metrics import ExtraMetric
 from flce.training.metrics import constant_outputs
 
 TAKEN = (
@@ -55,16 +57,17 @@ class OwnMetric:
                 )
         return torch.tensor(scores, dtype=torch.float64, device=outputs.device)
 
-    def constant_score(self, targets: Tensor) -> float:
-        """Return the best score of a constant: the class shares or one class, or the mean or median.
+    def best_constant(self, targets: Tensor) -> Tensor | None:
+        """Return the constant output that scores best: the class shares or one class, or the mean or median.
 
-        It is NaN if the metric is undefined for them all, as a correlation is.
+        There is none if the metric is undefined for them all, as a correlation is.
         """
         constants = constant_outputs(targets, self._schema)
         if self._schema.task != "regression":  # A metric may ask for more confidence than one half.
             constants = torch.cat([constants, 16 * constants])
         scores = [self._score(constant.expand(len(targets), -1), targets) for constant in constants]
-        return max(filter(math.isfinite, scores), default=math.nan)
+        best = max(filter(math.isfinite, scores), default=None)
+        return None if best is None else constants[scores.index(best)]
 
     def _score(self, outputs: Tensor, targets: Tensor) -> float:
         outputs = outputs if self._schema.task == "multiclass" else outputs[:, 0]
@@ -75,3 +78,14 @@ class OwnMetric:
         with blame(f"The metric {self._label}", remedy):
             # Copies, since the function may change its arguments.
             return float(self.function(outputs.clone(memory_format=torch.contiguous_format), targets.clone()))
+
+
+def make_metric(choice: str | Callable[..., Any] | None, schema: Schema) -> OwnMetric | ExtraMetric | None:
+    """Return the one metric that is scored beside the task's usual ones, if the `metric` setting has one."""
+    return choice if choice is None or isinstance(choice, ExtraMetric) else OwnMetric(choice, schema)
+
+
+def metric_digest(metric: OwnMetric | ExtraMetric | None) -> str | None:
+    if isinstance(metric, OwnMetric):
+        return code_digest(metric.function)
+    return None if metric is None else repr(metric)

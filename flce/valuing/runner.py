@@ -95,6 +95,8 @@ class MethodRunner:
 
     def check_training(self, valuation: Valuation) -> None:
         """Warn if the models behind a valuation by a test metric learnt nothing."""
+        if self.source.why_utility:
+            log.warning("%s", self.source.why_utility)
         if self.source.utility.reads == "test":
             constant = None if valuation.record.from_rounds else self.source.constant_score()
             warn_of_failed_training(valuation, constant)
@@ -211,6 +213,8 @@ class MethodRunner:
         source = self.source
         position = {client: clients.index(client) for client in source.clients}
         intervals, diagnostics = estimate.intervals, {**source.diagnostics, **estimate.diagnostics}
+        if source.why_utility:
+            diagnostics["default_utility"] = source.why_utility
         settings = self.settings.model_dump(mode="json", include=source.applies - unused)
         settings |= {"method": method.name, "method_options": method.options, "budget": budget, "repeats": 1}
         settings |= method.origin()
@@ -231,6 +235,7 @@ class MethodRunner:
             "diagnostics": {k: v.item() if isinstance(v, np.generic) else v for k, v in diagnostics.items()},
             "settings": settings,
             "data": source.describe(),
+            "test_set": source.test_set(),
         }
 
     def _clock(self) -> float:

@@ -15,7 +15,7 @@ from flce.core.errors import InputError
 from flce.core.valuation import Record, Valuation
 
 FORMAT = 1
-ADDED_FIELDS = ("by_site", "traffic", "uncertainty", "by_class", "slices", "half_rows")
+ADDED_FIELDS = ("by_site", "traffic", "test_set", "uncertainty", "by_class", "slices", "half_rows")
 """Files from earlier releases lack these."""
 
 

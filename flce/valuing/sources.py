@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game, Profiles
 from flce.core.progress import Progress
-from flce.core.valuation import Valuation
+from flce.core.valuation import TestSet, Valuation
 from flce.estimators.subsets import default_budget
 from flce.games.utility import Utility, choose_utility, needs_test
 from flce.training.execution import Execution
@@ -29,6 +29,10 @@ class Source(ABC):
     has_game = True
     trains = False
     """Whether flce trains the models itself, and so can train any coalition."""
+    why_utility: str | None = None
+    """Why the utility is not the usual default, if flce chose it."""
+    explain_by: str | None = None
+    """The column by which the test rows are sliced."""
 
     @abstractmethod
     def game(self) -> Game:
@@ -43,6 +47,10 @@ class Source(ABC):
         """Return the name and digest of what is valued, and whatever else identifies it."""
 
     def profiles(self) -> Profiles | None:
+        return None
+
+    def test_set(self) -> TestSet | None:
+        """Describe the rows that the utility is scored on, if there are any."""
         return None
 
     def default_budget(self) -> int:

@@ -1,82 +1,63 @@
-"""Sources whose coalitions flce trains."""
+"""Sources whose coalitions flce trains by federated learning."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+import numpy as np
 
 from flce.cluster.concurrency import cluster_at, spread
 from flce.core.digests import digest
-from flce.core.errors import InputError
 from flce.core.game import Game, Profiles
-from flce.core.paths import cache_dir
 from flce.core.progress import Progress
 from flce.data.federation import Federation
 from flce.data.outliers import has_extreme_targets
 from flce.data.profiles import profiles
-from flce.evaluators.cache import Cache
+from flce.data.schema import Schema
 from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
-from flce.evaluators.scores import Scores
 from flce.federated.history import TrainedHistory
-from flce.games.retraining import RetrainingGame
-from flce.games.utility import choose_utility, needs_test
 from flce.training.execution import Execution
 from flce.training.settings import Training
+from flce.valuing.evaluated import EvaluatedSource, class_counts
 from flce.valuing.settings import Settings
 from flce.valuing.sources import Source
 
 T = TypeVar("T")
 
 
-class TrainingSource(Source):
+class TrainingSource(EvaluatedSource):
     """What pooled and live federations share. A subclass says where the rows are."""
 
     trains = True
+    federation: Any
+    evaluator: FederatedEvaluator
 
     def __init__(
         self, clients: tuple[str, ...], settings: Settings, progress: Progress, has_test: bool
     ) -> None:
-        self.clients, self.settings, self._progress = clients, settings, progress
         self._history: TrainedHistory | None = None
-        scored = needs_test(settings) and has_test
-        if scored:
-            job = self.evaluator.job
-            self.utility = choose_utility(
-                settings, job.metrics, job.own_metric.name if job.own_metric else None
-            )
-            _check_test_targets(self.evaluator)
-        else:
-            self.utility = choose_utility(settings, ())
+        super().__init__(clients, settings, progress, has_test)
         if self.utility.reads == "federation":
             self.applies = Source.applies | {"utility", "utility_options"}
             if settings.model_fields_set & {"model", "strategy", "strategy_options", "engine"}:
                 _ = self.evaluator.cohort.engine_name  # Nothing is trained, but a mistyped name is an error.
         else:
-            unused = set() if scored else {"empty", "checkpoint"}
+            unused = set() if self.is_scored else {"empty", "checkpoint"}
             self.applies = Settings.model_fields.keys() - unused - self.evaluator.job.ignored_settings
             self.engine = self.evaluator.cohort.engine_name
 
-    @abstractmethod
-    def _make_evaluator(self, training: Training, execution: Execution) -> FederatedEvaluator: ...
+    @property
+    def schema(self) -> Schema:
+        return cast(Schema, self.federation.schema)
 
     @abstractmethod
     def _rows(self) -> Federation:
         """Return the clients' rows, for a utility that reads them."""
 
-    @cached_property
-    def evaluator(self) -> FederatedEvaluator:
-        return self._make_evaluator(Training.part_of(self.settings), Execution.part_of(self.settings))
-
-    @cached_property
-    def _scores(self) -> Scores:
-        return Scores(self.evaluator, Cache(cache_dir()) if self.settings.cache else None)
-
     def game(self) -> Game:
         if self.utility.reads != "test":
             return self._build(self._rows() if self.utility.reads == "federation" else self.history())
-        return RetrainingGame(
-            self.clients, self._scores, self.utility.name, self.settings.empty, self._progress
-        )
+        return super().game()
 
     def history(self) -> TrainedHistory:
         if self._history is None:
@@ -84,16 +65,6 @@ class TrainingSource(Source):
             self._history = TrainedHistory(evaluator.coordinator, evaluator.judge, clients, self._progress)
             self._history.digest = digest(self.describe()["digest"], evaluator.fingerprint)
         return self._history
-
-    def learning_curve(self) -> dict[str, list[float]]:
-        """Return the grand coalition's scores by metric. That takes one more training, unless cached."""
-        if self.utility.reads != "test":
-            return {}
-        curve = self._scores.learning_curve(self._progress)
-        return dict(zip(self.evaluator.metrics, curve.T.tolist(), strict=True))
-
-    def constant_score(self) -> float:
-        return float(self.evaluator.constant_scores()[0, self.evaluator.metrics.index(self.utility.name)])
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
         return self.evaluator.cohort.together(tasks) if self.engine else super().together(tasks)
@@ -110,8 +81,11 @@ class TrainingSource(Source):
 class PooledData(TrainingSource):
     """Every client's rows are in this process. Training may still be sent to a cluster."""
 
+    federation: Federation
+
     def __init__(self, federation: Federation, settings: Settings, progress: Progress) -> None:
         self.federation, has_test = federation, federation.test is not None
+        self.explain_by = federation.explain_by
         super().__init__(federation.names, settings.with_defaults(federation.defaults), progress, has_test)
 
     def describe(self) -> dict[str, Any]:
@@ -136,14 +110,8 @@ class PooledData(TrainingSource):
     def _rows(self) -> Federation:
         return self.federation
 
-
-def _check_test_targets(evaluator: FederatedEvaluator) -> None:
-    assert evaluator.judge is not None
-    if not (targets := evaluator.judge.targets).varies(evaluator.job.schema):
-        raise InputError(
-            f"The target has a single value in all {targets.n_rows} test rows, which cannot tell good "
-            "models from bad. Give a larger test set with --test."
-        )
+    def _class_counts(self) -> np.ndarray | None:
+        return class_counts(self.federation)
 
 
 def evaluator_for(federation: Federation, training: Training, execution: Execution) -> FederatedEvaluator:

@@ -18,7 +18,7 @@ from flce.engines.compiled.jit import announce_compilation
 from flce.engines.compiled.layout import Layout, aligned_floats, locate_params, make_layout
 from flce.engines.compiled.rows import Rows, encode_rows
 from flce.engines.compiled.schedule import Piece, cut_evenly, cut_pieces, number_updates
-from flce.engines.compiled.scoring import Scorer
+from flce.engines.compiled.scoring import CompiledScorer
 from flce.engines.compiled.threads import share_out
 from flce.engines.compiled.training import average_updates, train_client
 from flce.engines.compiled.window import make_window
@@ -27,6 +27,8 @@ from flce.models.flat import flatten
 from flce.models.mlp import MLP
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
+from flce.training.own_metric import OwnMetric
+from flce.training.scorer import Scorer
 
 _CHUNK_FLOATS = 2**25
 """The size of a chunk's updates. A strategy may make a few copies of them."""
@@ -69,7 +71,7 @@ class CompiledEngine(Engine):
 
     def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
         # Torch's idle threads spin on the cores that the kernels need, so it gets them only for real work.
-        torch_has_work = not job.strategy.averages or job.own_metric is not None
+        torch_has_work = not job.strategy.averages or isinstance(job.own_metric, OwnMetric)
         super().__init__(job if torch_has_work else replace(job, threads=1), clients)
         self._threads = job.threads
         schema, hidden = job.schema, job.training.hidden
@@ -77,7 +79,7 @@ class CompiledEngine(Engine):
         self._layout, self._places = layout, locate_params(layout, hidden)
         self._most_blocks = max(1, _THREAD_FLOATS // (PLANES * layout.size))
         self._workspace = _Workspace(layout, job.training.batch_size)
-        self._scorer = cache(partial(Scorer, job.schema, layout, self._places))
+        self._scorer = cache(partial(CompiledScorer, job.schema, layout, self._places))
 
     @classmethod
     def obstacle(cls, job: Job) -> str | None:
@@ -149,6 +151,25 @@ class CompiledEngine(Engine):
     def score(self, params: Tensor, rows: Samples) -> Tensor:
         return self._score(params, rows) if self.job.own_metric is None else super().score(params, rows)
 
+    def score_in_detail(self, params: Tensor, rows: Samples, scorer: Scorer) -> np.ndarray:
+        if isinstance(self.job.own_metric, OwnMetric):  # A user's function may not be safe in threads.
+            return super().score_in_detail(params, rows, scorer)
+        compiled, models, extra = self._scorer(rows), self._models(params), self.job.own_metric
+        entries = np.empty((len(models), scorer.breakdown.size, len(scorer.metrics)))
+        places, targets = compiled.order.argsort()[scorer.order], torch.tensor(rows.targets[scorer.order])
+
+        def run(group: slice) -> None:
+            outputs = compiled.outputs(models[group], self._workspace.blocks, self._workspace.scratch)
+            ordered = outputs.take(places, axis=2)
+            scores = np.empty((len(outputs), len(METRICS[self.job.schema.task])))
+            compiled.score(outputs, scores)
+            if extra:
+                scores = np.column_stack([scores, extra(torch.from_numpy(ordered).mT, targets)])
+            entries[group] = scorer.break_down_ordered(ordered, scores)
+
+        share_out(run, self._groups(len(models), compiled), self._threads)
+        return entries
+
     def _score(self, params: Tensor, rows: Samples) -> Tensor:
         scorer, models = self._scorer(rows), self._models(params)
         scores = np.empty((len(models), len(METRICS[self.job.schema.task])))
@@ -184,7 +205,7 @@ class CompiledEngine(Engine):
             raise ValueError(f"Expected models of {self._layout.n_params} parameters, not {params.shape}.")
         return np.ascontiguousarray(params.detach().numpy(), np.float32)
 
-    def _groups(self, n_models: int, scorer: Scorer) -> list[slice]:
+    def _groups(self, n_models: int, scorer: CompiledScorer) -> list[slice]:
         """Split the models to score into whole blocks, evenly among the threads."""
         lanes = self._layout.lanes
         fit = max(1, _OUTPUT_FLOATS // (self._layout.outputs * scorer.stride))

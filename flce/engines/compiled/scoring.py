@@ -24,7 +24,7 @@ _EXACT_COUNT = 2**24
 """Float32 counts exactly up to here."""
 
 
-class Scorer:
+class CompiledScorer:
     """Holds the test rows sorted by class, so that each class's outputs lie together."""
 
     def __init__(self, schema: Schema, layout: Layout, places: np.ndarray, test: Samples) -> None:
