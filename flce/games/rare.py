@@ -19,7 +19,7 @@ def default_for_rare_class(classes: Sequence[str], counts: np.ndarray) -> tuple[
     options = {"of": "negative"} if len(classes) == 2 and rarest == 0 else {}
     name = "average-precision" if len(classes) == 2 else "balanced-accuracy"
     reason = (
-        f"The utility is {name}, because only {100 * share:.2g}% of the rows are of class {classes[rarest]!r}, "
-        "and accuracy would hardly notice whether a model finds them. Choose another with --utility."
+        f"The utility is {name}, because only {100 * share:.2g}% of the rows are of class "
+        f"{classes[rarest]!r}, which accuracy would hardly notice. Choose another with --utility."
     )
     return {"utility": name, "utility_options": options}, reason
