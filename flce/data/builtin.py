@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flce.core.errors import InputError
+from flce.core.errors import InputError, suggest
 from flce.core.paths import data_dir
+from flce.data.columns import Variable
 from flce.data.download import BROKEN_ARCHIVE, fetch
 from flce.data.encoding import Table
 from flce.data.reading import read_table
+from flce.data.row_facts import find_variable
 from flce.data.settings import TableSettings
 from flce.data.tables import parse_tables
 
@@ -123,9 +126,23 @@ TABLES: dict[str, Callable[[], Table]] = {
 }
 
 
-def builtin_table(name: str) -> Table:
+def builtin_table(name: str, explain_by: str | None = None) -> Table:
     """Return a built-in table, parsed once in a process."""
-    return _cached(name, data_dir())
+    table = _cached(name, data_dir())
+    if explain_by is None:
+        return table
+    columns = [table.target, *table.features]
+    if table.clients:
+        owners = np.zeros(len(table.target.values), int)
+        for number, rows in enumerate(table.clients.values()):
+            owners[rows] = number
+        columns.append(Variable("client", "category", owners, tuple(table.clients)))
+    if (explained := find_variable(explain_by, columns)) is None:
+        names = [column.name for column in columns]
+        raise InputError(
+            f"{name} has no column {explain_by!r} for --explain-by. {suggest(explain_by, names)}"
+        )
+    return replace(table, facts=replace(table.facts, explained=explained))
 
 
 @cache

@@ -41,7 +41,7 @@ _ID_NAME = re.compile(
     r"|[a-z]I[Dd]$|^[Ii]d[A-Z]|^ID[A-Z][a-z]"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = (
+DATE = (
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?\.?[- ]{_MONTH}[- ,]+\d{{2,4}}"
     rf"|{_MONTH} \d\d?,? \d{{4}})([t ,].*)?"
 )
@@ -54,7 +54,7 @@ class Variable:
 
     name: str
     kind: str
-    """One of "number", "category" and "ignored"."""
+    """One of "number", "category" and "ignored". A column that is no feature may also be "date"."""
     values: np.ndarray
     """Numbers with NaN where missing, or positions in `levels` with -1 where missing."""
     levels: tuple[str, ...] = ()
@@ -65,7 +65,7 @@ class Variable:
 
     @property
     def missing(self) -> np.ndarray:
-        return np.isnan(self.values) if self.kind == "number" else self.values < 0
+        return np.isnan(self.values) if self.kind in ("number", "date") else self.values < 0
 
 
 class NumberPattern(NamedTuple):
@@ -143,7 +143,7 @@ def read_feature(name: str, parts: Parts, kind: str | None = None, decimal: str 
 
 
 def are_dates(levels: Sequence[str]) -> bool:
-    return bool(levels) and bool(pd.Series(levels, dtype="str").str.lower().str.fullmatch(_DATE).mean() > 0.5)
+    return bool(levels) and bool(pd.Series(levels, dtype="str").str.lower().str.fullmatch(DATE).mean() > 0.5)
 
 
 def is_free_text(distinct: int, filled: int) -> bool:

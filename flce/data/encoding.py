@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from flce.core.tasks import Task
 from flce.data.columns import Variable
 from flce.data.federation import Column, Federation, Samples, Weighting
 from flce.data.limits import MAX_WIDTH, check_encoded
+from flce.data.row_facts import RowFacts
 from flce.data.splits import with_test_parts
 
 _BLOCK = 1 << 20
@@ -39,6 +40,7 @@ class Table:
     """The positions of the test files' rows."""
     client_tests: Mapping[str, np.ndarray] | None = None
     """Those rows by client, if the clients hold them."""
+    facts: RowFacts = field(default_factory=RowFacts)
 
 
 def moments(parts: Sequence[np.ndarray], name: str) -> tuple[float, float]:
@@ -146,10 +148,12 @@ def encode(
     clients: Mapping[str, np.ndarray],
     tests: Mapping[str, np.ndarray],
     weighting: Weighting | None,
+    slices: np.ndarray | None = None,
 ) -> Federation:
     """Encode the clients' rows and the parts of the test set, with statistics of the clients' rows alone.
 
-    With a `weighting`, each part of the test set stays with the client that its key names.
+    With a `weighting`, each part of the test set stays with the client that its key names. `slices` names
+    the slice of each of the table's rows that is tested.
     """
     parts = [*clients.values(), *tests.values()]
     rows, bounds = np.concatenate(parts), np.cumsum([len(part) for part in parts])
@@ -171,6 +175,8 @@ def encode(
         mean, scale = moments(np.split(table.target.values[fitted], pieces), f"The target {name!r}")
         targets = ((targets - mean) / scale).astype(np.float32)
     samples = list(map(Samples, np.split(features, bounds[:-1]), np.split(targets, bounds[:-1])))
+    if (groups := table.facts.groups) is not None:
+        samples = [replace(own, groups=groups[part]) for own, part in zip(samples, parts, strict=True)]
     columns = (
         target_column(name, table.task, table.target.levels, int(table.target.missing.sum())),
         *(encoder.column for encoder in encoders),
@@ -179,6 +185,8 @@ def encode(
     encoded = dict(zip(clients, samples, strict=False))
     federation = Federation(encoded, None, table.task, table.target.levels, scale, columns=columns)
     held = dict(zip(tests, samples[len(clients) :], strict=True))
+    if slices is not None:
+        held = {name: replace(held[name], slices=slices[part]) for name, part in tests.items()}
     return with_test_parts(federation, held, weighting) if held else federation
 
 

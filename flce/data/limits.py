@@ -4,6 +4,7 @@ from flce.core.errors import InputError
 
 MAX_CLIENTS = 100_000
 MAX_CLASSES = 1_000
+MAX_FOLDS = 20
 MAX_WIDTH = 20_000
 """Columns of a table, and encoded features of a row."""
 MAX_CELLS = 250_000_000
@@ -24,6 +25,14 @@ def check_encoded(rows: int, width: int) -> None:
         raise InputError(
             f"{rows:,} rows of {width:,} features are more than {MAX_ENCODED:,} values, the limit. "
             "Use fewer rows (--max-rows) or columns (--ignore)."
+        )
+
+
+def check_folds(folds: int, rows: int, width: int) -> None:
+    if folds * rows * width > MAX_ENCODED:
+        raise InputError(
+            f"{folds} folds of {rows:,} rows with {width:,} features are more than {MAX_ENCODED:,} values, "
+            "the limit. So many rows need no --folds: leave it out."
         )
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,12 @@ from flce.data import splits
 from flce.data.attacks import DEFAULT_RATIO, attack
 from flce.data.builtin import builtin_table
 from flce.data.catalogue import IMAGE_DATASETS, dataset_config
-from flce.data.encoding import Table, encode
+from flce.data.encoding import Table
+from flce.data.federating import check_test_is_used, federate, partition
 from flce.data.federation import Federation, Weighting
 from flce.data.headers import header_key
 from flce.data.reading import NoRowsError
-from flce.data.settings import DataSettings, Partition, TableSettings
+from flce.data.settings import SPLITTING, DataSettings, Partition, TableSettings
 from flce.data.slips import warn_of_slips
 from flce.data.sources import Source, check_distinct, client_names, file_stem, read_source
 from flce.data.tables import TestOwners, parse_tables
@@ -38,24 +39,26 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
     that their clients are the same under every utility.
     """
     settings = settings.resolved()
+    check_test_is_used(settings, has_test=needs_test)
     if settings.dataset is not None:
         if settings.dataset in IMAGE_DATASETS:
             federation = _image_federation(settings.dataset, settings, seed)
         else:
-            federation = _federate(builtin_table(settings.dataset), settings, seed, hold_out=True)
-        defaults = dict(dataset_config(settings.dataset).defaults)
-        federation = replace(federation, name=settings.dataset, defaults=defaults)
+            table = builtin_table(settings.dataset, explain_by=settings.explain_by)
+            federation = federate(table, settings, seed, hold_out=True)
+        name, defaults = settings.dataset, dataset_config(settings.dataset).defaults
     elif settings.data:
         reading = TableSettings.part_of(settings)
         tests = settings.client_test or ((settings.test,) if settings.test else ())
         content = tuple(map(_fingerprint, (*settings.data, *tests)))
         table = _parse_files(settings.data, tests, settings.weighting is not None, reading, content)
-        federation = _federate(table, settings, seed, hold_out=needs_test)
-        federation = replace(
-            federation, name=file_stem(settings.data[0]) if len(settings.data) == 1 else "own"
-        )
+        federation = federate(table, settings, seed, hold_out=needs_test)
+        name, defaults = file_stem(settings.data[0]) if len(settings.data) == 1 else "own", {}
     else:
         raise InputError("Name the data: --dataset NAME, or --data FILE --target COLUMN.")
+    federation = splits.in_every_fold(
+        federation, lambda fold: replace(fold, name=name, defaults={**fold.defaults, **defaults})
+    )
     return attack_as_set(federation, settings, seed)
 
 
@@ -65,7 +68,9 @@ def attack_as_set(federation: Federation, settings: DataSettings, seed: int) -> 
         return federation
     attackers = settings.attackers or settings.attacker
     ratio = DEFAULT_RATIO if settings.attack_ratio is None else settings.attack_ratio
-    return attack(federation, settings.attack, attackers=attackers, ratio=ratio, seed=seed)
+    return splits.in_every_fold(
+        federation, partial(attack, kind=settings.attack, attackers=attackers, ratio=ratio, seed=seed)
+    )
 
 
 def load_dataset(
@@ -76,11 +81,14 @@ def load_dataset(
     alpha: float | None = None,
     max_rows: int | None = None,
     weighting: Weighting | None = None,
+    folds: int | None = None,
+    explain_by: str | None = None,
     seed: int = 0,
 ) -> Federation:
     """Split a built-in data set among clients: 8 equal ones, unless told otherwise or it has its own.
 
-    With a `weighting`, "rows" or "site", each client keeps a tenth of its rows as its own test set.
+    With a `weighting`, "rows" or "site", each client keeps a tenth of its rows as its own test set. `folds`
+    rotates the hold-out, and `explain_by` names a column to break contributions down by.
     """
     values = {
         "dataset": name,
@@ -89,6 +97,8 @@ def load_dataset(
         "alpha": alpha,
         "max_rows": max_rows,
         "weighting": weighting,
+        "folds": folds,
+        "explain_by": explain_by,
     }
     return load_federation(DataSettings.parse(values), seed)
 
@@ -109,7 +119,8 @@ def load_table(
     `data` is one table, a table per client by name, or files named after their clients. One table without
     `client_column` is split by `clients`, `partition` and `alpha`. Without `test`, a tenth of the rows is
     held out, unless `hold_out` is false. The other options are `max_rows`, `task`, `positive`, `ignore`,
-    `categorical`, `numeric`, `missing`, `encoding` and `decimal`, as on the command line.
+    `categorical`, `numeric`, `missing`, `group`, `latest`, `folds`, `explain_by`, `encoding` and `decimal`,
+    as on the command line.
 
     Clients hold their own test rows if `test` maps their names to tables, or if there is a `weighting`:
     "rows" counts every test row alike, and "site" every client.
@@ -124,7 +135,7 @@ def load_table(
         names = _file_clients(sources, client_column)
     if not sources:
         raise InputError("There is no table to load. Give at least one.")
-    if unknown := options.keys() - {*TableSettings.model_fields, "clients", "partition", "alpha", "max_rows"}:
+    if unknown := options.keys() - {*TableSettings.model_fields, *SPLITTING, "max_rows", "folds"}:
         raise InputError(f"load_table has no option {min(unknown)!r}. Its docstring lists them.")
     # The settings' checks only count the sources; named clients are never one table to split.
     stand_ins = ["table"] * (len(sources) if names is None else 2)
@@ -134,43 +145,15 @@ def load_table(
             raise InputError("Test sets by client need named clients, and a table for at least one of them.")
         tests, weighting = list(test.values()), weighting or "rows"
         owners: TestOwners = [str(name) for name in test]
+        values["client_test"] = stand_ins
     else:
         tests, owners = [] if test is None else [test], "column" if weighting else None
         values["test"] = "table" if tests else None
     settings = DataSettings.parse({**values, "weighting": weighting})
     splits.check_weighting_applies(weighting, has_test=hold_out or bool(tests))
+    check_test_is_used(settings, has_test=hold_out or bool(tests))
     table = _parse(sources, names, tests, owners, settings)
-    return _federate(table, settings.resolved(), seed, hold_out=hold_out)
-
-
-def _federate(table: Table, settings: DataSettings, seed: int, *, hold_out: bool) -> Federation:
-    tests = table.client_tests or ({} if table.test is None else {"": table.test})
-    clients = splits.sample_clients(table.clients or {"": table.rows}, settings.max_rows, seed)
-    holds_out = hold_out and not tests
-    if holds_out and settings.weighting is None:
-        clients, tests = _hold_out(clients, seed)
-    if table.clients is None:
-        (rows,) = clients.values()
-        clients = {name: rows[i] for name, i in _partition(table.target.values[rows], settings, seed).items()}
-    if (
-        holds_out and settings.weighting is not None
-    ):  # After the partition, each client's test rows are like its others.
-        clients, tests = _hold_out(clients, seed)
-    return encode(table, clients, tests, settings.weighting)
-
-
-def _hold_out(
-    clients: Mapping[str, np.ndarray], seed: int
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    kept, held = {}, {}
-    for name, rows in clients.items():
-        kept[name], held[name] = splits.hold_out(rows, seed)
-    return kept, held
-
-
-def _partition(targets: np.ndarray, settings: DataSettings, seed: int) -> dict[str, np.ndarray]:
-    assert settings.clients and settings.partition, "The settings must be resolved."
-    return splits.partition(targets, settings.clients, settings.partition, settings.alpha, seed)
+    return federate(table, settings.resolved(), seed, hold_out=hold_out)
 
 
 def _image_federation(name: str, settings: DataSettings, seed: int) -> Federation:
@@ -183,11 +166,11 @@ def _image_federation(name: str, settings: DataSettings, seed: int) -> Federatio
         test = test.take(splits.sample(np.arange(len(test)), max(MIN_TEST_IMAGES, len(rows) // 5), seed))
     clients = {
         client: standardise(train.take(rows[positions]), name)
-        for client, positions in _partition(train.targets[rows], settings, seed).items()
+        for client, positions in partition(train.targets[rows], settings, seed).items()
     }
     if settings.weighting is not None:
         federation = Federation(clients, None, "multiclass", classes)
-        return splits.with_hold_out(federation, seed, weighting=settings.weighting)
+        return splits.with_hold_out(federation, seed, weighting=settings.weighting, folds=settings.folds)
     return Federation(clients, standardise(test, name), "multiclass", classes)
 
 

@@ -9,9 +9,9 @@ from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.core.tasks import Task
 from flce.data.attacks import ATTACKS, DEFAULT_RATIO, check_ratio, find_attack
-from flce.data.catalogue import DATASETS, DatasetConfig, dataset_config
+from flce.data.catalogue import DATASETS, IMAGE_DATASETS, DatasetConfig, dataset_config
 from flce.data.federation import Weighting
-from flce.data.limits import MAX_CLIENTS
+from flce.data.limits import MAX_CLIENTS, MAX_FOLDS
 
 Partition = Literal["iid", "quantity", "label"]
 
@@ -27,6 +27,8 @@ _READING = (
     "categorical",
     "numeric",
     "missing",
+    "group",
+    "latest",
 )
 
 
@@ -43,6 +45,11 @@ class TableSettings(Validated):
         (), description="A column to read as numbers, even if it looks like an ID."
     )
     missing: tuple[str, ...] = Field((), description="A code that means missing, such as -999.")
+    group: str | None = Field(
+        None, description="A column, such as a patient's ID, whose rows stay on one side of every hold-out."
+    )
+    latest: str | None = Field(None, description="A date column: hold out each client's latest rows.")
+    explain_by: str | None = Field(None, description="Break each contribution down by this column's values.")
     encoding: str = Field("utf-8", description="The encoding of text files, such as cp1252 or utf-16.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where 1,234 is ambiguous.")
 
@@ -75,6 +82,9 @@ class DataSettings(TableSettings):
     )
     weighting: Weighting | None = Field(
         None, description="Score on each client's own test rows, and count every row or every site alike."
+    )
+    folds: int | None = Field(
+        None, ge=2, le=MAX_FOLDS, description="Rotate the hold-out, so that every row is a test row once."
     )
     clients: int | None = Field(None, ge=1, le=MAX_CLIENTS, description="Clients to split into. Default: 8.")
     partition: Partition | None = Field(None, description="How to split rows among clients. Default: iid.")
@@ -109,7 +119,7 @@ class DataSettings(TableSettings):
             if not self._needs_partition:
                 self._refuse(SPLITTING, "does not apply: the files or --client-column name the clients")
         else:
-            others = (*SPLITTING, *_READING, "weighting", "max_rows", "attack")
+            others = (*SPLITTING, *_READING, "weighting", "folds", "explain_by", "max_rows", "attack")
             self._refuse(others, "applies to a data set. Add --dataset or --data")
         if self.partition in (None, "iid"):
             self._refuse(("alpha",), "has no effect on an even split. Add --partition quantity or label")
@@ -134,6 +144,24 @@ class DataSettings(TableSettings):
                 "needs to know whose each test row is. Give --client-test in place of --test, or name a "
                 "--client-column that the test set has too",
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_hold_out(self) -> Self:
+        if self.test is not None or self.client_test:
+            self._refuse(
+                ("folds", "latest"),
+                "applies to a hold-out that flce makes, and you gave a test set. Leave one out",
+            )
+        if self.latest is not None:
+            self._refuse(("folds",), "tests on every row and --latest on the latest only. Give one of them")
+        if self.dataset in IMAGE_DATASETS:
+            self._refuse(("explain_by",), "needs a table. Images are broken down by class without it")
+            if self.weighting is None:
+                self._refuse(
+                    ("folds",),
+                    "cannot rotate the official test images. Add --weighting rows to hold others out",
+                )
         return self
 
     @model_validator(mode="after")

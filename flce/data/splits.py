@@ -1,18 +1,24 @@
 """Seeded choices of rows: samples, hold-outs, and partitions among clients."""
 
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from flce.core.errors import InputError
 from flce.data.federation import Federation, Samples, Weighting
+from flce.data.turns import NEVER, TEST_SHARE, group_turns, latest_turns
 
-TEST_SHARE = 0.1
 REDRAWS = 100
 
 # Each kind of choice has its own random stream, so that changing one leaves the others as they were.
 _SAMPLE, _TEST, _VALIDATION, _PARTITION = range(0x5B117, 0x5B117 + 4)
+
+Rows = dict[str, np.ndarray]
+"""Positions of rows, by client."""
+
+log = logging.getLogger("flce")
 
 
 def generator(seed: int, *stream: int) -> np.random.Generator:
@@ -48,6 +54,71 @@ def hold_out(rows: np.ndarray, seed: int, stream: int = _TEST) -> tuple[np.ndarr
     return np.delete(rows, held), rows[held]
 
 
+def hold_outs(
+    clients: Mapping[str, np.ndarray],
+    seed: int,
+    *,
+    folds: int | None = None,
+    groups: np.ndarray | None = None,
+    dates: np.ndarray | None = None,
+    stream: int = _TEST,
+    sees_all: bool = True,
+) -> list[tuple[Rows, Rows]]:
+    """Split each client's rows into (kept, held out): a tenth, or in each of the `folds` another part.
+
+    `groups` and `dates` are indexed by the rows. A group stays on one side, and with dates the latest rows
+    are held out. A site that splits its own rows sets `sees_all` to false: it then agrees with the other
+    sites on every group, even if that leaves it without test rows.
+    """
+    parts = list(clients.values())
+    grouped = None if groups is None else [groups[rows] for rows in parts]
+    if dates is not None:
+        turns = latest_turns([dates[rows] for rows in parts], grouped)
+    elif grouped is not None:
+        turns = group_turns(grouped, int(generator(seed, stream).integers(2**63)), folds, even_out=sees_all)
+    else:
+        turns = [_row_turns(len(rows), seed, folds, stream) for rows in parts]
+    if sees_all:
+        _check_turns(np.concatenate(turns), folds, has_groups=groups is not None, has_dates=dates is not None)
+    own = list(zip(clients, parts, turns, strict=True))
+    return [
+        ({name: rows[t != fold] for name, rows, t in own}, {name: rows[t == fold] for name, rows, t in own})
+        for fold in range(folds or 1)
+    ]
+
+
+def _row_turns(count: int, seed: int, folds: int | None, stream: int) -> np.ndarray:
+    turns = np.full(count, NEVER)
+    if folds is None:
+        turns[hold_out(np.arange(count), seed, stream)[1]] = 0
+    elif count > 1:
+        rng = generator(seed, count, stream)
+        # Dealing starts at a random fold, or the first would get every client's spare row.
+        turns = (rng.permutation(count) + rng.integers(folds)) % folds
+    return turns
+
+
+def _check_turns(turns: np.ndarray, folds: int | None, *, has_groups: bool, has_dates: bool) -> None:
+    if not np.bincount(turns[turns != NEVER], minlength=folds or 1).all():
+        if folds:
+            raise InputError(
+                f"There are too few {'groups' if has_groups else 'rows'} for {folds} folds. Use fewer "
+                "--folds."
+            )
+        if has_dates:
+            raise InputError(
+                "No rows are late enough to hold out: a client needs five rows and two different dates, and "
+                "with --group a group that starts later than another. Check --latest, or give a --test file."
+            )
+        if has_groups:
+            raise InputError(
+                "No group can be held out without leaving a client empty. Check --group, or give a --test "
+                "file."
+            )
+    if folds and (untested := np.sum(turns == NEVER)):
+        log.warning("Rows that no fold tests, because their client would have none left: %d.", untested)
+
+
 def pool(parts: Iterable[Samples]) -> Samples:
     """Join the clients' held-out rows, in an order that depends on neither their names nor their order."""
     parts = sorted((part for part in parts if len(part)), key=lambda part: part.digest)
@@ -55,7 +126,17 @@ def pool(parts: Iterable[Samples]) -> Samples:
         raise InputError(
             "No client has the five rows that it takes to hold one out. Add rows, or a --test file."
         )
-    return Samples(np.concatenate([p.features for p in parts]), np.concatenate([p.targets for p in parts]))
+    return Samples(
+        np.concatenate([part.features for part in parts]),
+        np.concatenate([part.targets for part in parts]),
+        groups=_joined([part.groups for part in parts]),
+        slices=_joined([part.slices for part in parts]),
+    )
+
+
+def _joined(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    present = [array for array in arrays if array is not None]
+    return np.concatenate(present) if len(present) == len(arrays) else None
 
 
 def check_weighting_applies(weighting: Weighting | None, *, has_test: bool) -> None:
@@ -67,26 +148,59 @@ def with_test_parts(
     federation: Federation, parts: Mapping[str, Samples], weighting: Weighting | None
 ) -> Federation:
     """Make the parts the test set. With a `weighting`, each also stays with the client that its key names."""
-    own = {name: Samples(p.features, p.targets) for name, p in parts.items() if weighting and len(p)}
+    own = {name: replace(p, free_ride=None, cheat=None) for name, p in parts.items() if weighting and len(p)}
     return replace(federation, test=pool(parts.values()), client_tests=own, weighting=weighting or "rows")
 
 
 def with_hold_out(
-    federation: Federation, seed: int, stream: int = _TEST, weighting: Weighting | None = None
+    federation: Federation,
+    seed: int,
+    stream: int = _TEST,
+    weighting: Weighting | None = None,
+    folds: int | None = None,
 ) -> Federation:
-    """Make a tenth of each client's rows the test set. Clients that held their test rows hold these too."""
-    clients, held = {}, {}
-    for name, samples in federation.clients.items():
-        kept, out = hold_out(np.arange(len(samples)), seed, stream)
-        clients[name], held[name] = samples.take(kept), samples.take(out)
+    """Make a tenth of each client's rows the test set, or in each of the `folds` another part.
+
+    Groups stay whole. Clients that held their test rows hold these too.
+    """
     if weighting is None and federation.client_tests:
         weighting = federation.weighting
-    return with_test_parts(replace(federation, clients=clients), held, weighting)
+    clients = federation.clients
+    starts = dict(zip(clients, np.cumsum([0, *federation.sizes]), strict=False))
+    rows = {name: starts[name] + np.arange(len(samples)) for name, samples in clients.items()}
+    groups = None
+    if any(samples.groups is not None for samples in clients.values()):
+        # An attack may have replaced a client's rows. Each of those is then a group of its own.
+        groups = np.concatenate([-1 - rows[n] if s.groups is None else s.groups for n, s in clients.items()])
+
+    def taken(chosen: Rows) -> dict[str, Samples]:
+        return {name: clients[name].take(own - starts[name]) for name, own in chosen.items()}
+
+    return as_folds(
+        [
+            with_test_parts(replace(federation, clients=taken(kept), held_out=True), taken(held), weighting)
+            for kept, held in hold_outs(rows, seed, folds=folds, groups=groups, stream=stream)
+        ]
+    )
+
+
+def as_folds(federations: Sequence[Federation]) -> Federation:
+    """Return the first federation, with the others as its other folds."""
+    first, *others = (replace(federation, other_folds=()) for federation in federations)
+    return replace(first, other_folds=tuple(others))
+
+
+def in_every_fold(federation: Federation, change: Callable[[Federation], Federation]) -> Federation:
+    """Make the same change to each fold."""
+    folds = (replace(federation, other_folds=()), *federation.other_folds)
+    return as_folds([change(fold) for fold in folds])
 
 
 def validation_split(federation: Federation, seed: int) -> Federation:
     """Return a federation to tune on: its test set is a tenth of each client's rows, not the real one."""
-    return with_hold_out(federation, seed, _VALIDATION)
+    clients = {name: replace(samples, slices=None) for name, samples in federation.clients.items()}
+    split = with_hold_out(replace(federation, clients=clients, explain_by=None), seed, _VALIDATION)
+    return replace(split, held_out=False)
 
 
 def strata(targets: np.ndarray) -> np.ndarray:

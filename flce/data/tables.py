@@ -13,6 +13,7 @@ from flce.data.columns import ASKED, Parts, Variable, ignored, natural_order, re
 from flce.data.encoding import Table
 from flce.data.headers import header_key
 from flce.data.limits import check_client_count
+from flce.data.row_facts import read_row_facts
 from flce.data.settings import TableSettings
 from flce.data.workbooks import check_no_errors, error_cells
 
@@ -43,7 +44,9 @@ def parse_tables(
     targets = {where: table[settings.target] for where, table in everything.items()}
     check_no_errors(targets, ERRORS_IN_TARGET)
     target, task = read_target(settings.target, targets, settings.task, settings.positive, settings.decimal)
-    features = _read_features(everything, settings)
+    read = _read_features(everything, settings)
+    features = tuple(feature for feature, _ in read)
+    facts = read_row_facts(tables, tests or {}, settings, target, read)
     sizes = [len(table) for table in tables.values()]
     rows, test_rows = np.split(np.flatnonzero(~target.missing), [np.sum(~target.missing[: sum(sizes)])])
     if not len(rows):
@@ -54,20 +57,20 @@ def parse_tables(
     elif names is not None:
         clients = _group(rows, np.repeat(np.arange(len(names)), sizes), names)
     if not tests:
-        return Table(features, target, task, rows, clients)
+        return Table(features, target, task, rows, clients, facts=facts)
     start = sum(sizes)
     sources = np.repeat(np.arange(len(tests)), [len(table) for table in tests.values()])[test_rows - start]
     check_test_has_rows(", ".join(tests), target.name, test_rows)
     for i, where in enumerate(tests):
         _check_test_classes(where, target, rows, test_rows[sources == i])
     if test_owners is None:
-        return Table(features, target, task, rows, clients, test_rows)
+        return Table(features, target, task, rows, clients, test_rows, facts=facts)
     if test_owners == "column":
         owners, test_owners = _read_clients(tests, str(settings.client_column))
         sources = owners[test_rows - start]
     check_test_owners(test_owners, clients or {})
     client_tests = dict(zip(test_owners, _split_by(test_rows, sources, len(test_owners)), strict=True))
-    return Table(features, target, task, rows, clients, test_rows, client_tests)
+    return Table(features, target, task, rows, clients, test_rows, client_tests, facts)
 
 
 def check_test_owners(owners: Iterable[str], clients: Collection[str]) -> None:
@@ -79,11 +82,13 @@ def check_test_owners(owners: Iterable[str], clients: Collection[str]) -> None:
             )
 
 
-def _read_features(tables: Mapping[str, pd.DataFrame], settings: TableSettings) -> tuple[Variable, ...]:
-    features = tuple(feature for feature, _ in read_features(tables, settings))
-    if all(feature.kind == "ignored" for feature in features):
-        raise no_feature(str(settings.target), {feature.name: feature.reason for feature in features})
-    return features
+def _read_features(
+    tables: Mapping[str, pd.DataFrame], settings: TableSettings
+) -> list[tuple[Variable, Parts]]:
+    read = read_features(tables, settings)
+    if all(feature.kind == "ignored" for feature, _ in read):
+        raise no_feature(str(settings.target), {feature.name: feature.reason for feature, _ in read})
+    return read
 
 
 def read_features(
@@ -154,6 +159,12 @@ def column_roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[st
                 raise InputError(f"The data have no column {name!r}. {suggest(name, spelled.values())}")
             if (earlier := roles.setdefault(header_key(name), role)) != role:
                 raise InputError(f"Column {name!r} cannot be both {earlier} and {role}. Name it once.")
+    for flag, name, allowed in (
+        ("--group", settings.group, ("ignored",)),
+        ("--latest", settings.latest, ("ignored", "category", "number")),
+    ):
+        if name is not None and (role := roles.setdefault(header_key(name), "ignored")) not in allowed:
+            raise InputError(f"Column {name!r} cannot be both {role} and {flag}. Name it once.")
     return roles
 
 

@@ -1,0 +1,93 @@
+"""From a parsed table to a federation: sample, hold-out, partition, and the encoding of each fold."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from flce.core.errors import InputError
+from flce.data import splits
+from flce.data.encoding import Table, encode
+from flce.data.federation import Federation
+from flce.data.groups import warn_of_parted_groups, warn_of_parted_ids
+from flce.data.limits import check_folds
+from flce.data.settings import DataSettings
+from flce.data.slices import slice_rows
+from flce.data.splits import Rows
+
+
+def federate(table: Table, settings: DataSettings, seed: int, *, hold_out: bool) -> Federation:
+    """Split and encode a table as resolved settings say. It is tested on its own test rows if it has some."""
+    holds_out = hold_out and table.test is None
+    folds = _split(table, settings, seed, holds_out)
+    _warn_of_leaks(table, settings, *folds[0])
+    slices = _slices(table, [rows for _, tests in folds for rows in tests.values()])
+    encoded = [encode(table, *folds[0], settings.weighting, slices)]
+    check_folds(len(folds), int(encoded[0].sizes.sum()), *encoded[0].input_shape)
+    encoded += [encode(table, clients, tests, settings.weighting, slices) for clients, tests in folds[1:]]
+    explained, is_random = table.facts.explained, holds_out and settings.latest is None
+    return splits.as_folds(
+        [
+            replace(fold, held_out=is_random, explain_by=explained.name if explained else None)
+            for fold in encoded
+        ]
+    )
+
+
+def check_test_is_used(settings: DataSettings, *, has_test: bool) -> None:
+    for name in () if has_test else ("folds", "latest", "explain_by"):
+        if getattr(settings, name) is not None:
+            raise InputError(
+                f"--{name.replace('_', '-')} concerns the test rows, and this valuation uses none. Leave it "
+                "out, or choose a utility that is scored on a test set."
+            )
+
+
+def partition(targets: np.ndarray, settings: DataSettings, seed: int) -> Rows:
+    assert settings.clients and settings.partition, "The settings must be resolved."
+    return splits.partition(targets, settings.clients, settings.partition, settings.alpha, seed)
+
+
+def _split(table: Table, settings: DataSettings, seed: int, holds_out: bool) -> list[tuple[Rows, Rows]]:
+    """Return each fold's training rows by client, and the parts of its test set."""
+
+    def dealt(clients: Rows) -> Rows:
+        if table.clients is not None:
+            return clients
+        (rows,) = clients.values()
+        return {name: rows[i] for name, i in partition(table.target.values[rows], settings, seed).items()}
+
+    def hold_outs(clients: Rows) -> list[tuple[Rows, Rows]]:
+        facts = table.facts
+        return splits.hold_outs(clients, seed, folds=settings.folds, groups=facts.groups, dates=facts.dates)
+
+    clients = splits.sample_clients(table.clients or {"": table.rows}, settings.max_rows, seed)
+    if not holds_out:
+        return [
+            (dealt(clients), dict(table.client_tests or ({} if table.test is None else {"": table.test})))
+        ]
+    if settings.weighting is None and settings.folds is None:
+        ((kept, held),) = hold_outs(clients)
+        return [(dealt(kept), held)]
+    # Dealt first, a client's test rows are like its others, and it holds the same rows in every fold.
+    return hold_outs(dealt(clients))
+
+
+def _slices(table: Table, tests: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Name the slice of every row that some fold tests, so that all folds have the same slices."""
+    if (column := table.facts.explained) is None:
+        return None
+    tested = np.concatenate(tests)
+    names = slice_rows(column, tested)
+    slices = np.zeros(len(column.values), names.dtype)
+    slices[tested] = names
+    return slices
+
+
+def _warn_of_leaks(table: Table, settings: DataSettings, clients: Rows, tests: Rows) -> None:
+    if not tests:
+        return
+    training, test = (np.concatenate(list(parts.values())) for parts in (clients, tests))
+    if table.facts.groups is not None:
+        warn_of_parted_groups(str(settings.group), table.facts.groups, training, test)
+    warn_of_parted_ids(table.facts.ids, list((table.clients or {"": table.rows}).values()), training, test)
