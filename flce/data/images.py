@@ -6,6 +6,7 @@ import tarfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
@@ -80,7 +81,7 @@ def standardise(samples: Samples, name: str) -> Samples:
     mean, deviation = (255 * np.array(values, np.float32)[:, None, None] for values in _MOMENTS[name])
     features = samples.features - mean
     features /= deviation
-    return Samples(features, samples.targets, samples.free_ride)
+    return replace(samples, features=features)
 
 
 @lru_cache(maxsize=1)

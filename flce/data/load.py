@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import pandas as pd
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
 from flce.data import splits
-from flce.data.attacks import DEFAULT_RATIO, attack
+from flce.data.attacks import attack
 from flce.data.builtin import builtin_table
 from flce.data.catalogue import IMAGE_DATASETS, dataset_config
 from flce.data.encoding import Table
@@ -67,10 +67,7 @@ def attack_as_set(federation: Federation, settings: DataSettings, seed: int) -> 
     if settings.attack is None:
         return federation
     attackers = settings.attackers or settings.attacker
-    ratio = DEFAULT_RATIO if settings.attack_ratio is None else settings.attack_ratio
-    return splits.in_every_fold(
-        federation, partial(attack, kind=settings.attack, attackers=attackers, ratio=ratio, seed=seed)
-    )
+    return attack(federation, settings.attack, attackers=attackers, ratio=settings.attack_ratio, seed=seed)
 
 
 def load_dataset(

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.core.tasks import Task
-from flce.data.attacks import ATTACKS, DEFAULT_RATIO, check_ratio, find_attack
+from flce.data.attacks import ATTACKS, check_ratio, find_attack
 from flce.data.catalogue import DATASETS, IMAGE_DATASETS, DatasetConfig, dataset_config
 from flce.data.federation import Weighting
 from flce.data.limits import MAX_CLIENTS, MAX_FOLDS
@@ -103,7 +103,9 @@ class DataSettings(TableSettings):
     )
     attacker: tuple[str, ...] = Field((), description="An attacking client's name, in place of --attackers.")
     attack_ratio: float | None = Field(
-        None, ge=0, description=f"The share of an attacker's rows altered or added. Default: {DEFAULT_RATIO}."
+        None,
+        ge=0,
+        description="The attack's share of rows, number of names or factor. Default: per attack.",
     )
 
     @model_validator(mode="after")
@@ -169,7 +171,8 @@ class DataSettings(TableSettings):
         if self.attack is None:
             self._refuse(("attackers", "attacker", "attack_ratio"), "has no effect without --attack")
         elif find_attack(self.attack).max_ratio is None:
-            self._refuse(("attack_ratio",), "has no effect on a free rider")
+            is_rider = self.attack.startswith("free-ride")
+            self._refuse(("attack_ratio",), f"has no effect on {'a free rider' if is_rider else self.attack}")
         elif self.attack_ratio is not None:
             check_ratio(self.attack, self.attack_ratio)
         if self.attacker:
@@ -200,6 +203,7 @@ class DataSettings(TableSettings):
         if self.client_test:
             defaults["weighting"] = "rows"
         if self.attack is not None:
-            ratio = None if find_attack(self.attack).max_ratio is None else DEFAULT_RATIO
+            found = find_attack(self.attack)
+            ratio = None if found.max_ratio is None else found.default_ratio
             defaults |= {"attackers": None if self.attacker else 1, "attack_ratio": ratio}
         return self.model_copy(update={k: v for k, v in defaults.items() if getattr(self, k) is None})
