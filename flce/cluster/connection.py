@@ -9,15 +9,24 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import distributed
 
 from flce.cluster.errors import ClusterError
-from flce.data.federation import Federation
 
 CONNECT_SECONDS = 10
 log = logging.getLogger("flce")
+
+
+class Shareable(Protocol):
+    """Clients' data of any kind."""
+
+    @property
+    def digest(self) -> str: ...
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
 
 
 class SharedData(distributed.WorkerPlugin):
@@ -26,7 +35,7 @@ class SharedData(distributed.WorkerPlugin):
     Scattered data would be lost with its worker, since Dask drops spare copies.
     """
 
-    def __init__(self, name: str, federation: Federation) -> None:
+    def __init__(self, name: str, federation: Shareable) -> None:
         self.name = name
         self.federation = federation
 
@@ -81,7 +90,7 @@ class Cluster:
         addresses = list(self.workers())
         return addresses[next(self._turns) % len(addresses)]
 
-    def share(self, federation: Federation) -> SharedData:
+    def share(self, federation: Shareable) -> SharedData:
         """Put a federation on every worker. It stays there at least as long as the result is held."""
         self.workers()  # One without flce could not read the data, so it is refused first.
         with self._lock:

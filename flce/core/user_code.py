@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
+from flce.core.scikit import has_scikit_interface
 
 FRAMEWORKS = frozenset(
     {"flce", "torch", "numpy", "pytorch_lightning", "lightning", "lightning_fabric", "lightning_utilities"}
@@ -60,7 +61,7 @@ def resolve(kind: str, choice: str | Callable[..., Any]) -> Callable[..., Any]:
     importlib.invalidate_caches()
     with blame(f"Importing the {kind} {choice!r}", form):
         found = pkgutil.resolve_name(choice)
-    if not callable(found):
+    if not (callable(found) or (kind == "model" and has_scikit_interface(found))):
         raise InputError(
             f"The {kind} {choice!r} is of type {type(found).__name__}: name a class or function."
         )

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from flce.core.scikit import ENGINE
 from flce.core.valuation import ROUNDING, Valuation
 
 HOPELESS_R2 = -10.0
@@ -36,6 +37,8 @@ def warn_of_failed_training(valuation: Valuation, constant_score: float | None) 
 
 
 def _likely_cause(valuation: Valuation) -> str:
+    if valuation.engine == ENGINE:
+        return "Try other settings with --model-option, or another model."
     curve = valuation.record.curve
     fit = curve.get("log-loss") or curve.get("r2") or curve.get(valuation.utility) or [0.0]
     rate = f" (now {valuation.settings['lr']:g})" if "lr" in valuation.settings else ""
