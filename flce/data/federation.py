@@ -1,6 +1,5 @@
 """A federation: each client's encoded rows, and the server's test set."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,8 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from flce.core.digests import digest
-from flce.core.tasks import Task
+from flce.core.tasks import AnyTask
 from flce.data.cheats import Cheat
+from flce.data.lazy import LazyRows, content_digest, read_rows
+from flce.data.row_form import RowForm
 from flce.data.schema import EXAMPLE_ROWS, Schema
 
 Weighting = Literal["rows", "site"]
@@ -20,10 +21,13 @@ Weighting = Literal["rows", "site"]
 class Samples:
     """Encoded rows. The arrays are C-contiguous and must not be changed."""
 
-    features: np.ndarray
-    """float32: (rows, width) for tables, (rows, channels, height, width) for images."""
+    features: np.ndarray | Any
+    """float32 (rows, width) for tables, (rows, channels, height, width) for images, or int64 token ids.
+
+    Rows that have several fields, or are read as they are needed, are `LazyRows`.
+    """
     targets: np.ndarray
-    """(rows,): int64 class numbers, or float32 standardised values for regression."""
+    """(rows,): int64 class numbers, or float32 standardised values. In an `ArrayTask`, (rows, ...)."""
     free_ride: float | None = None
     """If set, the client does not train, and sends Gaussian noise of this deviation as its update."""
     cheat: Cheat | None = None
@@ -31,6 +35,8 @@ class Samples:
     """(rows,): whole numbers. Rows that share one, such as a patient's visits, are resampled together."""
     slices: np.ndarray | None = None
     """(rows,): as text, each test row's value in the column that contributions are broken down by."""
+    digests_type: bool = False
+    """Whether integer features have another digest than the floats that they equal, as in a recording."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -38,10 +44,9 @@ class Samples:
     @cached_property
     def digest(self) -> str:
         """A fingerprint of everything that training reads. It does not depend on any name."""
-        content = hashlib.sha256(np.ascontiguousarray(self.features).data)
-        content.update(np.ascontiguousarray(self.targets).data)
+        content = content_digest(self.features, self.targets, as_stored=self.digests_type)
         cheat = [repr(self.cheat)] if self.cheat else []
-        return digest(content.hexdigest(), self.features.shape, self.free_ride, *cheat)
+        return digest(content, self.features.shape, self.free_ride, *cheat)
 
     def take(self, rows: np.ndarray) -> "Samples":
         """Return the rows at some positions."""
@@ -73,7 +78,7 @@ class Federation:
 
     clients: Mapping[str, Samples]
     test: Samples | None
-    task: Task
+    task: AnyTask
     classes: tuple[str, ...] = ()
     """The label of each class number. In a binary task the second is the positive one."""
     target_scale: float = 1.0
@@ -92,11 +97,26 @@ class Federation:
     """The same clients under the other turns of a rotating hold-out. No two folds share a test row."""
     explain_by: str | None = None
     """The column that the test rows' `slices` come from."""
+    form: RowForm = field(default_factory=RowForm)
+    target_width: int = 0
+    """If the target is an array: how many outputs it needs, for a row or for each of its positions."""
+    encoding: Any = None
+    """How a table's columns became features: a `SavedEncoding`, which a later period can use again."""
 
     @cached_property
     def schema(self) -> Schema:
-        example = next(iter(self.clients.values())).features.take(range(EXAMPLE_ROWS), axis=0, mode="wrap")
-        return Schema(self.task, example, self.classes, self.target_scale, self.defaults)
+        first, everything = next(iter(self.clients.values())), [*self.clients.values(), self.test]
+        return Schema(
+            self.task,
+            read_rows(first.features, np.arange(EXAMPLE_ROWS) % len(first)),
+            self.classes,
+            self.target_scale,
+            self.defaults,
+            self.form,
+            first.targets.shape[1:],
+            self.target_width,
+            is_lazy=any(rows and isinstance(rows.features, LazyRows) for rows in everything),
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -113,7 +133,6 @@ class Federation:
 
     @property
     def n_outputs(self) -> int:
-        """A logit per class in a multi-class task, else one number."""
         return self.schema.n_outputs
 
     @cached_property

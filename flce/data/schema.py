@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from flce.core.tasks import Task
+from flce.core.tasks import METRICS, AnyTask
+from flce.data.lazy import Inputs, first_array
+from flce.data.row_form import RowForm
 
 EXAMPLE_ROWS = 5
 """More than one, and a count that few models will also have as a width."""
@@ -14,18 +14,31 @@ EXAMPLE_ROWS = 5
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    task: Task
-    example: np.ndarray
+    task: AnyTask
+    example: Inputs
     """Features (EXAMPLE_ROWS, ...) to try a model on. A server that holds no rows uses zeros."""
     classes: tuple[str, ...] = ()
     target_scale: float = 1.0
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    form: RowForm = field(default_factory=RowForm)
+    target_shape: tuple[int, ...] = ()
+    """The shape of one row's target."""
+    target_width: int = 0
+    """If the target is an array: how many outputs it needs, for a row or for each of its positions."""
+    is_lazy: bool = False
+    """Whether some rows are read only a batch at a time."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every client's features are one array in memory, and a target is one class or number."""
+        return self.task in METRICS and not self.is_lazy
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return self.example.shape[1:]
+        """The shape of one row or, if it has several fields, of the first."""
+        return first_array(self.example).shape[1:]
 
     @property
     def n_outputs(self) -> int:
-        """A logit per class in a multi-class task, else one number."""
-        return len(self.classes) if self.task == "multiclass" else 1
+        """A logit per class in a multi-class task, `target_width` for an array, else one number."""
+        return self.target_width or (len(self.classes) if self.task == "multiclass" else 1)
