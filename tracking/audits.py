@@ -9,14 +9,18 @@ from flce.tracking.runs import Run
 from flce.tracking.store import Store
 from flce.tracking.valuations import log_valuation
 
-PER_CLIENT = ("contribution/", "payout/", "by_round/")
+PER_CLIENT = ("contribution/", "payout/", "withheld/", "half_rows/", "by_round/")
 
 
 def log_audit(run: Run, audit: Audit) -> None:
     """The fingerprint is a parameter, because MLflow lets nobody change one."""
-    facts = {"pot": audit.pot, "fingerprint": audit.fingerprint}
+    facts = {"pot": audit.pot, "currency": audit.currency, "fingerprint": audit.fingerprint}
     run.params({name: value for name, value in facts.items() if value}, "audit")
     run.metrics({client: float(amount) for client, amount in (audit.payouts or {}).items()}, "payout")
+    if audit.withheld is not None:  # Every client is named, so that the keys are those of the payouts.
+        run.metrics(
+            {client: float(audit.withheld.get(client, 0)) for client in audit.payouts or ()}, "withheld"
+        )
     if audit.flags is not None:
         run.metrics({"flagged_clients": len({flag.client for flag in audit.flags})}, "audit")
 

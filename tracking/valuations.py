@@ -32,6 +32,14 @@ def log_valuation(run: Run, valuation: Valuation, *, series: bool = True) -> Non
     run.metrics(valuation.diagnostics, "diagnostics")
     run.metrics(contributions, "contribution")
     run.series({"contributions": contributions.values()}, "curve")
+    run.params(valuation.test_set or {}, "test_set")
+    if uncertainty := valuation.uncertainty:
+        run.metrics({"precision": uncertainty["precision"], **uncertainty["counted"]}, "uncertainty")
+        if uncertainty["warnings"]:
+            run.params({"warnings": " ".join(uncertainty["warnings"])}, "uncertainty")
+    run.metrics(
+        {client: half["contribution"] for client, half in (valuation.half_rows or {}).items()}, "half_rows"
+    )
     if not series:
         return
     run.series({"evaluations": record.columns["utility"][:MOST_POINTS]}, "utility")

@@ -2,15 +2,14 @@
 
 import logging
 import math
-import re
-import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, cast
 
-from flce.core.errors import InputError
+from flce.audit.money import Money, parse_money
+from flce.core.errors import InputError, suggest
 from flce.core.valuation import ROUNDING, Valuation
 
 RULE = (
@@ -30,28 +29,24 @@ FROM_ONE_TRAINING = (
     "client."
 )
 """benchmarks/secure.py measures these figures."""
-LARGEST_POT = 10**13
-"""A spreadsheet holds 15 digits, of which two are cents."""
-
-_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪₦₫฿]|(?!MIO|MIL|MLN|MRD|BLN|TSD)[A-Z]{3})"  # No multiples.
-_AMOUNT = re.compile(
-    rf"(?:{_CURRENCY} ?)?"
-    r"(?P<whole>\d*|[1-9]\d{0,2}(?P<mark>[,. '’_])(?:\d{2,3}(?P=mark))*\d{3})"
-    r"(?:(?!(?P=mark))[.,](?P<cents>\d{1,2}))?"
-    rf"(?: ?{_CURRENCY})?",
-    re.ASCII,
+WITHHOLDING = (
+    "A flagged client's amount is withheld: it is not paid now, and it goes to nobody else. It stays in the "
+    "pot until the consortium releases it to that client, or decides that it is forfeited."
 )
 
 
 @dataclass(frozen=True)
 class Payouts:
-    """What each client is paid. The amounts add up to the pot, or are all zero if nothing was gained."""
+    """What each client is paid. With what is withheld, that adds up to the pot, unless nothing was gained."""
 
     pot: Decimal
     amounts: dict[str, Decimal]
     intervals: dict[str, tuple[Decimal, Decimal]] | None
-    """95% intervals, if the contributions have them."""
+    """95% intervals of what each client earned, paid or withheld, if the contributions have them."""
     rule: str = RULE
+    currency: str | None = None
+    withheld: dict[str, Decimal] = field(default_factory=dict)
+    """What is held back, by client. These clients' `amounts` are zero."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values for JSON, with every amount as a decimal string."""
@@ -61,6 +56,8 @@ class Payouts:
             "payout_intervals": self.intervals
             and {client: [str(low), str(high)] for client, (low, high) in self.intervals.items()},
             "payout_rule": self.rule,
+            "currency": self.currency,
+            "withheld": {client: str(amount) for client, amount in self.withheld.items()},
         }
 
 
@@ -72,12 +69,20 @@ class Shares:
     intervals: dict[str, tuple[Fraction, Fraction]] | None
 
 
-def divide_pot(valuation: "Valuation | Mapping[str, float]", pot: str | int | float | Decimal) -> Payouts:
+def divide_pot(
+    valuation: "Valuation | Mapping[str, float]",
+    pot: str | int | float | Decimal,
+    *,
+    currency: str | None = None,
+    withhold: Collection[str] = (),
+) -> Payouts:
     """Divide `pot` by a valuation, or by contributions by name. Client i gets pot · φᵢ⁺ / Σⱼ φⱼ⁺.
 
-    Cents are handed out by largest remainder, so each amount is within a cent of that figure.
+    Cents are handed out by largest remainder, so each amount is within a cent of that figure. The amounts of
+    the clients in `withhold` are held back, which changes nobody else's.
     """
-    payouts = divide_by_shares(shares_of(valuation), pot)
+    names = [withhold] if isinstance(withhold, str) else [*map(str, withhold)]
+    payouts = divide_by_shares(shares_of(valuation), parse_money(pot, currency), names)
     if isinstance(valuation, Valuation):
         warn_of_caveat(valuation)
     return payouts
@@ -95,9 +100,10 @@ def warn_of_caveat(valuation: Valuation) -> None:
         logging.getLogger("flce").warning("%s", caveat)
 
 
-def divide_by_shares(shares: Shares, pot: object) -> Payouts:
-    amount = parse_pot(pot)
-    total = int(Fraction(amount) * 100)
+def divide_by_shares(shares: Shares, pot: Money, withhold: Collection[str] = ()) -> Payouts:
+    for name in sorted(set(withhold) - shares.values.keys())[:1]:
+        raise InputError(f"Cannot withhold from {name!r}, which is no client. {suggest(name, shares.values)}")
+    total = int(Fraction(pot.amount) * 100)
     cents = {client: math.floor(total * share) for client, share in shares.values.items()}
     if not any(shares.values.values()):
         logging.getLogger("flce").warning(NOTHING_GAINED)
@@ -109,7 +115,9 @@ def divide_by_shares(shares: Shares, pot: object) -> Payouts:
         client: (_money(math.floor(total * low)), _money(math.ceil(total * high)))
         for client, (low, high) in (shares.intervals or {}).items()
     }
-    return Payouts(amount, {client: _money(count) for client, count in cents.items()}, intervals or None)
+    paid = {client: _money(0 if client in withhold else count) for client, count in cents.items()}
+    withheld = {client: _money(count) for client, count in cents.items() if client in withhold}
+    return Payouts(pot.amount, paid, intervals or None, currency=pot.currency, withheld=withheld)
 
 
 def shares_of(valuation: "Valuation | Mapping[str, float]", *, requires_gain: bool = True) -> Shares:
@@ -123,6 +131,9 @@ def shares_of(valuation: "Valuation | Mapping[str, float]", *, requires_gain: bo
     if not total:
         return Shares(counted, None)
     values = {client: value / total for client, value in counted.items()}
+    if isinstance(valuation, Valuation) and valuation.uncertainty:
+        known = valuation.uncertainty["shares"]
+        return Shares(values, {c: (Fraction(known[c][0]), Fraction(known[c][1])) for c in values})
     return Shares(values, _share_intervals(values, intervals, total) if intervals else None)
 
 
@@ -154,32 +165,6 @@ def _share_intervals(
         least = max(1 - share - Fraction(math.sqrt(all_fall - falls[client] ** 2)), Fraction(0))
         result[client] = (low and low / (low + most), high and high / (high + least))
     return result
-
-
-def parse_pot(pot: object) -> Decimal:
-    """Read an amount as people write it, such as 2500, 2,500.50, 2.500,50 or € 2 500."""
-    text = " ".join(unicodedata.normalize("NFKC", str(pot)).split())
-    if isinstance(pot, Decimal):
-        text = re.sub(r"(\.\d\d)0+$", r"\1", text)
-    if re.fullmatch(r"\d(\.\d+)?[eE]\+?\d\d?", text):
-        text = f"{Decimal(text):f}"
-    found = _AMOUNT.fullmatch(text) if len(text) <= 40 else None
-    if not found or not (found["whole"] or found["cents"]):
-        raise InputError(
-            f"Bad pot {text[:40]!r}. Write a positive amount in digits, with at most two decimals, "
-            "such as 2500 or 2500.50."
-        )
-    digits = re.sub(r"\D", "", found["whole"])
-    if found["whole"].count(".") == 1 and not found["cents"]:
-        raise InputError(
-            f"The pot {text!r} may mean {digits}, or have three decimals. Leave out the thousands mark, "
-            "or round to the cent."
-        )
-    amount = Decimal(f"{digits or 0}.{found['cents'] or '':0<2}")
-    if not 0 < amount < LARGEST_POT:
-        remedy = "Divide it in a larger unit." if amount else "A shell drops the $1 of $1000: write 1000."
-        raise InputError(f"The pot must be above 0 and below {LARGEST_POT:,}, not {text!r}. {remedy}")
-    return amount
 
 
 def _read(

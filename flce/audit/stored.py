@@ -6,6 +6,7 @@ change can seal it again, but that alters the fingerprint, which is the digest o
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from flce.audit.flags.rules import Flag, Screening
+from flce.audit.money import parse_money
 from flce.audit.payouts import Shares, divide_by_shares, payout_caveat, shares_of, warn_of_caveat
 from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError
@@ -23,6 +25,8 @@ from flce.valuing.saved import to_json
 
 FORMAT = 1
 NAME = "audit.json"
+STATEMENTS = "statements"
+"""The folder of the members' statements, inside a result's."""
 UNSEALED = ("seals", "fingerprint", "files")
 NOBODY_EXAMINED = ("Nobody was examined", "Only utilities were given. 0 of")
 """How the note of a screening that examined no client begins. Saved results have no other sign of it."""
@@ -35,7 +39,12 @@ class Audit(BaseModel):
 
     format: int = FORMAT
     pot: str | None = None
+    currency: str | None = None
     payouts: dict[str, str] | None = None
+    """What is to be paid now."""
+    withhold_flagged: bool = False
+    withheld: dict[str, str] | None = None
+    """With `withhold_flagged`, what each flagged client earned. Its payout is then zero."""
     payout_intervals: dict[str, tuple[str, str]] | None = None
     payout_rule: str | None = None
     payout_caveat: str | None = None
@@ -46,6 +55,10 @@ class Audit(BaseModel):
     """None if flags were switched off."""
     profiles: dict[str, list[Any]] | None = None
     """Kept only for the methods that read them."""
+    attendance: dict[int, list[str]] | None = None
+    """For a recording, who took part in each round that was valued."""
+    warnings: list[str] | None = None
+    """What flce warned of while it valued. None if the valuation was made apart from its audit."""
     page: str | None = None
     """The digest of the report, with zeros in place of the fingerprint that it prints."""
     seals: dict[str, dict[str, str]] = {}
@@ -64,13 +77,20 @@ class Audit(BaseModel):
     def shares(self, valuation: Valuation) -> Shares:
         return shares_of(valuation, requires_gain=self.requires_gain)
 
+    def flags_on(self, client: str) -> list[Flag]:
+        return [flag for flag in self.screening.flags if flag.client == client] if self.screening else []
+
     def paying(self, valuation: Valuation, pot: object) -> "Audit":
-        """Return this audit with the division of a pot."""
-        payouts = divide_by_shares(self.shares(valuation), str(pot))
+        """Return this audit with the division of a pot. One that names no currency keeps the audit's."""
+        money = parse_money(pot)
+        held = {
+            client for client in valuation.contributions if self.withhold_flagged and self.flags_on(client)
+        }
+        division = divide_by_shares(self.shares(valuation), money, held).to_dict()
+        division["currency"] = money.currency or self.currency
+        division["withheld"] = division["withheld"] if self.withhold_flagged else None
         warn_of_caveat(valuation)
-        return Audit.model_validate(
-            dict(self) | payouts.to_dict() | {"payout_caveat": payout_caveat(valuation)}
-        )
+        return Audit.model_validate(dict(self) | division | {"payout_caveat": payout_caveat(valuation)})
 
     def sealing(self, valuation: Valuation, folder: Path) -> "Audit":
         """Return this audit with seals on itself and on the valuation that is saved in `folder`."""
@@ -83,10 +103,8 @@ class Audit(BaseModel):
     def summary(self) -> dict[str, Any]:
         """Return the keys that `--json` prints."""
         plain = self.model_dump(mode="json")
-        money = {
-            name: plain[name]
-            for name in ("pot", "payouts", "payout_intervals", "payout_rule", "payout_caveat")
-        }
+        names = ("pot", "currency", "payouts", "withheld", "payout_intervals", "payout_rule", "payout_caveat")
+        money = {name: plain[name] for name in names}
         flags = {
             "flags": self.screening and plain["screening"]["flags"],
             "flags_checked": self.flags is not None,
@@ -131,13 +149,18 @@ def broken_seals(audit: Audit, valuation: Valuation, folder: Path) -> Iterator[s
 
 
 def changed_files(audit: Audit, folder: Path) -> Iterator[str]:
-    """Name the other files that are missing or have changed."""
-    present = {path.name: path for path in folder.iterdir() if path.is_file()}
+    """Name the other files that are missing or have changed. Statements may be moved out, to be sent."""
+    paths = [*folder.iterdir(), *folder.glob(f"{STATEMENTS}/*")]
+    present = {
+        unicodedata.normalize("NFC", path.relative_to(folder).as_posix()): path
+        for path in paths
+        if path.is_file()
+    }
     for name, stated in audit.files.items():
-        if name not in present:
-            yield f"{name} is missing."
-        elif file_digest(present[name]) != stated:
+        if name in present and file_digest(present[name]) != stated:
             yield f"{name} has changed since it was sealed."
+        elif name not in present and not name.startswith(f"{STATEMENTS}/"):
+            yield f"{name} is missing."
 
 
 def _seals(valuation: Valuation, folder: Path, audit: dict[str, Any]) -> dict[str, dict[str, str]]:

@@ -1,6 +1,7 @@
 """flce estimate"""
 
-from flce.pipelines.report.settings import Flagging, Paying
+from flce.core.errors import InputError
+from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.shared import SECTIONS, Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
@@ -12,7 +13,7 @@ from flce.valuing.settings import MethodSettings
     {
         **SECTIONS,
         "Method": [MethodSettings],
-        "Payouts": [Paying, Flagging],
+        "Payouts": [Paying, Flagging, Settling],
         "Execution": [Execution],
         "Output": [Output],
     }
@@ -20,20 +21,24 @@ from flce.valuing.settings import MethodSettings
 def estimate(values: Values) -> None:
     """Value each client's data with one method."""
     pot, output = take(values, Paying).amount(), take(values, Output).output
+    flags, settling = take(values, Flagging).flags, take(values, Settling)
+    settling.check(has_pot=pot is not None, has_flags=flags)
+    if settling.statements and not (output or take(values, Output).tracking):
+        raise InputError("--statements has nowhere to write to. Add --output FOLDER.")
     from flce.pipelines.report.estimation import publish_estimate, run_estimate
-    from flce.pipelines.report.files import PAGE
-    from flce.pipelines.terminal.console import out, show_link
+    from flce.pipelines.report.notices import collecting_warnings
+    from flce.pipelines.terminal.console import show_link
     from flce.pipelines.terminal.jobs import job, print_result
-    from flce.pipelines.terminal.valuations import show_valuation
+    from flce.pipelines.terminal.valuations import show_files, show_valuation
 
-    with job("estimate", values) as (inputs, run, progress):
-        result = run_estimate(inputs, progress, pot=pot, flags=take(values, Flagging).flags)
+    with collecting_warnings() as warnings, job("estimate", values) as (inputs, run, progress):
+        result = run_estimate(inputs, progress, pot=pot, flags=flags, settling=settling, warnings=warnings)
         result = publish_estimate(result, run, output, progress)
 
     def show() -> None:
         show_valuation(result.valuation, result.audit)
         if output and not result.unsaved:
-            out.print(f"Report: {output / PAGE}")
+            show_files(output, statements=result.statements)
         show_link(run, run.link)
 
     as_json = {**result.valuation.to_dict(), **result.audit.summary(), "run_id": run.id}

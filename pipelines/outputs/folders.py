@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
+from flce.audit.stored import STATEMENTS
 from flce.core.errors import InputError
 from flce.estimators.catalogue import method_names
 
@@ -17,7 +18,7 @@ VALUATION, LEADERBOARD = "valuation.json", "leaderboard.csv"
 RESULT_FILES = (
     *("contributions.csv", "utilities.csv", "by_round.csv", "columns.csv", "contributions.png"),
     *("learning_curve.png", "report.html", "payouts.csv", "payouts.xlsx", "audit.json", "utilities.parquet"),
-    *("by_site.csv", "encoding.json"),
+    *("by_site.csv", "by_class.csv", "slices.csv", "encoding.json"),
 )
 """What may lie beside `valuation.json`."""
 COMPANIONS = {
@@ -38,6 +39,11 @@ def folder_name(method: str) -> str:
     return re.sub(r"[^\w-]+", "-", method).strip("-")[:100] or "method"
 
 
+def statements_in(folder: Path) -> list[Path]:
+    """Return the members' statements in a result's folder."""
+    return sorted((folder / STATEMENTS).glob("statement-*.html"))
+
+
 def check_output(output: Path | None, command: str = "", methods: Iterable[str] = ()) -> None:
     """Find out before the work, not after it, that a command's results have nowhere to go.
 
@@ -51,9 +57,9 @@ def check_output(output: Path | None, command: str = "", methods: Iterable[str] 
     except OSError as error:
         raise InputError(f"Cannot write to --output {output}: {error.strerror}.") from None
     if not any((output / name).exists() for name in (VALUATION, LEADERBOARD)):
-        for name in (name for name in RESULT_FILES if (output / name).exists()):
+        for path in filter(Path.exists, [*(output / name for name in RESULT_FILES), *statements_in(output)]):
             raise InputError(
-                f"{output / name} belongs to no result of flce, and could be overwritten. "
+                f"{path} belongs to no result of flce, and could be overwritten. "
                 "Choose another --output, or move that file."
             )
     if conflict := _other_kind(output, command, methods):
@@ -101,8 +107,20 @@ def replace_result(new: Path, output: Path) -> None:
         if mark.exists()
         for name in (mark.name, *COMPANIONS[mark.name])
     ]
+    earlier += [path for mark in marks if mark.name == VALUATION for path in statements_in(mark.parent)]
     add_files(new, output, removing=earlier)
-    for folder in methods:
+    _remove_if_empty([*(path.parent for path in earlier if path.parent.name == STATEMENTS), *methods])
+
+
+def replace_report(new: Path, output: Path) -> None:
+    """Add the files of `new` to the result in `output`. Its earlier statements are outdated, and go."""
+    earlier = statements_in(output)
+    add_files(new, output, removing=earlier)
+    _remove_if_empty(path.parent for path in earlier)
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in dict.fromkeys(folders):
         if not folder.is_symlink() and not any(folder.iterdir()):
             folder.rmdir()
 

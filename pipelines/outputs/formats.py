@@ -1,13 +1,42 @@
 """Numbers and conventions as text, for the terminal and the report alike."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 
 from flce.core.tasks import NEGATED
 from flce.core.valuation import Valuation
 
 
-def money(amount: str | Decimal) -> str:
-    return f"{Decimal(amount):,.2f}"
+def money(amount: str | Decimal, currency: str | None = None) -> str:
+    return f"{currency} {Decimal(amount):,.2f}" if currency else f"{Decimal(amount):,.2f}"
+
+
+def in_currency(title: str, currency: str | None) -> str:
+    """Return the title of a column of amounts."""
+    return f"{title} ({currency})" if currency else title
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def places(ranks: Sequence[int]) -> str:
+    """Return a client's best and worst rank as one text."""
+    best, worst = ranks
+    return f"{best}" if best == worst else f"{best}–{worst}"
+
+
+def describe_test_set(valuation: Valuation) -> str | None:
+    if not (test_set := valuation.test_set):
+        return None
+    classes = [f"{count:,} of class {label}" for label, count in test_set["classes"].items()]
+    text = counted(test_set["rows"], "row") + (f" ({listed(classes, 6)})" if classes else "")
+    return f"{text}, tested in {test_set['folds']} folds" if test_set["folds"] > 1 else text
 
 
 def describe_game(valuation: Valuation) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 
-from flce.pipelines.outputs.folders import add_files, replace_result
+from flce.pipelines.outputs.folders import replace_report, replace_result
 from flce.tracking.runs import Run
 
 log = logging.getLogger("flce")
@@ -32,7 +32,7 @@ def results_folder(run: Run, output: Path | None, *, adding: bool = False) -> It
         run.artifacts(scratch)
         try:
             if output:
-                (add_files if adding else replace_result)(scratch, output)
+                (replace_report if adding else replace_result)(scratch, output)
         except OSError as error:
             kept = _keep(scratch)
             raise NotSaved(f"{_unwritten(output, error)} The new result is kept in {kept}.") from None

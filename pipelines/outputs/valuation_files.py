@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from flce.core.figures import draw_learning_curve
@@ -30,13 +31,33 @@ def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> 
     if (by_round := valuation.record.by_round) is not None:
         frame = pd.DataFrame(by_round, range(1, len(by_round) + 1), list(valuation.contributions))
         tidy = frame.stack().rename_axis(["round", "client"]).reset_index(name="contribution")
+        if (present := presence(valuation)) is not None:
+            tidy["took_part"] = present.ravel()
         write_csv(tidy, folder / "by_round.csv")
-    if by_site := valuation.by_site:
-        rows = [(site, *part) for site, parts in by_site.items() for part in parts.items()]
-        write_csv(
-            pd.DataFrame(rows, columns=["test_rows_of", "client", "contribution"]), folder / "by_site.csv"
-        )
+    for name, table in breakdown_tables(valuation).items():
+        write_csv(table, folder / f"{name}.csv")
     if figures:
         valuation.plot().savefig(folder / "contributions.png")
         if scores := valuation.record.curve.get(valuation.utility):
             draw_learning_curve(scores, valuation.utility).savefig(folder / "learning_curve.png")
+
+
+def breakdown_tables(valuation: Valuation) -> dict[str, pd.DataFrame]:
+    """Return each breakdown that the valuation has, with a row for each part and client."""
+    tables = {}
+    for name, title in (("by_site", "test_rows_of"), ("by_class", "class"), ("slices", "slice")):
+        if breakdown := getattr(valuation, name):
+            rows = [(label, *part) for label, parts in breakdown.items() for part in parts.items()]
+            tables[name] = pd.DataFrame(rows, columns=[title, "client", "contribution"])
+    return tables
+
+
+def presence(valuation: Valuation) -> np.ndarray | None:
+    """Return (rounds, clients): who played in each round's game. None unless the record holds them all."""
+    record = valuation.record
+    if not record.from_rounds or record.by_round is None:
+        return None
+    present = np.zeros((len(record.by_round) + 1, len(valuation.contributions)), dtype=bool)
+    np.logical_or.at(present, record.columns["round"], record.coalitions)
+    present = present[1:]  # Round 0 stands for the game of all rounds.
+    return present if present.any() and not record.by_round[~present].any() else None

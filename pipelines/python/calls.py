@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from flce.api import as_subject
 from flce.audit.flags.rules import screen_record
 from flce.audit.flags.screening import screen
-from flce.audit.payouts import parse_pot
+from flce.audit.money import parse_money
 from flce.audit.verify.replay import is_plug_in, traits
 from flce.core.errors import InputError, suggest
 from flce.core.progress import Progress
@@ -35,8 +35,8 @@ from flce.pipelines.python.results import (
     Tracked,
     TuningResult,
 )
-from flce.pipelines.report.estimation import Audited, make_audit
-from flce.pipelines.report.settings import Flagging, Paying
+from flce.pipelines.report.estimation import Audited, make_audit, require_examined
+from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.studies.run import plan_studies, run_study
 from flce.pipelines.studies.settings import Selection
@@ -152,22 +152,31 @@ def report(
     source: Any = None,
     *,
     pot: str | float | Decimal | None = None,
+    currency: str | None = None,
+    withhold_flagged: bool = False,
+    statements: bool = False,
     output: Folder | None = None,
     **settings: Any,
 ) -> ReportResult:
-    """Look for free riders and harmful clients, divide a pot, and make the page for those who are paid.
+    """Look for clients to flag, divide a pot, and make the page for those who are paid.
 
     Args:
         valuation: What `estimate` or `load_valuation` returns.
         source: The federation or recording that was valued. Without it, only the record is examined.
-        pot: An amount of money to divide.
+        pot: An amount of money to divide, such as 25000 or "€ 25 000".
+        currency: The pot's currency, if `pot` names none.
+        withhold_flagged: Hold back the flagged clients' amounts. Nobody else gets them.
+        statements: Add to the files a page for each client that shows only its own figures.
         output: A folder for the report and the record, which `flce verify` can check.
         settings: Your own `model`, `metric`, `utility` or `strategy` if the valuation used one, since code
             that a valuation names is never run. The other settings come from the valuation.
     """
     if not isinstance(valuation, Valuation):
         raise InputError(f"Cannot report a {type(valuation).__name__}. Give what estimate returns.")
-    amount, folder = None if pot is None else parse_pot(pot), _folder(output, "estimate")
+    amount = Paying(currency=currency).amount() if pot is None else parse_money(pot, currency)
+    settling = Settling.parse({"withhold_flagged": withhold_flagged, "statements": statements})
+    settling.check(has_pot=amount is not None, has_flags=True)
+    folder = _folder(output, "estimate")
     if source is None or valuation.utility == "given":
         Settings.parse(settings)  # They have no effect, but a mistyped name is still an error.
         inputs, screening = None, screen_record(valuation)
@@ -180,8 +189,10 @@ def report(
     else:
         inputs = _as_valued(valuation, source, settings)
         screening = screen(valuation, source, inputs.settings, Progress())
-    audited = Audited(valuation, make_audit(valuation, inputs, screening, amount))
-    return _saved(ReportResult(audited), folder)
+    if settling.withhold_flagged:
+        require_examined(screening)
+    audit = make_audit(valuation, inputs, screening, amount, withhold_flagged=settling.withhold_flagged)
+    return _saved(ReportResult(Audited(valuation, audit, statements=settling.statements)), folder)
 
 
 def track(result: Valuation | Result, experiment: str | None = None) -> Tracked:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, NamedTuple
@@ -19,6 +20,7 @@ from flce.pipelines.outputs.formats import money
 from flce.pipelines.outputs.saving import NotSaved
 from flce.pipelines.report.estimation import Audited, publish_estimate
 from flce.pipelines.report.files import read_page, write_report
+from flce.pipelines.report.statements import Statements
 from flce.pipelines.report.tables import payment_table
 from flce.pipelines.studies.panels import Findings
 from flce.pipelines.studies.run import StudyResult, log_study, publish_study
@@ -83,12 +85,25 @@ class ReportResult(Result):
         payouts = self._result.audit.payouts
         return None if payouts is None else {client: Decimal(amount) for client, amount in payouts.items()}
 
+    @property
+    def withheld(self) -> dict[str, Decimal]:
+        """What is held back from each flagged client, whose payout is then zero."""
+        return {client: Decimal(amount) for client, amount in (self._result.audit.withheld or {}).items()}
+
     def to_html(self) -> str:
         """Return the page, as it stands in report.html."""
-        with TemporaryDirectory() as scratch:  # The page shows the fingerprint of the saved files.
+        return self._sealed[0]
+
+    def statement(self, client: str) -> str:
+        """Return a page for one client that shows no other client's figures."""
+        return self._sealed[1].page(str(client))
+
+    @cached_property
+    def _sealed(self) -> tuple[str, Statements]:
+        with TemporaryDirectory() as scratch:  # The pages show the fingerprint of the saved files.
             save_valuation(self._result.valuation, scratch)
-            write_report(self._result.valuation, self._result.audit, Path(scratch))
-            return read_page(Path(scratch))
+            audit = write_report(self._result.valuation, self._result.audit, Path(scratch))
+            return read_page(Path(scratch)), Statements(self._result.valuation, audit)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row per client, with the columns of payouts.csv."""
@@ -100,13 +115,13 @@ class ReportResult(Result):
 
     def _shown(self) -> pd.DataFrame:
         return self.to_frame().filter(
-            ["contribution", "share", "payout", "payout_low", "payout_high", "flag"]
+            ["contribution", "share", "payout", "withheld", "payout_low", "payout_high", "flag"]
         )
 
     def _caption(self) -> str:
         valuation, pot, flags = self._result.valuation, self._result.audit.pot, self.flags
         flagged = "not checked" if flags is None else ", ".join(flag["client"] for flag in flags) or "none"
-        paying = f" Pot: {money(pot)}." if pot else ""
+        paying = f" Pot: {money(pot, self._result.audit.currency)}." if pot else ""
         return f"{valuation.method} on {valuation.data['name']}.{paying} Flags: {flagged}."
 
     def _publish(self, run: Run, output: Path | None) -> str | None:

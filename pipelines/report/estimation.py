@@ -9,8 +9,10 @@ import pandas as pd
 
 from flce.audit.flags.rules import Screening
 from flce.audit.flags.screening import value_and_screen
+from flce.audit.money import Money
 from flce.audit.stored import Audit
 from flce.audit.verify.replay import traits
+from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.descriptions import Encoding
@@ -20,6 +22,7 @@ from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
+from flce.pipelines.report.settings import Settling
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.valuations import log_valuation
@@ -33,29 +36,58 @@ class Audited:
     audit: Audit
     columns: Sequence[Column] = ()
     encoding: Encoding | None = None
+    statements: bool = False
+    """Whether the files include a statement for each client."""
     unsaved: str | None = None
     """Why the files are not in --output, if writing them failed."""
 
 
-def run_estimate(inputs: Inputs, progress: Progress, *, pot: Decimal | None, flags: bool) -> Audited:
+def run_estimate(
+    inputs: Inputs,
+    progress: Progress,
+    *,
+    pot: Money | None,
+    flags: bool,
+    settling: Settling,
+    warnings: list[str],
+) -> Audited:
+    """`warnings` holds those given so far, and grows while the valuation runs."""
     if flags:
         valuation, screening = value_and_screen(inputs.source, inputs.settings, progress)
     else:
         valuation, screening = value_repeats(inputs.source, inputs.settings, progress), None
     valuation = replace(valuation, settings={**inputs.provenance, **valuation.settings})
-    return Audited(valuation, make_audit(valuation, inputs, screening, pot), inputs.columns, inputs.encoding)
+    audit = make_audit(valuation, inputs, screening, pot, withhold_flagged=settling.withhold_flagged)
+    audit = audit.model_copy(update={"warnings": list(warnings)})
+    return Audited(valuation, audit, inputs.columns, inputs.encoding, settling.statements)
 
 
 def make_audit(
-    valuation: Valuation, inputs: Inputs | None, screening: Screening | None, pot: Decimal | None
+    valuation: Valuation,
+    inputs: Inputs | None,
+    screening: Screening | None,
+    pot: Money | Decimal | None,
+    *,
+    withhold_flagged: bool = False,
 ) -> Audit:
-    """Divide the pot, and keep the clients' profiles if the method cannot be replayed without them."""
-    audit = Audit(screening=screening)
+    """Divide the pot, and keep what only the source knows: who took part when, and the clients' profiles."""
+    audit = Audit(screening=screening, withhold_flagged=withhold_flagged)
+    audit.attendance = getattr(inputs.source, "attendance", None) if inputs else None
     if inputs and traits(valuation).reads_profiles:
         profiles = open_source(inputs.source, inputs.settings, Progress()).profiles()
         if profiles:
             audit.profiles = {name: array.tolist() for name, array in asdict(profiles).items()}
     return audit if pot is None else audit.paying(valuation, pot)
+
+
+def require_examined(screening: Screening | None) -> None:
+    """Refuse to withhold from the flagged where nobody was examined, which would clear everybody."""
+    if not (screening and screening.flags) and Audit(screening=screening).flags is None:
+        cause = " ".join(screening.notes) if screening else "It was made with --no-flags."
+        raise InputError(
+            f"There are no flags to withhold by in this valuation. {cause} Run flce estimate with flags on, "
+            "or in Python give report the federation."
+        )
 
 
 def publish_estimate(result: Audited, run: Run, output: Path | None, progress: Progress) -> Audited:
@@ -72,6 +104,6 @@ def publish_estimate(result: Audited, run: Run, output: Path | None, progress: P
             write_csv(pd.DataFrame(map(asdict, result.columns)), folder / "columns.csv")
         if result.encoding:
             (folder / "encoding.json").write_text(result.encoding.model_dump_json(indent=1), encoding="utf-8")
-        audit = write_report(valuation, audit, folder)
+        audit = write_report(valuation, audit, folder, statements=result.statements)
     log_audit(run, audit)
     return replace(result, audit=audit, unsaved=saving.error)

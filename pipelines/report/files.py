@@ -10,9 +10,10 @@ from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.folders import RESULT_FILES
-from flce.pipelines.outputs.spreadsheets import write_csv
+from flce.pipelines.outputs.spreadsheets import write_csv, write_workbook
 from flce.pipelines.report.page import render_page
-from flce.pipelines.report.tables import payment_table, write_workbook
+from flce.pipelines.report.statements import Statements
+from flce.pipelines.report.tables import workbook_sheets
 from flce.tracking.valuations import downloaded
 
 PAGE, CSV, WORKBOOK = "report.html", "payouts.csv", "payouts.xlsx"
@@ -22,15 +23,16 @@ _BLANK = "0" * 64
 """The page shows the fingerprint, which covers the page. So the page is digested with this in its place."""
 
 
-def write_report(valuation: Valuation, audit: Audit, folder: Path) -> Audit:
+def write_report(valuation: Valuation, audit: Audit, folder: Path, *, statements: bool = False) -> Audit:
     """Add the report to a saved valuation, seal every file of the folder, and return the sealed audit."""
     page = render_page(valuation, audit.model_copy(update={"fingerprint": _BLANK}))
     audit = audit.model_copy(update={"page": digest(page)}).sealing(valuation, folder)
     (folder / PAGE).write_text(page.replace(_BLANK, audit.fingerprint), encoding="utf-8", newline="\n")
-    table = payment_table(valuation, audit)
-    write_csv(table, folder / CSV)
-    write_workbook(table, folder / WORKBOOK)
-    names = sorted(path.name for path in folder.iterdir())
+    sheets = workbook_sheets(valuation, audit)
+    write_csv(sheets["Payouts"], folder / CSV)
+    write_workbook(sheets, folder / WORKBOOK)
+    names = sorted(path.name for path in folder.iterdir() if path.is_file())
+    names += Statements(valuation, audit).write(folder) if statements else []
     save_audit(audit, folder, [name for name in names if name not in RECORD])
     return audit
 

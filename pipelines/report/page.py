@@ -1,57 +1,63 @@
 """The report: one HTML page with no script and no outside resource."""
 
-import json
-import math
-from functools import cache
-from importlib import metadata
-from pathlib import Path
+import re
+from decimal import Decimal
 from typing import Any
 
-import jinja2
-import numpy as np
+from markupsafe import Markup
 
-from flce.audit.payouts import NOTHING_GAINED, RULE, payout_caveat, shares_of
+from flce.audit.payouts import NOTHING_GAINED, RULE, WITHHOLDING, shares_of
 from flce.audit.schemes import other_schemes
 from flce.audit.stored import Audit
-from flce.core.tasks import NEGATED
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import money, number_format
-from flce.pipelines.report import words
+from flce.pipelines.outputs.formats import describe_test_set, number_format
+from flce.pipelines.report import grids, words
+from flce.pipelines.report.attendance import attendance_of, rounds_by_client, runs
+from flce.pipelines.report.glossary import describe_score, terms_in
+from flce.pipelines.report.notices import first_warnings, further_warnings
+from flce.pipelines.report.rendering import LAYOUT, render
 from flce.pipelines.report.tables import payment_table
-
-MOST_SPANS = 10
-"""More rounds than this are shown in groups."""
 
 
 def render_page(valuation: Valuation, audit: Audit) -> str:
-    schemes = {name: shares_of(values).values for name, values in other_schemes(valuation).items()}
     payments = _payments(valuation, audit)
-    return _template("page.html").render(
+    order = [row["client"] for row in payments["rows"]]
+    schemes = {name: shares_of(values).values for name, values in other_schemes(valuation).items()}
+    body = render(
+        "page.html",
         **payments,
-        generator=generator(),
-        method=words.describe_method(valuation),
-        intervals=words.describe_intervals(valuation),
-        negated=valuation.utility in NEGATED,
+        words=words,
+        score=describe_score(valuation.utility),
+        effects_score=describe_score(audit.screening.effects_metric or "") if audit.screening else "",
+        test_set=describe_test_set(valuation),
         rule=audit.payout_rule or RULE,
         nothing_gained=NOTHING_GAINED,
-        caveat=payout_caveat(valuation),
-        largest_at_a_site=np.abs([[*parts.values()] for parts in (valuation.by_site or {}).values()]).max(
-            initial=0
-        )
-        or 1,
-        rounds=_rounds(valuation, audit),
+        withholding=WITHHOLDING,
+        first_warnings=first_warnings(valuation, audit),
+        further_warnings=further_warnings(valuation, audit),
+        ties=_ties(valuation, order),
+        attendance=_attendance(valuation, audit),
+        classes=grids.class_grid(valuation),
+        slices=grids.slice_grid(valuation),
+        sites=grids.site_grid(valuation, order),
+        rounds=grids.round_grid(valuation, audit),
         schemes=[(*words.SCHEMES[name], shares) for name, shares in schemes.items()],
+        other_shares={client: [float(shares[client]) for shares in schemes.values()] for client in order},
         has_exact="shapley" in schemes or "banzhaf" in schemes,
     )
+    return document(f"Contribution report: {valuation.data['name']}", body, render("inputs.html", **payments))
 
 
-def render_payments(valuation: Valuation, audit: Audit) -> str:
+def document(title: str, body: str, annex: str) -> str:
+    """Return a whole page. Between the body and the annex stands each term that the body uses."""
+    terms = terms_in(re.sub(r"(?s)<bdi>.*?</bdi>|<[^>]*>", " ", body) + " fingerprint")
+    return render("document.html", title=title, body=Markup(body), terms=terms, annex=Markup(annex))
+
+
+def render_payments(valuation: Valuation, audit: Audit, layout: int = LAYOUT) -> str:
     """Return the page's table of payments, exactly as it stands there."""
-    return _template("payments.html").render(**_payments(valuation, audit))
-
-
-def generator() -> str:
-    return f"flce {metadata.version('flce')}"
+    template = "payments.html" if layout == LAYOUT else f"payments-layout-{layout}.html"
+    return render(template, **_payments(valuation, audit))
 
 
 def _payments(valuation: Valuation, audit: Audit) -> dict[str, Any]:
@@ -61,44 +67,37 @@ def _payments(valuation: Valuation, audit: Audit) -> dict[str, Any]:
         "valuation": valuation,
         "audit": audit,
         "rows": rows,
+        "many": len(rows) > grids.MOST_NUMBERS,
         "margins": words.has_margins(valuation),
         "gained": bool(table["share"].any()),
         "paid": sum(table.get("payout", [])),
+        "withheld": sum(map(Decimal, (audit.withheld or {}).values())),
         "widest": table.get("share_high", table["share"]).max() or 1,
         "number": number_format(table["contribution"].abs().max()).format,
     }
 
 
-def _rounds(valuation: Valuation, audit: Audit) -> dict[str, Any] | None:
-    """Return the columns of the table by round: a label each, and a value by client."""
-    by_round, clients = valuation.record.by_round, list(valuation.contributions)
-    if by_round is not None:
-        size, columns = math.ceil(len(by_round) / MOST_SPANS), {}
-        for first in range(0, len(by_round), size):
-            span = by_round[first : first + size]
-            label = f"{first + 1}" + f"–{first + len(span)}" * (len(span) > 1)
-            columns[label] = dict(zip(clients, span.sum(axis=0).tolist(), strict=True))
-    elif audit.screening and audit.screening.effects:
-        columns = audit.screening.effects
-    else:
+def _ties(valuation: Valuation, order: list[str]) -> dict[str, dict[str, Any]] | None:
+    """Return, for each client, the names of those that it is tied with and the stretches of their places."""
+    if not valuation.uncertainty:
         return None
-    largest = np.abs([value for column in columns.values() for value in column.values()]).max(initial=0)
-    return {"columns": columns, "largest": largest or 1, "number": number_format(largest).format}
-
-
-@cache
-def _template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "money": money,
-        "percent": lambda share: f"{float(share):.1%}",
-        "count": "{:,}".format,
-        "plain": lambda v: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str),
+    place, ties = {client: i for i, client in enumerate(order, 1)}, valuation.uncertainty["ties"]
+    tied = {client: sorted(ties.get(client, ()), key=place.__getitem__) for client in order}
+    return {
+        client: {"names": names, "runs": runs(map(place.__getitem__, names))}
+        for client, names in tied.items()
     }
-    return environment.get_template(name)
+
+
+def _attendance(valuation: Valuation, audit: Audit) -> dict[str, Any] | None:
+    """Return who took part when. If flce ran the training itself, everybody always did."""
+    if valuation.engine or not (attendance := attendance_of(valuation, audit)):
+        return None
+    rounds = rounds_by_client(attendance, valuation.contributions)
+    return {
+        "first": min(attendance),
+        "last": max(attendance),
+        "total": len(attendance),
+        "counts": {client: len(numbers) for client, numbers in rounds.items()},
+        "runs": {client: runs(numbers) for client, numbers in rounds.items()},
+    }

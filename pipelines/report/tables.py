@@ -1,15 +1,18 @@
-"""The table of payments, as a CSV file and as a workbook."""
+"""The table of payments, and the other sheets of its workbook."""
 
 from decimal import Decimal
-from pathlib import Path
 
 import pandas as pd
 
+from flce.audit.payouts import RULE, WITHHOLDING
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
+from flce.pipelines.outputs.formats import describe_test_set, listed
+from flce.pipelines.outputs.valuation_files import breakdown_tables
+from flce.pipelines.report.notices import first_warnings, further_warnings
 
-MONEY = ("payout", "payout_low", "payout_high")
-TEXT = ("client", "flag", "evidence")
+MOST_TIES = 50
+"""A cell of a spreadsheet has room for only so many names."""
 
 
 def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
@@ -24,27 +27,41 @@ def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
         table["payout"] = [Decimal(audit.payouts[client]) for client in clients]
     if intervals := audit.payout_intervals:
         table[["payout_low", "payout_high"]] = [[*map(Decimal, intervals[client])] for client in clients]
-    if audit.flags is not None:
-        flags = {flag.client: flag for flag in audit.flags}
-        table["flag"] = [flags[client].kind if client in flags else "" for client in clients]
-        table["evidence"] = [flags[client].evidence if client in flags else "" for client in clients]
+    if audit.withheld is not None:
+        table["withheld"] = [Decimal(audit.withheld.get(client, "0.00")) for client in clients]
+    if audit.currency:
+        table["currency"] = audit.currency
+    if audit.flags is not None or audit.withheld:
+        flags = [audit.flags_on(client) for client in clients]
+        table["flag"] = ["; ".join(flag.kind for flag in own) for own in flags]
+        table["evidence"] = [" ".join(flag.evidence for flag in own) for own in flags]
+    if uncertainty := valuation.uncertainty:
+        table["tied_with"] = [listed(uncertainty["ties"].get(client, []), MOST_TIES) for client in clients]
+    if halves := valuation.half_rows:
+        for figure in ("contribution", "share"):
+            table[f"{figure}_with_half_rows"] = [halves.get(client, {}).get(figure) for client in clients]
     return table
 
 
-def write_workbook(table: pd.DataFrame, path: Path) -> None:
-    """A CSV file cannot say that 007 is text, and a workbook can."""
-    from xlsxwriter import Workbook
-
-    # Written to an open file, so that a full disk raises OSError.
-    with path.open("wb") as file, Workbook(file, {"in_memory": True}) as workbook:
-        sheet, bold = workbook.add_worksheet("Payouts"), workbook.add_format({"bold": True})
-        for column, name in enumerate(table):
-            is_text = name in TEXT
-            pattern = "@" if is_text else "#,##0.00" if name in MONEY else "0.00%" * name.startswith("share")
-            style = workbook.add_format({"num_format": pattern or "General"})
-            write = sheet.write_string if is_text else sheet.write_number
-            sheet.write_string(0, column, name, bold)
-            sheet.set_column(column, column, 30 if name == "client" else 18)
-            for row, cell in enumerate(table[name].tolist(), 1):
-                write(row, column, cell, style)
-        sheet.freeze_panes(1, 1)
+def workbook_sheets(valuation: Valuation, audit: Audit) -> dict[str, pd.DataFrame]:
+    """Return the payments, the breakdowns, and the notes that belong with the amounts."""
+    uncertainty = valuation.uncertainty
+    notes = [
+        *(
+            ("Warning", text)
+            for text in first_warnings(valuation, audit) + further_warnings(valuation, audit)
+        ),
+        ("Pot", audit.pot),
+        ("Currency", audit.currency),
+        ("Rule", audit.payout_rule or RULE),
+        ("Withheld", audit.withheld and WITHHOLDING),
+        ("Test set", describe_test_set(valuation)),
+        ("How sure", uncertainty and " ".join(uncertainty["summary"])),
+        ("Fingerprint", audit.fingerprint),
+    ]
+    titles = {"by_site": "By site", "by_class": "By class", "slices": "Slices"}
+    return {
+        "Payouts": payment_table(valuation, audit),
+        **{titles[name]: table for name, table in breakdown_tables(valuation).items()},
+        "Notes": pd.DataFrame([note for note in notes if note[1]], columns=["topic", "note"]),
+    }

@@ -17,6 +17,13 @@ SCHEMES = {
     "equal": ("Equal", "the same for all"),
 }
 
+SOURCES = {
+    "test_rows": "Which rows happen to be in the test set",
+    "seeds": "The chance in training",
+    "sampling": "Which groups of clients were scored",
+}
+"""The sources of a valuation's uncertainty."""
+
 
 def describe_method(valuation: Valuation) -> str:
     declared = valuation.settings.get("method_description") or traits(valuation).description
@@ -25,6 +32,8 @@ def describe_method(valuation: Valuation) -> str:
 
 def describe_intervals(valuation: Valuation) -> str:
     """Say which sources of chance the intervals cover, and which they do not."""
+    if valuation.uncertainty:
+        return "The ranges are 95% intervals. They do not cover the choice of model, score or way of sharing."
     trained = valuation.engine is not None and valuation.settings["repeats"] == 1
     retraining = " Training again with another seed would give other figures; --repeats measures how much."
     if not has_margins(valuation):
@@ -32,11 +41,11 @@ def describe_intervals(valuation: Valuation) -> str:
     if valuation.ranks:
         return (
             f"The ranges are 95% intervals over {valuation.settings['repeats']:,} repeats with different "
-            "seeds. They do not cover the choice of test data, model or scheme."
+            "seeds. They do not cover the choice of test data, model or way of sharing."
         )
     return (
         "The ranges are 95% intervals for having scored only a sample of the groups of clients. "
-        "They do not cover the chance in training, or the choice of test data, model or scheme."
+        "They do not cover the chance in training, or the choice of test data, model or way of sharing."
     ) + retraining * trained
 
 

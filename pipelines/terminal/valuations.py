@@ -1,48 +1,142 @@
 """A valuation with its payouts and flags, as the terminal shows it."""
 
+from collections.abc import Callable, Mapping
 from decimal import Decimal
+from pathlib import Path
 
-from flce.audit.payouts import NOTHING_GAINED
-from flce.audit.stored import Audit
+from flce.audit.payouts import NOTHING_GAINED, WITHHOLDING
+from flce.audit.stored import STATEMENTS, Audit
 from flce.core.progress import describe_bytes
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import describe_game, money, number_format
+from flce.pipelines.outputs.formats import (
+    describe_game,
+    describe_test_set,
+    in_currency,
+    listed,
+    money,
+    number_format,
+    places,
+)
+from flce.pipelines.report.attendance import attendance_of, rounds_by_client
+from flce.pipelines.report.files import CSV, PAGE, WORKBOOK
+from flce.pipelines.report.notices import first_warnings
 from flce.pipelines.terminal.console import out, printable, show, table
 
-MOST_SITES = 10
-"""A wider table is left to the report and to by_site.csv."""
+MOST_COLUMNS = 10
+"""A wider table is left to the report and to its CSV file."""
+MOST_NAMES = 10
 
 
 def show_valuation(valuation: Valuation, audit: Audit) -> None:
+    number = number_format(max(map(abs, valuation.contributions.values()))).format
+    _show_columns(_figures(valuation, audit, number) | _amounts(valuation, audit))
+    _show_parts(valuation, number)
+    _show_sureness(valuation)
+    _show_work(valuation)
+    _show_rule(audit)
+    show_flags(audit)
+    for warning in first_warnings(valuation, audit):
+        out.print(printable(f"WARNING: {warning}"), style="bold red")
+    if audit.fingerprint:
+        out.print(f"Fingerprint: {audit.fingerprint}")
+
+
+def show_files(folder: Path, *, statements: bool) -> None:
+    out.print(f"Report: {folder / PAGE}, with {CSV} and {WORKBOOK}.")
+    if statements:
+        out.print(f"Statements, one for each client: {folder / STATEMENTS}")
+
+
+def show_flags(audit: Audit) -> None:
+    if audit.screening and audit.flags is None:
+        out.print(printable(f"Flags: not checked. {' '.join(audit.screening.notes)}"))
+    for flag in audit.screening.flags if audit.screening else ():
+        out.print(printable(f"Flag on {flag.client} ({flag.kind}?): {flag.evidence}"), style="yellow")
+
+
+def _show_columns(columns: Mapping[str, list[str]]) -> None:
+    show(out, table([*map(printable, columns)], zip(*columns.values(), strict=True)))
+    out.print()
+
+
+def _figures(valuation: Valuation, audit: Audit, number: Callable[[float], str]) -> dict[str, list[str]]:
     clients = list(valuation.contributions)
     columns = {"Client": clients}
     if "rows" in valuation.data:
         columns["Rows"] = [f"{valuation.data['rows'][client]:,}" for client in clients]
-    number = number_format(max(map(abs, valuation.contributions.values()))).format
+    if attendance := attendance_of(valuation, audit):
+        counts = [len(numbers) for numbers in rounds_by_client(attendance, clients).values()]
+        if min(counts) < len(attendance):
+            columns["Rounds"] = [f"{count:,} of {len(attendance):,}" for count in counts]
     columns["Contribution"] = [number(value) for value in valuation.contributions.values()]
     if valuation.intervals:
-        columns["95% interval"] = [
-            f"{number(low)} to {number(high)}" for low, high in valuation.intervals.values()
-        ]
+        columns["95% interval"] = [" to ".join(map(number, valuation.intervals[c])) for c in clients]
     if valuation.ranks:
-        columns["Rank"] = [
-            f"{best}" if best == worst else f"{best}–{worst}" for best, worst in valuation.ranks.values()
-        ]
+        columns["Rank"] = [places(valuation.ranks[client]) for client in clients]
+    return columns
+
+
+def _amounts(valuation: Valuation, audit: Audit) -> dict[str, list[str]]:
+    clients, columns = list(valuation.contributions), {}
     if audit.payouts:
-        columns["Payout"] = [money(audit.payouts[client]) for client in clients]
+        columns[in_currency("Payout", audit.currency)] = [money(audit.payouts[client]) for client in clients]
+    if withheld := audit.withheld:
+        columns["Withheld"] = [money(withheld[client]) if client in withheld else "" for client in clients]
     if audit.payout_intervals:
         columns["Payout's interval"] = [" to ".join(map(money, audit.payout_intervals[c])) for c in clients]
-    show(out, table(list(columns), zip(*columns.values(), strict=True)))
-    out.print()
-    if valuation.by_site and len(valuation.by_site) <= MOST_SITES:
-        out.print("What each client's data did for the score on each site's own test rows:")
-        rows = (
-            [client, *(number(parts[client]) for parts in valuation.by_site.values())] for client in clients
+    return columns
+
+
+def _show_parts(valuation: Valuation, number: Callable[[float], str]) -> None:
+    clients = list(valuation.contributions)
+    column = (valuation.test_set and valuation.test_set["explain_by"]) or "slice"
+    for heading, prefix, parts, file in (
+        (
+            "What each client's data did for the score on each site's own test rows",
+            "At",
+            valuation.by_site,
+            "by_site",
+        ),
+        ("Each contribution by the class of the test rows", "Class", valuation.by_class, "by_class"),
+        (f"Each contribution by {column}", f"{column}:", valuation.slices, "slices"),
+    ):
+        if parts and len(parts) > MOST_COLUMNS:
+            out.print(printable(f"{heading}: see the report, or {file}.csv."))
+        elif parts:
+            out.print(printable(f"{heading}:"))
+            figures = {
+                f"{prefix} {label}": [number(part[c]) for c in clients] for label, part in parts.items()
+            }
+            _show_columns({"Client": clients, **figures})
+    if halves := valuation.half_rows:
+        out.print("What each client would have had with half of its rows:")
+        _show_columns(
+            {
+                "Client": list(halves),
+                "Contribution": [number(half["contribution"]) for half in halves.values()],
+                "Share": [f"{half['share']:.1%}" for half in halves.values()],
+            }
         )
-        show(out, table(["Client", *(printable(f"At {site}") for site in valuation.by_site)], rows))
-        out.print()
-    if valuation.ranks:
+
+
+def _show_sureness(valuation: Valuation) -> None:
+    if test_set := describe_test_set(valuation):
+        out.print(printable(f"Test set: {test_set}."))
+    if uncertainty := valuation.uncertainty:
+        out.print(printable(" ".join(uncertainty["summary"])))
+        place = {client: i for i, client in enumerate(valuation.contributions)}
+        pairs = [
+            f"{a} and {b}" for a, tied in uncertainty["ties"].items() for b in tied if place[a] < place[b]
+        ]
+        if len(pairs) > MOST_NAMES:
+            out.print(f"{len(pairs):,} pairs of clients cannot be told apart. The report shows which.")
+        elif pairs:
+            out.print(printable(f"Cannot be told apart: {'; '.join(pairs)}."))
+    elif valuation.ranks:
         out.print("A rank's range holds the places of the clients that these repeats cannot tell apart.")
+
+
+def _show_work(valuation: Valuation) -> None:
     out.print(describe_game(valuation))
     where = "by the clients" if valuation.traffic else f"on the {valuation.engine} engine"
     engine = f", {valuation.trained:,} trained now {where}" if valuation.engine else ""
@@ -55,25 +149,24 @@ def show_valuation(valuation: Valuation, audit: Audit) -> None:
             for way in ("bytes_to_client", "bytes_from_client")
         )
         out.print(f"Traffic: {traffic['exchanges']:,} exchanges, {sent} to the clients and {received} back.")
-    if valuation.diagnostics:
-        facts = (
-            f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in valuation.diagnostics.items()
-        )
+    diagnostics = dict(valuation.diagnostics)
+    if reason := diagnostics.pop("default_utility", None):
+        out.print(printable(reason))
+    if diagnostics:
+        facts = (f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in diagnostics.items())
         out.print(f"Diagnostics: {', '.join(facts)}.")
-    _show_rule(audit)
-    show_flags(audit)
-    if audit.fingerprint:
-        out.print(f"Fingerprint: {audit.fingerprint}")
 
 
 def _show_rule(audit: Audit) -> None:
-    if audit.pot and audit.payouts:
-        paid = any(map(Decimal, audit.payouts.values()))
-        out.print(f"Pot: {money(audit.pot)}. {audit.payout_rule}{'' if paid else f' {NOTHING_GAINED}'}")
-
-
-def show_flags(audit: Audit) -> None:
-    if audit.screening and audit.flags is None:
-        out.print(printable(f"Flags: not checked. {' '.join(audit.screening.notes)}"))
-    for flag in audit.screening.flags if audit.screening else ():
-        out.print(printable(f"Flag on {flag.client} ({flag.kind}?): {flag.evidence}"), style="yellow")
+    if not (audit.pot and audit.payouts):
+        return
+    paid, withheld = (
+        sum(map(Decimal, amounts.values()), Decimal()) for amounts in (audit.payouts, audit.withheld or {})
+    )
+    nothing = "" if paid or withheld else f" {NOTHING_GAINED}"
+    out.print(f"Pot: {money(audit.pot, audit.currency)}. {audit.payout_rule}{nothing}")
+    if audit.withheld:
+        amounts = f"{money(withheld, audit.currency)} from {listed(list(audit.withheld), MOST_NAMES)}"
+        out.print(printable(f"Withheld: {amounts}. {WITHHOLDING}"), style="yellow")
+    elif audit.withhold_flagged and audit.flags is not None:
+        out.print("No client was flagged, so nothing is withheld.")

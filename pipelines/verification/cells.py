@@ -12,11 +12,12 @@ from typing import NamedTuple
 from python_calamine import CalamineWorkbook
 
 from flce.audit.verify.checks import differences
-from flce.pipelines.report.tables import MONEY, TEXT
 
 Rows = list[list[str]]
 """A table as text, with its header first."""
 
+MONEY = ("payout", "payout_low", "payout_high", "withheld")
+TEXT = ("client", "coalition", "flag", "evidence", "currency", "tied_with", "class", "slice")
 SPREADSHEET_ROUNDING = 1e-14
 """A spreadsheet saves 15 digits. Amounts of money have no more, so they must be exact."""
 
@@ -39,10 +40,14 @@ def payment_rows(page: str) -> Rows:
     table = page.partition('<table id="payments">')[2].partition("</table>")[0]
     table = re.sub(r' <a class="flag".*?</a>', "", table).replace("<small>", " (").replace("</small>", ")")
     rows = [
-        [html.unescape(re.sub("<[^>]*>", "", cell)) for cell in re.findall(r"(?s)<t[hd]\b.*?</t[hd]>", row)]
+        [_text(cell) for cell in re.findall(r"(?s)<t[hd]\b.*?</t[hd]>", row)]
         for row in table.split("</tr>")[:-1]
     ]
     return [[title.lower() for title in row] for row in rows[:1]] + rows[1:]
+
+
+def _text(cell: str) -> str:
+    return html.unescape(re.sub(r"(?s)<svg.*?</svg>\s*|<[^>]*>", "", cell))
 
 
 def cells_differ(name: str, stated: Rows, expected: Rows, skip: Collection[str] = ()) -> Iterator[Difference]:
@@ -68,7 +73,7 @@ def cells_differ(name: str, stated: Rows, expected: Rows, skip: Collection[str] 
 
 def _same(column: str, stated: str, expected: str) -> bool:
     """Allow for how a spreadsheet saves a value: 80 for 80.00, TRUE for True, and 15 digits."""
-    if stated == expected or column in (*TEXT, "coalition"):
+    if stated == expected or column in TEXT:
         return stated == expected
     try:
         if column in MONEY:

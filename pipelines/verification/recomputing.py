@@ -1,6 +1,7 @@
 """The checks that recompute a result's figures from its record: contributions, payouts and tables."""
 
 import csv
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -22,18 +23,25 @@ from flce.core.game import Profiles
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.pipelines.inputs.opening import Inputs
-from flce.pipelines.outputs.spreadsheets import write_csv
+from flce.pipelines.outputs.folders import statements_in
+from flce.pipelines.outputs.spreadsheets import write_csv, write_workbook
 from flce.pipelines.outputs.valuation_files import write_views
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, read_page
-from flce.pipelines.report.page import generator, render_payments
-from flce.pipelines.report.tables import payment_table, write_workbook
+from flce.pipelines.report.page import render_payments
+from flce.pipelines.report.rendering import layout_of
+from flce.pipelines.report.statements import Statements, statement_paths
+from flce.pipelines.report.tables import payment_table
 from flce.pipelines.verification.cells import Difference, cells_differ, payment_rows, read_rows
 from flce.valuing.opening import open_source
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, csv.Error, CalamineError)
 """The errors that reading an altered file may raise."""
-TABULATED = ("contributions", "intervals", "ranks", "grand_utility", "empty_utility", "data", "by_round")
+TABULATED = (
+    *("contributions", "intervals", "ranks", "grand_utility", "empty_utility", "data", "by_round"),
+    *("uncertainty", "by_site", "by_class", "slices", "half_rows"),
+)
 """The fields of `valuation.json` that payouts and tables are made from."""
+OTHER_VERSION = "Another version of flce laid it out. Run flce report to make it again from the record."
 
 
 def attempt(name: str, check: Callable[[], list[Check]]) -> list[Check]:
@@ -76,7 +84,10 @@ def check_figures(
             Check("Payouts", "not checked", reason),
             *attempt("Tables", lambda: [_unchecked_tables(valuation, reason)]),
         ]
-    return [*checks, *_check_money(valuation, audit, folder, (NAME, "screening") in changed)]
+    return [
+        *checks,
+        *_check_money(valuation, audit, folder, {part for file, part in changed if file == NAME}),
+    ]
 
 
 def _without_verdict(check: Check) -> Check:
@@ -102,11 +113,21 @@ def _profiles(valuation: Valuation, audit: Audit | None, inputs: Inputs | None) 
     return audit.client_profiles() if audit else None
 
 
-def _check_money(valuation: Valuation, audit: Audit | None, folder: Path, flags_changed: bool) -> list[Check]:
-    """Compare the audit and the tables with a new division of the pot that was sealed."""
-    right = audit and _as_sealed(valuation, audit, folder)
+def _check_money(valuation: Valuation, audit: Audit | None, folder: Path, changed: set[str]) -> list[Check]:
+    """Compare the audit and the tables with a new division of the pot that was sealed.
+
+    `changed` names the audit's fields that are no longer as they were sealed.
+    """
+    right, flags_changed = audit and _as_sealed(valuation, audit, folder), "screening" in changed
+    doubt = None
     if audit and right is None:
-        reason = f"The pot in {NAME} is not the one that was sealed, so the right amounts are unknown."
+        doubt = "pot"
+    elif "currency" in changed:
+        doubt = "currency"
+    elif right and right.withhold_flagged and flags_changed:
+        doubt = "list of flags"
+    if doubt:
+        reason = f"The {doubt} in {NAME} is not the one that was sealed, so the right amounts are unknown."
         return [Check(name, "not checked", reason) for name in ("Payouts", "Tables")]
     payouts = _check_payouts(audit, right)
     if right and not right.requires_gain and gained_nothing(valuation):
@@ -115,17 +136,22 @@ def _check_money(valuation: Valuation, audit: Audit | None, folder: Path, flags_
     return [
         payouts,
         *attempt("Tables", lambda: _check_files(valuation, right, folder, flags_changed)),
+        *attempt("Statements", lambda: _check_statements(valuation, right, folder)),
     ]
 
 
 def _as_sealed(valuation: Valuation, audit: Audit, folder: Path) -> Audit | None:
     """Return the audit with its sealed pot divided again. An edited pot is recovered from a total."""
-    unpaid = audit.model_copy(update=dict.fromkeys(("pot", "payouts", "payout_intervals")))
-    totals = [row[-1].replace(",", "") for row in payment_rows(read_page(folder))[-1:] if row]
+    seals = audit.seals.get(NAME, {})
+    withholds = seals.get("withhold_flagged") == digest(True)
+    amounts = dict.fromkeys(("pot", "payouts", "withheld", "payout_intervals"))
+    unpaid = audit.model_copy(update={**amounts, "withhold_flagged": withholds})
+    totals = [cell.replace(",", "") for row in payment_rows(read_page(folder))[-1:] for cell in row]
     with suppress(InvalidOperation):
-        totals.append(str(sum(map(Decimal, (audit.payouts or {}).values()))))
+        stated = [*(audit.payouts or {}).values(), *(audit.withheld or {}).values()]
+        totals.append(str(sum(map(Decimal, stated))))
     for pot in (audit.pot, None, *totals):
-        if digest(pot) == audit.seals.get(NAME, {}).get("pot"):
+        if digest(pot) == seals.get("pot"):
             with quietly(), suppress(*MALFORMED):
                 return unpaid if pot is None else unpaid.paying(valuation, pot)
     return None
@@ -136,10 +162,14 @@ def _check_payouts(audit: Audit | None, right: Audit | None) -> Check:
         return Check("Payouts", "not checked", "No pot was divided.")
     problems = (
         problem
-        for name in ("payouts", "pot", "payout_intervals")
+        for name in ("payouts", "withheld", "pot", "payout_intervals")
         for problem in differences(f"{NAME}: {name}", getattr(audit, name), getattr(right, name))
     )
     detail = f"Divided {Decimal(right.pot):,} again, to the cent." if right.pot else "No pot was sealed."
+    if right.withheld:
+        detail += (
+            f" Of that, {sum(map(Decimal, right.withheld.values())):,} is withheld from flagged clients."
+        )
     return checked("Payouts", detail, problems)
 
 
@@ -152,17 +182,17 @@ def _check_files(valuation: Valuation, audit: Audit | None, folder: Path, flags_
         write_views(valuation, again, figures=False)
         if audit:
             write_csv(table := payment_table(valuation, audit), again / CSV)
-            write_workbook(table, again / WORKBOOK)
+            write_workbook({"Payouts": table}, again / WORKBOOK)
         names = sorted(path.name for path in again.iterdir() if (folder / path.name).exists())
         for name in names:
             found += cells_differ(name, read_rows(folder / name), read_rows(again / name), skip)
     page, checks = read_page(folder) if audit else "", []
-    if page and f'content="{generator()}"' not in page:
-        reason = "Another version of flce laid it out. Run flce report to make it again from the record."
-        checks.append(Check("Page", "not checked", reason))
-    elif audit and page:
+    layout = layout_of(page)
+    if page and layout is None:
+        checks.append(Check("Page", "not checked", OTHER_VERSION))
+    elif audit and layout:
         names.append(f"the payments in {PAGE}")
-        if (payments := render_payments(valuation, audit)) not in page:
+        if (payments := render_payments(valuation, audit, layout)) not in page:
             found += cells_differ(f"{PAGE}, table of payments", payment_rows(page), payment_rows(payments))
             if not flags_changed:
                 found.append(
@@ -172,6 +202,26 @@ def _check_files(valuation: Valuation, audit: Audit | None, folder: Path, flags_
         problems = (message for column, message in sorted(found, key=lambda cell: cell.column != "payout"))
         checks.insert(0, checked("Tables", f"Compared with the record: {', '.join(names)}.", problems))
     return checks
+
+
+def _check_statements(valuation: Valuation, audit: Audit | None, folder: Path) -> list[Check]:
+    """Compare the figures of the statements that are in the folder. Others may have been sent."""
+    if not (audit and (paths := statements_in(folder))):
+        return []
+    statements, problems, unchecked = Statements(valuation, audit), [], False
+    owners = {path: client for client, path in statement_paths(valuation.contributions).items()}
+    for path in paths:
+        name = unicodedata.normalize("NFC", path.relative_to(folder).as_posix())
+        page = path.read_bytes().decode(errors="replace")
+        if name not in owners or name not in audit.files:
+            problems.append(f"{name} is not one of this result's statements.")
+        elif layout_of(page) is None:
+            unchecked = True
+        elif statements.figures(owners[name]) not in page:
+            problems.append(f"{name} does not show the figures that the record gives for {owners[name]}.")
+    if unchecked and not problems:
+        return [Check("Statements", "not checked", OTHER_VERSION)]
+    return [checked("Statements", f"Compared the figures in {len(paths):,} with the record.", problems)]
 
 
 def _columns_differ(valuation: Valuation) -> Iterator[str]:

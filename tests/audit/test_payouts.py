@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import flce
-from flce.audit.payouts import divide_pot, parse_pot, shares_of
+from flce.audit.money import parse_pot
+from flce.audit.payouts import divide_pot, shares_of
 from flce.pipelines.cli import run
 
 

@@ -1,0 +1,41 @@
+"""Who took part in which round of one training."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from flce.audit.stored import Audit
+from flce.core.valuation import Valuation
+from flce.pipelines.outputs.valuation_files import presence
+
+Attendance = dict[int, list[str]]
+"""The clients that took part, by the round's number."""
+
+
+def attendance_of(valuation: Valuation, audit: Audit) -> Attendance | None:
+    """Return what the recording said, or else what a whole record of the rounds' games shows."""
+    if audit.attendance:
+        return audit.attendance
+    if (present := presence(valuation)) is None:
+        return None
+    clients = list(valuation.contributions)
+    return {number: [clients[i] for i in np.flatnonzero(row)] for number, row in enumerate(present, 1)}
+
+
+def rounds_by_client(attendance: Attendance, clients: Iterable[str]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {client: [] for client in clients}
+    for number in sorted(attendance):
+        for client in found.keys() & attendance[number]:
+            found[client].append(number)
+    return found
+
+
+def runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """Return the first and last of each stretch of consecutive numbers."""
+    found: list[tuple[int, int]] = []
+    for number in sorted(numbers):
+        if found and found[-1][1] == number - 1:
+            found[-1] = (found[-1][0], number)
+        else:
+            found.append((number, number))
+    return found

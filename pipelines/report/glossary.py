@@ -1,0 +1,63 @@
+"""The report's terms, for a reader who does not train models."""
+
+TERMS = {
+    "Client": "A member of the consortium that trained the shared model on its own data.",
+    "Model": "The program that the clients trained together to make predictions.",
+    "Rows": "Records of data, such as one patient or one payment each.",
+    "Test set": "Rows with known answers that no model was trained on. Models are scored on them.",
+    "Score": "How well a model predicts; higher is better. The settings call it the utility.",
+    "Contribution": "The part of the score that is credited to a client. Harmful data makes it negative.",
+    "Pot": "The money that is divided among the clients. A point of the pot is 1% of it.",
+    "Share": "A client’s part of the pot.",
+    "Payout": "The amount that is to be paid to a client now.",
+    "Range": (
+        "The small figures under a number, which are its 95% interval. Ranges made in this way hold the true "
+        "figure about 19 times in 20. A margin is the distance from a figure to the end of its range."
+    ),
+    "Coalition": "A group of clients. Contributions come from comparing different groups’ models.",
+    "Seed": "The number that fixes the chance in a training. A repeat trains again with another seed.",
+    "Fold": "One of several equal parts of the data, each of which serves as the test set in turn.",
+    "Class": "One of the answers, or labels, that the model chooses between, such as ill or healthy.",
+    "Round": "One step of training: each client improves the model, and a server combines the results.",
+    "Update": "The change to the model that a client sends in one round.",
+    "Recording": "The saved updates of a training that has already taken place.",
+    "Flag": "A sign that a client’s data or updates are not what they should be. It is no proof.",
+    "Free rider": "A client that seems to take part without doing real work.",
+    "Withheld": "Earned by the figures, but held back until the consortium has looked into a flag.",
+    "Fingerprint": "A code that is computed from all the figures, and changes if any of them is altered.",
+}
+
+SCORES = {
+    "accuracy": "the part of the test rows that it gets right, from 0 to 1",
+    "balanced-accuracy": "the part of each class that it gets right, averaged so that rare ones count fully",
+    "f1": "how well it finds the cases of interest without false alarms, from 0 to 1",
+    "macro-f1": "how well it finds each class without false alarms, averaged over the classes, from 0 to 1",
+    "auc": "how often it ranks a true case above another row: 0.5 is guessing, and 1 is perfect",
+    "average-precision": "how few false alarms come before the true cases in its ranking, from 0 to 1",
+    "recall-at-false-alarm-rate": "the part of the true cases that it finds at a set rate of false alarms",
+    "cost": "what its mistakes cost, with a minus sign. A contribution is therefore money saved",
+    "log-loss": "a penalty for being sure of wrong answers, with a minus sign, so that 0 is perfect",
+    "r2": "the part of the variation in the true values that it predicts: 0 is guessing, and 1 is perfect",
+    "rmse": "its typical error, in which large errors weigh more, with a minus sign",
+    "mae": "its average error, with a minus sign",
+    "data-quantity": "the number of rows that it was trained on, whatever their quality",
+    "volume": "how varied its rows are, with no test of its predictions",
+    "robust-volume": "how varied its rows are, counting near copies less, with no test of its predictions",
+    "cosine-gradient": "how closely its updates point the same way as those of all clients together",
+    "parameter-distance": "how close it comes to the model of all clients together",
+    "information-gain": "how much its rows reduce the uncertainty about the model",
+}
+"""What a model is scored by."""
+
+
+def describe_score(utility: str) -> str:
+    if utility == "given":
+        return "The score of each group of clients was given in a table."
+    return f"A model is scored by {utility}: {SCORES.get(utility, 'a measure that the consortium chose')}."
+
+
+def terms_in(text: str) -> dict[str, str]:
+    """Return the terms that a text uses, and those that their own explanations use."""
+    used = {term: meaning for term, meaning in TERMS.items() if term.lower().rstrip("s") in text.lower()}
+    text = " ".join([text, *used.values()]).lower()
+    return {term: meaning for term, meaning in TERMS.items() if term.lower().rstrip("s") in text}

@@ -1,0 +1,48 @@
+"""The templates of the report and of the statements."""
+
+import json
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from flce.pipelines.outputs.formats import counted, in_currency, listed, money, places
+
+LAYOUT = 2
+"""Verification renders a page's amounts again, so a change to their markup needs a new number."""
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(generator=_generator(LAYOUT), **values)
+
+
+def layout_of(page: str) -> int | None:
+    """Return a page's layout, or None if another version of flce made it."""
+    return next((n for n in range(LAYOUT, 0, -1) if f'content="{_generator(n)}"' in page), None)
+
+
+def _generator(layout: int) -> str:
+    """Return how a page names what made it. The first layout had no number."""
+    return f"flce {metadata.version('flce')}" + f", layout {layout}" * (layout > 1)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        function.__name__: function for function in (counted, in_currency, listed, money, places)
+    }
+    environment.filters |= {
+        "percent": lambda share: f"{float(share):.1%}",
+        "count": "{:,}".format,
+        "plain": lambda v: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str),
+    }
+    return environment
