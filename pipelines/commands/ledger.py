@@ -1,0 +1,111 @@
+"""flce ledger"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from flce.core.errors import InputError
+from flce.pipelines.report.settings import Stored
+from flce.pipelines.settings.ledger import Checking, Deciding, Exporting, LedgerFile, PeriodName
+from flce.pipelines.settings.shared import Output
+from flce.pipelines.settings.values import Values, take
+from flce.pipelines.terminal.parsing import command
+
+if TYPE_CHECKING:
+    from flce.pipelines.python.ledger import Ledger
+
+ONLY_JSON = {"tracking", "experiment", "output"}
+
+
+@command({"Options": [Stored, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="result")
+def add(values: Values) -> None:
+    """Enter RESULT, a folder or a run's id, as a period. It must divide a pot."""
+    period, book = _required(take(values, PeriodName).period, "period"), _open(values)
+    book.add(take(values, Stored).result or "", period)
+    _show(values, book.path)
+
+
+@command({"Options": [Deciding, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="client")
+def release(values: Values) -> None:
+    """Pay CLIENT what is withheld from it for a period."""
+    _decide(values, releasing=True)
+
+
+@command({"Options": [Deciding, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="client")
+def forfeit(values: Values) -> None:
+    """Settle that what is withheld from CLIENT for a period is never paid."""
+    _decide(values, releasing=False)
+
+
+@command({"Options": [LedgerFile, Output]}, without=ONLY_JSON, argument="ledger")
+def show(values: Values) -> None:
+    """Print the entries and each client's totals. LEDGER is ledger.jsonl by default."""
+    _show(values, _open(values).path)
+
+
+@command({"Options": [LedgerFile, Exporting, Output]}, without=ONLY_JSON - {"output"}, argument="ledger")
+def export(values: Values) -> None:
+    """Write a workbook, CSV files and a chart over time. LEDGER is ledger.jsonl by default."""
+    from flce.pipelines.terminal.console import out
+    from flce.pipelines.terminal.jobs import print_result
+
+    paths = _open(values).export(take(values, Exporting).output)
+    print_result(values, {"files": paths}, lambda: out.print(f"Wrote {', '.join(map(str, paths))}."))
+
+
+@command({"Options": [LedgerFile, Checking, Output]}, without=ONLY_JSON, argument="ledger")
+def verify(values: Values) -> int:
+    """Check that no entry was edited, removed or moved. LEDGER is ledger.jsonl by default.
+
+    The status is 1 if a check fails. Only --fingerprint shows that entries were cut off the end.
+    """
+    from flce.audit.verify.checks import Check
+    from flce.pipelines.terminal.checks import show_checks
+    from flce.pipelines.terminal.jobs import print_result
+
+    checking = take(values, Checking)
+    found = _open(values).verify(checking.fingerprint, checking.result)
+    checks = [Check(**check) for check in found["checks"]]
+    print_result(values, found, lambda: show_checks(checks, found["verified"], found["fingerprint"]))
+    return int(not found["verified"])
+
+
+ledger = click.Group(
+    "ledger",
+    [add, show, release, forfeit, export, verify],
+    help="Keep each period's valuation and payouts, every entry chained to the last by its fingerprint.",
+)
+
+
+def _open(values: Values) -> "Ledger":
+    from flce.pipelines.python.ledger import Ledger
+
+    return Ledger(take(values, LedgerFile).ledger)
+
+
+def _required(value: str | None, name: str) -> str:
+    if value is None:
+        raise InputError(f"Name the {name} with --{name}.")
+    return value
+
+
+def _decide(values: Values, *, releasing: bool) -> None:
+    deciding, book = take(values, Deciding), _open(values)
+    client, period = (
+        _required(deciding.client, "client"),
+        _required(take(values, PeriodName).period, "period"),
+    )
+    (book.release if releasing else book.forfeit)(
+        client, period, amount=deciding.amount, reason=deciding.reason
+    )
+    _show(values, book.path)
+
+
+def _show(values: Values, path: Path) -> None:
+    from flce.pipelines.python.ledger import read_ledger
+    from flce.pipelines.terminal.jobs import print_result
+    from flce.pipelines.terminal.ledgers import ledger_summary, show_ledger
+
+    entries, accounts = read_ledger(path)
+    print_result(values, ledger_summary(entries, accounts), lambda: show_ledger(entries, accounts))

@@ -1,0 +1,138 @@
+"""A ledger as tables and as a chart."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from flce.audit.accounts import Accounts, Balance, movements
+from flce.audit.ledger import Entry, Period
+from flce.core.errors import InputError
+from flce.core.figures import COLOURS, figure, shorten
+from flce.pipelines.outputs.folders import add_files
+from flce.pipelines.outputs.spreadsheets import write_csv, write_workbook
+
+MOST_LINES = 10
+"""More clients than this are drawn as shades."""
+MOST_LABELS = 24
+STATES = {"paid": COLOURS[0], "withheld": COLOURS[1], "forfeited": COLOURS[7]}
+
+
+def totals_table(accounts: Accounts) -> pd.DataFrame:
+    """Return a row for each currency and client."""
+    rows = [
+        {"client": client, "currency": currency, **asdict(balance)}
+        for currency, balances in accounts.totals().items()
+        for client, balance in balances.items()
+    ]
+    return pd.DataFrame(rows, columns=["client", "currency", *STATES])
+
+
+def periods_table(accounts: Accounts) -> pd.DataFrame:
+    """Return a row for each period and client, with its amount as it stands now."""
+    return pd.DataFrame(
+        {"period": name, "client": client, "currency": accounts.currency(name)}
+        | asdict(accounts.balances[name][client])
+        | {"share": own.share, "contribution": own.contribution, "utility": period.utility, "rows": own.rows}
+        | {"flag": own.flag or ""}
+        for name, period in accounts.periods.items()
+        for client, own in period.clients.items()
+    )
+
+
+def entries_table(entries: Sequence[Entry], accounts: Accounts) -> pd.DataFrame:
+    """Return a row for each entry and client, with what the entry changed. The rows add up to the totals."""
+    return pd.DataFrame(
+        {"entry": number, "time": time, "kind": event.kind, "period": event.period, "client": client}
+        | {"currency": accounts.currency(event.period), **asdict(moved)}
+        | {"reason": "" if isinstance(event, Period) else event.reason or ""}
+        | {"result": accounts.periods[event.period].result, "fingerprint": fingerprint}
+        for number, event, time, _, fingerprint, _ in entries
+        for client, moved in movements(event).items()
+    )
+
+
+def write_ledger_files(entries: Sequence[Entry], accounts: Accounts, folder: Path, ledger: Path) -> list[str]:
+    """Write the workbook, a CSV file of each sheet and the chart, and return their names."""
+    sheets = {
+        "Totals": totals_table(accounts),
+        "Periods": periods_table(accounts),
+        "Entries": entries_table(entries, accounts),
+    }
+    with TemporaryDirectory() as scratch:
+        write_workbook(sheets, Path(scratch, "ledger.xlsx"))
+        for title, table in sheets.items():
+            write_csv(table, Path(scratch, f"ledger-{title.lower()}.csv"))
+        draw_ledger(accounts).savefig(Path(scratch, "ledger.png"))
+        names = sorted(path.name for path in Path(scratch).iterdir())
+        if any((folder / name).resolve() == ledger.resolve() for name in names):
+            raise InputError(f"The export would overwrite the ledger {ledger}. Choose another --output.")
+        add_files(Path(scratch), folder)
+    return names
+
+
+def draw_ledger(accounts: Accounts) -> Figure:
+    """Draw each client's share by period and, for each currency, what became of the pots."""
+    names, currencies = list(accounts.periods), list(accounts.totals())
+    shares = pd.DataFrame(
+        {
+            name: {client: own.share for client, own in period.clients.items()}
+            for name, period in accounts.periods.items()
+        }
+    )
+    shares = shares.loc[shares.sum(axis=1).sort_values(ascending=False, kind="stable").index]
+    heights = [
+        3 if len(shares) <= MOST_LINES else min(0.6 + 0.15 * len(shares), 30),
+        *[1.6] * len(currencies),
+    ]
+    with figure(8, sum(heights) + 0.8) as drawing:
+        top, *others = drawing.subplots(len(heights), sharex=True, height_ratios=heights)
+        (_draw_lines if len(shares) <= MOST_LINES else _draw_shades)(top, shares)
+        for axes, currency in zip(others, currencies, strict=True):
+            _draw_amounts(axes, accounts, currency)
+        step = -(-len(names) // MOST_LABELS)
+        labels = [shorten(name) for name in names[::step]]
+        turned = {"rotation": 40, "ha": "right"} if len(labels) * max(map(len, labels)) > 60 else {}
+        others[-1].set_xticks(range(0, len(names), step), labels, **turned)
+        others[-1].set_xlim(-0.5, len(names) - 0.5)
+    return drawing
+
+
+def _draw_lines(axes: Axes, shares: pd.DataFrame) -> None:
+    lines = [axes.plot(row, marker="o", clip_on=False)[0] for row in shares.to_numpy()]
+    axes.legend(lines, [*map(shorten, shares.index)], loc="upper left", bbox_to_anchor=(1, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(title="Share of each period's pot (no dot: not a member)", ylim=(0, None))
+
+
+def _draw_shades(axes: Axes, shares: pd.DataFrame) -> None:
+    colours = matplotlib.colormaps["Blues"].with_extremes(bad="#bbbbbb")
+    image = axes.imshow(shares.to_numpy(), colours, vmin=0, aspect="auto", interpolation="nearest")
+    axes.figure.colorbar(image, axes.inset_axes((1.02, 0, 0.02, 1)), format=PercentFormatter(1))
+    axes.set_yticks(*([range(len(shares)), [*map(shorten, shares.index)]] if len(shares) <= 200 else [[]]))
+    axes.grid(visible=False)
+    axes.set(title="Share of each period's pot (grey: not a member)")
+
+
+def _draw_amounts(axes: Axes, accounts: Accounts, currency: str) -> None:
+    sums = [
+        sum(balances.values(), Balance()) if accounts.currency(period) == currency else Balance()
+        for period, balances in accounts.balances.items()
+    ]
+    bottom = np.zeros(len(sums))
+    for state, colour in STATES.items():
+        amounts = np.array([getattr(total, state) for total in sums], dtype=float)
+        if amounts.any() or state == "paid":
+            axes.bar(range(len(sums)), amounts, 0.6, bottom, color=colour, label=state.capitalize())
+        bottom += amounts
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), reverse=True)
+    axes.yaxis.set_major_formatter("{x:,.0f}" if bottom.max() >= 10 else "{x:.2f}")
+    axes.grid(axis="x", visible=False)
+    axes.set(ylabel=currency or "Amount", ylim=(0, 1.05 * bottom.max() or 1))

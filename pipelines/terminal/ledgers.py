@@ -1,0 +1,47 @@
+"""A ledger, as the terminal and --json show it."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from typing import Any
+
+from flce.audit.accounts import Accounts, Balance, movements
+from flce.audit.ledger import Entry, Period
+from flce.pipelines.outputs.formats import counted, in_currency, money
+from flce.pipelines.outputs.ledger_files import totals_table
+from flce.pipelines.terminal.console import out, printable, show, table
+
+TITLES = ("Paid", "Withheld", "Forfeited")
+
+
+def ledger_summary(entries: Sequence[Entry], accounts: Accounts) -> dict[str, Any]:
+    return {
+        "entries": [
+            {"number": entry.number, "time": entry.time, **entry.event.model_dump(mode="json")}
+            | {"previous": entry.previous, "fingerprint": entry.fingerprint}
+            for entry in entries
+        ],
+        "totals": [
+            row | {"currency": row["currency"] or None} for row in totals_table(accounts).to_dict("records")
+        ],
+        "fingerprint": entries[-1].fingerprint,
+    }
+
+
+def show_ledger(entries: Sequence[Entry], accounts: Accounts) -> None:
+    rows = []
+    for number, event, time, *_ in entries:
+        what = (
+            counted(len(event.clients), "client")
+            if isinstance(event, Period)
+            else f"{event.kind}: {event.client}"
+        )
+        moved = astuple(sum(movements(event).values(), Balance()))
+        amounts = (money(amount) if amount else "" for amount in moved)
+        rows.append([str(number), time[:10], event.period, what, accounts.currency(event.period), *amounts])
+    show(out, table(["", "Added", "Period", "Entry", "", *TITLES], rows, text_columns=5))
+    for currency, balances in accounts.totals().items():
+        named = [*balances.items(), ("Total", sum(balances.values(), Balance()))]
+        titles = [printable(in_currency(title, currency)) for title in TITLES]
+        out.print()
+        show(out, table(["Client", *titles], ([name, *map(money, astuple(own))] for name, own in named)))
+    out.print(f"\nFingerprint, to keep apart from the ledger: {entries[-1].fingerprint}")

@@ -1,0 +1,91 @@
+"""The checks of a ledger: its chain, its sums, a known fingerprint, and the results behind it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from flce.audit.accounts import broken_rules, period_of
+from flce.audit.ledger import Entry, Period, Unreadable, broken_links, read_entries
+from flce.audit.stored import Audit, load_audit
+from flce.audit.verify.checks import Check, checked, differences
+from flce.core.errors import InputError
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
+from flce.pipelines.outputs.formats import counted
+from flce.pipelines.report.files import open_result
+from flce.pipelines.verification.run import run_checks
+from flce.valuing.saved import load_valuation
+
+
+class NotVerified(InputError):
+    """A result fails its own checks."""
+
+
+def verified_result(result: str | None) -> tuple[Valuation, Audit]:
+    """Open a result that divides a pot, and that passes `flce verify` without its data."""
+    with open_result(result) as (folder, run_id):
+        valuation, audit = load_valuation(folder), load_audit(folder)
+        checks = run_checks(valuation, audit, folder, run_id, None, {}, Progress())
+    for problem in (problem for check in checks for problem in check.problems):
+        raise NotVerified(f"{result} does not verify: {problem} See flce verify {result}.")
+    if audit is None or audit.pot is None:
+        raise InputError(f"{result} divides no pot. Give it one first: flce report {result} --pot AMOUNT")
+    return valuation, audit
+
+
+def check_ledger(path: Path, known: str | None, results: Sequence[str]) -> tuple[list[Check], str | None]:
+    """Return the checks, and the last entry's fingerprint. `known` is one that the verifier was given."""
+    try:
+        entries = read_entries(path)
+    except Unreadable as error:
+        return [checked("Chain", "The ledger could not be read.", [str(error)])], None
+    links = broken_links(entries) if entries else ["The ledger is empty."]
+    checks = [
+        checked("Chain", f"Followed the fingerprints to entry {len(entries):,}.", links),
+        checked("Sums", "Added up each pot, and what was released and forfeited.", broken_rules(entries)),
+        _check_known(entries, known),
+        _check_results(entries, results),
+    ]
+    return checks, entries[-1].fingerprint if entries else None
+
+
+def _check_known(entries: list[Entry], known: str | None) -> Check:
+    name = "Known fingerprint"
+    if known is None:
+        reason = "Entries cut off the end, or a ledger written afresh, would not show. Give --fingerprint."
+        return Check(name, "not checked", reason)
+    known = known.strip().lower()
+    if len(known) != 64 or known.strip("0123456789abcdef"):
+        raise InputError(
+            f"Bad fingerprint {known[:70]!r}. Give all 64 characters, as flce ledger printed them."
+        )
+    for entry in (entry for entry in entries if entry.fingerprint == known):
+        later = " It does not vouch for the entries after that one." * (entry is not entries[-1])
+        return checked(name, f"It is that of entry {entry.number:,} of {len(entries):,}.{later}", [])
+    problem = "No entry has it: entries have been cut off the end or rewritten, or it is not this ledger's."
+    return checked(name, "Looked for it among the entries.", [problem])
+
+
+def _check_results(entries: list[Entry], results: Sequence[str]) -> Check:
+    if not results:
+        return Check(
+            "Results", "not checked", "The amounts are taken on trust. Give --result for each period."
+        )
+    periods = [entry.event for entry in entries if isinstance(entry.event, Period)]
+    problems = [problem for result in results for problem in _result_differs(result, periods)]
+    detail = (
+        f"Verified {counted(len(results), 'result')} against the ledger's {counted(len(periods), 'period')}."
+    )
+    return checked("Results", detail, problems)
+
+
+def _result_differs(result: str, periods: list[Period]) -> Iterator[str]:
+    try:
+        valuation, audit = verified_result(result)
+    except NotVerified as error:
+        yield str(error)
+        return
+    for stated in (period for period in periods if period.result == audit.fingerprint):
+        expected = period_of(stated.period, valuation, audit)
+        yield from differences(stated.period, stated.model_dump(), expected.model_dump())
+        return
+    yield f"No period has the fingerprint of {result}: it was not added, or it has been reported again since."
