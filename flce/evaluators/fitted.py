@@ -35,7 +35,7 @@ log = logging.getLogger("flce")
 class FittedEvaluator(Evaluator):
     def __init__(self, parts: Parts, fitter: Fitter, scores: OutputScores, spread: Spread) -> None:
         self.parts, self.fitter = parts.by_digest(), fitter
-        self._scores, self._spread = scores, spread
+        self._scores, self.spread = scores, spread
         self._warned: set[str] = set()
         self.members = [
             Member(name, len(rows), parts.member_digest(name)) for name, rows in self.parts.members.items()
@@ -76,7 +76,7 @@ class FittedEvaluator(Evaluator):
             return self._scores.constant_scores()[:, self._columns]
 
     def _fit_and_score(self, coalitions: np.ndarray, wanted: np.ndarray, advance: Advance) -> Iterator[Chunk]:
-        for rows, fitted in self._spread(self.parts, self.fitter, coalitions[wanted]):
+        for rows, fitted in self.spread(self.parts, self.fitter, coalitions[wanted]):
             for note in fitted.warnings:
                 if note not in self._warned and len(self._warned) < MOST_WARNINGS:
                     self._warned.add(note)

@@ -59,7 +59,7 @@ def parameters(estimator: Any) -> dict[str, Any]:
     return dict(estimator.get_params(deep=True)) if hasattr(estimator, "get_params") else {}
 
 
-def owner_of(estimator: Any, parameter: str) -> Any:
+def _owner_of(estimator: Any, parameter: str) -> Any:
     """Return the model, or the step inside it, that one of `parameters` belongs to."""
     return parameters(estimator).get(parameter.rpartition("__")[0], estimator)
 
@@ -98,7 +98,7 @@ def _set_options(estimator: Any, options: Mapping[str, Any], name: str) -> None:
     for key in (key for key in options if key not in known):
         in_steps = [other for other in known if other.endswith(f"__{key}")]
         hint = f"Did you mean {in_steps[0]!r}?" if in_steps else suggest(key, known)
-        declared = inspect.signature(type(owner_of(estimator, key))).parameters.values()
+        declared = inspect.signature(type(_owner_of(estimator, key))).parameters.values()
         # XGBoost and LightGBM take more options than they list.
         if not (known and any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)):
             raise InputError(f"The model {name} has no option {key!r}. {hint}")
@@ -115,9 +115,11 @@ def _seed_and_confine(estimator: Any, seed: int) -> None:
         if name == "random_state" and value is None:
             changes[key] = seed
         elif name in THREAD_COUNTS:
-            # None means one thread in scikit-learn, and every core in the other libraries.
-            is_scikit = type(owner_of(estimator, key)).__module__.startswith("sklearn.")
-            changes[key] = None if is_scikit else 1
+            # None means one thread in scikit-learn, which warns of any other value in some models.
+            # In the other libraries it means every core.
+            lineage = type(_owner_of(estimator, key)).__mro__
+            bases = (base for base in lineage if base.__module__.startswith("sklearn."))
+            changes[key] = None if any(name in inspect.signature(base).parameters for base in bases) else 1
         elif name == "verbose" and isinstance(value, int) and value > 0:
             changes[key] = type(value)(0)
     if changes:
