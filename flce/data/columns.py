@@ -11,6 +11,7 @@ import pandas as pd
 from flce.core.errors import InputError, suggest
 from flce.core.tasks import Task
 from flce.data.cells import LARGEST_EXACT, MISSING, Numbers, fold, read_numbers, spell, to_text
+from flce.data.embedding import Embedder, Medium, open_embedder, tidy_text
 from flce.data.limits import MAX_CLASSES
 
 Parts = Mapping[str, pd.Series]
@@ -23,7 +24,7 @@ ASKED = "as asked"
 EMPTY = "it is empty"
 ID_NUMBERS = "it looks like an ID (--numeric keeps it)"
 DATES = "it holds dates (turn them into numbers, such as an age, to use them)"
-FREE_TEXT = "it looks like an ID or free text (--categorical keeps it)"
+FREE_TEXT = "it looks like an ID or free text (--categorical or --text keeps it)"
 STRAY_IN_FEATURE = "Correct or empty the cell, or pass the column to --categorical or --ignore."
 STRAY_IN_TARGET = "Correct or empty the cell, or pass --task multiclass."
 
@@ -54,7 +55,7 @@ class Variable:
 
     name: str
     kind: str
-    """One of "number", "category" and "ignored". A column that is no feature may also be "date"."""
+    """One of "number", "category", "embedded" and "ignored", or "date" for a column that is no feature."""
     values: np.ndarray
     """Numbers with NaN where missing, or positions in `levels` with -1 where missing."""
     levels: tuple[str, ...] = ()
@@ -62,6 +63,10 @@ class Variable:
     """Why the column is ignored."""
     keeps_all_levels: bool = False
     """Whether the user asked for categories, so that rare ones are not grouped."""
+    are_codes: bool = False
+    """Whether the levels were read as numbers, so that 1 and 1.0 are one."""
+    embedder: Embedder | None = None
+    """What turns the levels into vectors, if they are texts or the paths of images."""
 
     @property
     def missing(self) -> np.ndarray:
@@ -177,7 +182,7 @@ def read_target(
         target = read_words(name, parts)
     classes, task = settle_classes(name, target.levels, len(target.values), task, positive)
     if classes != target.levels:
-        target = Variable(name, "category", np.where(target.missing, -1, 1 - target.values), classes)
+        target = replace(target, values=np.where(target.missing, -1, 1 - target.values), levels=classes)
     return target, task
 
 
@@ -259,7 +264,7 @@ def read_codes(name: str, parts: Parts, numbers: Mapping[str, Numbers]) -> Varia
         if (rounded & text.str.fullmatch(r"-?\d+").to_numpy(bool)).any():
             return None
     codes, levels = pd.factorize(values, sort=True)
-    return Variable(name, "category", codes, tuple(map(spell, levels)))
+    return Variable(name, "category", codes, tuple(map(spell, levels)), are_codes=True)
 
 
 def read_words(name: str, parts: Parts, minus_is_label: bool | None = None) -> Variable:
@@ -276,6 +281,23 @@ def read_words(name: str, parts: Parts, minus_is_label: bool | None = None) -> V
     position = {key: i for i, key in enumerate(sorted(shown.keys() - missing))}
     recoded = np.array([position.get(key, -1) for key in keys])[codes]
     return Variable(name, "category", recoded, tuple(shown[key] for key in position))
+
+
+def read_embedded(name: str, parts: Parts, encoder: str, medium: Medium) -> Variable:
+    """Read texts, or the paths of images. They are embedded once it is known which rows are used."""
+    cells = pd.concat([to_text(cells) for cells in parts.values()])
+    if medium == "text":
+        cells = cells.map(tidy_text)
+    codes, levels = pd.factorize(cells.mask(cells.eq("")))
+    if levels.empty:
+        raise InputError(f"Column {name!r} of {next(iter(parts))} is empty. Check --{medium}.")
+    return Variable(name, "embedded", codes, tuple(levels), embedder=open_embedder(encoder, medium))
+
+
+def find_labels(levels: Sequence[str], labels: Sequence[str]) -> list[int]:
+    """Return where each level is among the labels, or -1."""
+    position = {fold(label): i for i, label in enumerate(labels)}
+    return [position.get(fold(level), -1) for level in levels]
 
 
 def commonest_spellings(counts: Mapping[str, int]) -> dict[str, str]:

@@ -4,8 +4,9 @@ Both come from another machine, so they are checked in full when they are read.
 """
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 
 from flce.core.tasks import Task
@@ -13,7 +14,7 @@ from flce.data.cells import fold
 from flce.data.columns import NumberPattern
 from flce.data.federation import Column
 from flce.data.headers import header_key
-from flce.data.limits import MAX_CELLS, MAX_CLASSES, MAX_WIDTH
+from flce.data.limits import MAX_CELLS, MAX_CLASSES, MAX_FOLDS, MAX_WIDTH
 
 FORMAT = 1
 
@@ -95,6 +96,15 @@ class LabelSummary(_Message):
         return self
 
 
+class EmbeddedEncoding(_Message):
+    """A column of texts or images, as a pretrained encoder's vectors."""
+
+    medium: Literal["text", "image"]
+    digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    """Of the encoder's files."""
+    width: Annotated[int, Field(strict=True, ge=1, le=MAX_WIDTH)]
+
+
 class ColumnSummary(_Message):
     """A column in each reading that the other clients' tables may call for. An ignored one has none."""
 
@@ -103,6 +113,7 @@ class ColumnSummary(_Message):
     codes: LabelSummary | None = None
     """Numbers as labels, so that 1 and 1.0 are one."""
     words: LabelSummary | None = None
+    embedded: EmbeddedEncoding | None = None
     looks_like: Literal["id", "dates", "text"] | None = None
     """If set, the client names none of its values."""
 
@@ -166,6 +177,10 @@ class LabelEncoding(_Message):
         return self
 
 
+FeatureEncoding = NumberEncoding | LabelEncoding | EmbeddedEncoding
+_KINDS = {NumberEncoding: "number", LabelEncoding: "category", EmbeddedEncoding: "embedded"}
+
+
 class Encoding(_Message):
     """How every client turns its rows into features and targets."""
 
@@ -178,28 +193,61 @@ class Encoding(_Message):
     width: Annotated[int, Field(strict=True, ge=1, le=MAX_WIDTH)]
     columns: tuple[Column, ...]
     """The target, the columns that become features, and then those that are left out."""
-    features: tuple[NumberEncoding | LabelEncoding, ...]
+    features: tuple[FeatureEncoding, ...]
     """One for each column that becomes features."""
 
     @property
-    def used(self) -> list[tuple[Column, NumberEncoding | LabelEncoding]]:
+    def used(self) -> list[tuple[Column, FeatureEncoding]]:
         return list(zip(self.columns[1:], self.features, strict=False))
+
+    def scale_targets(self, values: np.ndarray) -> np.ndarray:
+        """Standardise a regression target. Class numbers stay as they are."""
+        if self.task != "regression":
+            return values
+        return ((values - self.target_mean) / self.target_scale).astype(np.float32)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         count = len(self.classes)
         fits = {"regression": count == 0, "binary": count == 2, "multiclass": count >= 2}[self.task]
         _require(fits and len(set(map(fold, self.classes))) == count, "the classes do not fit the task")
-        kinds = [
-            "target",
-            *("number" if isinstance(f, NumberEncoding) else "category" for f in self.features),
-        ]
+        kinds = ["target", *(_KINDS[type(feature)] for feature in self.features)]
         kinds += ["ignored"] * (len(self.columns) - len(kinds))
         _require([column.kind for column in self.columns] == kinds, "the columns do not fit the features")
         _require(all(min(c.width, c.missing) >= 0 for c in self.columns), "a count is negative")
         for column, feature in self.used:
-            widths = (1, 2) if isinstance(feature, NumberEncoding) else (max(0, *feature.positions) + 1,)
+            if isinstance(feature, LabelEncoding):
+                widths = [max(0, *feature.positions) + 1]
+            else:
+                widths = [1, 2] if isinstance(feature, NumberEncoding) else [feature.width]
             _require(column.width in widths, f"the width of {column.name!r} is wrong")
         totals = {sum(column.width for column in self.columns), sum(column.width for column, _ in self.used)}
         _require(totals == {self.width}, "the columns' widths do not add up")
+        return self
+
+
+class SavedEncoding(Encoding):
+    """An encoding as a result keeps it, with what a later period needs to arrive at the same test set."""
+
+    other_folds: Annotated[tuple[Encoding, ...], Field(max_length=MAX_FOLDS)] = ()
+    test_digest: str | None = None
+    tested_clients: tuple[str, ...] = ()
+    """The named clients from whose rows flce held the test set out."""
+
+    @classmethod
+    def of(cls, encoding: Encoding, **more: Any) -> Self:
+        return cls.model_construct(
+            **{name: getattr(encoding, name) for name in Encoding.model_fields}, **more
+        )
+
+    def alone(self) -> Encoding:
+        """Return the encoding without what it says of other folds and of the test set."""
+        return Encoding.model_construct(**{name: getattr(self, name) for name in Encoding.model_fields})
+
+    @model_validator(mode="after")
+    def _check_folds(self) -> Self:
+        def layout(fold: Encoding) -> object:
+            return fold.task, fold.classes, [(column.name, column.kind) for column, _ in fold.used]
+
+        _require(all(layout(fold) == layout(self) for fold in self.other_folds), "the folds' columns differ")
         return self

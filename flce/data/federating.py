@@ -1,5 +1,6 @@
 """From a parsed table to a federation: sample, hold-out, partition, and the encoding of each fold."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,31 +8,81 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.data import splits
-from flce.data.encoding import Table, encode
+from flce.data.descriptions import Encoding, SavedEncoding
+from flce.data.encoders import listed
+from flce.data.encoding import Table, encode, fit_encoding
 from flce.data.federation import Federation
 from flce.data.groups import warn_of_parted_groups, warn_of_parted_ids
 from flce.data.limits import check_folds
+from flce.data.periods import AFRESH
 from flce.data.settings import DataSettings
 from flce.data.slices import slice_rows
 from flce.data.splits import Rows
+
+log = logging.getLogger("flce")
 
 
 def federate(table: Table, settings: DataSettings, seed: int, *, hold_out: bool) -> Federation:
     """Split and encode a table as resolved settings say. It is tested on its own test rows if it has some."""
     holds_out = hold_out and table.test is None
-    folds = _split(table, settings, seed, holds_out)
+    earlier, names = table.earlier, list(table.clients or ())
+    if holds_out and earlier is not None and set() < set(earlier.tested_clients) < set(names):
+        # If the earlier clients' rows give the earlier test set, their coalitions are in the cache.
+        federation = _federate(table, settings, seed, holds_out, tested=earlier.tested_clients)
+        if federation.encoding.test_digest == earlier.test_digest:
+            log.warning(
+                "To keep the earlier test set, no rows are held out from %s. If their rows are of another "
+                "kind than the others', that undervalues them: give a --test file that covers all, or %s.",
+                *(listed([repr(name) for name in names if name not in earlier.tested_clients]), AFRESH),
+            )
+            return federation
+    federation = _federate(table, settings, seed, holds_out, tested=names)
+    if earlier is not None and earlier.test_digest not in (None, federation.encoding.test_digest):
+        log.warning(
+            "The test set is not the earlier period's, so every coalition is trained again. %s",
+            "A hold-out changes with the seed and with the earlier clients' rows; a --test file does not."
+            if holds_out
+            else "To reuse trainings, keep the same test rows in the same order.",
+        )
+    return federation
+
+
+def _federate(
+    table: Table, settings: DataSettings, seed: int, holds_out: bool, tested: Sequence[str]
+) -> Federation:
+    """`tested` names the clients from which rows are held out, if the table has named clients."""
+    folds = _split(table, settings, seed, holds_out, tested)
     _warn_of_leaks(table, settings, *folds[0])
     slices = _slices(table, [rows for _, tests in folds for rows in tests.values()])
-    encoded = [encode(table, *folds[0], settings.weighting, slices)]
-    check_folds(len(folds), int(encoded[0].sizes.sum()), *encoded[0].input_shape)
-    encoded += [encode(table, clients, tests, settings.weighting, slices) for clients, tests in folds[1:]]
+    encodings = _encodings(table, folds)
+    if len(folds) > 1:
+        check_folds(
+            len(folds), sum(len(rows) for side in folds[0] for rows in side.values()), encodings[0].width
+        )
     explained, is_random = table.facts.explained, holds_out and settings.latest is None
-    return splits.as_folds(
-        [
-            replace(fold, held_out=is_random, explain_by=explained.name if explained else None)
-            for fold in encoded
-        ]
+    first, *others = (
+        replace(
+            encode(table, clients, tests, settings.weighting, slices, encoding),
+            held_out=is_random,
+            explain_by=explained.name if explained else None,
+        )
+        for (clients, tests), encoding in zip(folds, encodings, strict=True)
     )
+    saved = SavedEncoding.of(
+        encodings[0],
+        other_folds=tuple(encodings[1:]),
+        test_digest=None if first.test is None else first.test.digest,
+        tested_clients=tuple(sorted(tested)) if holds_out else (),
+    )
+    return splits.as_folds([replace(first, encoding=saved), *others])
+
+
+def _encodings(table: Table, folds: Sequence[tuple[Rows, Rows]]) -> list[Encoding]:
+    if (earlier := table.earlier) is None:
+        return [fit_encoding(table, clients, tests) for clients, tests in folds]
+    if 1 + len(earlier.other_folds) == len(folds):
+        return [earlier.alone(), *earlier.other_folds]
+    return [earlier.alone()] * len(folds)
 
 
 def check_test_is_used(settings: DataSettings, *, has_test: bool) -> None:
@@ -48,7 +99,9 @@ def partition(targets: np.ndarray, settings: DataSettings, seed: int) -> Rows:
     return splits.partition(targets, settings.clients, settings.partition, settings.alpha, seed)
 
 
-def _split(table: Table, settings: DataSettings, seed: int, holds_out: bool) -> list[tuple[Rows, Rows]]:
+def _split(
+    table: Table, settings: DataSettings, seed: int, holds_out: bool, tested: Sequence[str]
+) -> list[tuple[Rows, Rows]]:
     """Return each fold's training rows by client, and the parts of its test set."""
 
     def dealt(clients: Rows) -> Rows:
@@ -66,11 +119,27 @@ def _split(table: Table, settings: DataSettings, seed: int, holds_out: bool) -> 
         return [
             (dealt(clients), dict(table.client_tests or ({} if table.test is None else {"": table.test})))
         ]
+    if newcomers := [name for name in table.clients or () if name not in tested]:
+        folds = hold_outs({name: clients[name] for name in tested})
+        new = {name: clients[name] for name in newcomers}
+        return [(_with_newcomers(table, kept, held, new), held) for kept, held in folds]
     if settings.weighting is None and settings.folds is None:
         ((kept, held),) = hold_outs(clients)
         return [(dealt(kept), held)]
     # Dealt first, a client's test rows are like its others, and it holds the same rows in every fold.
     return hold_outs(dealt(clients))
+
+
+def _with_newcomers(table: Table, kept: Rows, held: Rows, newcomers: Rows) -> Rows:
+    """Add clients from which nothing is held out. Their rows of a group that is tested are left out."""
+    if (groups := table.facts.groups) is not None:
+        tested = groups[np.concatenate(list(held.values()))]
+        tested = tested[tested >= 0]
+        newcomers = {name: rows[~np.isin(groups[rows], tested)] for name, rows in newcomers.items()}
+    for name in (name for name, rows in newcomers.items() if not len(rows)):
+        raise InputError(f"Every row of {name!r} belongs to a group that is tested. Add rows, or {AFRESH}.")
+    clients = kept | newcomers
+    return {name: clients[name] for name in table.clients or ()}
 
 
 def _slices(table: Table, tests: Sequence[np.ndarray]) -> np.ndarray | None:

@@ -17,10 +17,12 @@ from flce.data import splits
 from flce.data.attacks import attack
 from flce.data.builtin import builtin_table
 from flce.data.catalogue import IMAGE_DATASETS, dataset_config
+from flce.data.descriptions import SavedEncoding
 from flce.data.encoding import Table
 from flce.data.federating import check_test_is_used, federate, partition
 from flce.data.federation import Federation, Weighting
 from flce.data.headers import header_key
+from flce.data.periods import read_encoding
 from flce.data.reading import NoRowsError
 from flce.data.settings import SPLITTING, DataSettings, Partition, TableSettings
 from flce.data.slips import warn_of_slips
@@ -45,13 +47,17 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
             federation = _image_federation(settings.dataset, settings, seed)
         else:
             table = builtin_table(settings.dataset, explain_by=settings.explain_by)
-            federation = federate(table, settings, seed, hold_out=True)
+            federation = replace(federate(table, settings, seed, hold_out=True), encoding=None)
         name, defaults = settings.dataset, dataset_config(settings.dataset).defaults
     elif settings.data:
         reading = TableSettings.part_of(settings)
         tests = settings.client_test or ((settings.test,) if settings.test else ())
         content = tuple(map(_fingerprint, (*settings.data, *tests)))
-        table = _parse_files(settings.data, tests, settings.weighting is not None, reading, content)
+        earlier = read_encoding(settings.encoding_from) if settings.encoding_from else None
+        parse = (
+            _parse_files.__wrapped__ if settings.encoder else _parse_files
+        )  # Its files may have changed too.
+        table = parse(settings.data, tests, settings.weighting is not None, reading, earlier, content)
         federation = federate(table, settings, seed, hold_out=needs_test)
         name, defaults = file_stem(settings.data[0]) if len(settings.data) == 1 else "own", {}
     else:
@@ -103,11 +109,12 @@ def load_dataset(
 def load_table(
     data: Source | Sequence[str | Path] | Mapping[str, Source],
     *,
-    target: str,
+    target: str | None = None,
     client_column: str | None = None,
     test: Source | Mapping[str, Source] | None = None,
     weighting: Weighting | None = None,
     hold_out: bool = True,
+    encoding_from: Federation | str | Path | None = None,
     seed: int = 0,
     **options: Any,
 ) -> Federation:
@@ -116,8 +123,9 @@ def load_table(
     `data` is one table, a table per client by name, or files named after their clients. One table without
     `client_column` is split by `clients`, `partition` and `alpha`. Without `test`, a tenth of the rows is
     held out, unless `hold_out` is false. The other options are `max_rows`, `task`, `positive`, `ignore`,
-    `categorical`, `numeric`, `missing`, `group`, `latest`, `folds`, `explain_by`, `encoding` and `decimal`,
-    as on the command line.
+    `categorical`, `numeric`, `missing`, `group`, `latest`, `folds`, `explain_by`, `text`, `image`, `encoder`,
+    `encoding` and `decimal`, as on the command line. With an `encoder`, folders of images serve as tables.
+    `encoding_from` is an earlier result's folder, or an earlier federation, whose encoding is used again.
 
     Clients hold their own test rows if `test` maps their names to tables, or if there is a `weighting`:
     "rows" counts every test row alike, and "site" every client.
@@ -149,8 +157,16 @@ def load_table(
     settings = DataSettings.parse({**values, "weighting": weighting})
     splits.check_weighting_applies(weighting, has_test=hold_out or bool(tests))
     check_test_is_used(settings, has_test=hold_out or bool(tests))
-    table = _parse(sources, names, tests, owners, settings)
+    table = _parse(sources, names, tests, owners, settings, _earlier_encoding(encoding_from))
     return federate(table, settings.resolved(), seed, hold_out=hold_out)
+
+
+def _earlier_encoding(source: Federation | str | Path | None) -> SavedEncoding | None:
+    if isinstance(source, str | Path):
+        return read_encoding(Path(source))
+    if source is not None and not isinstance(getattr(source, "encoding", None), SavedEncoding):
+        raise InputError("Give encoding_from a result's folder, or a federation that load_table has made.")
+    return None if source is None else source.encoding
 
 
 def _image_federation(name: str, settings: DataSettings, seed: int) -> Federation:
@@ -177,11 +193,12 @@ def _parse_files(
     tests: tuple[Path, ...],
     by_client: bool,
     settings: TableSettings,
+    earlier: SavedEncoding | None,
     content: tuple[str | None, ...],
 ) -> Table:
     """Parse files once for all seeds. `content` is part of the key, so an edited file is read again."""
     names = _file_clients(paths, settings.client_column)
-    return _parse(paths, names, tests, (names or "column") if by_client else None, settings)
+    return _parse(paths, names, tests, (names or "column") if by_client else None, settings, earlier)
 
 
 def _parse(
@@ -190,6 +207,7 @@ def _parse(
     tests: Sequence[Source],
     owners: TestOwners,
     settings: TableSettings,
+    earlier: SavedEncoding | None,
 ) -> Table:
     check_distinct(names or ())
     expect = [name for name in (settings.target, settings.client_column) if name is not None]
@@ -202,7 +220,7 @@ def _parse(
     if len(tables) < len(sources):
         raise InputError("The same file is given twice. Name it once.")
     held, owners = _read_tests(tests, owners, settings, expect)
-    table = parse_tables(tables, settings, names=names, tests=held, test_owners=owners)
+    table = parse_tables(tables, settings, names=names, tests=held, test_owners=owners, earlier=earlier)
     warn_of_slips(table, settings, {where: rows.index for where, rows in (tables | held).items()})
     for where in (where for where, rows in tables.items() if any(map(rows.equals, held.values()))):
         log.warning("The test set has the very rows of %s, which flatters that data.", where)

@@ -12,28 +12,32 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.data import columns as rules
-from flce.data.applying import encode_rows
+from flce.data.applying import encode_rows, read_features_as, read_target_as
 from flce.data.cells import fold
 from flce.data.columns import NumberPattern, Variable
 from flce.data.descriptions import (
     ColumnSummary,
     Description,
     Encoding,
+    FeatureEncoding,
     LabelEncoding,
     NumberEncoding,
     NumberSummary,
 )
-from flce.data.encoding import CategoryEncoder, NumberEncoder, checked_width, constant_target, target_column
+from flce.data.encoders import CategoryEncoder, NumberEncoder, checked_width, embedded_column
+from flce.data.encoding import constant_target, target_column
 from flce.data.federation import Column, Samples
 from flce.data.headers import header_key
+from flce.data.row_facts import read_row_facts
 from flce.data.settings import TableSettings
+from flce.data.slices import slice_rows
 from flce.data.sources import read_source
 from flce.data.tables import check_all_have, check_test_has_rows, column_roles, in_feature_order, no_feature
 from flce.data.task_guess import warn_of_guessed_task_by_counts
 
 Summaries = Mapping[str, ColumnSummary]
 """One column at each client that has it, by what messages call the client."""
-Merged = tuple[Column, NumberEncoding | LabelEncoding | None]
+Merged = tuple[Column, FeatureEncoding | None]
 
 UNNAMED = "no client names a label of it (IDs, dates, free text and rare labels are never named)"
 
@@ -64,11 +68,18 @@ def encode_test_file(path: Path, settings: TableSettings, encoding: Encoding) ->
     """Encode the server's own test set as the clients encode their rows."""
     target = encoding.columns[0].name
     where, table = read_source(path, "the test set", settings, [target])
-    samples, rows = encode_rows(where, table, encoding, settings.decimal)
+    samples, rows = encode_rows(where, table, encoding, settings.decimal, settings.encoder)
     check_test_has_rows(where, target, rows)
     if len(rows) < len(table):
         log.warning("Rows of %s left out because they have no %r: %d.", where, target, len(table) - len(rows))
-    return samples
+    read = read_features_as(encoding, {where: table}, settings.decimal, settings.encoder)
+    targets = read_target_as(encoding, {where: table}, settings.decimal)
+    facts = read_row_facts({}, {where: table}, settings.model_copy(update={"latest": None}), targets, read)
+    return replace(
+        samples,
+        groups=None if facts.groups is None else facts.groups[rows],
+        slices=None if facts.explained is None else slice_rows(facts.explained, rows),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,7 +231,10 @@ def _merge_features(clients: Mapping[str, Description], settings: TableSettings)
     roles = column_roles(settings, known | spelled)
     merged = []
     for key in in_feature_order(columns):
-        column, feature = _merge_feature(spelled[key], columns[key], roles.get(key), clients)
+        if roles.get(key) in ("text", "image"):
+            column, feature = _embedded(spelled[key], columns[key], str(settings.encoder))
+        else:
+            column, feature = _merge_feature(spelled[key], columns[key], roles.get(key), clients)
         if feature:
             check_all_have(column.name, list(clients), list(columns[key]))
         merged.append((column, feature))
@@ -229,6 +243,18 @@ def _merge_features(clients: Mapping[str, Description], settings: TableSettings)
 
 def _left_out(name: str, reason: str) -> Merged:
     return Column(name, "ignored", detail=reason), None
+
+
+def _embedded(name: str, summaries: Summaries, encoder: str) -> Merged:
+    (first, feature), *others = ((where, summary.embedded) for where, summary in summaries.items())
+    if feature is None:
+        raise _other_settings(first, name)
+    for where in (where for where, other in others if other != feature):
+        raise InputError(
+            f"The copies of the encoder {encoder} differ between {first} and {where}. Have them download it "
+            "again, or hand both the same folder."
+        )
+    return embedded_column(name, feature, encoder), feature
 
 
 def _merge_feature(

@@ -43,8 +43,12 @@ def read_table(path: str | Path, *, encoding: str = "utf-8", expect: Sequence[st
 def read_cells(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame:
     """Return the cells below a file's header, before they are tidied."""
     if not path.is_file():
-        found = "is a folder. Name the files in it." if path.is_dir() else "does not exist. Check the path."
-        raise InputError(f"{path} {found}")
+        raise InputError(
+            f"{path} is a folder. Name the files in it. For a folder of images, give --encoder without "
+            "--text or --image."
+            if path.is_dir()
+            else f"{path} does not exist. Check the path."
+        )
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
             table = _read_parquet(path)

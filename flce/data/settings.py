@@ -29,7 +29,13 @@ _READING = (
     "missing",
     "group",
     "latest",
+    "text",
+    "image",
+    "encoder",
+    "encoding_from",
 )
+IMAGE_COLUMN, IMAGE_TARGET = "image", "label"
+"""The columns of the table that a folder of images is read as."""
 
 
 class TableSettings(Validated):
@@ -45,6 +51,11 @@ class TableSettings(Validated):
         (), description="A column to read as numbers, even if it looks like an ID."
     )
     missing: tuple[str, ...] = Field((), description="A code that means missing, such as -999.")
+    text: tuple[str, ...] = Field((), description="A column of text, to embed with --encoder.")
+    image: tuple[str, ...] = Field((), description="A column of paths of images, to embed with --encoder.")
+    encoder: str | None = Field(
+        None, min_length=1, description="A pretrained model: its name on the Hugging Face hub, or its folder."
+    )
     group: str | None = Field(
         None, description="A column, such as a patient's ID, whose rows stay on one side of every hold-out."
     )
@@ -58,6 +69,8 @@ class TableSettings(Validated):
         "categorical",
         "numeric",
         "missing",
+        "text",
+        "image",
         "data",
         "client_test",
         "attacker",
@@ -68,13 +81,38 @@ class TableSettings(Validated):
     def _one_or_many(cls, value: Any) -> Any:
         return (value,) if isinstance(value, str | int | float | Path) else value
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_classes_of_folders(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("encoder") and not any(map(values.get, ("text", "image", "target", "dataset"))):
+            return values | {"target": IMAGE_TARGET}
+        return values
+
+    @model_validator(mode="after")
+    def _check_encoder(self) -> Self:
+        if self.text and self.image:
+            raise InputError("One --encoder embeds either --text or --image. Give one of them.")
+        if (self.text or self.image) and self.encoder is None:
+            example = "sentence-transformers/all-MiniLM-L6-v2" if self.text else "facebook/dinov2-small"
+            raise InputError(f"Name a pretrained model to embed with, such as --encoder {example}.")
+        return self
+
+    @property
+    def reads_folders(self) -> bool:
+        """Whether each source is a folder of images, as it is when an encoder has no column to embed."""
+        return self.encoder is not None and not (self.text or self.image)
+
+    @property
+    def image_columns(self) -> tuple[str, ...]:
+        return (IMAGE_COLUMN,) if self.reads_folders else self.image
+
 
 class DataSettings(TableSettings):
     """Where a federation comes from. A field left at None takes the data set's own default."""
 
     dataset: str | None = Field(None, description=f"A built-in data set: {', '.join(DATASETS)}.")
     data: tuple[Path, ...] = Field(
-        (), description="Your CSV, Parquet or Excel file; repeat for a file per client."
+        (), description="Your CSV, Parquet or Excel file, or folder of images; repeat for one per client."
     )
     test: Path | None = Field(None, description="The test set. Default: a seeded 10% of the rows.")
     client_test: tuple[Path, ...] = Field(
@@ -82,6 +120,10 @@ class DataSettings(TableSettings):
     )
     weighting: Weighting | None = Field(
         None, description="Score on each client's own test rows, and count every row or every site alike."
+    )
+    encoding_from: Path | None = Field(
+        None,
+        description="An earlier result's folder: encode rows as it did, so that its trainings are reused.",
     )
     folds: int | None = Field(
         None, ge=2, le=MAX_FOLDS, description="Rotate the hold-out, so that every row is a test row once."

@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 
 from flce.data.cells import read_numbers
-from flce.data.columns import ASKED, FEW, Variable
+from flce.data.columns import ASKED, FEW, Variable, find_labels
+from flce.data.descriptions import Encoding, LabelEncoding
+from flce.data.encoders import listed
 from flce.data.encoding import Table
 from flce.data.headers import header_key
 from flce.data.outliers import warn_of_outliers
+from flce.data.periods import AFRESH
 from flce.data.settings import TableSettings
 from flce.data.task_guess import warn_of_guessed_task
 
@@ -49,6 +52,32 @@ def warn_of_slips(table: Table, settings: TableSettings, row_numbers: Mapping[st
     if 0 < len(lone) <= len(clients) / 2:
         log.warning("Only one row has the client %r. Is it mistyped?", lone[0])
     _warn_of_numbers(table, settings, row_numbers)
+    if table.earlier is not None:
+        _warn_of_new_values(table, table.earlier)
+
+
+def _warn_of_new_values(table: Table, earlier: Encoding) -> None:
+    """Warn of the labels, and the missing numbers, for which an earlier encoding has no feature."""
+    for (column, feature), variable in zip(earlier.used, table.used, strict=True):
+        if isinstance(feature, LabelEncoding):
+            is_new = np.array([*(i < 0 for i in find_labels(variable.levels, feature.labels)), False])
+            held = variable.values[table.rows]
+            if len(new := held[is_new[held]]):
+                log.warning(
+                    "In %s rows, column %r holds a label that the earlier encoding lacks (%s). They get none "
+                    "of its features. If such labels matter, %s.",
+                    *(
+                        f"{len(new):,}",
+                        column.name,
+                        listed([variable.levels[i] for i in np.unique(new)]),
+                        AFRESH,
+                    ),
+                )
+        elif column.kind == "number" and column.width == 1 and (empty := variable.missing[table.rows].sum()):
+            log.warning(
+                "In %s rows, column %r is empty, which the earlier encoding cannot mark. They get its mean.",
+                *(f"{empty:,}", column.name),
+            )
 
 
 def _warn_of_numbers(table: Table, settings: TableSettings, row_numbers: Mapping[str, pd.Index]) -> None:
@@ -71,7 +100,7 @@ def _warn_of_numbers(table: Table, settings: TableSettings, row_numbers: Mapping
     numbers = ((f"Column {f.name!r}", f.values[used]) for f in table.features if f.kind == "number")
     remedy = "If it stands for missing, pass --missing {value}. If it is mistyped, correct it."
     warn_of_outliers(itertools.chain([(name, targets)], numbers), place, remedy)
-    if settings.task is None and not np.isnan(targets).any():
+    if settings.task is None and table.earlier is None and not np.isnan(targets).any():
         warn_of_guessed_task(name, targets, table.task, "--task {task}")
 
 

@@ -8,8 +8,11 @@ from typing import TypeAlias
 import pandas as pd
 
 from flce.core.errors import InputError
+from flce.data.cells import to_text
+from flce.data.headers import header_key
+from flce.data.image_files import list_images, locate_images
 from flce.data.reading import empty_codes, read_cells, tidy_table
-from flce.data.settings import TableSettings
+from flce.data.settings import IMAGE_COLUMN, TableSettings
 
 Source: TypeAlias = pd.DataFrame | str | Path
 
@@ -20,21 +23,42 @@ def read_source(
     """Return what messages call a table in this role, and the tidy table."""
     if isinstance(source, pd.DataFrame):
         indexed = [name for name in source.index.names if name in expect and name not in source]
+        if settings.reads_folders:
+            raise _no_folder(role)
         return role, tidy_cells(source.reset_index(indexed), role, settings, expect)
     if not isinstance(source, str | Path):
         raise InputError(f"Give {role} as a DataFrame or a path, not {type(source).__name__}.")
     where = str(source) if role == "the table" else f"{role} ({source})"
     path = Path(source).expanduser()
-    return where, tidy_cells(read_cells(path, settings.encoding, expect), str(path), settings, expect)
+    return where, tidy_cells(read_path(path, settings, expect), str(path), settings, expect, path.parent)
+
+
+def read_path(path: Path, settings: TableSettings, expect: Sequence[str]) -> pd.DataFrame:
+    """Return the untidied cells of a file, or of a folder of images."""
+    if settings.reads_folders and path.exists():
+        if not path.is_dir():
+            raise _no_folder(str(path))
+        if header_key(str(settings.target)) == IMAGE_COLUMN:
+            raise InputError("The classes of a folder of images are its folders' names. Leave out --target.")
+        return list_images(path, IMAGE_COLUMN, str(settings.target))
+    return read_cells(path, settings.encoding, expect)
+
+
+def _no_folder(where: str) -> InputError:
+    return InputError(f"Name the column of {where} that --encoder is to embed, with --text or --image.")
 
 
 def tidy_cells(
-    cells: pd.DataFrame, where: str, settings: TableSettings, expect: Sequence[str]
+    cells: pd.DataFrame, where: str, settings: TableSettings, expect: Sequence[str], folder: Path = Path()
 ) -> pd.DataFrame:
+    """`folder` is what the paths of images are relative to."""
     cells = empty_codes(
         cells, settings.missing, decimal=settings.decimal, client_column=settings.client_column
     )
-    return tidy_table(cells, where, expect)
+    table, images = tidy_table(cells, where, expect), set(map(header_key, settings.image))
+    for name in [name for name in table if header_key(name) in images]:
+        table[name] = locate_images(to_text(table[name]), folder, where)
+    return table
 
 
 def client_names(paths: Sequence[Path]) -> list[str]:
@@ -65,4 +89,6 @@ def _folder_names(namesakes: Sequence[Path]) -> dict[Path, str]:
 
 
 def file_stem(path: Path) -> str:
+    if path.is_dir():
+        return path.name
     return (path.with_suffix("") if path.suffix in (".gz", ".bz2", ".zst") else path).stem

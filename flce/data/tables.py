@@ -1,27 +1,37 @@
 """From users' files or DataFrames to one parsed table, with the rows of each client."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from flce.core.errors import InputError, suggest
+from flce.data.applying import read_features_as, read_target_as
 from flce.data.cells import LARGEST_EXACT, fold, to_text
-from flce.data.columns import ASKED, Parts, Variable, ignored, natural_order, read_feature, read_target
+from flce.data.columns import (
+    ASKED,
+    Parts,
+    Variable,
+    ignored,
+    natural_order,
+    read_embedded,
+    read_feature,
+    read_target,
+)
+from flce.data.descriptions import SavedEncoding
 from flce.data.encoding import Table
 from flce.data.headers import header_key
 from flce.data.limits import check_client_count
+from flce.data.periods import NEW, check_settings_fit
 from flce.data.row_facts import read_row_facts
 from flce.data.settings import TableSettings
-from flce.data.workbooks import check_no_errors, error_cells
+from flce.data.workbooks import ERRORS_IN_FEATURE, ERRORS_IN_TARGET, check_no_errors, error_cells
 
 TestOwners = Sequence[str] | Literal["column"] | None
 """The client that holds each test table, "column" if their client column tells, or None for the server."""
-
-ERRORS_IN_TARGET = "Correct them, or name them with --missing to leave their rows out."
-ERRORS_IN_FEATURE = "Correct them, name them with --missing, or pass the column to --ignore."
 
 log = logging.getLogger("flce")
 
@@ -33,18 +43,26 @@ def parse_tables(
     names: Sequence[str] | None = None,
     tests: Mapping[str, pd.DataFrame] | None = None,
     test_owners: TestOwners = None,
+    earlier: SavedEncoding | None = None,
 ) -> Table:
     """Parse tidy tables, keyed by what messages call them. `names` makes each table a client.
 
     Features are sorted by name, so neither the order of the columns nor that of the tables matters.
-    Rows without a target are left out.
+    Rows without a target are left out. With an `earlier` encoding, each column is read as that one says.
     """
     assert settings.target is not None
     everything = {**tables, **(tests or {})}
-    targets = {where: table[settings.target] for where, table in everything.items()}
-    check_no_errors(targets, ERRORS_IN_TARGET)
-    target, task = read_target(settings.target, targets, settings.task, settings.positive, settings.decimal)
-    read = _read_features(everything, settings)
+    if earlier is None:
+        targets = {where: table[settings.target] for where, table in everything.items()}
+        check_no_errors(targets, ERRORS_IN_TARGET)
+        target, task = read_target(
+            settings.target, targets, settings.task, settings.positive, settings.decimal
+        )
+        read = _read_features(everything, settings)
+    else:
+        check_settings_fit(earlier, settings)
+        target, task = read_target_as(earlier, everything, settings.decimal), earlier.task
+        read = _read_as_earlier(everything, settings, earlier)
     features = tuple(feature for feature, _ in read)
     facts = read_row_facts(tables, tests or {}, settings, target, read)
     sizes = [len(table) for table in tables.values()]
@@ -56,21 +74,22 @@ def parse_tables(
         clients = _group(rows, *_read_clients(tables, settings.client_column))
     elif names is not None:
         clients = _group(rows, np.repeat(np.arange(len(names)), sizes), names)
+    parsed = Table(features, target, task, rows, clients, facts=facts, earlier=earlier)
     if not tests:
-        return Table(features, target, task, rows, clients, facts=facts)
+        return parsed
     start = sum(sizes)
     sources = np.repeat(np.arange(len(tests)), [len(table) for table in tests.values()])[test_rows - start]
     check_test_has_rows(", ".join(tests), target.name, test_rows)
     for i, where in enumerate(tests):
         _check_test_classes(where, target, rows, test_rows[sources == i])
     if test_owners is None:
-        return Table(features, target, task, rows, clients, test_rows, facts=facts)
+        return replace(parsed, test=test_rows)
     if test_owners == "column":
         owners, test_owners = _read_clients(tests, str(settings.client_column))
         sources = owners[test_rows - start]
     check_test_owners(test_owners, clients or {})
     client_tests = dict(zip(test_owners, _split_by(test_rows, sources, len(test_owners)), strict=True))
-    return Table(features, target, task, rows, clients, test_rows, client_tests, facts)
+    return replace(parsed, test=test_rows, client_tests=client_tests)
 
 
 def check_test_owners(owners: Iterable[str], clients: Collection[str]) -> None:
@@ -91,26 +110,51 @@ def _read_features(
     return read
 
 
+def _read_as_earlier(
+    tables: Mapping[str, pd.DataFrame], settings: TableSettings, earlier: SavedEncoding
+) -> list[tuple[Variable, Parts]]:
+    """Read the columns that an earlier encoding uses, and leave the others out."""
+    read = read_features_as(earlier, tables, settings.decimal, settings.encoder)
+    used = {header_key(feature.name) for feature, _ in read}
+    reasons = {header_key(column.name): column.detail for column in earlier.columns}
+    for name, role, parts in _columns(tables, settings):
+        if header_key(name) not in used:
+            read.append(
+                (ignored(name, ASKED if role == "ignored" else reasons.get(header_key(name), NEW)), parts)
+            )
+    return read
+
+
 def read_features(
     tables: Mapping[str, pd.DataFrame], settings: TableSettings
 ) -> list[tuple[Variable, Parts]]:
     """Return every column but the target and the client column, each with its cells."""
-    headers = {where: {header_key(name): name for name in table} for where, table in tables.items()}
-    spelled = {key: name for header in reversed(headers.values()) for key, name in header.items()}
-    roles = column_roles(settings, spelled)
     features: list[tuple[Variable, Parts]] = []
-    for key in in_feature_order(spelled):
-        name, role = spelled[key], roles.get(key)
-        if role in ("target", "client"):
-            continue
-        parts = {where: tables[where][header[key]] for where, header in headers.items() if key in header}
-        feature = (
-            ignored(name, ASKED) if role == "ignored" else _read_checked(name, parts, role, settings.decimal)
-        )
+    for name, role, parts in _columns(tables, settings):
+        if role == "ignored":
+            feature = ignored(name, ASKED)
+        elif role in ("text", "image"):
+            check_no_errors(parts, ERRORS_IN_FEATURE)
+            feature = read_embedded(name, parts, str(settings.encoder), "text" if role == "text" else "image")
+        else:
+            feature = _read_checked(name, parts, role, settings.decimal)
         if feature.kind != "ignored":
             check_all_have(name, list(tables), list(parts))
         features.append((feature, parts))
     return features
+
+
+def _columns(
+    tables: Mapping[str, pd.DataFrame], settings: TableSettings
+) -> Iterator[tuple[str, str | None, Parts]]:
+    """Yield the name, role and cells of every column but the target and the client column."""
+    headers = {where: {header_key(name): name for name in table} for where, table in tables.items()}
+    spelled = {key: name for header in reversed(headers.values()) for key, name in header.items()}
+    roles = column_roles(settings, spelled)
+    for key in in_feature_order(spelled):
+        if roles.get(key) not in ("target", "client"):
+            parts = {where: tables[where][header[key]] for where, header in headers.items() if key in header}
+            yield spelled[key], roles.get(key), parts
 
 
 def in_feature_order(keys: Iterable[str]) -> list[str]:
@@ -151,6 +195,8 @@ def column_roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[st
         "ignored": settings.ignore,
         "category": settings.categorical,
         "number": settings.numeric,
+        "text": settings.text,
+        "image": settings.image_columns,
     }
     roles: dict[str, str] = {}
     for role, names in said.items():

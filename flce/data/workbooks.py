@@ -23,6 +23,9 @@ UNCALCULATED = "#UNCALCULATED!"
 _ERROR = r"#[¡¿]?[A-ZÄÉÖÜ][A-ZÄÉÖÜ/0_]+[!?]|#{4,}"
 """#DIV/0!, #NAME? and their translations, or the ##### of a narrow column. #N/A simply means missing."""
 
+ERRORS_IN_TARGET = "Correct them, or name them with --missing to leave their rows out."
+ERRORS_IN_FEATURE = "Correct them, name them with --missing, or pass the column to --ignore."
+
 log = logging.getLogger("flce")
 
 

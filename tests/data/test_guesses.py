@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from flce.core.errors import InputError
-from flce.data import encoding
+from flce.data import encoders
 from flce.data.arrays import load_arrays
 from flce.data.load import load_table
 
@@ -125,7 +125,7 @@ def test_thousands_of_labels_in_many_rows_are_grouped(caplog, monkeypatch):
     labels = [f"shop {i % 1500}" for i in range(6000)] + ["big"] * 50 + [None]
     table = pd.DataFrame({"site": "a", "shop": labels, "outcome": np.arange(len(labels)) % 2})
     assert load(table, hold_out=False).input_shape == (1502,)
-    monkeypatch.setattr(encoding, "MANY_VALUES", 1_000_000)
+    monkeypatch.setattr(encoders, "MANY_VALUES", 1_000_000)
     features = load(table, hold_out=False).clients["a"].features
     assert features.sum(axis=0).tolist() == [50, *[4] * 99, 6000 - 4 * 99, 1]
     assert "Column 'shop' has 1,501 labels" in caplog.text

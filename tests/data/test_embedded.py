@@ -1,0 +1,221 @@
+"""Text and images, with tiny random encoders that are saved in folders, and with one from the hub."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import flce
+from flce.core.errors import InputError
+from flce.data import embedding
+from flce.data.embedding_cache import EmbeddingCache
+from flce.data.encoder_files import find_encoder
+from flce.data.image_files import read_image
+
+transformers = pytest.importorskip("transformers")
+Image = pytest.importorskip("PIL.Image")
+
+WORDS = ["card", "lost", "stolen", "fee", "rate", "my", "the"]
+SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    folder, vocabulary = (
+        tmp_path_factory.mktemp("bert"),
+        ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS],
+    )
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=len(vocabulary), max_position_embeddings=16, **SMALL)
+    transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertTokenizer({word: i for i, word in enumerate(vocabulary)}).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def vit(tmp_path_factory):
+    """A classifier, whose files hold no pooling layer."""
+    folder = tmp_path_factory.mktemp("vit")
+    torch.manual_seed(0)
+    config = transformers.ViTConfig(image_size=8, patch_size=4, **SMALL)
+    transformers.ViTForImageClassification(config).save_pretrained(folder)
+    processor = {"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "width": 8}}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    return str(folder)
+
+
+def messages(seed, rows=20):
+    rng = np.random.default_rng(seed)
+    texts = [" ".join(rng.choice(WORDS, rng.integers(1, 20))) for _ in range(rows)]
+    return pd.DataFrame({"message": texts, "topic": ["card" in text for text in texts]})
+
+
+def load_messages(encoder, clients=None, **options):
+    clients = clients or {"a": messages(0), "b": messages(1)}
+    return flce.load_table(clients, **{"target": "topic", "text": "message", "encoder": encoder} | options)
+
+
+def save_images(folder, seed):
+    """Return a table of ten images in a folder for each class: dark ones and light ones."""
+    rng, rows = np.random.default_rng(seed), []
+    for i in range(10):
+        label = ["dark", "light"][i // 5]
+        path = Path(folder, label, f"{i}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(50, size=(6 + i, 9, 3), dtype=np.uint8) + 200 * (i // 5)).save(path)
+        rows.append((f"{label}\\{i}.png", label))
+    return pd.DataFrame(rows, columns=["file", "label"])
+
+
+def test_a_text_becomes_the_mean_of_its_tokens_beside_the_other_columns(bert):
+    table = messages(0).assign(age=np.arange(20) % 2)
+    table.loc[3, "message"] = " "
+    features = load_messages(bert, {"a": table}, hold_out=False).clients["a"].features
+    model, tokenizer = (
+        kind.from_pretrained(bert) for kind in (transformers.BertModel, transformers.BertTokenizer)
+    )
+    for row, text in table.message.drop(3).items():
+        with torch.no_grad():
+            tokens = tokenizer(text, truncation=True, max_length=16, return_tensors="pt")
+            mean = model(**tokens).last_hidden_state[0].mean(dim=0)
+        np.testing.assert_allclose(features[row, 1:], mean / mean.square().mean().sqrt(), atol=2e-3)
+    assert features[:, 0].tolist() == [-1, 1] * 10 and not features[3, 1:].any()
+
+
+def test_each_text_is_embedded_once_and_the_cache_changes_nothing(bert, monkeypatch, caplog):
+    from flce.data.encoder_models import TextModel
+
+    embedded, embed = [], TextModel.embed
+    monkeypatch.setattr(TextModel, "embed", lambda self, texts: embedded.extend(texts) or embed(self, texts))
+    first = load_messages(bert)
+    copy = shutil.copytree(bert, "copy")
+    respaced = messages(1).assign(message=lambda table: table.message.str.replace(" ", " \r\n"))
+    later = load_messages(copy, {"a": messages(0), "b": respaced, "c": messages(2)}, encoding_from=first)
+    assert sorted(embedded) == sorted({text for seed in range(3) for text in messages(seed).message})
+    assert later.clients["b"].digest == first.clients["b"].digest
+
+    folder = EmbeddingCache(first.encoding.features[0].digest).folder
+    for number, path in enumerate(sorted(folder.iterdir(), key=lambda path: -path.stat().st_size)):
+        path.write_bytes(path.read_bytes()[:-2] + b"\x7f" * (2 - number % 2))
+    monkeypatch.setitem(embedding.STEP, "text", 7)
+    assert load_messages(bert).digest == first.digest
+    shutil.rmtree(folder)
+    folder.touch()
+    assert load_messages(bert).digest == first.digest
+    assert "Embeddings cannot be kept" in caplog.text
+
+
+def test_stored_embeddings_still_open():
+    cache = EmbeddingCache("sample")
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "embeddings-1", cache.folder.parent)
+    assert {key: vector.tolist() for key, vector in cache.get([b"a" * 32, b"c" * 32]).items()} == {
+        b"a" * 32: [1, -1]
+    }
+
+
+def test_folders_of_images_are_valued_and_equal_tables_of_their_paths(vit, caplog):
+    for seed, name in enumerate(["north.1", "south"]):
+        save_images(name, seed).to_csv(Path(name, f".{name}.csv"), index=False)
+    Path("south/dark/notes.txt").touch()
+    Path("south/dark/._0.png").touch()
+    folders = flce.load_table(["north.1", "south"], encoder=vit)
+    assert (folders.names, folders.classes, folders.input_shape) == (
+        ("north.1", "south"),
+        ("dark", "light"),
+        (8,),
+    )
+    assert "no images: 1, starting with south/dark/notes.txt" in caplog.text
+    tables = {name: f"{name}/.{name}.csv" for name in folders.names}
+    embedding._opened.cache_clear()  # A random pooling layer would now differ.
+    shutil.rmtree(EmbeddingCache(folders.encoding.features[0].digest).folder)
+    assert flce.load_table(tables, target="label", image="file", encoder=vit).digest == folders.digest
+    save_images("test", 2)
+    tested = flce.load_table(["north.1", "south"], test="test", encoder=vit)
+    valuation = flce.estimate(tested, utility="accuracy", rounds=5, lr=0.05, empty="zero", threads=1)
+    assert valuation.engine == "compiled"
+    assert sum(valuation.contributions.values()) == pytest.approx(1)
+
+
+def test_images_are_read_as_they_look():
+    Image.fromarray(np.array([[0, 1000, 4000]], np.uint16)).save("deep.png")
+    assert np.asarray(read_image(Path("deep.png")))[0, :, 0].tolist() == [0, 64, 255]
+    Image.new("RGBA", (1, 1)).save("clear.png")
+    assert read_image(Path("clear.png")).getpixel((0, 0)) == (255, 255, 255)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # The camera was held upright.
+    Image.new("L", (4, 2)).save("turned.jpg", exif=exif)
+    assert read_image(Path("turned.jpg")).size == (2, 4)
+
+
+def test_bad_images_are_named(vit, bert):
+    table = save_images("north", 0)
+    with pytest.raises(InputError, match="is not a model for images"):
+        flce.load_table("north", encoder=bert, clients=2)
+    with pytest.raises(InputError, match=r"in row 0, which is no file"):
+        flce.load_table(table, target="label", image="file", encoder=vit)
+    Path("north/light/7.png").write_text("not an image")
+    with pytest.raises(InputError, match=r"Cannot read the image .*light/7\.png"):
+        flce.load_table("north", encoder=vit, clients=2)
+    Path("north/loose.png").touch()
+    with pytest.raises(InputError, match="lies in no class's folder"):
+        flce.load_table("north", encoder=vit, clients=2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"encoder": None}, "such as --encoder sentence-transformers"),
+        ({"text": ()}, "with --text or --image"),
+        ({"image": "message"}, "either --text or --image"),
+        ({"text": "mesage"}, "Did you mean 'message'"),
+        ({"ignore": "message"}, "both ignored and text"),
+        ({"encoder": "./nowhere"}, "is not a folder"),
+    ],
+)
+def test_bad_settings_are_refused(bert, options, message):
+    with pytest.raises(InputError, match=message):
+        load_messages(**{"encoder": bert} | options)
+
+
+def test_an_encoder_runs_no_code_and_opens_no_pickle(bert):
+    folder = shutil.copytree(bert, Path("own"))
+    (folder / "net.py").write_text("open('ran', 'w')")
+    classes = {"AutoConfig": "net.Config", "AutoModel": "net.Net"}
+    (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
+    with pytest.raises(InputError, match="without code of its own"):
+        load_messages("own")
+    assert not Path("ran").exists()
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="no weights in the safetensors format"):
+        load_messages("own")
+
+
+def test_an_earlier_encoding_needs_the_same_encoder(bert):
+    first, other = load_messages(bert), shutil.copytree(bert, Path("other"))
+    (other / "sentence_bert_config.json").write_text('{"max_seq_length": 4}')
+    with pytest.raises(InputError, match="another version of other"):
+        load_messages("other", encoding_from=first)
+    with pytest.raises(InputError, match="Name its encoder with --encoder"):
+        load_messages(None, text=(), encoding_from=first)
+
+
+def test_a_model_from_the_hub_puts_like_questions_together():
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    try:
+        find_encoder(name)
+    except InputError as error:
+        pytest.skip(f"The Hugging Face hub is out of reach: {error}")
+    texts = [
+        "I lost my card",
+        "What is the exchange rate?",
+        "My wallet has gone missing",
+        "How many euros for a dollar?",
+    ]
+    table = pd.DataFrame({"message": texts, "topic": ["lost", "rate"] * 2})
+    features = load_messages(name, {"a": table}, hold_out=False).clients["a"].features
+    assert features.shape == (4, 384)
+    assert np.argsort(-features @ features.T)[:, 1].tolist() == [2, 3, 0, 1]
