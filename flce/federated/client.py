@@ -5,6 +5,7 @@ from torch import Tensor
 
 from flce.data.federation import Samples
 from flce.federated.cohort import Member
+from flce.federated.divided_rows import DividedRows, Report
 from flce.federated.pooled import PooledClients
 from flce.federated.tallies import Tally
 from flce.training.job import Job
@@ -16,7 +17,7 @@ class Client:
     def __init__(
         self, name: str, job: Job, rows: Samples, test: Samples | None, engine: str = "auto"
     ) -> None:
-        self.name, self.job = name, job
+        self.name, self.job, self.rows = name, job, rows
         self._alone = PooledClients(job, {name: rows}, engine, {} if test is None else {name: test})
 
     def describe(self) -> Member:
@@ -36,6 +37,11 @@ class Client:
         """Score each model on the held-out rows."""
         with self._alone.limit_threads():
             return self._alone.tally(stack, sums=sums)[self.name]
+
+    def report(self, stack: Tensor, test: DividedRows, *, sums: bool) -> Report:
+        """Score each model on the held-out rows, and sum over each of their sets."""
+        with self._alone.limit_threads():
+            return test.report(self._alone.engine, stack, sums=sums)
 
     def order_test_rows(self, stack: Tensor) -> np.ndarray:
         """Return each regression model's concordance on the held-out rows."""

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.core.tasks import TASK_METRICS
 from flce.data.schema import Schema
+from flce.training.extra_metrics import ExtraMetric
 from flce.training.metrics import f1_score, score_outputs
 
 LARGEST_LOG_ODDS = 30.0
@@ -48,6 +50,9 @@ class TargetSummary(NamedTuple):
 
 
 def summarise_targets(targets: np.ndarray, schema: Schema) -> TargetSummary:
+    if targets.ndim > 1:  # Masks, tokens and the like have no sums. This tells whether two rows differ.
+        like_first = sum(np.array_equal(row, targets[0]) for row in targets)
+        return TargetSummary(len(targets), np.array([like_first, len(targets) - like_first]))
     if schema.task != "regression":
         return TargetSummary(len(targets), np.bincount(targets, minlength=len(schema.classes)))
     values = targets.astype(float)
@@ -70,39 +75,60 @@ def make_tally(
     return Tally(scores.cpu().numpy(), *(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
 
 
-def tally_outputs(groups: Sequence[Tensor], targets: np.ndarray, schema: Schema, sums: bool) -> Tally:
+def tally_outputs(
+    groups: Sequence[Tensor],
+    targets: np.ndarray,
+    schema: Schema,
+    sums: bool,
+    extra: ExtraMetric | None = None,
+) -> Tally:
     """As `make_tally`, for outputs that no engine has scored."""
-    scores = torch.cat([score_outputs(outputs, torch.tensor(targets), schema) for outputs in groups])
+    labels = torch.tensor(targets)
+    scores = torch.cat([score_outputs(outputs, labels, schema) for outputs in groups])
+    if extra:
+        scores = torch.column_stack([scores, torch.cat([extra(outputs, labels) for outputs in groups])])
     return make_tally(scores, groups, targets, schema, sums)
 
 
 def _count(outputs: Tensor, labels: Tensor, schema: Schema) -> tuple[Tensor, Tensor]:
     outputs, n_classes, bins = outputs.nan_to_num(), len(schema.classes), n_bins(schema)
+    predicted = (outputs[..., 0] > 0).long() if schema.task == "binary" else outputs.argmax(dim=2)
+    wrong, right = count_cells(predicted + n_classes * (predicted == labels), 2 * n_classes).chunk(2, dim=1)
+    histograms = count_cells(histogram_cells(outputs, labels, schema), 2 * bins).unflatten(2, (2, bins))
+    return torch.stack([right, right + wrong], dim=1), histograms
+
+
+def histogram_cells(outputs: Tensor, labels: Tensor, schema: Schema) -> Tensor:
+    """Return (models, outputs, rows): each row's bin, plus the count of bins if the output is its class's."""
+    bins = n_bins(schema)
     if schema.task == "binary":
-        predicted, log_odds, own = (outputs[..., 0] > 0).long(), outputs.mT, labels[None]
+        log_odds, own = outputs.mT, labels[None]
     else:
         log_shares = outputs.double().log_softmax(dim=2).mT
-        predicted, log_odds = outputs.argmax(dim=2), log_shares - torch.log(-log_shares.expm1())
-        own = (labels == torch.arange(n_classes)[:, None]).long()
-    wrong, right = _histogram(predicted + n_classes * (predicted == labels), 2 * n_classes).chunk(2, dim=1)
+        log_odds = log_shares - torch.log(-log_shares.expm1())
+        own = (labels == torch.arange(len(schema.classes))[:, None]).long()
     # This is asinh, for which torch has no fast kernel.
     spread = log_odds.clamp(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
     spread = spread.square().add_(1).sqrt_().add_(spread.abs()).log_().copysign_(spread)
     cells = spread.mul_(bins / 2 / np.arcsinh(LARGEST_LOG_ODDS)).add_(bins / 2).clamp_(0, bins - 1).long()
-    histograms = _histogram(cells.add_(bins * own), 2 * bins).unflatten(2, (2, bins))
-    return torch.stack([right, right + wrong], dim=1), histograms
+    return cells.add_(bins * own)
 
 
-def _histogram(cells: Tensor, n_cells: int) -> Tensor:
+def count_cells(cells: Tensor, n_cells: int) -> Tensor:
     """Count the values along the last axis."""
     counts = torch.zeros(*cells.shape[:-1], n_cells, dtype=torch.int32)
     return counts.scatter_add_(-1, cells, torch.ones((), dtype=torch.int32).expand_as(cells))
 
 
-def pool_rows(tallies: Sequence[Tally], summaries: Sequence[TargetSummary], schema: Schema) -> np.ndarray:
+def pool_rows(
+    tallies: Sequence[Tally],
+    summaries: Sequence[TargetSummary],
+    schema: Schema,
+    extra: ExtraMetric | None = None,
+) -> np.ndarray:
     """Return the scores (models, metrics) on all holders' rows together.
 
-    They are those of the pooled rows, except that the AUC counts two rows in one bin as a tie.
+    They are those of the pooled rows, except that two rows in one bin of the histograms count as a tie.
     """
     sizes, scores = np.array([summary.n_rows for summary in summaries]), np.array([t.scores for t in tallies])
     total = TargetSummary(int(sizes.sum()), np.sum([summary.sums for summary in summaries], axis=0))
@@ -121,12 +147,17 @@ def pool_rows(tallies: Sequence[Tally], summaries: Sequence[TargetSummary], sche
         f1_score(torch.tensor(hits), torch.tensor(predictions + total.sums - 2 * hits)).numpy(),
         total.sums > 0,
     )
-    auc = _auc(functools.reduce(np.add, [np.asarray(tally.histograms) for tally in tallies]))
-    accuracy, likelihood = hits.sum(axis=1) / total.n_rows, mean(scores[..., -2])
+    histograms = functools.reduce(np.add, [np.asarray(tally.histograms) for tally in tallies])
+    auc, accuracy = _auc(histograms), hits.sum(axis=1) / total.n_rows
+    likelihood = mean(scores[..., TASK_METRICS[schema.task].index("log-loss")])
     if schema.task == "binary":
         pooled = np.column_stack([accuracy, f1[:, 1], f1.mean(axis=1), likelihood, auc[:, 0]])
     else:
         pooled = np.column_stack([accuracy, f1[:, held].mean(axis=1), likelihood, auc[:, held].mean(axis=1)])
+    if extra:
+        sums = {"rows": np.array([total.n_rows]), "actual": total.sums[None], "named": predictions}
+        sums |= {"hits": hits, "histograms": histograms[:, 0]}
+        pooled = np.hstack([pooled, extra.formula.score({name: s[:, None] for name, s in sums.items()})])
     return np.where(np.isnan(likelihood)[:, None], np.nan, pooled)  # A diverged model has no scores.
 
 

@@ -1,6 +1,7 @@
 """Clients at their own sites, behind the interface that the federated loop uses for pooled ones."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,11 +11,12 @@ from torch import Tensor
 
 from flce.core.errors import InputError
 from flce.federated.cohort import Cohort, Member
+from flce.federated.divided_rows import Report, counts_add_up, report_shapes
 from flce.federated.tallies import Tally, n_bins
 from flce.live.connection import malformed
 from flce.live.federation import LiveFederation
 from flce.live.messages import Action, Task
-from flce.live.stacks import Question, Results
+from flce.live.stacks import Question, Results, Shapes
 from flce.live.travel import Travel
 from flce.training.job import Job
 from flce.training.threads import torch_threads
@@ -45,10 +47,10 @@ class LiveClients(Cohort):
         return "live"
 
     def capacity(self) -> int:
-        room = min(STACK_BYTES, CHUNK_BYTES // len(self.members)) // self._n_seeds
-        return max(
-            1, room // (4 * max(self.travel.size, self.job.schema.n_outputs * 2 * n_bins(self.job.schema)))
-        )
+        room, schema = min(STACK_BYTES, CHUNK_BYTES // len(self.members)) // self._n_seeds, self.job.schema
+        reports = (self._report_shapes(name, sums=True).values() for name in self._federation.test_sites)
+        numbers = [sum(math.prod(shape) for _, shape in report) for report in reports]
+        return max(1, room // (4 * max(self.travel.size, schema.n_outputs * 2 * n_bins(schema), *numbers)))
 
     def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
         updates = params.new_zeros(*members.shape, params.shape[1])
@@ -74,10 +76,22 @@ class LiveClients(Cohort):
         for name, (_, confusion, histograms) in tallies.items():
             if confusion is not None and histograms is not None:
                 totals = np.append(confusion[:, 1].sum(axis=1), histograms.sum(axis=(2, 3)))
-                if (totals != sites[name][1].n_rows).any() or min(confusion.min(), histograms.min()) < 0:
+                if (totals != sites[name].summary.n_rows).any() or min(confusion.min(), histograms.min()) < 0:
                     self._federation.connection.reject(name)
                     raise malformed(name, "its counts do not add up to its test rows")
         return tallies
+
+    def reports(self, params: Tensor, sums: bool) -> dict[str, Report]:
+        """Have each client that holds test rows score the models, and sum over its sets of those rows."""
+        sites = self._federation.test_sites
+        expected = {name: self._report_shapes(name, sums=sums) for name in sites}
+        rows = dict.fromkeys(sites, np.arange(len(params)))
+        reports = self._put(self._task("report", sums=sums), params, rows, expected)
+        for name, report in reports.items():
+            if not counts_add_up(report, sites[name].division):
+                self._federation.connection.reject(name)
+                raise malformed(name, "its counts do not add up to its test rows")
+        return reports
 
     def order_test_rows(self, params: Tensor) -> dict[str, np.ndarray]:
         results = self._ask("order-test", params, self._federation.test_sites, {"orders": ("float64", ())})
@@ -100,7 +114,7 @@ class LiveClients(Cohort):
     ) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Yield each client's position, the coalitions that hold it, and its update for each of them."""
         rows = {name: np.flatnonzero(column) for name, column in zip(self.names, members.T, strict=True)}
-        expected = {"updates": ("float32", (self.travel.size,))}
+        expected = {name: {"updates": ("float32", (self.travel.size,))} for name in rows}
         results = self._put(self._task("train", round=number), params, rows, expected)
         for client, name in enumerate(self.names):
             if len(rows[name]):
@@ -114,17 +128,25 @@ class LiveClients(Cohort):
                 yield client, torch.from_numpy(rows[name]).to(params.device), whole.to(params.device)
 
     def _ask(
-        self, action: Action, params: Tensor, clients: Any, expected: Any, sums: bool = False
+        self, action: Action, params: Tensor, clients: Collection[str], expected: Shapes, sums: bool = False
     ) -> Results:
         """Put the same models to several clients."""
-        return self._put(
-            self._task(action, sums=sums), params, dict.fromkeys(clients, np.arange(len(params))), expected
-        )
+        rows = dict.fromkeys(clients, np.arange(len(params)))
+        return self._put(self._task(action, sums=sums), params, rows, dict.fromkeys(clients, expected))
+
+    def _report_shapes(self, name: str, *, sums: bool) -> Shapes:
+        division = self._federation.test_sites[name].division
+        return report_shapes(division, self.job.schema, len(self.job.metrics), sums=sums)
 
     def _task(self, action: Action, **details: Any) -> Task:
-        return Task(action=action, training=self.travel.training, layout=self.travel.layout, **details)
+        travel = self.travel
+        return Task(
+            action=action, training=travel.training, layout=travel.layout, metric=travel.metric, **details
+        )
 
-    def _put(self, task: Task, params: Tensor, rows: Mapping[str, np.ndarray], expected: Any) -> Results:
+    def _put(
+        self, task: Task, params: Tensor, rows: Mapping[str, np.ndarray], expected: Mapping[str, Shapes]
+    ) -> Results:
         return self._federation.lockstep.ask(
             Question(task, self.travel.shrink(params.cpu().numpy()), rows, expected)
         )

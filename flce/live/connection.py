@@ -152,9 +152,9 @@ class Connection:
         for warning in reply.warnings[:20]:
             if (reply.name, warning) not in self._warned:
                 self._warned.add((reply.name, warning))
-                log.warning("Client %r: %s", reply.name, _printable(warning))
+                log.warning("Client %r: %s", reply.name, printable(warning))
         if reply.error is not None:
-            raise InputError(f"Client {reply.name!r} cannot go on. {_printable(reply.error)}")
+            raise InputError(f"Client {reply.name!r} cannot go on. {printable(reply.error)}")
         if name in self.digests and reply.holdings_digest != self.digests[name]:
             raise InputError(
                 f"Client {name!r} has changed its data, model or policy during the valuation. Run it again."
@@ -163,7 +163,7 @@ class Connection:
         return reply, arrays
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A client's text must not be able to redraw the server's terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in text[:1_000])
 

@@ -1,6 +1,6 @@
 """A live federation: clients that have described their tables and encoded them alike at their sites."""
 
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -13,11 +13,13 @@ from flce.core.paths import cache_dir
 from flce.data.federation import Weighting
 from flce.data.merging import encode_test_file, merge_descriptions
 from flce.data.settings import TableSettings
+from flce.federated.divisions import Division, plan_blocks
+from flce.federated.site_scores import HeldRows
 from flce.federated.tallies import CONSTANTS, TargetSummary
-from flce.live.connection import Connection, malformed
+from flce.live.connection import Connection, malformed, printable
 from flce.live.journal import Journal
 from flce.live.lockstep import Lockstep
-from flce.live.messages import Holdings, Request, pack
+from flce.live.messages import Holdings, Request, TestSets, pack
 from flce.live.schemas import n_label_groups, schema_of
 from flce.live.stacks import ask_all
 from flce.live.transport import Transport
@@ -43,12 +45,14 @@ class LiveFederation:
         request = Request(kind="describe", table=settings, seed=seed, hold_out=hold_out and test is None)
         try:
             replies = self.connection.meet(request)
-            self.encoding = merge_descriptions(
-                {name: _present(name, reply.description) for name, reply in replies.items()}, table
-            )
+            descriptions = {name: _present(name, reply.description) for name, reply in replies.items()}
+            self.encoding = merge_descriptions(descriptions, table)
             self.schema = schema_of(self.encoding)
             self.test = None if test is None else encode_test_file(test, table, self.encoding)
-            request = request.model_copy(update={"kind": "prepare", "encoding": self.encoding})
+            blocks = plan_blocks([each.n_test_rows for each in descriptions.values()], weighting)
+            request = request.model_copy(
+                update={"kind": "prepare", "encoding": self.encoding, "blocks": blocks}
+            )
             answers = self.connection.ask(dict.fromkeys(replies, pack(request)))
             self.holdings = {
                 name: self._checked(name, reply.holdings) for name, (reply, _) in answers.items()
@@ -70,19 +74,33 @@ class LiveFederation:
         self.announced: set[Any] = set()
         """The plans and models that have been spoken of: every repeat has the same."""
 
-    @property
-    def test_sites(self) -> dict[str, tuple[str, TargetSummary]]:
-        """By client that holds test rows: their digest, and the summary of their targets."""
+    @cached_property
+    def test_sites(self) -> dict[str, HeldRows]:
+        """What is known of the test rows of each client that holds some."""
         kind = float if self.schema.task == "regression" else int
         return {
-            name: (held.test_digest, TargetSummary(held.n_test_rows, np.array(held.test_sums, kind)))
+            name: HeldRows(
+                held.test_digest,
+                TargetSummary(held.n_test_rows, np.array(held.test_sums, kind)),
+                _division(held.test_sets),
+            )
             for name, held in self.holdings.items()
-            if held.test_digest and self.test is None
+            if held.test_digest and held.test_sets and self.test is None
         }
 
     @property
     def n_test_rows(self) -> int:
-        return len(self.test) if self.test else sum(summary.n_rows for _, summary in self.test_sites.values())
+        return len(self.test) if self.test else sum(held.summary.n_rows for held in self.test_sites.values())
+
+    def class_counts(self) -> np.ndarray | None:
+        """Return the rows of each class among all that are told: training rows and test rows."""
+        if not (n_classes := len(self.schema.classes)):
+            return None
+        held = self.holdings.values()
+        counts = [np.rint(np.array(each.label_shares) * each.n_rows) for each in held if each.label_shares]
+        counts += [site.summary.sums for site in self.test_sites.values()]
+        counts += [np.bincount(self.test.targets, minlength=n_classes)] if self.test else []
+        return np.sum(counts, axis=0).astype(int) if counts else None
 
     def profiles(self) -> Profiles:
         """A client that withholds its counts is taken to be like the others together."""
@@ -121,9 +139,16 @@ class LiveFederation:
         counts_fit = not schema.classes or (
             sum(held.test_sums) == held.n_test_rows and min(held.test_sums, default=0) >= 0
         )
-        if bool(held.test_digest) != bool(held.n_test_rows) or not counts_fit:
+        if sets := held.test_sets:
+            is_table = len({len(row) for row in sets.targets}) == 1
+            counts_fit = counts_fit and is_table and _division(sets).adds_up(schema, held.n_test_rows)
+        if len({bool(held.test_digest), bool(held.n_test_rows), bool(sets)}) > 1 or not counts_fit:
             raise malformed(name, "the counts of its test rows do not add up")
         return held
+
+
+def _division(sets: TestSets) -> Division:
+    return Division(sets.n_blocks, tuple(map(printable, sets.slices)), np.array(sets.targets), sets.digest)
 
 
 def _present(name: str, part: Any) -> Any:

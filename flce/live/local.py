@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
-from flce.core.errors import InputError
+from flce.core.errors import InputError, choose
+from flce.data.settings import DataSettings
 from flce.data.sources import client_names
+from flce.live.cheating import SiteAttack
 from flce.live.processes import LocalProcesses
 from flce.live.settings import SitePolicy
 from flce.live.site import Site
@@ -16,14 +17,10 @@ from flce.training.execution import Execution
 
 
 def local_clients(
-    files: Sequence[Path],
-    tests: Sequence[Path],
-    options: Mapping[str, Any],
-    execution: Execution,
-    allow_model: Sequence[str] = (),
+    data: DataSettings, options: Mapping[str, Any], execution: Execution, allow_model: Sequence[str] = ()
 ) -> LocalProcesses:
     """Name clients after their files. `options` are those of `SitePolicy`, and `log` is a folder here."""
-    if len(files) < 2:
+    if len(files := data.data) < 2:
         raise InputError("--live local needs a file for each client. Give --data once for each.")
     names = client_names(files)
     for name in (name for name in names if names.count(name) > 1):
@@ -35,7 +32,20 @@ def local_clients(
         policy.log.mkdir(parents=True, exist_ok=True)
     threads = max(1, (execution.threads or os.cpu_count() or 1) // len(files))
     sites: dict[str, Callable[[], Site]] = {}
-    for name, file, test in zip_longest(names, files, tests):
+    attacks = _attacks(data, names)
+    for name, file, test in zip_longest(names, files, data.client_test):
         own = policy.replace(log=policy.log / f"{name}.jsonl") if policy.log else policy
-        sites[name] = partial(Site, name, file, own, execution.replace(threads=threads), test=test)
+        sites[name] = partial(
+            Site, name, file, own, execution.replace(threads=threads), test=test, attack=attacks.get(name)
+        )
     return LocalProcesses(sites)
+
+
+def _attacks(data: DataSettings, names: Sequence[str]) -> dict[str, SiteAttack]:
+    if data.attack is None:
+        return {}
+    if (count := data.attackers or 1) > len(names):
+        raise InputError(f"{count} of {len(names)} clients cannot attack. Choose fewer.")
+    for name in data.attacker:
+        choose("client", name, dict.fromkeys(names))
+    return dict.fromkeys(data.attacker or names[:count], SiteAttack(data.attack, data.attack_ratio))

@@ -15,12 +15,15 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 from flce.core.digests import digest
 from flce.data.descriptions import Description, Encoding
+from flce.federated.divisions import BlockPlan
+from flce.training.scorer import N_BLOCKS
 
-PROTOCOL = 1
+PROTOCOL = 2
 MOST_MESSAGE_BYTES = 2**30
 MOST_HEADER_BYTES = 2**24
+MOST_SLICES = 200
 Arrays = Mapping[str, np.ndarray]
-Action = Literal["train", "score", "order-test", "order-training"]
+Action = Literal["train", "score", "report", "order-test", "order-training"]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -36,6 +39,8 @@ class Task(_Part):
     """The training settings that concern a client, as JSON."""
     layout: Digest
     """A digest of the model's tensors' shapes and frozen weights, which the client's copy must share."""
+    metric: str | None = None
+    """A built-in metric that is scored only on request: its name and its options, as JSON."""
     round: NonNegativeInt = 0
     sums: bool = False
     """Whether scores come with the counts that pooling them by rows needs."""
@@ -48,7 +53,17 @@ class Request(_Part):
     seed: NonNegativeInt = 0
     hold_out: bool = False
     encoding: Encoding | None = None
+    blocks: BlockPlan = BlockPlan()
     tasks: list[Task] = []
+
+
+class TestSets(_Part):
+    """A `Division` of a client's test rows."""
+
+    n_blocks: Annotated[int, Field(ge=1, le=N_BLOCKS)]
+    slices: Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=MOST_SLICES)]
+    targets: list[list[float]]
+    digest: Digest
 
 
 class Holdings(_Part):
@@ -61,6 +76,7 @@ class Holdings(_Part):
     n_test_rows: Annotated[int, Field(ge=0, le=10**8)]
     test_sums: list[float]
     """The `sums` of its test rows' `TargetSummary`."""
+    test_sets: TestSets | None = None
     label_shares: list[NonNegativeFloat] | None
     mean_row: list[float] | None
     is_noisy: bool

@@ -15,10 +15,9 @@ from flce.live.transport import Transport
 from flce.training.execution import Execution
 from flce.valuing.opening import open_source
 
-POOLED_ONLY = (
-    "dataset", "client_column", "clients", "partition", "alpha", "max_rows", "attack", "attackers",
-    "attacker", "attack_ratio",
-)  # fmt: skip
+POOLED_ONLY = ("dataset", "client_column", "clients", "partition", "alpha", "max_rows", "folds")
+ATTACK = ("attack", "attackers", "attacker", "attack_ratio")
+LOCAL_ONLY = ("data", "client_test", "site_options", *ATTACK)
 
 current_transport: ContextVar[Transport | None] = ContextVar("current_transport", default=None)
 """What `--live flower` runs over. A Flower app sets it around the command."""
@@ -42,7 +41,7 @@ def open_live(
     def take(settings: Any, names: Any = None) -> Any:
         return settings.parse({k: v for k, v in values.items() if k in (names or settings.model_fields)})
 
-    refused = (*POOLED_ONLY, *(("data", "client_test", "site_options") if transport else ()))
+    refused = (*POOLED_ONLY, *(LOCAL_ONLY if transport else ()))
     for name in (name for name in refused if values.get(name)):
         raise InputError(
             f"--{name.replace('_', '-')} does not apply to live clients, each of which reads its own file. "
@@ -57,10 +56,8 @@ def open_live(
             "Give either the server's own --test file, or --weighting rows or site for clients' test rows."
         )
     if transport is None:
-        data = take(DataSettings, ("data", "client_test", "target"))
-        transport = local_clients(
-            data.data, data.client_test, live.site_options, take(Execution), allow_model
-        )
+        data = take(DataSettings, ("data", "client_test", "target", *ATTACK))
+        transport = local_clients(data, live.site_options, take(Execution), allow_model)
     return LiveFederation(
         transport,
         table,
@@ -86,9 +83,9 @@ def connect(
 
     Use it in a `with` block. `allow_model` names the models of your own that clients may train. The other
     options are those of `load_table` that say how to read a file, and `client_test`, `weighting`, `timeout`,
-    `site_options`, `engine`, `device` and `threads`, as on the command line.
+    `site_options`, `attack` with its options, `engine`, `device` and `threads`, as on the command line.
     """
-    known = {*TableSettings.model_fields, "client_test", "weighting", "timeout", "site_options"}
+    known = {*TableSettings.model_fields, "client_test", "weighting", "timeout", *LOCAL_ONLY} - {"data"}
     for name in sorted(options.keys() - known - {"engine", "device", "threads"}):
         raise InputError(f"connect has no option {name!r}. Its docstring lists them.")
     allowed = [allow_model] if isinstance(allow_model, str) else allow_model

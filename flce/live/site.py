@@ -5,9 +5,9 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from pathlib import Path
@@ -20,16 +20,31 @@ from pydantic import ValidationError
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.user_code import resolve, summarise
+from flce.data.cheats import claimed_rows
 from flce.data.federation import Samples
 from flce.data.settings import TableSettings
 from flce.data.site_table import SiteTable
 from flce.federated.client import Client
+from flce.federated.divided_rows import DividedRows
+from flce.federated.divisions import Division
 from flce.federated.pooled import clip
 from flce.federated.tallies import summarise_targets
-from flce.live.messages import Arrays, Holdings, Limits, OtherVersion, Reply, Request, Task, pack, unpack
+from flce.live.cheating import SiteAttack, make_client
+from flce.live.messages import (
+    Arrays,
+    Holdings,
+    Limits,
+    OtherVersion,
+    Reply,
+    Request,
+    Task,
+    TestSets,
+    pack,
+    unpack,
+)
 from flce.live.schemas import label_shares, schema_of
 from flce.live.settings import SitePolicy
-from flce.live.travel import Travel
+from flce.live.travel import Travel, read_metric
 from flce.models.catalogue import MODELS
 from flce.models.fingerprint import code_digest
 from flce.training.execution import Execution
@@ -51,9 +66,9 @@ class _Prepared:
 
     request: Request
     rows: Samples
-    test: Samples | None
+    test: DividedRows | None
     holdings: Holdings
-    clients: dict[str, tuple[Client, Travel]] = field(default_factory=dict)
+    clients: dict[tuple[str, str | None], tuple[Client, Travel]] = field(default_factory=dict)
 
 
 class Site:
@@ -66,10 +81,11 @@ class Site:
         *,
         test: Path | None = None,
         reading: dict[str, Any] | None = None,
+        attack: SiteAttack | None = None,
     ) -> None:
         """`reading` holds table settings that are particular to this site's files, such as `encoding`."""
         self.name, self._policy, self._execution = name, policy, execution
-        self._data, self._test, self._reading = data, test, reading or {}
+        self._data, self._test, self._reading, self._attack = data, test, reading or {}, attack
         self._table = lru_cache(maxsize=1)(self._read)
         self._prepared: _Prepared | None = None
         self._passes = 0
@@ -149,18 +165,22 @@ class Site:
         rows, test = table.encode(request.encoding)
         if len(rows) < policy.min_label_rows:
             raise Refusal("It has so few rows that a summary would give them away.")
+        if self._attack:
+            rows = self._attack.alter(rows, request.encoding, request.seed)
+        divided = test and DividedRows(test, schema, request.blocks, policy.min_label_rows)
         holdings = Holdings(
-            n_rows=len(rows),
+            n_rows=claimed_rows(len(rows), rows.cheat),
             rows_digest=digest(rows.digest, policy.clip, policy.noise) if policy.clip else rows.digest,
             test_digest=test.digest if test else None,
             n_test_rows=len(test) if test else 0,
             test_sums=summarise_targets(test.targets, schema).sums.tolist() if test else [],
+            test_sets=_test_sets(divided.division) if divided else None,
             label_shares=label_shares(rows.targets, schema).tolist() if policy.label_counts else None,
             mean_row=_mean_row(rows, policy.min_label_rows) if policy.label_counts else None,
             is_noisy=bool(policy.noise),
             models={name: code_digest(resolve("model", name)) for name in policy.allow_model},
         )
-        self._prepared = _Prepared(wanted, rows, test, holdings)
+        self._prepared = _Prepared(wanted, rows, divided or None, holdings)
         return self._prepared
 
     def _accept(self, work: list[tuple[Task, np.ndarray]]) -> None:
@@ -187,13 +207,15 @@ class Site:
         return training
 
     def _client(self, prepared: _Prepared, task: Task) -> tuple[Client, Travel]:
-        if task.training not in prepared.clients:
+        if (key := (task.training, task.metric)) not in prepared.clients:
             assert prepared.request.encoding is not None
             job = make_job(schema_of(prepared.request.encoding), self._training(task), self._execution)
-            client = Client(self.name, job, prepared.rows, prepared.test, self._execution.engine)
+            job = replace(job, own_metric=read_metric(task.metric)) if task.metric else job
+            test = prepared.test.rows if prepared.test else None
+            client = make_client(self.name, job, prepared.rows, test, self._execution.engine)
             prepared.clients = dict(list(prepared.clients.items())[1 - KEPT_CLIENTS :])
-            prepared.clients[task.training] = client, Travel(job)
-        return prepared.clients[task.training]
+            prepared.clients[key] = client, Travel(job)
+        return prepared.clients[key]
 
     def _do(self, prepared: _Prepared, task: Task, stack: np.ndarray) -> dict[str, np.ndarray]:
         client, travel = self._client(prepared, task)
@@ -215,8 +237,9 @@ class Site:
             raise Refusal("It holds no test rows.")
         if task.action == "order-test":
             return {"orders": client.order_test_rows(models)}
-        tally = client.score(models, sums=task.sums)
-        return {name: array for name, array in tally._asdict().items() if array is not None}
+        if task.action == "report":
+            return _narrowed(client.report(models, prepared.test, sums=task.sums), len(prepared.test.rows))
+        return _narrowed(client.score(models, sums=task.sums)._asdict(), len(prepared.test.rows))
 
     def _protect(self, updates: torch.Tensor, n_trainable: int) -> torch.Tensor:
         """Clip each update and add noise. Unlike the noise of a simulation, the server cannot repeat it."""
@@ -259,6 +282,22 @@ class Site:
             }
             with self._policy.log.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(entry, ensure_ascii=False) + "\n")
+
+
+def _narrowed(arrays: Mapping[str, np.ndarray | None], n_rows: int) -> dict[str, np.ndarray]:
+    """Leave out what is absent, and send counts of so many rows in as few bytes as they need."""
+    kind = np.min_scalar_type(n_rows) if n_rows < 2**16 else np.int32
+    present = {name: array for name, array in arrays.items() if array is not None}
+    return {name: array.astype(kind) if array.dtype == np.int32 else array for name, array in present.items()}
+
+
+def _test_sets(division: Division) -> TestSets:
+    return TestSets(
+        n_blocks=division.n_blocks,
+        slices=list(division.slices),
+        targets=division.targets.tolist(),
+        digest=division.digest,
+    )
 
 
 def _mean_row(rows: Samples, fewest: int) -> list[float]:

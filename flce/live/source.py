@@ -57,6 +57,8 @@ class LiveEvaluator(FederatedEvaluator):
 
 
 class LiveSource(TrainingSource):
+    federation: LiveFederation
+
     def __init__(self, federation: LiveFederation, settings: Settings, progress: Progress) -> None:
         if settings.scheduler:
             raise InputError(
@@ -130,8 +132,11 @@ class LiveSource(TrainingSource):
             engine = cache(lambda: choose_engine(execution.engine, job)(job, [test]))
             judge = ServerJudge(job, test, engine)
         elif federation.test_sites:
-            judge = SiteJudge(clients, federation.test_sites, federation.weighting)
+            judge = SiteJudge(clients, federation.test_sites, federation.weighting, clients.reports)
         return LiveEvaluator(federation, clients, judge)
+
+    def _class_counts(self) -> np.ndarray | None:
+        return self.federation.class_counts()
 
     def _check_copies(self, model: str) -> None:
         """Differing code is only warned of, since another version of Python alone changes its digest."""

@@ -10,6 +10,8 @@ from flce.core.errors import InputError
 from flce.live.connection import Connection, malformed
 from flce.live.messages import MOST_HEADER_BYTES, MOST_MESSAGE_BYTES, Request, Task, pack
 
+Shapes = Mapping[str, tuple[str, tuple[int, ...]]]
+"""The type of each array of a reply, and its shape for one model."""
 Results = dict[str, dict[str, np.ndarray]]
 """By client, the arrays of its reply by name, each with a row for every model that it was asked about."""
 
@@ -21,8 +23,8 @@ class Question:
     """(models, numbers that travel)."""
     rows: Mapping[str, np.ndarray]
     """By client, the positions of the models that it gets."""
-    expected: Mapping[str, tuple[str, tuple[int, ...]]]
-    """The type of each array of a reply, and its shape for one model."""
+    expected: Mapping[str, Shapes]
+    """By client."""
 
 
 def ask_all(connection: Connection, request: Request, questions: list[Question]) -> list[Results]:
@@ -56,7 +58,8 @@ def ask_all(connection: Connection, request: Request, questions: list[Question])
         for place, stack in enumerate(work[name]):
             try:
                 received = {
-                    part: stack.checked(name, part, arrays.get(f"{place}.{part}")) for part in stack.expected
+                    part: stack.checked(name, part, arrays.get(f"{place}.{part}"))
+                    for part in stack.expected[name]
                 }
             except InputError:
                 connection.reject(name)
@@ -73,7 +76,8 @@ class _Stack:
     """The distinct models of all questions that have one task."""
 
     def __init__(self, numbers: list[int], questions: list[Question]) -> None:
-        self.task, self.expected = questions[numbers[0]].task, questions[numbers[0]].expected
+        self.task = questions[numbers[0]].task
+        self.expected = {name: shapes for n in numbers for name, shapes in questions[n].expected.items()}
         keys = {number: [model.tobytes() for model in questions[number].models] for number in numbers}
         order = {key: place for place, key in enumerate(sorted({k for each in keys.values() for k in each}))}
         self.models = np.frombuffer(b"".join(order), np.float32).reshape(len(order), -1)
@@ -87,11 +91,15 @@ class _Stack:
         """By client, the models that it gets."""
 
     def reply_bytes(self, name: str) -> int:
-        sizes = (np.dtype(kind).itemsize * int(np.prod(shape)) for kind, shape in self.expected.values())
+        sizes = (
+            np.dtype(kind).itemsize * int(np.prod(shape)) for kind, shape in self.expected[name].values()
+        )
         return len(self.sent[name]) * sum(sizes)
 
     def checked(self, name: str, part: str, array: np.ndarray | None) -> np.ndarray:
-        kind, shape = self.expected[part][0], (len(self.sent[name]), *self.expected[part][1])
+        kind, shape = self.expected[name][part][0], (len(self.sent[name]), *self.expected[name][part][1])
+        if kind == "int32" and array is not None and array.dtype in (np.uint8, np.uint16):
+            array = array.astype(np.int32)  # Small counts travel in fewer bytes.
         if array is None or (array.dtype, array.shape) != (kind, shape):
             found = "missing" if array is None else f"{array.dtype} {array.shape}"
             raise malformed(name, f"its {part} are {found}, where {kind} {shape} belongs")

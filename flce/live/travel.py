@@ -1,9 +1,11 @@
 """The parts of a job that a client is sent: its share of the settings, and the numbers that can change."""
 
 import json
+from dataclasses import asdict
 from functools import cached_property
 
 import numpy as np
+from pydantic import TypeAdapter
 from torch import nn
 
 from flce.core.digests import digest
@@ -11,12 +13,22 @@ from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.models.fingerprint import code_digest
 from flce.models.flat import flatten, state_tensors
+from flce.training.extra_metrics import (
+    AveragePrecision,
+    BalancedAccuracy,
+    Cost,
+    ExtraMetric,
+    RecallAtFalseAlarmRate,
+)
 from flce.training.job import Job
 
 CLIENT_SETTINGS = {
     "model", "model_options", "hidden", "lr", "seed", "local_epochs", "batch_size", "clip_norm",
     "noise_multiplier",
 }  # fmt: skip
+METRIC_TYPES: dict[str, type[ExtraMetric]] = {
+    kind.name: kind for kind in (AveragePrecision, BalancedAccuracy, Cost, RecallAtFalseAlarmRate)
+}
 
 
 class Travel:
@@ -55,6 +67,12 @@ class Travel:
                 f"A live model's options must be plain numbers, text or lists: {error}."
             ) from None
 
+    @cached_property
+    def metric(self) -> str | None:
+        """The job's built-in further metric, as JSON. A user's own function never travels."""
+        extra = self._job.own_metric
+        return json.dumps([extra.name, asdict(extra)]) if isinstance(extra, ExtraMetric) else None
+
     def shrink(self, vectors: np.ndarray) -> np.ndarray:
         """Leave the frozen weights out of flat models or updates (any, params)."""
         return vectors if self.size == len(self._initial) else np.delete(vectors, self._frozen, axis=1)
@@ -70,3 +88,9 @@ class Travel:
             return stack
         before, after = np.split(stack, [self._frozen.start], axis=1)
         return np.hstack([before, np.broadcast_to(frozen, (len(stack), len(frozen))), after])
+
+
+def read_metric(text: str) -> ExtraMetric:
+    """Undo `Travel.metric`."""
+    name, options = json.loads(text)
+    return TypeAdapter(METRIC_TYPES[name]).validate_python(options)

@@ -19,10 +19,11 @@ from flce.games.utility import UTILITIES, find_utility, needs_test
 from flce.live.settings import LiveSettings
 from flce.models.catalogue import model_factory
 from flce.pipelines.deployment.settings import AppSettings
-from flce.pipelines.report.settings import Paying
+from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.config import typed
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
+from flce.training.extra_metrics import EXTRA_METRICS
 from flce.training.strategies import build_strategy
 from flce.valuing.settings import Settings
 
@@ -87,7 +88,8 @@ def _check(values: Values) -> None:
         log.warning("There is no %s here. The SuperLink's machine must have it when the app runs.", test)
     take(values, LiveSettings)
     take(values, Output)
-    take(values, Paying).amount()
+    pot = take(values, Paying).amount()
+    take(values, Settling).check(has_pot=pot is not None, has_flags=take(values, Flagging).flags)
     settings = take(values, Settings)
     model_factory(settings)
     build_strategy(settings)
@@ -96,7 +98,7 @@ def _check(values: Values) -> None:
     if settings.utility is not None and not needs_test(settings):
         find_utility(settings.utility)
     elif settings.utility is not None and settings.metric is None:
-        choose("utility", str(settings.utility), dict.fromkeys([*TEST_METRICS, *UTILITIES]))
+        choose("utility", str(settings.utility), dict.fromkeys([*TEST_METRICS, *EXTRA_METRICS, *UTILITIES]))
 
 
 def _write(folder: Path, n_sites: int, settings: Mapping[str, Any]) -> None:

@@ -24,6 +24,7 @@ from flce.pipelines.settings.config import read_config
 from flce.pipelines.settings.values import PATHS, Values, take
 
 COMMANDS = ("estimate", "compare", "verify")
+ONLY_FOR_ESTIMATE = {"method", "method_options", "output", "withhold_flagged", "statements"}
 FOR_VERIFYING = {"test", "timeout", "engine", "device", "threads"}
 
 
@@ -100,7 +101,7 @@ def _settings_for(command: str, values: Values, workdir: Path) -> Values:
     if command == "verify":  # The result says how it was made, which may not be as the app would make it now.
         values = {name: values[name] for name in values.keys() & FOR_VERIFYING}
     elif command == "compare":
-        values = {name: values[name] for name in values.keys() - {"method", "method_options", "output"}}
+        values = {name: values[name] for name in values.keys() - ONLY_FOR_ESTIMATE}
     # Flower runs a copy of the app from a folder of its own, where a relative path would lead nowhere.
     return {
         name: str(workdir / Path(value).expanduser()) if name in PATHS and isinstance(value, str) else value

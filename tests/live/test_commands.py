@@ -86,7 +86,7 @@ def test_a_comparison_shares_one_pass_between_its_repeats(flce_json):
     [
         ("estimate --data north.csv --target y --live local", "a file for each client"),
         ("estimate --dataset heart --live local", "--dataset does not apply"),
-        (f"{ESTIMATE} --live local --attack flip-labels", "--attack does not apply"),
+        (f"{ESTIMATE} --live local --attack split", "more than one site's own rows"),
         (f"{ESTIMATE} --live flower", "flce app"),
         (f"{ESTIMATE} --timeout 5", "without --live"),
         (f"{ESTIMATE} --live local --site-option nois=1", "Did you mean 'noise'"),

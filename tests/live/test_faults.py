@@ -71,7 +71,7 @@ def test_a_bad_reply_names_its_client_and_nothing_is_cached(change, problem, fil
 
 
 def test_counts_that_do_not_add_up_are_refused(files):
-    change = with_arrays(lambda array: array * 2 if array.dtype == np.int32 else array)
+    change = with_arrays(lambda array: array * 2 if array.dtype.kind in "iu" and array.ndim > 1 else array)
     live = meet(files, meddle=lambda node, request, reply: change(reply) if node == "node 1" else None)
     with pytest.raises(flce.InputError, match=r"Client 'south'.*do not add up"):
         flce.estimate(live, **QUICK)
