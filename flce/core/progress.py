@@ -1,5 +1,9 @@
 """How long work reports its progress, without the library knowing about terminals."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Progress:
     """Receives progress and shows nothing; the command line overrides both methods."""
@@ -22,3 +26,18 @@ def describe_duration(seconds: float) -> str:
 def describe_bytes(count: float) -> str:
     unit, size = next(((u, s) for u, s in (("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3))
     return f"{count / size:,.1f} {unit}"
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence flce's log, so that users get no advice about a run that they did not ask for."""
+    log = logging.getLogger("flce")
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(drop)
+    try:
+        yield
+    finally:
+        log.removeFilter(drop)

@@ -42,6 +42,8 @@ class TestSet(TypedDict):
     rows_by_site: dict[str, int]
     """Empty unless the clients hold the test rows."""
     folds: int
+    could_rotate: bool
+    """Whether flce held the rows out at random, so that folds apply."""
     explain_by: str | None
 
 
@@ -68,6 +70,16 @@ class Uncertainty(TypedDict):
 
 
 @dataclass(frozen=True, eq=False)
+class TestNoise:
+    """How the figures would move with other test rows."""
+
+    deviations: np.ndarray
+    """(clients + 1, blocks): their products add up to the covariances. The last row is the total gain's."""
+    degrees: int
+    """Student's degrees of freedom."""
+
+
+@dataclass(frozen=True, eq=False)
 class Record:
     """What a valuation rests on. The clients are in the order of the contributions."""
 
@@ -83,6 +95,11 @@ class Record:
     """(repeats, clients)."""
     from_rounds: bool = False
     """Whether the coalitions' models were rebuilt from one training's rounds, and not trained afresh."""
+    test_noise: TestNoise | None = None
+    gain_by_repeat: np.ndarray | None = None
+    """(repeats,): what all clients together score above none. It is not saved."""
+    sampling_margins: np.ndarray | None = None
+    """(clients,): with repeats, the part of the 95% margins that is the sampler's. It is not saved."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,9 +109,9 @@ class Valuation:
     method: str
     contributions: dict[str, float]
     intervals: dict[str, tuple[float, float]] | None
-    """95% intervals: for a sampler's error, and with repeats for the training seed's too."""
+    """95% intervals for the test rows' noise, a sampler's error and, with repeats, the training seed's."""
     ranks: dict[str, tuple[int, int]] | None = None
-    """With repeats, the best and worst rank, from 1, that each client may really hold."""
+    """The best and worst rank, from 1, that each client may really hold."""
     utility: str
     grand_utility: float
     empty_utility: float

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from flce.estimators.tape import Tape
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,11 @@ class Estimate:
     """Filled in by flce for a method that reads rounds."""
     by_round: np.ndarray | None = None
     """(rounds, clients): for a method that reads rounds, each round's contributions, if it has them."""
+    linear_map: tuple[np.ndarray, np.ndarray] | None = None
+    """Evaluated coalitions, and weights (clients, coalitions) that turn their gains into about these values.
+
+    With it, flce finds the test rows' noise without running the method again.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,3 +51,5 @@ class Reuse:
     """(evaluations, clients)."""
     utilities: np.ndarray
     """(evaluations,)."""
+    tape: "Tape | None" = None
+    """The scores with their noise and parts, if those were asked for."""

@@ -14,6 +14,7 @@ from flce.core.user_code import blame
 from flce.estimators.catalogue import built_in_methods, find_method
 from flce.estimators.estimate import Estimate
 from flce.estimators.rounds import Rounds
+from flce.estimators.tape import Tape
 from flce.estimators.traits import traits_of
 
 
@@ -37,11 +38,15 @@ class Method:
             return {}
         return {"method_source": describe(self.function), "method_description": self.traits.description}
 
-    def __call__(self, subject: Any, *, budget: int | None, seed: int, metric: int = 0) -> Estimate:
-        """Run on a game or a history, and check what comes back."""
+    def __call__(
+        self, subject: Any, *, budget: int | None, seed: int, metric: int = 0, in_detail: bool = False
+    ) -> Estimate:
+        """Run on a game or a history, and check what comes back. `in_detail` keeps the rounds' noise."""
         offered = {"budget": budget, "rng": np.random.default_rng([seed, 1]), "metric": metric}
         wanted = {name: value for name, value in offered.items() if name in self._parameters}
-        rounds = Rounds(subject, metric, budget) if first_parameter(self.function) == "rounds" else None
+        rounds = None
+        if first_parameter(self.function) == "rounds":
+            rounds = Rounds(subject, metric, budget, Tape(subject, metric) if in_detail else None)
         with blame(f"The method {self.name}") if self._explains_errors else nullcontext():
             result = self.function(subject if rounds is None else rounds, **{**self.options, **wanted})
             estimate = self._checked(result, len(subject.clients))

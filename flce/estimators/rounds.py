@@ -19,6 +19,8 @@ from flce.training.history import History, Round
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from flce.estimators.tape import Tape
+
 MOST_RECORD_BYTES = 2**25
 """The size of the record of evaluations. Once it is full, further ones are counted but not kept."""
 ALWAYS_AFFORDABLE = 2**10 - 1
@@ -78,13 +80,16 @@ class RoundView:
 class Rounds:
     """Iterate to get each round in turn. Only one is in memory at a time."""
 
-    def __init__(self, history: History, metric: int, budget: int | None) -> None:
+    def __init__(self, history: History, metric: int, budget: int | None, tape: Tape | None = None) -> None:
         if not history.metrics:
             raise InputError(history.why_unscored)
         self.clients = history.clients
         """The clients' names, in the order of every array's client axis."""
         self._history, self._metric, self._budget = history, metric, budget
         self._curve: list[np.ndarray] = []
+        self._tape = tape
+        self._scored: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
+        """With a tape: by game in use, the coalitions scored and their entries."""
         self._games: dict[int, tuple[MeteredGame, np.ndarray]] = {}
         """By round, the games in use and who plays them. 0 stands for the game of all rounds."""
         self._unplayed: set[int] = set()
@@ -111,7 +116,7 @@ class Rounds:
         """Return the utility of each of some flat models (models, params)."""
         self._reads_models = True
         self._evaluations += len(models)
-        return self._history.score(models)[:, self._metric]
+        return self._entries(models)[:, 0]
 
     def learnt(self, vectors: Tensor) -> Tensor:
         """Return the trainable part of models or updates (..., params), without buffers."""
@@ -135,13 +140,22 @@ class Rounds:
         if self._reads_models or not played_all:
             diagnostics["replayable"] = False  # The record alone cannot give the contributions again.
         reuse = Reuse(
-            *ends, np.array(self._curve), by_round, self._evaluations, numbers, coalitions, utilities
+            *ends,
+            np.array(self._curve),
+            by_round,
+            self._evaluations,
+            numbers,
+            coalitions,
+            utilities,
+            self._tape,
         )
         return replace(estimate, diagnostics=diagnostics, reuse=reuse)
 
     def _read_rounds(self) -> Iterator[Round]:
         """Read the rounds. On the first pass, add each global model to the learning curve."""
         for round_ in self._history:
+            if self._tape:
+                self._tape.note_round(round_)
             if not self._curve:
                 self._curve.append(self._score_global(round_.start, "The initial model"))
             if len(self._curve) == round_.number:
@@ -182,7 +196,10 @@ class Rounds:
             proper = np.flatnonzero((sizes > 0) & (sizes < len(names)))
             for first in range(0, len(proper), chunk):
                 rows = proper[first : first + chunk]
-                result[rows] = self._history.score(build(coalitions[rows]))[:, self._metric]
+                entries = self._entries(build(coalitions[rows]))
+                result[rows] = entries[:, 0]
+                if self._tape:
+                    self._scored.setdefault(number, []).append((coalitions[rows], entries))
             for row in np.flatnonzero(~np.isfinite(result))[:1]:
                 members = ", ".join(names[i] for i in np.flatnonzero(coalitions[row]))
                 raise InputError(
@@ -206,7 +223,12 @@ class Rounds:
         game, players = self._games.pop(number)
         self._unplayed.discard(number)
         game.budget = None
-        game(np.array([[False], [True]]).repeat(game.n_clients, axis=1))  # Verification needs these two.
+        ends = np.array([[False], [True]]).repeat(game.n_clients, axis=1)
+        game(ends)  # Verification needs these two.
+        if self._tape:
+            models = [self._tape.globals[i] for i in ((number - 1, number) if number else (0, -1))]
+            scored = zip((ends, np.array(models)), *self._scored.pop(number, []), strict=True)
+            self._tape.note_game(number, players, *map(np.concatenate, scored))
         self._evaluations += game.evaluations
         if self._rows_left:
             coalitions, utilities = game.seen()
@@ -225,6 +247,10 @@ class Rounds:
         first, last = (number - 1, number) if number else (0, -1)
         return float(self._curve[first][self._metric]), float(self._curve[last][self._metric])
 
+    def _entries(self, models: Tensor) -> np.ndarray:
+        """Return (models, entries): the utilities, and with a tape their noise and parts too."""
+        return self._tape.score(models) if self._tape else self._history.score(models)[:, [self._metric]]
+
     def _score_global(self, params: Tensor, what: str) -> np.ndarray:
         scores = self._history.score(params[None])[0]
         if not np.isfinite(scores[self._metric]):
@@ -232,4 +258,6 @@ class Rounds:
                 f"{what} has no finite {self._history.metrics[self._metric]}: training diverged. "
                 "Lower the learning rate, or value the earlier rounds only with --rounds."
             )
+        if self._tape:
+            self._tape.globals.append(self._tape.score(params[None])[0])
         return scores

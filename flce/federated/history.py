@@ -29,6 +29,7 @@ class TrainedHistory(History):
         self.metrics = job.metrics if judge else ()
         self.own_metric = job.own_metric.name if job.own_metric else None
         self.floats_per_scoring = judge.floats_per_scoring if judge else 0
+        self.breakdown = getattr(judge, "breakdown", self.breakdown)
         self.trained = 0
         """How many coalitions have been trained so far, counting each pass as one."""
         self.order = [self.cohort.names.index(client) for client in clients]
@@ -53,6 +54,11 @@ class TrainedHistory(History):
         assert self.judge is not None
         with self.limit_threads():
             return self.judge.score(params)[:, 0].cpu().numpy()
+
+    def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
+        assert self.judge is not None
+        with self.limit_threads():
+            return self.judge.score_one_in_detail(params, metric)
 
     def concordance(self, params: Tensor) -> np.ndarray:
         if self.judge is None or self.cohort.job.schema.task != "regression":

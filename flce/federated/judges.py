@@ -40,6 +40,10 @@ class Judge(ABC):
         """Return every entry of the breakdown, which takes longer."""
         return self.score(params)
 
+    def score_one_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
+        """Return the entries (models, entries) of a single metric."""
+        return self.score_in_detail(params)[..., metric].cpu().numpy()
+
     @abstractmethod
     def constant_scores(self) -> np.ndarray:
         """Return (entries, metrics): the scores of the constant prediction that is best by each metric."""
@@ -63,6 +67,9 @@ class ServerJudge(Judge):
 
     def score_in_detail(self, params: Tensor) -> Tensor:
         return torch.from_numpy(self._engine().score_in_detail(params, self._rows, self._scorer))
+
+    def score_one_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
+        return self._engine().score_in_detail(params, self._rows, self._scorer.only(metric))[..., metric]
 
     def constant_scores(self) -> np.ndarray:
         return self._scorer.constant_scores()

@@ -1,5 +1,6 @@
 """A recording as the history that gradient reuse and the cosine utility read."""
 
+import copy
 import logging
 import re
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from flce.recording.manifest import Manifest
 from flce.recording.masks import MaskCheck
 from flce.recording.replies import ReplySampler, near_zero, refuse_differences
 from flce.recording.scoring import Scorer
+from flce.training.extra_metrics import ExtraMetric
 from flce.training.history import History, Round
 from flce.training.server import Server
 from flce.training.settings import Training
@@ -62,7 +64,8 @@ class RecordedHistory(History):
         # Flower steps every array, buffers too, so here all of them count as the strategy's parameters.
         self.server = Server(build_strategy(Training.parse(training)), manifest.n_params)
         self.metrics, self.own_metric = scorer.metrics, scorer.own_metric
-        self.why_unscored = scorer.why_unscored
+        self.why_unscored, self.breakdown = scorer.why_unscored, scorer.breakdown
+        self.class_counts, self.n_test_rows = scorer.class_counts, scorer.n_test_rows
         self.digest = digest(manifest.model_dump(mode="json", exclude_defaults=True), scorer.digest)
         self.diagnostics = {"strategy": training["strategy"], "strategy_assumed": manifest.strategy is None}
         learnt, sizes = learnt_arrays(manifest.layout), [slot.size for slot in manifest.layout]
@@ -120,6 +123,16 @@ class RecordedHistory(History):
         if len(self._distinct_scores) < 2:
             self._distinct_scores.update(row.tobytes() for row in scores)
         return scores
+
+    def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
+        with self.limit_threads():
+            return self._scorer.score_in_detail(params, metric)
+
+    def with_metric(self, metric: ExtraMetric) -> History:
+        history = copy.copy(self)
+        history._scorer = scorer = self._scorer.with_metric(metric)
+        history.metrics, history.own_metric = scorer.metrics, scorer.own_metric
+        return history
 
     def concordance(self, params: Tensor) -> np.ndarray:
         with self.limit_threads():

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flce.core.breakdown import Breakdown
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.options import describe
-from flce.core.tasks import METRICS, Task
+from flce.core.tasks import Task
 from flce.core.user_code import blame
 from flce.data.federation import Federation, Samples
 from flce.models.catalogue import factory_arguments, model_factory
@@ -22,8 +23,10 @@ from flce.models.randomness import seeded
 from flce.recording.arrays import list_names, rounded_integers, split, unflatten
 from flce.recording.manifest import Slot
 from flce.recording.matching import match, model_arrays, unrecorded
-from flce.training.metrics import kendall_concordance, score_outputs
+from flce.training.extra_metrics import ExtraMetric
+from flce.training.metrics import kendall_concordance
 from flce.training.own_metric import OwnMetric
+from flce.training.scorer import Scorer as OutputScorer
 from flce.training.settings import Training
 
 log = logging.getLogger("flce")
@@ -36,6 +39,9 @@ class Scorer:
 
     metrics: tuple[str, ...] = ()
     own_metric: str | None = None
+    breakdown = Breakdown()
+    class_counts: Mapping[str, int] = {}
+    n_test_rows = 0
     digest = ""
     buffers: list[bool] | None = None
     """Which of the recorded arrays are no parameters, if there is a model to say."""
@@ -46,6 +52,12 @@ class Scorer:
     def score(self, params: Tensor) -> np.ndarray:
         """Return the metrics (models, metrics) of flat models in the recording's layout."""
         raise InputError(self.why_unscored)
+
+    def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
+        return self.score(params)[:, [metric]]
+
+    def with_metric(self, metric: ExtraMetric) -> "Scorer":
+        raise InputError(f"The utility {metric.name} needs the model's outputs. Give a model and a test set.")
 
     def regression_concordance(self, params: Tensor) -> np.ndarray | None:
         """Return each model's `kendall_concordance`, or None without a regression's predictions."""
@@ -118,16 +130,25 @@ class ModelScorer(Scorer):
         self._ties = _ties(self._tensors)
         self._features = split_test_rows(torch.tensor(features, device=device))
         self._targets = torch.tensor(self._federation.test.targets, device=device)
-        self._own = [] if training.metric is None else [OwnMetric(training.metric, self._federation.schema)]
-        self.metrics = (*METRICS[self._federation.task], *(own.name for own in self._own))
-        self.own_metric = next((own.name for own in self._own), None)
-        self.digest = digest(code, self._federation.digest, [code_digest(own.function) for own in self._own])
+        schema, rows = self._federation.schema, self._federation.test
+        own = None if training.metric is None else OwnMetric(training.metric, schema)
+        self._score_by(own)
+        self.n_test_rows = len(rows)
+        if schema.classes:
+            counts = np.bincount(rows.targets, minlength=len(schema.classes)).tolist()
+            self.class_counts = dict(zip(schema.classes, counts, strict=True))
+        self.digest = digest(code, self._federation.digest, [code_digest(own.function)] if own else [])
 
-    @torch.no_grad()
     def score(self, params: Tensor) -> np.ndarray:
-        group = max(1, 2**21 // (len(self._targets) * self._federation.n_outputs))
-        with seeded(0, self._device), blame("The model's forward"):
-            return torch.cat([self._score(part) for part in params.split(group)]).cpu().numpy()
+        return self._in_groups(params, lambda outputs: self._outputs.score_all_rows(outputs).cpu().numpy())
+
+    def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
+        return self._in_groups(params, self._outputs.only(metric).score)[..., metric]
+
+    def with_metric(self, metric: ExtraMetric) -> Scorer:
+        scorer = copy.copy(self)
+        scorer._score_by(metric)
+        return scorer
 
     @torch.no_grad()
     def regression_concordance(self, params: Tensor) -> np.ndarray | None:
@@ -137,10 +158,18 @@ class ModelScorer(Scorer):
         with seeded(0, self._device), blame("The model's forward"):
             return np.array([kendall_concordance(self._predict(model), targets) for model in params])
 
-    def _score(self, params: Tensor) -> Tensor:
-        outputs = torch.stack([self._predict(model) for model in params])
-        scores = score_outputs(outputs, self._targets, self._federation.schema)
-        return torch.column_stack([scores, *(own(outputs, self._targets) for own in self._own)])
+    def _score_by(self, own: OwnMetric | ExtraMetric | None) -> None:
+        assert self._federation.test is not None
+        self._outputs = OutputScorer(self._federation.schema, self._federation.test, own)
+        self.metrics, self.breakdown = self._outputs.metrics, self._outputs.breakdown
+        self.own_metric = own.name if own else None
+
+    @torch.no_grad()
+    def _in_groups(self, params: Tensor, score: Callable[[Tensor], np.ndarray]) -> np.ndarray:
+        size = max(1, 2**21 // (len(self._targets) * self._federation.n_outputs))
+        with seeded(0, self._device), blame("The model's forward"):
+            groups = (torch.stack([self._predict(model) for model in part]) for part in params.split(size))
+            return np.concatenate([score(outputs) for outputs in groups])
 
     def _predict(self, params: Tensor) -> Tensor:
         pieces = params.to(self._device).split([tensor.numel() for tensor in self._tensors])

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from flce.audit.verify.replay import quietly
 from flce.core.game import BatchGame, Game
+from flce.core.progress import quietly
 from flce.estimators.estimate import Estimate
 from flce.estimators.method import Method
 from flce.estimators.subsets import all_coalitions, gains

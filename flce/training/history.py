@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flce.core.breakdown import Breakdown
 from flce.core.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from flce.training.extra_metrics import ExtraMetric
     from flce.training.server import Server
     from flce.training.strategies import State
 
@@ -65,6 +67,12 @@ class History(ABC):
     """The one of them that the user added to the built-in ones."""
     why_unscored: str = "This utility needs a test set. Give --test, or choose --utility cosine-gradient."
     """What to tell a user who asks for a metric when there are none."""
+    breakdown = Breakdown()
+    """What `score_in_detail` knows of each score."""
+    class_counts: Mapping[str, int] = {}
+    """The test rows of each class, if those are known."""
+    n_test_rows = 0
+    """0 if it is not known."""
     digest: str = ""
     """A fingerprint of the rounds and of what scores them."""
     diagnostics: Mapping[str, Any] = {}
@@ -78,6 +86,14 @@ class History(ABC):
     @abstractmethod
     def score(self, params: Tensor) -> np.ndarray:
         """Return the test metrics (models, metrics) of flat models (models, params)."""
+
+    def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
+        """Return one metric's entries (models, entries), as `breakdown` names them."""
+        return self.score(params)[:, [metric]]
+
+    def with_metric(self, metric: ExtraMetric) -> History:
+        """Return these rounds, scored by one more metric."""
+        raise InputError(f"The utility {metric.name} needs the model's outputs. Give a model and a test set.")
 
     def concordance(self, params: Tensor) -> np.ndarray:
         """Return the share of pairs of test rows that each model puts in the right order; NaN if unknown."""

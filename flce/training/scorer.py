@@ -1,7 +1,8 @@
 """Scoring models on one test set, with the noise and the parts of each score."""
 
+import copy
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -13,11 +14,12 @@ from flce.core.errors import InputError
 from flce.core.tasks import METRICS
 from flce.data.federation import Samples
 from flce.data.schema import Schema
+from flce.data.slices import in_reading_order
 from flce.training.extra_metrics import ExtraMetric
 from flce.training.metrics import constant_outputs, score_outputs
 from flce.training.own_metric import OwnMetric
 from flce.training.pairs import misordered_pairs
-from flce.training.shortfalls import FORMULAS, Formula, Sums, jackknife, ratio
+from flce.training.shortfalls import FORMULAS, Sums, jackknife, ratio
 from flce.training.sums import (
     MOST_CUTS,
     RowSets,
@@ -48,10 +50,13 @@ class Scorer:
     def __init__(self, schema: Schema, rows: Samples, own: OwnMetric | ExtraMetric | None = None) -> None:
         self._schema, self._own, self._rows, self._targets = schema, own, rows, rows.targets
         self.metrics = METRICS[schema.task] + ((own.name,) if own else ())
+        self._wanted = self.metrics
         blocks = assign_blocks(len(rows), rows.groups)
         n_blocks = int(blocks.max()) + 1
         classes = schema.classes if schema.task in ("binary", "multiclass") else ()
-        names, slices = np.unique(() if rows.slices is None else rows.slices, return_inverse=True)
+        labels = [] if rows.slices is None else rows.slices.tolist()
+        names = {name: number for number, name in enumerate(in_reading_order(set(labels)))}
+        slices = np.array([names[label] for label in labels], dtype=int)
         ways = [(blocks, n_blocks), (rows.targets, len(classes)), (slices, len(names))]
         self._ways = [(numbers, count) for numbers, count in ways if count]
         self._sets = RowSets(self._ways)
@@ -59,6 +64,12 @@ class Scorer:
         """The order of the rows that `break_down_ordered` takes."""
         content = hashlib.sha256(np.append(blocks, slices).astype("<i8").tobytes()).hexdigest()
         self.breakdown = Breakdown((), n_blocks, classes, tuple(map(str, names)), digest=content)
+
+    def only(self, metric: int) -> "Scorer":
+        """Return a scorer that saves time by breaking down one metric alone."""
+        scorer = copy.copy(self)
+        scorer._wanted = (self.metrics[metric],)
+        return scorer
 
     def score(self, outputs: Tensor) -> np.ndarray:
         """Return every entry. A diverged model has NaN throughout."""
@@ -100,48 +111,52 @@ class Scorer:
         return entries
 
     def _break_down(self, outputs: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        n_usual = len(METRICS[self._schema.task])
-        columns = []
-        if self._schema.task in SUMMED_TASKS:
-            columns.append(self._from_sums(outputs, scores))
-        if isinstance(self._own, OwnMetric) or not columns:
+        entries = np.full((len(scores), self.breakdown.size, len(self.metrics)), np.nan)
+        is_summed, n_usual = self._schema.task in SUMMED_TASKS, len(METRICS[self._schema.task])
+        for name, found in self._from_sums(outputs) if is_summed else ():
+            column = self.metrics.index(name)
+            # The engine's scores differ from these by rounding. The parts must add up to the engine's.
+            parts = slice(self.breakdown.at_classes.start, None)
+            found[:, parts] += (scores[:, [column]] - found[:, :1]) * self._sets.shares[parts]
+            entries[..., column] = found
+        calls_own = isinstance(self._own, OwnMetric) and self._own.name in self._wanted
+        if calls_own or not is_summed:
             as_given = torch.from_numpy(outputs[..., self.order.argsort()].swapaxes(1, 2))
-            if not columns:
+            if not is_summed:
                 usual = partial(score_outputs, schema=self._schema)
-                columns.append(self._call_again(usual, as_given, scores[:, :n_usual]))
-            if self._own:
-                columns.append(self._call_again(self._own_column, as_given, scores[:, n_usual:]))
-        return np.concatenate(columns, axis=2)
+                entries[..., :n_usual] = self._call_again(usual, as_given, scores[:, :n_usual])
+            if calls_own:
+                entries[..., n_usual:] = self._call_again(self._own_column, as_given, scores[:, n_usual:])
+        return entries
 
-    def _from_sums(self, outputs: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        targets, sets, schema = self._targets[self.order], self._sets, self._schema
-        formulas = [FORMULAS[name] for name in METRICS[schema.task] if name != "auc"]
-        if schema.task == "regression":
-            sums = regression_sums(outputs[:, 0], targets, schema.target_scale, sets)
-            columns = [self._by_formula(formula, sums) for formula in formulas]
+    def _from_sums(self, outputs: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield the entries (models, entries) of each wanted metric that has a formula."""
+        targets, sets, wanted = self._targets[self.order], self._sets, self._wanted
+        formulas = {name: FORMULAS[name] for name in wanted if name in FORMULAS}
+        if self._schema.task == "regression":
+            sums = regression_sums(outputs[:, 0], targets, self._schema.target_scale, sets)
         else:
             sums = confusion_sums(outputs, targets, sets)
-            loss, ranked = _losses(outputs, targets)
-            sums["loss"] = sets.sum(loss)
-            columns = [self._by_formula(formula, sums) for formula in formulas]
-            columns.append(self._auc(ranked, targets, sums))
-            if isinstance(self._own, ExtraMetric):
+            ranked = (
+                outputs
+                if outputs.shape[1] == 1 or not {"log-loss", "auc"} & {*wanted}
+                else _log_shares(outputs)
+            )
+            if "log-loss" in wanted:
+                sums["loss"] = sets.sum(_losses(ranked, targets))
+            if "auc" in wanted:
+                yield "auc", self._auc(ranked, targets, sums)
+            if isinstance(self._own, ExtraMetric) and self._own.name in wanted:
+                formulas[self._own.name] = self._own.formula
                 if (sought := self._own.sought_class) is not None:
                     sums["histograms"] = histograms(outputs[:, 0], targets, sought, sets, MOST_CUTS)
-                columns.append(self._by_formula(self._own.formula, sums))
-        entries = np.stack(columns, axis=2)
-        # The engine's scores differ from these by rounding. The parts must add up to the engine's.
-        gap, shares = scores[:, None, : len(columns)] - entries[:, :1], sums["rows"] / len(targets)
-        parts = slice(self.breakdown.at_classes.start, None)
-        entries[:, parts] += gap * shares[:, parts, None]
-        return entries
-
-    def _by_formula(self, formula: Formula, sums: Sums) -> np.ndarray:
         at_blocks = self.breakdown.at_blocks
         total, blocks = ({name: each[:, at] for name, each in sums.items()} for at in (slice(1), at_blocks))
-        entries = formula.parts(sums, total)
-        entries[:, at_blocks] = formula.deviations(blocks, total)
-        return entries
+        without = {name: total[name] - each for name, each in blocks.items()}
+        for name, formula in formulas.items():
+            entries = formula.parts(sums, total)
+            entries[:, at_blocks] = jackknife(formula.score(without))
+            yield name, entries
 
     def _auc(self, ranked: np.ndarray, targets: np.ndarray, sums: Sums) -> np.ndarray:
         """Two rows in the wrong order share that shortfall. Deviations follow DeLong et al. (1988)."""
@@ -190,11 +205,14 @@ def _for_every_row(constant: Tensor, targets: Tensor) -> Tensor:
     return constant.expand(1, len(targets), -1)
 
 
-def _losses(outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's log-loss, and the outputs by which the AUC ranks the rows."""
-    if outputs.shape[1] == 1:
-        against = outputs[:, 0] * (1 - 2 * targets).astype(np.float32)
-        return np.maximum(against, 0) + np.log(1 + np.exp(-np.abs(against))), outputs
-    shifted = outputs - outputs.max(axis=1, keepdims=True)
-    log_probabilities = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    return -log_probabilities[:, targets, np.arange(len(targets))], log_probabilities
+def _log_shares(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+def _losses(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return each row's log-loss, from a binary model's logits or from the log-probability of each class."""
+    if outputs.shape[1] > 1:
+        return -outputs[:, targets, np.arange(len(targets))]
+    against = outputs[:, 0] * (1 - 2 * targets).astype(np.float32)
+    return np.asarray(np.maximum(against, 0) + np.log(1 + np.exp(-np.abs(against))))

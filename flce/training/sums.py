@@ -27,6 +27,8 @@ class RowSets:
         self._cell_of_row, self._starts = cell_of_row[self.order], sizes.cumsum() - sizes
         sets, columns = (cells + firsts[:-1]).ravel(), np.arange(len(cells)).repeat(cells.shape[1])
         self._cells = sparse.csr_array((np.ones(len(sets)), (sets, columns)), (firsts[-1], len(cells)))
+        self.shares = self._cells @ sizes / len(numbers)
+        """Each set's share of the rows."""
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Sum values (models, rows) to (models, sets)."""

@@ -6,35 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.valuation import SITE_COLUMN
 from flce.estimators.method import Method
+from flce.estimators.response import AlteredGame, NotEvaluated
 from flce.estimators.surrogate.shapley import shapley_of_sample
-from flce.games.metered import coalition_keys
 
 MOST_FITS = 32
 """The most sites for which a surrogate is fitted, since each site needs a fit of its own."""
 log = logging.getLogger("flce")
-
-
-class NotEvaluated(InputError):
-    """The method asked a site's game for a coalition that it had not asked the main game for."""
-
-
-class _SiteGame(Game):
-    """The main game's clients and coalitions, with one site's utilities."""
-
-    def __init__(self, main: Game, coalitions: np.ndarray, utilities: np.ndarray) -> None:
-        super().__init__(main.clients)
-        self.profiles, self.most_batches = main.profiles, main.most_batches
-        self._utilities = dict(zip(coalition_keys(coalitions), utilities.tolist(), strict=True))
-
-    def __call__(self, coalitions: np.ndarray) -> np.ndarray:
-        try:
-            return np.array([self._utilities[key] for key in coalition_keys(np.asarray(coalitions, bool))])
-        except KeyError:
-            raise NotEvaluated from None
 
 
 def value_by_site(
@@ -50,7 +30,7 @@ def value_by_site(
     A site is left out if it has no utility, as with the AUC on rows of one class.
     """
     games = {
-        name.removeprefix(SITE_COLUMN): _SiteGame(main, coalitions, utilities)
+        name.removeprefix(SITE_COLUMN): AlteredGame(main, coalitions, utilities)
         for name, utilities in columns.items()
         if name.startswith(SITE_COLUMN) and np.isfinite(utilities).all()
     }

@@ -1,7 +1,9 @@
 """What all sources share whose coalitions are trained and scored by an `Evaluator`."""
 
 from abc import abstractmethod
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from flce.data.schema import Schema
 from flce.evaluators.cache import Cache
 from flce.evaluators.evaluator import Evaluator
 from flce.evaluators.scores import Scores
+from flce.games.folded import FoldedGame
 from flce.games.rare import default_for_rare_class
 from flce.games.retraining import RetrainingGame
 from flce.games.utility import choose_utility, extra_metric, needs_test
@@ -26,6 +29,9 @@ from flce.valuing.sources import Source
 
 class EvaluatedSource(Source):
     """A subclass makes the evaluator, and says which settings apply."""
+
+    could_rotate = False
+    """Whether flce held the test rows out at random."""
 
     def __init__(
         self, clients: tuple[str, ...], settings: Settings, progress: Progress, has_test: bool
@@ -51,6 +57,15 @@ class EvaluatedSource(Source):
     @abstractmethod
     def _make_evaluator(self, training: Training, execution: Execution) -> Evaluator: ...
 
+    def other_folds(self) -> Sequence[object]:
+        """Return the subject under each further turn of a rotating hold-out."""
+        return ()
+
+    @cached_property
+    def _folds(self) -> list["EvaluatedSource"]:
+        open_fold: Callable[..., EvaluatedSource] = type(self)
+        return [self, *(open_fold(fold, self.settings, self._progress) for fold in self.other_folds())]
+
     def _class_counts(self) -> np.ndarray | None:
         """Return the rows of each class, if they are known."""
         return None
@@ -65,31 +80,39 @@ class EvaluatedSource(Source):
         return Scores(self.evaluator, cache, refresh=self.settings.refresh_cache)
 
     def game(self) -> Game:
-        return RetrainingGame(
-            self.clients, self._scores, self.utility.name, self.settings.empty, self._progress
-        )
+        games = [
+            RetrainingGame(fold.clients, fold._scores, self.utility.name, self.settings.empty, self._progress)
+            for fold in self._folds
+        ]
+        return FoldedGame(games, self.together) if games[1:] else games[0]
 
     def learning_curve(self) -> dict[str, list[float]]:
         """Return the grand coalition's scores by metric. That takes one more training, unless cached."""
         if self.utility.reads != "test":
             return {}
-        curve = self._scores.learning_curve(self._progress)
-        return dict(zip(self.evaluator.metrics, curve.T.tolist(), strict=True))
+        curves = self.together([partial(fold._scores.learning_curve, self._progress) for fold in self._folds])
+        return dict(zip(self.evaluator.metrics, np.mean(curves, axis=0).T.tolist(), strict=True))
 
     def constant_score(self) -> float:
-        return float(self.evaluator.constant_scores()[0, self.evaluator.metrics.index(self.utility.name)])
+        metric = self.evaluator.metrics.index(self.utility.name)
+        return float(np.mean([fold.evaluator.constant_scores()[0, metric] for fold in self._folds]))
 
     def test_set(self) -> TestSet | None:
         if not self.is_scored:
             return None
-        targets, has_classes = self.evaluator.targets, self.schema.task in ("binary", "multiclass")
+        classes, sites = Counter[str](), Counter[str]()
+        for fold in self._folds:
+            sites.update(fold.evaluator.rows_by_site)
+            if self.schema.task in ("binary", "multiclass"):
+                classes.update(
+                    dict(zip(fold.schema.classes, map(int, fold.evaluator.targets.sums), strict=True))
+                )
         return TestSet(
-            rows=int(targets.n_rows),
-            classes=dict(zip(self.schema.classes, map(int, targets.sums), strict=True))
-            if has_classes
-            else {},
-            rows_by_site=dict(self.evaluator.rows_by_site),
-            folds=1,
+            rows=sum(int(fold.evaluator.targets.n_rows) for fold in self._folds),
+            classes=dict(classes),
+            rows_by_site=dict(sites),
+            folds=len(self._folds),
+            could_rotate=self.could_rotate,
             explain_by=self.explain_by,
         )
 

@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from flce.core.valuation import Record, Valuation
+from flce.core.valuation import Record, TestNoise, Valuation
+
+Table = dict[str, dict[str, float]]
 
 
 def average(runs: Sequence[Valuation]) -> Valuation:
@@ -35,27 +37,54 @@ def average(runs: Sequence[Valuation]) -> Valuation:
         trained=sum(run.trained for run in runs),
         seconds=sum(run.seconds for run in runs),
         cold_seconds=sum(run.cold_seconds for run in runs),
-        by_site=_mean_by_site(runs),
+        by_site=_mean_table([run.by_site for run in runs]),
+        by_class=_mean_table([run.by_class for run in runs]),
+        slices=_mean_table([run.slices for run in runs]),
         diagnostics=_pool_diagnostics(runs),
         settings={**first.settings, "repeats": len(runs)},
-        record=_pool_records([run.record for run in runs], values),
+        record=replace(
+            _pool_records([run.record for run in runs], values),
+            test_noise=_mean_noise([run.record.test_noise for run in runs]),
+            gain_by_repeat=np.array([run.grand_utility - run.empty_utility for run in runs]),
+            sampling_margins=_sampling_margins(runs),
+        ),
     )
 
 
-def _mean_by_site(runs: Sequence[Valuation]) -> dict[str, dict[str, float]] | None:
-    tables = [run.by_site for run in runs if run.by_site]
-    if len(tables) < len(runs):
+def _mean_table(found: Sequence[Table | None]) -> Table | None:
+    tables = [table for table in found if table]
+    if len(tables) < len(found):
         return None
     return {
-        site: {client: float(np.mean([table[site][client] for table in tables])) for client in parts}
-        for site, parts in tables[0].items()
+        name: {client: float(np.mean([table[name][client] for table in tables])) for client in parts}
+        for name, parts in tables[0].items()
     }
 
 
+def _mean_noise(found: Sequence[TestNoise | None]) -> TestNoise | None:
+    """Keep the noise that all seeds share. The rest differs by seed, and is counted in the seeds' spread."""
+    noises = [noise for noise in found if noise]
+    if len(noises) < len(found):
+        return None
+    deviations = np.array([noise.deviations for noise in noises])
+    mean, variance = deviations.mean(axis=0), deviations.var(axis=0, ddof=1) / len(noises)
+    for rows in (slice(-1), slice(-1, None)):  # The clients, and then the gain.
+        mean[rows] *= np.sqrt(max(1 - variance[rows].sum() / ((mean[rows] ** 2).sum() or 1), 0))
+    return TestNoise(mean, noises[0].degrees)
+
+
+def _margins(run: Valuation) -> np.ndarray:
+    halves = [(high - low) / 2 for low, high in (run.intervals or {}).values()]
+    return np.array(halves) if halves else np.zeros(len(run.contributions))
+
+
 def _bias_margins(run: Valuation) -> np.ndarray:
-    if not (run.intervals and run.diagnostics.get("fitted")):
-        return np.zeros(len(run.contributions))
-    return np.array([(high - low) / 2 for low, high in run.intervals.values()])
+    return _margins(run) * bool(run.diagnostics.get("fitted"))
+
+
+def _sampling_margins(runs: Sequence[Valuation]) -> np.ndarray:
+    averaged = np.linalg.norm([_margins(run) for run in runs], axis=0) / len(runs)
+    return np.asarray(np.hypot(averaged, np.mean([_bias_margins(run) for run in runs], axis=0)))
 
 
 def repeat_intervals(values: np.ndarray, bias: np.ndarray | float = 0.0) -> list[tuple[float, float]]:
@@ -94,12 +123,19 @@ def rank_ranges(values: np.ndarray, bias: np.ndarray | None = None) -> list[tupl
     if bias is not None:
         error = np.hypot(error, np.hypot(bias[first], bias[second]) / stats.norm.ppf(0.975))
     p = 2 * stats.t.sf(np.abs(gaps.mean(axis=0)) / error, repeats - 1)
+    above = distinct_pairs(n, gaps.mean(axis=0), p)
+    return list(zip((1 + above.sum(axis=0)).tolist(), (n - above.sum(axis=1)).tolist(), strict=True))
+
+
+def distinct_pairs(n_clients: int, gaps: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """Return [i, j]: whether i is clearly above j, from each pair's gap and p-value in `triu_indices` order."""
+    first, second = np.triu_indices(n_clients, k=1)
     order = np.argsort(p)
     distinct = order[np.logical_and.accumulate(p[order] <= 0.05 / np.arange(len(p), 0, -1))]
-    above = np.zeros((n, n), dtype=bool)
-    above[first[distinct], second[distinct]] = gaps.mean(axis=0)[distinct] > 0
-    above[second[distinct], first[distinct]] = gaps.mean(axis=0)[distinct] < 0
-    return list(zip((1 + above.sum(axis=0)).tolist(), (n - above.sum(axis=1)).tolist(), strict=True))
+    above = np.zeros((n_clients, n_clients), dtype=bool)
+    above[first[distinct], second[distinct]] = gaps[distinct] > 0
+    above[second[distinct], first[distinct]] = gaps[distinct] < 0
+    return above
 
 
 def _pool_diagnostics(runs: Sequence[Valuation]) -> dict[str, object]:

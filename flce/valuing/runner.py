@@ -21,11 +21,21 @@ from flce.estimators.surrogate.shapley import MOST_SURROGATE_CLIENTS
 from flce.games.metered import MeteredGame
 from flce.games.sorted import SortedGame
 from flce.training.execution import Execution
+from flce.valuing.breaking_down import (
+    FROM_OLD_CACHE,
+    READS_UPDATES,
+    UNDEFINED_METRIC,
+    game_response,
+    rounds_response,
+    with_breakdown,
+)
 from flce.valuing.by_site import value_by_site
 from flce.valuing.failed_training import warn_of_failed_training
+from flce.valuing.half_rows import value_half_rows
 from flce.valuing.opening import open_source
-from flce.valuing.repeats import average
+from flce.valuing.precision import FIRST_REPEATS, value_to_precision
 from flce.valuing.settings import Settings
+from flce.valuing.uncertainty import conclude, warn_of_missing_details
 
 log = logging.getLogger("flce")
 
@@ -57,8 +67,12 @@ class MethodRunner:
         budget: int | None = None,
         options: Mapping[str, Any] | None = None,
         seed: int | None = None,
+        in_detail: bool = False,
     ) -> Valuation:
-        """Run a method. `seed` drives its sampling alone, and is by default the training's."""
+        """Run a method. `seed` drives its sampling alone, and is by default the training's.
+
+        `in_detail` adds the contributions' parts, and the test rows' noise for `with_uncertainty`.
+        """
         started, trained_before = self._clock(), self.source.trained_by_history
         chosen = self._choose(budget) if method == "auto" else method
         choosing_seconds = self._clock() - started
@@ -69,7 +83,7 @@ class MethodRunner:
         resolved = Method(chosen, options or {})
         seed = self.settings.seed if seed is None else seed
         run = self._value_rounds if resolved.reads_rounds else self._value_game
-        valuation = run(resolved, budget, seed)
+        valuation = run(resolved, budget, seed, in_detail)
         if seed != self.settings.seed:
             valuation.settings["sampling_seed"] = seed
         return replace(
@@ -116,7 +130,7 @@ class MethodRunner:
         log.info("Method: %s, from %s coalitions%s%s.", method, f"{count:,}", repeats, duration)
         return method
 
-    def _value_game(self, method: Method, budget: int | None, seed: int) -> Valuation:
+    def _value_game(self, method: Method, budget: int | None, seed: int, in_detail: bool) -> Valuation:
         built_before, started = self._building_seconds, self._clock()
         game = self.game
         if method.samples:
@@ -140,10 +154,10 @@ class MethodRunner:
         coalitions, utilities = metered.seen()
         details = game.details(coalitions[:, by_name.restore])
         by_site = value_by_site(method, by_name, coalitions, details, budget, seed)
-        coalitions = coalitions[:, by_name.restore]
+        sorted_coalitions, coalitions = coalitions, coalitions[:, by_name.restore]
         trained = details.get("trained", np.zeros(asked, dtype=bool))[:asked]
         cached_seconds = details.get("seconds", np.zeros(asked))[:asked][~trained].sum()
-        return Valuation(
+        valuation = Valuation(
             **self._shared_fields(method, estimate, by_name.clients, budget),
             grand_utility=float(grand),
             empty_utility=float(empty),
@@ -160,8 +174,22 @@ class MethodRunner:
                 coalitions, {"repeat": np.zeros(len(utilities), int), "utility": utilities, **details}
             ),
         )
+        if not (in_detail and game.breakdown.n_blocks):
+            return valuation
+        entries, sizes = game.entries(coalitions), coalitions.sum(axis=1)
 
-    def _value_rounds(self, method: Method, budget: int | None, seed: int) -> Valuation:
+        def run_again(altered: Game) -> Estimate:
+            return method(MeteredGame(altered, budget), budget=budget, seed=seed)
+
+        response = game_response(
+            method, estimate, by_name, sorted_coalitions, entries, game.breakdown, run_again
+        )
+        gain = entries[sizes == n][0] - entries[sizes == 0][0]
+        is_from_old_cache = np.isnan(entries[~details.get("trained", sizes > 0), -1]).any()
+        why = FROM_OLD_CACHE if is_from_old_cache and not self.settings.metric else UNDEFINED_METRIC
+        return with_breakdown(valuation, method, game.breakdown, response[by_name.restore], gain, why)
+
+    def _value_rounds(self, method: Method, budget: int | None, seed: int, in_detail: bool) -> Valuation:
         utility = self.source.utility
         if not (self.source.trains or self.source.history().metrics):
             raise InputError(self.source.history().why_unscored)
@@ -170,10 +198,17 @@ class MethodRunner:
                 f"{method.name} scores rebuilt models on a test set, so it cannot use the utility "
                 f"{utility.name}. Use a test metric such as accuracy, or a method such as shapley."
             )
+        if (test_set := self.source.test_set()) and test_set["folds"] > 1:
+            raise InputError(
+                f"{method.name} values the rounds of one training, and --folds trains several. "
+                "Leave out --folds, or use a method such as shapley."
+            )
         started = self._clock()
         history = self.source.history()
         self.source.announce(1, 1)
-        estimate = method(history, budget=budget, seed=seed, metric=history.metrics.index(utility.name))
+        run = partial(method, budget=budget, seed=seed)
+        in_detail = in_detail and history.breakdown.n_blocks > 0
+        estimate = run(history, metric=history.metrics.index(utility.name), in_detail=in_detail)
         seconds, reuse = self._clock() - started, estimate.reuse
         if reuse is None:
             raise InputError(
@@ -185,7 +220,7 @@ class MethodRunner:
             "round": reuse.rounds,
             "utility": reuse.utilities,
         }
-        return Valuation(
+        valuation = Valuation(
             **self._shared_fields(method, estimate, history.clients, budget, unused={"empty", "checkpoint"}),
             grand_utility=float(reuse.grand_utility),
             empty_utility=float(reuse.empty_utility),
@@ -201,6 +236,11 @@ class MethodRunner:
                 from_rounds=True,
             ),
         )
+        if reuse.tape is None:
+            return valuation
+        response = rounds_response(method, estimate, history.breakdown, run)[order]
+        gain = reuse.tape.globals[-1] - reuse.tape.globals[0]
+        return with_breakdown(valuation, method, history.breakdown, response, gain, READS_UPDATES)
 
     def _shared_fields(
         self,
@@ -245,16 +285,36 @@ class MethodRunner:
 def value_repeats(subject: object, settings: Settings, progress: Progress) -> Valuation:
     """Value a subject once for each repeat, and average. The data stays as it is, and the seed counts up."""
     first = MethodRunner(subject, settings.for_repeat(0), progress)
+    runners, done = {0: first}, dict[tuple[int, int | None], Valuation]()
 
-    def value(repeat: int) -> Valuation:
-        runner = MethodRunner(subject, settings.for_repeat(repeat), progress) if repeat else first
-        return runner.value_with_curve(
-            settings.method, budget=settings.budget, options=settings.method_options
-        )
+    def value_one(budget: int | None, repeat: int) -> Valuation:
+        if (repeat, budget) not in done:
+            runner = runners.get(repeat) or MethodRunner(subject, settings.for_repeat(repeat), progress)
+            if settings.precision and not settings.cache:  # A larger budget must not train them again.
+                runners[repeat] = runner
+            done[repeat, budget] = runner.value_with_curve(
+                settings.method, budget=budget, options=settings.method_options, in_detail=True
+            )
+        return done[repeat, budget]
 
-    runs = first.source.each_repeat(value, settings.repeats)
-    for name in sorted(settings.model_fields_set - runs[0].settings.keys() - Execution.model_fields.keys()):
+    def value(repeats: int, budget: int | None) -> Valuation:
+        return conclude(first.source.each_repeat(partial(value_one, budget), repeats))
+
+    halves = {
+        client: first.source.with_half_rows(client) for client in first.source.clients if settings.half_rows
+    }
+    if settings.precision:
+        repeats = max(settings.repeats, FIRST_REPEATS if first.source.engine else 1)
+        valuation = value_to_precision(value, settings.precision, repeats, settings.budget)
+    else:
+        valuation = value(settings.repeats, settings.budget)
+    for name in sorted(settings.model_fields_set - valuation.settings.keys() - Execution.model_fields.keys()):
         log.warning("The setting %s had no effect on this valuation.", name)
-    valuation = first.source.with_costs(average(runs))
+    if halves:
+        chosen = {name: valuation.settings[name] for name in ("repeats", "budget")}
+        same = first.settings.replace(**chosen, precision=None, half_rows=False)
+        valuation = value_half_rows(valuation, halves, lambda half: value_repeats(half, same, progress))
+    valuation = first.source.with_costs(valuation)
     first.check_training(valuation)
+    warn_of_missing_details(valuation)
     return valuation

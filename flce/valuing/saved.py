@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flce.core.errors import InputError
-from flce.core.valuation import Record, Valuation
+from flce.core.valuation import Record, TestNoise, Valuation
 
 FORMAT = 1
 ADDED_FIELDS = ("by_site", "traffic", "test_set", "uncertainty", "by_class", "slices", "half_rows")
@@ -25,7 +25,12 @@ def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "valuation.json").unlink(missing_ok=True)
     pq.write_table(utility_table(valuation), folder / "utilities.parquet")
-    arrays = {"curve": record.curve, "by_round": record.by_round, "by_repeat": record.by_repeat}
+    arrays: dict[str, Any] = {
+        "curve": record.curve,
+        "by_round": record.by_round,
+        "by_repeat": record.by_repeat,
+    }
+    arrays["test_noise"] = record.test_noise and vars(record.test_noise)
     partial = folder / "valuation.json.partial"
     partial.write_text(to_json({"format": FORMAT, **valuation.to_dict(), **arrays}), encoding="utf-8")
     partial.replace(folder / "valuation.json")
@@ -46,6 +51,7 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
         by_round, by_repeat = (
             None if saved[n] is None else np.array(saved[n]) for n in ("by_round", "by_repeat")
         )
+        noise = saved.get("test_noise")
         record = Record(
             _coalitions(table["members"].combine_chunks(), list(values["contributions"])),
             {name: table[name].to_numpy() for name in table.column_names if name != "members"},
@@ -53,6 +59,7 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
             by_round,
             by_repeat,
             from_rounds="round" in table.column_names,  # The files have no other sign of it.
+            test_noise=noise and TestNoise(np.array(noise["deviations"], float), noise["degrees"]),
         )
     except InputError:
         raise

@@ -25,6 +25,13 @@ class MethodSettings(Validated):
         description="The most distinct coalitions of one game; for samplers, round(ln n)·n² if unset.",
     )
     repeats: int = Field(1, ge=1, le=10_000, description="Average over this many training seeds.")
+    precision: float | None = Field(
+        None,
+        gt=0,
+        le=50,
+        description="Add seeds and coalitions until every share is known to so many points of the pot.",
+    )
+    half_rows: bool = Field(False, description="Also find what half of each client's rows would have earned.")
 
     @field_serializer("method", when_used="json")
     def _name_method(self, method: Any) -> str:

@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game, Profiles
 from flce.core.progress import Progress
 from flce.core.valuation import TestSet, Valuation
 from flce.estimators.subsets import default_budget
-from flce.games.utility import Utility, choose_utility, needs_test
+from flce.games.rare import default_for_rare_class
+from flce.games.utility import Utility, choose_utility, extra_metric, needs_test
 from flce.training.execution import Execution
 from flce.training.history import History
 from flce.valuing.settings import MethodSettings, Settings
@@ -52,6 +55,10 @@ class Source(ABC):
     def test_set(self) -> TestSet | None:
         """Describe the rows that the utility is scored on, if there are any."""
         return None
+
+    def with_half_rows(self, client: str) -> object:
+        """Return the same subject, but with one client holding a random half of its rows."""
+        raise InputError("--half-rows retrains on half of a client's rows, which this source does not have.")
 
     def default_budget(self) -> int:
         """Return the coalitions that a sampler may ask for, unless the user says otherwise."""
@@ -148,6 +155,12 @@ class RecordedTraining(Source):
             )
         if settings.utility is None and not history.metrics:
             settings = settings.replace(utility="cosine-gradient")
+        classes, counts = tuple(history.class_counts), np.array([*history.class_counts.values()])
+        if counts.any() and not (settings.utility or settings.utility_options or history.own_metric):
+            if found := default_for_rare_class(classes, counts):
+                settings, self.why_utility = settings.replace(**found[0]), found[1]
+        if extra := extra_metric(settings, classes):
+            history = history.with_metric(extra)
         self.clients, self.settings = history.clients, settings
         if needs_test(settings) and not history.metrics:
             raise InputError(history.why_unscored)
@@ -173,6 +186,14 @@ class RecordedTraining(Source):
 
     def describe(self) -> dict[str, Any]:
         return {"name": "recording", "digest": self._history.digest}
+
+    def test_set(self) -> TestSet | None:
+        rows, classes = self._history.n_test_rows, dict(self._history.class_counts)
+        if self.utility.reads != "test" or not rows:
+            return None
+        return TestSet(
+            rows=rows, classes=classes, rows_by_site={}, folds=1, could_rotate=False, explain_by=None
+        )
 
     @property
     def diagnostics(self) -> Mapping[str, Any]:

@@ -11,6 +11,7 @@ from flce.core.digests import digest
 from flce.core.game import Game, Profiles
 from flce.core.progress import Progress
 from flce.data.federation import Federation
+from flce.data.halving import with_half_rows
 from flce.data.outliers import has_extreme_targets
 from flce.data.profiles import profiles
 from flce.data.schema import Schema
@@ -85,13 +86,19 @@ class PooledData(TrainingSource):
 
     def __init__(self, federation: Federation, settings: Settings, progress: Progress) -> None:
         self.federation, has_test = federation, federation.test is not None
-        self.explain_by = federation.explain_by
+        self.explain_by, self.could_rotate = federation.explain_by, federation.held_out
         super().__init__(federation.names, settings.with_defaults(federation.defaults), progress, has_test)
 
     def describe(self) -> dict[str, Any]:
         federation = self.federation
         rows = dict(zip(federation.names, federation.sizes.tolist(), strict=True))
         return {"name": federation.name, "digest": federation.digest, "task": federation.task, "rows": rows}
+
+    def other_folds(self) -> Sequence[Federation]:
+        return self.federation.other_folds
+
+    def with_half_rows(self, client: str) -> Federation:
+        return with_half_rows(self.federation, client, self.settings.seed)
 
     def profiles(self) -> Profiles:
         return profiles(self.federation)

@@ -21,8 +21,8 @@ from flce.estimators.traits import traits_of
 from flce.pipelines.inputs.opening import Inputs
 from flce.pipelines.outputs.folders import folder_name
 from flce.valuing import quality
-from flce.valuing.repeats import average
 from flce.valuing.runner import MethodRunner
+from flce.valuing.uncertainty import conclude
 
 Choice = str | Callable[..., Any]
 """A method's name, `module:function`, or the function itself."""
@@ -94,6 +94,8 @@ class Contest:
 
     def __init__(self, inputs: Inputs, progress: Progress) -> None:
         self._inputs, self._settings = inputs, inputs.settings
+        for name in sorted({"precision", "half_rows"} & inputs.settings.model_fields_set)[:1]:
+            raise InputError(f"--{name.replace('_', '-')} applies to flce estimate alone. Leave it out.")
         repeats = range(inputs.settings.repeats)
         self._runners = [
             MethodRunner(inputs.source, inputs.settings.for_repeat(r), progress) for r in repeats
@@ -142,12 +144,12 @@ class Contest:
         source = self._runners[0].source
         for attempt in range(n_seeds if method is None or method.is_random else 1):
             seed = self._settings.seed + attempt * len(self._runners)
-            arguments = {"budget": budget, "options": options}
+            arguments = {"budget": budget, "options": options, "in_detail": True}
             repeats = [
                 partial(runner.value_with_curve, choice, **arguments, seed=seed + repeat)
                 for repeat, runner in enumerate(self._runners)
             ]
-            valuation = source.with_costs(average(source.together(repeats)))
+            valuation = source.with_costs(conclude(source.together(repeats)))
             self._runners[0].check_training(valuation)
             if attempt == 1 and valuation.contributions == attempts[0].valuation.contributions:
                 break  # The budget covers everything, so the seed plays no part.

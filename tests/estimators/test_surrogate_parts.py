@@ -106,7 +106,7 @@ def test_the_jackknife_matches_leaving_each_coalition_out():
     posterior, weights = Posterior(process, EVERY[seen], UTILITIES[seen]), shapley_weights(EVERY[25:])
     without_one = [Posterior(process, EVERY[seen[seen != i]], UTILITIES[seen[seen != i]]) for i in seen]
     moves = np.array([weights @ (p.mean(EVERY[25:]) - posterior.mean(EVERY[25:])) for p in without_one])
-    _, jackknife = posterior.shapley_variances(coarse_rule(N, np.random.default_rng(0)))
+    _, jackknife, _ = posterior.shapley_variances(coarse_rule(N, np.random.default_rng(0)))
     np.testing.assert_allclose(jackknife, (moves**2).sum(axis=0), rtol=1e-3)
 
 

@@ -1,8 +1,7 @@
 """Running a valuation's method again, on a game that answers only from the valuation's record."""
 
-import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +10,14 @@ import numpy as np
 from flce.audit.verify.checks import differences
 from flce.core.errors import InputError
 from flce.core.game import Game, Profiles
+from flce.core.progress import quietly as quietly
 from flce.core.valuation import SITE_COLUMN, Valuation
 from flce.estimators.catalogue import built_in_methods, find_method
 from flce.estimators.traits import Traits, traits_of
 from flce.games.metered import coalition_keys
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
+from flce.valuing.uncertainty import with_uncertainty
 
 RECOMPUTED = (
     "contributions",
@@ -102,12 +103,31 @@ def sampling(valuation: Valuation, repeat: int) -> Settings:
 
 def compare(stated: Valuation, again: Valuation) -> Iterator[str]:
     """Name the figures of a valuation that differ from those of its replay."""
+    if stated.uncertainty:  # The test rows' noise cannot be had from the utilities, so it is taken as stated.
+        noise = replace(again.record, test_noise=stated.record.test_noise)
+        again = with_uncertainty(replace(again, record=noise, data=stated.data, test_set=stated.test_set))
+        yield from _compare_uncertainty(stated, again)
     facts = {name: stated.diagnostics.get(name) for name in again.diagnostics}
     yield from compare_fields(stated, {name: getattr(again, name) for name in RECOMPUTED})
     yield from differences("valuation.json: diagnostics", facts, again.diagnostics, 1e3 * tolerance(stated))
     yield from compare_fields(
         stated, {"by_round": again.record.by_round, "by_repeat": again.record.by_repeat}
     )
+
+
+def _compare_uncertainty(stated: Valuation, again: Valuation) -> Iterator[str]:
+    for name in ("shares", "gain", "precision"):
+        found, expected = (dict(each.uncertainty or {}).get(name) for each in (stated, again))
+        yield from differences(f"valuation.json: uncertainty[{name!r}]", found, expected, 1e-4)
+    for name in ("by_class", "slices"):
+        if table := getattr(stated, name):
+            sums = {
+                client: sum(parts.get(client, 0) for parts in table.values())
+                for client in again.contributions
+            }
+            yield from differences(
+                f"valuation.json: the sum of {name}", sums, again.contributions, 1e3 * tolerance(stated)
+            )
 
 
 def compare_fields(stated: Valuation, expected: Mapping[str, Any]) -> Iterator[str]:
@@ -131,18 +151,3 @@ def count_repeats(valuation: Valuation) -> int:
     if held != stated:
         raise InputError(f"The settings state {stated} repeats, but the record holds {held}.")
     return held
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Silence flce's log, so that users get no advice about a run that they did not ask for."""
-    log = logging.getLogger("flce")
-
-    def drop(record: logging.LogRecord) -> bool:
-        return False
-
-    log.addFilter(drop)
-    try:
-        yield
-    finally:
-        log.removeFilter(drop)

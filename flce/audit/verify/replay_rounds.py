@@ -130,7 +130,7 @@ def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
     expected: dict[str, object] = {}
     if record.by_repeat is not None:
         parts, totals = "repeats", record.by_repeat.mean(axis=0)
-        if np.ptp(record.by_repeat, axis=0).any():
+        if np.ptp(record.by_repeat, axis=0).any() and not valuation.uncertainty:
             expected["intervals"] = dict(zip(clients, repeat_intervals(record.by_repeat), strict=True))
     elif is_plug_in(valuation):
         return [Check("Contributions", "not checked", reason)]

@@ -63,21 +63,23 @@ class Posterior:
         among = covariance(points, points) - basis @ basis.T + rooted @ rooted.T + np.diag(points.noise)
         return with_values, among
 
-    def shapley_variances(self, rule: Band) -> tuple[np.ndarray, np.ndarray]:
+    def shapley_variances(self, rule: Band) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return two estimates of the variance (clients,) that the fit passes on to the Shapley values.
 
         The first is the posterior's own. The second is the jackknife's, from how far the values move when
-        each coalition is left out, and holds even where the prior is wrong about the noise.
+        each coalition is left out, and holds even where the prior is wrong about the noise. Also return how
+        far the predicted coalitions move the values with each evaluated utility, as (clients, coalitions).
         """
         _, unknown = self._shapley_of_basis(rule)
-        jackknife = np.zeros(len(unknown))
+        jackknife, pulls = np.zeros(len(unknown)), np.empty((len(unknown), len(self.coalitions)))
         for rows, points in self._chunks(self.coalitions):
             basis, noise = self._basis(points)
             rooted = _times(self._root, basis)
             residuals = self.utilities[rows] - summed_covariance(self._coefficients, self._anchors, points)
             left_out = residuals / np.maximum(1 - (rooted**2).sum(axis=1) / noise, 1e-9)
-            jackknife += (unknown @ rooted.T / noise) ** 2 @ left_out**2
-        return (unknown**2).sum(axis=1), jackknife
+            pulls[:, rows] = unknown @ rooted.T / noise
+            jackknife += pulls[:, rows] ** 2 @ left_out**2
+        return (unknown**2).sum(axis=1), jackknife, pulls
 
     def _shapley_of_basis(self, rule: Band) -> tuple[np.ndarray, np.ndarray]:
         """Return each regressor's Shapley values (clients, anchors), and a root of their covariance.

@@ -1,6 +1,7 @@
 """The Shapley value of a learnt model of the utility, from coalitions chosen to make it precise."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -49,7 +50,7 @@ def surrogate_shapley(
         explorer.evaluate(next_batch(explorer.posterior, stage - len(explorer.gain), rng))
         # Fewer than 8n coalitions say too little about their own error to stop on.
         if stage == budget or (precision is not None and stage >= 8 * n):
-            values, margin = _value(explorer, rng)
+            values, margin, weights = _value(explorer, rng)
             if precision is not None and margin.max() <= precision:
                 break
 
@@ -61,7 +62,8 @@ def surrogate_shapley(
     if explorer.is_additive:
         log.info("Every coalition evaluated was additive, which leaves no error to base intervals on.")
         return Estimate(values, None, {"exact": False, "converged": True, **diagnostics})
-    return summarise(values, margin, fitted=True, **diagnostics)
+    estimate = summarise(values, margin, fitted=True, **diagnostics)
+    return replace(estimate, linear_map=(explorer.coalitions, weights))
 
 
 def shapley_of_sample(game: Game, coalitions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -78,8 +80,8 @@ def _doubling_stages(n: int, budget: int) -> list[int]:
 
 
 @on_one_thread
-def _value(explorer: Explorer, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Return the Shapley values and their 95% margins of error."""
+def _value(explorer: Explorer, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the Shapley values, their 95% margins, and their weights on the evaluated coalitions' gains."""
     n, known = explorer.n_clients, explorer.coalitions
     values, variance = shapley_weights(known) @ (explorer.gain - explorer.mean(known)), np.zeros(n)
     for band in bands(n, max(4096, 20 * n), rng):
@@ -87,11 +89,14 @@ def _value(explorer: Explorer, rng: np.random.Generator) -> tuple[np.ndarray, np
         values += band.weights @ mean
         variance += band.variance(mean / explorer.unit)
     if explorer.is_additive:
-        return values, np.zeros(n)
-    variance += np.maximum(*explorer.posterior.shapley_variances(coarse_rule(n, rng)))
+        return values, np.zeros(n), np.zeros((n, len(known)))
+    by_posterior, by_jackknife, pulls = explorer.posterior.shapley_variances(coarse_rule(n, rng))
+    weights = shapley_weights(known) + pulls
+    weights += (1 / n - weights.sum(axis=1, keepdims=True)) / len(known)  # The fit is about the mean gain.
+    variance += np.maximum(by_posterior, by_jackknife)
     variance += _unseen_variance(explorer.posterior, rng)
     # Each value's variance rests mostly on that client's share of the coalitions after the singletons.
-    return values, stdtrit(max(len(known) / n - 1, 1), 0.975) * explorer.unit * np.sqrt(variance)
+    return values, stdtrit(max(len(known) / n - 1, 1), 0.975) * explorer.unit * np.sqrt(variance), weights
 
 
 def _unseen_variance(posterior: Posterior, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,65 @@
+"""The mean of several games among the same clients, each with test rows of its own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from flce.core.breakdown import Breakdown
+from flce.core.game import Game
+from flce.data.slices import in_reading_order
+
+
+class FoldedGame(Game):
+    """A coalition trains once in each fold. No two folds share a test row, so their blocks stand side by side."""
+
+    def __init__(
+        self, games: Sequence[Game], together: Callable[[Sequence[Callable[[], Any]]], list[Any]]
+    ) -> None:
+        super().__init__(games[0].clients)
+        self._games, self._together = games, together
+        self.affordable = max(games[0].affordable // len(games), min(games[0].affordable, 2**8))
+        breakdowns = [game.breakdown for game in games]
+        self.breakdown = Breakdown(
+            n_blocks=sum(each.n_blocks for each in breakdowns),
+            classes=tuple(dict.fromkeys(label for each in breakdowns for label in each.classes)),
+            slices=tuple(in_reading_order({name for each in breakdowns for name in each.slices})),
+            n_strata=sum(each.n_strata for each in breakdowns),
+        )
+
+    def begin(self, n_coalitions: int | None) -> None:
+        for game in self._games:
+            game.begin(n_coalitions and n_coalitions * len(self._games))
+
+    def __call__(self, coalitions: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            np.mean(self._together([partial(game, coalitions) for game in self._games]), axis=0)
+        )
+
+    def details(self, coalitions: np.ndarray) -> Mapping[str, Any]:
+        folds = [game.details(coalitions) for game in self._games]
+        joins: dict[str, Callable[..., Any]] = {"seconds": np.sum, "trained": np.any}
+        return {
+            name: joins.get(name, np.mean)([fold[name] for fold in folds], axis=0)
+            for name in folds[0]
+            if all(name in fold for fold in folds)
+        }
+
+    def entries(self, coalitions: np.ndarray) -> np.ndarray:
+        whole, first_block = self.breakdown, self.breakdown.at_blocks.start
+        result = np.zeros((len(coalitions), whole.size))
+        for game in self._games:
+            own, entries = game.breakdown, game.entries(coalitions)
+            places = [
+                0,
+                *range(first_block, first_block + own.n_blocks),
+                *(whole.at_classes.start + whole.classes.index(label) for label in own.classes),
+                *(whole.at_slices.start + whole.slices.index(name) for name in own.slices),
+            ]
+            result[:, places] += np.delete(entries, own.at_sites, axis=1) / len(self._games)
+            first_block += own.n_blocks
+        return result
+
+    def seconds(self, n_coalitions: int) -> float | None:
+        return self._games[0].seconds(n_coalitions * len(self._games))
