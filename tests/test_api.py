@@ -116,11 +116,11 @@ def test_auto_states_the_time_of_work_that_may_be_long(caplog):
     assert "from 7 coalitions, about " in caplog.text
 
 
-def test_a_recording_defaults_to_multi_round(tmp_path):
+def test_a_recording_defaults_to_levelled_rounds(tmp_path):
     write_recording(tmp_path / "rounds")
     recording = flce.open_recording(tmp_path / "rounds", model="tests.recordings:linear")
     valuation = flce.estimate(recording)
-    assert valuation.method == "multi-round"
+    assert valuation.method == "levelled-rounds"
     assert min(valuation.contributions, key=valuation.contributions.get) == "liar"
     with pytest.raises(flce.InputError, match="holds no data to train on"):
         flce.estimate(recording, method="shapley")

@@ -14,7 +14,7 @@ from flce.core.game import BatchGame
 from flce.estimators.estimate import Estimate, Reuse
 from flce.estimators.subsets import default_budget
 from flce.games.metered import MeteredGame
-from flce.training.history import History, Round
+from flce.training.history import History, Round, Steps
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -41,15 +41,18 @@ class RoundView:
         """(clients,): who took part. It may be nobody."""
         self._rounds, self._round = rounds, round_
 
-    def game(self) -> MeteredGame:
+    def game(self, steps: Steps | None = None) -> MeteredGame:
         """Return the game among the clients that took part, whose `budget` says how much may be asked.
 
         v(S) is the score of the model that the server would have made from S's updates alone, so v(empty)
-        is the score of the model that the round started from.
+        is the score of the model that the round started from. With `steps`, v(S) scores that model plus the
+        steps of S's members, and v(everyone) does too.
         """
         history, active = self._rounds._history, self._round.without_absent()
         chunk = max(1, ROUND_FLOATS // len(active.start))
-        return self._rounds._open_game(self.number, self.present, partial(history.rebuild, active), chunk)
+        self._rounds._own_steps = steps is not None
+        build = partial(history.rebuild, active) if steps is None else history.adding(active, steps)
+        return self._rounds._open_game(self.number, self.present, build, chunk)
 
     @property
     def start(self) -> Tensor:
@@ -95,6 +98,8 @@ class Rounds:
         self._unplayed: set[int] = set()
         """The rounds that had participants, and whose game the method has not played."""
         self._reads_models, self._evaluations = False, 0
+        self._own_steps = False
+        """Whether the method says what each client adds, so that no coalition has the real global model."""
         n = len(self.clients)
         self._rows_left = MOST_RECORD_BYTES // (n + 12)
         self._record = [(np.empty(0, dtype=np.int32), np.empty((0, n), dtype=bool), np.empty(0))]
@@ -137,6 +142,8 @@ class Rounds:
             set(numbers.tolist()) == {0} if by_round is None else not (self._unplayed or 0 in numbers)
         )
         diagnostics = {**self._history.diagnostics, **estimate.diagnostics}
+        if self._own_steps:
+            diagnostics["own_steps"] = True
         if self._reads_models or not played_all:
             diagnostics["replayable"] = False  # The record alone cannot give the contributions again.
         reuse = Reuse(
@@ -159,9 +166,8 @@ class Rounds:
             if not self._curve:
                 self._curve.append(self._score_global(round_.start, "The initial model"))
             if len(self._curve) == round_.number:
-                self._curve.append(
-                    self._score_global(round_.end, f"The global model of round {round_.number}")
-                )
+                number = round_.number + self._history.first_round - 1
+                self._curve.append(self._score_global(round_.end, f"The global model of round {number}"))
                 self._unplayed |= {round_.number} if round_.present.any() else set()
             yield round_
 
@@ -173,6 +179,8 @@ class Rounds:
         for round_ in self._read_rounds():
             if round_.step == 1:
                 state = history.server.init(params)
+            elif round_.number == 1:  # These rounds may begin in the middle of a training.
+                state = tuple(tensor.repeat_interleave(len(params), dim=0) for tensor in round_.state)
             members = coalitions[:, round_.present]
             rows = np.flatnonzero(members.any(axis=1))
             if len(rows):
@@ -193,7 +201,8 @@ class Rounds:
 
         def utilities(coalitions: np.ndarray) -> np.ndarray:
             result, sizes = np.zeros(len(coalitions)), coalitions.sum(axis=1)
-            proper = np.flatnonzero((sizes > 0) & (sizes < len(names)))
+            is_grand = (sizes == len(names)) & (not self._own_steps)
+            proper = np.flatnonzero((sizes > 0) & ~is_grand)
             for first in range(0, len(proper), chunk):
                 rows = proper[first : first + chunk]
                 entries = self._entries(build(coalitions[rows]))
@@ -206,13 +215,13 @@ class Rounds:
                     f"The model of coalition {{{members}}} {where} has no finite score: its updates "
                     "diverged. Lower the learning rate, or value the earlier rounds only with --rounds."
                 )
-            result[sizes == 0], result[sizes == len(names)] = self._ends(number)
+            result[sizes == 0], result[is_grand] = self._ends(number)
             return result
 
         names = [self.clients[i] for i in np.flatnonzero(players)]
         if not names:
             raise InputError(f"Nobody took part in round {number}, so it has no game. Check `present` first.")
-        where = f"in round {number}" if number else "after the last round"
+        where = f"in round {number + self._history.first_round - 1}" if number else "after the last round"
         budget = self._budget or max(ALWAYS_AFFORDABLE, default_budget(len(names)))
         return self._games.setdefault(number, (MeteredGame(BatchGame(names, utilities), budget), players))[0]
 
@@ -233,7 +242,8 @@ class Rounds:
         if self._rows_left:
             coalitions, utilities = game.seen()
             # The first game's empty coalition is the initial model; later ones repeat a grand coalition.
-            rows = np.flatnonzero(coalitions.any(axis=1) | (len(self._record) == 1))[: self._rows_left]
+            keeps_empty = len(self._record) == 1 or self._own_steps
+            rows = np.flatnonzero(coalitions.any(axis=1) | keeps_empty)[: self._rows_left]
             all_clients = np.zeros((len(rows), len(players)), dtype=bool)
             all_clients[:, players] = coalitions[rows]
             self._record.append((np.full(len(rows), number, dtype=np.int32), all_clients, utilities[rows]))

@@ -11,6 +11,7 @@ UTILITIES: dict[str, str] = {
     "volume": "flce.games.volume:volume",
     "robust-volume": "flce.games.volume:robust_volume",
     "cosine-gradient": "flce.games.cosine:cosine_gradient",
+    "levelled-cosine": "flce.games.levelled_cosine:levelled_cosine",
     "parameter-distance": "flce.games.distance:parameter_distance",
     "information-gain": "flce.games.information:information_gain",
 }

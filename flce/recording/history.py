@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from flce.core.progress import Progress
 from flce.recording import manifest as files
 from flce.recording.arrays import list_names
 from flce.recording.learnt import learnt_arrays, possible_statistics
-from flce.recording.manifest import Manifest
+from flce.recording.manifest import Manifest, RoundEntry
 from flce.recording.masks import MaskCheck
 from flce.recording.replies import ReplySampler, near_zero, refuse_differences
 from flce.recording.scoring import Scorer
@@ -46,28 +46,34 @@ class RecordedHistory(History):
         scorer: Scorer,
         threads: int | None,
         progress: Progress,
+        first_round: int = 1,
     ) -> None:
         self._directory, self._manifest, self._scorer = directory, manifest, scorer
         self._threads, self._progress = threads, progress
         for number, entry in enumerate(manifest.rounds, 1):
             if problem := files.size_problem(directory / files.round_file(number), entry.file):
                 raise self._damaged(number, problem)
-        self.clients = tuple(sorted({name for entry in manifest.rounds for name in entry.weights}))
+        valued = manifest.rounds[first_round - 1 :]
+        self.clients = tuple(sorted({name for entry in valued for name in entry.weights}))
         if not self.clients:
             raise InputError(
-                f"No client took part in any round of {directory}, so there is nothing to value. "
+                f"No client took part in any valued round of {directory}, so there is nothing to value. "
                 "If clients replied, the warnings of the recorded run say why they counted as absent."
             )
-        self.n_rounds = len(manifest.rounds)
+        self.n_rounds, self.first_round, self.levelled = len(valued), first_round, manifest.levelled
         self._initial = initial
+        if first_round > 1:
+            self.step_before = self.initial() - self._model_after(first_round - 2)
         training = {"strategy": manifest.strategy or "fedavg", "strategy_options": manifest.strategy_options}
         # Flower steps every array, buffers too, so here all of them count as the strategy's parameters.
         self.server = Server(build_strategy(Training.parse(training)), manifest.n_params)
         self.metrics, self.own_metric = scorer.metrics, scorer.own_metric
         self.why_unscored, self.breakdown = scorer.why_unscored, scorer.breakdown
         self.class_counts, self.n_test_rows = scorer.class_counts, scorer.n_test_rows
-        self.digest = digest(manifest.model_dump(mode="json", exclude_defaults=True), scorer.digest)
+        range_ = {"first_round": first_round} if first_round > 1 else {}
+        self.digest = digest(manifest.model_dump(mode="json", exclude_defaults=True) | range_, scorer.digest)
         self.diagnostics = {"strategy": training["strategy"], "strategy_assumed": manifest.strategy is None}
+        self.diagnostics |= range_
         learnt, sizes = learnt_arrays(manifest.layout), [slot.size for slot in manifest.layout]
         self._possible_statistics = possible_statistics(manifest.layout)
         if scorer.buffers is not None and not all(scorer.buffers):
@@ -85,13 +91,17 @@ class RecordedHistory(History):
                 manifest.source or "not named",
             )
 
+    @property
+    def attendance(self) -> dict[int, list[str]]:
+        """Who took part in each valued round, by the round's number in the recording."""
+        return {number: sorted(entry.weights) for number, entry in self._valued()}
+
     def __iter__(self) -> Iterator[Round]:
-        start = self.initial()
-        state = self.server.init(start[None])
+        start, state = self.initial(), self._first_state
         gaps: dict[int, float] = {}
         sampler, masks, shrunk = ReplySampler(self._manifest), MaskCheck(), set[str]()
         self._progress.start("Rounds", self.n_rounds)
-        for number, entry in enumerate(self._manifest.rounds, 1):
+        for number, entry in self._valued():
             if entry.step == 1:
                 state = self.server.init(start[None])
             rows = self._read(number)
@@ -140,7 +150,7 @@ class RecordedHistory(History):
         return super().concordance(params) if shares is None else shares
 
     def initial(self) -> Tensor:
-        return torch.tensor(self._initial)
+        return self._model_after(self.first_round - 1)
 
     def trainable(self, params: Tensor) -> Tensor:
         if self._possible_statistics:
@@ -155,6 +165,30 @@ class RecordedHistory(History):
     def limit_threads(self) -> AbstractContextManager[None]:
         return torch_threads(self._threads)
 
+    def _valued(self) -> Iterator[tuple[int, RoundEntry]]:
+        return enumerate(self._manifest.rounds[self.first_round - 1 :], self.first_round)
+
+    def _model_after(self, number: int) -> Tensor:
+        return torch.tensor(self._read(number)[0] if number else self._initial)
+
+    @cached_property
+    def _first_state(self) -> State:
+        """The strategy's state before the first valued round, from a replay of the rounds before it."""
+        start = self._model_after(0)
+        state = self.server.init(start[None])
+        if not state:
+            return state
+        for number, entry in enumerate(self._manifest.rounds[: self.first_round - 1], 1):
+            if entry.step == 1:
+                state = self.server.init(start[None])
+            stored = torch.tensor(self._read(number))
+            if entry.weights:
+                weights = np.array(list(entry.weights.values()))
+                round_ = Round(number, start, stored[1:], weights, state, stored[0], entry.step)
+                state = self.replay(round_, np.ones((1, len(weights)), bool), start[None], state)[1]
+            start = stored[0]
+        return state
+
     def _read(self, number: int) -> np.ndarray:
         entry = self._manifest.rounds[number - 1]
         path, shape = self._directory / files.round_file(number), (1 + len(entry.weights), len(self._initial))
@@ -167,12 +201,13 @@ class RecordedHistory(History):
         # Pages of np.zeros take no memory until they are written, so absent clients cost nothing.
         updates, weights = np.zeros((len(self.clients), len(start)), np.float32), np.zeros(len(self.clients))
         updates[rows], weights[rows] = stored[1:], list(entry.weights.values())
-        return Round(
-            number, start, torch.from_numpy(updates), weights, state, torch.tensor(stored[0]), entry.step
-        )
+        place, end = number - self.first_round + 1, torch.tensor(stored[0])
+        return Round(place, start, torch.from_numpy(updates), weights, state, end, entry.step)
 
     def _damaged(self, number: int, problem: str) -> InputError:
-        earlier = f", or value the rounds before it with --rounds {number - 1}" if number > 1 else ""
+        earlier = (
+            f", or value the rounds before it with --rounds {number - 1}" if number > self.first_round else ""
+        )
         return InputError(f"Round {number} is damaged: {problem}. Copy the recording again{earlier}.")
 
     def _report(self, gaps: dict[int, float], shrunk: list[str]) -> None:

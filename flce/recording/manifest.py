@@ -70,6 +70,9 @@ class Manifest(_Entry):
     initial: Stored
     test: tuple[Stored, Stored] | None
     rounds: list[RoundEntry]
+    levelled: bool = False
+    """Whether its updates are levelled by default. Recordings begun by earlier releases lack it, so that the
+    command that once paid by one of them still gives the same amounts."""
 
     @property
     def n_params(self) -> int:

@@ -41,10 +41,11 @@ def open_recording(
     strategy: str | None = None,
     strategy_options: Mapping[str, Any] | None = None,
     rounds: int | None = None,
+    from_round: int = 1,
     device: str = "auto",
     threads: int | None = None,
 ) -> History:
-    """Open a recording, to pass to `flce.estimate`. With nothing to score it by, cosine-gradient values it.
+    """Open a recording, to pass to `flce.estimate`. With nothing to score it by, levelled-cosine values it.
 
     Args:
         directory: The folder that `flce.flower.record` or a `Recorder` wrote.
@@ -58,7 +59,8 @@ def open_recording(
             to a dict of scores. More must be better.
         strategy: The strategy to replay, in place of the recorded one.
         strategy_options: Its parameters, or changes to the recorded ones.
-        rounds: Value only so many of the first rounds.
+        rounds: The last round to value.
+        from_round: The first round to value, counting from 1.
         device: Where `model` runs.
         threads: How many CPU threads torch may use.
     """
@@ -76,6 +78,7 @@ def open_recording(
         "strategy": strategy,
         "strategy_options": strategy_options or {},
         "rounds": rounds,
+        "from_round": from_round,
     }
     execution = Execution.parse({"device": device, "threads": threads})
     arrays = test if isinstance(test, tuple | list) else None
@@ -130,7 +133,7 @@ def _open(
         elif test is None:
             raise InputError(
                 "The recording holds no test set to score the model on. Add --test FILE, or leave out "
-                "--model to value it by cosine-gradient."
+                "--model to value it by the updates alone."
             )
         names = ("model", "model_options", "hidden", "metric")
         training = Training.parse(
@@ -140,17 +143,24 @@ def _open(
         scorer = ModelScorer(
             training, checked_test_set(test), settings.task, manifest.layout, initial, device
         )
-    return RecordedHistory(directory, manifest, initial, scorer, execution.threads, progress)
+    return RecordedHistory(
+        directory, manifest, initial, scorer, execution.threads, progress, settings.from_round
+    )
 
 
 def _adjusted(manifest: Manifest, settings: RecordingSettings) -> Manifest:
-    """Keep the rounds that the user wants, and put the user's strategy over the recorded one."""
+    """Drop the rounds after those that the user wants, and put the user's strategy over the recorded one."""
     if not manifest.rounds:
         raise InputError(f"{settings.recording} holds no rounds: the run has not finished round 1.")
     if (settings.rounds or 0) > len(manifest.rounds):
         raise InputError(
             f"{settings.recording} ends after round {len(manifest.rounds)}, so it has no round "
             f"{settings.rounds}. Lower --rounds."
+        )
+    if settings.from_round > (last := settings.rounds or len(manifest.rounds)):
+        raise InputError(
+            f"The last round to value is round {last}, so the first cannot be round {settings.from_round}. "
+            f"Lower --from-round{', or raise --rounds' * (last < len(manifest.rounds))}."
         )
     if settings.strategy is None and manifest.strategy not in (None, *STRATEGIES):
         raise InputError(

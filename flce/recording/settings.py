@@ -27,4 +27,5 @@ class RecordingSettings(Validated):
     task: Task | None = Field(None, description="What the model predicts; inferred by default.")
     strategy: str | None = Field(None, description="The strategy to replay, in place of the recorded one.")
     strategy_options: dict[str, Any] = Field({}, description="A parameter of the strategy.")
-    rounds: int | None = Field(None, ge=1, description="Value only the recording's first rounds.")
+    rounds: int | None = Field(None, ge=1, description="The last round to value.")
+    from_round: int = Field(1, ge=1, description="The first round of the recording to value.")

@@ -85,6 +85,7 @@ class Recorder:
                         initial=files.write_array(self.directory / files.INITIAL, self._model),
                         test=None,
                         rounds=[],
+                        levelled=True,
                     )
                 if test is not None and self._manifest.test is None:
                     self._manifest.test = (

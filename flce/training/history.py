@@ -6,7 +6,7 @@ This module imports no torch, so that a table of utilities can be valued without
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from flce.training.extra_metrics import ExtraMetric
     from flce.training.server import Server
     from flce.training.strategies import State
+
+Steps = Callable[["History", "Round"], "Tensor"]
+"""From a round in which all are present to what each client adds to the model, as (clients, params)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +82,12 @@ class History(ABC):
     """What a valuation should say about these rounds; complete once they have been read."""
     floats_per_scoring = 0
     """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
+    first_round = 1
+    """The training's own number of the first of these rounds. `Round.number` always counts from 1."""
+    step_before: Tensor | None = None
+    """(params,): the global model's last step before these rounds, if they are not the training's first."""
+    levelled = False
+    """Whether the default method and utility are those that level the updates."""
 
     @abstractmethod
     def __iter__(self) -> Iterator[Round]: ...
@@ -126,6 +135,21 @@ class History(ABC):
         Every coalition must hold a client that was present in the round.
         """
         return self.replay(round_, coalitions, round_.start[None], round_.state)[0]
+
+    def adding(self, round_: Round, steps: Steps) -> Callable[[np.ndarray], Tensor]:
+        """Return a function from coalitions to the round's first model plus their members' steps."""
+        with self.limit_threads():
+            added = steps(self, round_)
+
+        def models(coalitions: np.ndarray) -> Tensor:
+            # One client at a time, so that a model's rounding does not depend on the other coalitions.
+            result = round_.start.repeat(len(coalitions), 1)
+            with self.limit_threads():
+                for members, step in zip(added.new_tensor(coalitions.T), added, strict=True):
+                    result += members[:, None] * step
+            return result
+
+        return models
 
     def replay(
         self, round_: Round, coalitions: np.ndarray, params: Tensor, state: State

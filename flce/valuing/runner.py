@@ -118,8 +118,10 @@ class MethodRunner:
     def _choose(self, budget: int | None) -> str:
         """Choose by counts, never by timings, so that a command gives one result on every machine."""
         if not self.source.has_game:
-            log.info("Method: multi-round, from the %d recorded rounds.", self.source.history().n_rounds)
-            return "multi-round"
+            history = self.source.history()
+            method = "levelled-rounds" if history.levelled else "multi-round"
+            log.info("Method: %s, from the %d recorded rounds.", method, history.n_rounds)
+            return method
         n = self.game.n_clients
         exact = n <= MOST_EXACT_CLIENTS and 2**n - 1 <= (budget or self.game.affordable)
         sampler = "surrogate-shapley" if n <= MOST_SURROGATE_CLIENTS else "structured-shapley"

@@ -154,7 +154,7 @@ class RecordedTraining(Source):
                 "the rounds, the strategy, the model and the metric."
             )
         if settings.utility is None and not history.metrics:
-            settings = settings.replace(utility="cosine-gradient")
+            settings = settings.replace(utility="levelled-cosine" if history.levelled else "cosine-gradient")
         classes, counts = tuple(history.class_counts), np.array([*history.class_counts.values()])
         if counts.any() and not (settings.utility or settings.utility_options or history.own_metric):
             if found := default_for_rare_class(classes, counts):
@@ -177,7 +177,7 @@ class RecordedTraining(Source):
         if not self.has_game:
             raise InputError(
                 "This method retrains coalitions, and a recording holds no data to train on. "
-                "Use a method that reads rounds, such as multi-round, or --utility cosine-gradient."
+                "Use a method that reads rounds, such as levelled-rounds, or --utility cosine-gradient."
             )
         return self._build(self._history)
 

@@ -23,7 +23,7 @@ from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.recordings import linear, write_recording
 
-REUSE = ("one-round", "multi-round", "gtg-shapley")
+REUSE = ("one-round", "multi-round", "gtg-shapley", "levelled-rounds")
 READ_UPDATES = ("fair-private", "everybody-else")  # Their records cannot be replayed.
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "audit-v1"
 

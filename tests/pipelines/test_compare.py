@@ -67,6 +67,7 @@ def test_a_recording_has_no_removal_curves(flce_json):
     assert {result["method"]: result["curves"] for result in results} == {
         "one-round": {},
         "multi-round": {},
+        "levelled-rounds": {},
         "gtg-shapley": {},
         "fair-private": {},
         "everybody-else": {},

@@ -73,7 +73,9 @@ def train(directory, model, arrays=state, sent=None):
 
 
 def value(directory, model=None, utility="log-loss"):
-    return flce.estimate(open_recording(directory, model=model, threads=1), utility=utility).contributions
+    history = open_recording(directory, model=model, threads=1)
+    method = "shapley" if utility == "cosine-gradient" else "multi-round"
+    return flce.estimate(history, utility=utility, method=method).contributions
 
 
 def plain(model, tolerance=1e-5, **options):

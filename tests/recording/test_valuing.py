@@ -55,7 +55,7 @@ class TwoColumns(nn.Linear):
     ],
 )
 def test_every_way_to_score_gives_the_contributions_of_a_plain_replay(scoring, expected, caplog):
-    valuation = flce.estimate(open_recording("run", **scoring))
+    valuation = flce.estimate(open_recording("run", **scoring), method="multi-round")
     assert valuation.contributions == expected and valuation.contributions["liar"] < 0
     assert valuation.diagnostics["rounds_not_replayed"] == 0
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
@@ -69,14 +69,15 @@ def test_the_test_set_can_come_from_a_file(expected):
     Path("run/test-features.npy").unlink()
     for path in ("test.npz", "test.csv"):
         settings = RecordingSettings(recording="run", model="tests.recordings:linear", test=path, target="y")
-        assert flce.estimate(load_recording(settings)).contributions == expected
+        assert flce.estimate(load_recording(settings), method="multi-round").contributions == expected
 
 
-def test_without_a_test_set_cosine_gradient_finds_the_liar():
+def test_without_a_test_set_the_updates_alone_find_the_liar():
     write_recording("run", test=None)
     history = open_recording("run")
     valuation = flce.estimate(history)
-    assert valuation.utility == "cosine-gradient" and valuation.contributions["liar"] < 0
+    assert valuation.utility == "levelled-cosine" and valuation.contributions["liar"] < 0
+    assert flce.estimate(history, utility="cosine-gradient").contributions["liar"] < 0
     with pytest.raises(InputError, match=r"--model package\.module:Factory and --test FILE"):
         Method("multi-round", {})(history, budget=None, seed=0)
     with pytest.raises(InputError, match="holds no test set"):
@@ -143,7 +144,7 @@ def test_an_unknown_strategy_is_assumed_checked_and_can_be_named(caplog):
         replies, mean = play(model)
         model = {name: 2 * mean[name] - model[name] for name in model}
         recorder.add_round(replies, model)
-    valuation = flce.estimate(open_recording("run", model=linear))
+    valuation = flce.estimate(open_recording("run", model=linear), method="multi-round")
     assert (
         "(Homemade), and assumes" in caplog.text
         and "2 of 2 rounds, first in round 1 (off by 50%" in caplog.text
@@ -164,7 +165,7 @@ def test_updates_hidden_by_secure_aggregation_are_pointed_out(caplog):
 
 def test_the_first_of_several_scores_is_the_default_utility(expected):
     history = open_recording("run", evaluate=lambda m: {"accuracy": accuracy(m), "error": -accuracy(m)})
-    assert flce.estimate(history).contributions == expected
+    assert flce.estimate(history, method="multi-round").contributions == expected
 
 
 @pytest.mark.parametrize("setting", [{"rounds": 1}, {"strategy": "krum"}, {"empty": "zero"}])

@@ -1,7 +1,8 @@
 """Running a gradient-reuse method again, on rounds whose models score what the record says."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from flce.audit.verify.replay import (
 )
 from flce.core.valuation import Valuation
 from flce.estimators.reuse.combine import combine_rounds
-from flce.training.history import History, Round
+from flce.training.history import History, Round, Steps
 from flce.training.server import Server
 from flce.training.strategies import FedAvg, State
 from flce.valuing.repeats import average, repeat_intervals
@@ -50,13 +51,21 @@ class RecordHistory(History):
         stated = valuation.record.curve[valuation.utility]  # A server can change the model with no clients.
         for number, game in enumerate(self._games, 1):
             players = game.coalitions.any(axis=0)
-            self.curve.append(float(game(players[None])[0]) if players.any() else stated[number])
+            if valuation.diagnostics.get("own_steps"):  # Only the next round's start is the real model.
+                game, players = self._games[min(number, self.n_rounds - 1)], np.zeros_like(players)
+                is_recorded = number < self.n_rounds and len(game.coalitions) > 0
+            else:
+                is_recorded = players.any()
+            self.curve.append(float(game(players[None])[0]) if is_recorded else stated[number])
 
     def __iter__(self) -> Iterator[Round]:
         columns = torch.tensor(self._columns)[:, None]  # A client's update is its column in the record.
         for number, game in enumerate(self._games, 1):
             weights = game.coalitions.any(axis=0)[self._columns].astype(float)
             yield Round(number, self._global(number - 1), columns, weights, (), self._global(number))
+
+    def adding(self, round_: Round, steps: Steps) -> Callable[[np.ndarray], Tensor]:
+        return partial(self.rebuild, round_)
 
     def replay(
         self, round_: Round, coalitions: np.ndarray, params: Tensor, state: State
@@ -104,8 +113,9 @@ def _initial(valuation: Valuation, repeats: int) -> list[float]:
     record = valuation.record
     if repeats == 1:
         return [valuation.empty_utility]
-    rows = ~record.coalitions.any(axis=1)
-    return record.columns["utility"][rows].tolist() if rows.sum() == repeats else []
+    empty = np.flatnonzero(~record.coalitions.any(axis=1))
+    rows = empty[np.unique(record.columns["repeat"][empty], return_index=True)[1]]
+    return record.columns["utility"][rows].tolist() if len(rows) == repeats else []
 
 
 def _check_capped(valuation: Valuation, repeats: int) -> list[Check]:

@@ -9,6 +9,7 @@ from flce.estimators.reuse.combine import Combine, round_weights
 from flce.estimators.rounds import Rounds
 from flce.estimators.subsets import check_budget
 from flce.games.metered import MeteredGame
+from flce.training.history import Steps
 
 PER_ROUND = "the Shapley value of a client’s update in each round of one training, combined over the rounds"
 
@@ -18,17 +19,19 @@ def value_rounds(
     value: Callable[[MeteredGame, int], Estimate],
     combine: Combine,
     decay: float,
+    steps: Steps | None = None,
 ) -> Estimate:
     """Apply `value(game, budget)` to each round's game, whose clients are those that took part in it.
 
     Rounds are sampled independently, so the squares of their margins add up.
+    For `steps`, see `RoundView.game`.
     """
     by_round, margins = np.zeros((2, len(rounds), len(rounds.clients)))
     for row, round_ in enumerate(rounds):
         players = round_.present
         if not players.any():
             continue
-        game = round_.game()
+        game = round_.game(steps)
         assert game.budget is not None
         # An interval takes at least two orders of the clients.
         check_budget(game.n_clients, game.budget, 2 * game.n_clients - 1, f"Round {round_.number}")

@@ -1,0 +1,123 @@
+"""What a client sends is altered after the training, so that all else stays as it was."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import flce
+from flce.audit.verify.contributions import check_contributions
+from flce.estimators.reuse.levelled import net_share
+from flce.training.history import History, Round
+from flce.training.server import Server
+from flce.training.strategies import FedAvg
+
+N_PARAMS = 30
+GOAL = torch.ones(N_PARAMS)
+WAYS = [{"method": "levelled-rounds"}, {"method": "shapley", "utility": "levelled-cosine"}]
+
+
+class Given(History):
+    """Rounds from (start, updates by name, weights by name, end). A model scores minus its squared error."""
+
+    metrics = ("fit",)
+
+    def __init__(self, rounds, n_buffers=0):
+        self.rounds, self.n_rounds = rounds, len(rounds)
+        self.clients = tuple(sorted({name for _, sent, _, _ in rounds for name in sent}))
+        self.server = Server(FedAvg(), len(rounds[0][0]) - n_buffers)
+
+    def __iter__(self):
+        for number, (start, sent, weights, end) in enumerate(self.rounds, 1):
+            updates = torch.stack([sent.get(name, 0 * start) for name in self.clients])
+            claimed = np.array([weights.get(name, 1.0) * (name in sent) for name in self.clients])
+            yield Round(number, start, updates, claimed, (), end)
+
+    def score(self, params):
+        return -(params.double() - GOAL[: params.shape[1]]).square().sum(dim=1, keepdim=True).numpy()
+
+
+def train(alter=lambda sent, last_step: {}, weights=None, schedule=("abcd",) * 3):
+    """Each client steps noisily towards the goal. All updates have length 1 before they are altered."""
+    rng, start, last_step, rounds = np.random.default_rng(0), 0 * GOAL, 0 * GOAL, []
+    for names in schedule:
+        noisy = {name: GOAL - start + torch.tensor(rng.normal(size=N_PARAMS)).float() for name in names}
+        sent = {name: update / update.norm() for name, update in noisy.items()}
+        end = start + sum(sent.values()) / max(1, len(sent))
+        rounds.append((start, sent | alter(sent, last_step), weights or {}, end))
+        start, last_step = end, end - start
+    return Given(rounds)
+
+
+def value(history, way=WAYS[0]):
+    return flce.estimate(history, threads=1, **way).contributions
+
+
+def test_one_round_worked_by_hand():
+    """Lengths 1, 1 and 5 become 1/3 each. Along its own axis, a step of s gains 1 − (1 − s)²."""
+    sent = dict(zip("abc", torch.diag(torch.tensor([1.0, -1.0, 5.0])), strict=True))
+    history = Given([(torch.zeros(3), sent, {"b": 100.0}, torch.zeros(3))])
+    left = (5 - 7 + 5) / (5 + 7 + 5)
+    assert value(history) == pytest.approx({"a": left * 5 / 9, "b": left * -7 / 9, "c": left * 5 / 9})
+
+
+def test_a_round_counts_as_far_as_it_gained():
+    assert [net_share(np.array(values)) for values in ([3, 1], [3, -1], [5, -6], [0, 0])] == [1, 0.5, 0, 0]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_length_and_claimed_weight_change_nothing(way):
+    honest = pytest.approx(value(train(), way), rel=1e-4)
+    for factor in (0.2, 3, 1e6):
+        assert value(train(lambda sent, _, factor=factor: {"a": factor * sent["a"]}), way) == honest
+    assert value(train(weights={"a": 1000.0}), way) == honest
+
+
+def test_the_published_method_does_reward_length():
+    histories = train(), train(lambda sent, _: {"a": 3 * sent["a"]})
+    honest, longer = (value(history, {"method": "multi-round"})["a"] for history in histories)
+    assert longer > 2 * honest
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_zeros_earn_nothing_and_change_nothing_for_the_others(way):
+    found = value(train(lambda sent, _: {"idle": 0 * GOAL}), way)
+    assert found == pytest.approx(value(train(), way) | {"idle": 0})
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_dust_and_echoes_earn_next_to_nothing(way):
+    for cheat in (lambda sent, _: {"a": 1e-6 * sent["a"]}, lambda _, last_step: {"a": 2 * last_step}):
+        found = value(train(cheat), way)
+        assert abs(found["a"]) < 1e-4 * found["b"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("blur", [0, 0.001])
+def test_one_update_under_three_names_earns_what_it_earns_under_one(way, blur):
+    def clone(sent, _):
+        return {"a2": 2 * sent["a"] + blur * GOAL, "a3": sent["a"] - blur * GOAL}
+
+    found = value(train(clone), way)
+    found["a"] += found.pop("a2") + found.pop("a3")
+    assert found == pytest.approx(value(train(), way), rel=0.02 if blur else 1e-4)
+
+
+def test_buffers_cannot_be_used_to_gain():
+    plain, padded = train(), train(lambda sent, _: {"a": sent["a"] + 5 * torch.eye(N_PARAMS)[-1]})
+    assert value(Given(padded.rounds, n_buffers=1)) == value(Given(plain.rounds, n_buffers=1))
+
+
+@pytest.mark.parametrize("settings", [{}, {"budget": 11, "repeats": 2}])
+def test_it_replays_from_the_record_and_a_changed_figure_fails(settings):
+    history = train(schedule=("abcd", "", "b", "acd", "abcd"))
+    valuation = flce.estimate(history, method="levelled-rounds", threads=1, **settings)
+    assert [check.status for check in check_contributions(valuation, None)] == ["passed"]
+    raised = replace(valuation, contributions=valuation.contributions | {"a": 9.0})
+    assert [check.status for check in check_contributions(raised, None)] == ["failed"]
+
+
+def test_an_update_that_is_not_finite_is_refused():
+    with pytest.raises(flce.InputError, match="update of round 1 is not finite"):
+        value(train(lambda sent, _: {"a": sent["a"] / 0}))
