@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from flce.games.table import read_utilities
     from flce.live.opening import connect
     from flce.pipelines.python.calls import benchmark, compare, report, track, tune
+    from flce.pipelines.python.ledger import Ledger
     from flce.recording import Recorder, open_recording
     from flce.testing.checks import check_method
     from flce.training.strategies import Strategy
@@ -38,6 +39,7 @@ _MODULES = {
     "Federation": "data.federation",
     "Game": "core.game",
     "InputError": "core.errors",
+    "Ledger": "pipelines.python.ledger",
     "Payouts": "audit.payouts",
     "Recorder": "recording",
     "Rounds": "estimators.rounds",
@@ -67,6 +69,7 @@ __all__ = [
     "Federation",
     "Game",
     "InputError",
+    "Ledger",
     "Payouts",
     "Recorder",
     "Rounds",

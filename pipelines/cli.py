@@ -22,6 +22,7 @@ COMMANDS = {
     "record": "Turn a folder of checkpoints into a recording to value.",
     "report": "Write a valuation's HTML report and spreadsheet.",
     "verify": "Recompute a valuation from its record.",
+    "ledger": "Keep each period's payouts in a chained ledger.",
     "log": "Log a saved valuation to MLflow.",
     "ui": "Open the MLflow UI on the runs.",
 }

@@ -43,3 +43,8 @@ class Breakdown:
     @property
     def at_slices(self) -> slice:
         return slice(self.at_classes.stop, self.at_classes.stop + len(self.slices))
+
+    @property
+    def at_parts(self) -> slice:
+        """The classes and the slices."""
+        return slice(self.at_blocks.stop, self.size)

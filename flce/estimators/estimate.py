@@ -1,6 +1,6 @@
 """What a method returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,8 @@ class Estimate:
 
     With it, flce finds the test rows' noise without running the method again.
     """
+    round_value: Callable[[np.ndarray], np.ndarray] | None = None
+    """Likewise for `by_round`: a round's contributions as a function of the Shapley values of its game."""
 
 
 @dataclass(frozen=True, eq=False)

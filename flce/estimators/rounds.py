@@ -236,7 +236,8 @@ class Rounds:
         game(ends)  # Verification needs these two.
         if self._tape:
             models = [self._tape.globals[i] for i in ((number - 1, number) if number else (0, -1))]
-            scored = zip((ends, np.array(models)), *self._scored.pop(number, []), strict=True)
+            kept = 1 if self._own_steps else 2  # With own steps, the grand coalition was scored too.
+            scored = zip((ends[:kept], np.array(models[:kept])), *self._scored.pop(number, []), strict=True)
             self._tape.note_game(number, players, *map(np.concatenate, scored))
         self._evaluations += game.evaluations
         if self._rows_left:

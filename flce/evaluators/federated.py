@@ -52,7 +52,8 @@ class FederatedEvaluator(Evaluator):
             self.targets, self.rows_by_site = judge.targets, judge.rows_by_site
             self.breakdown = getattr(judge, "breakdown", None) or Breakdown(judge.blocks)
         training = self.job.training
-        self.work = cohort.sizes.sum() / 2 * training.rounds * training.local_epochs * self.job.n_trainable
+        n_weights = sum(weights.numel() for weights in self.job.model.parameters())  # Frozen ones cost too.
+        self.work = cohort.sizes.sum() / 2 * training.rounds * training.local_epochs * n_weights
         """The work of training a coalition that holds half of all rows."""
         self.affordable = int(np.clip(AFFORDABLE_WORK / self.work, 2**8, 2**16))
         self.divergence_remedy = (

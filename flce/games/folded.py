@@ -12,7 +12,7 @@ from flce.data.slices import in_reading_order
 
 
 class FoldedGame(Game):
-    """A coalition trains once in each fold. No two folds share a test row, so their blocks stand side by side."""
+    """A coalition trains once in each fold. Folds share no test row, so all their blocks count."""
 
     def __init__(
         self, games: Sequence[Game], together: Callable[[Sequence[Callable[[], Any]]], list[Any]]

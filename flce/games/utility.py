@@ -9,7 +9,7 @@ from typing import Any
 from flce.core import plugins
 from flce.core.errors import InputError, choose
 from flce.core.options import first_parameter, name_of, resolve_options
-from flce.core.tasks import NEGATED, TEST_METRICS
+from flce.core.tasks import ALL_METRICS, NEGATED
 from flce.games.catalogue import UTILITIES
 from flce.games.settings import GameSettings
 from flce.training.extra_metrics import EXTRA_METRICS, ExtraMetric
@@ -29,7 +29,7 @@ class Utility:
 def needs_test(settings: GameSettings) -> bool:
     """Whether the utility is a score on a test set."""
     utility = settings.utility
-    if utility is None or utility in TEST_METRICS:
+    if utility is None or utility in ALL_METRICS:
         return True
     # Any other plain name that no utility has may be that of the user's own metric.
     is_name = isinstance(utility, str) and ":" not in utility
@@ -59,7 +59,7 @@ def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | No
         )
 
     name = str(settings.utility or own or next(iter(metrics), "accuracy"))
-    choose("utility", name, dict.fromkeys([*metrics, *TEST_METRICS, *EXTRA_METRICS, *UTILITIES]))
+    choose("utility", name, dict.fromkeys([*metrics, *ALL_METRICS, *EXTRA_METRICS, *UTILITIES]))
     if not metrics:
         raise InputError(
             f"The utility {name} needs a test set. Give one, or choose from: {', '.join(UTILITIES)}."

@@ -267,7 +267,7 @@ def _describe_task(
             task = "binary"
         else:
             task = "multiclass" if (whole if width is None else width > 1) else "regression"
-    test = Samples(features, targets.astype(np.float32))
+    test = Samples(features, targets.astype(np.float32), digests_type=True)
     federation = Federation({"test": test}, test, task)
     if task == "regression":
         return federation
@@ -278,4 +278,6 @@ def _describe_task(
             f"{values[-1]:g}. Number the classes from 0 as in training, or set --task regression."
         )
     classes = tuple(map(str, range(n_classes)))
-    return replace(federation, test=Samples(features, targets.astype(np.int64)), classes=classes)
+    return replace(
+        federation, test=Samples(features, targets.astype(np.int64), digests_type=True), classes=classes
+    )

@@ -12,7 +12,7 @@ import torch
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.core.tasks import METRICS
+from flce.core.tasks import TASK_METRICS
 from flce.data.schema import Schema
 from flce.models.catalogue import build_model, ignored_settings, is_built_in, model_factory
 from flce.models.fingerprint import code_digest
@@ -47,7 +47,7 @@ class Job:
     @property
     def metrics(self) -> tuple[str, ...]:
         """The names of the columns that engines score. A user's own metric comes last."""
-        return METRICS[self.schema.task] + ((self.own_metric.name,) if self.own_metric else ())
+        return TASK_METRICS[self.schema.task] + ((self.own_metric.name,) if self.own_metric else ())
 
     @cached_property
     def read_outputs(self) -> OutputReader:

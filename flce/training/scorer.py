@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flce.core.breakdown import Breakdown
 from flce.core.errors import InputError
-from flce.core.tasks import METRICS
+from flce.core.tasks import TASK_METRICS
 from flce.data.federation import Samples
 from flce.data.schema import Schema
 from flce.data.slices import in_reading_order
@@ -49,7 +49,7 @@ class Scorer:
 
     def __init__(self, schema: Schema, rows: Samples, own: OwnMetric | ExtraMetric | None = None) -> None:
         self._schema, self._own, self._rows, self._targets = schema, own, rows, rows.targets
-        self.metrics = METRICS[schema.task] + ((own.name,) if own else ())
+        self.metrics = TASK_METRICS[schema.task] + ((own.name,) if own else ())
         self._wanted = self.metrics
         blocks = assign_blocks(len(rows), rows.groups)
         n_blocks = int(blocks.max()) + 1
@@ -112,11 +112,11 @@ class Scorer:
 
     def _break_down(self, outputs: np.ndarray, scores: np.ndarray) -> np.ndarray:
         entries = np.full((len(scores), self.breakdown.size, len(self.metrics)), np.nan)
-        is_summed, n_usual = self._schema.task in SUMMED_TASKS, len(METRICS[self._schema.task])
+        is_summed, n_usual = self._schema.task in SUMMED_TASKS, len(TASK_METRICS[self._schema.task])
         for name, found in self._from_sums(outputs) if is_summed else ():
             column = self.metrics.index(name)
             # The engine's scores differ from these by rounding. The parts must add up to the engine's.
-            parts = slice(self.breakdown.at_classes.start, None)
+            parts = self.breakdown.at_parts
             found[:, parts] += (scores[:, [column]] - found[:, :1]) * self._sets.shares[parts]
             entries[..., column] = found
         calls_own = isinstance(self._own, OwnMetric) and self._own.name in self._wanted

@@ -35,10 +35,6 @@ class Formula:
         """Return the parts (models, sets of rows) that add up to the score."""
         return self.best * parts["rows"] / total["rows"] - self.shortfall(parts, total)
 
-    def deviations(self, blocks: Sums, total: Sums) -> np.ndarray:
-        """Return the jackknife's deviations (models, blocks), from the scores without each block."""
-        return jackknife(self.score({name: total[name] - sums for name, sums in blocks.items()}))
-
 
 def jackknife(without: np.ndarray) -> np.ndarray:
     """Turn the scores (models, blocks, ...) without each block into deviations (Tukey, 1958)."""

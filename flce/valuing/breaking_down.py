@@ -61,7 +61,7 @@ def game_response(
         return run(AlteredGame(game, coalitions, altered)).values
 
     blocks, parts = np.zeros((2, breakdown.size), dtype=bool)
-    blocks[breakdown.at_blocks], parts[breakdown.at_blocks.stop :] = known[breakdown.at_blocks].all(), True
+    blocks[breakdown.at_blocks], parts[breakdown.at_parts] = known[breakdown.at_blocks].all(), True
     parts &= known
     try:
         with quietly():
@@ -93,20 +93,26 @@ def rounds_response(
     assert estimate.reuse is not None and estimate.reuse.tape is not None
     tape: Tape = estimate.reuse.tape
     response = np.full((len(estimate.values), breakdown.size), np.nan)
-    if method.traits.scheme == "shapley" and tape.by_game:
-        if estimate.by_round is None or "combine" not in method.options:
-            return np.sum(list(tape.by_game.values()), axis=0)
-        changes = np.zeros((len(estimate.by_round), *response.shape))
+    if tape.by_game and (estimate.round_value or method.traits.scheme == "shapley"):
+        combine, decay = method.options.get("combine", "sum"), method.options.get("decay", 1.0)
+        if estimate.by_round is None or (combine == "sum" and not estimate.round_value):
+            return np.asarray(np.sum(list(tape.by_game.values()), axis=0))
+        by_game = np.zeros((len(estimate.by_round), *response.shape))
         for number, shapley_values in tape.by_game.items():
-            changes[number - 1] = shapley_values
-        options, shape = method.options, estimate.by_round.shape
+            by_game[number - 1] = shapley_values
 
-        def combined(by_round: np.ndarray) -> np.ndarray:
-            return combine_rounds(by_round.reshape(shape), options["combine"], decay=options.get("decay", 1))
+        def combined(flat: np.ndarray) -> np.ndarray:
+            by_round = flat.reshape(by_game.shape[:2])
+            if estimate.round_value:
+                by_round = np.array([estimate.round_value(values) for values in by_round])
+            return combine_rounds(by_round, combine, decay=decay)
 
-        if options["combine"] == "sum":
-            return np.asarray(changes.sum(axis=0))
-        return slopes(combined, estimate.by_round.ravel(), changes.reshape(-1, breakdown.size))
+        flat = by_game.reshape(-1, breakdown.size)
+        with suppress(InputError):  # Under other test rows, the rounds may have gained nothing to share.
+            response[:, breakdown.at_blocks] = shifts(combined, flat[:, 0], flat[:, breakdown.at_blocks])
+            if combine == "sum":  # Shares of each round are no sums of utilities.
+                response[:, breakdown.at_parts] = slopes(combined, flat[:, 0], flat[:, breakdown.at_parts])
+        return response
 
     if (entries := tape.entries()) is not None:
         known = np.isfinite(entries).all(axis=0)
@@ -135,10 +141,9 @@ def with_breakdown(
             return None
         # An estimate's parts come from a simpler rule than the estimate, and miss it by a little.
         gap, sizes = values - parts.sum(axis=1), np.abs(parts).sum(axis=0)
-        if not (method.traits.scheme == "shapley" or np.allclose(gap, 0, atol=1e-6 * np.abs(values).max())):
+        is_estimate = method.traits.scheme == "shapley" or valuation.diagnostics.get("own_steps")
+        if not (is_estimate or np.allclose(gap, 0, atol=1e-6 * np.abs(values).max())):
             return None
-        if valuation.settings["method_options"].get("combine", "sum") != "sum":
-            return None  # Shares of each round are no sums of utilities.
         parts = parts + np.outer(
             gap, sizes / sizes.sum() if sizes.any() else np.full(len(names), 1 / len(names))
         )

@@ -55,8 +55,8 @@ def value_to_precision(
             return _ended(
                 valuation,
                 False,
-                f"The precision of {wanted:g} points was not reached with {repeats} seeds. The test rows alone "
-                f"leave {test:.1f}: add test rows, or go on with more --repeats.",
+                f"The precision of {wanted:g} points was not reached with {repeats} seeds. The test rows "
+                f"alone leave {test:.1f}: add test rows, or go on with more --repeats.",
             )
         coalitions = f" and {budget:,} coalitions" if budget else ""
         log.info(

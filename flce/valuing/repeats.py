@@ -128,7 +128,7 @@ def rank_ranges(values: np.ndarray, bias: np.ndarray | None = None) -> list[tupl
 
 
 def distinct_pairs(n_clients: int, gaps: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """Return [i, j]: whether i is clearly above j, from each pair's gap and p-value in `triu_indices` order."""
+    """Return [i, j]: whether i is clearly above j, from the gap and p-value of each pair i < j."""
     first, second = np.triu_indices(n_clients, k=1)
     order = np.argsort(p)
     distinct = order[np.logical_and.accumulate(p[order] <= 0.05 / np.arange(len(p), 0, -1))]

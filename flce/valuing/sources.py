@@ -156,9 +156,9 @@ class RecordedTraining(Source):
         if settings.utility is None and not history.metrics:
             settings = settings.replace(utility="levelled-cosine" if history.levelled else "cosine-gradient")
         classes, counts = tuple(history.class_counts), np.array([*history.class_counts.values()])
-        if counts.any() and not (settings.utility or settings.utility_options or history.own_metric):
-            if found := default_for_rare_class(classes, counts):
-                settings, self.why_utility = settings.replace(**found[0]), found[1]
+        is_named = settings.utility or settings.utility_options or history.own_metric
+        if classes and not is_named and (found := default_for_rare_class(classes, counts)):
+            settings, self.why_utility = settings.replace(**found[0]), found[1]
         if extra := extra_metric(settings, classes):
             history = history.with_metric(extra)
         self.clients, self.settings = history.clients, settings

@@ -4,7 +4,7 @@ from flce.data.settings import DataSettings, TableSettings
 from flce.games.settings import GameSettings
 from flce.live.settings import LiveSettings
 from flce.pipelines.deployment.settings import AppSettings
-from flce.pipelines.report.settings import Flagging, Paying
+from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
@@ -22,7 +22,7 @@ POOLED_DATA = DataSettings.model_fields.keys() - TableSettings.model_fields.keys
         "Training": [Training],
         "Game": [GameSettings],
         "Method": [MethodSettings],
-        "Payouts": [Paying, Flagging],
+        "Payouts": [Paying, Flagging, Settling],
         "Execution": [Execution],
         "Output": [Output],
     },

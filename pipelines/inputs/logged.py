@@ -8,7 +8,7 @@ import logging
 
 from flce.core import plugins
 from flce.core.errors import InputError
-from flce.core.tasks import TEST_METRICS
+from flce.core.tasks import ALL_METRICS
 from flce.core.valuation import Valuation
 from flce.data.attacks import ATTACKS
 from flce.data.settings import DataSettings
@@ -17,6 +17,7 @@ from flce.games.settings import GameSettings
 from flce.pipelines.settings.values import PATHS, SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
 from flce.training.execution import Execution
+from flce.training.extra_metrics import EXTRA_METRICS
 from flce.training.settings import Training
 
 log = logging.getLogger("flce")
@@ -27,7 +28,7 @@ def own_code(valuation: Valuation) -> Values:
     logged, utility = _logged(valuation), str(valuation.settings.get("utility"))
     built_in = {"model": ["mlp", "cnn"], "metric": [], "utility": [], "attack": list(ATTACKS)}
     if "utility_source" not in logged:  # Otherwise it was a function, which may have a built-in's name.
-        built_in["utility"] += [*TEST_METRICS, *UTILITIES]
+        built_in["utility"] += [*ALL_METRICS, *EXTRA_METRICS, *UTILITIES]
         if "metric" in logged and ":" not in utility and utility not in plugins.installed("utility"):
             built_in["utility"].append(utility)  # It is the name of the user's metric.
     if "strategy" in logged:

@@ -14,7 +14,7 @@ SOURCES = ("dataset", "data", "utilities", "recording")
 
 PATHS = (
     "data", "test", "client_test", "utilities", "recording", "output", "space", "folder", "log",
-    "root_certificates", "private_key", "initial", "rows", "encoding_from",
+    "root_certificates", "private_key", "initial", "rows", "encoding_from", "ledger",
 )  # fmt: skip
 """In a config file, these are relative to the file."""
 

@@ -3,6 +3,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 from flce.pipelines.cli import flce
@@ -57,6 +58,8 @@ def test_every_command_has_real_flags():
     for line in COMMANDS:
         name, *arguments = shlex.split(line, comments=True)
         command = flce.get_command(None, name)
+        if isinstance(command, click.Group):
+            command = command.commands[arguments[0]]
         known = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
         assert {word.partition("=")[0] for word in arguments if word.startswith("--")} <= known, line
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.core.tasks import METRICS
+from flce.core.tasks import TASK_METRICS
 from flce.data.federation import Samples
 from flce.engines.compiled.adam import PLANES
 from flce.engines.compiled.forward import activations_size
@@ -85,6 +85,8 @@ class CompiledEngine(Engine):
     def obstacle(cls, job: Job) -> str | None:
         if type(job.model) is not MLP:
             return "it trains only the built-in MLP"
+        if not job.schema.is_plain:
+            return "it needs features that are one array in memory, and one target a row"
         if job.device.type != "cpu":
             return "it runs only on the CPU"
         return None
@@ -161,7 +163,7 @@ class CompiledEngine(Engine):
         def run(group: slice) -> None:
             outputs = compiled.outputs(models[group], self._workspace.blocks, self._workspace.scratch)
             ordered = outputs.take(places, axis=2)
-            scores = np.empty((len(outputs), len(METRICS[self.job.schema.task])))
+            scores = np.empty((len(outputs), len(TASK_METRICS[self.job.schema.task])))
             compiled.score(outputs, scores)
             if extra:
                 scores = np.column_stack([scores, extra(torch.from_numpy(ordered).mT, targets)])
@@ -172,7 +174,7 @@ class CompiledEngine(Engine):
 
     def _score(self, params: Tensor, rows: Samples) -> Tensor:
         scorer, models = self._scorer(rows), self._models(params)
-        scores = np.empty((len(models), len(METRICS[self.job.schema.task])))
+        scores = np.empty((len(models), len(TASK_METRICS[self.job.schema.task])))
 
         def run(group: slice) -> None:
             outputs = scorer.outputs(models[group], self._workspace.blocks, self._workspace.scratch)
