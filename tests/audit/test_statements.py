@@ -1,0 +1,88 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+import flce
+from flce.pipelines.report.statements import Statements, statement_paths
+from tests.audit.results import additive, audit_of, explained, save, text_of
+
+WORTH = {"Aarau": 0.41, "Basel": 0.27, "Chur": 0.19, "Davos": 0.13}
+
+
+def statement(valuation, client, flagged=()):
+    return Statements(valuation, audit_of(valuation, "€ 1000", flagged)).page(client)
+
+
+def test_a_statement_has_its_clients_figures_and_names_nobody_else():
+    page = statement(explained(WORTH), "Basel", flagged=["Basel", "Chur"])
+    assert not re.search("Aarau|Chur|Davos", page)
+    for text in (
+        "Withheld € 270.00",
+        "27.0%",
+        "ill 0.4050",
+        "Basel 0.0675",
+        "All other values 0.2025",
+        "€ 216.00",
+    ):
+        assert text in text_of(page)
+    assert "cannot be told from zero" in page
+    assert "holds the same rows as another client" in page
+
+
+def test_a_statement_is_the_same_however_the_others_divide_the_rest():
+    """Names, ranks, ties, rows, flags and even the count of the others all change."""
+    others = {"Aarau": 0.125, "Zug": 0.125, "Basel": 0.25, "Sion": 0.25, "Thun": 0.25}
+    first, second = explained({"Aarau": 0.625, "Basel": 0.25, "Chur": 0.125}), explained(others)
+    shared = {"slices": None, "data": {"name": "hospitals", "digest": None}}
+    second.by_site["Basel"]["Basel"] = first.by_site["Basel"]["Basel"]
+    assert statement(replace(first, **shared), "Basel", ["Chur"]) == statement(
+        replace(second, **shared), "Basel"
+    )
+
+
+@pytest.mark.parametrize("worth", [{"me": 0.6, "you": 0.4}, {"me": 0.6, "you": 0.0, "they": 0.0}])
+def test_no_total_is_shown_that_would_give_anothers_amount_away(worth):
+    text = text_of(statement(explained(worth), "me")).partition("Terms")[0]
+    assert "Your payout" in text
+    assert not re.search(r"Your share|your share|\d\.\d%|913", text)
+
+
+@given(st.sets(st.text(), max_size=6))
+@example(
+    {"North", "north", "../north", "a/b", "a:b", "", "..", "é", "e\u0301", "病" * 200, "病" * 201, "CON"}
+)
+def test_file_names_are_safe_and_distinct(clients):
+    paths = list(statement_paths(clients).values())
+    assert len({path.casefold() for path in paths}) == len(clients)
+    for path in paths:
+        assert re.fullmatch(r"statements/statement-[\w-]*(\.[0-9a-f]{12})?\.html", path)
+        assert len(path.encode()) < 255
+
+
+def test_statements_follow_the_pot_and_are_verified(command, problems):
+    save("out", WORTH, 100, statements=True)
+    path = Path("out/statements/statement-Chur.html")
+    command("report out --pot 200")
+    assert "Your payout 38.00" in text_of(page := path.read_text("utf-8"))
+    Path("out/statements/statement-Basel.html").rename("sent.html")
+    assert problems("out") == {}
+    path.write_text(page.replace("38.00", "83.00"), "utf-8")
+    assert "the figures that the record gives for Chur" in problems("out")["Statements"]
+    command("report out --no-statements")
+    assert not path.parent.exists()
+
+
+def test_from_python_and_a_new_result_takes_the_old_statements_away():
+    report = flce.report(
+        additive({"<b>": 1, "b": 2, "c": 1}), pot=8, currency="EUR", statements=True, output="out"
+    )
+    assert report.statement("<b>") in [path.read_text("utf-8") for path in Path("out/statements").iterdir()]
+    assert "Statement for <b> Your payout EUR 2.00" in text_of(report.statement("<b>"))
+    with pytest.raises(flce.InputError, match="Unknown client"):
+        report.statement("nobody")
+    flce.report(additive(WORTH), output="out")
+    assert not Path("out/statements").exists()
