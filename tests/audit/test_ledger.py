@@ -172,7 +172,7 @@ def test_a_write_that_fails_leaves_the_ledger_as_it_was(ledger, monkeypatch):
 
 def test_the_export_adds_up_and_the_chart_leaves_a_gap_for_the_absent(ledger, command):
     command("ledger export --output books")
-    sheets = pd.read_excel("books/ledger.xlsx", None, dtype={"client": object})
+    sheets = pd.read_excel("books/ledger.xlsx", None, dtype={"client": object}, engine="openpyxl")
     for table in sheets.values():
         paid = table.groupby(["currency", "client"]).paid.sum().to_dict()
         assert paid == {(currency, client): float(amount) for client, currency, amount, _, _ in TOTALS}

@@ -22,7 +22,7 @@ from flce.pipelines.verification.cells import payment_rows
 from tests.audit.results import additive, audit_of, explained, text_of
 from tests.recordings import write_recording
 
-WORTH = {"north": 0.4, "south": 0.3, "east": 0.2, "west": 0.1}
+WORTH = {"north": 4, "south": 3, "east": 2, "west": 1}
 
 
 def section(page, name):
@@ -62,7 +62,7 @@ def test_the_page_leads_with_warnings_names_and_amounts():
     above = text_of(page.partition('<table id="payments">')[0])
     assert all(text in above for text in ("€ 1,000.00", "Test rows 913", "The gain may be zero."))
     assert "south 1–3 north , east" in text_of(section(page, "ties"))
-    assert "north 0.6000 -0.2000" in text_of(section(page, "parts"))
+    assert "north 6.0000 -2.0000" in text_of(section(page, "parts"))
     assert "north 400.00 320.00" in text_of(section(page, "half"))
     assert "test set ± 4.0% ± 40.00" in text_of(section(page, "sureness"))
     assert all(f"{term}." in section(page, "terms") for term in ("Range", "Test set", "Pot", "Class"))

@@ -67,7 +67,8 @@ def test_statements_follow_the_pot_and_are_verified(command, problems):
     save("out", WORTH, 100, statements=True)
     path = Path("out/statements/statement-Chur.html")
     command("report out --pot 200")
-    assert "Your payout 38.00" in text_of(page := path.read_text("utf-8"))
+    page = path.read_text("utf-8")
+    assert "Your payout 38.00" in text_of(page)
     Path("out/statements/statement-Basel.html").rename("sent.html")
     assert problems("out") == {}
     path.write_text(page.replace("38.00", "83.00"), "utf-8")
