@@ -75,6 +75,7 @@ class Statements:
             rounds=[places(run) for run in runs(self._rounds[client])],
             n_rounds=(len(self._rounds[client]), self._n_rounds),
             method=words.describe_method(valuation),
+            fitting=words.describe_fitting(valuation),
             score=describe_score(valuation.utility),
             intervals=words.describe_intervals(valuation),
             rule=audit.payout_rule or RULE,

@@ -20,6 +20,8 @@ def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
     clients, shares = list(valuation.contributions), audit.shares(valuation)
     table = valuation.to_frame().reset_index()
     table = table.rename(columns={"low": "contribution_low", "high": "contribution_high"})
+    if "columns" in valuation.data:
+        table["columns"] = [valuation.data["columns"][client] for client in clients]
     table["share"] = [float(shares.values[client]) for client in clients]
     if shares.intervals:
         table[["share_low", "share_high"]] = [[*map(float, shares.intervals[client])] for client in clients]

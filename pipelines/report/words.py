@@ -1,6 +1,7 @@
 """Methods, schemes and intervals, in words for a reader who does not train models."""
 
 from flce.audit.verify.replay import traits
+from flce.core.scikit import ENGINE
 from flce.core.valuation import Valuation
 from flce.estimators.traits import CORE
 
@@ -28,6 +29,26 @@ SOURCES = {
 def describe_method(valuation: Valuation) -> str:
     declared = valuation.settings.get("method_description") or traits(valuation).description
     return declared or f"the result of the method {valuation.method}"
+
+
+def describe_fitting(valuation: Valuation) -> str:
+    """Say how the groups' models were made, unless it was by federated training. It names no client."""
+    if "target_holder" in valuation.data:
+        fitting = (
+            "Each group’s model was fitted on its members’ columns put together."
+            if valuation.engine
+            else "One model was trained on all columns."
+        )
+        return (
+            f"The clients hold different columns of the same rows. {fitting} Every group was given the right "
+            "answers, so the figures pay for columns only."
+        )
+    if valuation.engine == ENGINE:
+        return (
+            "Each group’s model was fitted on its members’ rows put together. That values pooled training, "
+            "which a federated training may fall short of."
+        )
+    return ""
 
 
 def describe_intervals(valuation: Valuation) -> str:

@@ -20,6 +20,7 @@ from flce.pipelines.outputs.formats import (
 from flce.pipelines.report.attendance import attendance_of, rounds_by_client
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK
 from flce.pipelines.report.notices import first_warnings
+from flce.pipelines.report.words import describe_fitting
 from flce.pipelines.terminal.console import out, printable, show, table
 
 MOST_COLUMNS = 10
@@ -62,8 +63,8 @@ def _show_columns(columns: Mapping[str, list[str]]) -> None:
 def _figures(valuation: Valuation, audit: Audit, number: Callable[[float], str]) -> dict[str, list[str]]:
     clients = list(valuation.contributions)
     columns = {"Client": clients}
-    if "rows" in valuation.data:
-        columns["Rows"] = [f"{valuation.data['rows'][client]:,}" for client in clients]
+    for size in (name for name in ("rows", "columns") if name in valuation.data):
+        columns[size.capitalize()] = [f"{valuation.data[size][client]:,}" for client in clients]
     if attendance := attendance_of(valuation, audit):
         counts = [len(numbers) for numbers in rounds_by_client(attendance, clients).values()]
         if min(counts) < len(attendance):
@@ -138,6 +139,8 @@ def _show_sureness(valuation: Valuation) -> None:
 
 def _show_work(valuation: Valuation) -> None:
     out.print(describe_game(valuation))
+    if fitting := describe_fitting(valuation):
+        out.print(fitting)
     where = "by the clients" if valuation.traffic else f"on the {valuation.engine} engine"
     engine = f", {valuation.trained:,} trained now {where}" if valuation.engine else ""
     out.print(
