@@ -34,7 +34,7 @@ def release(values: Values) -> None:
 
 @command({"Options": [Deciding, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="client")
 def forfeit(values: Values) -> None:
-    """Settle that what is withheld from CLIENT for a period is never paid."""
+    """Cancel what is withheld from CLIENT for a period. It goes to nobody else."""
     _decide(values, releasing=False)
 
 

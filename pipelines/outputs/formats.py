@@ -1,5 +1,6 @@
 """Numbers and conventions as text, for the terminal and the report alike."""
 
+import math
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -52,3 +53,11 @@ def describe_game(valuation: Valuation) -> str:
 
 def number_format(largest: float) -> str:
     return "{:z,.4f}" if 0.005 <= largest < 1e9 or largest == 0 else "{:z.3e}"
+
+
+def plain_format(largest: float) -> str:
+    """Return a format for readers to whom 4.1e-03 means nothing. It has more decimals in its place."""
+    if not 1e-9 <= largest < 1e15:
+        return number_format(largest)
+    decimals = 2 if largest >= 100 else max(4, 2 - math.floor(math.log10(largest)))
+    return f"{{:z,.{decimals}f}}"

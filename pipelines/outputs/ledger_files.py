@@ -15,14 +15,15 @@ from matplotlib.ticker import PercentFormatter
 from flce.audit.accounts import Accounts, Balance, movements
 from flce.audit.ledger import Entry, Period
 from flce.core.errors import InputError
-from flce.core.figures import COLOURS, figure, shorten
+from flce.core.figures import figure, shorten
 from flce.pipelines.outputs.folders import add_files
 from flce.pipelines.outputs.spreadsheets import write_csv, write_workbook
 
 MOST_LINES = 10
 """More clients than this are drawn as shades."""
 MOST_LABELS = 24
-STATES = {"paid": COLOURS[0], "withheld": COLOURS[1], "forfeited": COLOURS[7]}
+STATES = {"paid": "#9aa7b5", "withheld": "#f2c230", "forfeited": "#1b2330"}
+"""Their colours are none of the clients'."""
 
 
 def totals_table(accounts: Accounts) -> pd.DataFrame:

@@ -1,12 +1,17 @@
 """The report's terms, for a reader who does not train models."""
 
+import re
+
 TERMS = {
     "Client": "A member of the consortium that trained the shared model on its own data.",
+    "Federation": "All the clients together. In federated training, each keeps its data to itself.",
     "Model": "The program that the clients trained together to make predictions.",
     "Rows": "Records of data, such as one patient or one payment each.",
     "Test set": "Rows with known answers that no model was trained on. Models are scored on them.",
     "Score": "How well a model predicts; higher is better. The settings call it the utility.",
     "Contribution": "The part of the score that is credited to a client. Harmful data makes it negative.",
+    "Shapley value": "A standard share of credit: what a client adds, on average over all orders of joining.",
+    "Gain": "How much better all clients together score than none.",
     "Pot": "The money that is divided among the clients. A point of the pot is 1% of it.",
     "Share": "A client’s part of the pot.",
     "Payout": "The amount that is to be paid to a client now.",
@@ -20,6 +25,7 @@ TERMS = {
     "Class": "One of the answers, or labels, that the model chooses between, such as ill or healthy.",
     "Round": "One step of training: each client improves the model, and a server combines the results.",
     "Update": "The change to the model that a client sends in one round.",
+    "Strategy": "The server’s rule for combining the clients’ updates.",
     "Recording": "The saved updates of a training that has already taken place.",
     "Flag": "A sign that a client’s data or updates are not what they should be. It is no proof.",
     "Free rider": "A client that seems to take part without doing real work.",
@@ -59,6 +65,10 @@ def describe_score(utility: str) -> str:
 
 def terms_in(text: str) -> dict[str, str]:
     """Return the terms that a text uses, and those that their own explanations use."""
-    used = {term: meaning for term, meaning in TERMS.items() if term.lower().rstrip("s") in text.lower()}
-    text = " ".join([text, *used.values()]).lower()
-    return {term: meaning for term, meaning in TERMS.items() if term.lower().rstrip("s") in text}
+    text = " ".join([text, *(meaning for term, meaning in TERMS.items() if _is_used(term, text))])
+    return {term: meaning for term, meaning in TERMS.items() if _is_used(term, text)}
+
+
+def _is_used(term: str, text: str) -> bool:
+    stem = term.removesuffix("s").replace(" ", r"\s+")
+    return bool(re.search(rf"\b{stem}(s|es|ged)?\b", text, re.IGNORECASE))

@@ -7,7 +7,7 @@ from typing import Literal
 
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import counted, number_format, places
+from flce.pipelines.outputs.formats import counted, plain_format, places
 from flce.pipelines.report.attendance import attendance_of
 
 MOST_NUMBERS = 12
@@ -42,7 +42,7 @@ class Grid:
 
     @property
     def number(self) -> Callable[[float], str]:
-        return number_format(self.largest).format
+        return plain_format(self.largest).format
 
 
 def class_grid(valuation: Valuation) -> Grid | None:

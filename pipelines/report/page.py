@@ -10,7 +10,7 @@ from flce.audit.payouts import NOTHING_GAINED, RULE, WITHHOLDING, shares_of
 from flce.audit.schemes import other_schemes
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import describe_test_set, number_format
+from flce.pipelines.outputs.formats import describe_test_set, number_format, plain_format
 from flce.pipelines.report import grids, words
 from flce.pipelines.report.attendance import attendance_of, rounds_by_client, runs
 from flce.pipelines.report.glossary import describe_score, terms_in
@@ -57,10 +57,10 @@ def document(title: str, body: str, annex: str) -> str:
 def render_payments(valuation: Valuation, audit: Audit, layout: int = LAYOUT) -> str:
     """Return the page's table of payments, exactly as it stands there."""
     template = "payments.html" if layout == LAYOUT else f"payments-layout-{layout}.html"
-    return render(template, **_payments(valuation, audit))
+    return render(template, **_payments(valuation, audit, layout))
 
 
-def _payments(valuation: Valuation, audit: Audit) -> dict[str, Any]:
+def _payments(valuation: Valuation, audit: Audit, layout: int = LAYOUT) -> dict[str, Any]:
     table = payment_table(valuation, audit)
     rows = sorted(table.to_dict("records"), key=lambda row: (-row["contribution"], row["client"]))
     return {
@@ -73,7 +73,7 @@ def _payments(valuation: Valuation, audit: Audit) -> dict[str, Any]:
         "paid": sum(table.get("payout", [])),
         "withheld": sum(map(Decimal, (audit.withheld or {}).values())),
         "widest": table.get("share_high", table["share"]).max() or 1,
-        "number": number_format(table["contribution"].abs().max()).format,
+        "number": (number_format if layout == 1 else plain_format)(table["contribution"].abs().max()).format,
     }
 
 

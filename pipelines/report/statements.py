@@ -18,7 +18,7 @@ from flce.audit.stored import STATEMENTS, Audit
 from flce.core.digests import digest
 from flce.core.errors import choose
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import number_format, places
+from flce.pipelines.outputs.formats import plain_format, places
 from flce.pipelines.report import words
 from flce.pipelines.report.attendance import attendance_of, rounds_by_client, runs
 from flce.pipelines.report.glossary import describe_score
@@ -98,7 +98,7 @@ class Statements:
             "margins": self._margins,
             "gained": self._gained,
             "shows_totals": len(self._rows) > FEWEST_OTHERS and row["share"] <= DOMINANT_SHARE,
-            "number": number_format(abs(row["contribution"])).format,
+            "number": plain_format(abs(row["contribution"])).format,
         }
 
     def _warnings(self) -> Iterator[str]:
