@@ -22,6 +22,7 @@ from flce.pipelines.outputs.spreadsheets import write_csv, write_workbook
 MOST_LINES = 10
 """More clients than this are drawn as shades."""
 MOST_LABELS = 24
+MOST_NAMES = 200
 STATES = {"paid": "#9aa7b5", "withheld": "#f2c230", "forfeited": "#1b2330"}
 """Their colours are none of the clients'."""
 
@@ -117,7 +118,8 @@ def _draw_shades(axes: Axes, shares: pd.DataFrame) -> None:
     colours = matplotlib.colormaps["Blues"].with_extremes(bad="#bbbbbb")
     image = axes.imshow(shares.to_numpy(), colours, vmin=0, aspect="auto", interpolation="nearest")
     axes.figure.colorbar(image, axes.inset_axes((1.02, 0, 0.02, 1)), format=PercentFormatter(1))
-    axes.set_yticks(*([range(len(shares)), [*map(shorten, shares.index)]] if len(shares) <= 200 else [[]]))
+    names = [shorten(client) for client in shares.index] if len(shares) <= MOST_NAMES else []
+    axes.set_yticks(range(len(names)), names)
     axes.grid(visible=False)
     axes.set(title="Share of each period's pot (grey: not a member)")
 

@@ -84,7 +84,7 @@ class Ledger:
             results: Folders or runs' ids, to compare with their periods.
         """
         results = [results] if isinstance(results, str | PathLike) else results
-        checks, last = check_ledger(self.path, fingerprint, [*map(fspath, results)])
+        checks, last = check_ledger(self.path, fingerprint, [fspath(result) for result in results])
         verified = all(check.status != "failed" for check in checks)
         return {"verified": verified, "fingerprint": last, "checks": [*map(asdict, checks)]}
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import counted, plain_format, places
+from flce.pipelines.outputs.formats import counted, places, plain_format
 from flce.pipelines.report.attendance import attendance_of
 
 MOST_NUMBERS = 12

@@ -18,7 +18,7 @@ from flce.audit.stored import STATEMENTS, Audit
 from flce.core.digests import digest
 from flce.core.errors import choose
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import plain_format, places
+from flce.pipelines.outputs.formats import places, plain_format
 from flce.pipelines.report import words
 from flce.pipelines.report.attendance import attendance_of, rounds_by_client, runs
 from flce.pipelines.report.glossary import describe_score
