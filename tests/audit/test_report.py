@@ -66,6 +66,11 @@ def test_the_page_in_a_browser(named):
             page.emulate_media(media=media)
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+        page.emulate_media(media="screen")
+        page.set_viewport_size({"width": 390, "height": 800})
+        name, amount = (rows[0].locator(part).bounding_box() for part in ("th", "strong"))
+        assert name["x"] + name["width"] <= amount["x"] <= 390 - amount["width"]
+        assert name["y"] - 5 < amount["y"] < min(name["y"] + name["height"], 800)
 
 
 def test_the_page_says_what_is_not_known(gloves):
