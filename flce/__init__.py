@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from flce.data.attacks import attack
     from flce.data.federation import Federation
     from flce.data.load import load_dataset, load_table
+    from flce.data.load_vertical import load_vertical
     from flce.estimators.estimate import Estimate
     from flce.estimators.rounds import Rounds
     from flce.estimators.traits import method
@@ -56,6 +57,7 @@ _MODULES = {
     "load_dataset": "data.load",
     "load_table": "data.load",
     "load_valuation": "valuing.saved",
+    "load_vertical": "data.load_vertical",
     "method": "estimators.traits",
     "open_recording": "recording",
     "read_utilities": "games.table",
@@ -86,6 +88,7 @@ __all__ = [
     "load_dataset",
     "load_table",
     "load_valuation",
+    "load_vertical",
     "method",
     "open_recording",
     "read_utilities",

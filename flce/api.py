@@ -8,6 +8,7 @@ from flce.core.game import FunctionGame, Game
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
+from flce.data.vertical import VerticalFederation
 from flce.training.history import History
 from flce.valuing.runner import value_repeats
 from flce.valuing.settings import Settings
@@ -15,9 +16,11 @@ from flce.valuing.settings import Settings
 if TYPE_CHECKING:
     from flce.live.federation import LiveFederation
 
+CoalitionFunction = Callable[[frozenset[Any]], float]
+
 
 def estimate(
-    source: "Federation | LiveFederation | Game | History | Callable[[frozenset[Any]], float]",
+    source: "Federation | VerticalFederation | LiveFederation | Game | History | CoalitionFunction",
     *,
     clients: Iterable[Any] | None = None,
     **settings: Any,

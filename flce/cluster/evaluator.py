@@ -44,7 +44,7 @@ class ClusterEvaluator(FederatedEvaluator):
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run one task, if possible on the worker that already has this job's engine."""
-        with _explained():
+        with explained():
             return self._submit(function, *arguments, workers=[self._home], allow_other_workers=True).result()
 
     def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
@@ -55,7 +55,7 @@ class ClusterEvaluator(FederatedEvaluator):
         parts = [by_size[first::n_chunks] for first in range(n_chunks)]
         tasks = {self._submit(worker.train_chunk, coalitions[rows]): rows for rows in parts}
         try:
-            with _explained():
+            with explained():
                 for task in distributed.as_completed(list(tasks), loop=self._cluster.client.loop):
                     scores, seconds = task.result()
                     rows = tasks.pop(task)
@@ -117,7 +117,7 @@ class _RemoteEngine(Engine):
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except distributed.KilledWorker:

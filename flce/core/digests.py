@@ -12,5 +12,9 @@ def digest(*parts: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
-    with path.expanduser().open("rb") as file:
+    """A folder's digest covers the names and contents of all files below it."""
+    if (path := path.expanduser()).is_dir():
+        files = [file for file in path.rglob("*") if file.is_file()]
+        return digest({file.relative_to(path).as_posix(): file_digest(file) for file in files})
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

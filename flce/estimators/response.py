@@ -34,7 +34,7 @@ class AlteredGame(Game):
 
 
 def slopes(value: Callable[[np.ndarray], np.ndarray], at: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """Return the derivatives (clients, changes) of `value` at some utilities, along each column of changes."""
+    """Return the derivatives (clients, changes) of `value` at some utilities, along each of the changes."""
     start, scale = value(at), np.abs(at).max() or 1.0
     steps = [TINY_STEP * scale / (np.abs(change).max() or scale) for change in changes.T]
     found = [

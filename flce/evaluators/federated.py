@@ -12,7 +12,6 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from flce.core.breakdown import Breakdown
 from flce.core.errors import InputError
 from flce.data.federation import Federation, Samples
 from flce.evaluators.evaluator import Advance, Chunk, Evaluator
@@ -21,8 +20,7 @@ from flce.federated.coordinator import Coordinator
 from flce.federated.judges import Judge, ServerJudge
 from flce.federated.loop import AfterStep, train
 from flce.federated.pooled import PooledClients
-from flce.federated.site_judge import SiteJudge
-from flce.federated.tallies import summarise_targets
+from flce.federated.site_judge import pooled_site_judge
 from flce.training.job import make_job
 from flce.training.score_queue import ScoreQueue
 
@@ -50,7 +48,7 @@ class FederatedEvaluator(Evaluator):
         self.own_metric = self.job.own_metric.name if self.job.own_metric else None
         if judge:
             self.targets, self.rows_by_site = judge.targets, judge.rows_by_site
-            self.breakdown = getattr(judge, "breakdown", None) or Breakdown(judge.blocks)
+            self.breakdown = judge.breakdown
         training = self.job.training
         n_weights = sum(weights.numel() for weights in self.job.model.parameters())  # Frozen ones cost too.
         self.work = cohort.sizes.sum() / 2 * training.rounds * training.local_epochs * n_weights
@@ -158,9 +156,7 @@ def by_digest(federation: Federation) -> dict[str, Samples]:
 
 def pooled_judge(federation: Federation, clients: PooledClients) -> Judge | None:
     if tests := federation.client_tests:
-        schema = federation.schema
-        sites = {name: (rows.digest, summarise_targets(rows.targets, schema)) for name, rows in tests.items()}
-        return SiteJudge(clients, sites, federation.weighting)
+        return pooled_site_judge(clients, tests, federation.weighting)
     return (
         None if federation.test is None else ServerJudge(clients.job, federation.test, lambda: clients.engine)
     )

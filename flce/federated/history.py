@@ -29,7 +29,7 @@ class TrainedHistory(History):
         self.metrics = job.metrics if judge else ()
         self.own_metric = job.own_metric.name if job.own_metric else None
         self.floats_per_scoring = judge.floats_per_scoring if judge else 0
-        self.breakdown = getattr(judge, "breakdown", self.breakdown)
+        self.breakdown = judge.breakdown if judge else self.breakdown
         self.trained = 0
         """How many coalitions have been trained so far, counting each pass as one."""
         self.order = [self.cohort.names.index(client) for client in clients]

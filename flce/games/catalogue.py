@@ -14,4 +14,5 @@ UTILITIES: dict[str, str] = {
     "levelled-cosine": "flce.games.levelled_cosine:levelled_cosine",
     "parameter-distance": "flce.games.distance:parameter_distance",
     "information-gain": "flce.games.information:information_gain",
+    "verfedsv": "flce.games.verfedsv:verfedsv",
 }

@@ -108,7 +108,7 @@ def make_job(schema: Schema, training: "Training", execution: "Execution") -> Jo
     with _building:
         model, strategy = build_model(schema, training, training.seed), build_strategy(training)
     metric = make_metric(training.metric, schema)
-    threads = execution.threads or _usable_cores()
+    threads = execution.threads or usable_cores()
     return Job(schema, training, model, strategy, choose_device(execution), threads, metric)
 
 
@@ -127,7 +127,7 @@ def choose_device(execution: "Execution") -> torch.device:
     return torch.device("cuda", index)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     import psutil
 
     physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1

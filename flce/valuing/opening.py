@@ -7,6 +7,7 @@ from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.progress import Progress
 from flce.data.federation import Federation
+from flce.data.vertical import VerticalFederation
 from flce.training.history import History
 from flce.valuing.settings import Settings
 from flce.valuing.sources import GivenGame, RecordedTraining, Source
@@ -23,9 +24,16 @@ def open_source(subject: Any, settings: Settings, progress: Progress) -> Source:
 @open_source.register
 def _open_pooled(subject: Federation, settings: Settings, progress: Progress) -> Source:
     # Torch and Lightning take seconds to import, and a table of utilities has no use for them.
-    from flce.valuing.training_sources import PooledData
+    from flce.valuing.fitted_sources import open_rows
 
-    return PooledData(subject, settings, progress)
+    return open_rows(subject, settings, progress)
+
+
+@open_source.register
+def _open_vertical(subject: VerticalFederation, settings: Settings, progress: Progress) -> Source:
+    from flce.valuing.vertical_source import JoinedData
+
+    return JoinedData(subject, settings, progress)
 
 
 open_source.register(Game, GivenGame)

@@ -30,6 +30,8 @@ class Source(ABC):
     """The settings that have an effect."""
     engine: str | None = None
     has_game = True
+    has_rounds = True
+    """Whether its models are trained in federated rounds, and not fitted in one piece."""
     trains = False
     """Whether flce trains the models itself, and so can train any coalition."""
     why_utility: str | None = None

@@ -12,7 +12,11 @@ from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.valuing.settings import MethodSettings
 
-POOLED_DATA = DataSettings.model_fields.keys() - TableSettings.model_fields.keys() - {"test", "weighting"}
+POOLED_DATA = (
+    DataSettings.model_fields.keys()
+    - TableSettings.model_fields.keys()
+    - {"test", "weighting", "folds", "encoding_from"}
+)
 
 
 @command(

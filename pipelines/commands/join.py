@@ -7,7 +7,12 @@ from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.training.execution import Execution
 
-SERVERS_CHOICES = {*TableSettings.model_fields, "scheduler", "cache"} - {"encoding", "decimal", "missing"}
+SERVERS_CHOICES = {*TableSettings.model_fields, "scheduler", "cache"} - {
+    "encoding",
+    "decimal",
+    "missing",
+    "encoder",
+}
 
 
 @command(

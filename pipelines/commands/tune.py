@@ -1,6 +1,7 @@
 """flce tune"""
 
 from flce.data.settings import DataSettings
+from flce.data.vertical_settings import VerticalSettings
 from flce.games.settings import GameSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
@@ -12,23 +13,24 @@ from flce.training.settings import Training
 
 @command(
     {
-        "Data": [DataSettings],
+        "Data": [DataSettings, VerticalSettings],
         "Search": [TuneSettings, GameSettings],
         "Training": [Training],
         "Execution": [Execution],
         "Output": [Output],
     },
-    without={"utility_options", "empty"},
+    without={"empty"},
 )
 def tune(values: Values) -> None:
     """Search for the training settings that suit a data set. A setting given here is fixed, not searched."""
     from flce.data.federation import Federation
+    from flce.data.vertical import VerticalFederation
     from flce.pipelines.terminal.jobs import job, print_result
     from flce.pipelines.terminal.tunings import show_tuning
     from flce.pipelines.tuning.run import publish_tuning, run_tune
 
     with job("tune", values) as (inputs, run, progress):
-        assert isinstance(inputs.source, Federation)  # The command has no flag for any other source.
+        assert isinstance(inputs.source, Federation | VerticalFederation)  # No flag names another source.
         tuning = run_tune(values, inputs.source, inputs.settings, inputs.provenance, run, progress)
         tuning = publish_tuning(tuning, run, take(values, Output).output)
     print_result(

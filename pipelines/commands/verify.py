@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import asdict
 
 from flce.data.settings import DataSettings
+from flce.data.vertical_settings import VerticalSettings
 from flce.live.settings import LiveSettings
 from flce.pipelines.report.settings import Stored
 from flce.pipelines.settings.shared import Output, Utilities
@@ -16,7 +17,15 @@ from flce.training.execution import Execution
 
 @command(
     {
-        "Retraining": [Stored, RecordingSettings, Utilities, DataSettings, LiveSettings, Verifying],
+        "Retraining": [
+            Stored,
+            RecordingSettings,
+            Utilities,
+            DataSettings,
+            VerticalSettings,
+            LiveSettings,
+            Verifying,
+        ],
         "Execution": [Execution],
         "Output": [Output],
     },

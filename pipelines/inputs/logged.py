@@ -5,6 +5,7 @@ address to connect to: those come from whoever checks it.
 """
 
 import logging
+from pathlib import Path
 
 from flce.core import plugins
 from flce.core.errors import InputError
@@ -12,6 +13,7 @@ from flce.core.tasks import ALL_METRICS
 from flce.core.valuation import Valuation
 from flce.data.attacks import ATTACKS
 from flce.data.settings import DataSettings
+from flce.data.vertical_settings import VerticalSettings
 from flce.games.catalogue import UTILITIES
 from flce.games.settings import GameSettings
 from flce.pipelines.settings.values import PATHS, SOURCES, Values, take
@@ -40,10 +42,10 @@ def own_code(valuation: Valuation) -> Values:
 
 def plain_settings(valuation: Valuation) -> Values:
     """Return the logged settings for the data, training and game, without those that name files or code."""
-    kinds = (DataSettings, Training, GameSettings, RecordingSettings)
+    kinds = (DataSettings, VerticalSettings, Training, GameSettings, RecordingSettings)
     names = {name for kind in kinds for name in kind.model_fields}
     # Another copy of the data may be saved with another encoding or decimal mark.
-    names -= {*PATHS, "encoding", "decimal", *own_code(valuation)}
+    names -= {*PATHS, "encoding", "decimal", "encoder", *own_code(valuation)}
     return {name: value for name, value in _logged(valuation).items() if name in names}
 
 
@@ -70,7 +72,18 @@ def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
         raise InputError(
             "This result was scored on the clients' own test files. Give them with --client-test."
         )
+    if "encoder" in logged and "encoder" not in values:
+        raise InputError(
+            f"This result embedded its rows with {logged['encoder']!r}. Name that encoder yourself with "
+            "--encoder."
+        )
     settings = plain_settings(valuation)
+    if "encoding_from" in logged and "encoding_from" not in values:
+        if not Path(values.get("result") or "", "encoding.json").is_file():
+            raise InputError(
+                "This result reused an encoding. Name a folder that has it with --encoding-from."
+            )
+        settings["encoding_from"] = values["result"]  # A result keeps the encoding that it used.
     if valuation.engine and not is_live and take(values, Execution).device in ("auto", "cpu"):
         settings["engine"] = valuation.engine
     return settings | {name: value for name, value in values.items() if name != "method"}

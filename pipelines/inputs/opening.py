@@ -11,7 +11,10 @@ from pydantic_core import to_jsonable_python
 
 from flce.core.errors import InputError
 from flce.core.progress import Progress
+from flce.core.scikit import refuse_scikit_model
+from flce.core.user_code import resolve
 from flce.data.settings import DataSettings, TableSettings
+from flce.data.vertical_settings import VerticalSettings
 from flce.games.utility import needs_test
 from flce.live.settings import LiveSettings
 from flce.pipelines.settings.shared import Tuned, Utilities
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from flce.core.game import Game
     from flce.data.descriptions import Encoding
     from flce.data.federation import Column, Federation
+    from flce.data.vertical import VerticalFederation
     from flce.live.federation import LiveFederation
     from flce.training.history import History
 
@@ -33,19 +37,23 @@ log = logging.getLogger("flce")
 
 @dataclass(frozen=True)
 class Inputs:
-    source: "Federation | LiveFederation | Game | History"
+    source: "Federation | VerticalFederation | LiveFederation | Game | History"
     settings: Settings
     provenance: dict[str, Any] = field(default_factory=dict)
     """The settings that made the source, which a result keeps so that it can be verified."""
     columns: "Sequence[Column]" = ()
     """How each column was read, if the source is a table."""
     encoding: "Encoding | None" = None
-    """What live clients were told to turn their rows into."""
+    """How the rows of users' tables were encoded."""
 
 
 @contextmanager
 def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
     """Yield the thing to value. It may be used only until the block ends."""
+    if is_vertical := take(values, VerticalSettings).vertical:
+        _refuse(
+            values, {"live", "utilities", "recording"}, "cannot serve --vertical, which joins --data files"
+        )
     if take(values, LiveSettings).live:
         with _open_live(values, progress) as inputs:
             yield inputs
@@ -58,7 +66,9 @@ def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
             if given
             else "Say what to value: --data, --utilities, --recording or a --dataset such as tictactoe."
         )
-    if values.get("utilities"):
+    if is_vertical:
+        yield _open_vertical(values, progress)
+    elif values.get("utilities"):
         yield _open_utilities(values)
     elif values.get("recording"):
         yield _open_recording(values, progress)
@@ -76,12 +86,33 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
     sizes = f"{len(federation.clients)} clients, {federation.sizes.sum():,} rows, {test}"
     log.info("%s: %s, %s.", federation.name, federation.task, sizes)
     provenance = data.resolved().model_dump(mode="json", exclude_defaults=True)
+    return _tuned_if_asked(values, federation, settings, provenance)
+
+
+def _open_vertical(values: Values, progress: Progress) -> Inputs:
+    from flce.data.load_vertical import load_vertical_federation
+
+    settings, data, key = (
+        take(values, Settings),
+        take(values, DataSettings),
+        take(values, VerticalSettings).key,
+    )
+    progress.start("Reading the data", None)
+    federation = load_vertical_federation(data, str(key), settings.seed, needs_test=needs_test(settings))
+    log.info("%s.", federation.summary)
+    provenance = data.model_dump(mode="json", exclude_defaults=True) | {"vertical": True, "key": key}
+    return _tuned_if_asked(values, federation, settings, provenance)
+
+
+def _tuned_if_asked(
+    values: Values, federation: "Federation | VerticalFederation", settings: Settings, provenance: Values
+) -> Inputs:
     if take(values, Tuned).tuned:
         from flce.pipelines.tuning.lookup import best_settings
 
         best, provenance["tuned"] = best_settings(federation, provenance, settings)
         settings = settings.replace(**best)
-    return Inputs(federation, settings, provenance, federation.columns)
+    return Inputs(federation, settings, provenance, federation.columns, getattr(federation, "encoding", None))
 
 
 @contextmanager
@@ -99,6 +130,8 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
         raise InputError(
             "--live flower runs inside a Flower app. Write one with flce app, or use --live local."
         )
+    if ":" in str(settings.model):
+        refuse_scikit_model(resolve("model", str(settings.model)), settings.model)
     progress.start("Meeting the clients", None)
     own_model = [str(settings.model)] if ":" in str(settings.model) else []
     hold_out = needs_test(settings)
@@ -108,7 +141,20 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
         n_rows = sum(held.n_rows for held in live.holdings.values())
         log.info("live: %s, %d clients, %s rows, %s.", live.schema.task, len(live.names), f"{n_rows:,}", test)
         provenance = take(values, TableSettings).model_dump(mode="json", exclude_defaults=True)
-        named = ("live", "data", "test", "client_test", "weighting", "site_options")
+        named = (
+            "live",
+            "data",
+            "test",
+            "client_test",
+            "weighting",
+            "site_options",
+            "folds",
+            "encoding_from",
+            "attack",
+            "attackers",
+            "attacker",
+            "attack_ratio",
+        )
         provenance |= to_jsonable_python({name: values[name] for name in named if values.get(name)})
         yield Inputs(live, settings, provenance, live.encoding.columns, live.encoding)
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from flce.core.settings import Validated
 from flce.data.settings import DataSettings
+from flce.data.vertical_settings import VerticalSettings
 from flce.games.settings import GameSettings
 from flce.live.settings import LiveSettings
 from flce.recording.settings import RecordingSettings
@@ -28,7 +29,7 @@ class Output(Validated):
 
 
 SECTIONS: dict[str, list[type[Validated]]] = {
-    "Data": [DataSettings],
+    "Data": [DataSettings, VerticalSettings],
     "Without pooling the rows": [LiveSettings],
     "Training": [Training, Tuned],
     "In place of data": [Utilities, RecordingSettings],
