@@ -36,7 +36,9 @@ def test_a_free_riders_amount_is_withheld_everywhere(clinics, flce_json, command
     assert (result["payouts"]["y"], result["currency"]) == ("0.00", "€")
     assert Decimal(held := result["withheld"]["y"]) > 0
     assert f"{held} withheld" in text_of(Path("out/report.html").read_text("utf-8"))
-    assert pd.read_excel("out/payouts.xlsx", index_col="client", engine="openpyxl").withheld["y"] == float(held)
+    assert pd.read_excel("out/payouts.xlsx", index_col="client", engine="openpyxl").withheld["y"] == float(
+        held
+    )
     assert problems("out") == {}
     assert run(["report", "out"]) == 0
     assert "Withheld: € " in capsys.readouterr().out
