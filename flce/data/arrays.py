@@ -1,24 +1,29 @@
-"""A federation of arrays or torch Datasets that users have prepared themselves."""
+"""A federation of arrays, Datasets or DataLoaders that users have prepared themselves."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 import pandas as pd
 
 from flce.core.errors import InputError, choose
-from flce.core.tasks import Task
+from flce.core.tasks import ARRAY_METRICS, TASK_METRICS, AnyTask, Task
+from flce.data.array_targets import check_survival_test, read_array_targets
 from flce.data.cells import read_numbers
 from flce.data.columns import read_target
 from flce.data.encoding import moments
 from flce.data.federation import Federation, Samples, Weighting
-from flce.data.limits import MAX_CLASSES, check_client_count, check_encoded
+from flce.data.groups import read_groups
+from flce.data.lazy import named_arrays, read_rows
+from flce.data.limits import MAX_CLASSES, check_client_count
 from flce.data.outliers import warn_of_outliers
-from flce.data.settings import TableSettings
+from flce.data.row_form import Key, RowForm
+from flce.data.settings import DataSettings
 from flce.data.splits import check_weighting_applies, with_hold_out, with_test_parts
 from flce.data.tables import check_test_owners
 from flce.data.task_guess import contradicts, warn_of_guessed_task
+from flce.data.user_rows import SURVIVAL_NAMES, Scanned, UserRows, is_dict_of_fields, scan_all
 
 
 def load_arrays(
@@ -26,64 +31,154 @@ def load_arrays(
     *,
     test: Any = None,
     weighting: Weighting | None = None,
-    task: Task | None = None,
+    task: AnyTask | None = None,
     hold_out: bool = True,
     seed: int = 0,
+    target: Key | Sequence[Key] | None = None,
+    in_memory: bool | None = None,
+    groups: Mapping[str, Any] | None = None,
+    folds: int | None = None,
 ) -> Federation:
-    """Make a federation from each client's `(features, targets)`, or Dataset of such pairs.
+    """Make a federation from each client's `(features, targets)`, dict of arrays, Dataset or DataLoader.
 
-    Features may have any shape, and are used as they are, in float32; DataFrames are matched by column name.
-    Integer targets from 0 up are class numbers, other labels are numbered in sorted order, and regression
-    targets are standardised. Without `test`, a tenth of each client's rows is held out, unless `hold_out` is
-    false. Whole numbers may be classes or amounts: where that is in doubt, you are asked for `task`.
+    Features may have any shape, and are used as they are: in float32, or in int64 if they are integers of
+    more than 8 bits. DataFrames are matched by column name. Integer targets from 0 up are class numbers,
+    other labels are numbered in sorted order, and regression targets are standardised. Where the targets
+    leave the task in doubt, you are asked for `task`. `target` names the field or fields that hold them.
 
-    Clients hold their own test rows if `test` maps their names to such pairs, or if there is a `weighting`:
+    Without `test`, a tenth of each client's rows is held out, unless `hold_out` is false. `folds` rotates
+    that hold-out. `groups` gives, by client, an ID for each row: rows with the same ID stay on one side.
+
+    Clients hold their own test rows if `test` maps their names to such rows, or if there is a `weighting`:
     "rows" counts every test row alike, and "site" every client.
+
+    Features are held in memory if they fit, and else read a batch at a time. Set `in_memory` to choose.
     """
-    TableSettings.parse({"task": task})
+    if task is not None:
+        choose("task", task, TASK_METRICS)
     if weighting is not None:
         choose("weighting", weighting, dict.fromkeys(get_args(Weighting)))
     if not isinstance(clients, Mapping) or len({str(name) for name in clients}) < max(1, len(clients)):
         raise InputError("Give the clients as a mapping from distinct names to (features, targets).")
     check_client_count(len(clients))
-    sources = {f"client {str(name)!r}": source for name, source in clients.items()}
     check_weighting_applies(weighting, has_test=hold_out or test is not None)
-    if isinstance(test, Mapping):
-        if len({str(name) for name in test}) < max(1, len(test)):
-            raise InputError("Give the test sets as a mapping from distinct clients to (features, targets).")
-        check_test_owners(map(str, test), set(map(str, clients)))
-        sources |= {f"the test set of client {str(name)!r}": source for name, source in test.items()}
-    elif test is not None:
-        if weighting is not None:
-            raise InputError(
-                "A weighting needs to know whose each test row is. Give test= as a mapping by client."
-            )
-        sources["the test set"] = test
-    pairs = {where: _read_pair(source, where) for where, source in _same_columns(sources).items()}
-    first, shape = next((where, features.shape[1:]) for where, (features, _) in pairs.items())
-    for where, (features, _) in pairs.items():
-        if features.shape[1:] != shape:
-            raise InputError(
-                f"Rows of {where} have shape {features.shape[1:]}, but those of {first} {shape}."
-            )
-    is_guess = task is None
-    targets, task, classes = _read_targets({where: targets for where, (_, targets) in pairs.items()}, task)
-    given = np.concatenate([part for _, part in pairs.values()])
-    if is_guess:
-        _check_guess(given, task)
-    _warn_of_outliers(pairs, given)
-    scale = 1.0
-    if task == "regression":
-        mean, scale = moments(targets[: len(clients)], "The target")
-        targets = [((part - mean) / scale).astype(np.float32) for part in targets]
-    samples = [Samples(features, part) for (features, _), part in zip(pairs.values(), targets, strict=True)]
-    federation = Federation(dict(zip(map(str, clients), samples, strict=False)), None, task, classes, scale)
-    if isinstance(test, Mapping):
+    DataSettings.parse({"data": ["a", "b"], "target": "y", "folds": folds})
+    if folds and (test is not None or not hold_out):
+        raise InputError("Folds rotate a hold-out that flce makes. Leave out test= and hold_out=False.")
+    names = [str(name) for name in clients]
+    sources = {f"client {name!r}": source for name, source in zip(names, clients.values(), strict=True)}
+    by_client = isinstance(test, Mapping) and not is_dict_of_fields(test, target, names)
+    sources |= _test_sources(test, names, weighting, by_client=by_client)
+    opened = [UserRows(source, where, target) for where, source in _same_columns(sources).items()]
+    scanned = dict(zip(sources, scan_all(opened, in_memory), strict=True))
+    described, targets = _read_all_targets(scanned, opened[0].form, task, len(clients))
+    samples = [Samples(rows.features, part) for rows, part in zip(scanned.values(), targets, strict=True)]
+    federation = replace(described, clients=_with_groups(dict(zip(names, samples, strict=False)), groups))
+    if federation.task in ARRAY_METRICS and (by_client or weighting):
+        raise InputError(
+            f"In a {federation.task} task, clients cannot keep their own test rows. Give one test set as "
+            "test=, or leave out test= and weighting= to hold a tenth of the rows out."
+        )
+    if by_client:
         held = dict(zip(map(str, test), samples[len(clients) :], strict=True))
         return with_test_parts(federation, held, weighting or "rows")
     if test is not None:
-        return replace(federation, test=samples[-1])
-    return with_hold_out(federation, seed, weighting=weighting) if hold_out else federation
+        federation = replace(federation, test=samples[-1])
+    elif hold_out:
+        federation = with_hold_out(federation, seed, weighting=weighting, folds=folds)
+    for fold in (federation, *federation.other_folds):
+        if fold.task == "survival" and fold.test:
+            check_survival_test(fold.test.targets)
+    return federation
+
+
+def _test_sources(
+    test: Any, clients: Sequence[str], weighting: Weighting | None, *, by_client: bool
+) -> dict[str, Any]:
+    if by_client:
+        if len({str(name) for name in test}) < max(1, len(test)):
+            raise InputError("Give the test sets as a mapping from distinct clients to (features, targets).")
+        check_test_owners(map(str, test), set(clients))
+        return {f"the test set of client {str(name)!r}": source for name, source in test.items()}
+    if test is not None and weighting is not None:
+        raise InputError(
+            "A weighting needs to know whose each test row is. Give test= as a mapping by client."
+        )
+    return {} if test is None else {"the test set": test}
+
+
+def _with_groups(clients: dict[str, Samples], groups: Mapping[str, Any] | None) -> dict[str, Samples]:
+    if groups is None:
+        return clients
+    given = (
+        {str(name): np.asarray(ids) for name, ids in groups.items()} if isinstance(groups, Mapping) else {}
+    )
+    for name, samples in clients.items():
+        if name not in given or given[name].shape != (len(samples),):
+            raise InputError(f"Let groups map client {name!r} to {len(samples):,} IDs, one for each row.")
+    numbers = read_groups([pd.Series(given[name]) for name in clients])
+    parts = np.split(numbers, np.cumsum([len(samples) for samples in clients.values()])[:-1])
+    return {name: replace(clients[name], groups=part) for name, part in zip(clients, parts, strict=True)}
+
+
+def _read_all_targets(
+    scanned: Mapping[str, Scanned], form: RowForm, task: AnyTask | None, n_clients: int
+) -> tuple[Federation, list[np.ndarray]]:
+    """Return a federation without rows that describes the task, and each client's and test set's targets."""
+    given = {where: rows.targets for where, rows in scanned.items()}
+    first = next(iter(scanned.values()))
+    if form.target == SURVIVAL_NAMES or first.targets.dtype.names:
+        task = task or "survival"
+    elif all(part.shape[1:] in ((), (1,)) for part in given.values()):
+        if task in ARRAY_METRICS:
+            raise InputError(
+                f"A {task} task needs an array as each row's target, and these rows have one value. Give "
+                "targets of shape (rows, ...), or name their fields with target=."
+            )
+        described, targets = _read_single_targets(scanned, cast(Task | None, task), n_clients)
+        return replace(described, form=form), targets
+    inputs = named_arrays(read_rows(first.features, np.arange(min(8, len(first.targets))))).values()
+    are_inputs = any(_repeats(first.targets[:8], field) for field in inputs)
+    targets, task, width = read_array_targets(given, task, n_clients, are_inputs=are_inputs)
+    if task not in ARRAY_METRICS:
+        classes = tuple(map(str, range(width)))
+        return Federation({}, None, task, classes, form=replace(form, one_hot=width)), targets
+    if task == "segmentation":
+        _check_one_channel(first)
+    return Federation({}, None, task, form=form, target_width=width), targets
+
+
+def _repeats(labels: np.ndarray, field: np.ndarray) -> bool:
+    """Tell whether the labels are a field of token ids, but for padding, as for a language model."""
+    is_alike = (
+        labels.ndim == 2 and labels.shape == field.shape and labels.dtype.kind == field.dtype.kind == "i"
+    )
+    return is_alike and labels.max() > 1 and bool(((labels == field) | (labels == -100)).all())
+
+
+def _check_one_channel(rows: Scanned) -> None:
+    shape = rows.targets.shape
+    if len(shape) == len(rows.features.shape) > 3 and shape[1] > 1:
+        raise InputError(
+            f"A mask has shape {shape[1:]}, which looks like a channel for each class. Give one class "
+            "number for each pixel, as argmax over the channels does. If these are volumes, give the images "
+            "a channel axis."
+        )
+
+
+def _read_single_targets(
+    scanned: Mapping[str, Scanned], task: Task | None, n_clients: int
+) -> tuple[Federation, list[np.ndarray]]:
+    parts = {where: rows.targets.ravel() for where, rows in scanned.items()}
+    targets, found, classes = _read_targets(parts, task)
+    given, scale = np.concatenate(list(parts.values())), 1.0
+    if task is None:
+        _check_guess(given, found)
+    _warn_of_outliers(scanned, given)
+    if found == "regression":
+        mean, scale = moments(targets[:n_clients], "The target")
+        targets = [((part - mean) / scale).astype(np.float32) for part in targets]
+    return Federation({}, None, found, classes, scale), targets
 
 
 def _check_guess(targets: np.ndarray, task: Task) -> None:
@@ -96,7 +191,7 @@ def _check_guess(targets: np.ndarray, task: Task) -> None:
         warn_of_guessed_task("The target", numbers, task, "task={task!r}")
 
 
-def _warn_of_outliers(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], targets: np.ndarray) -> None:
+def _warn_of_outliers(pairs: Mapping[str, Scanned], targets: np.ndarray) -> None:
     """Look at the targets, and at the features if they are a table's columns rather than images."""
     parts = [features for features, _ in pairs.values()]
     starts = np.cumsum([0, *map(len, parts)])
@@ -107,7 +202,8 @@ def _warn_of_outliers(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], target
 
     def columns() -> Iterator[tuple[str, np.ndarray]]:
         yield "The target", read_numbers(pd.Series(targets)).values
-        for i in range(parts[0].shape[1] if parts[0].ndim == 2 else 0):
+        is_table = all(isinstance(part, np.ndarray) and part.ndim == 2 for part in parts)
+        for i in range(parts[0].shape[1] if is_table else 0):
             yield f"Feature {i}", np.concatenate([part[:, i] for part in parts])
 
     remedy = "If it stands for missing, fill it in, remove the row, or use load_table with missing={value}."
@@ -129,50 +225,6 @@ def _same_columns(sources: dict[str, Any]) -> dict[str, Any]:
         if not frame.columns.equals(columns):
             sources = sources | {where: (frame[columns], sources[where][1])}
     return sources
-
-
-def _read_pair(source: Any, where: str) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        if isinstance(source, tuple) or (isinstance(source, list) and _is_pair(source)):
-            features, targets = map(_array, source)
-        else:
-            features, targets = _read_dataset(source)
-        check_encoded(len(features), features[:1].size)
-        features = np.array(features[:, None] if features.ndim == 1 else features, np.float32, order="C")
-    except InputError:
-        raise
-    except (TypeError, ValueError, KeyError) as error:
-        raise InputError(
-            f"Cannot read {where}: {error}. Give numeric (features, targets), or a Dataset of such pairs; "
-            "load_table encodes text."
-        ) from error
-    if not features.size or targets.shape not in ((len(features),), (len(features), 1)):
-        raise InputError(
-            f"The features of {where} have shape {features.shape} and its targets {targets.shape}. "
-            "Give at least one row, and one target for each."
-        )
-    if not np.isfinite(features).all():
-        raise InputError(f"The features of {where} hold NaN or infinity. Fill them in, or use load_table.")
-    return features, targets.ravel()
-
-
-def _is_pair(source: list[Any]) -> bool:
-    """Tell [features, targets] from a list of two (row, target) items."""
-    return len(source) == 2 and not isinstance(source[0], tuple)
-
-
-def _read_dataset(dataset: Any) -> tuple[np.ndarray, np.ndarray]:
-    indexed = hasattr(dataset, "__len__")
-    features, targets = [], []
-    for row, target in (dataset[i] for i in range(len(dataset))) if indexed else dataset:
-        features.append(_array(row))
-        targets.append(_array(target))
-        check_encoded(len(dataset) if indexed else len(features), features[0].size)
-    return np.array(features), np.array(targets)
-
-
-def _array(values: Any) -> np.ndarray:
-    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
 def _read_targets(

@@ -1,9 +1,12 @@
 """One client's training by a real Lightning Trainer."""
 
+from itertools import starmap
+
 import pytorch_lightning as pl
 from torch import Tensor
 
 from flce.engines.local import model_at
+from flce.models.feeding import feed_of
 from flce.models.flat import flatten
 from flce.models.frozen import FrozenWatch
 from flce.training.job import Job
@@ -16,7 +19,8 @@ def fit_with_trainer(job: Job, start: Tensor, steps: Steps) -> Tensor:
         return start.clone()
     model, proximal = model_at(job, start), job.strategy.proximal
     watch = FrozenWatch(model)
-    fit(model, steps, job.device, [_NoValidation(), *([_ProximalTerm(proximal)] if proximal else [])])
+    batches = Steps(starmap(feed_of(model).batch, steps), len(steps))
+    fit(model, batches, job.device, [_NoValidation(), *([_ProximalTerm(proximal)] if proximal else [])])
     watch.check(model)
     return flatten(model).to(job.device)
 

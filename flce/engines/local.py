@@ -10,14 +10,23 @@ import torch
 from torch import Tensor
 
 from flce.core.errors import InputError
+from flce.core.tasks import DENSE_TASKS
 from flce.core.user_code import blame
+from flce.data.lazy import Inputs
+from flce.engines.reading import RowReader
 from flce.models.catalogue import is_built_in
+from flce.models.feeding import describe_batch
 from flce.models.flat import difference, load, unflatten
-from flce.models.frozen import copy_model
-from flce.models.outputs import split_test_rows
+from flce.models.frozen import copy_model, shared_weights
+from flce.models.outputs import TEST_ROWS, parts_of_test_set
 from flce.models.randomness import seeded
 from flce.training.batches import Batches
 from flce.training.job import Job
+from flce.training.own_metric import OwnMetric
+from flce.training.positions import summarise_logits
+
+LARGE_BACKBONE = 2**20
+"""A model with this many frozen weights is scored in batches no larger than those that it trains on."""
 
 
 def model_at(job: Job, params: Tensor) -> pl.LightningModule:
@@ -34,18 +43,38 @@ def local_training(job: Job, batches: Batches) -> Iterator[None]:
     Dropout and the like are seeded from the first minibatch's rows, and so by (seed, round, row count) alone.
     """
     seed = zlib.crc32(next(iter(batches)).astype(np.int64).tobytes(), job.training.seed)
-    remedy = (
-        "A batch is (features, targets): float32 features, and targets of shape (rows,) that are int64 "
-        "classes, or float32 for regression."
-    )
+    remedy = describe_batch(job.schema)
     with seeded(seed, job.device), torch.enable_grad(), _blame_own(job, "Training the model", remedy):
         yield
 
 
-def predictions(job: Job, forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-    """Join the outputs (..., rows, outputs) for copies of the test rows: a model may change its input."""
+def rows_per_call(job: Job) -> int:
+    """Return how many test rows a model is given at once."""
+    is_light = sum(tensor.numel() for tensor in shared_weights(job.model).values()) < LARGE_BACKBONE
+    if is_light and not job.schema.is_lazy and job.schema.task not in DENSE_TASKS:
+        return TEST_ROWS
+    return min(TEST_ROWS, max(2, job.training.batch_size))
+
+
+def predictions(job: Job, forward: Callable[[Inputs], Tensor], rows: RowReader) -> Tensor:
+    """Join the outputs (models, rows, outputs) for all rows. For masks and tokens they are summaries."""
+    n_rows, outputs = len(rows.samples), []
+    take = rows.in_order(np.arange(n_rows))
     with seeded(job.training.seed, job.device), _blame_own(job, "The model's forward on the test set"):
-        return torch.cat([forward(part.clone()) for part in split_test_rows(features)], dim=-2).float()
+        for inputs, targets in map(take, parts_of_test_set(n_rows, rows_per_call(job))):
+            part = forward(inputs).float()
+            if job.schema.task in DENSE_TASKS:
+                part = torch.stack([_summary(job, logits, targets) for logits in part])
+            outputs.append(part)
+    return torch.cat(outputs, dim=1)
+
+
+def _summary(job: Job, logits: Tensor, targets: Tensor) -> Tensor:
+    logits = logits.reshape(len(targets), targets[0].numel(), -1)
+    summary = summarise_logits(logits, targets, job.schema)
+    if isinstance(job.own_metric, OwnMetric):
+        return torch.column_stack([summary, job.own_metric.by_row(logits, targets)])
+    return summary
 
 
 def update_of(job: Job, local: Tensor, start: Tensor) -> Tensor:

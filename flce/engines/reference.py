@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from flce.data.federation import Samples
+from flce.data.lazy import LazyRows
 from flce.engines.engine import Engine
 from flce.engines.lightning import fit_with_trainer
 from flce.engines.local import local_training, model_at, predictions, update_of
+from flce.engines.reading import RowReader
 from flce.engines.steps import StepMaker
+from flce.models.feeding import feed_of
 from flce.training.batches import Batches
 from flce.training.job import Job
 
@@ -33,20 +36,20 @@ class ReferenceEngine(Engine):
         return updates
 
     def predict(self, params: Tensor, rows: Samples) -> Tensor:
-        return torch.stack([predict_rows(self.job, model, rows.features) for model in params])
+        return torch.stack([_predict(self.job, model, rows) for model in params])
 
     def _train(self, start: Tensor, samples: Samples, batches: Batches) -> Tensor:
-        def take(part: slice) -> tuple[Tensor, Tensor]:
-            rows = samples.take(batches.order[part])
-            return torch.tensor(rows.features), torch.tensor(rows.targets)
-
-        steps = self._make_steps(batches, take)
+        steps = self._make_steps(batches, RowReader(self.job, samples).in_order(batches.order))
         with local_training(self.job, batches):
             return fit_with_trainer(self.job, start, steps)
 
 
+def predict_rows(job: Job, params: Tensor, features: np.ndarray | LazyRows) -> Tensor:
+    """Return one flat model's outputs (rows, outputs), in a task that has one target a row."""
+    return _predict(job, params, Samples(features, np.zeros(len(features), np.float32)))
+
+
 @torch.no_grad()
-def predict_rows(job: Job, params: Tensor, features: np.ndarray) -> Tensor:
-    """Return one flat model's outputs (rows, outputs)."""
-    model, read = model_at(job, params).eval(), job.read_outputs
-    return predictions(job, lambda part: read(model(part)), torch.tensor(features, device=params.device))
+def _predict(job: Job, params: Tensor, rows: Samples) -> Tensor:
+    model, read, feed = model_at(job, params).eval(), job.read_outputs, feed_of(job.model)
+    return predictions(job, lambda inputs: read(feed.call(model, inputs))[None], RowReader(job, rows))[0]

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from flce.core.errors import InputError
 from flce.data.federation import Samples
 from flce.engines.lightning import fit_with_trainer
+from flce.engines.reading import Batch, RowReader
 from flce.models.catalogue import is_built_in
 from flce.models.flat import flatten
 from flce.models.frozen import FrozenChangedError
@@ -23,7 +25,7 @@ class StepMaker:
     def __init__(self, job: Job, example: Samples) -> None:
         self._job, self._example = job, example
 
-    def __call__(self, batches: Batches, take: Callable[[slice], tuple[Tensor, Tensor]]) -> Steps:
+    def __call__(self, batches: Batches, take: Callable[[slice], Batch]) -> Steps:
         """Return one client's steps. `take` gives the features and targets for a part of `batches.order`."""
         parts = [slice(*ends) for ends in pairwise(batches.bounds.tolist())]
         larger = [part for part in parts if part.stop - part.start > 1]
@@ -46,8 +48,7 @@ class StepMaker:
 
     def _trains_on(self, n_rows: int) -> bool:
         job, samples = self._job, self._example
-        arrays = (samples.features, samples.targets)
-        batch = tuple(torch.tensor(array.take(range(n_rows), axis=0, mode="wrap")) for array in arrays)
+        batch = RowReader(job, samples).in_order(np.arange(n_rows) % len(samples))(slice(None))
         start = flatten(job.model).to(job.device)
         try:
             with seeded(0, job.device), torch.enable_grad():

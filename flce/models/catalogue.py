@@ -13,7 +13,9 @@ from torch import nn
 from flce.core.errors import InputError, suggest
 from flce.core.options import describe
 from flce.core.scikit import refuse_scikit_model
+from flce.core.tasks import DENSE_TASKS
 from flce.core.user_code import blame, resolve
+from flce.data.lazy import named_arrays
 from flce.data.schema import Schema
 from flce.models.cnn import CNN
 from flce.models.mlp import MLP
@@ -35,6 +37,7 @@ def build_model(schema: Schema, settings: "ModelSettings", seed: int) -> pl.Ligh
         refuse_scikit_model(factory, settings.model)
         arguments = factory_arguments(factory, schema, settings)
         if is_built_in(settings):
+            _check_built_in_fits(schema)
             return factory(**arguments)
         with blame(f"Building the model {describe(settings.model)}"):
             made = factory if isinstance(factory, nn.Module) else factory(**arguments)
@@ -44,6 +47,17 @@ def build_model(schema: Schema, settings: "ModelSettings", seed: int) -> pl.Ligh
         if getattr(settings, name) != schema.defaults.get(name, type(settings).model_fields[name].default):
             log.warning("The setting %s has no effect: the model's factory does not take it.", name)
     return model
+
+
+def _check_built_in_fits(schema: Schema) -> None:
+    if schema.task in DENSE_TASKS:
+        cause = f"No built-in model does a {schema.task} task"
+    elif isinstance(schema.example, dict | tuple):
+        fields = ", ".join(named_arrays(schema.example))
+        cause = f"A built-in model takes one array, and these rows have the fields {fields}"
+    else:
+        return
+    raise InputError(f"{cause}. Give your own as model=, or --model package.module:Factory.")
 
 
 def ignored_settings(model: nn.Module, schema: Schema, settings: "ModelSettings") -> set[str]:

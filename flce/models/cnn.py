@@ -4,14 +4,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flce.core.errors import InputError
-from flce.core.tasks import Task
+from flce.core.tasks import AnyTask
 from flce.models.learner import Learner
 
 
 class CNN(Learner):
     """Two 5×5 convolutions of 6 and 16 channels, each pooled by 2, then layers of 120 and 84 units."""
 
-    def __init__(self, task: Task, input_shape: tuple[int, ...], n_outputs: int, lr: float) -> None:
+    def __init__(self, task: AnyTask, input_shape: tuple[int, ...], n_outputs: int, lr: float) -> None:
         super().__init__(task, lr)
         if len(input_shape) != 3 or min(input_shape[1:]) < 16:
             raise InputError(

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from flce.core.user_code import FRAMEWORKS
 from flce.models.bytecode import Bytecode
+from flce.models.feeding import FEED
 
 STEP_COUNTS = {"estimated_stepping_batches", "num_training_batches", "max_steps"}
 """A cache may hold scores from a Trainer that gave -1 for these, so code that reads them has other keys."""
@@ -35,7 +36,7 @@ class _Walk:
     def __init__(self, package: str) -> None:
         self._package = package
         self._seen: dict[int, tuple[Any, bytes]] = {}  # Holding each object keeps its id from being reused.
-        self._bookkeeping = vars(pl.LightningModule()).keys() - {"training"}
+        self._bookkeeping = vars(pl.LightningModule()).keys() - {"training"} | {FEED}
 
     def digest(self, value: Any) -> bytes:
         if value is None or type(value) in (bool, int, float, complex, str):

@@ -5,11 +5,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flce.core.tasks import Task
+from flce.core.tasks import ARRAY_METRICS, AnyTask
+from flce.models.losses import array_loss
 
 
-def task_loss(task: Task, outputs: Tensor, targets: Tensor) -> Tensor:
+def task_loss(task: AnyTask, outputs: Tensor, targets: Tensor) -> Tensor:
     """Return the mean cross-entropy of logits (rows, outputs), or the mean squared error."""
+    if task in ARRAY_METRICS:
+        return array_loss(task, outputs, targets)
     if task == "multiclass":
         return functional.cross_entropy(outputs, targets)
     if task == "binary":
@@ -20,7 +23,7 @@ def task_loss(task: Task, outputs: Tensor, targets: Tensor) -> Tensor:
 class Learner(pl.LightningModule):
     """A subclass defines `forward`, from a batch of features to (rows, outputs)."""
 
-    def __init__(self, task: Task, lr: float) -> None:
+    def __init__(self, task: AnyTask, lr: float) -> None:
         super().__init__()
         self.task = task
         self.lr = lr

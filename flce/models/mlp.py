@@ -2,14 +2,14 @@
 
 from torch import Tensor, nn
 
-from flce.core.tasks import Task
+from flce.core.tasks import AnyTask
 from flce.models.learner import Learner
 
 
 class MLP(Learner):
     """The fast engines rely on the flat order: hidden weight, hidden bias, output weight, output bias."""
 
-    def __init__(self, task: Task, n_features: int, hidden: int, n_outputs: int, lr: float) -> None:
+    def __init__(self, task: AnyTask, n_features: int, hidden: int, n_outputs: int, lr: float) -> None:
         super().__init__(task, lr)
         self.hidden = nn.Linear(n_features, hidden)
         self.output = nn.Linear(hidden, n_outputs)

@@ -1,18 +1,22 @@
 """A user's own model: a LightningModule of either namespace, or a plain nn.Module."""
 
 import sys
+from contextlib import suppress
 
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
 from flce.core.errors import InputError
+from flce.data.lazy import Inputs
 from flce.data.schema import Schema
+from flce.models.feeding import FEED, Feed, feed_of
 from flce.models.flat import state_tensors
-from flce.models.frozen import copy_model, hold_once
+from flce.models.frozen import CPU, copy_model, hold_once, shared_weights
 from flce.models.learner import Learner
-from flce.models.outputs import output_reader, run_forward
+from flce.models.outputs import find_feed, output_reader, run_forward
 from flce.models.pitfalls import check_ties, warn_of_idle_biases
+from flce.models.randomness import seeded
 
 
 class Plain(Learner):
@@ -22,9 +26,10 @@ class Plain(Learner):
         super().__init__(schema.task, lr)
         self.network = network
         self.read = output_reader(network, schema)
+        vars(self)[FEED] = Feed(style="whole", keeps_integers=feed_of(network).keeps_integers)
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.read(self.network(features))
+    def forward(self, features: Inputs) -> Tensor:
+        return self.read(feed_of(self.network).call(self.network, features))
 
 
 def lightning_base(model: nn.Module) -> type[pl.LightningModule] | None:
@@ -50,7 +55,7 @@ def adopt(model: object, schema: Schema, lr: float) -> pl.LightningModule:
         )
     check_ties(model)
     lazy = any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers()))
-    own = copy_model(model).float()
+    own = _in_float32(model, schema)
     if not own.training:  # Otherwise, layers that were put in evaluation mode are meant to stay in it.
         own.train()
     if lazy:
@@ -66,13 +71,38 @@ def adopt(model: object, schema: Schema, lr: float) -> pl.LightningModule:
                 "If it is constant, make it a plain attribute."
             )
     hold_once(own)
+    if lightning_base(own) is not None:
+        _check_hooks(own)
+    vars(own)[FEED] = _try_feeds(own, schema)
     warn_of_idle_biases(own, schema)
     if lightning_base(own) is None:
         return Plain(own, schema, lr)
+    output_reader(own, schema)
+    return own  # type: ignore[return-value]
+
+
+def _check_hooks(model: nn.Module) -> None:
     for hook in ("forward", "training_step", "configure_optimizers"):
-        if not overrides(own, hook):
+        if not overrides(model, hook):
             raise InputError(
                 f"The model, a LightningModule, has no {hook}. Define it, or pass a plain nn.Module."
             )
-    output_reader(own, schema)
-    return own  # type: ignore[return-value]
+
+
+def _try_feeds(model: nn.Module, schema: Schema) -> Feed:
+    with seeded(0, CPU):
+        return find_feed(copy_model(model).eval(), schema)[0]
+
+
+def _in_float32(model: nn.Module, schema: Schema) -> nn.Module:
+    """Return a copy in float32. A frozen model for tokens or dict rows stays in 16 bits, if it runs so."""
+    own = copy_model(model)
+    shared = shared_weights(own)
+    if not schema.is_plain and any(w.dtype in (torch.bfloat16, torch.float16) for w in shared.values()):
+        for name, parameter in own.named_parameters():
+            if name not in shared:
+                parameter.data = parameter.data.float()
+        with suppress(InputError):
+            _try_feeds(own, schema)
+            return own
+    return own.float()

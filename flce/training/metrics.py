@@ -5,11 +5,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from flce.core.tasks import DENSE_TASKS
 from flce.data.schema import Schema
+from flce.training.positions import constant_summaries, score_summaries
+from flce.training.survival import score_risks
 
 
 def score_outputs(outputs: Tensor, targets: Tensor, schema: Schema) -> Tensor:
-    """Score outputs (models, rows, outputs) as float64 (models, metrics), in the order of `METRICS`.
+    """Score outputs (models, rows, outputs) as float64 (models, metrics), in the order of `TASK_METRICS`.
 
     A model with any output that is not finite has diverged, and scores NaN throughout.
     """
@@ -17,6 +20,14 @@ def score_outputs(outputs: Tensor, targets: Tensor, schema: Schema) -> Tensor:
         scores = _binary(outputs[..., 0], targets)
     elif schema.task == "multiclass":
         scores = _multiclass(outputs, targets)
+    elif schema.task == "multilabel":
+        scores = _multilabel(outputs, targets)
+    elif schema.task == "multioutput":
+        scores = _multioutput(outputs, targets.flatten(1))
+    elif schema.task == "survival":
+        scores = score_risks(outputs[..., 0], targets)
+    elif schema.task in DENSE_TASKS:
+        scores = score_summaries(outputs, schema)
     else:
         scores = _regression(outputs[..., 0], targets, schema.target_scale)
     finite = outputs.flatten(1).abs().amax(dim=1, keepdim=True).isfinite()
@@ -24,7 +35,18 @@ def score_outputs(outputs: Tensor, targets: Tensor, schema: Schema) -> Tensor:
 
 
 def constant_outputs(targets: Tensor, schema: Schema) -> Tensor:
-    """Return the outputs (candidates, outputs) among which every metric finds its best constant."""
+    """Return the outputs (candidates, outputs) among which every metric finds its best constant.
+
+    For masks and tokens, they are each row's summary of such outputs: (candidates, rows, summary).
+    """
+    if schema.task in DENSE_TASKS:
+        return constant_summaries(targets, schema)
+    if schema.task == "survival":
+        return torch.zeros(1, 1)
+    if schema.task == "multioutput":
+        return torch.stack([targets.mean(dim=0), targets.median(dim=0).values]).flatten(1)
+    if schema.task == "multilabel":
+        return _constant_labels(targets.mean(dim=0))
     if schema.task == "regression":
         return torch.stack([targets.mean(), targets.median()])[:, None]
     prior = targets.bincount(minlength=len(schema.classes)).div(len(targets)).clamp(min=1e-30).log()
@@ -71,6 +93,37 @@ def _regression(predictions: Tensor, targets: Tensor, scale: float) -> list[Tens
         -scale * squared.sqrt(),
         -scale * _mean(errors.abs()),
     ]
+
+
+def _multilabel(logits: Tensor, targets: Tensor) -> list[Tensor]:
+    """F1 pools all labels. Macro-F1 averages over those that occur, and the AUC over those that vary."""
+    logits, actual = logits.mT, targets.T.bool()
+    predicted, held = logits > 0, actual.any(dim=1)
+    hits, errors = (predicted & actual).sum(dim=2).double(), (predicted != actual).sum(dim=2).double()
+    varies = held & ~actual.all(dim=1)
+    return [
+        f1_score(hits.sum(dim=1), errors.sum(dim=1)),
+        f1_score(hits, errors).sum(dim=1) / held.sum().clamp(min=1),
+        1 - errors.sum(dim=1) / actual.numel(),
+        -_mean(functional.softplus(logits * (1 - 2 * targets.T)).flatten(1)),
+        0.5 + (_auc(logits, actual) - 0.5).where(varies, 0).sum(dim=1) / varies.sum().clamp(min=1),
+    ]
+
+
+def _constant_labels(shares: Tensor) -> Tensor:
+    """Return logits for the labels' shares, for naming all labels, and for naming those that suit F1 best."""
+    ordered = shares.sort(descending=True).values
+    f1 = 2 * ordered.cumsum(dim=0) / (torch.arange(1, len(shares) + 1) + shares.sum())
+    commonest = torch.where(shares >= ordered[f1.argmax()], 1.0, -1.0)
+    return torch.stack([shares.logit(eps=1e-7), torch.ones_like(shares), commonest])
+
+
+def _multioutput(predictions: Tensor, targets: Tensor) -> list[Tensor]:
+    """R² averages over the outputs that vary. Errors are in standard deviations, since units differ."""
+    errors, variances = (predictions - targets).double(), targets.double().var(dim=0, correction=0)
+    squared, varies = errors.square().mean(dim=1), variances > 0
+    r2 = (1 - squared / variances).where(varies, 0).sum(dim=1) / varies.sum().clamp(min=1)
+    return [r2, -_mean(squared).sqrt(), -_mean(errors.abs().flatten(1))]
 
 
 def _mean(values: Tensor) -> Tensor:

@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from flce.data.lazy import Inputs
 from flce.engines.local import model_at
+from flce.engines.reading import Batch
+from flce.models.feeding import feed_of
 from flce.models.flat import flatten
 from flce.models.frozen import FrozenWatch, shared_weights
 from flce.models.own import overrides
 from flce.training.job import Job
-
-Batch = tuple[Tensor, Tensor]
 
 TRAINER_HOOKS = (
     "prepare_data", "setup", "configure_model", "configure_callbacks", "on_fit_start", "on_train_start",
@@ -59,7 +60,7 @@ class Single:
         self.model = model_at(job, params[0])
         self.trainable: list[Tensor] = [p for p in self.model.parameters() if p.requires_grad]
         self._takes_index = len(inspect.signature(self.model.training_step).parameters) > 1
-        self._progress = TrainerStandIn()
+        self._feed, self._progress = feed_of(self.model), TrainerStandIn()
         self.model.trainer = self._progress  # type: ignore[assignment]
         for module in self.model.modules():
             if hasattr(module, "log_dict"):
@@ -91,12 +92,13 @@ class Single:
 
     def loss(self, batch: Batch, index: int) -> Tensor | None:
         """Return the step's loss, or None if the module skips this batch."""
-        result: Any = self.model.training_step(*((batch, index) if self._takes_index else (batch,)))
+        given = self._feed.batch(*batch)
+        result: Any = self.model.training_step(*((given, index) if self._takes_index else (given,)))
         return result["loss"] if isinstance(result, dict) else result
 
-    def outputs(self, features: Tensor) -> Tensor:
+    def outputs(self, inputs: Inputs) -> Tensor:
         """Return logits or predictions (lanes, rows, outputs)."""
-        return self.job.read_outputs(self.model(features))[None]
+        return self.job.read_outputs(self._feed.call(self.model, inputs))[None]
 
     def flat(self) -> Tensor:
         return flatten(self.model)[None]

@@ -1,14 +1,13 @@
 """The batched engine, which hands a job to the fastest path that can train its model."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from flce.data.federation import Samples
-from flce.engines.batched.device import chunk_memory, resident, threads_for, upload
+from flce.engines.batched.device import chunk_memory, threads_for, upload
 from flce.engines.batched.general import AnyModule
 from flce.engines.batched.mlp import SharedMinibatches
 from flce.engines.batched.path import Path, Tile
@@ -24,8 +23,8 @@ class BatchedEngine(Engine):
 
     def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
         super().__init__(job, clients)
-        self.path: Path = (SharedMinibatches if type(job.model) is MLP else AnyModule)(job, clients)
-        self._features = cache(lambda rows: resident(rows.features, job.device))
+        is_mlp = type(job.model) is MLP and job.schema.is_plain
+        self.path: Path = (SharedMinibatches if is_mlp else AnyModule)(job, clients)
 
     def capacity(self) -> int:
         """A coalition holds a few copies of its model, and its clients' updates with a working copy."""
@@ -50,7 +49,7 @@ class BatchedEngine(Engine):
 
     @torch.no_grad()
     def predict(self, params: Tensor, rows: Samples) -> Tensor:
-        return self.path.predict(params, self._features(rows))
+        return self.path.predict(params, rows)
 
     def _train(
         self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]

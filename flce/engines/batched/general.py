@@ -1,9 +1,9 @@
 """The path for any module: vectorised over coalitions where it can be, else one model at a time."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
@@ -12,16 +12,16 @@ from torch import Tensor
 from flce.core.errors import InputError
 from flce.core.user_code import summarise
 from flce.data.federation import Samples
-from flce.engines.batched.bare import Batch, Single
+from flce.engines.batched.bare import Single
 from flce.engines.batched.device import resident, step_memory, threads_for, upload
 from flce.engines.batched.path import Path, Tile, tiles
 from flce.engines.batched.probe import TrainingMode, choose_mode
 from flce.engines.batched.stack import Stack
 from flce.engines.lightning import fit_with_trainer
-from flce.engines.local import local_training, predictions, update_of
+from flce.engines.local import local_training, predictions, rows_per_call, update_of
+from flce.engines.reading import Batch, RowReader
 from flce.engines.steps import StepMaker
 from flce.models.flat import flatten
-from flce.models.outputs import TEST_ROWS
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 from flce.training.trainer import Steps
@@ -29,14 +29,32 @@ from flce.training.trainer import Steps
 log = logging.getLogger("flce")
 
 
+class ResidentRows(RowReader):
+    """Keeps one array of features on the device, so that a batch need not be sent there."""
+
+    def __init__(self, job: Job, samples: Samples) -> None:
+        super().__init__(job, samples)
+        self._features = self._feed.typed(resident(samples.features, job.device))
+        self._targets = resident(samples.targets, job.device)
+
+    def in_order(self, order: np.ndarray) -> Callable[[slice], Batch]:
+        rows = upload(order, self._device)
+        return lambda part: (
+            self._features.index_select(0, rows[part]),
+            self._targets.index_select(0, rows[part]),
+        )
+
+
+def _reader(job: Job, samples: Samples) -> RowReader:
+    return (ResidentRows if isinstance(samples.features, np.ndarray) else RowReader)(job, samples)
+
+
 class AnyModule(Path):
     def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
         self._job = job
         self._make_steps = StepMaker(job, clients[0])
-        self._clients = [
-            (resident(samples.features, job.device), resident(samples.targets, job.device))
-            for samples in clients
-        ]
+        self._clients = [_reader(job, samples) for samples in clients]
+        self._test_sets = cache(partial(_reader, job))
         largest = int(np.argmax([len(samples) for samples in clients]))
         self._batch_size = min(job.training.batch_size, len(clients[largest]))
         steps = iter(self._steps(largest, shuffled_batches(len(clients[largest]), 1, job.training)))
@@ -55,9 +73,10 @@ class AnyModule(Path):
                 starts = params[upload(tile.coalitions, params.device)]
                 yield tile, update_of(self._job, self._fit(starts, client, client_batches), starts)
 
-    def predict(self, params: Tensor, features: Tensor) -> Tensor:
-        groups = params.split(self._most_lanes(min(len(features), TEST_ROWS)))
-        return torch.cat([self._predict(group, features) for group in groups])
+    def predict(self, params: Tensor, samples: Samples) -> Tensor:
+        n_rows = min(len(samples), rows_per_call(self._job))
+        groups = params.split(self._most_lanes(n_rows))
+        return torch.cat([self._predict(group, self._test_sets(samples), n_rows) for group in groups])
 
     def _use(self, mode: TrainingMode) -> None:
         self.mode = mode
@@ -96,20 +115,14 @@ class AnyModule(Path):
             self._use(replace(self.mode, learners=None if learners is Single else Single, reason=reason))
         return self._fit(starts, client, batches)
 
-    def _predict(self, params: Tensor, features: Tensor) -> Tensor:
+    def _predict(self, params: Tensor, rows: RowReader, n_rows: int) -> Tensor:
         models = (self.mode.learners or Single)(self._job, params)
         models.model.eval()
-        with threads_for(len(params) * self._lane_bytes(min(len(features), TEST_ROWS))):
-            return predictions(self._job, models.outputs, features)
+        with threads_for(len(params) * self._lane_bytes(n_rows)):
+            return predictions(self._job, models.outputs, rows)
 
     def _steps(self, client: int, batches: Batches) -> Steps:
-        features, targets = self._clients[client]
-        order = upload(batches.order, features.device)
-
-        def take(part: slice) -> Batch:
-            return features.index_select(0, order[part]), targets.index_select(0, order[part])
-
-        return self._make_steps(batches, take)
+        return self._make_steps(batches, self._clients[client].in_order(batches.order))
 
     @cached_property
     def _model_bytes(self) -> int:

@@ -1,7 +1,7 @@
 """The path for flce's MLP: coalitions share minibatches, and clients step together."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flce.data.federation import Samples
 from flce.engines.batched.block import Block
-from flce.engines.batched.device import step_memory, threads_for, upload
+from flce.engines.batched.device import resident, step_memory, threads_for, upload
 from flce.engines.batched.path import Path, Tile, tiles
 from flce.engines.batched.schedule import Schedule
 from flce.models.flat import count_trainable, unflatten
@@ -25,6 +25,7 @@ class SharedMinibatches(Path):
         # An idle lane costs the CPU as much as a busy one. On a GPU, launches cost more than lanes do.
         self._slack = 4.0 if on_gpu else 1.25
         self._block: Block | None = None
+        self._features = cache(lambda rows: resident(rows.features, job.device).flatten(1).float())
 
     @cached_property
     def _schedule(self) -> Schedule:
@@ -58,8 +59,8 @@ class SharedMinibatches(Path):
             for tile, update in zip(group, updates, strict=True):
                 yield tile, update[: len(tile.coalitions)]
 
-    def predict(self, params: Tensor, features: Tensor) -> Tensor:
-        job, features = self._job, features.flatten(1)
+    def predict(self, params: Tensor, samples: Samples) -> Tensor:
+        job, features = self._job, self._features(samples)
         outputs = params.new_empty(len(params), job.schema.n_outputs, len(features))
         room = max(1, min(step_memory(job.device, job.threads), 2**28) // (4 * job.training.hidden))
         rows = min(len(features), room, 1024 if job.device.type == "cpu" else room)

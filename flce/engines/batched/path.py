@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from flce.data.federation import Samples
 from flce.training.batches import Batches
 
 
@@ -31,7 +32,7 @@ class Path(ABC):
         """
 
     @abstractmethod
-    def predict(self, params: Tensor, features: Tensor) -> Tensor:
+    def predict(self, params: Tensor, samples: Samples) -> Tensor:
         """Return each model's outputs for some rows, as (coalitions, rows, outputs)."""
 
 

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from flce.core.user_code import summarise
-from flce.engines.batched.bare import Batch, ChannelsLast, Single, UnsupportedError, check_needs_no_trainer
+from flce.data.lazy import each
+from flce.engines.batched.bare import ChannelsLast, Single, UnsupportedError, check_needs_no_trainer
 from flce.engines.batched.stack import Stack
+from flce.engines.reading import Batch
 from flce.models.flat import difference, flatten
 from flce.models.frozen import FrozenChangedError, FrozenWatch
 from flce.models.randomness import seeded
@@ -90,9 +92,9 @@ def _trace(learners: type[Single], job: Job, steps: Sequence[Batch], lanes: int)
         models = learners(job, start)
         models.optimiser()
         watch = FrozenWatch(models.model)
-        for index, (features, targets) in enumerate(steps):
+        for index, batch in enumerate(steps):
             with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-                loss = models.loss((features.clone(), targets.clone()), index)
+                loss = models.loss(each(Tensor.clone, batch), index)
             if loss is not None:
                 loss.backward()
         watch.check(models.model)
@@ -100,7 +102,7 @@ def _trace(learners: type[Single], job: Job, steps: Sequence[Batch], lanes: int)
         change = difference(models.flat(), start)
         models.model.eval()
         with torch.no_grad():
-            outputs = models.outputs(steps[0][0].clone())
+            outputs = models.outputs(each(Tensor.clone, steps[0][0]))
     gradient = torch.cat([part.reshape(lanes, -1) for part in gradients], dim=1)
     return [gradient, change, outputs.flatten(1)], sum(saved) // len(steps)
 

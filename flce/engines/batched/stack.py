@@ -9,7 +9,9 @@ from torch import Tensor, nn, optim
 from torch.func import functional_call, vmap
 from torch.optim.lr_scheduler import LRScheduler
 
-from flce.engines.batched.bare import Batch, Single, UnsupportedError
+from flce.data.lazy import Inputs
+from flce.engines.batched.bare import Single, UnsupportedError
+from flce.engines.reading import Batch
 from flce.models.flat import state_tensors, unflatten
 from flce.training.job import Job
 
@@ -38,8 +40,8 @@ class Stack(Single):
         """Return the sum of the lanes' losses, whose gradient in each lane is that lane's own."""
         return self._across_lanes(super().loss, batch, index).sum()
 
-    def outputs(self, features: Tensor) -> Tensor:
-        return self._across_lanes(super().outputs, features)[:, 0]
+    def outputs(self, inputs: Inputs) -> Tensor:
+        return self._across_lanes(super().outputs, inputs)[:, 0]
 
     def flat(self) -> Tensor:
         return torch.cat(
