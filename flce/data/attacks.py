@@ -27,6 +27,13 @@ NOISE = 0.01
 """The deviation of a noisy free rider's updates: the order of a round of honest Adam steps."""
 
 
+class _Default(float):
+    """A default that can be told from the same number given by a caller."""
+
+
+_NOT_GIVEN = _Default(DEFAULT_RATIO)
+
+
 def replicate(samples: Samples, federation: Federation, ratio: float, rng: np.random.Generator) -> Samples:
     """Add copies of ratio · n rows; no row is copied again before every row has been."""
     copies = np.resize(rng.permutation(len(samples)), _added(samples, ratio))
@@ -127,16 +134,16 @@ def attack(
     kind: str | Alteration,
     *,
     attackers: int | str | Sequence[str] = 1,
-    ratio: float | None = None,
+    ratio: float | None = _NOT_GIVEN,
     seed: int = 0,
 ) -> Federation:
     """Return a federation in which some clients, the first so many or those named, are adverse.
 
     The other clients and the test set are untouched, so cached utilities without an attacker still hit.
-    Each attack has its own default ratio.
+    Without a ratio, an attack that takes a count of names or a factor uses a default of its own.
     """
     found = find_attack(kind)
-    if ratio is None or found.max_ratio is None:
+    if ratio is None or ratio is _NOT_GIVEN or found.max_ratio is None:
         ratio = found.default_ratio
     if isinstance(kind, str):
         check_ratio(kind, ratio)

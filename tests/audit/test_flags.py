@@ -34,6 +34,11 @@ def of_updates(updates, weights=None):
     return evidence.gather(MethodRunner(history, Settings()).source)
 
 
+def steady(rounds, clients, size):
+    """Each client sends an update of its own, the same in every round."""
+    return np.tile(1 + np.random.default_rng(1).normal(size=(clients, size)), (rounds, 1, 1))
+
+
 def five(task="binary"):
     return make_federation(task, sizes=(80,) * 5, test_rows=200)
 
@@ -52,7 +57,8 @@ def test_an_honest_client_with_skewed_labels_scores_badly_but_is_not_flagged():
     rows = federation.clients["c0"]
     keep = np.append(np.flatnonzero(rows.targets == 0), np.flatnonzero(rows.targets == 1)[:5])
     single = Samples(rows.features[keep[:50]], rows.targets[keep[:50]])
-    federation = replace(federation, clients={**federation.clients, "c0": rows.take(keep), "one": single})
+    skewed = rows.take(keep[50:])
+    federation = replace(federation, clients={**federation.clients, "c0": skewed, "one": single})
     values = flce.estimate(federation, **SETTINGS).contributions
     assert values["c0"] < values["c1"] / 2
     screening = examine(federation)
@@ -73,7 +79,7 @@ def test_nobody_is_singled_out_when_all_add_noise():
 
 
 def test_absence_is_not_free_riding_but_giving_up_halfway_is():
-    updates, weights = np.ones((6, 3, 50)), np.ones((6, 3))
+    updates, weights = steady(6, 3, 50), np.ones((6, 3))
     updates[1:, 0], weights[1:, 0], updates[2:, 1] = 0, 0, 0
     (flag,) = judge(of_updates(updates, weights)).flags
     assert (flag.client, flag.numbers) == ("c1", {"unchanged_rounds": 4, "rounds": 6})
@@ -128,7 +134,7 @@ def test_a_rerun_reads_the_cache_and_a_fault_costs_only_the_flags(monkeypatch, c
 
 
 def test_one_update_is_too_little_to_be_called_noise():
-    updates = np.ones((6, 5, 400))
+    updates = steady(6, 5, 400)
     updates[:, 4] = np.random.default_rng(0).normal(size=(6, 400))
     assert kinds(judge(of_updates(updates))) == {"c4": "free rider"}
     weights = np.ones((6, 5))

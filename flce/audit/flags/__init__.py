@@ -1,1 +1,1 @@
-"""Clients that look like free riders or harmful, and the evidence for it."""
+"""Clients that look like free riders, harmful or cheats, and the evidence for it."""

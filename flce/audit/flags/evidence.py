@@ -2,12 +2,17 @@
 
 import hashlib
 from functools import partial
+from itertools import islice
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flce.audit.flags.lengths import Lengths
+from flce.audit.flags.lengths_reader import LengthReader
+from flce.audit.flags.likeness import Likeness
+from flce.audit.flags.likeness_reader import LikenessReader
 from flce.audit.flags.orders import measure_orders
 from flce.audit.flags.rules import EARLY_ROUNDS, Evidence
 from flce.core.digests import digest
@@ -19,7 +24,7 @@ from flce.training.history import History, Round
 from flce.training.score_queue import ScoreQueue
 from flce.valuing.sources import Source
 
-VERSION = 4
+VERSION = 5
 """Part of the cache key: raise it whenever a measure changes."""
 MOST_ROUNDS = 10
 """The most rounds in which effects are measured: how much lower the model scores without each client."""
@@ -48,25 +53,37 @@ def gather(source: Source, *, effects: bool = False) -> Evidence:
     key = hashlib.sha256(digest("evidence", VERSION, history.digest, metric, rounds).encode()).digest()
     cache = Cache(cache_dir()) if source.settings.cache and history.digest else None
     if cache is None or (table := cache.get([key]).get(key)) is None:
-        table = _measure(source, metric, rounds)[:, [history.clients.index(c) for c in clients]]
+        table = _measure(source, metric, rounds)
         if cache:
             cache.put({key: table.ravel()})
-    rows = list(table.reshape(-1, len(clients)))
-    by_round = dict(zip(rounds, rows[len(rows) - count :], strict=True))
-    measures = rows[: len(rows) - count]
-    return Evidence(clients, by_round, metric, *measures, has_extreme_targets=source.has_extreme_targets)
+    rows = iter(table.reshape(-1, len(clients)))
+    likeness = Likeness(*islice(rows, len(Likeness._fields)))
+    lengths = Lengths(*islice(rows, len(Lengths._fields)))
+    by_round = dict(zip(rounds, islice(rows, count), strict=True))
+    return Evidence(
+        clients,
+        by_round,
+        metric,
+        *rows,
+        has_extreme_targets=source.has_extreme_targets,
+        likeness=likeness,
+        lengths=lengths,
+    )
 
 
 def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarray:
+    """Return a row for each measure, with the clients in the order of their names."""
     history = source.history()
     reader, unmeasured = _UpdateReader(history), np.full(len(history.clients), np.nan)
+    likeness, lengths = LikenessReader(history, reader.n_parameters), LengthReader(history)
     # A model trained on one client alone is the best evidence, unless the client may lack whole classes.
     trains_alone = source.trains and bool(history.metrics) and source.describe()["task"] != "multiclass"
 
     def read_rounds() -> list[np.ndarray]:
         effects, queue = [], ScoreQueue(history.score, history.floats_per_scoring)
         for round_ in history:
-            reader.read(round_)
+            for each in (reader, likeness, lengths):
+                each.read(round_)
             if metric and round_.number in rounds:
                 effects.append((round_.present, _queue_effects(history, round_, queue)))
         queue.flush()
@@ -83,7 +100,9 @@ def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarra
         elif not trains_alone and history.metrics:
             # In a regression, first updates mostly move the mean to the client's own.
             late = [reader.late(1), reader.late(-1)]
-    return np.array([reader.present, reader.idle, reader.structure(), *early, *late, *orders, *effects])
+    others = np.array([*effects, reader.present, reader.idle, reader.structure(), *early, *late, *orders])
+    order = [history.clients.index(client) for client in sorted(history.clients)]
+    return np.array([*likeness.result(), *lengths.result(), *others[:, order]])
 
 
 class _UpdateReader:
@@ -93,7 +112,7 @@ class _UpdateReader:
         self._history, self._initial = history, history.initial()
         # Buffers are left alone: a variance moved backwards could turn negative.
         self._learnt = history.trainable(torch.arange(len(self._initial), device=self._initial.device))
-        n = len(history.clients)
+        n, self.n_parameters = len(history.clients), len(self._learnt)
         if n * len(self._learnt) > MOST_HELD:
             raise InputError(f"{n:,} clients × {len(self._learnt):,} parameters exceed {MOST_HELD:,}")
         self._last, self._early = self._initial.new_zeros(2, n, len(self._learnt))

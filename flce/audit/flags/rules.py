@@ -1,4 +1,4 @@
-"""Clients that look like free riders or harmful, with the evidence. A flag changes no payout.
+"""Clients that look like free riders or harmful, with the evidence.
 
 Concordance is the share of pairs of rows that a model puts in the right order; a guess gets 0.5.
 The thresholds were set on seeds 100 to 141, and benchmarks/flags.py measures them on others.
@@ -12,6 +12,8 @@ import numpy as np
 from flce.audit.flags.flag import Flag as Flag
 from flce.audit.flags.flag import Screening as Screening
 from flce.audit.flags.flag import make_flag
+from flce.audit.flags.lengths import Lengths, flag_lengths, lengths_note
+from flce.audit.flags.likeness import Likeness, flag_likeness, likeness_note
 from flce.core.valuation import Valuation
 
 # Random updates. Flag if structure < NOISE_STRUCTURE, once a quarter of the clients reach PEER_STRUCTURE.
@@ -72,6 +74,8 @@ class Evidence:
     """The standard error of `judged` − (0.5 + best) / 2, where best is the largest of `alone`."""
     has_extreme_targets: bool = field(default=False, kw_only=True)
     """Whether a few far values set the scale of a regression target. No model can then learn the others."""
+    likeness: Likeness = field(kw_only=True)
+    lengths: Lengths = field(kw_only=True)
 
     @property
     def is_binary(self) -> bool:
@@ -81,7 +85,14 @@ class Evidence:
 def judge(evidence: Evidence) -> Screening:
     """Give each client its first flag, if any: what a free rider's model scores says nothing of its data."""
     flags: dict[str, Flag] = {}
-    for flag in (*_idle(evidence), *_noisy(evidence), *_wrong_labels(evidence), *_backwards(evidence)):
+    for flag in (
+        *_idle(evidence),
+        *flag_likeness(evidence.clients, evidence.likeness),
+        *_noisy(evidence),
+        *flag_lengths(evidence.clients, evidence.lengths),
+        *_wrong_labels(evidence),
+        *_backwards(evidence),
+    ):
         flags.setdefault(flag.client, flag)
     effects = {
         str(number): {c: e for c, e in zip(evidence.clients, row.tolist(), strict=True) if np.isfinite(e)}
@@ -168,6 +179,8 @@ def _notes(evidence: Evidence) -> Iterator[str]:
             yield f"That needs several updates, so it left out: {skipped}."
     else:
         yield "Updates of random noise could not be told apart: the model is too small, or all are noisy."
+    yield likeness_note(evidence.likeness)
+    yield lengths_note(evidence.lengths)
     if np.isfinite(evidence.forward).any():
         yield "Each client’s first updates were tested, forwards and backwards, for wrong labels."
     elif np.isfinite(evidence.last_forward).any():

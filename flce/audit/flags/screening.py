@@ -1,12 +1,14 @@
-"""Looking for free riders and harmful clients in whatever was valued."""
+"""Looking for free riders, harmful clients and cheats in whatever was valued."""
 
 import logging
 from functools import partial, singledispatch
 
 from flce.audit.flags.flag import Screening
+from flce.audit.flags.rows import screen_rows
 from flce.audit.flags.rules import judge, screen_record
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
+from flce.data.federation import Federation
 from flce.valuing.opening import open_source
 from flce.valuing.runner import MethodRunner, value_repeats
 from flce.valuing.settings import Settings
@@ -46,12 +48,22 @@ def own_checks(source: Source, valuation: Valuation) -> Screening:
 
 def _examine(source: Source, *, effects: bool) -> Screening:
     """Measure and judge the clients. An error becomes a note, so that the finished valuation is kept."""
-    if source.utility.reads == "federation":
-        return Screening(notes=[f"Nobody was examined: the utility {source.utility.name} trains no model."])
-    from flce.audit.flags.evidence import gather  # It imports torch, which a table of utilities does without.
-
+    rows = Screening(notes=["Rows were not compared, since only the clients hold them."])
     try:
-        return judge(gather(source, effects=effects))
+        if isinstance(federation := getattr(source, "federation", None), Federation):
+            rows = screen_rows(federation)
+        if source.utility.reads == "federation":
+            return _without_updates(rows, f": the utility {source.utility.name} trains no model.")
+        from flce.audit.flags.evidence import gather  # It imports torch, which a table of utilities lacks.
+
+        return rows.before(judge(gather(source, effects=effects)))
     except Exception as error:  # Users' own models and metrics can raise anything.
         log.warning("Clients could not be examined for flags (%s). The valuation stands.", error)
-        return Screening(notes=[f"Nobody was examined, because of an error: {error}"])
+        return _without_updates(rows, f", because of an error: {error}")
+
+
+def _without_updates(rows: Screening, reason: str) -> Screening:
+    """Rows alone can raise a flag, but they do not clear a client."""
+    if rows.flags:
+        return rows.before(Screening(notes=[f"No updates were examined{reason}"]))
+    return Screening(notes=[f"Nobody was examined{reason}"])

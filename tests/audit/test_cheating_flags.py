@@ -1,0 +1,165 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import flce
+from flce.audit.flags import likeness_reader
+from flce.audit.flags.evidence import gather
+from flce.audit.flags.rows import RowCounts, overlap, screen_rows
+from flce.audit.flags.rules import judge
+from flce.audit.flags.screening import screen
+from flce.core.progress import Progress
+from flce.data.cheats import Cheat
+from flce.data.federation import Federation, Samples
+from flce.valuing.runner import MethodRunner
+from flce.valuing.settings import Settings
+from tests.federations import make_federation
+from tests.histories import UpdateHistory
+
+HONEST = make_federation(sizes=(100, 90, 80, 70, 60), categories=3, test_rows=200)
+
+
+def kinds(screening):
+    return {flag.client: flag.kind for flag in screening.flags}
+
+
+def evidence_of(subject, **settings):
+    return gather(MethodRunner(subject, Settings(threads=1, cache=False, **settings)).source)
+
+
+def with_client(name, rows):
+    return replace(HONEST, clients={**HONEST.clients, name: rows})
+
+
+def given(updates, weights=None):
+    return evidence_of(UpdateHistory(updates, np.ones(updates.shape[:2]) if weights is None else weights))
+
+
+def drifting(rounds=8, clients=5, size=300):
+    """Updates made of a direction common to all, one of the client's own, and noise."""
+    rng = np.random.default_rng(0)
+    return rng.normal(size=size) + rng.normal(size=(clients, size)) + rng.normal(size=(rounds, clients, size))
+
+
+@pytest.mark.parametrize(
+    ("kind", "flagged", "numbers"),
+    [
+        ("add-test-rows", {"c1": "test rows"}, {"shared": 100, "rows": 190}),
+        ("replicate", {"c1": "repeated rows"}, {"repeats": 27, "rows": 117}),
+        ("clone", dict.fromkeys(["c1", "c1-2", "c1-3"], "shared rows"), {"shared": 90, "rows": 90}),
+    ],
+)
+def test_copied_rows_are_counted(kind, flagged, numbers):
+    screening = screen_rows(flce.attack(HONEST, kind, attackers="c1"))
+    assert kinds(screening) == flagged
+    assert numbers.items() <= screening.flags[0].numbers.items()
+
+
+def test_clones_are_found_under_many_names():
+    assert len(screen_rows(flce.attack(HONEST, "clone", ratio=40)).flags) == 40
+
+
+def test_a_little_noise_does_not_hide_test_rows():
+    rows = flce.attack(HONEST, "add-test-rows").clients["c0"]
+    noise = np.random.default_rng(0).normal(0, 0.01, rows.features.shape).astype(np.float32)
+    (flag,) = screen_rows(with_client("c0", replace(rows, features=rows.features + noise))).flags
+    assert (flag.kind, "after rounding" in flag.evidence) == ("test rows", True)
+
+
+def draw_codes(rng, rows, distinct, skew=1.0):
+    odds = 1 / np.arange(1, distinct + 1) ** skew
+    codes = rng.choice(distinct, rows, p=odds / odds.sum())
+    return Samples(codes[:, None].astype(np.float32), codes % 2)
+
+
+@pytest.mark.parametrize("distinct", [4, 60, 1_000, 30_000])
+@pytest.mark.parametrize("skew", [0, 1])
+def test_rows_that_match_by_chance_are_not_flagged(distinct, skew):
+    for rng in map(np.random.default_rng, range(5)):
+        clients = {f"c{rows}": draw_codes(rng, rows, distinct, skew) for rows in (20, 200, 400, 3000)}
+        assert not screen_rows(Federation(clients, draw_codes(rng, 500, distinct, skew), "binary")).flags
+
+
+def test_copies_are_found_among_rows_that_often_match_by_chance():
+    rng = np.random.default_rng(0)
+    one, other, test = (draw_codes(rng, 1000, 30_000) for _ in range(3))
+    assert overlap(RowCounts.of(one), RowCounts.of(test))[0] > 80
+    federation = flce.attack(Federation({"a": one, "b": other}, test, "binary"), "add-test-rows")
+    assert kinds(screen_rows(federation)) == {"a": "test rows"}
+
+
+def test_rows_are_equal_by_value_and_with_their_target():
+    features = np.array([[0, 1], [-0.0, 1], [1, 0], [0, 1], [0, -1], [-1, 0]], np.float32)
+    counts = RowCounts.of(Samples(features, np.array([0, 0, 0, 1, 0, 0]))).counts
+    assert sorted(counts) == [1, 1, 1, 1, 2]
+
+
+def test_rows_that_differ_only_in_their_signs_are_distinct():
+    signs = 1 - 2 * (np.arange(2**12)[:, None] >> np.arange(12) & 1)
+    assert len(RowCounts.of(Samples(signs.astype(np.float32), np.zeros(2**12, int))).keys) == 2**12
+
+
+def test_rows_are_examined_even_if_no_model_is_trained():
+    federation, settings = flce.attack(HONEST, "replicate"), Settings(utility="data-quantity")
+    screening = screen(flce.estimate(federation, utility="data-quantity"), federation, settings, Progress())
+    assert kinds(screening) == {"c0": "repeated rows"}
+    assert screening.notes[-1].startswith("No updates were examined")
+
+
+@pytest.mark.parametrize(
+    ("cheat", "flagged"),
+    [
+        (None, {}),
+        (Cheat("scale", 2), {"c3": "outsized update"}),
+        (Cheat("overstate", 3), {"c3": "overstated rows"}),
+        (Cheat("echo", 2), {"c3": "echoed update"}),
+        (Cheat("echo", 1, noise=0.5), {"c3": "echoed update"}),
+        (Cheat("copy"), {"c0": "copied update", "c3": "copied update"}),
+        (Cheat("copy", noise=1.5), {"c3": "copied update"}),
+    ],
+)
+def test_each_cheat_is_named_for_what_it_sends(cheat, flagged):
+    federation = with_client("c3", replace(HONEST.clients["c3"], cheat=cheat))
+    assert kinds(judge(evidence_of(federation, rounds=8))) == flagged
+
+
+def test_a_copy_that_comes_a_round_late_clears_its_victim():
+    updates = drifting()
+    updates[1:, 3] = 0.9 * updates[:-1, 1]
+    (flag,) = judge(given(updates)).flags
+    assert (flag.client, flag.numbers) == (
+        "c3",
+        pytest.approx({"matched_rounds": 7, "rounds": 7, "cosine": 1}),
+    )
+    assert "c1’s of the round before" in flag.evidence
+
+
+def test_a_large_model_is_compared_on_a_sample(monkeypatch):
+    monkeypatch.setattr(likeness_reader, "MOST_PARAMETERS", 100)
+    updates = drifting()
+    updates[:, 3] = updates[:, 1]
+    assert kinds(judge(given(updates))) == dict.fromkeys(["c1", "c3"], "copied update")
+
+
+def test_clients_that_all_agree_closely_copy_nobody():
+    assert not judge(given(1 + 0.02 * drifting())).flags
+
+
+def test_the_structure_of_the_rest_equals_that_of_explicit_projections():
+    updates = drifting(clients=2)
+    own, other = (u / np.linalg.norm(u, axis=1, keepdims=True) for u in updates.transpose(1, 0, 2))
+    rest = own - (own * other).sum(axis=1, keepdims=True) * other
+    rest /= np.linalg.norm(rest, axis=1, keepdims=True)
+    expected = 300 * np.mean((rest[1:] * rest[:-1]).sum(axis=1) ** 2)
+    assert given(updates).likeness.rest[0] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(("weight", "flagged"), [(1, {"c2": "outsized update"}), (4, {}), (0.1, {})])
+def test_a_long_update_is_outsized_unless_its_rows_explain_it_or_it_weighs_little(weight, flagged):
+    updates, weights = drifting(), np.ones((8, 5))
+    updates[:, 2] *= 4
+    weights[:, 2] = weight
+    screening = judge(given(updates, weights))
+    assert kinds(screening) == flagged
+    assert all(flag.numbers["relative"] == pytest.approx(4, rel=0.1) for flag in screening.flags)
