@@ -12,6 +12,7 @@ from flce.core.errors import InputError, choose
 from flce.core.user_code import blame
 from flce.data import gaming
 from flce.data.federation import Federation, Samples
+from flce.data.lazy import LazyRows
 from flce.data.limits import check_client_count, check_encoded
 from flce.data.splits import generator
 
@@ -42,16 +43,19 @@ def replicate(samples: Samples, federation: Federation, ratio: float, rng: np.ra
 
 def random_data(samples: Samples, federation: Federation, ratio: float, rng: np.random.Generator) -> Samples:
     """Add ratio · n invented rows: Gaussian numbers, uniform categories, and targets unrelated to them."""
+    _check_plain(federation.schema.is_plain, "random-data")
     count = _added(samples, ratio)
     features = rng.standard_normal((count, *federation.input_shape), dtype=np.float32)
-    if not federation.columns:  # Only tables are known to be standardised.
+    if samples.features.dtype.kind == "i":  # Tokens are drawn from those that it holds.
+        features = rng.choice(samples.features.ravel(), features.shape)
+    elif not federation.columns:  # Only tables are known to be standardised.
         features = samples.features.mean(axis=0) + samples.features.std(axis=0) * features
     start = 0
     for column in federation.columns:
         block = features[:, start : start + column.width]
         if column.kind == "category":
             block[:] = rng.integers(column.width, size=(count, 1)) == np.arange(column.width)
-        else:
+        elif column.kind != "embedded":
             block[:, 1:] = 0  # An invented number is never missing.
         start += column.width
     if federation.classes:
@@ -73,6 +77,7 @@ def shuffle_labels(
 
 def flip_labels(samples: Samples, federation: Federation, ratio: float, rng: np.random.Generator) -> Samples:
     """Give ratio · n rows the next class, or in regression their mirror image about the pooled mean."""
+    _check_plain(samples.targets.ndim == 1, "flip-labels")
     rows = _chosen(samples, ratio, rng)
     targets = samples.targets.copy()
     classes = len(federation.classes)
@@ -200,9 +205,12 @@ def _checked(altered: object, honest: Samples, federation: Federation) -> Sample
     """Hold users' own attacks to what the engines assume: they index by class without checking."""
     if not isinstance(altered, Samples) or not len(altered):
         raise InputError("An attack must return Samples with at least one row.")
-    features = np.ascontiguousarray(altered.features, np.float32)
+    features, is_lazy = altered.features, isinstance(altered.features, LazyRows)
+    if not is_lazy:
+        features = np.ascontiguousarray(features, np.asarray(honest.features[:1]).dtype)
     targets = np.ascontiguousarray(altered.targets, honest.targets.dtype)
-    if features.shape != (len(altered), *federation.input_shape) or targets.ndim != 1:
+    has_shape = is_lazy or features.shape[1:] == federation.input_shape
+    if len(features) != len(targets) or not has_shape or targets.shape[1:] != honest.targets.shape[1:]:
         raise InputError(f"An attack must keep rows of shape {federation.input_shape}, with one target each.")
     if federation.classes and not np.isin(altered.targets, range(len(federation.classes))).all():
         raise InputError(f"An attack must keep class numbers from 0 to {len(federation.classes) - 1}.")
@@ -210,9 +218,18 @@ def _checked(altered: object, honest: Samples, federation: Federation) -> Sample
     return replace(altered, features=features, targets=targets, groups=altered.groups if same_rows else None)
 
 
+def _check_plain(is_plain: bool, name: str) -> None:
+    if not is_plain:
+        raise InputError(
+            f"The attack {name} needs one array of features, and one target a row. "
+            "Use shuffle-labels, replicate or free-ride."
+        )
+
+
 def _added(samples: Samples, ratio: float) -> int:
     count = round(ratio * len(samples))
-    check_encoded(len(samples) + count, samples.features[0].size)
+    width = 1 if isinstance(samples.features, LazyRows) else samples.features[0].size
+    check_encoded(len(samples) + count, width)
     return count
 
 

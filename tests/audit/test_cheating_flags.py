@@ -6,7 +6,7 @@ import pytest
 import flce
 from flce.audit.flags import likeness_reader
 from flce.audit.flags.evidence import gather
-from flce.audit.flags.rows import RowCounts, overlap, screen_rows
+from flce.audit.flags.rows import count_rows, overlap, screen_rows
 from flce.audit.flags.rules import judge
 from flce.audit.flags.screening import screen
 from flce.core.progress import Progress
@@ -84,20 +84,20 @@ def test_rows_that_match_by_chance_are_not_flagged(distinct, skew):
 def test_copies_are_found_among_rows_that_often_match_by_chance():
     rng = np.random.default_rng(0)
     one, other, test = (draw_codes(rng, 1000, 30_000) for _ in range(3))
-    assert overlap(RowCounts.of(one), RowCounts.of(test))[0] > 80
+    assert overlap(count_rows(one)[0], count_rows(test)[0])[0] > 80
     federation = flce.attack(Federation({"a": one, "b": other}, test, "binary"), "add-test-rows")
     assert kinds(screen_rows(federation)) == {"a": "test rows"}
 
 
 def test_rows_are_equal_by_value_and_with_their_target():
     features = np.array([[0, 1], [-0.0, 1], [1, 0], [0, 1], [0, -1], [-1, 0]], np.float32)
-    counts = RowCounts.of(Samples(features, np.array([0, 0, 0, 1, 0, 0]))).counts
+    counts = count_rows(Samples(features, np.array([0, 0, 0, 1, 0, 0])))[0].counts
     assert sorted(counts) == [1, 1, 1, 1, 2]
 
 
 def test_rows_that_differ_only_in_their_signs_are_distinct():
     signs = 1 - 2 * (np.arange(2**12)[:, None] >> np.arange(12) & 1)
-    assert len(RowCounts.of(Samples(signs.astype(np.float32), np.zeros(2**12, int))).keys) == 2**12
+    assert len(count_rows(Samples(signs.astype(np.float32), np.zeros(2**12, int)))[0].keys) == 2**12
 
 
 def test_rows_are_examined_even_if_no_model_is_trained():

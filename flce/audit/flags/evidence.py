@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.audit.flags.labels import SoloModels
 from flce.audit.flags.lengths import Lengths
 from flce.audit.flags.lengths_reader import LengthReader
 from flce.audit.flags.likeness import Likeness
@@ -60,15 +61,10 @@ def gather(source: Source, *, effects: bool = False) -> Evidence:
     likeness = Likeness(*islice(rows, len(Likeness._fields)))
     lengths = Lengths(*islice(rows, len(Lengths._fields)))
     by_round = dict(zip(rounds, islice(rows, count), strict=True))
-    return Evidence(
-        clients,
-        by_round,
-        metric,
-        *rows,
-        has_extreme_targets=source.has_extreme_targets,
-        likeness=likeness,
-        lengths=lengths,
+    solo = SoloModels(
+        clients, next(rows), next(rows), next(rows), has_extreme_targets=source.has_extreme_targets
     )
+    return Evidence(clients, by_round, metric, solo, likeness, lengths, *rows)
 
 
 def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarray:
@@ -77,7 +73,9 @@ def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarra
     reader, unmeasured = _UpdateReader(history), np.full(len(history.clients), np.nan)
     likeness, lengths = LikenessReader(history, reader.n_parameters), LengthReader(history)
     # A model trained on one client alone is the best evidence, unless the client may lack whole classes.
-    trains_alone = source.trains and bool(history.metrics) and source.describe()["task"] != "multiclass"
+    trains_alone = (
+        source.trains and bool(history.metrics) and source.describe()["task"] in ("binary", "regression")
+    )
 
     def read_rounds() -> list[np.ndarray]:
         effects, queue = [], ScoreQueue(history.score, history.floats_per_scoring)
@@ -100,7 +98,7 @@ def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarra
         elif not trains_alone and history.metrics:
             # In a regression, first updates mostly move the mean to the client's own.
             late = [reader.late(1), reader.late(-1)]
-    others = np.array([*effects, reader.present, reader.idle, reader.structure(), *early, *late, *orders])
+    others = np.array([*effects, *orders, reader.present, reader.idle, reader.structure(), *early, *late])
     order = [history.clients.index(client) for client in sorted(history.clients)]
     return np.array([*likeness.result(), *lengths.result(), *others[:, order]])
 

@@ -5,12 +5,14 @@ Honest tables hold equal rows too, so each count is set against what chance woul
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from math import sqrt
 
 import numpy as np
 
 from flce.audit.flags.flag import Flag, Screening, make_flag
 from flce.data.federation import Federation, Samples
+from flce.data.lazy import named_arrays, read_rows, rows_at_once
 
 GRID = 0.5
 """Rows are compared as they are, and again rounded to multiples of this, which a little noise survives."""
@@ -26,7 +28,6 @@ NEIGHBOURS = 8
 """A row with many holders links each of them to only this many of the next, which keeps the cost linear."""
 PARTNERS = 3
 """A client is compared with this many others: those with which it shares the largest part of its rows."""
-_VALUES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,18 +37,30 @@ class RowCounts:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, samples: Samples, grid: float | None = None) -> "RowCounts":
-        width = samples.features[0].size + 1
-        factors = np.random.default_rng(0).integers(2**63, size=width, dtype=np.uint64) * 2 + 1
-        keys, size = [], max(1, _VALUES_AT_ONCE // width)
-        for first in range(0, len(samples), size):
-            features, targets = samples.features[first : first + size], samples.targets[first : first + size]
-            values = np.column_stack([features.reshape(len(targets), -1), targets]).astype(np.float32)
-            if grid:
-                values = np.rint(values / grid)
-            bits = (values + np.float32(0)).view(np.uint32)  # Adding zero turns −0 into 0.
-            keys.append(np.einsum("rw,w->r", bits, factors))  # A random linear hash, modulo 2⁶⁴.
-        return cls(*np.unique(np.concatenate(keys), return_counts=True))
+    def of(cls, hashes: np.ndarray) -> "RowCounts":
+        return cls(*np.unique(hashes, return_counts=True))
+
+
+def count_rows(samples: Samples) -> tuple[RowCounts, RowCounts]:
+    """Count the distinct rows as they are, and after rounding. The rows are read once, a few at a time."""
+    size, exact, rounded = rows_at_once(read_rows(samples.features, np.arange(1))), [], []
+    for rows in np.split(np.arange(len(samples)), range(size, len(samples), size)):
+        arrays = [samples.targets[rows], *named_arrays(read_rows(samples.features, rows)).values()]
+        values = np.concatenate([a.reshape(len(rows), -1) for a in arrays], axis=1, dtype=np.float32)
+        exact.append(_hashes(values))
+        rounded.append(_hashes(np.rint(values / GRID)))
+    return RowCounts.of(np.concatenate(exact)), RowCounts.of(np.concatenate(rounded))
+
+
+def _hashes(values: np.ndarray) -> np.ndarray:
+    """Return a random linear function, modulo 2⁶⁴, of each row's bits."""
+    bits = (values + np.float32(0)).view(np.uint32)  # Adding zero turns −0 into 0.
+    return np.einsum("rw,w->r", bits, _factors(values.shape[1]))
+
+
+@lru_cache(maxsize=4)
+def _factors(width: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(2**63, size=width, dtype=np.uint64) * 2 + 1
 
 
 def overlap(one: RowCounts, other: RowCounts) -> tuple[int, float, float]:
@@ -71,12 +84,14 @@ def overlap(one: RowCounts, other: RowCounts) -> tuple[int, float, float]:
 
 
 def screen_rows(federation: Federation) -> Screening:
-    exact = {name: RowCounts.of(rows) for name, rows in federation.clients.items()}
-    rounded = {name: RowCounts.of(rows, GRID) for name, rows in federation.clients.items()}
+    exact, rounded = {}, {}
+    for name, rows in federation.clients.items():
+        exact[name], rounded[name] = count_rows(rows)
     flags: list[Flag] = []
     if (test := federation.test) is not None:
-        flags += _test_rows(exact, RowCounts.of(test), "are also")
-        flags += _test_rows(rounded, RowCounts.of(test, GRID), "are, after rounding, also")
+        exact_test, rounded_test = count_rows(test)
+        flags += _test_rows(exact, exact_test, "are also")
+        flags += _test_rows(rounded, rounded_test, "are, after rounding, also")
     flags += [*_shared(exact, "are also"), *_shared(rounded, "are, after rounding, also"), *_repeated(exact)]
     others = "the other clients’" if test is None else "the other clients’ and the test set’s"
     note = f"Each client’s rows were compared with each other, and with {others}."

@@ -5,13 +5,14 @@ The thresholds were set on seeds 100 to 141, and benchmarks/flags.py measures th
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from flce.audit.flags.flag import Flag as Flag
 from flce.audit.flags.flag import Screening as Screening
 from flce.audit.flags.flag import make_flag
+from flce.audit.flags.labels import SoloModels, flag_wrong_labels, labels_notes, unmeasured
 from flce.audit.flags.lengths import Lengths, flag_lengths, lengths_note
 from flce.audit.flags.likeness import Likeness, flag_likeness, likeness_note
 from flce.core.valuation import Valuation
@@ -19,17 +20,6 @@ from flce.core.valuation import Valuation
 # Random updates. Flag if structure < NOISE_STRUCTURE, once a quarter of the clients reach PEER_STRUCTURE.
 NOISE_STRUCTURE = 3.0
 PEER_STRUCTURE = 30.0
-
-LEARNABLE_CONCORDANCE = 0.55
-"""Wrong labels are looked for only if the best client's model reaches this concordance on the test rows."""
-
-# Wrong regression targets. Flag if concordance < CONCORDANCE_FLOOR + SHARE_OF_BEST · (best − 0.5).
-CONCORDANCE_FLOOR = 0.48
-SHARE_OF_BEST = 0.1
-
-STANDARD_ERRORS = 1.5
-"""Wrong binary labels. Flag if the best model's AUC on the client's rows is this many standard errors below
-(0.5 + best) / 2. The bar is above 0.5, since flipping the labels of nearly one class gives an AUC of 0.5."""
 
 EARLY_ROUNDS = 8
 """A client's "first updates" are those of the first rounds in which it took part, up to this many."""
@@ -52,6 +42,9 @@ class Evidence:
     clients: tuple[str, ...]
     effects: dict[int, np.ndarray]
     effects_metric: str | None
+    solo: SoloModels
+    likeness: Likeness
+    lengths: Lengths
     present: np.ndarray
     """Rounds in which the client took part."""
     idle: np.ndarray
@@ -66,20 +59,6 @@ class Evidence:
     """For a recorded regression, the test concordance of the final model plus its last update."""
     last_backward: np.ndarray
     """For a recorded regression, the test concordance of the final model minus its last update."""
-    alone: np.ndarray
-    """The test concordance of a model trained on its data alone: its solo model."""
-    judged: np.ndarray
-    """For binary data, the best solo model's AUC on this client's own rows."""
-    error: np.ndarray
-    """The standard error of `judged` − (0.5 + best) / 2, where best is the largest of `alone`."""
-    has_extreme_targets: bool = field(default=False, kw_only=True)
-    """Whether a few far values set the scale of a regression target. No model can then learn the others."""
-    likeness: Likeness = field(kw_only=True)
-    lengths: Lengths = field(kw_only=True)
-
-    @property
-    def is_binary(self) -> bool:
-        return bool(np.isfinite(self.judged).any())
 
 
 def judge(evidence: Evidence) -> Screening:
@@ -90,7 +69,7 @@ def judge(evidence: Evidence) -> Screening:
         *flag_likeness(evidence.clients, evidence.likeness),
         *_noisy(evidence),
         *flag_lengths(evidence.clients, evidence.lengths),
-        *_wrong_labels(evidence),
+        *flag_wrong_labels(evidence.solo),
         *_backwards(evidence),
     ):
         flags.setdefault(flag.client, flag)
@@ -126,36 +105,6 @@ def _noisy(evidence: Evidence) -> Iterator[Flag]:
         yield make_flag(evidence.clients[i], "free rider", text, structure=evidence.structure[i], peers=peers)
 
 
-def _wrong_labels(evidence: Evidence) -> Iterator[Flag]:
-    if not evidence.has_extreme_targets and (best := _largest(evidence.alone)) >= LEARNABLE_CONCORDANCE:
-        yield from (_wrong_binary_labels if evidence.is_binary else _wrong_regression_targets)(evidence, best)
-
-
-def _wrong_binary_labels(evidence: Evidence, best: float) -> Iterator[Flag]:
-    """A client that merely differs from the best one is cleared if its own model does well."""
-    halfway = (0.5 + best) / 2
-    for i in np.flatnonzero(
-        (evidence.judged + STANDARD_ERRORS * evidence.error < halfway) & (evidence.alone < halfway)
-    ):
-        judged, alone = evidence.judged[i], evidence.alone[i]
-        text = (
-            f"The best client’s model puts {best:.0%} of pairs of test cases in the right order, but only "
-            f"{judged:.0%} of this client’s own. Its own model gets {alone:.0%} on the test cases, and "
-            "guessing 50%. Its labels may be wrong."
-        )
-        yield make_flag(evidence.clients[i], "harmful", text, judged=judged, alone=alone, best=best)
-
-
-def _wrong_regression_targets(evidence: Evidence, best: float) -> Iterator[Flag]:
-    for i in np.flatnonzero(evidence.alone < CONCORDANCE_FLOOR + SHARE_OF_BEST * (best - 0.5)):
-        text = (
-            f"A model trained on its data alone puts only {evidence.alone[i]:.0%} of pairs of test cases "
-            f"in the right order. Guessing gets 50%, and the best client {best:.0%}. "
-            "Its labels may be wrong."
-        )
-        yield make_flag(evidence.clients[i], "harmful", text, alone=evidence.alone[i], best=best)
-
-
 def _backwards(evidence: Evidence) -> Iterator[Flag]:
     first = "Its first updates point the wrong way. Added to the initial model, they put"
     last = "Its last update points the wrong way. Added to the final model, it puts"
@@ -175,7 +124,7 @@ def _notes(evidence: Evidence) -> Iterator[str]:
     yield "Each client’s updates were examined for rounds in which it changed nothing."
     if _upper_quartile(evidence.structure) >= PEER_STRUCTURE:
         yield "Each client’s updates were compared with random noise."
-        if skipped := _unmeasured(evidence, evidence.structure):
+        if skipped := unmeasured(evidence.clients, evidence.structure):
             yield f"That needs several updates, so it left out: {skipped}."
     else:
         yield "Updates of random noise could not be told apart: the model is too small, or all are noisy."
@@ -185,21 +134,8 @@ def _notes(evidence: Evidence) -> Iterator[str]:
         yield "Each client’s first updates were tested, forwards and backwards, for wrong labels."
     elif np.isfinite(evidence.last_forward).any():
         yield "Each client’s last update was tested, forwards and backwards, for wrong labels."
-    elif evidence.has_extreme_targets:
-        yield (
-            "Wrong labels were not looked for: a few extreme values of the target drown out the others. "
-            "Correct them, or name them with --missing."
-        )
-    elif _largest(evidence.alone) >= LEARNABLE_CONCORDANCE:
-        yield "A model of each client’s data alone was tested for wrong labels."
-        if skipped := _unmeasured(evidence, evidence.judged if evidence.is_binary else evidence.alone):
-            yield f"That test needs some variety of labels, so it left out: {skipped}."
     else:
-        yield "Wrong labels were not looked for: there is no ranking of test cases to judge them by."
-
-
-def _unmeasured(evidence: Evidence, values: np.ndarray) -> str:
-    return ", ".join(evidence.clients[i] for i in np.flatnonzero(np.isnan(values)))
+        yield from labels_notes(evidence.solo)
 
 
 def screen_record(valuation: Valuation) -> Screening:
@@ -242,7 +178,3 @@ def _marginals(valuation: Valuation) -> Iterator[np.ndarray]:
 def _upper_quartile(values: np.ndarray) -> float:
     known = values[np.isfinite(values)]
     return float(np.quantile(known, 0.75, method="higher")) if len(known) else 0.0
-
-
-def _largest(values: np.ndarray) -> float:
-    return float(values[np.isfinite(values)].max(initial=0))

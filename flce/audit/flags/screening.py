@@ -1,9 +1,10 @@
 """Looking for free riders, harmful clients and cheats in whatever was valued."""
 
 import logging
-from functools import partial, singledispatch
+from functools import partial
 
 from flce.audit.flags.flag import Screening
+from flce.audit.flags.labels import SoloModels, flag_wrong_labels, labels_notes
 from flce.audit.flags.rows import screen_rows
 from flce.audit.flags.rules import judge, screen_record
 from flce.core.progress import Progress
@@ -21,9 +22,7 @@ def screen(valuation: Valuation, subject: object | None, settings: Settings, pro
     """Examine the clients of a finished valuation. With repeats, the first seed's training is examined."""
     if subject is None or valuation.utility == "given":
         return screen_record(valuation)
-    source = open_source(subject, settings, progress)
-    screening = _examine(source, effects=valuation.record.by_round is None)
-    return own_checks(source, valuation).before(screening)
+    return _examine(open_source(subject, settings, progress), effects=valuation.record.by_round is None)
 
 
 def value_and_screen(subject: object, settings: Settings, progress: Progress) -> tuple[Valuation, Screening]:
@@ -36,14 +35,7 @@ def value_and_screen(subject: object, settings: Settings, progress: Progress) ->
         valuation = value()
         return valuation, screen(valuation, subject, settings, progress)
     valuation, screening = runner.source.together([value, partial(_examine, runner.source, effects=True)])
-    screening = own_checks(runner.source, valuation).before(screening)
     return runner.source.with_costs(valuation), screening
-
-
-@singledispatch
-def own_checks(source: Source, valuation: Valuation) -> Screening:
-    """Return what only this kind of source can find, once its valuation is over."""
-    return Screening(notes=[])
 
 
 def _examine(source: Source, *, effects: bool) -> Screening:
@@ -54,12 +46,34 @@ def _examine(source: Source, *, effects: bool) -> Screening:
             rows = screen_rows(federation)
         if source.utility.reads == "federation":
             return _without_updates(rows, f": the utility {source.utility.name} trains no model.")
-        from flce.audit.flags.evidence import gather  # It imports torch, which a table of utilities lacks.
-
-        return rows.before(judge(gather(source, effects=effects)))
+        if not source.has_rounds:
+            return _examine_fitted(source, rows)
+        return rows.before(_examine_rounds(source, effects=effects))
     except Exception as error:  # Users' own models and metrics can raise anything.
         log.warning("Clients could not be examined for flags (%s). The valuation stands.", error)
         return _without_updates(rows, f", because of an error: {error}")
+
+
+def _examine_rounds(source: Source, *, effects: bool) -> Screening:
+    from flce.audit.flags.evidence import gather  # It imports torch, which a table of utilities does without.
+
+    return judge(gather(source, effects=effects))
+
+
+def _examine_fitted(source: Source, rows: Screening) -> Screening:
+    """Examine the clients of models that are fitted in one piece."""
+    from flce.audit.flags.fitted import measure_solo_models  # These import torch too.
+    from flce.valuing.fitted_sources import FittedRows
+
+    if not isinstance(source, FittedRows):
+        reason = ": the clients of a vertical federation have no rows, labels or updates of their own."
+        return _without_updates(rows, reason)
+    if not source.is_scored:
+        return _without_updates(rows, ": no model was fitted.")
+    clients, (alone, judged, error) = measure_solo_models(source)
+    solo = SoloModels(clients, alone, judged, error, has_extreme_targets=source.has_extreme_targets)
+    notes = ["A scikit-learn model has no updates to examine.", *labels_notes(solo)]
+    return rows.before(Screening(flags=list(flag_wrong_labels(solo)), notes=notes))
 
 
 def _without_updates(rows: Screening, reason: str) -> Screening:
