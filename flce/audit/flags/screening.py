@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from typing import cast
 
 from flce.audit.flags.flag import Screening
 from flce.audit.flags.labels import SoloModels, flag_wrong_labels, labels_notes
@@ -55,9 +56,14 @@ def _examine(source: Source, *, effects: bool) -> Screening:
 
 
 def _examine_rounds(source: Source, *, effects: bool) -> Screening:
-    from flce.audit.flags.evidence import gather  # It imports torch, which a table of utilities does without.
+    from flce.audit.flags.evidence import gather  # These import torch, which given utilities do without.
+    from flce.audit.flags.twins import check_twins
 
-    return judge(gather(source, effects=effects))
+    measure = partial(gather, source, effects=effects)
+    if source.engine != "live":
+        return judge(measure())
+    evidence, twins = source.together([measure, partial(check_twins, source)])
+    return cast(Screening, twins).before(judge(evidence))
 
 
 def _examine_fitted(source: Source, rows: Screening) -> Screening:
