@@ -109,7 +109,7 @@ def load_dataset(
 def load_table(
     data: Source | Sequence[str | Path] | Mapping[str, Source],
     *,
-    target: str | None = None,
+    target: str | None,
     client_column: str | None = None,
     test: Source | Mapping[str, Source] | None = None,
     weighting: Weighting | None = None,
@@ -124,7 +124,8 @@ def load_table(
     `client_column` is split by `clients`, `partition` and `alpha`. Without `test`, a tenth of the rows is
     held out, unless `hold_out` is false. The other options are `max_rows`, `task`, `positive`, `ignore`,
     `categorical`, `numeric`, `missing`, `group`, `latest`, `folds`, `explain_by`, `text`, `image`, `encoder`,
-    `encoding` and `decimal`, as on the command line. With an `encoder`, folders of images serve as tables.
+    `encoding` and `decimal`, as on the command line. With an `encoder` and no `target`, folders of images
+    serve as tables.
     `encoding_from` is an earlier result's folder, or an earlier federation, whose encoding is used again.
 
     Clients hold their own test rows if `test` maps their names to tables, or if there is a `weighting`:

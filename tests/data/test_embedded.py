@@ -122,7 +122,7 @@ def test_folders_of_images_are_valued_and_equal_tables_of_their_paths(vit, caplo
         save_images(name, seed).to_csv(Path(name, f".{name}.csv"), index=False)
     Path("south/dark/notes.txt").touch()
     Path("south/dark/._0.png").touch()
-    folders = flce.load_table(["north.1", "south"], encoder=vit)
+    folders = flce.load_table(["north.1", "south"], target=None, encoder=vit)
     assert (folders.names, folders.classes, folders.input_shape) == (
         ("north.1", "south"),
         ("dark", "light"),
@@ -134,7 +134,7 @@ def test_folders_of_images_are_valued_and_equal_tables_of_their_paths(vit, caplo
     shutil.rmtree(EmbeddingCache(folders.encoding.features[0].digest).folder)
     assert flce.load_table(tables, target="label", image="file", encoder=vit).digest == folders.digest
     save_images("test", 2)
-    tested = flce.load_table(["north.1", "south"], test="test", encoder=vit)
+    tested = flce.load_table(["north.1", "south"], target=None, test="test", encoder=vit)
     valuation = flce.estimate(tested, utility="accuracy", rounds=5, lr=0.05, empty="zero", threads=1)
     assert valuation.engine == "compiled"
     assert sum(valuation.contributions.values()) == pytest.approx(1)
