@@ -92,6 +92,10 @@ def test_trainings_outside_the_cache_are_counted(settings, trained):
 @pytest.mark.parametrize("task", ["multiclass", "regression"])
 @pytest.mark.parametrize("method", built_in_methods())
 def test_every_method_runs_on_every_task(task, method):
+    if task == "regression" and method in ("maverick-shapley", "space"):
+        with pytest.raises(flce.InputError, match="classes"):
+            flce.estimate(make_federation(task), method=method, **QUICK)
+        return
     valuation = flce.estimate(make_federation(task, sizes=(30, 20, 25, 12)), method=method, **QUICK)
     assert valuation.utility == {"multiclass": "accuracy", "regression": "r2"}[task]
     assert np.isfinite(list(valuation.contributions.values())).all()

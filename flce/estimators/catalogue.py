@@ -27,6 +27,7 @@ LISTED_FIRST = (
 def built_in_methods() -> dict[str, Callable[..., Any]]:
     prefix = f"{__package__}."
     found = [module.name for module in pkgutil.walk_packages([str(Path(__file__).parent)], prefix)]
+    found.sort(key=lambda name: ".baselines." in name)
     names = dict.fromkeys([*(prefix + name for name in LISTED_FIRST.split()), *found])
     return {
         declared: function

@@ -32,6 +32,15 @@ class Method:
         # An error in a function passed from Python keeps its traceback. One in a named plug-in gets a line.
         self._explains_errors = isinstance(choice, str) and not self.is_built_in
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The least source that it can value, and then a test set if it rests on one.
+
+        Pooled rows serve any method, and live clients also serve those that need only a recording.
+        """
+        source = "a recording" if self.reads_rounds else "live clients"
+        return ("pooled rows" if self.traits.reads_rows else source, *["a test set"] * self.traits.needs_test)
+
     def origin(self) -> dict[str, str]:
         """Return what a result must say about a user's method, since its readers may not have the code."""
         if self.is_built_in:

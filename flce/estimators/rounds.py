@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from flce.estimators.tape import Tape
+    from flce.training.inspection import Inspector
 
 MOST_RECORD_BYTES = 2**25
 """The size of the record of evaluations. Once it is full, further ones are counted but not kept."""
@@ -53,6 +54,14 @@ class RoundView:
         self._rounds._own_steps = steps is not None
         build = partial(history.rebuild, active) if steps is None else history.adding(active, steps)
         return self._rounds._open_game(self.number, self.present, build, chunk)
+
+    def models(self, coalitions: np.ndarray) -> Tensor:
+        """Return the models (coalitions, params) that `game()` scores, for coalitions of those present."""
+        active, rows = self._raw().without_absent(), np.flatnonzero(coalitions.any(axis=1))
+        models = active.start.repeat(len(coalitions), 1)
+        if len(rows):
+            models[rows] = self._rounds._history.rebuild(active, coalitions[rows])
+        return models
 
     @property
     def start(self) -> Tensor:
@@ -123,6 +132,40 @@ class Rounds:
         self._evaluations += len(models)
         return self._entries(models)[:, 0]
 
+    def recalls(self, models: Tensor) -> np.ndarray:
+        """Return each model's recall (models, classes) of each class that the test set holds."""
+        self._reads_models = True
+        self._evaluations += len(models)
+        return self._history.recalls(models)
+
+    def gradient(self, model: Tensor, along: Tensor | None = None) -> Tensor:
+        """Return the gradient (params,) of the mean test loss or, given `along`, Hessian · along."""
+        self._evaluations += 1
+        with self._history.limit_threads():
+            gradient = self._inspector.gradient(model, along)
+        if not gradient.isfinite().all():
+            raise InputError(
+                "The test loss has no finite gradient: training diverged. Lower the learning rate, or value "
+                "the earlier rounds only with --rounds."
+            )
+        return gradient
+
+    def score_on_client(self, model: Tensor, client: int) -> float:
+        """Return the task's default metric on the training rows of the client at one position."""
+        self._evaluations += 1
+        with self._history.limit_threads():
+            return self._inspector.score_on_client(model, client)
+
+    def class_sums(self, model: Tensor) -> np.ndarray:
+        """Return the sums (clients + 1, classes, width) of the rows' embeddings, with the test set's last."""
+        self._evaluations += len(self.clients) + 1
+        with self._history.limit_threads():
+            return self._inspector.class_sums(model)
+
+    def budget(self, n_clients: int) -> int:
+        """Return the most coalitions to score in one game of so many clients."""
+        return self._budget or max(ALWAYS_AFFORDABLE, default_budget(n_clients))
+
     def learnt(self, vectors: Tensor) -> Tensor:
         """Return the trainable part of models or updates (..., params), without buffers."""
         return self._history.trainable(vectors)
@@ -157,6 +200,11 @@ class Rounds:
             self._tape,
         )
         return replace(estimate, diagnostics=diagnostics, reuse=reuse)
+
+    @cached_property
+    def _inspector(self) -> Inspector:
+        self._reads_models = True
+        return self._history.inspector()
 
     def _read_rounds(self) -> Iterator[Round]:
         """Read the rounds. On the first pass, add each global model to the learning curve."""
@@ -222,7 +270,7 @@ class Rounds:
         if not names:
             raise InputError(f"Nobody took part in round {number}, so it has no game. Check `present` first.")
         where = f"in round {number + self._history.first_round - 1}" if number else "after the last round"
-        budget = self._budget or max(ALWAYS_AFFORDABLE, default_budget(len(names)))
+        budget = self.budget(len(names))
         return self._games.setdefault(number, (MeteredGame(BatchGame(names, utilities), budget), players))[0]
 
     def _record_game(self, number: int) -> None:

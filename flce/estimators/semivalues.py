@@ -28,7 +28,7 @@ def shapley(game: Game) -> np.ndarray:
 def banzhaf(game: Game) -> np.ndarray:
     """Return each client's mean marginal utility over all coalitions of the others, from 2ⁿ − 1 of them."""
     n = game.n_clients
-    return _semivalue(game(all_coalitions(n)), np.full(n, 0.5 ** (n - 1)))
+    return semivalue(game(all_coalitions(n)), np.full(n, 0.5 ** (n - 1)))
 
 
 def shapley_of_table(utilities: np.ndarray) -> np.ndarray:
@@ -37,10 +37,10 @@ def shapley_of_table(utilities: np.ndarray) -> np.ndarray:
     φᵢ = Σ over S without i of (v(S + i) − v(S)) / (n · C(n − 1, |S|))  (Chen et al., equation 3).
     """
     n = utilities.shape[-1].bit_length() - 1
-    return _semivalue(utilities, np.array([1 / (n * math.comb(n - 1, size)) for size in range(n)]))
+    return semivalue(utilities, np.array([1 / (n * math.comb(n - 1, size)) for size in range(n)]))
 
 
-def _semivalue(utilities: np.ndarray, weight_by_size: np.ndarray) -> np.ndarray:
+def semivalue(utilities: np.ndarray, weight_by_size: np.ndarray) -> np.ndarray:
     """Return Σ over S without i of weight[|S|] · (v(S + i) − v(S)), in n · 2ⁿ steps per table."""
     n, batch = len(weight_by_size), utilities.shape[:-1]
     # Dropping any one bit from the masks leaves 0 .. 2ⁿ⁻¹ − 1 in order, so all clients share these weights.

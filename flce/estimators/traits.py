@@ -21,6 +21,9 @@ class Traits:
     enumerates: bool = False
     linear: bool = False
     reads_profiles: bool = False
+    reads_rows: bool = False
+    needs_test: bool = True
+    baseline: bool = False
 
 
 def method(
@@ -31,6 +34,9 @@ def method(
     enumerates: bool = False,
     linear: bool = False,
     reads_profiles: bool = False,
+    reads_rows: bool = False,
+    needs_test: bool = True,
+    baseline: bool = False,
 ) -> Callable[[Function], Function]:
     """Declare a method's traits, as a decorator. A plain function is a method too.
 
@@ -41,10 +47,16 @@ def method(
         enumerates: Whether it asks for every coalition, which rules it out for many clients.
         linear: Whether contributions are weighted sums of utilities. They are then verified to 12 digits.
         reads_profiles: Whether it reads `game.profiles`, which a result then keeps for verification.
+        reads_rows: Whether it runs models on the clients' own rows, which must then be pooled.
+        needs_test: Whether its contributions rest on scores, and so by default on a test set.
+        baseline: Whether it is there only to be compared with. `flce compare` runs it only if it is named.
     """
+    traits = Traits(
+        name, description, scheme, enumerates, linear, reads_profiles, reads_rows, needs_test, baseline
+    )
 
     def declare(function: Function) -> Function:
-        vars(function)["flce_traits"] = Traits(name, description, scheme, enumerates, linear, reads_profiles)
+        vars(function)["flce_traits"] = traits
         return function
 
     return declare

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.data.federation import Samples
 from flce.federated.tallies import Tally
 from flce.training.job import Job
 from flce.training.strategies import weighted_mean
@@ -31,6 +32,8 @@ class Cohort(ABC):
     `params` is always (coalitions, params): a flat model per coalition, which must be left unchanged.
     """
 
+    pooled_rows: Sequence[Samples] | None = None
+    """Each member's training rows, if they are all in this process."""
     averages_updates = False
     """Whether `mean_update` needs less memory than `updates`."""
     floats_per_scoring = 0

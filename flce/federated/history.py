@@ -9,7 +9,9 @@ from torch import Tensor
 from flce.core.progress import Progress
 from flce.federated.coordinator import Coordinator
 from flce.federated.judges import Judge
+from flce.models.flat import state_tensors
 from flce.training.history import History, Round
+from flce.training.inspection import Inspector
 
 
 class TrainedHistory(History):
@@ -30,6 +32,9 @@ class TrainedHistory(History):
         self.own_metric = job.own_metric.name if job.own_metric else None
         self.floats_per_scoring = judge.floats_per_scoring if judge else 0
         self.breakdown = judge.breakdown if judge else self.breakdown
+        if judge and judge.rows is not None and self.breakdown.classes:
+            counts = np.bincount(judge.rows.targets, minlength=len(self.breakdown.classes))
+            self.class_counts = dict(zip(self.breakdown.classes, counts.tolist(), strict=True))
         self.trained = 0
         """How many coalitions have been trained so far, counting each pass as one."""
         self.order = [self.cohort.names.index(client) for client in clients]
@@ -65,6 +70,13 @@ class TrainedHistory(History):
             return super().concordance(params)
         with self.limit_threads():
             return self.judge.regression_concordance(params)
+
+    def inspector(self) -> Inspector:
+        if self.judge is None or self.judge.rows is None:
+            return super().inspector()
+        job, pooled = self.cohort.job, self.cohort.pooled_rows
+        tensors, clients = list(state_tensors(job.model).values()), pooled and [pooled[i] for i in self.order]
+        return Inspector(job.model, tensors, job.read_outputs, job.schema, self.judge.rows, clients)
 
     def initial(self) -> Tensor:
         return self._coordinator.start(1)[0][0]

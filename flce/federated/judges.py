@@ -28,6 +28,8 @@ class Judge(ABC):
     """A fingerprint of the test rows, and of how their scores are combined."""
     targets: TargetSummary
     """A summary of the targets of all test rows."""
+    rows: Samples | None = None
+    """The test rows, if the server holds them."""
     rows_by_site: Mapping[str, int] = {}
     floats_per_scoring = 0
     """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
@@ -58,6 +60,7 @@ class ServerJudge(Judge):
 
     def __init__(self, job: Job, rows: Samples, engine: Callable[[], Engine]) -> None:
         self._job, self._rows, self._engine = job, rows, engine
+        self.rows = rows
         self.digest, self.targets = rows.digest, summarise_targets(rows.targets, job.schema)
         self._scorer = Scorer(job.schema, rows, job.own_metric)
         self.breakdown = self._scorer.breakdown

@@ -43,6 +43,7 @@ class PooledClients(Cohort):
         ]
         super().__init__(job, members)
         self._rows, self._tests, self._engine_choice = list(clients.values()), tests or {}, engine
+        self.pooled_rows = self._rows
         self._free_riders = [i for i, rows in enumerate(self._rows) if rows.free_ride is not None]
         self._draws = Draws([member.digest for member in members], job.training.seed)
         self._cheaters = Cheaters(job, self._rows, self._draws)

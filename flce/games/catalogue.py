@@ -14,5 +14,7 @@ UTILITIES: dict[str, str] = {
     "levelled-cosine": "flce.games.levelled_cosine:levelled_cosine",
     "parameter-distance": "flce.games.distance:parameter_distance",
     "information-gain": "flce.games.information:information_gain",
+    "cgsv": "flce.games.reputation:cgsv",
+    "wasserstein": "flce.games.wasserstein:wasserstein",
     "verfedsv": "flce.games.verfedsv:verfedsv",
 }

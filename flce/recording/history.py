@@ -24,6 +24,7 @@ from flce.recording.replies import ReplySampler, near_zero, refuse_differences
 from flce.recording.scoring import Scorer
 from flce.training.extra_metrics import ExtraMetric
 from flce.training.history import History, Round
+from flce.training.inspection import Inspector
 from flce.training.server import Server
 from flce.training.settings import Training
 from flce.training.strategies import State, build_strategy
@@ -148,6 +149,9 @@ class RecordedHistory(History):
         with self.limit_threads():
             shares = self._scorer.regression_concordance(params)
         return super().concordance(params) if shares is None else shares
+
+    def inspector(self) -> Inspector:
+        return self._scorer.inspector() or super().inspector()
 
     def initial(self) -> Tensor:
         return self._model_after(self.first_round - 1)

@@ -24,6 +24,7 @@ from flce.recording.arrays import list_names, rounded_integers, split, unflatten
 from flce.recording.manifest import Slot
 from flce.recording.matching import match, model_arrays, unrecorded
 from flce.training.extra_metrics import ExtraMetric
+from flce.training.inspection import Inspector
 from flce.training.metrics import kendall_concordance
 from flce.training.own_metric import OwnMetric
 from flce.training.scorer import Scorer as OutputScorer
@@ -61,6 +62,9 @@ class Scorer:
 
     def regression_concordance(self, params: Tensor) -> np.ndarray | None:
         """Return each model's `kendall_concordance`, or None without a regression's predictions."""
+        return None
+
+    def inspector(self) -> Inspector | None:
         return None
 
 
@@ -157,6 +161,12 @@ class ModelScorer(Scorer):
         targets = self._targets.cpu().numpy()
         with seeded(0, self._device), blame("The model's forward"):
             return np.array([kendall_concordance(self._predict(model), targets) for model in params])
+
+    def inspector(self) -> Inspector:
+        assert self._federation.test is not None
+        return Inspector(
+            self._model, self._tensors, self._read, self._federation.schema, self._federation.test
+        )
 
     def _score_by(self, own: OwnMetric | ExtraMetric | None) -> None:
         assert self._federation.test is not None

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from flce.core.game import Game
 from flce.training.history import History, Round
+from flce.training.inspection import Inspector
 from flce.training.server import Server
 from flce.training.strategies import FedAvg
 
@@ -42,3 +43,26 @@ class GameHistory(History):
         nobody = np.zeros((1, len(self.clients)), bool)
         gains = sum(game(members[:, t]) - game(nobody) for t, game in enumerate(self.games))
         return np.asarray(self.games[0](nobody) + gains)[:, None]
+
+    def recalls(self, params: Tensor) -> np.ndarray:
+        return self.score(params)
+
+    def inspector(self) -> Inspector:
+        return _GameInspector(self)
+
+
+class _GameInspector(Inspector):
+    """The loss is linear, and falls along a client's parameter by what the client gains alone."""
+
+    def __init__(self, history: GameHistory) -> None:
+        self._history, size = history, history.server.n_trainable
+        self._alone = (history.score(torch.eye(size)) - history.score(torch.zeros(1, size)))[:, 0]
+
+    def gradient(self, params: Tensor, along: Tensor | None = None) -> Tensor:
+        return params.new_tensor(-self._alone) if along is None else torch.zeros_like(params)
+
+    def score_on_client(self, params: Tensor, client: int) -> float:
+        return float(self._history.score(params[None])[0, 0])
+
+    def class_sums(self, params: Tensor) -> np.ndarray:
+        return np.tile(np.eye(2), (len(self._history.clients) + 1, 1, 1))

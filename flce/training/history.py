@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from flce.training.extra_metrics import ExtraMetric
+    from flce.training.inspection import Inspector
     from flce.training.server import Server
     from flce.training.strategies import State
 
@@ -109,6 +110,24 @@ class History(ABC):
         if "auc" not in self.metrics:
             return np.full(len(params), np.nan)
         return self.score(params)[:, self.metrics.index("auc")]
+
+    def recalls(self, params: Tensor) -> np.ndarray:
+        """Return each model's recall (models, classes) of each class that the test set holds."""
+        if not (self.class_counts and self.breakdown.classes):
+            raise InputError(
+                "This method scores each class, so it needs a task with classes, a torch model, and one test "
+                "set at the server. Use a method such as multi-round."
+            )
+        counts = np.array(list(self.class_counts.values()))
+        parts = self.score_in_detail(params, self.metrics.index("accuracy"))[:, self.breakdown.at_classes]
+        return np.asarray(parts[:, counts > 0] * counts.sum() / counts[counts > 0])
+
+    def inspector(self) -> Inspector:
+        """Return what looks inside these rounds' models."""
+        raise InputError(
+            "This method looks inside the model, so it needs a torch model and one test set at the server. "
+            "Give those, or use a method such as multi-round."
+        )
 
     def initial(self) -> Tensor:
         """Return the model (params,) that the first round started from."""

@@ -107,7 +107,8 @@ class Contest:
         """Run some methods or, if none is given, all that fit the source."""
         first = self._runners[0]
         affordable = self._has_game and 2 ** len(first.source.clients) - 1 <= first.game.affordable
-        choices = by_name(methods or [name for name in method_names() if affordable or not _enumerates(name)])
+        usual = [name for name in method_names() if not traits_of(find_method(name)).baseline]
+        choices = by_name(methods or [name for name in usual if affordable or not _enumerates(name)])
         options = self._options(choices)
         entries: dict[str, Entry] = {}
         # The full table comes first, in large batches, so that a coalition costs every method the same.

@@ -47,6 +47,8 @@ SCORES = {
     "rmse": "its typical error, in which large errors weigh more, with a minus sign",
     "mae": "its average error, with a minus sign",
     "data-quantity": "the number of rows that it was trained on, whatever their quality",
+    "cgsv": "how well its members’ updates agreed with the others’, with no test of its predictions",
+    "wasserstein": "how closely its rows and labels resemble those of the test set or of all clients",
     "volume": "how varied its rows are, with no test of its predictions",
     "robust-volume": "how varied its rows are, counting near copies less, with no test of its predictions",
     "cosine-gradient": "how closely its updates point the same way as those of all clients together",

@@ -15,6 +15,7 @@ from flce.audit.verify.retraining import check_source
 from flce.core.game import BatchGame
 from flce.core.progress import Progress
 from flce.estimators.catalogue import built_in_methods
+from flce.estimators.method import Method
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
 from flce.testing.rounds import GameHistory
@@ -23,8 +24,12 @@ from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.recordings import linear, write_recording
 
-REUSE = ("one-round", "multi-round", "gtg-shapley", "levelled-rounds")
-READ_UPDATES = ("fair-private", "everybody-else")  # Their records cannot be replayed.
+REUSE = ("one-round", "multi-round", "gtg-shapley", "levelled-rounds", "shapley-fl", "comfedsv")
+# Their records cannot be replayed.
+READ_UPDATES = (
+    *("fair-private", "everybody-else"),
+    *("cgsv", "fedce", "fedif", "in-run-shapley", "maverick-shapley", "space"),
+)
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "audit-v1"
 
 
@@ -58,7 +63,7 @@ def forge(valuation, folder="out", **changes):
 
 @pytest.mark.parametrize("method", [name for name in built_in_methods() if name not in READ_UPDATES])
 def test_every_method_replays_and_a_change_on_either_side_fails(method):
-    sampled = {"budget": 30} if method not in ("shapley", "banzhaf", "least-core", "nucleolus") else {}
+    sampled = {"budget": 30} if not Method(method, {}).traits.enumerates else {}
     valuation = flce.estimate(rounds() if method in REUSE else game(), method=method, seed=3, **sampled)
     assert statuses(valuation) == ["passed"]
     raised = {**valuation.contributions, "d": valuation.contributions["d"] + 1e-5}

@@ -81,10 +81,14 @@ def six_clients():
 @pytest.mark.parametrize("method", [name for name in built_in_methods() if "shard" not in name])
 def test_every_method_counts_the_test_rows_and_its_parts_add_up(six_clients, method):
     budget = {"budget": 40} if method.endswith("-shapley") or method.endswith("-least-core") else {}
+    budget = {} if method == "beta-shapley" else budget
     valuation = flce.estimate(six_clients, method=method, utility="auc", **budget, **QUICK)
+    if method in ("cgsv", "fedce", "fedif", "in-run-shapley", "maverick-shapley", "space"):
+        assert "reads the updates" in valuation.diagnostics["why_no_test_noise"]
+        return
     assert "test_rows" in valuation.uncertainty["counted"]
     assert (margins(valuation) > 0).any()
-    if "core" in method or method in ("nucleolus", "fair-private", "everybody-else"):
+    if "core" in method or method in ("nucleolus", "shapley-fl", "fair-private", "everybody-else"):
         assert valuation.slices is None
         return
     for parts in (valuation.by_class, valuation.slices):

@@ -18,6 +18,7 @@ from flce.audit.verify.replay import (
     is_plug_in,
     rerun,
     tolerance,
+    traits,
 )
 from flce.core.valuation import Valuation
 from flce.estimators.reuse.combine import combine_rounds
@@ -123,7 +124,7 @@ def _check_capped(valuation: Valuation, repeats: int) -> list[Check]:
     record = valuation.record
     whole = int(record.columns["round"].max()) - 1
     kept = f"The record keeps {len(record.coalitions):,} of {valuation.evaluations:,} utilities"
-    if repeats > 1 or record.by_round is None or whole < 1 or is_plug_in(valuation):
+    if repeats > 1 or record.by_round is None or whole < 1 or not _combines_rounds(valuation):
         return _check_totals(valuation, f"{kept}.")
     again = rerun(valuation, RecordHistory(valuation, 0, valuation.empty_utility, whole), 0, combine="sum")
     first = replace(valuation, record=replace(record, by_round=record.by_round[:whole]))
@@ -134,6 +135,10 @@ def _check_capped(valuation: Valuation, repeats: int) -> list[Check]:
     ]
 
 
+def _combines_rounds(valuation: Valuation) -> bool:
+    return not is_plug_in(valuation) and "combine" in valuation.settings["method_options"]
+
+
 def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
     """Check the contributions against the parts that the valuation itself states."""
     record, options, clients = valuation.record, valuation.settings["method_options"], valuation.contributions
@@ -142,7 +147,7 @@ def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
         parts, totals = "repeats", record.by_repeat.mean(axis=0)
         if np.ptp(record.by_repeat, axis=0).any() and not valuation.uncertainty:
             expected["intervals"] = dict(zip(clients, repeat_intervals(record.by_repeat), strict=True))
-    elif is_plug_in(valuation):
+    elif is_plug_in(valuation) or traits(valuation).baseline:
         return [Check("Contributions", "not checked", reason)]
     elif record.by_round is not None:
         parts, totals = "rounds", combine_rounds(record.by_round, options["combine"], decay=options["decay"])
