@@ -17,7 +17,9 @@ EXACT = {"shapley": 2**18, "banzhaf": 2**18, "least-core": 2**14}
 def other_schemes(valuation: Valuation) -> dict[str, dict[str, float]]:
     """Return contributions by scheme and client. Nothing is trained, so a scheme may be absent."""
     clients, record = list(valuation.contributions), valuation.record
-    if not record.from_rounds:
+    if record.stakes:  # No coalition of clients was trained.
+        found = {}
+    elif not record.from_rounds:
         found = _from_coalitions(valuation)
     else:
         found = {} if record.by_round is None else _from_rounds(valuation, record.by_round)

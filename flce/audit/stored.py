@@ -166,7 +166,7 @@ def changed_files(audit: Audit, folder: Path) -> Iterator[str]:
 def _seals(valuation: Valuation, folder: Path, audit: dict[str, Any]) -> dict[str, dict[str, str]]:
     """Seal values, not bytes, so that saving a file again with other spacing is no change."""
     record, saved = valuation.record, json.loads((folder / "valuation.json").read_bytes())
-    by_name = record.coalitions[:, np.argsort(np.array(list(valuation.contributions), dtype=object))]
+    by_name = record.coalitions[:, np.argsort(np.array(valuation.players, dtype=object))]
     columns = {"members": np.packbits(by_name, axis=1)}
     columns |= {name: np.asarray(column, dtype="<f8") for name, column in record.columns.items()}
     return {

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from flce.core.notebook import html_table
+from flce.core.stakes import Stakes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -84,7 +85,7 @@ class Record:
     """What a valuation rests on. The clients are in the order of the contributions."""
 
     coalitions: np.ndarray
-    """(evaluations, clients): every coalition whose utility was read."""
+    """(evaluations, players): every coalition whose utility was read. See `Valuation.players`."""
     columns: Mapping[str, np.ndarray]
     """`repeat`, `utility`, and where they exist `round`, each metric, `seconds` and `trained`."""
     curve: Mapping[str, list[float]] = field(default_factory=dict)
@@ -100,6 +101,8 @@ class Record:
     """(repeats,): what all clients together score above none. It is not saved."""
     sampling_margins: np.ndarray | None = None
     """(clients,): with repeats, the part of the 95% margins that is the sampler's. It is not saved."""
+    stakes: Stakes | None = None
+    """If the coalitions are of shards: whose rows each shard stands for."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -144,6 +147,11 @@ class Valuation:
     versions: dict[str, str] = field(default_factory=lambda: dict(_versions()))
     record: Record
 
+    @property
+    def players(self) -> list[str]:
+        """The names in the record's coalitions: the clients, or the shards that their rows were cut into."""
+        return list(self.record.stakes.rows if self.record.stakes else self.contributions)
+
     def to_dict(self) -> dict[str, Any]:
         """Return everything but the record, as plain values for JSON."""
         return {name: value for name, value in vars(self).items() if name != "record"}
@@ -160,8 +168,8 @@ class Valuation:
 
     def utilities(self) -> pd.DataFrame:
         """Return a row per utility evaluation: the coalition's `members`, then the record's columns."""
-        clients = np.array(list(self.contributions), dtype=object)
-        members = [tuple(clients[coalition]) for coalition in self.record.coalitions]
+        players = np.array(self.players, dtype=object)
+        members = [tuple(players[coalition]) for coalition in self.record.coalitions]
         return pd.DataFrame({"members": members, **self.record.columns})
 
     def plot(self) -> "Figure":

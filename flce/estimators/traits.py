@@ -1,7 +1,7 @@
 """What a method says about itself. Everything that flce knows about a method is declared beside its code."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 Scheme = Literal["shapley", "banzhaf", "least-core", "nucleolus"]
@@ -24,6 +24,8 @@ class Traits:
     reads_rows: bool = False
     needs_test: bool = True
     baseline: bool = False
+    cuts_shards: bool = False
+    """Whether its game is among equal shards of the clients' rows. This is not offered to plug-ins."""
 
 
 def method(
@@ -60,6 +62,12 @@ def method(
         return function
 
     return declare
+
+
+def among_shards(function: Function) -> Function:
+    """Declare, above `@method`, that flce cuts the rows into shards for it, and adds their values up."""
+    vars(function)["flce_traits"] = replace(traits_of(function), cuts_shards=True)
+    return function
 
 
 def traits_of(function: Callable[..., Any]) -> Traits:

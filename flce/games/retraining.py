@@ -65,7 +65,8 @@ class RetrainingGame(Game):
         scores, seconds = self._entries(coalitions, keys)
         metrics = dict(zip(self._evaluator.metrics, scores[:, 0].T, strict=True))
         by_site = dict(zip(self.breakdown.sites, scores[:, 1:, self._metric].T, strict=True))
-        sites = {SITE_COLUMN + client: by_site[client] for client in self.clients if client in by_site}
+        in_order = dict.fromkeys([*self.clients, *by_site])  # Shards are no sites.
+        sites = {SITE_COLUMN + name: by_site[name] for name in in_order if name in by_site}
         return {**metrics, "seconds": seconds, "trained": trained, **sites}
 
     def entries(self, coalitions: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def warn_of_failed_training(valuation: Valuation, constant_score: float | None) 
             *(name, grand, baseline, rival, _likely_cause(valuation)),
         )
     elif "r2" in valuation.record.columns and (r2 := valuation.record.columns["r2"]).min() < HOPELESS_R2:
-        members = np.array(list(valuation.contributions))[valuation.record.coalitions[r2.argmin()]]
+        members = np.array(valuation.players)[valuation.record.coalitions[r2.argmin()]]
         log.warning(
             "The model of coalition {%s} has an R² of %.4g, which distorts every contribution. Lower --lr, "
             "or look for extreme values in those clients' data.",

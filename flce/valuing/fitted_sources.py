@@ -2,7 +2,7 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -15,11 +15,13 @@ from flce.core.game import Game, Profiles
 from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.core.scikit import ENGINE, has_scikit_interface
+from flce.core.stakes import Stakes
 from flce.core.tasks import METRICS
 from flce.data.federation import Federation, Samples
 from flce.data.outliers import has_extreme_targets
 from flce.data.profiles import profiles
 from flce.data.schema import Schema
+from flce.data.shards import shard_federation
 from flce.evaluators.fitted import FittedEvaluator, Spread, scikit_fitter
 from flce.evaluators.fitting import Fitter, Parts, StackedRows
 from flce.evaluators.helpers import fit_on_cores
@@ -142,6 +144,11 @@ class FittedRows(FittedSource):
         federation = self.federation
         rows = dict(zip(federation.names, federation.sizes.tolist(), strict=True))
         return {"name": federation.name, "digest": federation.digest, "task": federation.task, "rows": rows}
+
+    def in_shards(
+        self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
+    ) -> tuple[Federation, Stakes]:
+        return shard_federation(self.federation, owners, shard_rows, self.settings.seed, keep_repeats)
 
     def profiles(self) -> Profiles:
         return profiles(self.federation)

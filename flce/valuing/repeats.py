@@ -163,4 +163,5 @@ def _pool_records(records: Sequence[Record], values: np.ndarray) -> Record:
         None if first.by_round is None else np.mean(np.array([r.by_round for r in records]), axis=0),
         values,
         first.from_rounds,
+        stakes=first.stakes,
     )

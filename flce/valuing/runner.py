@@ -13,9 +13,11 @@ from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.options import describe
 from flce.core.progress import Progress, describe_duration
+from flce.core.stakes import Stakes
 from flce.core.valuation import Record, Valuation
 from flce.estimators.estimate import Estimate
 from flce.estimators.method import Method
+from flce.estimators.sampling.shards import USUAL_PER_SHARD
 from flce.estimators.subsets import MOST_EXACT_CLIENTS
 from flce.estimators.surrogate.shapley import MOST_SURROGATE_CLIENTS
 from flce.games.metered import MeteredGame
@@ -35,6 +37,7 @@ from flce.valuing.half_rows import value_half_rows
 from flce.valuing.opening import open_source
 from flce.valuing.precision import FIRST_REPEATS, value_to_precision
 from flce.valuing.settings import Settings
+from flce.valuing.shards import add_up_shards, explain_shards
 from flce.valuing.uncertainty import conclude, warn_of_missing_details
 
 log = logging.getLogger("flce")
@@ -43,9 +46,13 @@ log = logging.getLogger("flce")
 class MethodRunner:
     """Methods that run on one runner share its game: no coalition is trained twice, even with no cache."""
 
-    def __init__(self, subject: object, settings: Settings, progress: Progress | None = None) -> None:
-        """The subject is a federation, a recording or a game."""
-        self.source = open_source(subject, settings, progress or Progress())
+    def __init__(
+        self, subject: object, settings: Settings, progress: Progress | None = None, *, is_cut: bool = False
+    ) -> None:
+        """The subject is a federation, a recording or a game. If it `is_cut`, its clients are shards."""
+        self._progress, self._is_cut = progress or Progress(), is_cut
+        self._cuts: dict[tuple[int | None, bool], tuple[MethodRunner, Stakes]] = {}
+        self.source = open_source(subject, settings, self._progress)
         self.settings = self.source.settings
         self._game: Game | None = None
         self._building_seconds = 0.0
@@ -82,6 +89,8 @@ class MethodRunner:
             options = None
         resolved = Method(chosen, options or {})
         seed = self.settings.seed if seed is None else seed
+        if resolved.traits.cuts_shards and not self._is_cut:
+            return self._value_shards(chosen, resolved.options, budget, seed, in_detail)
         run = self._value_rounds if resolved.reads_rounds else self._value_game
         valuation = run(resolved, budget, seed, in_detail)
         if seed != self.settings.seed:
@@ -95,6 +104,13 @@ class MethodRunner:
             cold_seconds=valuation.cold_seconds + choosing_seconds,
         )
 
+    def cut(self, shard_rows: int | None, keep_repeats: bool) -> tuple["MethodRunner", Stakes]:
+        """Return the runner whose clients are shards of these clients' rows, and whose each shard is."""
+        if (options := (shard_rows, keep_repeats)) not in self._cuts:
+            subject, stakes = self.source.in_shards({name: [name] for name in self.source.clients}, *options)
+            self._cuts[options] = MethodRunner(subject, self.settings, self._progress, is_cut=True), stakes
+        return self._cuts[options]
+
     def reads_rounds(self, method: str | Callable[..., Any]) -> bool:
         """Say whether a method, which may be `auto`, will read the rounds and not the game."""
         return not self.source.has_game if method == "auto" else Method(method, {}).reads_rounds
@@ -104,7 +120,10 @@ class MethodRunner:
         value = partial(self.value, method, **arguments)
         if self.reads_rounds(method):
             return value()
-        valuation, curve = self.source.together([value, self.source.learning_curve])
+        trained = self.source
+        if method != "auto" and Method(method, {}).traits.cuts_shards:
+            trained = self.cut(**Method(method, arguments.get("options") or {}).options)[0].source
+        valuation, curve = self.source.together([value, trained.learning_curve])
         return replace(valuation, record=replace(valuation.record, curve=curve))
 
     def check_training(self, valuation: Valuation) -> None:
@@ -131,6 +150,25 @@ class MethodRunner:
         repeats = f" × {self.settings.repeats} repeats" if self.settings.repeats > 1 else ""
         log.info("Method: %s, from %s coalitions%s%s.", method, f"{count:,}", repeats, duration)
         return method
+
+    def _value_shards(
+        self,
+        method: str | Callable[..., Any],
+        options: Mapping[str, Any],
+        budget: int | None,
+        seed: int,
+        in_detail: bool,
+    ) -> Valuation:
+        runner, stakes = self.cut(**options)
+        least, most = (count * len(stakes.rows) for count in USUAL_PER_SHARD)
+        usual = min(max(runner.source.default_budget(), least), most)
+        by_shard = runner.value(
+            method, budget=budget or usual, options=options, seed=seed, in_detail=in_detail
+        )
+        valuation = add_up_shards(by_shard, stakes, self.source.clients)
+        if self.source.why_utility:
+            valuation.diagnostics["default_utility"] = self.source.why_utility
+        return replace(valuation, data=self.source.describe())
 
     def _value_game(self, method: Method, budget: int | None, seed: int, in_detail: bool) -> Valuation:
         built_before, started = self._building_seconds, self._clock()
@@ -318,5 +356,6 @@ def value_repeats(subject: object, settings: Settings, progress: Progress) -> Va
         valuation = value_half_rows(valuation, halves, lambda half: value_repeats(half, same, progress))
     valuation = first.source.with_costs(valuation)
     first.check_training(valuation)
+    explain_shards(valuation)
     warn_of_missing_details(valuation)
     return valuation

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flce.core.errors import InputError
+from flce.core.stakes import Stakes
 from flce.core.valuation import Record, TestNoise, Valuation
 
 FORMAT = 1
@@ -31,6 +32,8 @@ def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
         "by_repeat": record.by_repeat,
     }
     arrays["test_noise"] = record.test_noise and vars(record.test_noise)
+    if record.stakes:
+        arrays["stakes"] = vars(record.stakes)
     partial = folder / "valuation.json.partial"
     partial.write_text(to_json({"format": FORMAT, **valuation.to_dict(), **arrays}), encoding="utf-8")
     partial.replace(folder / "valuation.json")
@@ -52,14 +55,17 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
             None if saved[n] is None else np.array(saved[n]) for n in ("by_round", "by_repeat")
         )
         noise = saved.get("test_noise")
+        stakes = Stakes(**saved["stakes"]) if saved.get("stakes") else None
+        players = list(stakes.rows if stakes else values["contributions"])
         record = Record(
-            _coalitions(table["members"].combine_chunks(), list(values["contributions"])),
+            _coalitions(table["members"].combine_chunks(), players),
             {name: table[name].to_numpy() for name in table.column_names if name != "members"},
             saved["curve"],
             by_round,
             by_repeat,
             from_rounds="round" in table.column_names,  # The files have no other sign of it.
             test_noise=noise and TestNoise(np.array(noise["deviations"], float), noise["degrees"]),
+            stakes=stakes,
         )
     except InputError:
         raise
@@ -72,7 +78,7 @@ def utility_table(valuation: Valuation) -> pa.Table:
     """Return a row per evaluation. Members are a list of names, since a name may hold any separator."""
     coalitions = valuation.record.coalitions
     offsets = np.append(0, coalitions.sum(axis=1).cumsum())
-    names = pa.array(list(valuation.contributions), pa.large_string()).take(np.nonzero(coalitions)[1])
+    names = pa.array(valuation.players, pa.large_string()).take(np.nonzero(coalitions)[1])
     return pa.table({"members": pa.LargeListArray.from_arrays(offsets, names), **valuation.record.columns})
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game, Profiles
 from flce.core.progress import Progress
+from flce.core.stakes import Stakes
 from flce.core.valuation import TestSet, Valuation
 from flce.estimators.subsets import default_budget
 from flce.games.rare import default_for_rare_class
@@ -61,6 +62,15 @@ class Source(ABC):
     def with_half_rows(self, client: str) -> object:
         """Return the same subject, but with one client holding a random half of its rows."""
         raise InputError("--half-rows retrains on half of a client's rows, which this source does not have.")
+
+    def in_shards(
+        self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
+    ) -> tuple[object, Stakes]:
+        """Return the same subject with shards of the owners' rows as its clients, and whose they are."""
+        raise InputError(
+            "shard-shapley cuts each client's own rows into shards, and this source has none to cut. Choose "
+            "another method, and say which names belong together with --owner."
+        )
 
     def default_budget(self) -> int:
         """Return the coalitions that a sampler may ask for, unless the user says otherwise."""

@@ -1,7 +1,7 @@
 """Sources whose coalitions flce trains by federated learning."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -10,11 +10,13 @@ from flce.cluster.concurrency import cluster_at, spread
 from flce.core.digests import digest
 from flce.core.game import Game, Profiles
 from flce.core.progress import Progress
+from flce.core.stakes import Stakes
 from flce.data.federation import Federation
 from flce.data.halving import with_half_rows
 from flce.data.outliers import has_extreme_targets
 from flce.data.profiles import profiles
 from flce.data.schema import Schema
+from flce.data.shards import shard_federation
 from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
 from flce.federated.history import TrainedHistory
 from flce.training.execution import Execution
@@ -99,6 +101,11 @@ class PooledData(TrainingSource):
 
     def with_half_rows(self, client: str) -> Federation:
         return with_half_rows(self.federation, client, self.settings.seed)
+
+    def in_shards(
+        self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
+    ) -> tuple[Federation, Stakes]:
+        return shard_federation(self.federation, owners, shard_rows, self.settings.seed, keep_repeats)
 
     def profiles(self) -> Profiles:
         return profiles(self.federation)

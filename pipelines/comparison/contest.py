@@ -107,7 +107,9 @@ class Contest:
         """Run some methods or, if none is given, all that fit the source."""
         first = self._runners[0]
         affordable = self._has_game and 2 ** len(first.source.clients) - 1 <= first.game.affordable
-        usual = [name for name in method_names() if not traits_of(find_method(name)).baseline]
+        traits = {name: traits_of(find_method(name)) for name in method_names()}
+        # Shards share no coalition with the other methods, so their method runs only if it is named.
+        usual = [name for name, own in traits.items() if not (own.baseline or own.cuts_shards)]
         choices = by_name(methods or [name for name in usual if affordable or not _enumerates(name)])
         options = self._options(choices)
         entries: dict[str, Entry] = {}

@@ -61,7 +61,9 @@ def forge(valuation, folder="out", **changes):
     write_report(valuation, audit, Path(folder))
 
 
-@pytest.mark.parametrize("method", [name for name in built_in_methods() if name not in READ_UPDATES])
+@pytest.mark.parametrize(
+    "method", [name for name in built_in_methods() if name not in (*READ_UPDATES, "shard-shapley")]
+)
 def test_every_method_replays_and_a_change_on_either_side_fails(method):
     sampled = {"budget": 30} if not Method(method, {}).traits.enumerates else {}
     valuation = flce.estimate(rounds() if method in REUSE else game(), method=method, seed=3, **sampled)

@@ -17,6 +17,7 @@ from flce.estimators.traits import Traits, traits_of
 from flce.games.metered import coalition_keys
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
+from flce.valuing.shards import add_up_shards
 from flce.valuing.uncertainty import with_uncertainty
 
 RECOMPUTED = (
@@ -44,7 +45,7 @@ class RecordGame(Game):
         round_: int | None = None,
         profiles: Profiles | None = None,
     ) -> None:
-        super().__init__(valuation.contributions)
+        super().__init__(valuation.players)
         record = valuation.record
         rows = record.columns["repeat"] == repeat
         if round_ is not None:
@@ -88,11 +89,12 @@ def traits(valuation: Valuation) -> Traits:
 
 def rerun(valuation: Valuation, source: Any, repeat: int, **options: Any) -> Valuation:
     """Value a stand-in for the game or the history as one repeat of the valuation did."""
-    logged = valuation.settings
+    logged, stakes = valuation.settings, valuation.record.stakes
     options = {**logged["method_options"], **options}
-    runner = MethodRunner(source, sampling(valuation, repeat))
-    runner.source.clients = tuple(valuation.contributions)  # The order in which results come back.
-    return runner.value(valuation.method, budget=logged["budget"], options=options)
+    runner = MethodRunner(source, sampling(valuation, repeat), is_cut=stakes is not None)
+    runner.source.clients = tuple(valuation.players)  # The order in which results come back.
+    again = runner.value(valuation.method, budget=logged["budget"], options=options)
+    return add_up_shards(again, stakes, list(valuation.contributions)) if stakes else again
 
 
 def sampling(valuation: Valuation, repeat: int) -> Settings:

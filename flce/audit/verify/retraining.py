@@ -39,6 +39,10 @@ def check_source(
     digest = checked(
         "Data", "Compared with the data given.", differences("valuation.json: data", stated, given)
     )
+    options, stakes = valuation.settings["method_options"], valuation.record.stakes
+    if stakes and not digest.problems:
+        problems = differences("valuation.json: stakes", vars(stakes), vars(runner.cut(**options)[1]))
+        digest = checked("Data", "Compared with the data given, and cut into shards again.", problems)
     if digest.problems:
         return [digest, Check("Retraining", "not checked", "The data given is not what was valued.")]
 
@@ -63,7 +67,8 @@ def check_source(
         ends = (sizes == 0) | (sizes == record.n_clients)
         others = rng.permutation(np.flatnonzero(~ends))[: len(share) - 1]
         coalitions = record.coalitions[np.append(np.flatnonzero(ends), others)]
-        game = MethodRunner(source, settings.for_repeat(repeat), progress).game
+        own = MethodRunner(source, settings.for_repeat(repeat), progress)
+        game = (own.cut(**options)[0] if stakes else own).game
         utilities = game(coalitions[:, [record.clients.index(client) for client in game.clients]])
         gaps = _gaps(record, coalitions, utilities, tolerance, f" in repeat {repeat}" * (len(repeats) > 1))
         return list(gaps), int(coalitions.any(axis=1).sum())
