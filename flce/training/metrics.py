@@ -80,7 +80,7 @@ def _multiclass(logits: Tensor, targets: Tensor) -> list[Tensor]:
     f1 = f1_score(hits, (predicted != actual).sum(dim=2).double())
     log_probabilities = logits.log_softmax(dim=2).transpose(1, 2)
     likelihood = log_probabilities.gather(1, targets.expand(len(logits), 1, -1))[:, 0]
-    auc = _auc(log_probabilities, actual)
+    auc = _auc(log_probabilities.float(), actual)  # Equal probabilities in float64 stay tied.
     macro_f1, macro_auc = (values.where(held, 0).sum(dim=1) / held.sum() for values in (f1, auc))
     return [hits.sum(dim=1) / len(targets), macro_f1, _mean(likelihood), macro_auc]
 

@@ -145,7 +145,9 @@ class Scorer:
             if "log-loss" in wanted:
                 sums["loss"] = sets.sum(_losses(ranked, targets))
             if "auc" in wanted:
-                yield "auc", self._auc(ranked, targets, sums)
+                # As in `score_outputs`, equal probabilities that were computed in float64 stay tied.
+                rounded = ranked if ranked.shape[1] == 1 else ranked.astype(np.float32, copy=False)
+                yield "auc", self._auc(rounded, targets, sums)
             if isinstance(self._own, ExtraMetric) and self._own.name in wanted:
                 formulas[self._own.name] = self._own.formula
                 if (sought := self._own.sought_class) is not None:
