@@ -20,7 +20,7 @@ from flce.data.tables import ERRORS_IN_TARGET, no_feature, read_features
 from flce.data.workbooks import check_no_errors
 
 JOINED = "all clients"
-_LISTS = ("ignore", "categorical", "numeric")
+_LISTS = ("ignore", "categorical", "numeric", "text")
 _FACTS = ("group", "latest", "explain_by")
 log = logging.getLogger("flce")
 

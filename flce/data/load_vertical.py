@@ -18,10 +18,12 @@ NOT_VERTICAL = {
     "client_column": "Each file is a client. Leave it out",
     "client_test": "All clients hold the same test people. List their keys in one --test file",
     "weighting": "All clients hold the same test people. Leave it out",
+    "image": "Embed the images first, and give the numbers as a client's columns",
+    "encoding_from": "A client's encoding depends on its own columns alone. Leave it out",
     "attack": "Attacks alter a client's own rows and labels. Leave it out",
 }
 """Why each of these settings is refused, and the remedy."""
-OPTIONS = {*TableSettings.model_fields, "max_rows", "folds"} - {"client_column"}
+OPTIONS = {*TableSettings.model_fields, "max_rows", "folds"} - NOT_VERTICAL.keys()
 
 
 def load_vertical(
@@ -39,8 +41,8 @@ def load_vertical(
     `data` is a DataFrame or file for each client by name, or files named after their clients. All have the
     column `key`, and one has the `target`. `test` is a table whose column `key` lists the people to hold out;
     without it a tenth is, unless `hold_out` is false. The options are `max_rows`, `task`, `positive`,
-    `ignore`, `categorical`, `numeric`, `missing`, `group`, `latest`, `folds`, `explain_by`, `encoding` and
-    `decimal`, as on the command line.
+    `ignore`, `categorical`, `numeric`, `missing`, `group`, `latest`, `folds`, `explain_by`, `text`,
+    `encoder`, `encoding` and `decimal`, as on the command line.
     """
     if unknown := options.keys() - OPTIONS:
         raise InputError(f"load_vertical has no option {min(unknown)!r}. Its docstring lists them.")
@@ -81,6 +83,8 @@ def _load(
 ) -> VerticalFederation:
     if len(sources) < 2:
         raise InputError("A vertical federation needs two clients or more. Give --data once for each.")
+    if settings.reads_folders:
+        raise InputError("--encoder has nothing to embed. Name a column with --text, or leave it out.")
     check_test_is_used(settings, has_test=hold_out or test is not None)
     # As with a client column, no key is ever taken for a code that means missing.
     reading = settings.model_copy(update={"client_column": key})

@@ -42,8 +42,8 @@ class Fitter(ABC):
     fingerprint: str
     """A digest of the model's code and settings, the same in every process."""
 
-    starting_seconds: ClassVar[float]
-    """About how long another process needs for the imports."""
+    patience_seconds: ClassVar[float]
+    """How long fitting must last for a second process to be worth its imports."""
 
     @property
     def has_probabilities(self) -> bool:

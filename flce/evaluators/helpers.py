@@ -23,7 +23,7 @@ from flce.core.user_code import summarise
 from flce.evaluators.fitting import Fitted, Fitter, Parts, fit_coalitions
 
 STAGGER_SECONDS = 0.1
-"""Helpers start once fitting has taken as long as their imports will, and this far apart."""
+"""Helpers start this far apart, so that a brief job does not start dozens."""
 BATCH_SECONDS = 0.25
 """A process takes about this much work at a time, beside which passing it over costs little."""
 MOST_BATCH_BYTES = 2**25
@@ -69,13 +69,17 @@ class _Helper:
             1, timeout=IDLE_SECONDS, initializer=_hold, initargs=(parts,), env=ONE_THREAD
         )
         self.is_started = False
+        self._starting = threading.Lock()
 
     def serve(self, backlog: _Backlog, fitter: bytes, delay: float) -> None:
         if not self.is_started and backlog.closed.wait(delay):
             return
-        self.is_started = True
         try:
-            self._process.submit(_load, fitter).result()  # It takes no work until its imports are done.
+            with self._starting:
+                if backlog.closed.is_set():
+                    return
+                self.is_started, loading = True, self._process.submit(_load, fitter)
+            loading.result()  # It takes no work until its imports are done.
         except Exception as error:
             if not backlog.closed.is_set():
                 log.warning("A helper process could not start (%s). Going on without it.", summarise(error))
@@ -92,6 +96,11 @@ class _Helper:
             )
         except BaseException as error:
             backlog.done.put(error)
+
+    def finish_starting(self) -> None:
+        """Wait if the process is half made. If Python ended now, that process would print a traceback."""
+        with self._starting:
+            pass
 
     def stop(self) -> None:
         self._process.shutdown(wait=False, kill_workers=True)
@@ -128,13 +137,10 @@ def fit_on_cores(parts: Parts, fitter: Fitter, coalitions: np.ndarray, cores: in
     """Fit every coalition, and yield batches as they are done. The results do not depend on `cores`."""
     packed = _packed(fitter) if min(cores, len(coalitions)) > 1 else None
     helpers = _crew.helpers(parts, min(cores, len(coalitions)) - 1) if packed else []
-    backlog, left, started = (
-        _Backlog(parts, coalitions, 1 + len(helpers)),
-        len(coalitions),
-        time.perf_counter(),
-    )
+    backlog = _Backlog(parts, coalitions, 1 + len(helpers))
+    left, started = len(coalitions), time.perf_counter()
     for place, helper in enumerate(helpers):
-        delay = fitter.starting_seconds + place * STAGGER_SECONDS - _crew.seconds
+        delay = fitter.patience_seconds + place * STAGGER_SECONDS - _crew.seconds
         threading.Thread(target=helper.serve, args=(backlog, packed, delay), daemon=True).start()
     try:
         while left:
@@ -146,9 +152,16 @@ def fit_on_cores(parts: Parts, fitter: Fitter, coalitions: np.ndarray, cores: in
             yield done
     finally:
         backlog.closed.set()
+        for helper in helpers:
+            helper.finish_starting()
         _crew.seconds += time.perf_counter() - started
         if left and helpers:
             _crew.dismiss()
+
+
+def dismiss_helpers() -> None:
+    """End the helper processes now. Otherwise they wait a minute for more work on the same data."""
+    _crew.dismiss()
 
 
 def _packed(fitter: Fitter) -> bytes | None:

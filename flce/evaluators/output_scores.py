@@ -11,6 +11,7 @@ from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.tasks import METRICS
 from flce.data.federation import Federation, Samples
+from flce.federated.site_scores import SiteScores, hold_at_sites
 from flce.federated.tallies import TargetSummary, summarise_targets
 from flce.training.extra_metrics import ExtraMetric
 from flce.training.own_metric import OwnMetric, metric_digest
@@ -66,8 +67,6 @@ class _AtSites(OutputScores):
                 "A metric of your own needs all test rows in one place, and here the clients hold them. "
                 "Give the server a --test file, or use a built-in metric."
             )
-        from flce.federated.site_scores import SiteScores, hold_at_sites
-
         schema, tests, self._metric = federation.schema, federation.client_tests, metric
         self._divided, held = hold_at_sites(tests, schema, federation.weighting)
         self._sites = sites = SiteScores(schema, metric, held, federation.weighting)

@@ -10,7 +10,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from threadpoolctl import ThreadpoolController
 
 from flce.core.errors import InputError
@@ -36,7 +35,7 @@ class ScikitFitter(Fitter):
     n_classes: int
     seed: int
 
-    starting_seconds = 0.5
+    patience_seconds = 0.3
 
     @property
     def has_probabilities(self) -> bool:
@@ -71,6 +70,8 @@ class ScikitFitter(Fitter):
         return type(self.estimator).__name__
 
     def _fit(self, features: np.ndarray, targets: np.ndarray) -> Any:
+        from sklearn.base import clone  # A valuation with a torch model does without this slow import.
+
         # These serve models that have no random_state.
         np.random.seed(self.seed)  # noqa: NPY002
         random.seed(self.seed)

@@ -1,4 +1,7 @@
-"""Building a model with scikit-learn's interface from a class, an instance or a function."""
+"""Building a model with scikit-learn's interface from a class, an instance or a function.
+
+scikit-learn takes a second to import, which a torch model should not pay. So functions import it as they run.
+"""
 
 import inspect
 import logging
@@ -6,8 +9,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
-from sklearn.base import clone
-from sklearn.utils import get_tags
 from torch import nn
 
 from flce.core.errors import InputError, suggest
@@ -39,6 +40,8 @@ def is_scikit_model(schema: Schema, settings: "ModelSettings") -> bool:
 
 def build_estimator(schema: Schema, settings: "ModelSettings", seed: int) -> Any:
     """Return an unfitted model that is seeded and keeps to one thread. A user's instance is left as it is."""
+    from sklearn.base import clone
+
     (made, options), name = _make(schema, settings), describe(settings.model)
     with blame(f"Building the model {name}"):
         estimator = clone(made, safe=False)
@@ -102,7 +105,8 @@ def _set_options(estimator: Any, options: Mapping[str, Any], name: str) -> None:
         # XGBoost and LightGBM take more options than they list.
         if not (known and any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)):
             raise InputError(f"The model {name} has no option {key!r}. {hint}")
-        log.warning("The model %s does not list the option %r, and may ignore it. %s", name, key, hint)
+        close = f" {hint}" if hint.startswith("Did you mean") else ""
+        log.warning("The model %s does not list the option %r, and may ignore it.%s", name, key, close)
     if options:
         estimator.set_params(**options)
 
@@ -127,6 +131,8 @@ def _seed_and_confine(estimator: Any, seed: int) -> None:
 
 
 def _check_task(estimator: Any, schema: Schema, name: str) -> None:
+    from sklearn.utils import get_tags
+
     prediction_method(estimator, schema)
     if not hasattr(estimator, "__sklearn_tags__"):
         return

@@ -18,6 +18,7 @@ from flce.core.scikit import ENGINE, has_scikit_interface
 from flce.core.stakes import Stakes
 from flce.core.tasks import METRICS
 from flce.data.federation import Federation, Samples
+from flce.data.halving import with_half_rows
 from flce.data.outliers import has_extreme_targets
 from flce.data.profiles import profiles
 from flce.data.schema import Schema
@@ -55,7 +56,7 @@ class FittedSource(EvaluatedSource):
         self, clients: tuple[str, ...], table: Federation, settings: Settings, progress: Progress
     ) -> None:
         """`table` holds the task and the test rows."""
-        self.table, self.explain_by = table, table.explain_by
+        self.table, self.explain_by, self.could_rotate = table, table.explain_by, table.held_out
         super().__init__(clients, settings.with_defaults(table.defaults), progress, table.test is not None)
         self.applies = Source.applies | {"utility", "utility_options"}
         if self.is_scored:
@@ -119,13 +120,12 @@ class FittedRows(FittedSource):
                 f"A scikit-learn model is scored on one class or number a row, and this task is "
                 f"{federation.task}. Use a torch model, or value one target at a time."
             )
-        for name in (
-            name for name, rows in federation.clients.items() if rows.free_ride is not None or rows.cheat
-        ):
-            raise InputError(
-                f"Client {name!r} attacks through its updates, and a scikit-learn model has none. Choose an "
-                "attack on the rows, or a torch model."
-            )
+        for name, rows in federation.clients.items():
+            if rows.free_ride is not None or rows.cheat:
+                raise InputError(
+                    f"Client {name!r} attacks through its updates, and a scikit-learn model has none. Choose "
+                    "an attack on the rows, or a torch model."
+                )
         super().__init__(federation.names, federation, settings, progress)
 
     def game(self) -> Game:
@@ -149,6 +149,12 @@ class FittedRows(FittedSource):
         self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
     ) -> tuple[Federation, Stakes]:
         return shard_federation(self.federation, owners, shard_rows, self.settings.seed, keep_repeats)
+
+    def other_folds(self) -> Sequence[Federation]:
+        return self.federation.other_folds
+
+    def with_half_rows(self, client: str) -> Federation:
+        return with_half_rows(self.federation, client, self.settings.seed)
 
     def profiles(self) -> Profiles:
         return profiles(self.federation)

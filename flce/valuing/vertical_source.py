@@ -1,6 +1,7 @@
 """A vertical federation as something to value."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -48,6 +49,15 @@ class JoinedData(FittedSource):
         raise InputError(
             "This method reads the rounds of a training in which clients hold different rows. With "
             "--vertical, use a method such as shapley, and --utility verfedsv to train only once."
+        )
+
+    def other_folds(self) -> Sequence[VerticalFederation]:
+        return [self.federation.on(fold) for fold in self.table.other_folds]
+
+    def with_half_rows(self, client: str) -> NoReturn:
+        raise InputError(
+            "--half-rows is for clients that hold different rows. With --vertical, remove half of the people "
+            "from one client's file and run again: only the coalitions with that client are retrained."
         )
 
     def describe(self) -> dict[str, Any]:
