@@ -21,6 +21,7 @@ from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
 from flce.data.settings import DataSettings
+from flce.data.vertical import VerticalFederation
 from flce.pipelines.comparison.contest import Choice, by_name
 from flce.pipelines.comparison.run import run_compare
 from flce.pipelines.comparison.settings import CompareSettings
@@ -97,7 +98,9 @@ def compare(
 
 
 @_each_note_once()
-def tune(federation: Federation, *, output: Folder | None = None, **settings: Any) -> TuningResult:
+def tune(
+    federation: Federation | VerticalFederation, *, output: Folder | None = None, **settings: Any
+) -> TuningResult:
     """Search for the training settings that suit a federation. The study is kept in the cache folder.
 
     Args:
@@ -106,10 +109,10 @@ def tune(federation: Federation, *, output: Folder | None = None, **settings: An
         settings: `trials`, `space`, `workers`, `utility`, and those for training and execution. A training
             setting that is given is fixed, and not searched.
     """
-    if not isinstance(federation, Federation):
+    if not isinstance(federation, Federation | VerticalFederation):
         raise InputError(f"Cannot tune a {type(federation).__name__}. Give a federation, as load_table does.")
     own = TuneSettings.model_fields.keys()
-    unused = {*MethodSettings.model_fields, "utility_options", "empty"}
+    unused = {*MethodSettings.model_fields, "empty"}
     _check_names(settings, {*Settings.model_fields, *own} - unused)
     given, folder = _valuation_settings(settings, own), _folder(output, "tune")
     tuning = run_tune(settings, federation, given, {}, Run(), Progress())

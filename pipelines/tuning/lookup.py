@@ -15,8 +15,10 @@ from optuna.trial import FrozenTrial, TrialState
 
 from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError
+from flce.core.scikit import has_scikit_interface
 from flce.core.user_code import resolve
 from flce.data.federation import Federation
+from flce.data.vertical import VerticalFederation
 from flce.models.catalogue import is_built_in, model_factory
 from flce.models.fingerprint import code_digest
 from flce.pipelines.tuning.database import open_storage
@@ -28,7 +30,9 @@ FORMAT = 1
 log = logging.getLogger("flce")
 
 
-def identity(federation: Federation, provenance: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+def identity(
+    federation: Federation | VerticalFederation, provenance: Mapping[str, Any], settings: Settings
+) -> dict[str, Any]:
     """Say what a study is for. `data` is the same however the rows are split, sampled or attacked."""
     files = [file_digest(Path(path)) for path in provenance.get("data", ())]
     own_strategy = settings.strategy not in STRATEGIES
@@ -36,11 +40,16 @@ def identity(federation: Federation, provenance: Mapping[str, Any], settings: Se
         "format": FORMAT,
         "data": digest(provenance.get("dataset"), sorted(files), provenance.get("target"), federation.task),
         "federation": federation.digest,
-        "model_code": None if is_built_in(settings) else code_digest(model_factory(settings)),
+        "model_code": None if is_built_in(settings) else _model_digest(model_factory(settings)),
         "metric_code": settings.metric and code_digest(resolve("metric", settings.metric)),
         "strategy_code": code_digest(find_strategy(settings.strategy)) if own_strategy else None,
         **settings.with_defaults(federation.defaults).model_dump(mode="json", include={"model", "strategy"}),
     }
+
+
+def _model_digest(model: Any) -> str:
+    # With no root, scikit-learn and its like count by their versions, and are not walked through.
+    return code_digest(None, model) if has_scikit_interface(model) else code_digest(model)
 
 
 def _has_same_code(about: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
@@ -56,7 +65,7 @@ def best_trial(trials: list[FrozenTrial]) -> FrozenTrial | None:
 
 
 def best_settings(
-    federation: Federation, provenance: Mapping[str, Any], settings: Settings
+    federation: Federation | VerticalFederation, provenance: Mapping[str, Any], settings: Settings
 ) -> tuple[dict[str, Any], str]:
     """Return the best settings for this data, model and strategy, under the user's own, and their study.
 

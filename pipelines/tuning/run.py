@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import optuna
@@ -18,8 +19,11 @@ from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.core.progress import Progress
+from flce.core.tasks import TASK_METRICS
 from flce.data.federation import Federation
 from flce.data.splits import validation_split
+from flce.data.vertical import VerticalFederation
+from flce.evaluators.scikit_fitter import ScikitFitter
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.settings.values import Values, take
@@ -29,9 +33,12 @@ from flce.pipelines.tuning.figures import draw_history, draw_importance, importa
 from flce.pipelines.tuning.search import Search, counted_trials, log_trial
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.tracking.runs import Run
+from flce.training.settings import Training
+from flce.valuing.evaluated import EvaluatedSource, class_counts, with_default_utility
+from flce.valuing.fitted_sources import FittedSource
+from flce.valuing.opening import open_source
 from flce.valuing.repeats import mean_interval
 from flce.valuing.settings import Settings
-from flce.valuing.training_sources import PooledData
 
 TEST_SEEDS = 5
 log = logging.getLogger("flce")
@@ -53,34 +60,44 @@ class Tuning:
 
 
 def run_tune(
-    values: Values, federation: Federation, given: Settings, provenance: Values, run: Run, progress: Progress
+    values: Values,
+    federation: Federation | VerticalFederation,
+    given: Settings,
+    provenance: Values,
+    run: Run,
+    progress: Progress,
 ) -> Tuning:
     """Search, and log each trial to `run` as it ends. `provenance` is empty for data from Python."""
     tune = take(values, TuneSettings)
     # This comes first, as it does for --tuned: running a user's model may change its code's digest.
     about = lookup.identity(federation, provenance, given)
-    source = PooledData(validation_split(federation, given.seed), given, progress)
+    validation = _validation_split(federation, given.seed)
+    source = open_source(validation, _with_utility(federation, given), progress)
     if source.utility.reads != "test":
         raise InputError(f"Tuning needs a test metric such as accuracy, not {source.utility.name}.")
-    job, metric = source.evaluator.job, source.utility.name
+    assert isinstance(source, EvaluatedSource)
+    metric, fixed, estimator = source.utility.name, space.fixed_params(given), _estimator(source)
 
-    fixed = space.fixed_params(given)
-    entries = space.read_space(tune.space, provenance.get("dataset") if provenance else federation.name)
-    names = sorted(entries.keys() - fixed.keys() - job.ignored_settings)
+    if estimator is not None and tune.space is None:
+        entries = space.scikit_space(estimator)
+    else:
+        entries = space.read_space(tune.space, provenance.get("dataset") if provenance else federation.name)
+    names = sorted(entries.keys() - fixed.keys() - (space.NUMBERS.keys() - source.applies))
     if not names:
         raise InputError(
-            "Every setting of the search space is fixed. Leave some flags out, or give a --space."
+            "Every setting of the search space is fixed, or has no effect on this model. Leave some flags "
+            "out, or give a --space."
         )
-    first = space.first_trial(names, job.training)
+    first = space.first_trial(names, Training.part_of(source.settings), estimator)
     distributions = {name: space.distribution(name, entries[name], first) for name in names}
     subject = digest(federation.digest, source.evaluator.fingerprint, metric, repr(distributions))
     name = f"{federation.name}-{subject[:8]}"
 
     def log_settings(run: Run) -> None:
         run.tags({"mlflow.runName": f"tune on {federation.name}"})
-        run.params(
-            {**provenance, **source.settings.model_dump(mode="json", exclude=set(names)), "study": name}
-        )
+        unused = set() if source.has_rounds else Training.model_fields.keys() - source.applies
+        logged = source.settings.model_dump(mode="json", exclude={*names, *unused})
+        run.params({**provenance, **logged, "study": name})
         run.params({name: entries[name] for name in names}, "space")
 
     def log_search(run: Run) -> None:
@@ -104,16 +121,17 @@ def run_tune(
             study,
             distributions,
             first,
-            source.federation,
+            validation,
             source.settings,
             metric,
+            source.has_rounds,
             tune.trials,
             run,
             progress,
         )
-        search.finish(_workers(tune, given, source.engine))
+        search.finish(_workers(tune, source))
         best = _best(counted_trials(study))
-        result = _score_on_test_set(study, best, federation, given, metric, progress)
+        result = _score_on_test_set(study, best, federation, source.settings, metric, progress)
         defaults = to_jsonable_python(space.outside(distributions, first), fallback=describe)
         result |= {label: defaults | result[label] for label in ("best", "untuned")}
         trials = study.get_trials(deepcopy=False)
@@ -141,14 +159,39 @@ def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> Tuning:
     return replace(tuning, unsaved=saving.error)
 
 
-def _workers(tune: TuneSettings, settings: Settings, engine: str | None) -> int:
-    if settings.scheduler:
-        return len(cluster_at(settings.scheduler).workers())
-    if tune.workers > 1 and engine != "compiled":
+def _with_utility(federation: Federation | VerticalFederation, settings: Settings) -> Settings:
+    """Name the utility that a valuation would use. The validation split alone might suggest another."""
+    table = federation.joined if isinstance(federation, VerticalFederation) else federation
+    settings, why = with_default_utility(settings, table.schema, class_counts(table))
+    if why:
+        log.warning("%s", why)
+    if settings.utility or settings.metric or not table.classes:
+        return settings
+    return settings.replace(utility=TASK_METRICS[table.task][0])
+
+
+def _validation_split(
+    federation: Federation | VerticalFederation, seed: int
+) -> Federation | VerticalFederation:
+    if isinstance(federation, VerticalFederation):
+        return federation.on(validation_split(federation.joined, seed))
+    return validation_split(federation, seed)
+
+
+def _estimator(source: EvaluatedSource) -> Any:
+    """Return the model if it has scikit-learn's interface, and else None."""
+    fitter = source.evaluator.fitter if isinstance(source, FittedSource) else None
+    return fitter.estimator if isinstance(fitter, ScikitFitter) else None
+
+
+def _workers(tune: TuneSettings, source: EvaluatedSource) -> int:
+    if scheduler := source.settings.scheduler:
+        return len(cluster_at(scheduler).workers())
+    if tune.workers > 1 and not (source.engine == "compiled" and source.has_rounds):
         log.warning(
-            "The %s engine runs one trial at a time in a process. For more workers, start this command "
+            "%s runs one trial at a time in a process. For more workers, start this command "
             "several times, or use --scheduler.",
-            engine,
+            f"The {source.engine} engine" if source.has_rounds else "This kind of training",
         )
         return 1
     return tune.workers
@@ -168,7 +211,7 @@ def _best(trials: list[FrozenTrial]) -> FrozenTrial:
 def _score_on_test_set(
     study: optuna.Study,
     best: FrozenTrial,
-    federation: Federation,
+    federation: Federation | VerticalFederation,
     settings: Settings,
     metric: str,
     progress: Progress,
@@ -179,14 +222,13 @@ def _score_on_test_set(
     untuned = next(trial for trial in trials if trial.user_attrs.get("untuned"))
     compared = {"tuned": best} | ({"untuned": untuned} if untuned.state == TrialState.COMPLETE else {})
     progress.start("Scoring on the test set", len(compared) * TEST_SEEDS)
-    grand, scores = np.ones((1, len(federation.clients)), dtype=bool), {}
+    grand, scores = np.ones((1, len(federation.names)), dtype=bool), {}
     for label, trial in compared.items():
         chosen = settings.replace(**space.as_settings(trial.params, settings.model_options))
         scores[label] = np.empty(TEST_SEEDS)
         for repeat in range(TEST_SEEDS):
-            (scores[label][repeat],) = PooledData(federation, chosen.for_repeat(repeat), Progress()).game()(
-                grand
-            )
+            game = open_source(federation, chosen.for_repeat(repeat), Progress()).game()
+            (scores[label][repeat],) = game(grand)
             progress.advance(1)
     test = {label: float(values.mean()) for label, values in scores.items()}
     if "untuned" in scores:

@@ -19,6 +19,7 @@ from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.user_code import summarise
 from flce.data.federation import Federation
+from flce.data.vertical import VerticalFederation
 from flce.federated.loop import AfterStep, FederatedTraining
 from flce.pipelines.tuning.database import STORAGE_ERRORS, lock
 from flce.pipelines.tuning.lookup import describe
@@ -26,7 +27,8 @@ from flce.pipelines.tuning.space import as_settings, outside
 from flce.tracking.orphans import is_alive, this_process
 from flce.tracking.runs import Run
 from flce.training.execution import Execution
-from flce.training.settings import Training
+from flce.valuing.evaluated import training_of
+from flce.valuing.opening import open_source
 from flce.valuing.settings import Settings
 from flce.valuing.training_sources import evaluator_for
 
@@ -54,7 +56,7 @@ class EndedTrial:
 
 def log_trial(run: Run, trial: EndedTrial, metric: str) -> None:
     run.tags({"optuna.state": "pruned" if trial.value is None else "complete"})
-    run.metrics({metric: trial.value, "rounds_trained": len(trial.curve)}, "validation")
+    run.metrics({metric: trial.value, "rounds_trained": len(trial.curve) or None}, "validation")
     run.series({metric: trial.curve}, "learning", first_step=1)
 
 
@@ -63,10 +65,12 @@ class Search:
     study: optuna.Study
     space: dict[str, BaseDistribution]
     first: Mapping[str, Any]
-    validation: Federation
+    validation: Federation | VerticalFederation
     """Its test set is the validation split: the real test set is out of reach."""
     settings: Settings
     metric: str
+    has_rounds: bool
+    """Whether a trial is scored after each round, and so can be pruned."""
     n_trials: int
     run: Run
     progress: Progress
@@ -164,7 +168,15 @@ class Search:
 
     def _train(self, trial: optuna.Trial, curve: list[float]) -> float:
         settings = self.settings.replace(**as_settings(trial.params, self.settings.model_options))
-        evaluator = evaluator_for(self.validation, Training.part_of(settings), Execution.part_of(settings))
+        if self.has_rounds:
+            return self._train_in_rounds(settings, trial, curve)
+        game = open_source(self.validation, settings.replace(cache=False), Progress()).game()
+        return float(game(np.ones((1, game.n_clients), dtype=bool))[0])
+
+    def _train_in_rounds(self, settings: Settings, trial: optuna.Trial, curve: list[float]) -> float:
+        assert isinstance(self.validation, Federation)
+        training = training_of(settings, self.validation.schema)
+        evaluator = evaluator_for(self.validation, training, Execution.part_of(settings))
         column, may_prune = evaluator.metrics.index(self.metric), not trial.user_attrs.get("untuned")
         heard = time.time()
 

@@ -1,8 +1,8 @@
 """The search space: a range or a list of choices for each setting."""
 
-import inspect
 import json
 import math
+import re
 import warnings
 from collections.abc import Mapping
 from importlib import resources
@@ -13,7 +13,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from flce.core.errors import InputError, choose
 from flce.core.settings import Validated
-from flce.models.catalogue import model_factory
+from flce.models.scikit import declared_arguments, parameters
 from flce.pipelines.settings.config import read_config, typed
 from flce.training.settings import Training
 
@@ -29,9 +29,8 @@ class _Range(Validated):
 
 def read_space(path: Path | None, dataset: str | None) -> dict[str, Any]:
     """Return each setting's entry. A model's arguments are named `model_options.NAME`."""
-    bundled = Path(str(resources.files("flce.configs"))) / "spaces"
-    own = bundled / f"{dataset}.yaml"
-    entries = read_config(path or (own if own.exists() else bundled / "default.yaml"))
+    own = _bundled(f"{dataset}.yaml")
+    entries = read_config(path or (own if own.exists() else _bundled("default.yaml")))
     options = entries.pop("model_options", {})
     if not isinstance(options, dict):
         raise InputError(f"model_options in {path} must map each argument to a range or a list.")
@@ -40,15 +39,41 @@ def read_space(path: Path | None, dataset: str | None) -> dict[str, Any]:
     return entries | {OPTION + name: entry for name, entry in options.items()}
 
 
+def scikit_space(estimator: Any) -> dict[str, Any]:
+    """Return the bundled entries for a scikit-learn model, or for the steps of a pipeline."""
+    spaces = read_config(_bundled("models/scikit-learn.yaml"))
+    steps = {"": estimator} | {f"{name}__": value for name, value in parameters(estimator).items()}
+    entries = {
+        f"{OPTION}{prefix}{option}": entry
+        for prefix, step in steps.items()
+        for option, entry in spaces.get(
+            re.sub("classifier|regressor", "", type(step).__name__.lower()), {}
+        ).items()
+    }
+    if not entries:
+        raise InputError(
+            f"There is no bundled search space for {type(estimator).__name__}. Give a --space that lists its "
+            "parameters under model_options."
+        )
+    return entries
+
+
+def _bundled(name: str) -> Path:
+    return Path(str(resources.files("flce.configs"))) / "spaces" / name
+
+
 def fixed_params(training: Training) -> dict[str, Any]:
     """Return the tunable settings that the user gave, which neither a search nor its result overrides."""
     numbers = {name: value for name, value in training.given().items() if name in NUMBERS}
     return numbers | {OPTION + name: value for name, value in training.model_options.items()}
 
 
-def first_trial(names: list[str], training: Training) -> dict[str, Any]:
-    """Return the values that apply without tuning. A model's argument with no default is left out."""
-    arguments = inspect.signature(model_factory(training)).parameters.values()
+def first_trial(names: list[str], training: Training, estimator: Any = None) -> dict[str, Any]:
+    """Return the values that apply without tuning. A model's argument with no default is left out.
+
+    `estimator` is the model, if it has scikit-learn's interface.
+    """
+    arguments = declared_arguments(training).values()
     defaults = {
         argument.name: argument.default for argument in arguments if argument.default is not argument.empty
     }
@@ -56,7 +81,7 @@ def first_trial(names: list[str], training: Training) -> dict[str, Any]:
     values |= {
         name: default for name, default in defaults.items() if name in NUMBERS.keys() - training.given()
     }
-    values |= {OPTION + name: default for name, default in defaults.items()}
+    values |= {OPTION + name: default for name, default in (defaults | parameters(estimator)).items()}
     return {name: values[name] for name in names if name in values}
 
 
