@@ -14,13 +14,15 @@ import flce
 BASE = "distilbert/distilbert-base-uncased"
 BANKS = ("north", "south", "east", "corrupted")
 N_TOPICS, N_TOKENS = 6, 16
+ATTENTION = r".*\.(q_lin|v_lin|query|value)"
+"""The layers that make queries and values, as DistilBERT and BERT name them."""
 
 
 def with_lora(n_outputs: int, base: str = BASE) -> nn.Module:
     """Train rank-4 adapters on the attention layers, and a new last layer. All else is frozen."""
     model = AutoModelForSequenceClassification.from_pretrained(base, num_labels=n_outputs)
-    model.pre_classifier = nn.Identity()
-    config = LoraConfig(r=4, lora_alpha=8, target_modules=["q_lin", "v_lin"], modules_to_save=["classifier"])
+    model.pre_classifier = nn.Identity()  # DistilBERT would put an untrained layer here.
+    config = LoraConfig(r=4, lora_alpha=8, target_modules=ATTENTION, modules_to_save=["classifier"])
     return get_peft_model(model, config)
 
 
@@ -58,7 +60,9 @@ def federate(folder: Path, base: str = BASE, rows: int = 96, seed: int = 0) -> f
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds banking77's train.csv and test.csv")
+    parser.add_argument("--base", default=BASE, help="a model of the BERT family, on the hub or in a folder")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    federation = federate(arguments.folder, seed=arguments.seed)
-    print(flce.estimate(federation, model=with_lora, rounds=2, batch_size=8, lr=0.003, seed=arguments.seed))
+    federation = federate(arguments.folder, arguments.base, seed=arguments.seed)
+    settings = {"rounds": 2, "batch_size": 8, "lr": 0.003, "seed": arguments.seed}
+    print(flce.estimate(federation, model=with_lora, model_options={"base": arguments.base}, **settings))
