@@ -25,7 +25,8 @@ def split_sorted(
 ) -> list[Samples]:
     """Sort the rows by their target, and cut them into `ratio` names, which then need each other."""
     order = rng.permutation(len(samples))
-    return _cut(samples, order[np.argsort(samples.targets[order], kind="stable")], round(ratio))
+    means = samples.targets.reshape(len(samples), -1).mean(axis=1)  # A row's target may be an array.
+    return _cut(samples, order[np.argsort(means[order], kind="stable")], round(ratio))
 
 
 def split_small(

@@ -28,6 +28,12 @@ class RowForm:
     def is_dict(self) -> bool:
         return isinstance(self.fields[0], str)
 
+    @property
+    def key(self) -> list[Any]:
+        """What a user's model can see of the form, for cache keys. It is empty for (features, targets)."""
+        seen = [sorted(self.inputs), list(self.target), self.one_hot]
+        return [] if seen == [[0], [1], 0] else seen
+
     def inputs_of(self, batch: Mapping[Any, Any] | Sequence[Any]) -> Inputs:
         """Return the fields that are not the target. A single one stands alone."""
         fields: Any = batch

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,9 @@ from flce.data.batch_sources import Batch, DatasetRows, open_batches, uneven_row
 from flce.data.lazy import HeldRows, Inputs, LazyRows, Reader, each, named_arrays, rows_at_once
 from flce.data.row_form import Key, RowForm
 
-TARGET_NAMES = ("labels", "label", "targets", "target", "y", "mask")
-"""Unless the user names the target of dict rows, it is the first of these that they have."""
 SURVIVAL_NAMES = ("time", "event")
+USUAL_TARGETS = (("labels",), ("label",), ("targets",), ("target",), ("y",), SURVIVAL_NAMES)
+"""Unless the user names the target of dict rows, it is the one of these that they have."""
 SPARSE_SHARE = 10
 """Sparse rows are held as dense ones only if that takes at most one part in this many of the limit."""
 TRIED_ROWS = 24
@@ -98,7 +99,13 @@ class UserRows(Reader):
             raise InputError(
                 f"The target of {self.where} is a dict. Give one array, or a pair (time, event)."
             )
-        return self._inputs(batch), columns[0] if len(columns) == 1 else np.column_stack(columns)
+        inputs = self._inputs(batch)
+        for name, field in named_arrays(inputs).items():
+            if isinstance(field, dict):
+                raise InputError(
+                    f"The field {name!r} of {self.where} is a dict. Put all inputs side by side in one dict."
+                )
+        return inputs, columns[0] if len(columns) == 1 else np.column_stack(columns)
 
     def _check_inputs(self, inputs: Inputs) -> None:
         first = named_arrays(self.first_row)
@@ -146,7 +153,8 @@ class UserRows(Reader):
         except (TypeError, ValueError, KeyError, IndexError, AttributeError) as error:
             raise InputError(
                 f"Cannot read {self.where}: {str(error).rstrip('.')}. Give numeric (features, targets), or a "
-                "Dataset of such pairs or of dicts, with rows of one shape; load_table encodes text."
+                "Dataset of such pairs or of dicts, with rows of one shape. Several inputs go side by side, "
+                "as (first, second, targets); load_table encodes text."
             ) from error
 
 
@@ -169,7 +177,7 @@ def is_dict_of_fields(
     rows: Mapping[Any, Any], target: Key | Sequence[Key] | None, clients: Sequence[str]
 ) -> bool:
     """Tell a dict of arrays from a mapping by client."""
-    names = (*TARGET_NAMES, *SURVIVAL_NAMES) if target is None else _keys(target)
+    names = {"mask", "input_ids", *chain(*USUAL_TARGETS)} if target is None else _keys(target)
     return any(name in rows and name not in clients for name in names)
 
 
@@ -213,14 +221,8 @@ def _form_of(batch: Batch, target: Key | Sequence[Key] | None, where: str) -> Ro
     fields: list[Any] = list(batch) if isinstance(batch, dict) else list(range(len(batch)))
     if target is not None:
         chosen = _keys(target)
-    elif not isinstance(batch, dict):
-        chosen = (len(batch) - 1,)
-    elif set(SURVIVAL_NAMES) <= set(fields):
-        chosen = SURVIVAL_NAMES
     else:
-        chosen = tuple(name for name in TARGET_NAMES if name in fields)[:1]
-    if not chosen:
-        raise InputError(f"Say with target= which field of {where} is the target. {suggest('', fields)}")
+        chosen = _usual_target(batch, where) if isinstance(batch, dict) else (len(batch) - 1,)
     for key in set(chosen) - set(fields):
         raise InputError(f"Rows of {where} have no field {key!r}. {suggest(str(key), map(str, fields))}")
     if isinstance(batch, dict):
@@ -231,6 +233,20 @@ def _form_of(batch: Batch, target: Key | Sequence[Key] | None, where: str) -> Ro
     if len(fields) <= len(chosen):
         raise InputError(f"Rows of {where} hold nothing besides the target. Give (features, targets).")
     return RowForm(tuple(fields), chosen)
+
+
+def _usual_target(batch: dict[str, Any], where: str) -> tuple[str, ...]:
+    """A wrong guess would hand the true target to the model as an input, so any doubt is an error."""
+    found: list[tuple[str, ...]] = [names for names in USUAL_TARGETS if set(names) <= batch.keys()]
+    # Beside several other fields, a mask may be an input, as an attention mask is.
+    if not found and "mask" in batch and sum(not _is_text(field) for field in batch.values()) == 2:
+        found = [("mask",)]
+    if len(found) == 1:
+        return found[0]
+    remedy = suggest("", batch)
+    if not found and "input_ids" in batch:
+        remedy += " To predict each next token, add labels: a copy of input_ids with -100 for the padding."
+    raise InputError(f"Say with target= which field of {where} is the target. {remedy}")
 
 
 def _is_text(field: Any) -> bool:

@@ -13,7 +13,7 @@ from flce.data.row_form import RowForm
 from flce.data.schema import Schema
 
 FEED = "flce_feed"
-"""The attribute in which a user's model keeps its feed. It follows from the rest, and is in no cache key."""
+"""The attribute in which a user's model keeps its feed. It follows from the model and the rows."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,9 @@ def possible_feeds(model: nn.Module, schema: Schema) -> list[Feed]:
 
 def describe_inputs(feed: Feed, schema: Schema) -> str:
     """Say what a model is given, as in "float32 features of shape (rows, 4)"."""
+    unnamed = schema.form.inputs[0] if schema.form.is_dict else "features"
     described = [
-        f"{str(tensor.dtype).removeprefix('torch.')} {name if name.isidentifier() else 'features'} of shape "
+        f"{str(tensor.dtype).removeprefix('torch.')} {name if name.isidentifier() else unnamed} of shape "
         f"({', '.join(['rows', *map(str, tensor.shape[1:])])})"
         for name, tensor in named_arrays(feed.tensors(schema.example)).items()
     ]

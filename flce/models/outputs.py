@@ -71,11 +71,11 @@ class LabelReader(OutputReader):
 def find_feed(model: nn.Module, schema: Schema) -> tuple[Feed, Tensor]:
     """Return the first way in which the model runs on some example rows, and what it returns."""
     errors = []
+    advice = "Encoding can change a table's width, so let the model's factory take n_features or input_shape."
+    if schema.form.is_dict or isinstance(schema.example, dict | tuple):
+        advice = "Give the rows a field for each input that it needs. It is never given the target."
     for feed in [feed_of(model)] if FEED in vars(model) else possible_feeds(model, schema):
-        remedy = (
-            f"It is given {describe_inputs(feed, schema)}. Encoding can change a table's width, so let the "
-            "model's factory take n_features or input_shape."
-        )
+        remedy = f"It is given {describe_inputs(feed, schema)}. {advice}"
         try:
             with blame("The model's forward", remedy), warnings.catch_warnings():
                 # Torch says this before it fails, when a model that wants a dict is tried on a tensor.

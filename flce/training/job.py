@@ -76,7 +76,7 @@ class Job:
         and keep users' caches. One that changes a default has to change the cache's format version.
         """
         schema, training = self.schema, self.training
-        data = [test, schema.task, schema.n_outputs, schema.target_scale]
+        data: list[object] = [test, schema.task, schema.n_outputs, schema.target_scale]
         digested_separately = {"model", "model_options", "metric", "strategy_options"}
         strategy: object
         if training.strategy in STRATEGIES:
@@ -98,6 +98,7 @@ class Job:
             model = training.model
         else:
             model = code_digest(model_factory(training), sorted(training.model_options.items()), self.model)
+            data += schema.form.key
         return digest(data, settings, strategy, model, metric_digest(self.own_metric))
 
     def limit_threads(self) -> AbstractContextManager[None]:

@@ -47,7 +47,5 @@ def _likely_cause(valuation: Valuation) -> str:
             f"Training made the model worse, so it has most likely diverged: lower --lr{rate}. "
             "Otherwise look for a client with extreme values or wrong labels."
         )
-    return (
-        f"The model has learnt too little: try more --rounds or another --lr{rate}. "
-        "If one class is rare, use --utility auc."
-    )
+    rare = " If one class is rare, use --utility auc." if "auc" in valuation.record.columns else ""
+    return f"The model has learnt too little: try more --rounds or another --lr{rate}.{rare}"

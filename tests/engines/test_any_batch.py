@@ -135,6 +135,25 @@ def test_rows_read_by_batch_are_worth_what_they_are_in_memory():
     )
 
 
+def test_the_name_under_which_a_model_gets_its_input_is_in_the_cache_key():
+    class Either(nn.Linear):
+        def forward(self, plus=0, minus=0):
+            return super().forward(plus - minus)
+
+    model = Either(4, 3)
+    keys = [
+        job_for(federation_of(rows), model=model).fingerprint("")
+        for rows in ({"plus": X, "y": Y}, {"y": Y, "plus": X}, {"minus": X, "y": Y})
+    ]
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_a_split_by_target_keeps_every_row_of_an_array_task():
+    split = flce.attack(federation_of((X, X > 0)), "split-sorted", ratio=2)
+    few, many = (split.clients[name].targets.sum(axis=1) for name in ("c0", "c0-2"))
+    assert len(few) == len(many) == 15 and few.max() <= many.min()
+
+
 def test_a_model_that_needs_floats_still_gets_them_from_a_table_of_whole_numbers():
     as_integers, as_floats = (
         job_for(federation_of((ids, Y)), model=nn.Linear(4, 3)) for ids in (IDS, IDS / 1)
