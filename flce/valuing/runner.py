@@ -34,7 +34,7 @@ from flce.valuing.breaking_down import (
 from flce.valuing.by_site import value_by_site
 from flce.valuing.failed_training import warn_of_failed_training
 from flce.valuing.half_rows import value_half_rows
-from flce.valuing.opening import open_source
+from flce.valuing.owned_source import open_by_owner
 from flce.valuing.precision import FIRST_REPEATS, value_to_precision
 from flce.valuing.settings import Settings
 from flce.valuing.shards import add_up_shards, explain_shards
@@ -52,7 +52,7 @@ class MethodRunner:
         """The subject is a federation, a recording or a game. If it `is_cut`, its clients are shards."""
         self._progress, self._is_cut = progress or Progress(), is_cut
         self._cuts: dict[tuple[int | None, bool], tuple[MethodRunner, Stakes]] = {}
-        self.source = open_source(subject, settings, self._progress)
+        self.source = open_by_owner(subject, settings, self._progress)
         self.settings = self.source.settings
         self._game: Game | None = None
         self._building_seconds = 0.0
@@ -108,7 +108,8 @@ class MethodRunner:
         """Return the runner whose clients are shards of these clients' rows, and whose each shard is."""
         if (options := (shard_rows, keep_repeats)) not in self._cuts:
             subject, stakes = self.source.in_shards({name: [name] for name in self.source.clients}, *options)
-            self._cuts[options] = MethodRunner(subject, self.settings, self._progress, is_cut=True), stakes
+            runner = MethodRunner(subject, self.settings.replace(owners={}), self._progress, is_cut=True)
+            self._cuts[options] = runner, stakes
         return self._cuts[options]
 
     def reads_rounds(self, method: str | Callable[..., Any]) -> bool:
@@ -166,6 +167,7 @@ class MethodRunner:
             method, budget=budget or usual, options=options, seed=seed, in_detail=in_detail
         )
         valuation = add_up_shards(by_shard, stakes, self.source.clients)
+        valuation.settings["owners"] = self.settings.owners
         if self.source.why_utility:
             valuation.diagnostics["default_utility"] = self.source.why_utility
         return replace(valuation, data=self.source.describe())

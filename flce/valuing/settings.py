@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import Field, field_serializer
 
 from flce.core.options import name_of
+from flce.core.owners import NamesByOwner
 from flce.core.settings import Validated
 from flce.games.settings import GameSettings
 from flce.training.execution import Execution
@@ -32,6 +33,9 @@ class MethodSettings(Validated):
         description="Add seeds and coalitions until every share is known to so many points of the pot.",
     )
     half_rows: bool = Field(False, description="Also find what half of each client's rows would have earned.")
+    owners: NamesByOwner = Field(
+        {}, description="An owner and its clients, such as acme=east,west. They are valued and paid as one."
+    )
 
     @field_serializer("method", when_used="json")
     def _name_method(self, method: Any) -> str:

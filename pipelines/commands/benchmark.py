@@ -26,7 +26,7 @@ from flce.valuing.settings import MethodSettings
         "Execution": [Execution],
         "Output": [StudyOutput, Output],
     },
-    without=("seed", "repeats", "method", "method_options"),
+    without=("seed", "repeats", "method", "method_options", "owners"),
     argument="study",
 )
 def benchmark(values: Values) -> int:

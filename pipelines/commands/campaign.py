@@ -28,6 +28,7 @@ from flce.valuing.settings import MethodSettings
         "client_test",
         "method",
         "utility_options",
+        "owners",
     },
 )
 def campaign(values: Values) -> int:

@@ -229,7 +229,7 @@ def _as_valued(valuation: Valuation, source: Any, given: Values) -> Inputs:
                 f"This valuation used the {kind} {code}, and report runs no code that a valuation names. "
                 f"Pass it yourself, as {kind}=..."
             )
-    names = Settings.model_fields if valuation.engine else ("utility", "utility_options")
+    names = Settings.model_fields if valuation.engine else ("utility", "utility_options", "owners")
     logged = {name: value for name, value in plain_settings(valuation).items() if name in names}
     inputs = Inputs(source, Settings.parse(logged | given))
     if open_source(source, inputs.settings, Progress()).describe()["digest"] != valuation.data["digest"]:

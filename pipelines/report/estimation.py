@@ -26,7 +26,7 @@ from flce.pipelines.report.settings import Settling
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.valuations import log_valuation
-from flce.valuing.opening import open_source
+from flce.valuing.owned_source import open_by_owner
 from flce.valuing.runner import value_repeats
 
 
@@ -73,8 +73,14 @@ def make_audit(
     """Divide the pot, and keep what only the source knows: who took part when, and the clients' profiles."""
     audit = Audit(screening=screening, withhold_flagged=withhold_flagged)
     audit.attendance = getattr(inputs.source, "attendance", None) if inputs else None
+    if inputs and audit.attendance:
+        owner_of = {name: owner for owner, names in inputs.settings.owners.items() for name in names}
+        audit.attendance = {
+            number: sorted({owner_of.get(name, name) for name in names})
+            for number, names in audit.attendance.items()
+        }
     if inputs and traits(valuation).reads_profiles:
-        profiles = open_source(inputs.source, inputs.settings, Progress()).profiles()
+        profiles = open_by_owner(inputs.source, inputs.settings, Progress()).profiles()
         if profiles:
             audit.profiles = {name: array.tolist() for name, array in asdict(profiles).items()}
     return audit if pot is None else audit.paying(valuation, pot)

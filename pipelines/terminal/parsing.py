@@ -103,7 +103,7 @@ class _Command(click.Command):
             if value is None or value == ():
                 continue
             if get_origin(self._fields[name].annotation) is dict:
-                value = {**values.get(name, {}), **_pairs(name, value)}
+                value = {**values.get(name, {}), **_pairs(name, value, self._reader(name))}
             values[name] = value
         with notes():
             return self._function(values)
@@ -121,11 +121,15 @@ class _Command(click.Command):
             if origin is dict:
                 if not isinstance(value, dict):
                     raise InputError(f"{name} in {path} must be a mapping, such as {{key: value}}.")
-                value = {key: typed(option) for key, option in value.items()}
+                value = {key: self._reader(name)(option) for key, option in value.items()}
             elif origin is tuple and isinstance(value, str):
                 value = [value]
             values[name] = _beside(path, value) if name in PATHS else value
         return values
+
+    def _reader(self, name: str) -> Callable[[Any], Any]:
+        """Return what reads a mapping's values. An option's type is guessed, but clients' names stay text."""
+        return typed if get_args(self._fields[name].annotation)[1] is Any else lambda text: text
 
     def _switch(self, name: str) -> str | None:
         """Return the boolean field that a name stands for. The flag --json is the field `json_`."""
@@ -165,14 +169,14 @@ def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
     )
 
 
-def _pairs(name: str, texts: Sequence[str]) -> dict[str, Any]:
+def _pairs(name: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[str, Any]:
     flag = f"--{name.replace('_', '-').removesuffix('s')}"
     pairs: dict[str, list[Any]] = {}
     for text in texts:
         key, equals, value = text.partition("=")
         if not equals:
             raise InputError(f"Write {flag} as KEY=VALUE, not {text!r}.")
-        pairs.setdefault(key.strip(), []).append(typed(value.strip()))
+        pairs.setdefault(key.strip(), []).append(read(value.strip()))
     return {key: _only(f"{flag} {key}", given) for key, given in pairs.items()}
 
 

@@ -1,5 +1,6 @@
 """A flag on a client, and the result of examining all clients."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel
@@ -63,6 +64,16 @@ class Screening(BaseModel):
             effects=self.effects or other.effects,
             effects_metric=self.effects_metric or other.effects_metric,
         )
+
+    def by_owner(self, owner_of: Mapping[str, str]) -> "Screening":
+        """Put each name's flags on its owner. The effects of single names are not an owner's, and go."""
+        flags = [
+            flag.model_copy(update={"client": owner, "evidence": f"As {flag.client}: {flag.evidence}"})
+            if (owner := owner_of[flag.client]) != flag.client
+            else flag
+            for flag in self.flags
+        ]
+        return Screening(flags=flags, notes=[*self.notes, "Each of an owner’s names was examined by itself."])
 
 
 def make_flag(client: str, kind: Kind, evidence: str, **numbers: float) -> Flag:

@@ -11,7 +11,7 @@ from flce.audit.flags.rules import judge, screen_record
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
-from flce.valuing.opening import open_source
+from flce.valuing.owned_source import OwnedSource, open_by_owner
 from flce.valuing.runner import MethodRunner, value_repeats
 from flce.valuing.settings import Settings
 from flce.valuing.sources import Source
@@ -23,7 +23,7 @@ def screen(valuation: Valuation, subject: object | None, settings: Settings, pro
     """Examine the clients of a finished valuation. With repeats, the first seed's training is examined."""
     if subject is None or valuation.utility == "given":
         return screen_record(valuation)
-    return _examine(open_source(subject, settings, progress), effects=valuation.record.by_round is None)
+    return _examine(open_by_owner(subject, settings, progress), effects=valuation.record.by_round is None)
 
 
 def value_and_screen(subject: object, settings: Settings, progress: Progress) -> tuple[Valuation, Screening]:
@@ -41,6 +41,8 @@ def value_and_screen(subject: object, settings: Settings, progress: Progress) ->
 
 def _examine(source: Source, *, effects: bool) -> Screening:
     """Measure and judge the clients. An error becomes a note, so that the finished valuation is kept."""
+    if isinstance(source, OwnedSource):
+        return _examine(source.by_name, effects=False).by_owner(source.owners.owner_of)
     rows = Screening(notes=["Rows were not compared, since only the clients hold them."])
     try:
         if isinstance(federation := getattr(source, "federation", None), Federation):

@@ -1,5 +1,7 @@
 """Each round's Shapley values, from updates whose length and claimed weight do not count."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from flce.estimators.estimate import Estimate
@@ -37,7 +39,8 @@ def levelled_rounds(
         intervals = None if estimate.intervals is None else factor * estimate.intervals
         return Estimate(factor * estimate.values, intervals)
 
-    return value_rounds(rounds, value, combine, decay, Leveller())
+    estimate = value_rounds(rounds, value, combine, decay, Leveller())
+    return replace(estimate, round_value=lambda shapley_values: net_share(shapley_values) * shapley_values)
 
 
 def net_share(values: np.ndarray) -> float:
