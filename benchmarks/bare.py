@@ -1,4 +1,4 @@
-"""Jobs for a GPU machine that has only torch and Lightning, and so cannot validate settings."""
+"""Jobs for a GPU machine that lacks pydantic, and so cannot validate settings."""
 
 from types import SimpleNamespace
 from typing import Any

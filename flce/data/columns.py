@@ -116,12 +116,6 @@ def has_id_name(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
-def natural_order(text: str) -> list[str | tuple[int, str]]:
-    """A sort key under which c2 comes before c10."""
-    pieces = re.split(r"([0-9]+)", text)
-    return [(len(piece.lstrip("0")), piece.lstrip("0")) if i % 2 else piece for i, piece in enumerate(pieces)]
-
-
 def ignored(name: str, reason: str) -> Variable:
     return Variable(name, "ignored", np.empty(0), reason=reason)
 

@@ -1,22 +1,22 @@
 """The slices of a test set: its rows by their value in the column that contributions are broken down by."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from flce.data.cells import read_numbers
-from flce.data.columns import Parts, Variable, is_numeric, joined, natural_order, read_words
+from flce.data.columns import Parts, Variable, is_numeric, joined, read_words
 from flce.data.dates import hold_dates, read_dates
+from flce.data.name_order import EMPTY, OTHERS
 
 MOST_SLICES = 30
 """Beyond this many values, the rarer ones share a slice."""
 MOST_POINTS = 12
 """Beyond this many different numbers or dates, they are put in ranges."""
 RANGES = 5
-EMPTY, OTHERS = "(missing)", "(others)"
 
 _PERIODS = {"D": "%Y-%m-%d", "M": "%Y-%m", "Q": "%Y Q%q", "Y": "%Y"}
 
@@ -71,22 +71,6 @@ def pool_rare(names: np.ndarray) -> np.ndarray:
         return names
     kept = [*distinct[np.argsort(-counts, kind="stable")[:MOST_SLICES]], EMPTY]
     return np.where(np.isin(names, kept), names, OTHERS)
-
-
-def in_reading_order(names: Iterable[str]) -> list[str]:
-    """Sort slices: numbers and ranges by size, then labels, the pooled rest and the missing values."""
-
-    def place(name: str) -> tuple[object, ...]:
-        first = name.removeprefix("under ").partition(" ")[0]
-        try:
-            number = float(first.replace(",", ""))
-        except ValueError:
-            number = math.inf
-        size = number if math.isfinite(number) else math.inf
-        order = natural_order(name.casefold())
-        return name == EMPTY, name == OTHERS, size, not name.startswith("under "), order, name
-
-    return sorted(map(str, set(names)), key=place)
 
 
 def _edges(values: np.ndarray) -> list[float]:

@@ -16,7 +16,6 @@ from flce.data.columns import (
     Parts,
     Variable,
     ignored,
-    natural_order,
     read_embedded,
     read_feature,
     read_target,
@@ -25,6 +24,7 @@ from flce.data.descriptions import SavedEncoding
 from flce.data.encoding import Table
 from flce.data.headers import header_key
 from flce.data.limits import check_client_count
+from flce.data.name_order import natural_order
 from flce.data.periods import NEW, check_settings_fit
 from flce.data.row_facts import read_row_facts
 from flce.data.settings import TableSettings

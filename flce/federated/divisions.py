@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flce.data.federation import Samples, Weighting
+from flce.data.name_order import OTHERS
 from flce.data.schema import Schema
-from flce.data.slices import OTHERS
 from flce.training.scorer import N_BLOCKS, assign_blocks
 from flce.training.shortfalls import Sums
 from flce.training.sums import RowSets

@@ -8,7 +8,7 @@ import numpy as np
 
 from flce.core.breakdown import Breakdown
 from flce.core.game import Game
-from flce.data.slices import in_reading_order
+from flce.data.name_order import in_reading_order
 
 
 class FoldedGame(Game):

@@ -13,8 +13,8 @@ from flce.core.breakdown import Breakdown
 from flce.core.errors import InputError
 from flce.core.tasks import TASK_METRICS
 from flce.data.federation import Samples
+from flce.data.name_order import in_reading_order
 from flce.data.schema import Schema
-from flce.data.slices import in_reading_order
 from flce.training.extra_metrics import ExtraMetric
 from flce.training.metrics import constant_outputs, score_outputs
 from flce.training.own_metric import OwnMetric

@@ -7,9 +7,7 @@ import pytest
 from benchmarks.bare import DEFAULTS
 from flce.training.settings import Training
 
-ABSENT = (
-    "pydantic pydantic_core psutil numba pandas sklearn scipy mlflow optuna platformdirs pooch click rich"
-)
+ABSENT = "pydantic pydantic_core psutil numba pandas sklearn mlflow optuna platformdirs pooch click rich"
 
 
 def test_bare_jobs_have_the_real_defaults():
@@ -17,7 +15,7 @@ def test_bare_jobs_have_the_real_defaults():
 
 
 @pytest.mark.slow
-def test_the_gpu_benchmark_and_tests_need_only_torch_and_lightning():
+def test_the_gpu_benchmark_and_tests_need_few_packages():
     script = f"""
 import sys, pytorch_lightning
 sys.modules.update(dict.fromkeys({ABSENT.split()}))

@@ -1,4 +1,4 @@
-"""The engines on a CUDA GPU. Beside pytest these need only torch and Lightning."""
+"""The engines on a CUDA GPU. Beside pytest these need only torch, Lightning and SciPy."""
 
 import gc
 

@@ -1,0 +1,30 @@
+"""The order in which a reader expects names: those of clients, and those of the test set's slices."""
+
+import math
+import re
+from collections.abc import Iterable
+
+EMPTY, OTHERS = "(missing)", "(others)"
+"""The slices of rows without a value, and of rows with a rare one."""
+
+
+def natural_order(text: str) -> list[str | tuple[int, str]]:
+    """A sort key under which c2 comes before c10."""
+    pieces = re.split(r"([0-9]+)", text)
+    return [(len(piece.lstrip("0")), piece.lstrip("0")) if i % 2 else piece for i, piece in enumerate(pieces)]
+
+
+def in_reading_order(names: Iterable[str]) -> list[str]:
+    """Sort slices: numbers and ranges by size, then labels, the pooled rest and the missing values."""
+
+    def place(name: str) -> tuple[object, ...]:
+        first = name.removeprefix("under ").partition(" ")[0]
+        try:
+            number = float(first.replace(",", ""))
+        except ValueError:
+            number = math.inf
+        size = number if math.isfinite(number) else math.inf
+        order = natural_order(name.casefold())
+        return name == EMPTY, name == OTHERS, size, not name.startswith("under "), order, name
+
+    return sorted(map(str, set(names)), key=place)
