@@ -26,7 +26,9 @@ from flce.data.columns import (
     read_words,
 )
 from flce.data.descriptions import ColumnSummary, Label, LabelSummary, Moments, NumberSummary
+from flce.data.encoders import embedding_of
 from flce.data.encoding import count_levels, moments
+from flce.data.groups import may_name_a_person
 
 SOLVABLE = 3
 """A count, a sum and a sum of squares tell how many rows hold each of up to this many known values."""
@@ -48,10 +50,12 @@ class Describer:
         name = feature.name
         if feature.reason == ASKED:
             return ColumnSummary(name=name)
+        if feature.kind == "embedded":
+            return ColumnSummary(name=name, embedded=embedding_of(feature))
         numbers = {where: read_numbers(cells, self.decimal) for where, cells in parts.items()}
         if feature.kind == "category" or feature.reason in (DATES, FREE_TEXT):
             looks_like = _likeness(name, parts, numbers)
-            if self.min_label_rows > 1 and has_id_name(name):  # A few patients may each have many rows.
+            if self.min_label_rows > 1 and may_name_a_person(name):  # Each patient may have many rows.
                 looks_like = looks_like or "id"
             codes = read_codes(name, parts, numbers) if feature.keeps_all_levels else None
             return ColumnSummary(

@@ -45,6 +45,10 @@ def _group_number(spelling: str) -> int:
     return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest()) >> 1
 
 
+def may_name_a_person(column: str) -> bool:
+    return has_id_name(column) or header_key(column) in _PERSONS
+
+
 def find_ids(features: Sequence[tuple[Variable, Parts]], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
     """Return the columns that may name whom a row is about, as numbers with -1 where empty.
 
@@ -52,7 +56,7 @@ def find_ids(features: Sequence[tuple[Variable, Parts]], sizes: Mapping[str, int
     """
     ids = {}
     for feature, parts in features:
-        is_named = has_id_name(feature.name) or header_key(feature.name) in _PERSONS
+        is_named = may_name_a_person(feature.name)
         if feature.reason in (ID_NUMBERS, FREE_TEXT) or (is_named and feature.reason in ("", ASKED)):
             cells = [parts.get(where, pd.Series(np.full(size, np.nan))) for where, size in sizes.items()]
             if any(part.dtype.kind not in "iuf" for part in cells):
@@ -67,28 +71,43 @@ def warn_of_parted_ids(
     ids: Mapping[str, np.ndarray], clients: Sequence[np.ndarray], training: np.ndarray, test: np.ndarray
 ) -> None:
     """Warn of each ID that test rows share with training rows. `clients` holds each one's own rows."""
-    for name, codes in ids.items():
-        shared = _shared_rows(codes, training, test)
-        if shared >= max(2, LEAST_SHARE * len(test)) and not _only_numbers_rows(codes, clients, test):
+    warn_of_shared_ids(count_parted_ids(ids, clients, training, test), len(test))
+
+
+def count_parted_ids(
+    ids: Mapping[str, np.ndarray], clients: Sequence[np.ndarray], training: np.ndarray, test: np.ndarray
+) -> dict[str, int]:
+    """Return, by column, how many test rows have an ID that a training row has too."""
+    shared = {name: count_parted(codes, training, test) for name, codes in ids.items()}
+    return {name: n for name, n in shared.items() if n and not _only_numbers_rows(ids[name], clients, test)}
+
+
+def warn_of_shared_ids(counts: Mapping[str, int], n_test_rows: int) -> None:
+    for name, shared in counts.items():
+        if shared >= max(2, LEAST_SHARE * n_test_rows):
             log.warning(
                 "%s of %s test rows share their %r with a training row. If such rows belong together, as a "
                 "patient's visits do, a client is paid for what the model memorises. Pass the column to "
                 "--group.",
-                *(f"{shared:,}", f"{len(test):,}", name),
+                *(f"{shared:,}", f"{n_test_rows:,}", name),
             )
 
 
 def warn_of_parted_groups(name: str, groups: np.ndarray, training: np.ndarray, test: np.ndarray) -> None:
     """Warn if a test set that the user gave holds groups that are trained on."""
-    if shared := _shared_rows(groups, training, test):
+    warn_of_shared_groups(name, count_parted(groups, training, test), len(test))
+
+
+def warn_of_shared_groups(name: str, shared: int, n_test_rows: int) -> None:
+    if shared:
         log.warning(
             "%s of %s test rows share their %r with a training row, so a client may be paid for what the "
             "model memorises. Remove them from the test set, or let flce hold rows out.",
-            *(f"{shared:,}", f"{len(test):,}", name),
+            *(f"{shared:,}", f"{n_test_rows:,}", name),
         )
 
 
-def _shared_rows(numbers: np.ndarray, training: np.ndarray, test: np.ndarray) -> int:
+def count_parted(numbers: np.ndarray, training: np.ndarray, test: np.ndarray) -> int:
     return int(np.sum(np.isin(numbers[test], numbers[training]) & (numbers[test] >= 0)))
 
 

@@ -3,7 +3,10 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,8 @@ from flce.data import splits
 from flce.data.applying import encode_rows
 from flce.data.cells import read_numbers, spell
 from flce.data.columns import (
+    FREE_TEXT,
+    ID_NUMBERS,
     STRAY_IN_TARGET,
     Parts,
     Variable,
@@ -25,11 +30,14 @@ from flce.data.describing import Describer
 from flce.data.descriptions import Description, Encoding
 from flce.data.encoding import Table
 from flce.data.federation import Samples
+from flce.data.groups import count_parted, count_parted_ids, may_name_a_person
 from flce.data.headers import header_key
-from flce.data.reading import NoRowsError, read_cells
+from flce.data.reading import NoRowsError
+from flce.data.row_facts import RowFacts, read_row_facts
 from flce.data.settings import TableSettings
+from flce.data.site_slices import shared_slices
 from flce.data.slips import warn_of_slips
-from flce.data.sources import tidy_cells
+from flce.data.sources import read_path, tidy_cells
 from flce.data.tables import ERRORS_IN_TARGET, check_test_has_rows, read_features
 from flce.data.workbooks import check_no_errors
 
@@ -40,7 +48,8 @@ class SiteTable:
     """A client's file, read as it would be if all files were pooled.
 
     With `hold_out`, its test rows are those of the `test` file, or else the tenth that pooling would hold
-    out of it. The `private` columns are dropped first, and nothing is told about them.
+    out of it. With `folds` it stands for the first fold. The `private` columns are dropped first, and nothing
+    is told about them.
     """
 
     def __init__(
@@ -52,6 +61,7 @@ class SiteTable:
         hold_out: bool,
         test: Path | None = None,
         private: Sequence[str] = (),
+        folds: int | None = None,
     ) -> None:
         if settings.target is None:
             raise InputError("Name the column to predict with --target.")
@@ -73,13 +83,32 @@ class SiteTable:
             raise InputError(f"No row of {path} has a value in {settings.target!r}. Check --target.")
         if len(self._tables) > 1:
             check_test_has_rows(list(self._tables)[1], settings.target, tested)
-        self._training: np.ndarray
-        self._test: np.ndarray
-        self._training, self._test = (
-            splits.hold_out(own, seed) if hold_out and test is None else (own, tested)
-        )
-        self.n_test_rows = len(self._test)
+        self._facts = self._read_facts(hold_out)
+        self._splits = [(own, tested)] * (folds or 1)
+        if hold_out and test is None:
+            groups, dates = self._facts.groups, self._facts.dates
+            held_out = splits.hold_outs(
+                {"": own}, seed, folds=folds, groups=groups, dates=dates, sees_all=False
+            )
+            self._splits = [(kept[""], held[""]) for kept, held in held_out]
+        self._own, (self._training, self._test) = own, self._splits[0]
         self._warn(own, tested)
+
+    @property
+    def n_test_rows(self) -> int:
+        return len(self._test)
+
+    @property
+    def n_test_groups(self) -> int:
+        """How many patients or customers the test rows are about. Without groups, each row is one."""
+        groups = self._facts.groups
+        return len(self._test) if groups is None else len(np.unique(groups[self._test]))
+
+    def in_each_fold(self) -> list[Self]:
+        tables = [copy(self) for _ in self._splits]
+        for table, split in zip(tables, self._splits, strict=True):
+            table._training, table._test = split
+        return tables
 
     def describe(self, min_label_rows: int, share_label_counts: bool) -> Description:
         """Summarise the table, naming only the labels that at least `min_label_rows` of its rows share."""
@@ -102,25 +131,54 @@ class SiteTable:
             absent=self._absent,
         )
 
-    def encode(self, encoding: Encoding) -> tuple[Samples, Samples | None]:
-        """Return the training rows, and the test rows if there are any."""
+    def encode(self, encoding: Encoding, edges: Sequence[float] = ()) -> tuple[Samples, Samples | None]:
+        """Return the training rows, and the test rows if there are any. `edges` are those of their slices."""
         encoded, start = [], 0
         for where, table in self._tables.items():
-            samples, rows = encode_rows(where, table, encoding, self._settings.decimal)
+            samples, rows = encode_rows(
+                where, table, encoding, self._settings.decimal, self._settings.encoder
+            )
             described = np.flatnonzero(~self._target.missing[start : start + len(table)])
             if len(disputed := np.setxor1d(rows, described)):
                 raise InputError(
                     f"The target in row {table.index[disputed[0]]} of {where} may be a class or missing. "
                     "Empty such cells, or rename the class at every client."
                 )
-            encoded.append((samples, rows))
+            groups = None if self._facts.groups is None else self._facts.groups[start + rows]
+            encoded.append((replace(samples, groups=groups), rows))
             start += len(table)
         own, rows = encoded[0]
-        if len(encoded) > 1:
-            return own, encoded[1][0]
         if not len(self._test):
             return own, None
-        return own.take(np.searchsorted(rows, self._training)), own.take(np.searchsorted(rows, self._test))
+        if len(encoded) > 1:
+            test = encoded[1][0]
+        else:
+            own, test = (own.take(np.searchsorted(rows, part)) for part in (self._training, self._test))
+        if (explained := self._facts.explained) is not None:
+            test = replace(test, slices=shared_slices(explained, self._test, encoding, edges))
+        return own, test
+
+    def parted_ids(self) -> dict[str, int]:
+        """Return, by column of IDs or groups, how many test rows share their value with a training row."""
+        if (groups := self._facts.groups) is not None:
+            shared = count_parted(groups, self._training, self._test)
+            return {str(self._settings.group): shared} if shared else {}
+        return count_parted_ids(self._facts.ids, [self._own], self._training, self._test)
+
+    def explains_by_an_id(self) -> bool:
+        """Say whether the names of the slices could be those of patients or customers."""
+        if (explained := self._facts.explained) is None:
+            return False
+        ids = [feature.name for feature, _ in self._features if feature.reason in (ID_NUMBERS, FREE_TEXT)]
+        keys = map(header_key, [*ids, self._settings.group or ""])
+        return header_key(explained.name) in keys or may_name_a_person(explained.name)
+
+    def _read_facts(self, hold_out: bool) -> RowFacts:
+        (where, own), *tests = self._tables.items()
+        settings = self._settings
+        if not hold_out:
+            settings = settings.model_copy(update={"latest": None, "explain_by": None})
+        return read_row_facts({where: own}, dict(tests), settings, self._target, self._features)
 
     def _settings_for_own_columns(self) -> TableSettings:
         """Leave out the columns that the settings name and only other clients may have."""
@@ -157,14 +215,14 @@ def _read(path: Path, settings: TableSettings, private: Sequence[str], is_test: 
         raise InputError(
             f"The target {settings.target!r} cannot be private. Choose another target, or share it."
         )
-    cells = read_cells(path, settings.encoding, [settings.target])
+    cells = read_path(path, settings, [settings.target])
     titles = [spell(title) for title in cells.columns]
     keys = list(map(header_key, titles))
     for name in private:
         if header_key(name) not in keys and not is_test:  # A mistyped name would leave its column exposed.
             raise InputError(f"{path} has no column {name!r} to keep private. {suggest(name, titles)}")
     return tidy_cells(
-        cells.loc[:, [key not in hidden for key in keys]], str(path), settings, [settings.target]
+        cells.loc[:, [key not in hidden for key in keys]], str(path), settings, [settings.target], path.parent
     )
 
 

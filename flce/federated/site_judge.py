@@ -21,15 +21,8 @@ class SiteJudge(Judge):
     """Clients hold the test rows, and report only scores and sums."""
 
     def __init__(
-        self,
-        cohort: Cohort,
-        sites: Mapping[str, HeldRows],
-        weighting: Weighting,
-        ask: AskForReports | None = None,
+        self, cohort: Cohort, sites: Mapping[str, HeldRows], weighting: Weighting, ask: AskForReports
     ) -> None:
-        if ask is None:  # Until `pooled_judge` calls `pooled_site_judge`.
-            vars(self).update(vars(pooled_site_judge(cohort, cohort._tests, weighting)))
-            return
         self._cohort, self._ask = cohort, ask
         self._scores = scores = SiteScores(cohort.job.schema, extra_metric(cohort.job), sites, weighting)
         self.breakdown, self.digest, self.targets = scores.breakdown, scores.digest, scores.targets

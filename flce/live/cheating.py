@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -16,10 +16,37 @@ from flce.data.federation import Federation, Samples
 from flce.federated.client import Client
 from flce.federated.divided_rows import DividedRows, Report
 from flce.federated.tallies import Tally
+from flce.live.site_rows import Refusal
 from flce.training.job import Job
 
 NEEDS_OTHERS = ("add-test-rows", "copy-update")
 """These read the server's test rows or another client's update, which no site is sent."""
+
+
+class _SeenModels:
+    """The models that a site has trained, on all of its rows or on any portion."""
+
+    def __init__(self) -> None:
+        self._keys: set[bytes] = set()
+        self._round, self._latest = 0, list[Tensor]()
+        """The latest training's highest round, and that round's stacks, from which final models come."""
+
+    def add(self, stack: Tensor, round_number: int) -> None:
+        self._keys.update(map(_key, stack))
+        if round_number > self._round or (round_number == 1 and self._round > 1):
+            self._round, self._latest = round_number, []
+        if round_number == self._round:
+            self._latest.append(stack.clone())
+
+    def recognise(self, stack: Tensor) -> np.ndarray:
+        """A model is its own if it has trained it, or if it is the nearest to one of the last round."""
+        is_own = np.array([_key(model) in self._keys for model in stack])
+        alike = [models for models in self._latest if models.shape[1] == stack.shape[1]]
+        if alike and not is_own.all():
+            latest, unknown = torch.cat(alike), np.flatnonzero(~is_own)
+            distances, nearest = torch.cdist(latest, stack[unknown]).min(dim=1)
+            is_own[unknown[nearest[distances < latest.norm(dim=1) / 2].cpu().numpy()]] = True
+        return is_own
 
 
 @dataclass(frozen=True)
@@ -28,6 +55,7 @@ class SiteAttack:
 
     kind: str
     ratio: float | None = None
+    _seen: _SeenModels = field(default_factory=_SeenModels, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.kind in NEEDS_OTHERS or (self.kind in ATTACKS and ATTACKS[self.kind].adds_names):
@@ -38,8 +66,10 @@ class SiteAttack:
         if self.ratio is not None:
             check_ratio(self.kind, self.ratio)
 
-    def alter(self, rows: Samples, encoding: Encoding, seed: int) -> Samples:
-        """Return the rows that the attacker trains on, as the same attack on pooled rows would."""
+    def alter(
+        self, rows: Samples, test: Samples | None, encoding: Encoding, seed: int
+    ) -> tuple[Samples, Samples | None]:
+        """Return the attacker's training rows, as the same attack on pooled rows would, and its test rows."""
         alone = Federation(
             {"site": rows},
             None,
@@ -52,13 +82,19 @@ class SiteAttack:
         altered, *other_names = attack(alone, self.kind, ratio=self.ratio, seed=seed).clients.values()
         if other_names:
             raise InputError(f"The attack {self.kind} adds names, and a site has one. Leave out --live.")
-        return altered
+        if altered.cheat and altered.cheat.kind == "lie":
+            if test is None:
+                raise Refusal("It holds no test rows, and so has no scores to lie about. Leave out --test.")
+            # Lies change the scores of all coalitions, and the cache tells those apart by the test rows.
+            test = replace(test, cheat=altered.cheat)
+        return altered, test
 
-
-def make_client(name: str, job: Job, rows: Samples, test: Samples | None, engine: str) -> Client:
-    """Return an honest client, unless its rows are marked with a cheat that needs a whole stack."""
-    kinds = {"swap": _Thief, "lie": _Liar}
-    return kinds.get(rows.cheat.kind if rows.cheat else "", Client)(name, job, rows, test, engine)
+    def make_client(self, name: str, job: Job, rows: Samples, test: Samples | None, engine: str) -> Client:
+        """Return an honest client, unless the rows are marked with a cheat that needs a whole stack."""
+        kind = rows.cheat and rows.cheat.kind
+        if kind == "lie":
+            return _Liar(name, job, rows, test, engine, self._seen)
+        return (_Thief if kind == "swap" else Client)(name, job, rows, test, engine)
 
 
 class _Thief(Client):
@@ -79,21 +115,17 @@ class _Thief(Client):
 class _Liar(Client):
     """Scores the models that it did not help to train on spoiled rows, so that its counts still add up."""
 
-    def __init__(self, name: str, job: Job, rows: Samples, test: Samples | None, engine: str) -> None:
+    def __init__(
+        self, name: str, job: Job, rows: Samples, test: Samples | None, engine: str, seen: _SeenModels
+    ) -> None:
         super().__init__(name, job, rows, test, engine)
         assert rows.cheat is not None
         self._spoiled_rows = test and _mirrored(test, rows.cheat.strength)
         self._spoiled = Client(name, job, rows, self._spoiled_rows, engine)
-        self._trained: set[bytes] = set()
-        self._round, self._latest = 0, list[Tensor]()
-        """The highest round so far, and the stacks of that round, from which the final models come."""
+        self._seen = seen
 
     def train(self, stack: Tensor, round_number: int) -> Tensor:
-        self._trained.update(map(_key, stack))
-        if round_number > self._round:
-            self._round, self._latest = round_number, []
-        if round_number == self._round:
-            self._latest.append(stack.clone())
+        self._seen.add(stack, round_number)
         return super().train(stack, round_number)
 
     def score(self, stack: Tensor, *, sums: bool) -> Tally:
@@ -111,19 +143,10 @@ class _Liar(Client):
     def _falsify(
         self, stack: Tensor, honest: Iterable[np.ndarray | None], spoiled: Iterable[np.ndarray | None]
     ) -> None:
-        is_foreign = ~self._recognise(stack)
+        is_foreign = ~self._seen.recognise(stack)
         for true, false in zip(honest, spoiled, strict=True):
             if true is not None and false is not None:
                 true[is_foreign] = false[is_foreign]
-
-    def _recognise(self, stack: Tensor) -> np.ndarray:
-        """A model is its own if it has trained it, or if it is the nearest to one of the last round."""
-        is_own = np.array([_key(model) in self._trained for model in stack])
-        if self._latest and not is_own.all():
-            latest, unknown = torch.cat(self._latest), np.flatnonzero(~is_own)
-            distances, nearest = torch.cdist(latest, stack[unknown]).min(dim=1)
-            is_own[unknown[nearest[distances < latest.norm(dim=1) / 2].cpu().numpy()]] = True
-        return is_own
 
 
 def _mirrored(rows: Samples, share: float) -> Samples:

@@ -1,6 +1,7 @@
 """Clients at their own sites, behind the interface that the federated loop uses for pooled ones."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -10,12 +11,12 @@ import torch
 from torch import Tensor
 
 from flce.core.errors import InputError
-from flce.federated.cohort import Cohort, Member
+from flce.federated.cohort import Cohort
 from flce.federated.divided_rows import Report, counts_add_up, report_shapes
 from flce.federated.tallies import Tally, n_bins
 from flce.live.connection import malformed
 from flce.live.federation import LiveFederation
-from flce.live.messages import Action, Task
+from flce.live.messages import Action, Portion, Task
 from flce.live.stacks import Question, Results, Shapes
 from flce.live.travel import Travel
 from flce.training.job import Job
@@ -31,12 +32,8 @@ class LiveClients(Cohort):
     averages_updates = True
 
     def __init__(self, job: Job, federation: LiveFederation, n_seeds: int) -> None:
-        """`n_seeds` is how many such cohorts share each message."""
-        members = [
-            Member(name, held.n_rows, held.rows_digest, has_one_label=1 in (held.label_shares or ()))
-            for name, held in federation.holdings.items()
-        ]
-        super().__init__(job, sorted(members, key=lambda member: (member.digest, member.name)))
+        """`n_seeds` is how many such cohorts, of all seeds and folds, share each message."""
+        super().__init__(job, sorted(federation.members(), key=lambda member: (member.digest, member.name)))
         self.travel, self._federation, self._n_seeds = Travel(job), federation, n_seeds
         connection = federation.connection
         if not any(connection.limits[name].max_models for name in federation.test_sites):
@@ -47,7 +44,11 @@ class LiveClients(Cohort):
         return "live"
 
     def capacity(self) -> int:
-        room, schema = min(STACK_BYTES, CHUNK_BYTES // len(self.members)) // self._n_seeds, self.job.schema
+        n_parts = max(Counter(trainee.site for trainee in self._federation.trainees.values()).values())
+        room, schema = (
+            min(STACK_BYTES // n_parts, CHUNK_BYTES // len(self.members)) // self._n_seeds,
+            self.job.schema,
+        )
         reports = (self._report_shapes(name, sums=True).values() for name in self._federation.test_sites)
         numbers = [sum(math.prod(shape) for _, shape in report) for report in reports]
         return max(1, room // (4 * max(self.travel.size, schema.n_outputs * 2 * n_bins(schema), *numbers)))
@@ -98,7 +99,8 @@ class LiveClients(Cohort):
         return {name: parts["orders"] for name, parts in results.items()}
 
     def order_training_rows(self, model: Tensor) -> np.ndarray:
-        results = self._ask("order-training", model[None], self.names, {"orders": ("float64", (2,))})
+        rows = dict.fromkeys(self.names, np.arange(1))
+        results = self._put_to_members("order-training", model[None], rows, {"orders": ("float64", (2,))})
         return np.concatenate([results[name]["orders"] for name in self.names])
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
@@ -114,14 +116,15 @@ class LiveClients(Cohort):
     ) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Yield each client's position, the coalitions that hold it, and its update for each of them."""
         rows = {name: np.flatnonzero(column) for name, column in zip(self.names, members.T, strict=True)}
-        expected = {name: {"updates": ("float32", (self.travel.size,))} for name in rows}
-        results = self._put(self._task("train", round=number), params, rows, expected)
+        expected = {"updates": ("float32", (self.travel.size,))}
+        results = self._put_to_members("train", params, rows, expected, round=number)
         for client, name in enumerate(self.names):
             if len(rows[name]):
                 if not np.isfinite(update := results[name]["updates"]).all():
-                    self._federation.connection.reject(name)
+                    site = self._federation.trainees[name].site
+                    self._federation.connection.reject(site)
                     raise InputError(
-                        f"Client {name!r} sent updates that are not finite in round {number}: its training "
+                        f"Client {site!r} sent updates that are not finite in round {number}: its training "
                         f"diverged. Lower --lr (now {self.job.training.lr:g}), or check its data."
                     )
                 whole = torch.from_numpy(self.travel.whole_updates(update))
@@ -141,12 +144,39 @@ class LiveClients(Cohort):
     def _task(self, action: Action, **details: Any) -> Task:
         travel = self.travel
         return Task(
-            action=action, training=travel.training, layout=travel.layout, metric=travel.metric, **details
+            action=action,
+            training=travel.training,
+            layout=travel.layout,
+            metric=travel.metric,
+            fold=self._federation.fold,
+            **details,
         )
 
     def _put(
         self, task: Task, params: Tensor, rows: Mapping[str, np.ndarray], expected: Mapping[str, Shapes]
     ) -> Results:
-        return self._federation.lockstep.ask(
-            Question(task, self.travel.shrink(params.cpu().numpy()), rows, expected)
+        question = Question(task, self.travel.shrink(params.cpu().numpy()), rows, expected)
+        return self._federation.lockstep.ask([question])[0]
+
+    def _put_to_members(
+        self, action: Action, params: Tensor, rows: Mapping[str, np.ndarray], expected: Shapes, **details: Any
+    ) -> Results:
+        """Ask about training rows, by member. A site answers for each of its portions on its own."""
+        models, by_portion = (
+            self.travel.shrink(params.cpu().numpy()),
+            defaultdict[Portion, dict[str, str]](dict),
         )
+        for name in (name for name in rows if len(rows[name])):
+            site, portion = self._federation.trainees[name]
+            by_portion[portion][site] = name
+        questions = [
+            Question(
+                self._task(action, portion=portion, **details),
+                models,
+                {site: rows[name] for site, name in members.items()},
+                dict.fromkeys(members, expected),
+            )
+            for portion, members in by_portion.items()
+        ]
+        answers = zip(by_portion.values(), self._federation.lockstep.ask(questions), strict=True)
+        return {name: results[site] for members, results in answers for site, name in members.items()}

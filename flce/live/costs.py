@@ -42,21 +42,25 @@ def announce_costs(
     """
     training, model_bytes = clients.job.training, 4 * clients.travel.size
     # A client is in about half of the coalitions. Flags add the model of each client alone and of all.
-    models = repeats * (math.ceil(n_coalitions / 2) + 1)
-    trainings = math.ceil(models * training.rounds * training.client_fraction)
+    runs = repeats * federation.n_folds
+    models_a_member = runs * (math.ceil(n_coalitions / 2) + 1)
     scored_rounds = max(1, training.rounds - 1) if training.checkpoint == "best" else 1
-    scored = repeats * (n_coalitions * scored_rounds + training.rounds)
+    scored = runs * (n_coalitions * scored_rounds + training.rounds)
     exchanges = n_passes * (training.rounds + bool(federation.test_sites)) + 1
     log.info("Unless cached, this takes about %s more exchanges with the clients.", f"{exchanges:,}")
     for number, (name, held) in enumerate(federation.holdings.items()):
-        passes, limits = trainings * training.local_epochs, federation.connection.limits[name]
+        own = [member for member in clients.members if federation.trainees[member.name].site == name]
+        models, limits = models_a_member * len(own), federation.connection.limits[name]
+        trainings = math.ceil(models * training.rounds * training.client_fraction)
+        share = sum(member.n_rows for member in own) / len(own) / held.n_rows
+        passes = math.ceil(trainings * training.local_epochs * share)
         if limits.passes_left is not None and passes > limits.passes_left and not is_under_way:
             raise InputError(
                 f"This needs about {passes:,} passes over the rows of client {name!r}, which accepts "
                 f"{limits.passes_left:,} more. Lower --budget, --repeats or --rounds."
             )
         # One message may hold models to train, every coalition's to score, and those of the curve and flags.
-        to_score = repeats * (n_coalitions + 1) + len(federation.names) + 1
+        to_score = runs * (n_coalitions + 1) + len(federation.names) + 1
         at_once = math.ceil((models + to_score * bool(held.n_test_rows)) / n_passes)
         if limits.max_models is not None and at_once > limits.max_models and not is_under_way:
             raise InputError(
@@ -75,6 +79,6 @@ def announce_costs(
                     describe_bytes(model_bytes * trainings),
                 ),
             )
-    if (more := len(federation.names) - MOST_LISTED) > 0:
+    if (more := len(federation.holdings) - MOST_LISTED) > 0:
         log.info("The other %d clients bear the like.", more)
     return exchanges

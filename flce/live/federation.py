@@ -1,32 +1,47 @@
 """A live federation: clients that have described their tables and encoded them alike at their sites."""
 
+from collections.abc import Mapping
+from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from flce.core.digests import digest
 from flce.core.game import Profiles
 from flce.core.paths import cache_dir
+from flce.data.descriptions import Encoding
 from flce.data.federation import Weighting
-from flce.data.merging import encode_test_file, merge_descriptions
+from flce.data.merging import encode_test_file
+from flce.data.schema import Schema
 from flce.data.settings import TableSettings
-from flce.federated.divisions import Division, plan_blocks
+from flce.federated.cohort import Member
 from flce.federated.site_scores import HeldRows
-from flce.federated.tallies import CONSTANTS, TargetSummary
-from flce.live.connection import Connection, malformed, printable
+from flce.federated.tallies import TargetSummary
+from flce.live.agreeing import agree, division_of
+from flce.live.connection import Connection
 from flce.live.journal import Journal
 from flce.live.lockstep import Lockstep
-from flce.live.messages import Holdings, Request, TestSets, pack
+from flce.live.messages import Half, Holdings, Portion, Request, holdings_digest
 from flce.live.schemas import n_label_groups, schema_of
 from flce.live.stacks import ask_all
 from flce.live.transport import Transport
 
 
+class Trainee(NamedTuple):
+    """A client as the valuation sees it: all of a site's training rows, or a portion of them."""
+
+    site: str
+    portion: Portion = None
+
+
 class LiveFederation:
-    """The server's handle on its clients. Use it in a `with` block, which lets go of them at the end."""
+    """The server's handle on its clients. Use it in a `with` block, which lets go of them at the end.
+
+    Other folds, and federations of portions of the rows, are copies that share the connection.
+    """
 
     def __init__(
         self,
@@ -38,41 +53,90 @@ class LiveFederation:
         weighting: Weighting = "rows",
         seed: int = 0,
         timeout: float = 600,
+        folds: int | None = None,
+        encoding_from: Path | None = None,
+        has_test_files: bool = False,
     ) -> None:
         """Takes two exchanges. Without the server's own `test` file, clients hold rows out if `hold_out`."""
         self.connection, self.weighting = Connection(transport, timeout), weighting
         settings = TableSettings.part_of(table).model_dump(mode="json", exclude_defaults=True)
-        request = Request(kind="describe", table=settings, seed=seed, hold_out=hold_out and test is None)
+        hold_out = hold_out and test is None
+        request = Request(kind="describe", table=settings, seed=seed, hold_out=hold_out, folds=folds)
         try:
-            replies = self.connection.meet(request)
-            descriptions = {name: _present(name, reply.description) for name, reply in replies.items()}
-            self.encoding = merge_descriptions(descriptions, table)
-            self.schema = schema_of(self.encoding)
-            self.test = None if test is None else encode_test_file(test, table, self.encoding)
-            blocks = plan_blocks([each.n_test_rows for each in descriptions.values()], weighting)
-            request = request.model_copy(
-                update={"kind": "prepare", "encoding": self.encoding, "blocks": blocks}
-            )
-            answers = self.connection.ask(dict.fromkeys(replies, pack(request)))
-            self.holdings = {
-                name: self._checked(name, reply.holdings) for name, (reply, _) in answers.items()
-            }
+            agreement = agree(self.connection, request, table, weighting, encoding_from)
+            request, self.descriptions, self._holdings = agreement
+            self._encodings = request.encodings
+            self.test = None if test is None else encode_test_file(test, table, self._encodings[0])
         except BaseException:
             transport.close()
             raise
-        self.names = tuple(self.holdings)
-        self.connection.digests = {name: held.digest for name, held in self.holdings.items()}
+        self.fold, self.n_folds = 0, folds or 1
+        self.trainees = {name: Trainee(name) for name in self.holdings}
+        self.explain_by = table.explain_by
+        self.could_rotate = hold_out and table.latest is None and not has_test_files
+        self.connection.digests = {
+            name: holdings_digest([fold[name] for fold in self._holdings]) for name in self.holdings
+        }
         self.lockstep = Lockstep(
             partial(ask_all, self.connection, request.model_copy(update={"kind": "work"}))
-        )
-        rows = {name: (held.rows_digest, held.test_digest) for name, held in self.holdings.items()}
-        schema, test_digest = self.schema, self.test and self.test.digest
-        self.digest = digest(
-            "live", rows, test_digest, weighting, schema.task, schema.classes, schema.target_scale
         )
         self.journal = Journal(cache_dir() / "replies" / digest(self.connection.digests)[:32])
         self.announced: set[Any] = set()
         """The plans and models that have been spoken of: every repeat has the same."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.trainees)
+
+    @property
+    def holdings(self) -> dict[str, Holdings]:
+        """By site."""
+        return self._holdings[self.fold]
+
+    @property
+    def encoding(self) -> Encoding:
+        return self._encodings[self.fold]
+
+    @cached_property
+    def schema(self) -> Schema:
+        return schema_of(self.encoding)
+
+    @cached_property
+    def digest(self) -> str:
+        rows = {name: (held.rows_digest, held.test_digest) for name, held in self.holdings.items()}
+        schema, test_digest = self.schema, self.test and self.test.digest
+        more = [member.digest for member in self.members() if self.trainees[member.name].portion]
+        more += [fold.digest for fold in self.other_folds()]
+        return digest(
+            "live", rows, test_digest, self.weighting, schema.task, schema.classes, schema.target_scale, *more
+        )
+
+    def members(self) -> list[Member]:
+        """Describe the trainees. Sites tell no digests of shards, so those follow from how they are cut."""
+        members = []
+        for name, (site, portion) in self.trainees.items():
+            held = self.holdings[site]
+            n_rows, rows_digest = held.n_rows, held.rows_digest
+            if isinstance(portion, Half):
+                n_rows, rows_digest = held.n_half_rows, held.half_digest
+            elif portion is not None:
+                n_rows, rows_digest = portion.rows, digest(rows_digest, portion.model_dump())
+            members.append(Member(name, n_rows, rows_digest, has_one_label=1 in (held.label_shares or ())))
+        return members
+
+    def other_folds(self) -> list[Self]:
+        return [] if self.fold else [self._copy(fold, self.trainees) for fold in range(1, self.n_folds)]
+
+    def with_trainees(self, trainees: Mapping[str, Trainee]) -> Self:
+        """Return the same sites and test rows, with other clients to value."""
+        return self._copy(self.fold, trainees)
+
+    def _copy(self, fold: int, trainees: Mapping[str, Trainee]) -> Self:
+        other = copy(self)
+        other.fold, other.trainees = fold, dict(trainees)
+        for cached in ("schema", "digest", "test_sites"):
+            vars(other).pop(cached, None)
+        return other
 
     @cached_property
     def test_sites(self) -> dict[str, HeldRows]:
@@ -82,7 +146,7 @@ class LiveFederation:
             name: HeldRows(
                 held.test_digest,
                 TargetSummary(held.n_test_rows, np.array(held.test_sums, kind)),
-                _division(held.test_sets),
+                division_of(held.test_sets),
             )
             for name, held in self.holdings.items()
             if held.test_digest and held.test_sets and self.test is None
@@ -104,8 +168,8 @@ class LiveFederation:
 
     def profiles(self) -> Profiles:
         """A client that withholds its counts is taken to be like the others together."""
-        held = list(self.holdings.values())
-        sizes = np.array([each.n_rows for each in held])
+        held = [self.holdings[trainee.site] for trainee in self.trainees.values()]
+        sizes = np.array([member.n_rows for member in self.members()])
         labels = _filled([each.label_shares for each in held], sizes, n_label_groups(self.schema))
         return Profiles(sizes, labels, _filled([each.mean_row for each in held], sizes, self.encoding.width))
 
@@ -129,32 +193,6 @@ class LiveFederation:
     def __repr__(self) -> str:
         n_rows = sum(held.n_rows for held in self.holdings.values())
         return f"<Live federation: {self.schema.task}, {len(self.names)} clients, {n_rows:,} rows>"
-
-    def _checked(self, name: str, holdings: Holdings | None) -> Holdings:
-        held, schema = _present(name, holdings), self.schema
-        n_sums = (len(schema.classes) or 2 + len(CONSTANTS)) * bool(held.test_digest)
-        lengths = [(held.test_sums, n_sums), (held.label_shares, n_label_groups(schema))]
-        if any(v is not None and len(v) != n for v, n in (*lengths, (held.mean_row, self.encoding.width))):
-            raise malformed(name, "its summary does not fit the encoding")
-        counts_fit = not schema.classes or (
-            sum(held.test_sums) == held.n_test_rows and min(held.test_sums, default=0) >= 0
-        )
-        if sets := held.test_sets:
-            is_table = len({len(row) for row in sets.targets}) == 1
-            counts_fit = counts_fit and is_table and _division(sets).adds_up(schema, held.n_test_rows)
-        if len({bool(held.test_digest), bool(held.n_test_rows), bool(sets)}) > 1 or not counts_fit:
-            raise malformed(name, "the counts of its test rows do not add up")
-        return held
-
-
-def _division(sets: TestSets) -> Division:
-    return Division(sets.n_blocks, tuple(map(printable, sets.slices)), np.array(sets.targets), sets.digest)
-
-
-def _present(name: str, part: Any) -> Any:
-    if part is None:
-        raise malformed(name, "it lacks what was asked for")
-    return part
 
 
 def _filled(rows: list[list[float] | None], sizes: np.ndarray, width: int) -> np.ndarray:

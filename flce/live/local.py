@@ -27,6 +27,7 @@ def local_clients(
         raise InputError(f"Two clients are named {name!r}. Rename one, or its file.")
     # Whoever runs this can read the files anyway, so by default nothing is withheld.
     trusting = {"min_label_rows": 1, "share_errors": True, "allow_model": allow_model}
+    trusting |= {"min_part_rows": 1, "allow_encoder": [data.encoder] if data.encoder else []}
     policy = SitePolicy.parse(trusting | {name.replace("-", "_"): value for name, value in options.items()})
     if policy.log:
         policy.log.mkdir(parents=True, exist_ok=True)

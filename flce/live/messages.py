@@ -4,7 +4,7 @@ Every request holds all that is needed to answer it, so a client that was restar
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from typing import Annotated, Any, Literal
@@ -15,6 +15,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 from flce.core.digests import digest
 from flce.data.descriptions import Description, Encoding
+from flce.data.limits import MAX_FOLDS
+from flce.data.slices import RANGES
 from flce.federated.divisions import BlockPlan
 from flce.training.scorer import N_BLOCKS
 
@@ -22,6 +24,7 @@ PROTOCOL = 2
 MOST_MESSAGE_BYTES = 2**30
 MOST_HEADER_BYTES = 2**24
 MOST_SLICES = 200
+MOST_ID_COLUMNS = 20
 Arrays = Mapping[str, np.ndarray]
 Action = Literal["train", "score", "report", "order-test", "order-training"]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -29,6 +32,27 @@ Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 class _Part(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, frozen=True, protected_namespaces=())
+
+
+class Half(_Part):
+    """A random half of a client's training rows."""
+
+    kind: Literal["half"] = "half"
+
+
+class Shard(_Part):
+    """One of `count` shards that a client cuts from its training rows."""
+
+    kind: Literal["shard"] = "shard"
+    number: NonNegativeInt
+    count: PositiveInt
+    rows: PositiveInt
+    seed: NonNegativeInt
+    keep_repeats: bool
+
+
+Portion = Half | Shard | None
+"""Which of its training rows a client uses. None stands for all."""
 
 
 class Task(_Part):
@@ -41,6 +65,8 @@ class Task(_Part):
     """A digest of the model's tensors' shapes and frozen weights, which the client's copy must share."""
     metric: str | None = None
     """A built-in metric that is scored only on request: its name and its options, as JSON."""
+    fold: NonNegativeInt = 0
+    portion: Portion = None
     round: NonNegativeInt = 0
     sums: bool = False
     """Whether scores come with the counts that pooling them by rows needs."""
@@ -52,8 +78,13 @@ class Request(_Part):
     """How to read the table: the fields of `TableSettings`."""
     seed: NonNegativeInt = 0
     hold_out: bool = False
-    encoding: Encoding | None = None
-    blocks: BlockPlan = BlockPlan()
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
+    encodings: list[Encoding] = []
+    """One for each fold."""
+    edges: Annotated[list[float], Field(max_length=RANGES)] = []
+    """Those of the ranges, if the column that is explained by holds numbers."""
+    blocks: list[BlockPlan] = []
+    """One for each fold."""
     tasks: list[Task] = []
 
 
@@ -67,11 +98,14 @@ class TestSets(_Part):
 
 
 class Holdings(_Part):
-    """What a client says once it has encoded its rows."""
+    """What a client says once it has encoded its rows. Each fold has its own."""
 
     n_rows: Annotated[int, Field(ge=1, le=10**12)]
+    n_half_rows: Annotated[int, Field(ge=1, le=10**12)]
+    n_distinct_rows: Annotated[int, Field(ge=1, le=10**12)]
     rows_digest: Digest
     """It also covers the client's own clipping and noise."""
+    half_digest: Digest
     test_digest: Digest | None
     n_test_rows: Annotated[int, Field(ge=0, le=10**8)]
     test_sums: list[float]
@@ -83,14 +117,15 @@ class Holdings(_Part):
     models: dict[str, Digest]
     """The digest of the code of each model of users' own that it allows."""
 
-    @property
-    def digest(self) -> str:
-        return digest(self.model_dump(mode="json"))
+
+def holdings_digest(folds: Sequence[Holdings]) -> str:
+    return digest([holdings.model_dump(mode="json") for holdings in folds])
 
 
 class Limits(_Part):
     max_models: PositiveInt | None = None
     passes_left: NonNegativeInt | None = None
+    min_part_rows: PositiveInt = 1
 
 
 class Reply(_Part):
@@ -100,7 +135,12 @@ class Reply(_Part):
     limits: Limits = Limits()
     seconds: NonNegativeFloat = 0.0
     description: Description | None = None
+    parted_ids: Annotated[dict[str, PositiveInt], Field(max_length=MOST_ID_COLUMNS)] = {}
+    """By column of IDs, how many of its test rows share their value with one of its training rows."""
     holdings: Holdings | None = None
+    other_descriptions: list[Description] = []
+    other_holdings: list[Holdings] = []
+    """Those of the further folds."""
     holdings_digest: Digest | None = None
     """With the results of work: what they were computed from, which must not change during a valuation."""
 

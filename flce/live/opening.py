@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
+from flce.data.federating import check_test_is_used
 from flce.data.settings import DataSettings, TableSettings
 from flce.live.federation import LiveFederation
 from flce.live.local import local_clients
@@ -15,7 +16,7 @@ from flce.live.transport import Transport
 from flce.training.execution import Execution
 from flce.valuing.opening import open_source
 
-POOLED_ONLY = ("dataset", "client_column", "clients", "partition", "alpha", "max_rows", "folds")
+POOLED_ONLY = ("dataset", "client_column", "clients", "partition", "alpha", "max_rows")
 ATTACK = ("attack", "attackers", "attacker", "attack_ratio")
 LOCAL_ONLY = ("data", "client_test", "site_options", *ATTACK)
 
@@ -38,8 +39,8 @@ def open_live(
     `values` holds fields of `DataSettings`, `LiveSettings` and `Execution`; others are left alone.
     """
 
-    def take(settings: Any, names: Any = None) -> Any:
-        return settings.parse({k: v for k, v in values.items() if k in (names or settings.model_fields)})
+    def take(settings: Any) -> Any:
+        return settings.parse({k: v for k, v in values.items() if k in settings.model_fields})
 
     refused = (*POOLED_ONLY, *(LOCAL_ONLY if transport else ()))
     for name in (name for name in refused if values.get(name)):
@@ -55,24 +56,32 @@ def open_live(
         raise InputError(
             "Give either the server's own --test file, or --weighting rows or site for clients' test rows."
         )
+    # The sites of a transport have files of their own. One stands in for them, so that the flags are checked.
+    files = {} if transport is None else {"data": ["site"]}
+    given = {name: value for name, value in values.items() if name in DataSettings.model_fields}
+    data = DataSettings.parse(given | files)
+    hold_out = hold_out or bool(data.client_test)
+    check_test_is_used(data, has_test=hold_out or bool(test))
     if transport is None:
-        data = take(DataSettings, ("data", "client_test", "target", *ATTACK))
         transport = local_clients(data, live.site_options, take(Execution), allow_model)
     return LiveFederation(
         transport,
         table,
         test=Path(test).expanduser() if test else None,
-        hold_out=hold_out or bool(values.get("client_test")),
+        hold_out=hold_out,
         weighting=weighting or "rows",
         seed=seed,
         timeout=live.timeout,
+        folds=data.folds,
+        encoding_from=data.encoding_from,
+        has_test_files=bool(data.client_test),
     )
 
 
 def connect(
     files: Sequence[str | Path],
     *,
-    target: str,
+    target: str | None = None,
     test: str | Path | None = None,
     hold_out: bool = True,
     seed: int = 0,
@@ -82,10 +91,19 @@ def connect(
     """Start a process for each client's file, as `--live local` does, and return the federation to value.
 
     Use it in a `with` block. `allow_model` names the models of your own that clients may train. The other
-    options are those of `load_table` that say how to read a file, and `client_test`, `weighting`, `timeout`,
-    `site_options`, `attack` with its options, `engine`, `device` and `threads`, as on the command line.
+    options are those of `load_table` that say how to read a file and hold rows out, and `client_test`,
+    `timeout`, `site_options`, `attack` with its options, `engine`, `device` and `threads`, as on the command
+    line.
     """
-    known = {*TableSettings.model_fields, "client_test", "weighting", "timeout", *LOCAL_ONLY} - {"data"}
+    known = {
+        *TableSettings.model_fields,
+        "client_test",
+        "weighting",
+        "folds",
+        "encoding_from",
+        "timeout",
+        *LOCAL_ONLY,
+    } - {"data"}
     for name in sorted(options.keys() - known - {"engine", "device", "threads"}):
         raise InputError(f"connect has no option {name!r}. Its docstring lists them.")
     allowed = [allow_model] if isinstance(allow_model, str) else allow_model

@@ -26,12 +26,18 @@ class SitePolicy(Validated):
     allow_model: tuple[str, ...] = Field(
         (), description="An installed model, as package.module:Factory, that may be trained besides mlp."
     )
+    allow_encoder: tuple[str, ...] = Field(
+        (), description="A pretrained model that may be fetched and run to embed text or images."
+    )
     max_models: int | None = Field(None, ge=1, description="Refuse a message with more models than this.")
     max_passes: int | None = Field(
         None, ge=1, description="Refuse to train for more passes over the rows than this, in all."
     )
     private: tuple[str, ...] = Field((), description="A column that is never read.")
     min_label_rows: int = Field(5, ge=1, description="Name a label only if at least this many rows have it.")
+    min_part_rows: int = Field(
+        50, ge=1, description="Train on a half or a shard of the rows only if it has at least this many."
+    )
     label_counts: bool = Field(
         True, description="Tell how many rows each class has. Without that, this site scores no models."
     )
@@ -44,7 +50,7 @@ class SitePolicy(Validated):
         False, description="Send the server errors and warnings, which can quote cells."
     )
 
-    @field_validator("allow_model", "private", mode="before")
+    @field_validator("allow_model", "allow_encoder", "private", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return (value,) if isinstance(value, str | int) else value

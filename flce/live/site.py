@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,58 +18,53 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 
-from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.core.user_code import resolve, summarise
-from flce.data.cheats import claimed_rows
-from flce.data.federation import Samples
+from flce.core.user_code import summarise
 from flce.data.settings import TableSettings
 from flce.data.site_table import SiteTable
 from flce.federated.client import Client
-from flce.federated.divided_rows import DividedRows
-from flce.federated.divisions import Division
 from flce.federated.pooled import clip
-from flce.federated.tallies import summarise_targets
-from flce.live.cheating import SiteAttack, make_client
+from flce.live.cheating import SiteAttack
 from flce.live.messages import (
+    MOST_ID_COLUMNS,
     Arrays,
-    Holdings,
     Limits,
     OtherVersion,
     Reply,
     Request,
     Task,
-    TestSets,
+    holdings_digest,
     pack,
     unpack,
 )
-from flce.live.schemas import label_shares, schema_of
+from flce.live.schemas import schema_of
 from flce.live.settings import SitePolicy
+from flce.live.site_rows import Refusal, SiteRows
 from flce.live.travel import Travel, read_metric
 from flce.models.catalogue import MODELS
-from flce.models.fingerprint import code_digest
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
 
 KEPT_CLIENTS = 40
-"""Each seed of a valuation has a model and an engine of its own."""
+"""Each seed, fold and portion of the rows has an engine of its own. A message with more keeps them all."""
 log = logging.getLogger("flce")
-
-
-class Refusal(InputError):
-    """The site will not do what was asked. The message quotes no data, so the server may read it."""
 
 
 @dataclass(eq=False)
 class _Prepared:
-    """The site's rows under one encoding."""
+    """The site's rows under one request's encodings."""
 
     request: Request
-    rows: Samples
-    test: DividedRows | None
-    holdings: Holdings
-    clients: dict[tuple[str, str | None], tuple[Client, Travel]] = field(default_factory=dict)
+    folds: list[SiteRows]
+    digest: str
+    clients: dict[object, tuple[Client, Travel]] = field(default_factory=dict)
+    """The most recently used comes last."""
+
+    def rows_for(self, task: Task) -> SiteRows:
+        if task.fold >= len(self.folds):
+            raise Refusal("It was asked about a fold that it does not have.")
+        return self.folds[task.fold]
 
 
 class Site:
@@ -86,9 +82,9 @@ class Site:
         """`reading` holds table settings that are particular to this site's files, such as `encoding`."""
         self.name, self._policy, self._execution = name, policy, execution
         self._data, self._test, self._reading, self._attack = data, test, reading or {}, attack
-        self._table = lru_cache(maxsize=1)(self._read)
+        self._tables = lru_cache(maxsize=1)(self._read)
         self._prepared: _Prepared | None = None
-        self._passes = 0
+        self._passes = 0.0
 
     def answer(self, message: bytes) -> bytes:
         """Return the reply to a request. Whatever goes wrong becomes an error in the reply."""
@@ -101,11 +97,12 @@ class Site:
                 facts, arrays = self._answer(request, stacks)
             except Exception as error:  # Files and users' models can raise anything.
                 facts = {"error": self._explain(error)}
-        left = self._policy.max_passes and self._policy.max_passes - self._passes
+        policy = self._policy
+        left = policy.max_passes and int(policy.max_passes - self._passes)
         reply = Reply(
             name=self.name,
-            warnings=warnings if self._policy.share_errors else [],
-            limits=Limits(max_models=self._policy.max_models, passes_left=left),
+            warnings=warnings if policy.share_errors else [],
+            limits=Limits(max_models=policy.max_models, passes_left=left, min_part_rows=policy.min_part_rows),
             seconds=time.perf_counter() - started,
             **facts,
         )
@@ -121,69 +118,75 @@ class Site:
         if request.kind == "hello":
             return {}, {}
         if request.kind == "describe":
-            self._table.cache_clear()  # A new valuation begins, and the file may have been edited.
+            self._tables.cache_clear()  # A new valuation begins, and the file may have been edited.
             self._prepared = None
-            return {
-                "description": self._table_for(request).describe(policy.min_label_rows, policy.label_counts)
-            }, {}
+            tables = self._tables_for(request)
+            first, *others = (table.describe(policy.min_label_rows, policy.label_counts) for table in tables)
+            parted = dict(islice(tables[0].parted_ids().items(), MOST_ID_COLUMNS))
+            return {"description": first, "other_descriptions": others, "parted_ids": parted}, {}
         prepared = self._prepare(request)
         if request.kind == "prepare":
-            return {"holdings": prepared.holdings}, {}
+            holdings = [fold.holdings for fold in prepared.folds]
+            return {"holdings": holdings[0], "other_holdings": holdings[1:]}, {}
         work = [(task, stacks.get(str(place), np.empty(0))) for place, task in enumerate(request.tasks)]
-        self._accept(work)
+        self._accept(prepared, work)
         arrays: dict[str, np.ndarray] = {}
         for place, (task, stack) in enumerate(work):
             arrays |= {f"{place}.{name}": array for name, array in self._do(prepared, task, stack).items()}
-        return {"holdings_digest": prepared.holdings.digest}, arrays
+        prepared.clients = dict(list(prepared.clients.items())[-max(KEPT_CLIENTS, len(work)) :])
+        return {"holdings_digest": prepared.digest}, arrays
 
-    def _table_for(self, request: Request) -> SiteTable:
-        return self._table(TableSettings.parse(request.table | self._reading), request.seed, request.hold_out)
+    def _tables_for(self, request: Request) -> list[SiteTable]:
+        """Return the site's table in each fold. The site's own encoder stands in for any that is named."""
+        reading = dict(self._reading)
+        if (encoder := request.table.get("encoder")) is None:
+            reading.pop("encoder", None)
+        elif "encoder" not in reading and encoder not in self._policy.allow_encoder:
+            raise Refusal(f"It does not allow the encoder {encoder}. It can join with --allow-encoder.")
+        settings = TableSettings.parse(request.table | reading)
+        return self._tables(settings, request.seed, request.hold_out, request.folds)
 
-    def _read(self, settings: TableSettings, seed: int, hold_out: bool) -> SiteTable:
+    def _read(self, settings: TableSettings, seed: int, hold_out: bool, folds: int | None) -> list[SiteTable]:
         policy = self._policy
         read = partial(SiteTable, self._data, settings, seed=seed, test=self._test, private=policy.private)
-        if hold_out and policy.label_counts:
-            table = read(hold_out=True)
-            if not 0 < table.n_test_rows < policy.min_label_rows:
-                return table
+        whole = cache(partial(read, hold_out=False))
+        if not (hold_out and policy.label_counts):
+            if hold_out and self._test:
+                log.warning("%s is not used: scores would tell the counts of its classes.", self._test)
+            return [whole()] * (folds or 1)
+        if self._test and (folds or settings.latest):
+            raise Refusal("It has its own test file, so --folds and --latest cannot apply. Leave them out.")
+        tables = read(hold_out=True, folds=folds).in_each_fold()
+        if policy.min_label_rows > 1 and tables[0].explains_by_an_id():
+            raise Refusal("It does not name its test rows by an ID. Choose another column for --explain-by.")
+        if too_few := [table for table in tables if 0 < table.n_test_groups < policy.min_label_rows]:
             log.warning(
-                "Scores on %d test rows would give them away, so this site scores no models. "
-                "Add rows, or lower --min-label-rows.",
-                table.n_test_rows,
+                "Scores on %d test %s would give them away, so this site scores no models. "
+                "Add rows, or lower --min-label-rows%s.",
+                *(too_few[0].n_test_groups, "groups" if settings.group else "rows"),
+                " or --folds" if folds else "",
             )
-        elif hold_out and self._test:
-            log.warning("%s is not used: scores would tell the counts of its classes.", self._test)
-        return read(hold_out=False)
+            # The other folds go too: their summaries, taken from that of all rows, would leave this one's.
+            return [whole()] * len(tables)
+        return tables
 
     def _prepare(self, request: Request) -> _Prepared:
         wanted = request.model_copy(update={"kind": "prepare", "tasks": []})
         if self._prepared is not None and self._prepared.request == wanted:
             return self._prepared
-        if request.encoding is None:
-            raise Refusal("The request holds no encoding.")
-        table, policy, schema = self._table_for(request), self._policy, schema_of(request.encoding)
-        rows, test = table.encode(request.encoding)
-        if len(rows) < policy.min_label_rows:
-            raise Refusal("It has so few rows that a summary would give them away.")
-        if self._attack:
-            rows = self._attack.alter(rows, request.encoding, request.seed)
-        divided = test and DividedRows(test, schema, request.blocks, policy.min_label_rows)
-        holdings = Holdings(
-            n_rows=claimed_rows(len(rows), rows.cheat),
-            rows_digest=digest(rows.digest, policy.clip, policy.noise) if policy.clip else rows.digest,
-            test_digest=test.digest if test else None,
-            n_test_rows=len(test) if test else 0,
-            test_sums=summarise_targets(test.targets, schema).sums.tolist() if test else [],
-            test_sets=_test_sets(divided.division) if divided else None,
-            label_shares=label_shares(rows.targets, schema).tolist() if policy.label_counts else None,
-            mean_row=_mean_row(rows, policy.min_label_rows) if policy.label_counts else None,
-            is_noisy=bool(policy.noise),
-            models={name: code_digest(resolve("model", name)) for name in policy.allow_model},
-        )
-        self._prepared = _Prepared(wanted, rows, divided or None, holdings)
+        if not len(request.encodings) == len(request.blocks) == (request.folds or 1):
+            raise Refusal("The request lacks an encoding.")
+        folds = []
+        tables = self._tables_for(request)
+        for table, encoding, blocks in zip(tables, request.encodings, request.blocks, strict=True):
+            rows, test = table.encode(encoding, request.edges)
+            if self._attack:
+                rows, test = self._attack.alter(rows, test, encoding, request.seed)
+            folds.append(SiteRows(rows, test, schema_of(encoding), blocks, request.seed, self._policy))
+        self._prepared = _Prepared(wanted, folds, holdings_digest([fold.holdings for fold in folds]))
         return self._prepared
 
-    def _accept(self, work: list[tuple[Task, np.ndarray]]) -> None:
+    def _accept(self, prepared: _Prepared, work: list[tuple[Task, np.ndarray]]) -> None:
         """Hold a message to the site's limits, before any of its work is done."""
         policy, n_models = self._policy, sum(len(stack) for _, stack in work)
         if policy.max_models and n_models > policy.max_models:
@@ -191,8 +194,11 @@ class Site:
                 f"It takes at most {policy.max_models:,} models in a message, and was sent {n_models:,}. "
                 "Lower --budget or --repeats."
             )
-        trained = ((self._training(task), stack) for task, stack in work if task.action == "train")
-        passes = self._passes + sum(training.local_epochs * len(stack) for training, stack in trained)
+        passes = self._passes
+        for task, stack in work:
+            share = prepared.rows_for(task).share_of(task.portion)
+            if task.action == "train":
+                passes += self._training(task).local_epochs * len(stack) * share
         if policy.max_passes and passes > policy.max_passes:
             raise Refusal(f"It has reached its limit of {policy.max_passes:,} passes over its rows.")
         self._passes = passes
@@ -207,15 +213,16 @@ class Site:
         return training
 
     def _client(self, prepared: _Prepared, task: Task) -> tuple[Client, Travel]:
-        if (key := (task.training, task.metric)) not in prepared.clients:
-            assert prepared.request.encoding is not None
-            job = make_job(schema_of(prepared.request.encoding), self._training(task), self._execution)
+        key = task.training, task.metric, task.fold, task.portion
+        if (found := prepared.clients.pop(key, None)) is None:
+            fold = prepared.rows_for(task)
+            job = make_job(fold.schema, self._training(task), self._execution)
             job = replace(job, own_metric=read_metric(task.metric)) if task.metric else job
-            test = prepared.test.rows if prepared.test else None
-            client = make_client(self.name, job, prepared.rows, test, self._execution.engine)
-            prepared.clients = dict(list(prepared.clients.items())[1 - KEPT_CLIENTS :])
-            prepared.clients[key] = client, Travel(job)
-        return prepared.clients[key]
+            rows, test = fold.training_rows(task.portion), fold.test.rows if fold.test else None
+            make_client = self._attack.make_client if self._attack else Client
+            found = make_client(self.name, job, rows, test, self._execution.engine), Travel(job)
+        prepared.clients[key] = found
+        return found
 
     def _do(self, prepared: _Prepared, task: Task, stack: np.ndarray) -> dict[str, np.ndarray]:
         client, travel = self._client(prepared, task)
@@ -233,13 +240,13 @@ class Site:
             if not self._policy.label_counts or client.job.schema.task != "binary":
                 return {"orders": np.full((len(stack), 2), np.nan)}
             return {"orders": client.order_training_rows(models)}
-        if prepared.test is None:
+        if (test := prepared.rows_for(task).test) is None:
             raise Refusal("It holds no test rows.")
         if task.action == "order-test":
             return {"orders": client.order_test_rows(models)}
         if task.action == "report":
-            return _narrowed(client.report(models, prepared.test, sums=task.sums), len(prepared.test.rows))
-        return _narrowed(client.score(models, sums=task.sums)._asdict(), len(prepared.test.rows))
+            return _narrowed(client.report(models, test, sums=task.sums), len(test.rows))
+        return _narrowed(client.score(models, sums=task.sums)._asdict(), len(test.rows))
 
     def _protect(self, updates: torch.Tensor, n_trainable: int) -> torch.Tensor:
         """Clip each update and add noise. Unlike the noise of a simulation, the server cannot repeat it."""
@@ -274,7 +281,7 @@ class Site:
             entry = {
                 "time": datetime.now(UTC).isoformat(timespec="seconds"),
                 "request": request
-                and request.model_dump(mode="json", exclude={"encoding"}, exclude_defaults=True),
+                and request.model_dump(mode="json", exclude={"encodings"}, exclude_defaults=True),
                 "reply": reply.model_dump(mode="json", exclude_defaults=True),
                 "arrays": {name: array.shape for name, array in arrays.items()},
                 "bytes": len(packed),
@@ -289,21 +296,6 @@ def _narrowed(arrays: Mapping[str, np.ndarray | None], n_rows: int) -> dict[str,
     kind = np.min_scalar_type(n_rows) if n_rows < 2**16 else np.int32
     present = {name: array for name, array in arrays.items() if array is not None}
     return {name: array.astype(kind) if array.dtype == np.int32 else array for name, array in present.items()}
-
-
-def _test_sets(division: Division) -> TestSets:
-    return TestSets(
-        n_blocks=division.n_blocks,
-        slices=list(division.slices),
-        targets=division.targets.tolist(),
-        digest=division.digest,
-    )
-
-
-def _mean_row(rows: Samples, fewest: int) -> list[float]:
-    """A missing number and an absent label are encoded as 0. The mean of fewer others would show them."""
-    is_common = np.count_nonzero(rows.features, axis=0) >= fewest
-    return [*map(float, rows.features.mean(axis=0, dtype=np.float64) * is_common)]
 
 
 def _read_request(message: bytes) -> tuple[Request, Arrays]:

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from flce.core.errors import InputError
 from flce.core.game import Game, Profiles
 from flce.core.options import describe
 from flce.core.progress import Progress
+from flce.core.stakes import Stakes
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
 from flce.engines.catalogue import choose_engine
@@ -24,6 +25,7 @@ from flce.federated.site_judge import SiteJudge
 from flce.live.cohort import LiveClients
 from flce.live.costs import affordable_coalitions, announce_costs
 from flce.live.federation import LiveFederation
+from flce.live.portions import cut_into_shards, halve
 from flce.models.catalogue import is_built_in
 from flce.training.execution import Execution
 from flce.training.job import make_job
@@ -67,6 +69,7 @@ class LiveSource(TrainingSource):
         self.federation, self._started = federation, time.perf_counter()
         federation.connection.journal = federation.journal if settings.cache else None
         has_test = federation.test is not None or bool(federation.test_sites)
+        self.explain_by, self.could_rotate = federation.explain_by, federation.could_rotate
         # Tasks take turns in quick succession, so progress is counted in exchanges and not by each of them.
         super().__init__(federation.names, settings, Progress(), has_test)
         self._overall_progress = progress
@@ -75,6 +78,17 @@ class LiveSource(TrainingSource):
         game = super().game()
         game.most_batches = MOST_BATCHES
         return game
+
+    def other_folds(self) -> list[LiveFederation]:
+        return self.federation.other_folds()
+
+    def with_half_rows(self, client: str) -> LiveFederation:
+        return halve(self.federation, client)
+
+    def in_shards(
+        self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
+    ) -> tuple[LiveFederation, Stakes]:
+        return cut_into_shards(self.federation, owners, shard_rows, self.settings.seed, keep_repeats)
 
     def default_budget(self) -> int:
         """A costly model gets three coalitions a client, with which the surrogate is within a few percent."""
@@ -107,7 +121,7 @@ class LiveSource(TrainingSource):
 
     def describe(self) -> dict[str, Any]:
         federation = self.federation
-        rows = {name: held.n_rows for name, held in federation.holdings.items()}
+        rows = {member.name: member.n_rows for member in federation.members()}
         facts = {"name": "live", "digest": federation.digest, "task": federation.schema.task, "rows": rows}
         noisy = sorted(name for name, held in federation.holdings.items() if held.is_noisy)
         return facts | ({"noisy_clients": noisy} if noisy else {})
@@ -123,7 +137,7 @@ class LiveSource(TrainingSource):
     def _make_evaluator(self, training: Training, execution: Execution) -> FederatedEvaluator:
         federation = self.federation
         job = make_job(federation.schema, training, execution.replace(device="cpu"))
-        clients = LiveClients(job, federation, min(self.settings.repeats, SEEDS_AT_ONCE))
+        clients = LiveClients(job, federation, min(self.settings.repeats, SEEDS_AT_ONCE) * federation.n_folds)
         _ = clients.travel.training  # A model that cannot be named to the clients is refused here.
         if not is_built_in(training):
             self._check_copies(describe(training.model))

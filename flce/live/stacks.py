@@ -27,7 +27,13 @@ class Question:
     """By client."""
 
 
-def ask_all(connection: Connection, request: Request, questions: list[Question]) -> list[Results]:
+def ask_all(connection: Connection, request: Request, groups: list[list[Question]]) -> list[list[Results]]:
+    """Put groups of questions to the clients in one exchange, and return the results in the same groups."""
+    results = iter(_ask(connection, request, [question for group in groups for question in group]))
+    return [[next(results) for _ in group] for group in groups]
+
+
+def _ask(connection: Connection, request: Request, questions: list[Question]) -> list[Results]:
     """Send each client one stack for each distinct task, added to the standing `request`.
 
     A stack holds each distinct model once, sorted by its bytes. So its order says nothing about which

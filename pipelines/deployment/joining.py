@@ -59,7 +59,7 @@ def open_site(values: Values) -> Site:
         sent.open("a").close()
     except OSError as error:
         raise InputError(f"Cannot write to {sent}: {error.strerror}. Name another file with --log.") from None
-    reading = take(values, TableSettings).given()
+    reading = {name: value for name, value in take(values, TableSettings).given().items() if name != "target"}
     log.info("Site %r reads %s, and logs all that it sends in %s.", name, data, sent)
     return Site(name, data, policy.replace(log=sent), execution, test=test, reading=reading)
 
@@ -67,7 +67,10 @@ def open_site(values: Values) -> Site:
 def _readable(flag: str, path: Path | None) -> Path | None:
     if path is not None:
         try:
-            (path := path.expanduser()).open("rb").close()
+            if (path := path.expanduser()).is_dir() and flag in ("--data", "--test"):
+                next(path.iterdir(), None)  # A folder of images.
+            else:
+                path.open("rb").close()
         except OSError as error:
             raise InputError(f"Cannot read {flag} {path}: {error.strerror}.") from None
     return path

@@ -15,7 +15,9 @@ class AppSettings(Validated):
 
 
 class SiteFiles(Validated):
-    data: Path | None = Field(None, description="This site's CSV, Parquet or Excel file.")
+    data: Path | None = Field(
+        None, description="This site's CSV, Parquet or Excel file, or folder of images."
+    )
     test: Path | None = Field(None, description="Its test rows. Default: a seeded share of --data.")
     name: str | None = Field(
         None, min_length=1, max_length=200, description="Its name in the results. Default: that of --data."

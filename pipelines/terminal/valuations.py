@@ -108,7 +108,12 @@ def _show_parts(valuation: Valuation, number: Callable[[float], str]) -> None:
             figures = {
                 f"{prefix} {label}": [number(part[c]) for c in clients] for label, part in parts.items()
             }
-            _show_columns({"Client": clients, **figures})
+            columns = {"Client": [*clients], **figures}
+            if file == "by_site" and valuation.test_set:
+                counts = [f"{valuation.test_set['rows_by_site'][site]:,}" for site in parts]
+                for cells, last in zip(columns.values(), ["(test rows)", *counts], strict=True):
+                    cells.append(last)
+            _show_columns(columns)
     if halves := valuation.half_rows:
         out.print("What each client would have had with half of its rows:")
         _show_columns(

@@ -39,9 +39,9 @@ def write_files(task="binary", sizes=SIZES, seed=0):
     return files
 
 
-def make_site(path, **policy):
-    policy = SitePolicy.parse({"min_label_rows": 1, **policy})
-    return Site(Path(path).stem, Path(path), policy, Execution(threads=1, device="cpu"))
+def make_site(path, attack=None, **policy):
+    policy = SitePolicy.parse({"min_label_rows": 1, "min_part_rows": 1, **policy})
+    return Site(Path(path).stem, Path(path), policy, Execution(threads=1, device="cpu"), attack=attack)
 
 
 class InProcess(Transport):

@@ -1,0 +1,166 @@
+"""Groups, dates, folds, slices and portions of the rows at live sites, against the same rows pooled."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import flce
+from flce.live.messages import Request, pack, unpack
+from tests.live.sites import make_site, meet, write_files
+
+QUICK = {"rounds": 2, "lr": 0.05, "threads": 1, "utility": "log-loss"}
+
+
+@pytest.fixture
+def files():
+    """Each patient has three visits."""
+    paths = write_files(sizes={"north": 240, "south": 150})
+    for path in paths:
+        table = pd.read_csv(path)
+        table["patient"] = [f"Secret {path.stem} {row // 3}" for row in table.index]
+        table["day"] = pd.date_range("2024-01-01", periods=len(table), freq="5D").strftime("%Y-%m-%d")
+        table.to_csv(path, index=False)
+    return paths
+
+
+def everything_sent(live):
+    return b"".join(reply for _, _, reply in live.connection.transport.messages)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [{"group": "patient", "folds": 3, "explain_by": "ward"}, {"latest": "day", "explain_by": "y"}],
+    ids=str,
+)
+def test_hold_outs_intervals_and_parts_are_those_of_the_pooled_rows(files, data):
+    live = flce.estimate(meet(files, **data), **QUICK)
+    pooled = flce.estimate(flce.load_table(files, target="y", weighting="rows", **data), **QUICK)
+    assert live.test_set == pooled.test_set and live.test_set["rows"] == (390 if "folds" in data else 39)
+    assert live.contributions == pytest.approx(pooled.contributions, abs=1e-5)
+    np.testing.assert_allclose([*live.intervals.values()], [*pooled.intervals.values()], atol=1e-5)
+    assert list(live.slices) == list(pooled.slices) and len(live.slices) > 1
+    for name, parts in pooled.slices.items():
+        assert live.slices[name] == pytest.approx(parts, abs=1e-5)
+    assert live.traffic["exchanges"] == 2 + 2 + 1  # All folds share each message.
+
+
+@pytest.mark.parametrize(("column", "ending"), [("age", " or more"), ("day", " Q1")])
+def test_sites_agree_on_the_ranges_of_numbers_and_dates(files, column, ending):
+    north, south = (set(site.division.slices) for site in meet(files, explain_by=column).test_sites.values())
+    assert len(north & south) >= 3 and any(name.endswith(ending) for name in north)
+    assert column == "day" or len(north | south) == 5
+
+
+def test_a_site_names_no_slice_after_a_patient_or_a_few_rows(files):
+    careful = {path.stem: {"min_label_rows": 5} for path in files}
+    with pytest.raises(flce.InputError, match="does not name its test rows by an ID"):
+        meet(files, careful, explain_by="patient")
+    for site in meet(files, careful, explain_by="age").test_sites.values():
+        assert site.division.targets[site.division.at_slices].sum(axis=1).min() >= 5
+
+
+@pytest.mark.parametrize("data", [{"group": "patient", "folds": 2}, {}], ids=str)
+def test_a_patient_with_many_visits_is_not_named_as_a_label(files, data):
+    careful = {path.stem: {"min_label_rows": 3} for path in files}
+    assert b"ecret" not in everything_sent(meet(files, careful, **data)).lower()
+
+
+def test_a_site_with_one_fold_too_small_to_score_scores_none(files):
+    live = meet([*files, *write_files(sizes={"tiny": 14})], {"tiny": {"min_label_rows": 5}}, folds=3)
+    assert [fold.holdings["tiny"].n_rows for fold in (live, *live.other_folds())] == [14] * 3
+
+
+def test_the_server_warns_once_of_patients_on_both_sides_of_the_hold_out(files, caplog):
+    meet(files, group="patient")
+    assert "--group" not in caplog.text
+    meet(files)
+    flce.load_table(files, target="y", weighting="rows")
+    live, pooled = (message for message in caplog.messages if "Pass the column to --group" in message)
+    assert live == pooled and "of 39 test rows" in live
+
+
+def test_half_of_a_sites_rows_earn_what_they_do_when_pooled(files):
+    pooled = flce.load_table(files, target="y", weighting="rows", group="patient")
+    found, expected = (
+        flce.estimate(f, **QUICK, half_rows=True) for f in (meet(files, group="patient"), pooled)
+    )
+    for client, half in found.half_rows.items():
+        assert half == pytest.approx(expected.half_rows[client], abs=1e-5)
+        assert half["contribution"] != pytest.approx(found.contributions[client], abs=1e-4)
+
+
+def test_a_site_trains_on_no_portion_under_its_minimum(files):
+    live = meet(files, {"south": {"min_part_rows": 100}})
+    with pytest.raises(flce.InputError, match=r"'south' trains on no fewer than 100.*--min-part-rows"):
+        flce.estimate(live, **QUICK, half_rows=True)
+    assert live.connection.exchanges == 2
+
+    flce.estimate(live, **QUICK)
+    header, arrays = unpack(live.connection.transport.messages[4][1])
+    site = make_site(files[0], min_part_rows=20)
+    for rows, count, error in (
+        (19, 1, "no fewer than 20"),
+        (20, 10**9, "more or larger shards"),
+        (20, 1, None),
+    ):
+        header["tasks"][0]["portion"] = {
+            "number": 0,
+            "count": count,
+            "rows": rows,
+            "seed": 0,
+            "keep_repeats": False,
+        }
+        found = unpack(site.answer(pack(Request.model_validate(header), arrays)))[0]["error"]
+        assert error in found if error else found is None
+
+
+def test_sites_cut_their_own_shards_and_a_repeated_row_counts_once(files):
+    def shards(paths):
+        valuation = flce.estimate(
+            meet(paths, test=held), **QUICK, method="shard-shapley", method_options={"shard_rows": 75}
+        )
+        assert sum(valuation.contributions.values()) == pytest.approx(
+            valuation.grand_utility - valuation.empty_utility
+        )
+        return valuation.record.stakes.held(["north", "south"])
+
+    held = Path(shutil.copy(files[0], "held.csv"))
+    once = shards(files)
+    assert once.sum(axis=1).tolist() == [240, 150] and np.count_nonzero(once, axis=1).tolist() == [3, 2]
+    pd.concat([pd.read_csv(files[1])] * 2).to_csv(files[1], index=False)
+    np.testing.assert_array_equal(shards(files), once)
+
+
+def test_a_site_runs_no_encoder_that_it_has_not_allowed(files):
+    files[0].unlink()  # It refuses before it reads anything.
+    with pytest.raises(flce.InputError, match=r"'north'.*does not allow the encoder some/model"):
+        meet(files, text="patient", encoder="some/model")
+
+
+def test_a_newcomer_under_an_earlier_encoding_retrains_only_its_own_coalitions(files):
+    (held,), (new,) = write_files(sizes={"held": 60}, seed=1), write_files(sizes={"new": 80}, seed=2)
+    settings = {"test": held, "ignore": "day"}
+    flce.estimate(live := meet(files, **settings), **QUICK)
+    (saved := held.with_suffix(".json")).write_text(live.encoding.model_dump_json())
+    assert flce.estimate(meet([*files, new], **settings, encoding_from=saved), **QUICK).trained == 4
+
+
+@pytest.mark.parametrize(
+    ("utility", "options"), [("average-precision", {}), ("cost", {"miss": 5, "false_alarm": 1})]
+)
+def test_the_metrics_for_rare_outcomes_are_the_pooled_ones(files, utility, options):
+    settings = QUICK | {"utility": utility, "utility_options": options}
+    live = flce.estimate(meet(files), **settings)
+    pooled = flce.estimate(flce.load_table(files, target="y", weighting="rows"), **settings)
+    assert live.contributions == pytest.approx(pooled.contributions, abs=1e-6)
+    assert live.by_site["south"] == pytest.approx(pooled.by_site["south"], abs=1e-6)
+
+
+def test_a_rare_class_changes_the_default_utility(files):
+    for path in files:
+        table = pd.read_csv(path)
+        table.assign(y=np.where(table.index % 25, "no", "yes")).to_csv(path, index=False)
+    assert flce.estimate(meet(files, folds=2), rounds=1, threads=1).utility == "average-precision"
