@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.data.lazy import first_array
 from flce.engines.reference import predict_rows
 from flce.federated.coordinator import Coordinator
 from flce.federated.site_judge import SiteJudge
@@ -26,6 +27,8 @@ class TwinEvidence(NamedTuple):
 
     erased: np.ndarray
     """(clients, rounds): the share of the difference between a model and its twin that the updates erase."""
+    alignment: np.ndarray
+    """(clients, rounds): the cosine between that difference and what sets the two updates apart."""
     model_scores: np.ndarray
     """(clients, 2 × metrics): what the client reported about the final model. See `SiteJudge.claims`."""
     twin_scores: np.ndarray
@@ -37,6 +40,8 @@ def twin_orders(job: Job, count: int, rng: np.random.Generator) -> list[Tensor]:
 
     Each two weight tensors in a row are tried as the way in and out of a layer, until the outputs agree.
     """
+    if not job.schema.is_plain or first_array(job.schema.example).dtype.kind != "f":
+        return []  # The outputs are compared on rows of random numbers.
     tensors = state_tensors(job.model)
     initial = flatten(job.model)
     places = torch.arange(len(initial)).split([tensor.numel() for tensor in tensors.values()])
@@ -51,14 +56,14 @@ def twin_orders(job: Job, count: int, rng: np.random.Generator) -> list[Tensor]:
         width = len(tensors[into])
         if width >= FEWEST_UNITS and tensors[out_of][0].numel() % width == 0:
             layer = _layer(job, into, out_of)
-            orders = [_reordered(positions, layer, out_of, _cycle(width, rng)) for _ in range(count)]
+            orders = [_reordered(positions, layer, out_of, _swaps(width, rng)) for _ in range(count)]
             if torch.allclose(predict_rows(job, model[orders[0]], rows), outputs, rtol=1e-3, atol=1e-4):
                 return orders
     return []
 
 
 def measure_twins(coordinator: Coordinator, judge: SiteJudge | None) -> TwinEvidence | None:
-    """Send a twin of the grand coalition's model along in every round, and another one to be scored.
+    """Send a twin of the grand coalition's model along in each round, and another one to be scored.
 
     Return None if the model has no twins.
     """
@@ -68,9 +73,11 @@ def measure_twins(coordinator: Coordinator, judge: SiteJudge | None) -> TwinEvid
     if not (orders := twin_orders(job, 2, rng)):
         return None
     trained, scored = orders
-    grand, erased = np.ones((1, len(cohort.members)), dtype=bool), []
-    params, state = coordinator.start(1)
-    for number in range(1, job.training.rounds + 1):
+    grand = np.ones((1, len(cohort.members)), dtype=bool)
+    erased, alignment = np.full((2, len(cohort.members), job.training.rounds), np.nan)
+    # In the first round all coalitions have the same model, so there is nothing to steal.
+    params, state = coordinator.play(*coordinator.start(1), grand, 1)
+    for number in range(2, job.training.rounds + 1):
         twin = params[:, trained]
         played, twin_updates = cohort.together(
             [
@@ -80,18 +87,20 @@ def measure_twins(coordinator: Coordinator, judge: SiteJudge | None) -> TwinEvid
         )
         gap = (twin - params)[0, : job.n_trainable]
         surplus = (twin_updates - played.updates[0][:, trained])[:, : job.n_trainable]
-        erased.append(np.where(played.weights[0] > 0, -surplus @ gap / (gap @ gap), np.nan))
+        present = played.weights[0] > 0
+        erased[present, number - 1] = (-surplus @ gap / (gap @ gap)).numpy()[present]
+        alignment[present, number - 1] = torch.cosine_similarity(-surplus, gap[None]).numpy()[present]
         params, state = played.params, played.state
     reports = judge.claims(torch.cat([params, params[:, scored]])) if judge else {}
     unmeasured = np.full((2, 2 * len(job.metrics)), np.nan)
     scores = np.stack([reports.get(name, unmeasured) for name in cohort.names], axis=1)
-    return TwinEvidence(np.column_stack(erased), *scores)
+    return TwinEvidence(erased, alignment, *scores)
 
 
-def _cycle(width: int, rng: np.random.Generator) -> Tensor:
-    """Return a random order of units in which none keeps its place."""
-    tour, order = rng.permutation(width), np.empty(width, np.int64)
-    order[tour] = np.roll(tour, 1)
+def _swaps(width: int, rng: np.random.Generator) -> Tensor:
+    """Return an order in which units swap places in random pairs. A model is then its twin's twin."""
+    pairs, order = rng.permutation(width)[: width // 2 * 2].reshape(2, -1), np.arange(width)
+    order[pairs] = pairs[::-1]
     return torch.from_numpy(order)
 
 

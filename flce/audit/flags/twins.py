@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
+from scipy.special import stdtrit
 
 from flce.audit.flags.flag import Flag, Screening, make_flag
 from flce.core.digests import digest
@@ -15,13 +16,14 @@ from flce.federated.twins import TwinEvidence, measure_twins
 from flce.valuing.sources import Source
 from flce.valuing.training_sources import TrainingSource
 
-VERSION = 1
+VERSION = 2
 """Part of the cache key: raise it whenever a measure changes."""
+LEAST_ROUNDS = 3
 LEAST_ERASED = 0.01
-STANDARD_ERRORS = 5.0
-"""Flag if the mean share erased is above `LEAST_ERASED`, and this many standard errors above 0."""
-NEARLY_ALL_ERASED = 0.5
-"""A round's share that no noise in training explains, unless another round's lies as far below 0."""
+LEAST_ALIGNMENT = 0.6
+"""Flag if in most rounds the share erased and the alignment are both beyond these, with either sign."""
+FALSE_ALARMS = 1e-3
+"""Also flag if the mean share is above `LEAST_ERASED`, and noise would give it only this often."""
 ROUNDING = 2e-3
 """Flag if a score of the twin differs by more than this, or by this share of a score beyond 1."""
 
@@ -42,6 +44,8 @@ def check_twins(source: Source) -> Screening:
         f"Each client was given twins to train{scored}: copies of a model with its hidden units in another "
         "order, which an honest client treats like the model itself."
     )
+    if (np.isfinite(evidence.erased).sum(axis=1) < LEAST_ROUNDS).any():
+        note += f" Only a client that trains in {LEAST_ROUNDS} rounds after the first can be caught stealing."
     return Screening(flags=flags, notes=[note])
 
 
@@ -50,10 +54,11 @@ def _gather(source: TrainingSource) -> TwinEvidence | None:
     key = hashlib.sha256(digest("twins", VERSION, source.history().digest).encode()).digest()
     cache = Cache(cache_dir()) if source.settings.cache else None
     if cache and (table := cache.get([key]).get(key)) is not None:
-        erased, scores = np.split(
-            table.reshape(len(evaluator.members), -1), [evaluator.job.training.rounds], 1
+        rounds = evaluator.job.training.rounds
+        erased, alignment, scores = np.split(
+            table.reshape(len(evaluator.members), -1), [rounds, 2 * rounds], 1
         )
-        return TwinEvidence(erased, *np.split(scores, 2, axis=1))
+        return TwinEvidence(erased, alignment, *np.split(scores, 2, axis=1))
     judge = evaluator.judge if isinstance(evaluator.judge, SiteJudge) else None
     with evaluator.cohort.limit_threads():
         evidence = measure_twins(evaluator.coordinator, judge)
@@ -63,20 +68,25 @@ def _gather(source: TrainingSource) -> TwinEvidence | None:
 
 
 def _stolen(clients: tuple[str, ...], evidence: TwinEvidence) -> Iterator[Flag]:
-    """Dropout and a site's own noise make a twin's update differ too, but in no particular direction."""
-    for client, by_round in zip(clients, evidence.erased, strict=True):
-        if len(shares := by_round[np.isfinite(by_round)]) < 3:
+    """Dropout and a site's own noise make a twin's update differ too, but in no particular direction.
+
+    A thief pulls both towards one model. If it takes the twin for the better one, the share is negative.
+    """
+    for client, erased, alignment in zip(clients, evidence.erased, evidence.alignment, strict=True):
+        if (measured := np.isfinite(erased)).sum() < LEAST_ROUNDS:
             continue
-        mean, error = shares.mean(), shares.std(ddof=1) / np.sqrt(len(shares))
-        is_steady = mean > max(LEAST_ERASED, STANDARD_ERRORS * error)
-        if is_steady or (shares.max() > NEARLY_ALL_ERASED and shares.min() > -LEAST_ERASED):
+        shares, sizes = erased[measured], np.abs(erased[measured])
+        error = shares.std(ddof=1) / np.sqrt(len(shares))
+        is_steady = shares.mean() > max(LEAST_ERASED, stdtrit(len(shares) - 1, 1 - FALSE_ALARMS) * error)
+        is_aligned = (sizes > LEAST_ERASED) & (np.abs(alignment[measured]) > LEAST_ALIGNMENT)
+        if is_steady or is_aligned.mean() > 0.5:
             text = (
                 "It was sent a model and a twin that computes the same with its hidden units in another "
-                f"order. Its updates erased {mean:.0%} of the difference between them, on average over "
-                f"{len(shares)} rounds, where training erases none. It seems to return another coalition’s "
+                f"order. Its updates moved one {sizes.mean():.0%} of the way to the other, on average over "
+                f"{len(shares)} rounds, which training never does. It seems to return another coalition’s "
                 "model as its own work."
             )
-            yield make_flag(client, "stolen model", text, erased=mean)
+            yield make_flag(client, "stolen model", text, erased=sizes.mean())
 
 
 def _false_scores(
@@ -89,6 +99,7 @@ def _false_scores(
                 "It scored a model that it had helped to train, and a twin that gives the same outputs with "
                 f"its hidden units in another order. It reported {metrics[widest % len(metrics)]} "
                 f"{model[widest]:.4g} for the model and {twin[widest]:.4g} for the twin. Its reports depend "
-                "on whose model it takes one for."
+                "on whose model it takes one for, so every client’s figures may be wrong. Value again with a "
+                "--test file at the server."
             )
             yield make_flag(client, "false scores", text, model=model[widest], twin=twin[widest])
