@@ -8,6 +8,7 @@ from flce.audit.flags.flag import Screening
 from flce.audit.flags.labels import SoloModels, flag_wrong_labels, labels_notes
 from flce.audit.flags.rows import screen_rows
 from flce.audit.flags.rules import judge, screen_record
+from flce.audit.flags.summaries import screen_summaries
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
@@ -47,6 +48,8 @@ def _examine(source: Source, *, effects: bool) -> Screening:
     try:
         if isinstance(federation := getattr(source, "federation", None), Federation):
             rows = screen_rows(federation)
+        elif descriptions := getattr(federation, "descriptions", None):
+            rows = screen_summaries(descriptions)
         if source.utility.reads == "federation":
             return _without_updates(rows, f": the utility {source.utility.name} trains no model.")
         if not source.has_rounds:
