@@ -35,8 +35,8 @@ FEDERATIONS: dict[str, tuple[str, str | None, int]] = {
 SEEDS = 5
 
 
-def write_clients(folder: Path, dataset: str, partition: str | None, n_clients: int, seed: int) -> list[Path]:
-    """Deal a built-in table's rows to a CSV file for each client."""
+def as_cells(dataset: str) -> pd.DataFrame:
+    """Return a built-in table as a site's file would hold it, with the target in the column y."""
 
     def cells(variable: Variable) -> Any:
         if variable.kind == "number":
@@ -44,9 +44,14 @@ def write_clients(folder: Path, dataset: str, partition: str | None, n_clients: 
         return np.array([*(f"is {level}" for level in variable.levels), ""])[variable.values]
 
     table = builtin_table(dataset)
-    frame = pd.DataFrame(
+    return pd.DataFrame(
         {v.name: cells(v) for v in table.features if v.kind != "ignored"} | {"y": cells(table.target)}
     )
+
+
+def write_clients(folder: Path, dataset: str, partition: str | None, n_clients: int, seed: int) -> list[Path]:
+    """Deal a built-in table's rows to a CSV file for each client."""
+    table, frame = builtin_table(dataset), as_cells(dataset)
     clients = table.clients
     if partition is not None:
         alpha = dataset_config(dataset).alpha[partition]
