@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from flce.data.attacks import names_of
 from flce.pipelines.studies.cell import Cell, Rows
 from flce.pipelines.studies.panels import Findings, colour, draw_intervals, draw_lines, draw_panels
-from flce.pipelines.studies.statistics import median, summarise, summarise_measures
+from flce.pipelines.studies.statistics import finite_mean, median, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
 
 VERSION = 1
@@ -54,7 +54,9 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
     by, variants = ["dataset", *study.vary, "variant"], list(rows.variant.unique())
     relative = relative_change(rows.honest.to_numpy(), rows.attacked.to_numpy())
     scores = rows.assign(change=rows.attacked - rows.honest, relative_change=relative, gained=relative > 0)
-    medians = summarise(scores, by, "relative_change", median)
+    medians = summarise(scores, by, "relative_change", median).merge(
+        finite_mean(scores, by, "relative_change"), how="left"
+    )
 
     ends = ["relative_change", "low", "high"]
     drawn = medians.assign(**{name: medians[name].clip(-LIMIT, LIMIT) for name in ends})

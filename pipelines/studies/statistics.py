@@ -44,6 +44,18 @@ def summarise(rows: pd.DataFrame, by: Sequence[str], column: str, summary: Summa
     return pd.DataFrame(records, columns=[*by, column, "low", "high", "seeds"])
 
 
+def finite_mean(rows: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFrame:
+    """Return a row per group: `by`, `mean`, `mean_low`, `mean_high`, and how many values were `infinite`.
+
+    Those are left out of the mean, which is NaN if there are no others.
+    """
+    records = []
+    for labels, samples in rows.groupby(list(by), sort=False)[column]:
+        finite = samples[np.isfinite(samples)].to_numpy(float)
+        records.append((*labels, *(mean(finite) if len(finite) else [np.nan] * 3), np.isinf(samples).sum()))
+    return pd.DataFrame(records, columns=[*by, "mean", "mean_low", "mean_high", "infinite"])
+
+
 def summarise_measures(rows: pd.DataFrame, by: Sequence[str], measures: Sequence[str]) -> pd.DataFrame:
     """Return the means of several columns in one tidy table: `by`, `measure`, `mean`, `low`, and so on."""
     tidy = rows.melt(list(by), list(measures), "measure", "mean")

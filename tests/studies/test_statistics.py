@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from flce.pipelines.studies import attack
 from flce.pipelines.studies.statistics import differences, geometric_mean, mean, median
+from flce.pipelines.studies.study import find_studies
 
 
 def test_the_centres_and_intervals_of_small_samples():
@@ -40,3 +42,14 @@ def test_differences_are_paired_by_seed_and_skip_failed_cells():
         ["e", 3, 3, 3, 3],
         ["all", 2, 2, 2, 3],
     ]
+
+
+def test_the_mean_beside_a_median_leaves_out_and_counts_changes_from_zero():
+    honest, attacked = [1, 1, 1, 0, 0], [0.5, 1, 4.5, 1, -1]
+    rows = pd.DataFrame({"dataset": "d", "variant": list("aaaab"), "honest": honest, "attacked": attacked})
+    study = find_studies(("robustness",))[0].model_copy(update={"vary": {}})
+    a, b = attack.report(rows, study).tables["medians"].itertuples()
+    assert (a.relative_change, a.mean, a.infinite) == (1.75, 1, 1)
+    margin = 4.3027 * np.sqrt(4.75 / 3)
+    assert (a.mean_low, a.mean_high) == pytest.approx((1 - margin, 1 + margin), rel=1e-4)
+    assert np.isnan(b.mean) and b.infinite == 1
