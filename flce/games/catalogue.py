@@ -14,6 +14,8 @@ UTILITIES: dict[str, str] = {
     "levelled-cosine": "flce.games.levelled_cosine:levelled_cosine",
     "parameter-distance": "flce.games.distance:parameter_distance",
     "information-gain": "flce.games.information:information_gain",
+    "label-information-gain": "flce.games.information:label_information_gain",
+    "self-reported": "flce.games.local_scores:self_reported",
     "cgsv": "flce.games.reputation:cgsv",
     "wasserstein": "flce.games.wasserstein:wasserstein",
     "verfedsv": "flce.games.verfedsv:verfedsv",

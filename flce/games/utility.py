@@ -36,6 +36,11 @@ def needs_test(settings: GameSettings) -> bool:
     return is_name and utility not in UTILITIES and utility not in plugins.installed("utility")
 
 
+def needs_hold_out(settings: GameSettings) -> bool:
+    """Whether rows must be kept from training: for a test set, or for the scores that clients report."""
+    return needs_test(settings) or settings.utility == "self-reported"
+
+
 def find_utility(choice: str | Callable[..., Any]) -> Callable[..., Any]:
     """Return the function that builds a utility's game."""
     found = plugins.find("utility", choice, UTILITIES)

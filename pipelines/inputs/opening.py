@@ -15,7 +15,7 @@ from flce.core.scikit import refuse_scikit_model
 from flce.core.user_code import resolve
 from flce.data.settings import DataSettings, TableSettings
 from flce.data.vertical_settings import VerticalSettings
-from flce.games.utility import needs_test
+from flce.games.utility import needs_hold_out
 from flce.live.settings import LiveSettings
 from flce.pipelines.settings.shared import Tuned, Utilities
 from flce.pipelines.settings.values import SOURCES, Values, take
@@ -81,7 +81,7 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
 
     settings, data = take(values, Settings), take(values, DataSettings)
     progress.start("Reading the data", None)
-    federation = load_federation(data, settings.seed, needs_test=needs_test(settings))
+    federation = load_federation(data, settings.seed, needs_test=needs_hold_out(settings))
     test = "no test set" if federation.test is None else f"{len(federation.test):,} test rows"
     sizes = f"{len(federation.clients)} clients, {federation.sizes.sum():,} rows, {test}"
     log.info("%s: %s, %s.", federation.name, federation.task, sizes)
@@ -98,7 +98,7 @@ def _open_vertical(values: Values, progress: Progress) -> Inputs:
         take(values, VerticalSettings).key,
     )
     progress.start("Reading the data", None)
-    federation = load_vertical_federation(data, str(key), settings.seed, needs_test=needs_test(settings))
+    federation = load_vertical_federation(data, str(key), settings.seed, needs_test=needs_hold_out(settings))
     log.info("%s.", federation.summary)
     provenance = data.model_dump(mode="json", exclude_defaults=True) | {"vertical": True, "key": key}
     return _tuned_if_asked(values, federation, settings, provenance)
@@ -134,7 +134,7 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
         refuse_scikit_model(resolve("model", str(settings.model)), settings.model)
     progress.start("Meeting the clients", None)
     own_model = [str(settings.model)] if ":" in str(settings.model) else []
-    hold_out = needs_test(settings)
+    hold_out = needs_hold_out(settings)
     with open_live(values, transport, seed=settings.seed, hold_out=hold_out, allow_model=own_model) as live:
         holder = "the server" if live.test else "the clients"
         test = f"{live.n_test_rows:,} test rows at {holder}" if live.n_test_rows else "no test set"

@@ -55,6 +55,8 @@ SCORES = {
     "parameter-distance": "how close it comes to the model of all clients together",
     "verfedsv": "how far its members’ steps lowered the model’s error on the rows that it was trained on",
     "information-gain": "how much its rows reduce the uncertainty about the model",
+    "label-information-gain": "how much its rows and their labels reduce the uncertainty about the model",
+    "self-reported": "the scores that its members report for their own models on their own rows, added up",
 }
 """What a model is scored by."""
 
