@@ -17,6 +17,7 @@ DESIGNS = {
     "timing": "flce.pipelines.studies.timing",
     "volatility": "flce.pipelines.studies.volatility",
     "fedrandom": "flce.pipelines.studies.fedrandom",
+    "causes": "flce.pipelines.studies.causes",
 }
 STUDIES = {
     path.stem: path

@@ -1,7 +1,8 @@
 """FedRandom against fixed strategies: the spread and the bias of reward shares, at equal numbers of runs.
 
 Geimer et al. set FedRandom beside one run of each fixed strategy. Two more rivals show where a gain comes
-from: only the strategies in FedRandom's pool, and plain FedAvg under other seeds.
+from: only the strategies in FedRandom's pool, and plain FedAvg under other seeds. They do not define bias,
+so it is read in both ways: as the distance of the runs' mean, and as the mean of the runs' distances.
 """
 
 from typing import Annotated
@@ -18,7 +19,6 @@ from flce.pipelines.studies import shares
 from flce.pipelines.studies.cell import Cell, Rows
 from flce.pipelines.studies.panels import Findings, draw_panels, style
 from flce.pipelines.studies.shares import (
-    DISTANCES,
     by_dataset,
     distances,
     ratio_of_means,
@@ -35,6 +35,8 @@ MEASURES = {
     "spread": "deviation between runs",
     "euclidean": "Euclidean distance of the mean",
     "largest": "L∞ distance of the mean",
+    "euclidean per run": "mean Euclidean distance of a run",
+    "largest per run": "mean L∞ distance of a run",
 }
 
 
@@ -73,24 +75,31 @@ def measure(
 def report(rows: pd.DataFrame, study: Study) -> Findings:
     federation = ["dataset", *study.vary, "variant", "seed"]
     contests = compare_arms(rows, federation)
-    summary = summarise_contests(contests, list(rows.dataset.unique()))
-    scores = score_runs(rows, federation, "arm")
+    datasets, variants = list(rows.dataset.unique()), list(rows.variant.unique())
+    summary = pd.concat(
+        summarise_contests(contests[contests.variant == variant], datasets).assign(variant=variant)
+        for variant in variants
+    )
+    compared = ["variant"] if len(variants) > 1 else []
+    scores = score_runs(rows, federation, *compared, "arm")
     figures: dict[str, Figure] = {}
     if len(contests):
         figures |= draw_panels(
             contests.assign(measure=contests.measure.map(MEASURES)),
-            ["measure"],
+            [*compared, "measure"],
             _draw_contests,
             "fedrandom",
             title=f"{study.name}: a point per federation and rival; FedRandom is better below the line",
             xlabel="Rival",
             ylabel="FedRandom",
         )
-    ratios = summary.set_index(["dataset", "measure", "rival"]).ratio
+    ratios = summary.set_index(["dataset", *compared, "measure", "rival"]).ratio
     ratios = ratios.rename(
         "FedRandom's spread and distance from the size shares over its rival's (below 1 is better)"
     )
-    return Findings(ratios, {"federations": contests, "summary": summary, "scores": scores}, figures)
+    tables = {"federations": contests, "summary": summary, "scores": scores}
+    tables["strategies"] = score_runs(rows[rows.arm == "fixed"], federation, *compared, "aggregation")
+    return Findings(ratios, tables, figures)
 
 
 def compare_arms(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
@@ -104,28 +113,24 @@ def compare_arms(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
                 continue
             ours, theirs = arms["fedrandom"].align(arms[rival], join="inner", axis=0)
             if len(ours) > 1:
-                own, other, equal = (
-                    _judge(ours, sizes),
-                    _judge(theirs, sizes),
-                    distances(1 / len(sizes) - sizes),
-                )
-                records += [
-                    (*labels, rival, m, len(ours), own[m], other[m], equal.get(m, 0)) for m in MEASURES
-                ]
+                equal = pd.DataFrame(np.full(ours.shape, 1 / len(sizes)))
+                judged = [_judge(runs, sizes) for runs in (ours, theirs, equal)]
+                records += [(*labels, rival, m, len(ours), *(each[m] for each in judged)) for m in MEASURES]
     columns = [*federation, "rival", "measure", "runs", "fedrandom", "theirs", "equal_payout"]
     return pd.DataFrame(records, columns=columns)
 
 
 def _judge(runs: pd.DataFrame, sizes: np.ndarray) -> dict[str, float]:
-    """Return the clients' mean deviation between runs, and the mean run's distances from the size shares."""
-    return {"spread": float(runs.std().mean()), **distances(runs.mean().to_numpy() - sizes)}
+    """Return the clients' mean deviation between runs, and both readings of the distance from the sizes."""
+    per_run = pd.DataFrame([distances(run - sizes) for run in runs.to_numpy()]).mean().add_suffix(" per run")
+    return {"spread": float(runs.std().mean()), **distances(runs.mean().to_numpy() - sizes), **per_run}
 
 
 def summarise_contests(contests: pd.DataFrame, datasets: list[str]) -> pd.DataFrame:
     """Return each data set's means, their ratio with an interval over federations, and FedRandom's wins."""
     records = []
     for dataset, table in by_dataset(contests, datasets):
-        for name in ("spread", *DISTANCES):
+        for name in MEASURES:
             for rival in RIVALS:
                 part = table[(table.measure == name) & (table.rival == rival)]
                 ours, theirs = part.fedrandom.to_numpy(float), part.theirs.to_numpy(float)

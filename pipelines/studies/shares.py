@@ -1,5 +1,6 @@
-"""What the volatility and FedRandom studies have in common: the reward shares of one training run."""
+"""What the studies of volatility have in common: the reward shares of one training run."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from flce.audit.payouts import shares_of
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.paths import cache_dir
+from flce.core.valuation import Valuation
 from flce.data import splits
 from flce.estimators.reuse.combine import Combine, combine_rounds
 from flce.pipelines.studies.cell import Cell, Rows, run_method
@@ -24,30 +26,59 @@ DISTANCES = {"euclidean": 2, "largest": np.inf}
 
 
 def run_shares(cell: Cell, run: int, combine: Combine, test_rows: int | None, **changes: Any) -> Rows:
-    """Return a row per client for the cell's run number `run`, under changed settings.
+    """Return a row per client for the cell's run number `run`, under changed settings."""
+    return _stored(_run, cell, changes, {"run": run, "combine": combine, "test_rows": test_rows})
 
-    Each run is stored on its own, so whichever cell or study needs it again finds it.
-    """
+
+def run_shares_with_noise(cell: Cell, run: int, test_rows: int | None, **changes: Any) -> Rows:
+    """As `run_shares`, with the method's own contributions, and each share's `test_deviations`."""
+    return _stored(_run_with_noise, cell, changes, {"run": run, "test_rows": test_rows})
+
+
+def _stored(
+    compute: Callable[..., Rows], cell: Cell, changes: dict[str, Any], options: dict[str, Any]
+) -> Rows:
+    """Store each run on its own, so that whichever cell or study needs it again finds it."""
     settings = cell.settings.replace(**changes)
     # Defaults are spelt out, so that equal strategies have equal keys.
     if settings.strategy in STRATEGIES:
         spelt_out = {k: v for k, v in asdict(build_strategy(settings)).items() if k != "seed"}
     else:
         spelt_out = settings.strategy_options
-    options = {"run": run, "combine": combine, "test_rows": test_rows}
     single = replace(
         cell, design="shares", settings=settings.replace(strategy_options=spelt_out), options=options
     )
     store = CellStore(cache_dir() / "studies") if settings.cache else None
     rows = store.get(single.key) if store and cell.resume else None
     if rows is None:
-        rows = _run(single, run, combine, test_rows)
+        rows = compute(single, *options.values())
         if store:
             store.put(single.key, rows)
     return rows
 
 
 def _run(cell: Cell, run: int, combine: Combine, test_rows: int | None) -> Rows:
+    valuation = run_method(_open_run(cell, run, test_rows))
+    shares = reward_shares(np.array([*valuation.contributions.values()]), valuation.record.by_round, combine)
+    return _rows(cell, run, valuation, shares)
+
+
+def _run_with_noise(cell: Cell, run: int, test_rows: int | None) -> Rows:
+    runner = _open_run(cell, run, test_rows)
+    settings = runner.settings
+    valuation = runner.value(
+        settings.method, budget=settings.budget, options=settings.method_options, in_detail=True
+    )
+    if (noise := valuation.record.test_noise) is None:
+        reason = valuation.diagnostics.get("why_no_test_noise", "Use a utility that is scored on a test set.")
+        raise InputError(f"This study needs the test rows' noise, which {valuation.method} lacks. {reason}")
+    values = np.array([*valuation.contributions.values()])
+    rows = _rows(cell, run, valuation, reward_shares(values, None, "sum"))
+    deviations = share_deviations(values, noise.deviations[:-1]).tolist()
+    return [row | {"test_deviations": own} for row, own in zip(rows, deviations, strict=True)]
+
+
+def _open_run(cell: Cell, run: int, test_rows: int | None) -> MethodRunner:
     federation, settings = cell.federation(), cell.settings
     if federation.test is not None and test_rows is not None:
         kept = splits.sample(np.arange(len(federation.test)), test_rows, settings.seed)
@@ -55,14 +86,28 @@ def _run(cell: Cell, run: int, combine: Combine, test_rows: int | None) -> Rows:
     # Strategies share a run's seed, and the points of the grid do not: their noise is independent.
     data = sorted(samples.digest for samples in federation.clients.values())
     seed = int(digest(data, settings.seed, settings.local_epochs, run)[:8], 16)
-    valuation = run_method(MethodRunner(federation, settings.replace(seed=seed)))
-    shares = reward_shares(np.array([*valuation.contributions.values()]), valuation.record.by_round, combine)
-    sizes = federation.sizes / federation.sizes.sum()
+    return MethodRunner(federation, settings.replace(seed=seed))
+
+
+def _rows(cell: Cell, run: int, valuation: Valuation, shares: np.ndarray | None) -> Rows:
+    sizes = cell.federation().sizes
+    facts = {"run": run, "training_seed": valuation.settings["seed"], "score": valuation.grand_utility}
     return [
-        {"run": run, "training_seed": seed, "score": valuation.grand_utility, "client": client}
-        | {"size_share": float(sizes[i]), "share": None if shares is None else float(shares[i])}
+        facts
+        | {"client": client, "size_share": float(sizes[i] / sizes.sum())}
+        | {"share": None if shares is None else float(shares[i])}
         for i, client in enumerate(valuation.contributions)
     ]
+
+
+def share_deviations(values: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """Turn small changes (clients, changes) of contributions into those of the reward shares.
+
+    This is a first-order rule, so it is rough where the total gain is not far above its own noise.
+    """
+    paid, moved = values.clip(min=0), deviations * (values > 0)[:, None]
+    total = paid.sum() or 1
+    return np.asarray((moved - np.outer(paid / total, moved.sum(axis=0))) / total)
 
 
 def reward_shares(values: np.ndarray, by_round: np.ndarray | None, combine: Combine) -> np.ndarray | None:
@@ -89,10 +134,10 @@ def by_dataset(table: pd.DataFrame, datasets: list[str]) -> list[tuple[str, pd.D
     return [*parts, ("all", table)] if len(parts) > 1 else parts
 
 
-def score_runs(rows: pd.DataFrame, federation: list[str], label: str) -> pd.DataFrame:
-    """Return, by data set and label, the final models' mean score and how many runs had nothing to share."""
-    runs = rows.drop_duplicates([*federation, label, "run"]).assign(unpaid=lambda run: run.share.isna())
-    groups = runs.groupby(["dataset", label], sort=False)
+def score_runs(rows: pd.DataFrame, federation: list[str], *labels: str) -> pd.DataFrame:
+    """Return, by data set and labels, the final models' mean score and how many runs had nothing to share."""
+    runs = rows.drop_duplicates([*federation, *labels, "run"]).assign(unpaid=lambda run: run.share.isna())
+    groups = runs.groupby(["dataset", *labels], sort=False)
     return groups.agg(
         runs=("score", "size"), score=("score", "mean"), nothing_gained=("unpaid", "sum")
     ).reset_index()

@@ -76,6 +76,20 @@ def test_fedrandom_meets_each_rival_at_equal_numbers_of_runs():
     assert found["fixed", "largest"].tolist() == pytest.approx([3, 0.15, 0.25])
     assert found["pool", "largest"].tolist() == pytest.approx([2, 0.2, 0.4])
     assert found["fedavg", "largest"].tolist() == pytest.approx([2, 0.1, 0])
+    # Runs on both sides of the size share have a mean that is closer than any of them.
+    assert found["fedavg", "largest per run"].tolist() == pytest.approx([2, 0.1, 0.05])
+    assert found["fixed", "largest per run"].tolist() == pytest.approx([3, 0.15, 0.85 / 3])
+    assert table.equal_payout["fixed"].tolist() == pytest.approx([0, *[0.25 * 2**0.5, 0.25] * 2])
+
+
+def test_each_variant_of_fedrandom_is_summarised_on_its_own():
+    study = find_studies(("fedrandom-mnist",))[0].model_copy(update={"vary": {}})
+    table = pd.concat(
+        rows("arm", {"fedrandom": [0.5, 0.5 + gap], "fixed": [0.2, 0.4]}).assign(variant=name, aggregation="")
+        for name, gap in (("small", 0.1), ("large", 0.4))
+    )
+    ratios = fedrandom.report(table, study).headline
+    assert [ratios["d", name, "spread", "fixed"] for name in ("small", "large")] == pytest.approx([0.5, 2])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +98,7 @@ def test_fedrandom_meets_each_rival_at_equal_numbers_of_runs():
 def test_a_study_in_which_nothing_was_gained_still_reports(name, design, label):
     study = find_studies((name,))[0].model_copy(update={"vary": {}})
     table = rows(label, {"fedrandom": [None, None], "fixed": [None, None]})
-    findings = design.report(table.assign(variant=table[label]), study)
+    findings = design.report(table.assign(variant=table[label], aggregation="fedavg"), study)
     assert findings.headline.isna().all()
     assert findings.tables["scores"].nothing_gained.tolist() == [2, 2]
 
