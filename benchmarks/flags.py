@@ -16,7 +16,9 @@ from typing import Any
 import pandas as pd
 
 import flce
+from benchmarks.as_recorded import AsRecorded
 from flce.audit.flags.evidence import gather
+from flce.audit.flags.rows import screen_rows
 from flce.audit.flags.rules import judge
 from flce.audit.flags.screening import screen
 from flce.core.progress import Progress
@@ -48,8 +50,13 @@ def verdicts(
                 else clean
             )
             runner = MethodRunner(federation, settings)
-            source = MethodRunner(runner.source.history(), settings).source if recorded else runner.source
-            flagged = {flag.client for flag in judge(gather(source)).flags}
+            if recorded:
+                flags = judge(
+                    gather(MethodRunner(AsRecorded(runner.source.history()), settings).source)
+                ).flags
+            else:
+                flags = [*screen_rows(federation).flags, *judge(gather(runner.source)).flags]
+            flagged = {flag.client for flag in flags}
             honest = "honest, with attackers" if attackers else "honest, clean run"
             for client in federation.names:
                 yield {
