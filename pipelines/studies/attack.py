@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from flce.audit.payouts import shares_of
 from flce.data.attacks import names_of
 from flce.pipelines.studies.cell import Cell, Rows
 from flce.pipelines.studies.panels import Findings, colour, draw_intervals, draw_lines, draw_panels
@@ -20,22 +21,27 @@ LIMIT = 2.0
 ROUNDING = 1e-9
 
 
-def measure(cell: Cell) -> Rows:
+def measure(cell: Cell, *, shares: bool = False) -> Rows:
     """Return the first attacker's contribution while all are honest, and under the attack.
 
-    An attacker that takes part under several names gets their sum.
+    An attacker that takes part under several names gets their sum. With `shares`, its share of a pot stands
+    in for its contribution: it can also gain by lowering the others'.
     """
-    honest = _honest_contributions(replace(cell, data=cell.honest))
-    attacked = cell.value().contributions
+    honest, attacked = _honest_figures(replace(cell, data=cell.honest), shares), _figures(cell, shares)
     client = next(iter(cell.data.attacker or attacked))
     total = sum(attacked[name] for name in names_of(client, honest, attacked))
     return [{"client": client, "honest": honest[client], "attacked": total}]
 
 
-@lru_cache(maxsize=64)
-def _honest_contributions(cell: Cell) -> dict[str, float]:
-    """Every attack on a federation is set against the same valuation."""
-    return cell.value().contributions
+def _figures(cell: Cell, shares: bool) -> dict[str, float]:
+    valuation = cell.value()
+    if not shares:
+        return valuation.contributions
+    return {client: float(share) for client, share in shares_of(valuation).values.items()}
+
+
+_honest_figures = lru_cache(maxsize=64)(_figures)
+"""Every attack on a federation is set against the same valuation."""
 
 
 def relative_change(honest: np.ndarray, attacked: np.ndarray) -> np.ndarray:
@@ -74,19 +80,19 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
             axes.plot(changes, heights, ".", color=colour(variant, variants), markersize=3, alpha=0.45)
         draw_intervals(axes, part, "relative_change", variants, zero=True)
 
-    label = "Relative change"
+    label, figure = "Relative change", "share" if study.options.get("shares") else "contribution"
     figures = draw_panels(
         drawn,
         conditions,
         draw_sweep if sweep else draw_seeds,
         "changes",
-        title=f"{study.name}: change in the attacker's contribution "
+        title=f"{study.name}: change in the attacker's {figure} "
         f"(median of {study.seed_count}, 95% interval, cut at ±{LIMIT:g})",
         xlabel=SWEEPS[sweep] if sweep else label,
         ylabel=label if sweep else "",
         share_y=not sweep,
     )
     headline = medians.set_index(by).relative_change
-    headline = headline.rename("median relative change of the attacker's contribution (lower is better)")
+    headline = headline.rename(f"median relative change of the attacker's {figure} (lower is better)")
     summary = summarise_measures(scores, by, ["honest", "change", "gained"])
     return Findings(headline, {"scores": scores, "medians": medians, "summary": summary}, figures)

@@ -67,6 +67,17 @@ def test_copied_rows_earn_their_share_by_data_quantity(benchmark, declare, own_d
     assert Path("results/mine/changes.png").exists()
 
 
+def test_an_attackers_share_is_that_of_all_its_names(benchmark, declare, own_data):
+    study = declare(
+        "design: attack\nseeds: 1\nsettings: {attack: clone, attacker: '007', utility: data-quantity}\n"
+        "options: {shares: true}\nvariants: [shapley]"
+    )
+    assert benchmark(study, *own_data)[0] == 0
+    total = len(pd.read_csv("sites.csv"))
+    (row,) = pd.read_csv("results/mine/rows.csv").itertuples()
+    assert (row.honest, row.attacked) == pytest.approx((40 / total, 120 / (total + 80)))
+
+
 def test_a_relative_change_is_signed_by_the_change_and_survives_zero():
     honest, attacked = np.array([[2, 1], [-2, -1], [0, 0], [0, 1], [1e-17, -1], [1e-17, -1e-17]]).T
     assert relative_change(honest, attacked).tolist() == [-0.5, 0.5, 0, np.inf, -np.inf, 0]
