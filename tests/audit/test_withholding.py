@@ -47,6 +47,19 @@ def test_a_free_riders_amount_is_withheld_everywhere(clinics, flce_json, command
 
 
 @pytest.mark.parametrize(
+    ("attack", "kind", "held"),
+    [("clone", "shared rows", {"c0", "c0-2", "c0-3"}), ("scale-update", "outsized update", {"c0"})],
+)
+def test_a_cheats_amounts_are_withheld(attack, kind, held, flce_json, problems):
+    data = f"--dataset tictactoe --clients 4 --rounds 3 --threads 1 --attack {attack} --method individual"
+    result = flce_json(f"estimate {data} --empty zero --pot 90 --withhold-flagged --no-tracking --output out")
+    assert {flag["client"]: flag["kind"] for flag in result["flags"]} == dict.fromkeys(held, kind)
+    assert {client for client, amount in result["payouts"].items() if amount == "0.00"} == held
+    assert result["withheld"].keys() == held
+    assert problems("out") == {}
+
+
+@pytest.mark.parametrize(
     ("change", "named"),
     [
         ({"withheld": {"b": "2.00"}}, "withheld['b'] is '2.00', but should be '20.00'"),
