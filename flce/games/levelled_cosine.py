@@ -5,7 +5,7 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game
 from flce.training.history import History
-from flce.training.levelling import Leveller, inner_products
+from flce.training.levelling import inner_products, levelled_steps
 
 
 def levelled_cosine(history: History) -> Game:
@@ -13,10 +13,11 @@ def levelled_cosine(history: History) -> Game:
 
     It is the share of the common steps that S supplied, so utilities add up and v(everyone) = 1.
     """
-    level, parts = Leveller(), np.zeros(len(history.clients))
+    parts = np.zeros(len(history.clients))
     for round_ in history:
         if round_.present.any():
-            parts[round_.present] += inner_products(level(history, round_.without_absent())).sum(axis=1)
+            steps = levelled_steps(history, round_.without_absent())
+            parts[round_.present] += inner_products(steps).sum(axis=1)
     if not parts.sum() > 0:
         raise InputError(
             "The updates are zero or cancel in every round. Value other rounds, or add a test set."

@@ -14,44 +14,29 @@ if TYPE_CHECKING:
 
 MOST_STRETCH = 10
 """An update is lengthened by at most this factor, so that one which is all but zero stays so."""
-SAME_DIRECTION = 1e-3
-"""Two directions, as unit vectors, that lie this close are the same but for rounding."""
-NEAR_COPY = 0.25
-"""So are two that lie closer than this share of the median distance between different directions."""
+SAME_DIRECTION = 0.01
+"""Two updates are copies if, as unit vectors, they lie this close. Honest clients that agree lie further."""
 _FLOATS_AT_ONCE = 2**22
 
 
-class Leveller:
-    """Levels one training's rounds, which it must be given in order."""
+def levelled_steps(history: History, round_: Round) -> Tensor:
+    """Return a step (clients, params) for each client of a round in which all are present.
 
-    def __init__(self) -> None:
-        self._last_step: Tensor | None = None
+    Each update is brought to the median length, whatever weight its client claims. The k clients that sent
+    one direction get 1/k of it each, and all steps are divided by the count of distinct directions. Buffers,
+    such as BatchNorm's statistics, take no step.
 
-    def __call__(self, history: History, round_: Round) -> Tensor:
-        """Return a step (clients, params) for each client of a round in which all are present.
-
-        Each update is brought to the median length, whatever weight its client claims. The k clients that
-        sent one direction get 1/k of it each, and all steps are divided by the count of distinct directions.
-        Then the part along the global model's last step goes, since any client can send that without data.
-        Buffers, such as BatchNorm's statistics, take no step.
-        """
-        is_learnt = _learnt(history, round_.start)
-        updates = round_.updates.where(is_learnt, 0)
-        products = inner_products(updates)
-        if not np.isfinite(products).all():
-            raise InputError(
-                f"An update of round {round_.number + history.first_round - 1} is not finite: training "
-                "diverged. Lower the learning rate, or value the earlier rounds only with --rounds."
-            )
-        steps = updates.mul_(updates.new_tensor(_factors(products))[:, None])
-        last_step = history.step_before if self._last_step is None else self._last_step
-        self._last_step = round_.end - round_.start
-        if last_step is not None:
-            echo = last_step.nan_to_num(0, 0, 0).where(is_learnt, 0).double()
-            if length := echo.norm():
-                echo = (echo / length).to(steps)
-                steps.addr_(steps @ echo, echo, alpha=-1)
-        return steps
+    The part along the global model's last step stays, though a client can send it without data: where
+    training goes straight, it is all that honest clients send. Echoes are left to the flags.
+    """
+    updates = round_.updates.where(_learnt(history, round_.start), 0)
+    products = inner_products(updates)
+    if not np.isfinite(products).all():
+        raise InputError(
+            f"An update of round {round_.number + history.first_round - 1} is not finite: training "
+            "diverged. Lower the learning rate, or value the earlier rounds only with --rounds."
+        )
+    return updates.mul_(updates.new_tensor(_factors(products))[:, None])
 
 
 def inner_products(vectors: Tensor) -> np.ndarray:
@@ -84,7 +69,7 @@ def _factors(products: np.ndarray) -> np.ndarray:
 
 def _count_copies(cosines: np.ndarray) -> np.ndarray:
     """Return for each update how many, itself included, have its direction."""
-    distances = np.sqrt((2 - 2 * cosines).clip(min=0))
-    different = distances[distances > SAME_DIRECTION]
-    near = max(SAME_DIRECTION, NEAR_COPY * float(np.median(different))) if len(different) else SAME_DIRECTION
-    return np.asarray((distances <= near).sum(axis=1))
+    least = 1 - SAME_DIRECTION**2 / 2
+    if (np.abs(cosines) >= least).all():  # On one line, as with one parameter, to agree is not to copy.
+        return np.ones(len(cosines))
+    return np.asarray((cosines >= least).sum(axis=1))

@@ -11,7 +11,7 @@ from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.permutations import tmc_shapley
 from flce.estimators.traits import method
 from flce.games.metered import MeteredGame
-from flce.training.levelling import Leveller
+from flce.training.levelling import levelled_steps
 
 
 @method(
@@ -39,7 +39,7 @@ def levelled_rounds(
         intervals = None if estimate.intervals is None else factor * estimate.intervals
         return Estimate(factor * estimate.values, intervals)
 
-    estimate = value_rounds(rounds, value, combine, decay, Leveller())
+    estimate = value_rounds(rounds, value, combine, decay, levelled_steps)
     return replace(estimate, round_value=lambda shapley_values: net_share(shapley_values) * shapley_values)
 
 

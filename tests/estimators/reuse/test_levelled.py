@@ -87,10 +87,23 @@ def test_zeros_earn_nothing_and_change_nothing_for_the_others(way):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_dust_and_echoes_earn_next_to_nothing(way):
-    for cheat in (lambda sent, _: {"a": 1e-6 * sent["a"]}, lambda _, last_step: {"a": 2 * last_step}):
-        found = value(train(cheat), way)
-        assert abs(found["a"]) < 1e-4 * found["b"]
+def test_dust_earns_next_to_nothing(way):
+    found = value(train(lambda sent, _: {"a": 1e-6 * sent["a"]}), way)
+    assert abs(found["a"]) < 1e-4 * found["b"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("n_params", "noise"), [(1, 0), (N_PARAMS, 0.03)])
+def test_two_who_agree_in_a_straight_training_are_paid_and_their_opponent_is_not(way, n_params, noise):
+    rng, rounds = np.random.default_rng(0), []
+    for start in (0.0, 0.1, 0.2):
+        sent = {
+            name: sign * 0.1 * torch.tensor(1 + noise * rng.normal(size=n_params)).float()
+            for name, sign in {"a": 1, "b": 1, "opponent": -1}.items()
+        }
+        rounds.append((start * GOAL[:n_params], sent, {}, (start + 0.1) * GOAL[:n_params]))
+    found = value(Given(rounds), way)
+    assert found["opponent"] < 0 < found["a"] == pytest.approx(found["b"], rel=0.05)
 
 
 @pytest.mark.parametrize("way", WAYS)
