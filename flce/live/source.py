@@ -30,6 +30,7 @@ from flce.models.catalogue import is_built_in
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
+from flce.valuing.precision import FIRST_REPEATS
 from flce.valuing.settings import Settings
 from flce.valuing.training_sources import TrainingSource
 
@@ -95,7 +96,8 @@ class LiveSource(TrainingSource):
         return min(super().default_budget(), max(affordable_coalitions(self._clients), 3 * len(self.clients)))
 
     def announce(self, n_coalitions: int, n_batches: int) -> None:
-        repeats = self.settings.repeats
+        settings = self.settings
+        repeats = max(settings.repeats, FIRST_REPEATS if settings.precision else 1)
         if (plan := (n_coalitions, n_batches, repeats)) not in self.federation.announced:
             self.federation.announced.add(plan)
             n_chunks = max(n_batches, math.ceil(n_coalitions / self._clients.capacity()))
@@ -103,6 +105,10 @@ class LiveSource(TrainingSource):
             exchanges = announce_costs(
                 self.federation, self._clients, n_coalitions, n_passes, repeats, self._is_under_way()
             )
+            if settings.precision:
+                log.info("If that does not reach --precision, further passes over the rounds follow.")
+            if settings.half_rows:
+                log.info("--half-rows then adds about half of that work for each client.")
             self._overall_progress.start("Exchanges with the clients", exchanges)
             self.federation.connection.progress = self._overall_progress
 
@@ -137,7 +143,8 @@ class LiveSource(TrainingSource):
     def _make_evaluator(self, training: Training, execution: Execution) -> FederatedEvaluator:
         federation = self.federation
         job = make_job(federation.schema, training, execution.replace(device="cpu"))
-        clients = LiveClients(job, federation, min(self.settings.repeats, SEEDS_AT_ONCE) * federation.n_folds)
+        n_seeds = SEEDS_AT_ONCE if self.settings.precision else min(self.settings.repeats, SEEDS_AT_ONCE)
+        clients = LiveClients(job, federation, n_seeds * federation.n_folds)
         _ = clients.travel.training  # A model that cannot be named to the clients is refused here.
         if not is_built_in(training):
             self._check_copies(describe(training.model))

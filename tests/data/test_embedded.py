@@ -15,6 +15,7 @@ from flce.data import embedding
 from flce.data.embedding_cache import EmbeddingCache
 from flce.data.encoder_files import find_encoder
 from flce.data.image_files import read_image
+from tests.live.sites import meet
 
 transformers = pytest.importorskip("transformers")
 Image = pytest.importorskip("PIL.Image")
@@ -219,3 +220,24 @@ def test_a_model_from_the_hub_puts_like_questions_together():
     features = load_messages(name, {"a": table}, hold_out=False).clients["a"].features
     assert features.shape == (4, 384)
     assert np.argsort(-features @ features.T)[:, 1].tolist() == [2, 3, 0, 1]
+
+
+@pytest.mark.parametrize("medium", ["text", "image"])
+def test_live_sites_embed_their_own_rows_as_pooling_would(medium, bert, vit):
+    if medium == "text":
+        files, reading = (
+            [Path("a.csv"), Path("b.csv")],
+            {"target": "topic", "text": "message", "encoder": bert},
+        )
+        for seed, path in enumerate(files):
+            messages(seed, rows=40).to_csv(path, index=False)
+    else:
+        files, reading = [Path("a"), Path("b")], {"target": None, "encoder": vit}
+        for seed, folder in enumerate(files):
+            save_images(folder, seed)
+    live = meet(files, {name: {"allow_encoder": reading["encoder"]} for name in "ab"}, folds=2, **reading)
+    pooled = flce.load_table(files, weighting="rows", folds=2, **reading)
+    assert live.encoding.width == 8
+    assert {name: held.rows_digest for name, held in live.holdings.items()} == {
+        name: rows.digest for name, rows in pooled.clients.items()
+    }

@@ -7,8 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from flce.live.opening import current_transport
 from flce.pipelines.cli import run
-from tests.live.sites import write_files
+from tests.live.sites import InProcess, make_site, write_files
 from tests.recordings import write_recording
 
 DATA = "--data north.csv --data south.csv --data east.csv"
@@ -72,6 +73,22 @@ def test_a_users_model_and_the_clients_own_test_files_work_as_when_pooled(flce_j
     assert live["data"]["rows"] == {"north": 150, "south": 90, "east": 60}
     for site, parts in pooled["by_site"].items():
         assert live["by_site"][site] == pytest.approx(parts, abs=1e-5)
+
+
+def test_owners_of_shards_are_paid_and_verified_over_folds(flce_json, files):
+    def over_a_transport(line):
+        token = current_transport.set(InProcess(map(make_site, files)))
+        try:
+            return flce_json(f"{line} --live flower")
+        finally:
+            current_transport.reset(token)
+
+    found = over_a_transport(
+        "estimate --target y --rounds 2 --folds 2 --method shard-shapley --method-option shard_rows=40 "
+        "--owner acme=north,east --pot 100 --no-flags --no-tracking --output out"
+    )
+    assert (set(found["payouts"]), found["diagnostics"]["shards"]) == ({"acme", "south"}, 2 + 1 + 1)
+    assert {check["status"] for check in over_a_transport("verify out")["checks"]} == {"passed"}
 
 
 def test_a_comparison_shares_one_pass_between_its_repeats(flce_json):

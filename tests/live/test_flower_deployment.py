@@ -1,4 +1,4 @@
-"""The four heart hospitals on a real SuperLink, with TLS and node authentication."""
+"""Two of the heart hospitals on a real SuperLink, with TLS and node authentication."""
 
 import json
 import shutil
@@ -19,16 +19,16 @@ TRAINING = {"rounds": 2, "lr": 0.03, "repeats": 5, "method": "shapley", "utility
 @pytest.mark.skipif(find_spec("flwr") is None, reason="needs the flower extra")
 @pytest.mark.skipif(not all(map(shutil.which, TOOLS)), reason="needs openssl and ssh-keygen")
 def test_hospitals_get_the_pooled_shapley_values_and_run_none_of_the_apps_code(shared, mlflow_client):
-    hospitals = write_clients(Path.cwd(), "heart", None, 4, 0)
+    hospitals = write_clients(Path.cwd(), "heart", None, 4, 0)[:2]  # Each costs a process, and its imports.
     flags = [f"--{name}={value}" for name, value in TRAINING.items()]
-    assert run(["app", "valuation", "--sites", "4", "--target", "y", "--output", "result", *flags]) == 0
+    assert run(["app", "valuation", "--sites", "2", "--target", "y", "--output", "result", *flags]) == 0
     # The bundle's client leaves a marker wherever it is imported.
     marker, project = Path("marker").absolute(), Path("valuation/pyproject.toml")
     Path("valuation/trap.py").write_text(f"client = open({str(marker)!r}, 'w')\n")
     text = project.read_text().replace("flce_app:client", "trap:client")
     project.write_text(text.replace('fab-include = ["', 'fab-include = ["trap.py", "'))
 
-    # The batched engine spares four processes the compiling.
+    # The batched engine spares the sites the compiling.
     join_flags = ("--threads", "1", "--engine", "batched", "--min-label-rows", "1")
     with deploy(Path.cwd(), hospitals, *join_flags) as deployment:
         pooled = flce.estimate(
@@ -41,9 +41,9 @@ def test_hospitals_get_the_pooled_shapley_values_and_run_none_of_the_apps_code(s
             assert site.children(recursive=True) == []
             assert [link for link in site.net_connections() if link.status == "LISTEN"] == []
             site.terminate()
-        assert [site.wait(120) for site in deployment.sites.values()] == [130] * 4
+        assert [site.wait(120) for site in deployment.sites.values()] == [130] * 2
         nodes = json.loads(deployment.flwr("supernode", "list", CONNECTION, "--format", "json"))["nodes"]
-        assert [node["status"] for node in nodes] == ["offline"] * 4
+        assert [node["status"] for node in nodes] == ["offline"] * 2
 
     saved = json.loads(Path("result/valuation.json").read_text())
     assert saved["contributions"] == pytest.approx(pooled.contributions, abs=1e-5)

@@ -92,6 +92,15 @@ def test_half_of_a_sites_rows_earn_what_they_do_when_pooled(files):
         assert half["contribution"] != pytest.approx(found.contributions[client], abs=1e-4)
 
 
+def test_a_precision_is_sought_as_when_pooled_and_its_first_seeds_are_announced(files, caplog):
+    caplog.set_level("INFO", "flce")
+    pooled = flce.load_table(files, target="y", weighting="rows")
+    found, expected = (flce.estimate(f, **QUICK, precision=50) for f in (meet(files), pooled))
+    assert found.settings["repeats"] == expected.settings["repeats"] == 4
+    assert found.uncertainty["counted"] == pytest.approx(expected.uncertainty["counted"], abs=1e-3)
+    assert "'north' makes about 24 passes" in caplog.text  # 4 seeds, 2 rounds, and 3 models.
+
+
 def test_a_site_trains_on_no_portion_under_its_minimum(files):
     live = meet(files, {"south": {"min_part_rows": 100}})
     with pytest.raises(flce.InputError, match=r"'south' trains on no fewer than 100.*--min-part-rows"):
