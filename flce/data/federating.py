@@ -1,6 +1,5 @@
 """From a parsed table to a federation: sample, hold-out, partition, and the encoding of each fold."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,17 +8,14 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.data import splits
 from flce.data.descriptions import Encoding, SavedEncoding
-from flce.data.encoders import listed
 from flce.data.encoding import Table, encode, fit_encoding
 from flce.data.federation import Federation
 from flce.data.groups import warn_of_parted_groups, warn_of_parted_ids
 from flce.data.limits import check_folds
-from flce.data.periods import AFRESH
+from flce.data.periods import AFRESH, encodings_by_fold, warn_of_other_test_set, warn_of_untested
 from flce.data.settings import DataSettings
 from flce.data.slices import slice_rows
 from flce.data.splits import Rows
-
-log = logging.getLogger("flce")
 
 
 def federate(table: Table, settings: DataSettings, seed: int, *, hold_out: bool) -> Federation:
@@ -30,20 +26,10 @@ def federate(table: Table, settings: DataSettings, seed: int, *, hold_out: bool)
         # If the earlier clients' rows give the earlier test set, their coalitions are in the cache.
         federation = _federate(table, settings, seed, holds_out, tested=earlier.tested_clients)
         if federation.encoding.test_digest == earlier.test_digest:
-            log.warning(
-                "To keep the earlier test set, no rows are held out from %s. If their rows are of another "
-                "kind than the others', that undervalues them: give a --test file that covers all, or %s.",
-                *(listed([repr(name) for name in names if name not in earlier.tested_clients]), AFRESH),
-            )
+            warn_of_untested([name for name in names if name not in earlier.tested_clients])
             return federation
     federation = _federate(table, settings, seed, holds_out, tested=names)
-    if earlier is not None and earlier.test_digest not in (None, federation.encoding.test_digest):
-        log.warning(
-            "The test set is not the earlier period's, so every coalition is trained again. %s",
-            "A hold-out changes with the seed and with the earlier clients' rows; a --test file does not."
-            if holds_out
-            else "To reuse trainings, keep the same test rows in the same order.",
-        )
+    warn_of_other_test_set(earlier, federation.encoding.test_digest, holds_out)
     return federation
 
 
@@ -80,9 +66,7 @@ def _federate(
 def _encodings(table: Table, folds: Sequence[tuple[Rows, Rows]]) -> list[Encoding]:
     if (earlier := table.earlier) is None:
         return [fit_encoding(table, clients, tests) for clients, tests in folds]
-    if 1 + len(earlier.other_folds) == len(folds):
-        return [earlier.alone(), *earlier.other_folds]
-    return [earlier.alone()] * len(folds)
+    return encodings_by_fold(earlier, len(folds))
 
 
 def check_test_is_used(settings: DataSettings, *, has_test: bool) -> None:

@@ -17,6 +17,7 @@ from flce.data.descriptions import (
     NumberEncoding,
     SavedEncoding,
 )
+from flce.data.encoders import listed
 from flce.data.headers import header_key
 from flce.data.settings import TableSettings
 
@@ -57,11 +58,10 @@ def read_encoding(result: Path) -> SavedEncoding:
         ) from None
 
 
-def reuse_for_sites(
-    result: Path, descriptions: Mapping[str, Description], settings: TableSettings
-) -> Encoding:
-    """Return an earlier encoding for live clients, without what it says of the earlier clients."""
-    saved = read_encoding(result)
+def check_sites_fit(
+    saved: SavedEncoding, descriptions: Mapping[str, Description], settings: TableSettings
+) -> None:
+    """Refuse settings that contradict an earlier encoding, and warn of live clients' new columns."""
     check_settings_fit(saved, settings)
     described = [column for client in descriptions.values() for column in client.columns]
     asked = set(map(header_key, filter(None, (*settings.ignore, settings.group, settings.latest))))
@@ -69,7 +69,30 @@ def reuse_for_sites(
         saved, (column.name for column in described if header_key(column.name) not in asked)
     ):
         log.warning("Column %r is left out: %s.", name, NEW)
-    return saved.alone()
+
+
+def encodings_by_fold(earlier: SavedEncoding, n_folds: int) -> list[Encoding]:
+    if 1 + len(earlier.other_folds) == n_folds:
+        return [earlier.alone(), *earlier.other_folds]
+    return [earlier.alone()] * n_folds
+
+
+def warn_of_untested(newcomers: Iterable[str]) -> None:
+    log.warning(
+        "To keep the earlier test set, no rows are held out from %s. If their rows are of another "
+        "kind than the others', that undervalues them: give a --test file that covers all, or %s.",
+        *(listed([repr(name) for name in newcomers]), AFRESH),
+    )
+
+
+def warn_of_other_test_set(earlier: SavedEncoding | None, test_digest: str | None, holds_out: bool) -> None:
+    if earlier is not None and earlier.test_digest not in (None, test_digest):
+        log.warning(
+            "The test set is not the earlier period's, so every coalition is trained again. %s",
+            "A hold-out changes with the seed and with the earlier clients' rows; a --test file does not."
+            if holds_out
+            else "To reuse trainings, keep the same test rows in the same order.",
+        )
 
 
 def new_columns(encoding: Encoding, names: Iterable[str]) -> list[str]:

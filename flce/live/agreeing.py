@@ -2,19 +2,19 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.data.descriptions import Description, Encoding
+from flce.data.descriptions import Description, Encoding, SavedEncoding
 from flce.data.federation import Weighting
 from flce.data.groups import warn_of_shared_groups, warn_of_shared_ids
 from flce.data.merging import merge_descriptions
-from flce.data.periods import reuse_for_sites
+from flce.data.periods import check_sites_fit, encodings_by_fold, warn_of_untested
 from flce.data.settings import TableSettings
 from flce.data.site_slices import slice_edges
 from flce.federated.divisions import Division, plan_blocks
@@ -28,47 +28,73 @@ log = logging.getLogger("flce")
 
 
 class Agreement(NamedTuple):
-    request: Request
-    """What all work builds on."""
+    requests: dict[str, Request]
+    """By client, what all work builds on. They differ only in whether the client holds rows out."""
     descriptions: dict[str, Description]
     """By client, in the first fold."""
+    encodings: list[Encoding]
     holdings: list[dict[str, Holdings]]
     """By fold and client."""
 
+    @property
+    def test_digest(self) -> str | None:
+        """A fingerprint of the test rows that the clients hold in the first fold."""
+        held = sorted(each.test_digest for each in self.holdings[0].values() if each.test_digest)
+        return digest(held) if held else None
+
 
 def agree(
-    connection: Connection, request: Request, table: TableSettings, weighting: Weighting, earlier: Path | None
+    connection: Connection,
+    request: Request,
+    table: TableSettings,
+    weighting: Weighting,
+    earlier: SavedEncoding | None,
 ) -> Agreement:
-    """`earlier` is the folder of a result whose encoding is to be used again."""
+    """Take two exchanges, or three if the test set of the `earlier` period turns out to have changed."""
     replies, n_folds = connection.meet(request), request.folds or 1
     described = _by_fold(
         {name: [r.description, *r.other_descriptions] for name, r in replies.items()}, n_folds
     )
     if request.folds and not all(any(each.n_test_rows for each in fold.values()) for fold in described):
         raise InputError(f"The clients can hold out too few rows for {n_folds} folds. Use fewer --folds.")
-    with _each_warning_once():
-        encodings = [
-            reuse_for_sites(earlier, fold, table) if earlier else merge_descriptions(fold, table)
-            for fold in described
+    first = described[0]
+    if earlier:
+        check_sites_fit(earlier, first, table)
+        encodings = encodings_by_fold(earlier, n_folds)
+    else:
+        with _each_warning_once():
+            encodings = [merge_descriptions(fold, table) for fold in described]
+    _warn_of_parted_ids(replies.values(), sum(each.n_test_rows for each in first.values()), table.group)
+    explained = table.explain_by if request.hold_out else None
+    edges = slice_edges(explained, first.values(), encodings[0]) if explained else []
+
+    def prepare(tested: Collection[str]) -> Agreement:
+        blocks = [plan_blocks([fold[name].n_test_rows for name in tested], weighting) for fold in described]
+        details = {"kind": "prepare", "encodings": encodings, "edges": edges, "blocks": blocks}
+        requests = {
+            name: request.model_copy(update=details | {"hold_out": request.hold_out and name in tested})
+            for name in replies
+        }
+        answers = connection.ask({name: pack(own) for name, own in requests.items()})
+        held = _by_fold({name: [r.holdings, *r.other_holdings] for name, (r, _) in answers.items()}, n_folds)
+        checked = [
+            {name: _checked(name, holdings, encoding) for name, holdings in fold.items()}
+            for fold, encoding in zip(held, encodings, strict=True)
         ]
-    first, explained = described[0].values(), request.hold_out and table.explain_by
-    _warn_of_parted_ids(replies.values(), sum(each.n_test_rows for each in first), table.group)
-    details = {
-        "kind": "prepare",
-        "encodings": encodings,
-        "edges": slice_edges(explained, first, encodings[0]) if explained else [],
-        "blocks": [
-            plan_blocks([each.n_test_rows for each in fold.values()], weighting) for fold in described
-        ],
-    }
-    request = request.model_copy(update=details)
-    answers = connection.ask(dict.fromkeys(replies, pack(request)))
-    held = _by_fold({name: [r.holdings, *r.other_holdings] for name, (r, _) in answers.items()}, n_folds)
-    checked = [
-        {name: _checked(name, holdings, encoding) for name, holdings in fold.items()}
-        for fold, encoding in zip(held, encodings, strict=True)
-    ]
-    return Agreement(request, described[0], checked)
+        return Agreement(requests, first, encodings, checked)
+
+    # A newcomer that held nothing out could train on groups that others test, and cannot be told which.
+    if (
+        earlier
+        and request.hold_out
+        and not table.group
+        and set() < set(earlier.tested_clients) < set(replies)
+    ):
+        agreement = prepare(earlier.tested_clients)
+        if agreement.test_digest == earlier.test_digest:
+            warn_of_untested(name for name in replies if name not in earlier.tested_clients)
+            return agreement
+    return prepare(replies)
 
 
 def division_of(sets: TestSets) -> Division:

@@ -12,9 +12,10 @@ import numpy as np
 from flce.core.digests import digest
 from flce.core.game import Profiles
 from flce.core.paths import cache_dir
-from flce.data.descriptions import Encoding
+from flce.data.descriptions import Encoding, SavedEncoding
 from flce.data.federation import Weighting
 from flce.data.merging import encode_test_file
+from flce.data.periods import read_encoding, warn_of_other_test_set
 from flce.data.schema import Schema
 from flce.data.settings import TableSettings
 from flce.federated.cohort import Member
@@ -63,9 +64,9 @@ class LiveFederation:
         hold_out = hold_out and test is None
         request = Request(kind="describe", table=settings, seed=seed, hold_out=hold_out, folds=folds)
         try:
-            agreement = agree(self.connection, request, table, weighting, encoding_from)
-            request, self.descriptions, self._holdings = agreement
-            self._encodings = request.encodings
+            earlier = read_encoding(encoding_from) if encoding_from else None
+            agreement = agree(self.connection, request, table, weighting, earlier)
+            requests, self.descriptions, self._encodings, self._holdings = agreement
             self.test = None if test is None else encode_test_file(test, table, self._encodings[0])
         except BaseException:
             transport.close()
@@ -77,9 +78,16 @@ class LiveFederation:
         self.connection.digests = {
             name: holdings_digest([fold[name] for fold in self._holdings]) for name in self.holdings
         }
-        self.lockstep = Lockstep(
-            partial(ask_all, self.connection, request.model_copy(update={"kind": "work"}))
+        self.lockstep = Lockstep(partial(ask_all, self.connection, requests))
+        holds_out = hold_out and not has_test_files
+        self.saved_encoding = SavedEncoding.of(
+            self._encodings[0],
+            other_folds=tuple(self._encodings[1:]),
+            test_digest=self.test.digest if self.test else agreement.test_digest,
+            tested_clients=tuple(sorted(name for name in requests if requests[name].hold_out and holds_out)),
         )
+        """What a later period starts from. Clients are sent only the encodings in it."""
+        warn_of_other_test_set(earlier, self.saved_encoding.test_digest, holds_out)
         self.journal = Journal(cache_dir() / "replies" / digest(self.connection.digests)[:32])
         self.announced: set[Any] = set()
         """The plans and models that have been spoken of: every repeat has the same."""

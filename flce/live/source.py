@@ -53,7 +53,9 @@ class LiveEvaluator(FederatedEvaluator):
         model = describe(self.job.training.model)
         holdings = self._federation.holdings.values()
         copies = sorted((held.rows_digest, held.models[model]) for held in holdings if model in held.models)
-        return digest("live", self.job.fingerprint(self.judge and self.judge.digest), copies)
+        codes = {code for _, code in copies}  # If all agree, a newcomer leaves the others' keys as they are.
+        versions = copies if len(codes) > 1 else [*codes]
+        return digest("live", self.job.fingerprint(self.judge and self.judge.digest), versions)
 
     def seconds(self, n_coalitions: int) -> None:
         """Timing a round would cost an exchange."""

@@ -27,14 +27,16 @@ class Question:
     """By client."""
 
 
-def ask_all(connection: Connection, request: Request, groups: list[list[Question]]) -> list[list[Results]]:
+def ask_all(
+    connection: Connection, requests: Mapping[str, Request], groups: list[list[Question]]
+) -> list[list[Results]]:
     """Put groups of questions to the clients in one exchange, and return the results in the same groups."""
-    results = iter(_ask(connection, request, [question for group in groups for question in group]))
+    results = iter(_ask(connection, requests, [question for group in groups for question in group]))
     return [[next(results) for _ in group] for group in groups]
 
 
-def _ask(connection: Connection, request: Request, questions: list[Question]) -> list[Results]:
-    """Send each client one stack for each distinct task, added to the standing `request`.
+def _ask(connection: Connection, requests: Mapping[str, Request], questions: list[Question]) -> list[Results]:
+    """Send each client one stack for each distinct task, added to its standing request.
 
     A stack holds each distinct model once, sorted by its bytes. So its order says nothing about which
     coalition a model belongs to, and the same work always makes the same message.
@@ -49,9 +51,12 @@ def _ask(connection: Connection, request: Request, questions: list[Question]) ->
     messages, most_bytes = {}, 0
     packed: dict[object, bytes] = {}  # Clients that score get the same message, which is made once.
     for name, own in work.items():
-        if (content := tuple((id(stack), stack.sent[name].tobytes()) for stack in own)) not in packed:
+        request = requests[name]
+        content = request.hold_out, *((id(stack), stack.sent[name].tobytes()) for stack in own)
+        if content not in packed:
             arrays = {str(place): stack.models[stack.sent[name]] for place, stack in enumerate(own)}
-            packed[content] = pack(request.model_copy(update={"tasks": [s.task for s in own]}), arrays)
+            work_request = request.model_copy(update={"kind": "work", "tasks": [s.task for s in own]})
+            packed[content] = pack(work_request, arrays)
         messages[name] = packed[content]
         most_bytes = max(most_bytes, sum(stack.reply_bytes(name) for stack in own))
         if max(most_bytes, len(messages[name])) > MOST_MESSAGE_BYTES:

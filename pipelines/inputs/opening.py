@@ -156,7 +156,7 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
             "attack_ratio",
         )
         provenance |= to_jsonable_python({name: values[name] for name in named if values.get(name)})
-        yield Inputs(live, settings, provenance, live.encoding.columns, live.encoding)
+        yield Inputs(live, settings, provenance, live.encoding.columns, live.saved_encoding)
 
 
 def _open_utilities(values: Values) -> Inputs:

@@ -10,7 +10,7 @@ import pytest
 import flce
 from flce.core.errors import InputError
 from flce.data.load import load_federation
-from flce.data.periods import read_encoding, reuse_for_sites
+from flce.data.periods import encodings_by_fold, read_encoding
 from flce.data.settings import DataSettings, TableSettings
 from flce.data.site_table import SiteTable
 
@@ -119,7 +119,7 @@ def test_a_stored_encoding_still_opens_and_live_sites_can_use_it():
     assert (pooled.features.tolist(), pooled.targets.tolist()) == (expected, [1, 0] * 5)
     reading = TableSettings(target="y")
     site = SiteTable(Path("a.csv"), reading, seed=0, hold_out=False)
-    sent = reuse_for_sites(SAMPLE, {"a": site.describe(1, True)}, reading)
+    (sent,) = encodings_by_fold(read_encoding(SAMPLE), 1)
     assert site.encode(sent)[0].digest == pooled.digest
     assert "tested_clients" not in sent.model_dump()
 

@@ -149,12 +149,30 @@ def test_a_site_runs_no_encoder_that_it_has_not_allowed(files):
         meet(files, text="patient", encoder="some/model")
 
 
-def test_a_newcomer_under_an_earlier_encoding_retrains_only_its_own_coalitions(files):
-    (held,), (new,) = write_files(sizes={"held": 60}, seed=1), write_files(sizes={"new": 80}, seed=2)
-    settings = {"test": held, "ignore": "day"}
-    flce.estimate(live := meet(files, **settings), **QUICK)
-    (saved := held.with_suffix(".json")).write_text(live.encoding.model_dump_json())
-    assert flce.estimate(meet([*files, new], **settings, encoding_from=saved), **QUICK).trained == 4
+@pytest.mark.parametrize("data", [{"test": "held.csv"}, {"folds": 2}], ids=str)
+def test_a_newcomer_under_an_earlier_encoding_retrains_only_its_own_coalitions(data, caplog):
+    *files, new, _ = write_files(sizes={"north": 90, "south": 60, "new": 80, "held": 60})
+    flce.estimate(live := meet(files, **data), **QUICK)
+    (saved := Path("encoding.json")).write_text(live.saved_encoding.model_dump_json())
+    found = flce.estimate(later := meet([*files, new], **data, encoding_from=saved), **QUICK)
+    assert found.trained == 4 and ("held out from 'new'" in caplog.text) == ("folds" in data)
+    sent_to_newcomer = [
+        request for node, request, _ in later.connection.transport.messages if node == "node 2"
+    ]
+    assert b"north" not in b"".join(sent_to_newcomer)
+
+    pooled = {"target": "y", "weighting": "rows" if "folds" in data else None, **data}
+    earlier = flce.load_table(files, **pooled)
+    expected = flce.estimate(flce.load_table([*files, new], **pooled, encoding_from=earlier), **QUICK)
+    assert found.contributions == pytest.approx(expected.contributions, abs=1e-5)
+
+
+def test_a_newcomer_holds_rows_out_if_the_earlier_test_set_is_gone_anyway(caplog):
+    *files, new = write_files()
+    (saved := Path("encoding.json")).write_text(meet(files).saved_encoding.model_dump_json())
+    write_files(sizes={"north": 100})
+    assert "east" in meet([*files, new], encoding_from=saved).test_sites
+    assert "not the earlier period's" in caplog.text
 
 
 @pytest.mark.parametrize(
