@@ -45,7 +45,9 @@ def run_site(values: Values) -> NoReturn:
 def open_site(values: Values) -> Site:
     """Refuse now whatever would otherwise stop a run that every other site is waiting in."""
     files, policy, execution = take(values, SiteFiles), take(values, SitePolicy), take(values, Execution)
-    data, test = _readable("--data", files.data), _readable("--test", files.test)
+    reading = {name: value for name, value in take(values, TableSettings).given().items() if name != "target"}
+    embeds = bool(policy.allow_encoder or reading.get("encoder"))
+    data, test = _readable("--data", files.data, embeds), _readable("--test", files.test, embeds)
     if data is None:
         raise InputError("Name this site's file with --data.")
     choose("engine", execution.engine, {"auto": "", **ENGINES})
@@ -59,15 +61,14 @@ def open_site(values: Values) -> Site:
         sent.open("a").close()
     except OSError as error:
         raise InputError(f"Cannot write to {sent}: {error.strerror}. Name another file with --log.") from None
-    reading = {name: value for name, value in take(values, TableSettings).given().items() if name != "target"}
     log.info("Site %r reads %s, and logs all that it sends in %s.", name, data, sent)
     return Site(name, data, policy.replace(log=sent), execution, test=test, reading=reading)
 
 
-def _readable(flag: str, path: Path | None) -> Path | None:
+def _readable(flag: str, path: Path | None, may_be_folder: bool = False) -> Path | None:
     if path is not None:
         try:
-            if (path := path.expanduser()).is_dir() and flag in ("--data", "--test"):
+            if (path := path.expanduser()).is_dir() and may_be_folder:
                 next(path.iterdir(), None)  # A folder of images.
             else:
                 path.open("rb").close()
