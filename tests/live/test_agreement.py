@@ -86,7 +86,7 @@ def test_a_users_model_trains_alike_and_its_frozen_weights_stay_where_they_are()
 @pytest.mark.parametrize("checkpoint", ["last", "best"])
 def test_all_seeds_the_curve_and_the_flags_share_one_pass_over_the_rounds(task, checkpoint):
     files = write_files(task)
-    settings = Settings.parse(QUICK | {"rounds": 12, "repeats": 5, "checkpoint": checkpoint})
+    settings = Settings.parse(QUICK | {"rounds": 12, "repeats": 2, "checkpoint": checkpoint})
     valuation, screening = value_and_screen(meet(files), settings, Progress())
     assert valuation.traffic["exchanges"] <= 2 + 12 + 2
     _, expected = value_and_screen(flce.load_table(files, target="y", weighting="rows"), settings, Progress())

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -41,9 +42,15 @@ def files():
     return write_files()
 
 
+@cache
+def without_faults(*files):
+    return flce.estimate(meet(files), **QUICK, cache=False).contributions
+
+
 @pytest.fixture
 def expected(files):
-    return flce.estimate(meet(files), **QUICK, cache=False).contributions
+    """Every test writes the same files, so the first one's figures serve all."""
+    return without_faults(*files)
 
 
 @pytest.mark.parametrize(
