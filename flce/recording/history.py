@@ -63,8 +63,6 @@ class RecordedHistory(History):
             )
         self.n_rounds, self.first_round, self.levelled = len(valued), first_round, manifest.levelled
         self._initial = initial
-        if first_round > 1:
-            self.step_before = self.initial() - self._model_after(first_round - 2)
         training = {"strategy": manifest.strategy or "fedavg", "strategy_options": manifest.strategy_options}
         # Flower steps every array, buffers too, so here all of them count as the strategy's parameters.
         self.server = Server(build_strategy(Training.parse(training)), manifest.n_params)

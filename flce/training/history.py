@@ -85,8 +85,6 @@ class History(ABC):
     """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
     first_round = 1
     """The training's own number of the first of these rounds. `Round.number` always counts from 1."""
-    step_before: Tensor | None = None
-    """(params,): the global model's last step before these rounds, if they are not the training's first."""
     levelled = False
     """Whether the default method and utility are those that level the updates."""
 

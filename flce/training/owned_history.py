@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 SAME_FACTS = (
     *("n_rounds", "server", "metrics", "own_metric", "why_unscored", "breakdown", "class_counts"),
-    *("n_test_rows", "digest", "floats_per_scoring", "first_round", "step_before", "levelled"),
+    *("n_test_rows", "digest", "floats_per_scoring", "first_round", "levelled"),
 )
 
 

@@ -8,13 +8,17 @@ from pydantic import Field, field_serializer, model_validator
 from flce.core.options import describe
 from flce.models.settings import ModelSettings
 
+MOST_LOCAL_EPOCHS = 1_000
+
 
 class Training(ModelSettings):
     """Everything that changes a trained model. All of it goes into the cache key."""
 
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the initial weights and the samplers.")
     rounds: int = Field(20, ge=1, le=100_000, description="Federated rounds.")
-    local_epochs: int = Field(1, ge=1, le=1_000, description="Passes over a client's rows in a round.")
+    local_epochs: int = Field(
+        1, ge=1, le=MOST_LOCAL_EPOCHS, description="Passes over a client's rows in a round."
+    )
     batch_size: int = Field(32, ge=1, description="Rows in a minibatch.")
     strategy: str | Callable[..., Any] = Field(
         "fedavg",

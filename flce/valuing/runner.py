@@ -37,7 +37,7 @@ from flce.valuing.half_rows import value_half_rows
 from flce.valuing.owned_source import open_by_owner
 from flce.valuing.precision import FIRST_REPEATS, value_to_precision
 from flce.valuing.settings import Settings
-from flce.valuing.shards import add_up_shards, explain_shards
+from flce.valuing.shards import add_up_shards, explain_shards, shard_epochs
 from flce.valuing.uncertainty import conclude, warn_of_missing_details
 
 log = logging.getLogger("flce")
@@ -108,8 +108,11 @@ class MethodRunner:
         """Return the runner whose clients are shards of these clients' rows, and whose each shard is."""
         if (options := (shard_rows, keep_repeats)) not in self._cuts:
             subject, stakes = self.source.in_shards({name: [name] for name in self.source.clients}, *options)
-            runner = MethodRunner(subject, self.settings.replace(owners={}), self._progress, is_cut=True)
-            self._cuts[options] = runner, stakes
+            settings = self.settings.replace(owners={})
+            if "local_epochs" in self.source.applies:
+                epochs = shard_epochs(settings.local_epochs, stakes, self.source.clients)
+                settings = settings.replace(local_epochs=epochs)
+            self._cuts[options] = MethodRunner(subject, settings, self._progress, is_cut=True), stakes
         return self._cuts[options]
 
     def reads_rounds(self, method: str | Callable[..., Any]) -> bool:
@@ -168,6 +171,9 @@ class MethodRunner:
         )
         valuation = add_up_shards(by_shard, stakes, self.source.clients)
         valuation.settings["owners"] = self.settings.owners
+        if "local_epochs" in valuation.settings:
+            valuation.diagnostics["shard_epochs"] = runner.settings.local_epochs
+            valuation.settings["local_epochs"] = self.settings.local_epochs
         if self.source.why_utility:
             valuation.diagnostics["default_utility"] = self.source.why_utility
         return replace(valuation, data=self.source.describe())

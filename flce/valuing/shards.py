@@ -11,10 +11,21 @@ from flce.core.valuation import Valuation
 from flce.data.shards import KEEP_REPEATS
 from flce.estimators.sampling.intervals import exact, summarise
 from flce.estimators.sampling.shards import margins_of_sums
+from flce.training.settings import MOST_LOCAL_EPOCHS
 
 NOTABLE_REPEATS = 0.02
 """A warning is given if more than this share of the rows does not count."""
+MOST_PASSES = 4
 log = logging.getLogger("flce")
+
+
+def shard_epochs(local_epochs: int, stakes: Stakes, clients: Sequence[str]) -> int:
+    """Return the epochs with which a shard takes the largest client's steps, up to `MOST_PASSES` times more.
+
+    With the clients' own epochs, small shards learn too little, and their values are mostly noise.
+    """
+    passes = round(float(stakes.held(clients).sum(axis=1).max()) / stakes.shard_rows)
+    return min(local_epochs * min(max(passes, 1), MOST_PASSES), MOST_LOCAL_EPOCHS)
 
 
 def add_up_shards(by_shard: Valuation, stakes: Stakes, clients: Sequence[str]) -> Valuation:

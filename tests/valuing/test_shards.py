@@ -83,6 +83,14 @@ def test_sorting_rows_or_making_names_of_half_a_shard_gains_nothing(honest):
         assert share_of_c0(value(under_names(EQUAL, parts), budget=300)) < honest
 
 
+def test_shards_learn_about_as_much_as_the_clients_do():
+    """A shard has a quarter of a client's rows, so it makes four passes for each of the client's."""
+    slow = {"lr": 0.003, "batch_size": 10, "utility": "log-loss"}
+    by_shard, whole = value(EQUAL, budget=80, **slow), value(EQUAL, method="individual", **slow)
+    assert (by_shard.diagnostics["shard_epochs"], by_shard.settings["local_epochs"]) == (4, 1)
+    assert by_shard.grand_utility == pytest.approx(whole.grand_utility, rel=0.03)
+
+
 def test_it_is_not_pay_by_rows():
     assert share_of_c0(value(flce.attack(EQUAL, "flip-labels", ratio=1), budget=300)) == 0
 

@@ -23,7 +23,7 @@ from flce.estimators.traits import among_shards, method
 MOST_SHARDS = 500
 LEAST_PER_SHARD = 4
 """The least budget, in coalitions per shard: alone, left out, and enough others to fit and to check a fit."""
-USUAL_PER_SHARD = (10, 60)
+USUAL_PER_SHARD = (10, 40)
 """The default budget is kept between so many coalitions per shard."""
 
 
