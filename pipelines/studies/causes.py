@@ -98,12 +98,12 @@ def split_gaps(rows: pd.DataFrame) -> dict[str, float]:
     because part of it depends on the models, and so already counts as the seed's or the strategy's.
 
     `clients` is the gap between two clients' mean shares, for scale. Swaps are the part of all pairs of
-    clients that two runs put in opposite orders.
+    clients that two runs put in opposite orders. A run whose test noise is unknown counts for the rest.
     """
     table, _ = share_table(rows, "variant")
     noise = rows.set_index(["variant", "run", "client"]).test_deviations.to_dict()
     runs = [
-        (*key, share, np.array([noise[*key, client] for client in table.columns]))
+        (*key, share, np.array([noise[*key, client] or [np.nan] for client in table.columns]))
         for key, share in zip(table.index, table.to_numpy(), strict=True)
     ]
     pairs = pd.DataFrame(

@@ -1,5 +1,6 @@
 """What the studies of volatility have in common: the reward shares of one training run."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
@@ -23,6 +24,7 @@ from flce.valuing.runner import MethodRunner
 VERSION = 2
 DISTANCES = {"euclidean": 2, "largest": np.inf}
 """The two norms of a difference between shares, by name."""
+log = logging.getLogger("flce")
 
 
 def run_shares(cell: Cell, run: int, combine: Combine, test_rows: int | None, **changes: Any) -> Rows:
@@ -69,11 +71,11 @@ def _run_with_noise(cell: Cell, run: int, test_rows: int | None) -> Rows:
     valuation = runner.value(
         settings.method, budget=settings.budget, options=settings.method_options, in_detail=True
     )
-    if (noise := valuation.record.test_noise) is None:
-        reason = valuation.diagnostics.get("why_no_test_noise", "Use a utility that is scored on a test set.")
-        raise InputError(f"This study needs the test rows' noise, which {valuation.method} lacks. {reason}")
     values = np.array([*valuation.contributions.values()])
     rows = _rows(cell, run, valuation, reward_shares(values, None, "sum"))
+    if (noise := valuation.record.test_noise) is None:  # Other test rows may leave no gain to share.
+        log.warning("The test rows' noise is unknown for %s in run %d of (%s).", valuation.method, run, cell)
+        return [row | {"test_deviations": None} for row in rows]
     deviations = share_deviations(values, noise.deviations[:-1]).tolist()
     return [row | {"test_deviations": own} for row, own in zip(rows, deviations, strict=True)]
 
@@ -101,13 +103,15 @@ def _rows(cell: Cell, run: int, valuation: Valuation, shares: np.ndarray | None)
 
 
 def share_deviations(values: np.ndarray, deviations: np.ndarray) -> np.ndarray:
-    """Turn small changes (clients, changes) of contributions into those of the reward shares.
+    """Turn the test rows' deviations (clients, blocks) of contributions into those of the reward shares.
 
-    This is a first-order rule, so it is rough where the total gain is not far above its own noise.
+    Each block's deviation, scaled up to the size of the whole noise, stands for one other test set. Slopes
+    would not do: on a small test set they predict changes of more than the whole reward.
     """
-    paid, moved = values.clip(min=0), deviations * (values > 0)[:, None]
-    total = paid.sum() or 1
-    return np.asarray((moved - np.outer(paid / total, moved.sum(axis=0))) / total)
+    scale = np.sqrt(deviations.shape[1])
+    paid = np.column_stack([values, values[:, None] + scale * deviations]).clip(min=0)
+    shares = np.divide(paid, paid.sum(axis=0), out=np.zeros(paid.shape), where=paid.any(axis=0))
+    return np.asarray((shares[:, 1:] - shares[:, :1]) / scale)
 
 
 def reward_shares(values: np.ndarray, by_round: np.ndarray | None, combine: Combine) -> np.ndarray | None:

@@ -21,7 +21,7 @@ from flce.valuing.settings import Settings
 ATTACKING = ("attack", "attackers", "attacker", "attack_ratio")
 DECLARABLE = dict.fromkeys(
     name
-    for name in (*SPLITTING, "max_rows", *ATTACKING, *Settings.model_fields)
+    for name in (*SPLITTING, "max_rows", "weighting", *ATTACKING, *Settings.model_fields)
     if name not in ("seed", "repeats", "model_options", "metric", *Execution.model_fields)
 )
 """The settings that a study may set."""

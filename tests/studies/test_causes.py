@@ -78,18 +78,23 @@ def test_a_study_in_which_nothing_was_gained_still_reports():
     assert findings.tables["strategies"].nothing_gained.tolist() == [2, 2]
 
 
-def test_a_shares_deviation_is_its_change_under_a_small_change_of_the_contributions():
-    values, changes = np.array([0.3, -0.1, 0.5]), 1e-6 * np.random.default_rng(0).normal(size=(3, 4))
-    before = shares.reward_shares(values, None, "sum")
-    moved = [shares.reward_shares(values + change, None, "sum") - before for change in changes.T]
-    np.testing.assert_allclose(shares.share_deviations(values, changes).T, moved, atol=1e-10)
+def test_each_block_stands_for_another_test_set_whose_shares_are_worked_out_anew():
+    """With four blocks the others' contributions are (3, 1), (1, 3), (−1, 1) and (1, 1)."""
+    found = shares.share_deviations(np.ones(2), np.array([[1, 0, -1, 0], [0, 1, 0, 0]]))
+    np.testing.assert_allclose(2 * found, [[0.25, -0.25, -0.5, 0], [-0.25, 0.25, 0.5, 0]])
+
+
+def test_a_run_without_test_noise_still_counts_for_the_seed():
+    table = rows({"x": [0.4, 0.6], "y": [0.8, 0.8]}, moved=lambda *_: [0.1, 0])
+    table["test_deviations"] = [None, None, *table.test_deviations[2:]]
+    found = causes.split_gaps(table)
+    assert [found[f"{name}_gap"] for name in ("seed", "test", "test_added")] == pytest.approx([0.02] * 3)
 
 
 @pytest.mark.slow
 def test_the_test_rows_gap_is_that_between_real_test_sets():
-    """The rule needs a gain that is far above its noise. This federation's is about 0.34."""
-    federation, found, predicted = make_federation(test_rows=16 * 500, seed=1), [], []
-    for part in np.arange(16 * 500).reshape(16, 500):
+    federation, found, predicted = make_federation(test_rows=40 * 250, seed=1), [], []
+    for part in np.arange(40 * 250).reshape(40, 250):
         valuation = flce.estimate(
             replace(federation, test=federation.test.take(part)),
             method="multi-round", method_options={"combine": "linear"}, rounds=2, lr=0.05, threads=1,
