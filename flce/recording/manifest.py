@@ -86,7 +86,7 @@ def read_manifest(directory: Path) -> Manifest:
     except OSError as error:
         raise InputError(
             f"{directory} is not a recording: cannot read {MANIFEST} ({error.strerror}). "
-            "Give the folder that the recorder wrote."
+            "Give the folder that the recorder wrote. To make one from checkpoints, use flce record."
         ) from None
     except ValueError as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy the recording again.") from None

@@ -61,7 +61,10 @@ class Source(ABC):
 
     def with_half_rows(self, client: str) -> object:
         """Return the same subject, but with one client holding a random half of its rows."""
-        raise InputError("--half-rows retrains on half of a client's rows, which this source does not have.")
+        raise InputError(
+            "--half-rows retrains on half of a client's rows, which this source does not have. Leave it out, "
+            "or value the clients' --data."
+        )
 
     def in_shards(
         self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool

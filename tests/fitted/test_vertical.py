@@ -200,6 +200,7 @@ def test_a_table_that_cannot_be_joined_is_refused_with_its_cause(change, message
         ({}, {"method": "multi-round"}, "--utility verfedsv to train only once"),
         ({}, {"method": "verfedsv"}, "Write --utility verfedsv"),
         ({}, {"half_rows": True}, "remove half of the people from one client's file"),
+        ({}, {"method": "shard-shapley"}, "has none to cut. Choose another method"),
         ({}, {"utility": "volume"}, "is for clients that hold different rows"),
         ({}, {"model": torch.nn.Linear(4, 1)}, "class or function that takes n_features"),
     ],
@@ -207,6 +208,13 @@ def test_a_table_that_cannot_be_joined_is_refused_with_its_cause(change, message
 def test_what_does_not_apply_is_refused(options, settings, message):
     with pytest.raises(flce.InputError, match=message):
         value(load(make_tables(), **options), **settings)
+
+
+@pytest.mark.parametrize("settings", [{"model": LogisticRegression}, {"utility": "verfedsv"}])
+def test_the_report_says_why_nobody_is_examined(settings):
+    federation = load(make_tables(60))
+    report = flce.report(value(federation, method="individual", **settings), federation, **settings)
+    assert report.flags is None and "vertical federation have no rows" in report.to_html()
 
 
 def test_verfedsv_is_refused_where_clients_hold_rows():

@@ -12,6 +12,7 @@ from flce.audit.flags.summaries import screen_summaries
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
+from flce.data.vertical import VerticalFederation
 from flce.valuing.owned_source import OwnedSource, open_by_owner
 from flce.valuing.runner import MethodRunner, value_repeats
 from flce.valuing.settings import Settings
@@ -50,6 +51,9 @@ def _examine(source: Source, *, effects: bool) -> Screening:
             rows = screen_rows(federation)
         elif descriptions := getattr(federation, "descriptions", None):
             rows = screen_summaries(descriptions)
+        if isinstance(federation, VerticalFederation):
+            reason = ": the clients of a vertical federation have no rows, labels or updates of their own."
+            return _without_updates(rows, reason)
         if source.utility.reads == "federation":
             return _without_updates(rows, f": the utility {source.utility.name} trains no model.")
         if not source.has_rounds:
@@ -76,9 +80,7 @@ def _examine_fitted(source: Source, rows: Screening) -> Screening:
     from flce.audit.flags.fitted import measure_solo_models  # These import torch too.
     from flce.valuing.fitted_sources import FittedRows
 
-    if not isinstance(source, FittedRows):
-        reason = ": the clients of a vertical federation have no rows, labels or updates of their own."
-        return _without_updates(rows, reason)
+    assert isinstance(source, FittedRows)
     if not source.is_scored:
         return _without_updates(rows, ": no model was fitted.")
     clients, (alone, judged, error) = measure_solo_models(source)
