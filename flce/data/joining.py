@@ -121,6 +121,8 @@ def _read_features(table: ClientTable, key: str, settings: TableSettings) -> lis
 
     own: dict[str, object] = {field: tuple(filter(is_own, getattr(settings, field))) for field in _LISTS}
     own |= {field: None for field in ("target", *_FACTS) if not is_own(getattr(settings, field))}
+    if not own["text"]:  # An encoder without a column would mean a folder of images.
+        own["encoder"] = None
     # The key is passed as the client column, which is the one that is neither feature nor target.
     settings = settings.model_copy(update={**own, "client_column": key})
     return [feature for feature, _ in read_features({table.where: table.cells}, settings)]
