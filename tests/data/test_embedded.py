@@ -1,6 +1,7 @@
 """Text and images, with tiny random encoders that are saved in folders, and with one from the hub."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -15,7 +16,11 @@ from flce.data import embedding
 from flce.data.embedding_cache import EmbeddingCache
 from flce.data.encoder_files import find_encoder
 from flce.data.image_files import read_image
-from tests.live.sites import meet
+from flce.live.opening import open_live
+from flce.live.settings import SitePolicy
+from flce.live.site import Site
+from flce.training.execution import Execution
+from tests.live.sites import InProcess, meet
 
 transformers = pytest.importorskip("transformers")
 Image = pytest.importorskip("PIL.Image")
@@ -241,3 +246,39 @@ def test_live_sites_embed_their_own_rows_as_pooling_would(medium, bert, vit):
     assert {name: held.rows_digest for name, held in live.holdings.items()} == {
         name: rows.digest for name, rows in pooled.clients.items()
     }
+
+
+def test_sites_whose_copies_of_the_encoder_differ_are_named(bert):
+    files, other = [Path("north.csv"), Path("south.csv")], shutil.copytree(bert, Path("other"))
+    (other / "sentence_bert_config.json").write_text('{"max_seq_length": 4}')
+    for seed, path in enumerate(files):
+        messages(seed).to_csv(path, index=False)
+    policy = SitePolicy.parse({"min_label_rows": 1, "min_part_rows": 1})
+    sites = [
+        Site(path.stem, path, policy, Execution(threads=1), reading={"encoder": own})
+        for path, own in zip(files, [bert, "other"], strict=True)
+    ]
+    with pytest.raises(InputError, match=r"copies of the encoder some/model differ.*north.*south"):
+        open_live({"target": "topic", "text": "message", "encoder": "some/model"}, InProcess(sites))
+
+
+def test_the_manuals_images_are_valued_and_verified(vit, flce_json):
+    page = (Path(__file__).parents[2] / "docs/text-and-images.md").read_text("utf-8")
+    exec(*re.findall(r"```python\n(.*?)```", page, re.S), {})
+    (flags,) = re.findall(r"flce estimate (--data north .*)facebook/dinov2-small", page)
+    result = flce_json(f"estimate {flags}{vit} --rounds 2 --no-tracking --output result")
+    assert result["data"]["rows"] == {"north": 40, "south": 40, "careless": 40}
+    checks = flce_json(f"verify result {flags}{vit} --sample 2")["checks"]
+    assert {check["name"]: check["status"] for check in checks}["Retraining"] == "passed"
+
+
+def test_a_vertical_client_may_hold_text(bert):
+    table = messages(0, 120).rename_axis("person")
+    table["age"] = np.random.default_rng(1).normal(size=len(table))
+    holdings = {"bank": table[["topic", "age"]], "desk": table[["message"]].iloc[::-1]}
+    federation = flce.load_vertical(
+        holdings, key="person", target="topic", text="message", encoder=bert, hold_out=False
+    )
+    assert federation.by_client(federation.rows)["desk"].features.shape == (120, 8)
+    paid = flce.estimate(federation, utility="verfedsv").contributions
+    assert paid["desk"] > 3 * paid["bank"]
