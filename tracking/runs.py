@@ -22,6 +22,7 @@ class Run:
         self.store = store
         self.experiment_id = experiment_id
         self._id = run_id
+        self._description: list[str] = []
 
     @property
     def id(self) -> str | None:
@@ -53,10 +54,15 @@ class Run:
         for key, value in values.items():
             self._call("set_tag", key, _text(value))
 
-    def metrics(self, values: Mapping[str, Any], prefix: str) -> None:
+    def describe(self, paragraphs: Iterable[str]) -> None:
+        """Add to the description at the top of the run's page, which is Markdown."""
+        self._description += paragraphs
+        self.tags({"mlflow.note.content": "\n\n".join(self._description)})
+
+    def metrics(self, values: Mapping[str, Any], prefix: str = "") -> None:
         """Log the finite numbers among the values as `prefix/name`. A prefix is a section in the UI."""
         numbers = {key: value for key, value in _keyed(values).items() if isinstance(value, int | float)}
-        self._log_points((f"{prefix}/{key}", value, 0) for key, value in numbers.items())
+        self._log_points((f"{prefix}/{key}".lstrip("/"), value, 0) for key, value in numbers.items())
 
     def series(self, values: Mapping[str, Iterable[float]], prefix: str, first_step: int = 0) -> None:
         """Log each sequence as one stepped metric, `prefix/name`."""
@@ -136,6 +142,11 @@ def start_run(name: str, kind: str, experiment: str | None = None, *, enabled: b
     end_orphans(store, run.experiment_id)
     with run._ending(), heartbeat(store, found.info.run_id):
         yield run
+
+
+def metric_keys(names: Iterable[str]) -> list[str]:
+    """Return the keys under which `Run.metrics` logs these names."""
+    return list(_keyed(dict.fromkeys(names)))
 
 
 def _keyed(values: Mapping[str, Any]) -> dict[str, Any]:

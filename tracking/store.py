@@ -15,8 +15,8 @@ from filelock import FileLock
 from flce.core.errors import InputError
 from flce.tracking.databases import missing_driver, sqlite_path, sqlite_uri
 from flce.tracking.relocation import FILES_FOLDER, follow_moved_files
+from flce.tracking.ui_port import UI_PORT, running_port
 
-UI_PORT = 5000
 log = logging.getLogger("flce")
 
 # MLflow reads these when it is imported. Its own defaults retry a dead server for several minutes.
@@ -50,7 +50,6 @@ class Store:
         self.label = str(self._path or self.uri.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1))
         """The file, or the address without its password."""
         self.is_server = parts.scheme in ("http", "https")
-        self.ui = self.label.rstrip("/") if self.is_server else f"http://127.0.0.1:{UI_PORT}"
         for name, value in ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         with self.required("open the MLflow store"):
@@ -61,6 +60,19 @@ class Store:
             self.client.search_experiments(max_results=1)
         if self._path:
             follow_moved_files(self._path)
+
+    @property
+    def ui(self) -> str:
+        """The address of the UI, whether or not it is running."""
+        return (
+            self.label.rstrip("/")
+            if self.is_server
+            else f"http://127.0.0.1:{running_port(self.uri) or UI_PORT}"
+        )
+
+    @property
+    def has_ui(self) -> bool:
+        return self.is_server or running_port(self.uri) is not None
 
     @contextmanager
     def required(self, action: str) -> Iterator[None]:

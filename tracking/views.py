@@ -4,6 +4,7 @@ The format is MLflow's own and may change, so a test opens the link in a browser
 """
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,20 +13,31 @@ from urllib.parse import quote, urlencode
 
 from flce.tracking.runs import Run
 
+VIEW_PREFIX = "flce-"
+
 
 @dataclass(frozen=True)
 class Chart:
     kind: Literal["BAR", "LINE", "SCATTER"]
     metric: str
     against: str = ""
-    """A scatter chart's horizontal metric."""
+    """The horizontal metric of a scatter or a line chart."""
+    title: str = ""
 
 
-def save_view(run: Run, name: str, columns: Sequence[str], charts: Sequence[Chart]) -> str | None:
+@dataclass(frozen=True)
+class Section:
+    title: str
+    charts: Sequence[Chart]
+
+
+def save_view(
+    run: Run, name: str, columns: Sequence[str], sections: Sequence[Section], *, ascending: bool
+) -> str | None:
     """Save a view of a run's children, sorted by the first of the metrics in `columns`, and return its link.
 
     A filter or an order in the link would switch the view off, so the plain sorted table, which works
-    whatever the format, has a link of its own in a tag.
+    whatever the format, has a link of its own. The run's own page shows both.
     """
     if run.store is None or run.id is None:
         return None
@@ -35,29 +47,49 @@ def save_view(run: Run, name: str, columns: Sequence[str], charts: Sequence[Char
     }
     state = {
         **plain,
-        "orderByAsc": False,
+        "orderByAsc": ascending,
         "runsHiddenMode": "SHOW_ALL",
-        "selectedColumns": [f"metrics.`{column}`" for column in columns],
+        "selectedColumns": [*(f"metrics.`{column}`" for column in columns), "tags.`needs`"],
         "compareRunSections": [
-            {"uuid": "flce", "name": name, "display": True, "isReordered": True, "columns": 2}
+            {"uuid": f"flce-{i}", "name": section.title, "display": True, "isReordered": True}
+            | {"columns": 2, "cardHeight": 500}
+            for i, section in enumerate(sections)
         ],
-        "compareRunCharts": [_card(chart, f"flce-{i}") for i, chart in enumerate(charts)],
+        "compareRunCharts": [
+            _card(chart, f"flce-{i}", j)
+            for i, section in enumerate(sections)
+            for j, chart in enumerate(section.charts)
+        ],
         "isAccordionReordered": True,
     }
-    key = f"flce-{run.id}"
+    key = VIEW_PREFIX + run.id
     view = {
         "name": name,
         "createdAt": round(time.time() * 1000),
         "state": json.dumps(state, separators=(",", ":")),
     }
     run.store.call("set_experiment_tag", run.experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
-    page = f"{run.store.ui}/#/experiments/{run.experiment_id}/runs?workflowType=machine_learning"
-    run.tags({"flce.sorted_table": f"{page}&{urlencode(plain, quote_via=quote)}&orderByAsc=false"})
-    return f"{page}&viewStateShareKey={key}&compareRunsMode=CHART"
+    page = f"#/experiments/{run.experiment_id}/runs?workflowType=machine_learning"
+    table = f"{page}&{urlencode(plain, quote_via=quote)}&orderByAsc={str(ascending).lower()}"
+    charts = f"{page}&viewStateShareKey={key}&compareRunsMode=CHART"
+    run.tags({"flce.sorted_table": f"{run.store.ui}/{table}"})
+    run.describe([f"{link('Open the comparison', charts)}, or {link('its plain table', table)}."])
+    return f"{run.store.ui}/{charts}"
 
 
-def _card(chart: Chart, uuid: str) -> dict[str, Any]:
-    card = {"uuid": uuid, "type": chart.kind, "metricSectionId": "flce"}
+def link(text: str, address: str) -> str:
+    """Return a link for a run's description. It leaves out the host and port, which may change."""
+    return f"[{as_text(text)}](#{address.partition('#')[2]})"
+
+
+def as_text(text: str) -> str:
+    """Keep users' text from being read as Markdown in a run's description."""
+    return re.sub(r"[^\w ,.-]|_", lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
+
+
+def _card(chart: Chart, section: str, number: int) -> dict[str, Any]:
+    card = {"uuid": f"{section}-{number}", "type": chart.kind, "metricSectionId": section}
+    card |= {"displayName": chart.title} if chart.title else {}
     if chart.kind == "SCATTER":
         axes = {"xaxis": chart.against, "yaxis": chart.metric}
         return {**card, **{axis: {"key": key, "type": "METRIC"} for axis, key in axes.items()}}
@@ -65,7 +97,9 @@ def _card(chart: Chart, uuid: str) -> dict[str, Any]:
         return {
             **card,
             "metricKey": chart.metric,
-            "xAxisKey": "step",
+            "xAxisKey": "metric",
+            "selectedXAxisMetricKey": chart.against,
+            "useGlobalXaxisKey": False,
             "scaleType": "linear",
             "lineSmoothness": 0,
         }

@@ -9,14 +9,18 @@ from flce.core.game import Game
 def removal_curves(game: Game, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return the utility after removing 0, 1, ..., n − 1 clients: best first, and worst first.
 
-    Good contributions make the first curve fall fast and keep the second high (Chen et al., 2024). Ties are
-    broken at random, so that the order in which clients are listed helps no method.
+    Good contributions make the first curve fall fast and keep the second high (Chen et al., 2024).
     """
+    utilities = game(removal_coalitions(values, rng))
+    return utilities[: len(values)], utilities[len(values) :]
+
+
+def removal_coalitions(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the coalitions (2n, n) of both curves. Ties are broken at random, so no listing order helps."""
     n = len(values)
     rank = np.argsort(np.lexsort((rng.random(n), values)))  # 0 is the worst client.
     removed = np.arange(n)[:, None]
-    utilities = game(np.concatenate([rank < n - removed, rank >= removed]))
-    return utilities[:n], utilities[n:]
+    return np.concatenate([rank < n - removed, rank >= removed])
 
 
 def area(curve: np.ndarray) -> float:

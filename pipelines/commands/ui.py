@@ -5,13 +5,15 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import entry_points
 
 import click
 
 from flce.core.errors import InputError
 from flce.pipelines.terminal.parsing import once
 from flce.tracking.databases import sqlite_path
-from flce.tracking.store import UI_PORT, Store, tracking_uri
+from flce.tracking.store import Store, tracking_uri
+from flce.tracking.ui_port import UI_PORT, serving
 
 # These keep the server from contacting anything but its store.
 QUIET = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
@@ -44,8 +46,10 @@ def ui(port: int) -> int:
     click.echo(f"Starting the UI at http://127.0.0.1:{port}{page} (Ctrl-C stops it).")
     arguments = ["server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     arguments.append("--uvicorn-opts=--log-level warning")
+    arguments += ["--app-name", "flce"] if entry_points(group="mlflow.app", name="flce") else []
     environment = {**QUIET, **os.environ, "MLFLOW_BACKEND_STORE_URI": store.uri}
-    with subprocess.Popen([sys.executable, "-m", "mlflow", *arguments], env=environment) as server:
+    command = [sys.executable, "-m", "mlflow", *arguments]
+    with serving(store.uri, port), subprocess.Popen(command, env=environment) as server:
         with suppress(KeyboardInterrupt):
             return server.wait()
         server.terminate()

@@ -14,6 +14,7 @@ from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.tuning.run import Tuning, publish_tuning, run_tune
 from flce.tracking.runs import Run
+from flce.tracking.views import as_text, link
 from flce.valuing.settings import Settings
 
 log = logging.getLogger("flce")
@@ -62,4 +63,18 @@ def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stag
         except InputError as error:
             stage.failure = str(error)
             log.warning("%s failed: %s", dataset, error)
+    run.describe(_description(stages))
     return stages
+
+
+def _description(stages: dict[str, Stage]) -> list[str]:
+    """Put the failures first, since MLflow folds a description after a few lines."""
+    failures = [
+        f"**{as_text(name)} failed:** {as_text(s.failure)}" for name, s in stages.items() if s.failure
+    ]
+    links = [
+        link(name, address)
+        for name, stage in stages.items()
+        if stage.comparison and (address := stage.comparison[0].link)
+    ]
+    return failures + [f"Open the comparison on {', '.join(links)}."] * bool(links)

@@ -2,111 +2,69 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from flce.audit.payouts import shares_of
 from flce.core.errors import InputError
-from flce.core.game import BatchGame, Game
 from flce.core.options import keyword_options
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method, method_names
 from flce.estimators.method import Method
-from flce.estimators.semivalues import shapley
-from flce.estimators.subsets import all_coalitions
 from flce.estimators.traits import traits_of
+from flce.pipelines.comparison.entries import Attempt, Comparison, Entry, curve_scores, values_of
+from flce.pipelines.comparison.held_out import held_out_removal_gap
+from flce.pipelines.comparison.mean_game import MeanGame
+from flce.pipelines.comparison.standings import find_standings
 from flce.pipelines.inputs.opening import Inputs
 from flce.pipelines.outputs.folders import folder_name
 from flce.valuing import quality
-from flce.valuing.runner import MethodRunner
-from flce.valuing.uncertainty import conclude
 
 Choice = str | Callable[..., Any]
 """A method's name, `module:function`, or the function itself."""
+EQUAL_PAY, PAY_BY_ROWS, OTHER_SEEDS = "equal pay", "pay by rows", "exact, other seeds"
+HELD_OUT_SPLITS = 20
+"""Ways to halve the test rows, if every coalition is trained anyway. Otherwise there is one."""
 log = logging.getLogger("flce")
-
-
-@dataclass(frozen=True, eq=False)
-class Attempt:
-    """One method with one seed."""
-
-    seed: int
-    valuation: Valuation
-    scores: dict[str, float]
-    curves: dict[str, np.ndarray]
-
-
-@dataclass(frozen=True, eq=False)
-class Entry:
-    """One method's attempts. The first has the seed that `flce estimate` would use."""
-
-    method: str
-    attempts: list[Attempt]
-
-    @property
-    def valuation(self) -> Valuation:
-        return self.attempts[0].valuation
-
-    @property
-    def scores(self) -> dict[str, float]:
-        """The mean over seeds of each score that every seed has."""
-        shared = [name for name in self.attempts[0].scores if all(name in a.scores for a in self.attempts)]
-        return {name: float(np.mean([a.scores[name] for a in self.attempts])) for name in shared}
-
-    @property
-    def curves(self) -> dict[str, np.ndarray]:
-        shared = [name for name in self.attempts[0].curves if all(name in a.curves for a in self.attempts)]
-        return {name: np.mean([a.curves[name] for a in self.attempts], axis=0) for name in shared}
-
-    @property
-    def shares(self) -> np.ndarray:
-        """Contributions over the sum of their sizes, which puts all methods on one scale."""
-        values = np.array(list(self.valuation.contributions.values()))
-        return values / (np.abs(values).sum() or 1)
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    entries: list[Entry]
-    best_curves: dict[str, np.ndarray]
-    """The removal curves of the best orders that there are, if the full table is known."""
-    seeds: int
-
-    @property
-    def ranked(self) -> list[Entry]:
-        return sorted(
-            self.entries, key=lambda e: (-e.scores.get("removal_gap", -np.inf), e.scores["cold_seconds"])
-        )
-
-
-def curve_scores(curves: Mapping[str, np.ndarray]) -> dict[str, float]:
-    if not curves:
-        return {}
-    areas = {f"{name}_area": quality.area(curve) for name, curve in curves.items()}
-    return {"removal_gap": areas["worst_first_area"] - areas["best_first_area"], **areas}
 
 
 class Contest:
     """Runs methods on one game. With repeats, that game is the mean of the repeats' games."""
 
     def __init__(self, inputs: Inputs, progress: Progress) -> None:
-        self._inputs, self._settings = inputs, inputs.settings
+        self._inputs, self._settings, self._progress = inputs, inputs.settings, progress
         for name in sorted({"precision", "half_rows"} & inputs.settings.model_fields_set)[:1]:
             raise InputError(f"--{name.replace('_', '-')} applies to flce estimate alone. Leave it out.")
-        repeats = range(inputs.settings.repeats)
-        self._runners = [
-            MethodRunner(inputs.source, inputs.settings.for_repeat(r), progress) for r in repeats
-        ]
-        self._has_game = self._runners[0].source.has_game
-        self._table: np.ndarray | None = None
+        self._game = MeanGame(inputs, range(inputs.settings.repeats), progress)
+        self._source = self._game.source
 
-    def run(self, methods: Sequence[Choice], n_seeds: int) -> Comparison:
-        """Run some methods or, if none is given, all that fit the source."""
-        first = self._runners[0]
-        affordable = self._has_game and 2 ** len(first.source.clients) - 1 <= first.game.affordable
+    def run(self, methods: Sequence[Choice], n_seeds: int, *, retrain: bool = True) -> Comparison:
+        """Run some methods or, if none is given, all that fit. `retrain` allows training under other seeds."""
+        entries, table = self._entries(methods, n_seeds), self._game.table
+        exact = None if table is None else self._game.value("shapley", self._settings.seed)
+        controls = self._fixed_controls(exact) if exact else []
+        if retrain and self._source.engine and self._source.has_game:
+            try:
+                controls += self._score_under_other_seeds(entries, controls)
+            except InputError as error:  # Such as a live client's limit. The methods' results still stand.
+                log.warning("Nothing is scored under other seeds. %s", error)
+        standings = {}
+        if exact:
+            is_paid = any(shares_of(exact).values.values())
+            for attempt in (attempt for entry in [*entries, *controls] for attempt in entry.attempts):
+                _add_agreement(attempt, exact, is_paid)
+            if is_paid:
+                standings = find_standings(entries, controls, exact)
+            else:
+                log.info("Exact Shapley pays nobody here, so no method is scored by the pot.")
+        best = () if table is None else quality.best_removal_curves(table)
+        return Comparison(entries, _named(best), n_seeds, controls, standings)
+
+    def _entries(self, methods: Sequence[Choice], n_seeds: int) -> list[Entry]:
+        affordable = self._game.is_affordable
         traits = {name: traits_of(find_method(name)) for name in method_names()}
         # Shards share no coalition with the other methods, so their method runs only if it is named.
         usual = [name for name, own in traits.items() if not (own.baseline or own.cuts_shards)]
@@ -116,17 +74,19 @@ class Contest:
         # The full table comes first, in large batches, so that a coalition costs every method the same.
         for name, choice in sorted(choices.items(), key=lambda item: not _enumerates(item[1])):
             if affordable and not _enumerates(choice):
-                self._enumerate()
+                self._game.enumerate()
             try:
-                entries[name] = Entry(name, self._attempts(choice, options[name], n_seeds))
+                attempts = self._attempts(choice, options[name], n_seeds)
             except InputError as error:
                 if methods or _enumerates(choice):
                     raise
                 log.info("Left out %s. %s", name, error)
+            else:
+                ran = attempts[0].valuation.method if choice == "auto" else choice
+                entries[name] = Entry(name, attempts, self._needs(Method(ran, options[name])))
         if not entries:
             raise InputError("No method fits this source. The notes above say why.")
-        best = () if self._table is None else quality.best_removal_curves(self._table)
-        return Comparison([entries[name] for name in choices if name in entries], _named(best), n_seeds)
+        return [entries[name] for name in choices if name in entries]
 
     def _options(self, choices: Mapping[str, Choice]) -> dict[str, dict[str, Any]]:
         """Give each method the options that it has, and check them all before any work."""
@@ -144,55 +104,83 @@ class Contest:
         method = None if choice == "auto" else Method(choice, options)
         budget = self._settings.budget if method is None or method.samples else None
         attempts: list[Attempt] = []
-        source = self._runners[0].source
         for attempt in range(n_seeds if method is None or method.is_random else 1):
-            seed = self._settings.seed + attempt * len(self._runners)
-            arguments = {"budget": budget, "options": options, "in_detail": True}
-            repeats = [
-                partial(runner.value_with_curve, choice, **arguments, seed=seed + repeat)
-                for repeat, runner in enumerate(self._runners)
-            ]
-            valuation = source.with_costs(conclude(source.together(repeats)))
-            self._runners[0].check_training(valuation)
+            seed = self._settings.seed + attempt * self._settings.repeats
+            valuation = self._game.value(choice, seed, budget, options)
+            self._game.runners[0].check_training(valuation)
             if attempt == 1 and valuation.contributions == attempts[0].valuation.contributions:
                 break  # The budget covers everything, so the seed plays no part.
             if _enumerates(choice):
-                self._enumerate()
+                self._game.enumerate()
             valuation = replace(valuation, settings={**self._inputs.provenance, **valuation.settings})
             attempts.append(self._score(valuation, seed))
         return attempts
 
+    def _needs(self, method: Method) -> tuple[str, ...]:
+        """A method that reads the game needs whatever its utility does."""
+        by_utility = {"federation": ("pooled rows",), "history": ("a recording",), "game": ()}
+        return (
+            method.needs if method.reads_rounds else by_utility.get(self._source.utility.reads, method.needs)
+        )
+
     def _score(self, valuation: Valuation, seed: int) -> Attempt:
-        values = np.array(list(valuation.contributions.values()))
         try:
-            curves = _named(quality.removal_curves(self._game(), values, np.random.default_rng(seed)))
+            rng = np.random.default_rng(seed)
+            curves = _named(quality.removal_curves(self._game, values_of(valuation), rng))
         except InputError as error:
-            if self._has_game and self._runners[0].source.engine:
+            if self._source.has_game and self._source.engine:
                 raise
             log.info("There are no removal curves for %s. %s", valuation.method, error)
             curves = {}
-        scores = curve_scores(curves)
-        if self._table is not None:
-            scores |= quality.agreement(values, shapley(self._game()))
-        scores |= {"evaluations": valuation.evaluations, "cold_seconds": valuation.cold_seconds}
-        return Attempt(seed, valuation, {k: v for k, v in scores.items() if np.isfinite(v)}, curves)
+        costs = {"evaluations": valuation.evaluations, "cold_seconds": valuation.cold_seconds}
+        return Attempt(seed, valuation, curve_scores(curves) | costs, curves)
 
-    def _enumerate(self) -> None:
-        if self._table is None:
-            game = self._game()
-            self._table = game(all_coalitions(game.n_clients))
+    def _fixed_controls(self, exact: Valuation) -> list[Entry]:
+        """Return the ways to divide the gain that need no valuation."""
+        weights = {EQUAL_PAY: dict.fromkeys(exact.contributions, 1), PAY_BY_ROWS: exact.data.get("rows")}
+        gain, controls = exact.grand_utility - exact.empty_utility, []
+        for name, own in weights.items():
+            if own and own.keys() >= exact.contributions.keys():
+                valuation = replace(
+                    exact,
+                    method=name,
+                    contributions={c: gain * own[c] / sum(own.values()) for c in exact.contributions},
+                    evaluations=0,
+                    cold_seconds=0.0,
+                    record=replace(exact.record, test_noise=None, by_repeat=None),
+                )
+                controls.append(Entry(name, [self._score(valuation, self._settings.seed)]))
+        return controls
 
-    def _game(self) -> Game:
-        clients, table = self._runners[0].source.clients, self._table
-        if table is not None:
-            return BatchGame(clients, lambda coalitions: table[coalitions @ (1 << np.arange(len(clients)))])
-        games = [runner.game for runner in self._runners]
-        for game in games:
-            game.begin(None)
-        together = self._runners[0].source.together
-        return BatchGame(
-            clients, lambda rows: np.mean(together([partial(game, rows) for game in games]), axis=0)
-        )
+    def _score_under_other_seeds(self, entries: list[Entry], controls: list[Entry]) -> list[Entry]:
+        """Add the held-out removal gap to each attempt. Return the control of exact Shapley, if affordable."""
+        repeats, seed, added = self._settings.repeats, self._settings.seed, []
+        other = MeanGame(self._inputs, range(repeats, 2 * repeats), self._progress)
+        if self._game.table is not None:
+            attempt = self._score(other.value("shapley", seed + repeats), seed + repeats)
+            added.append(Entry(OTHER_SEEDS, [attempt], self._needs(Method("shapley", {}))))
+        breakdown, n_splits = other.runners[0].game.breakdown, HELD_OUT_SPLITS if added else 1
+        if breakdown.n_blocks < 2:
+            return added
+        for entry in [*entries, *controls]:
+            for attempt in entry.attempts:
+                # Without its noise, a method that read the test rows cannot be told to forget half of them.
+                if attempt.valuation.record.test_noise or "a test set" not in entry.needs:
+                    gap = held_out_removal_gap(attempt.valuation, other.entries, breakdown, n_splits, seed)
+                    attempt.scores.update(_finite({"held_out_removal_gap": gap}))
+        return added
+
+
+def _add_agreement(attempt: Attempt, exact: Valuation, is_paid: bool) -> None:
+    scores = quality.agreement(values_of(attempt.valuation), values_of(exact))
+    if is_paid:
+        own, true = (np.array([*shares_of(v).values.values()], float) for v in (attempt.valuation, exact))
+        scores["misallocated"] = float(quality.misallocated(own, true))
+    attempt.scores.update(_finite(scores))
+
+
+def _finite(scores: Mapping[str, float]) -> dict[str, float]:
+    return {name: score for name, score in scores.items() if np.isfinite(score)}
 
 
 def by_name(methods: Sequence[Choice]) -> dict[str, Choice]:

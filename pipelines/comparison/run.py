@@ -1,26 +1,30 @@
 """One comparison with its flags and payouts, and how it is saved and logged."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from flce.audit.flags.screening import screen
 from flce.audit.stored import Audit
 from flce.core.progress import Progress
-from flce.pipelines.comparison.contest import Attempt, Choice, Comparison, Contest, Entry, curve_scores
+from flce.pipelines.comparison.contest import Choice, Contest
+from flce.pipelines.comparison.entries import Comparison, Entry, curve_scores
 from flce.pipelines.comparison.leaderboard import (
     BEST_ORDER,
     colours,
     draw_comparison,
+    standings_table,
     tidy_scores,
 )
 from flce.pipelines.comparison.settings import CompareSettings
+from flce.pipelines.comparison.view import REMOVED, log_overview, log_scores, log_standing
 from flce.pipelines.inputs.opening import Inputs
-from flce.pipelines.outputs.folders import folder_name
+from flce.pipelines.outputs.folders import LEADERBOARD, STANDINGS, folder_name
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.outputs.valuation_files import write_valuation
@@ -30,18 +34,8 @@ from flce.pipelines.report.settings import Flagging, Paying
 from flce.pipelines.settings.values import Values, take
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
+from flce.tracking.trials import link_to_best_trial
 from flce.tracking.valuations import log_valuation
-from flce.tracking.views import Chart, save_view
-
-VIEW_COLUMNS = (
-    "removal_gap",
-    "best_first_area",
-    "worst_first_area",
-    "rmse",
-    "rank_correlation",
-    "evaluations",
-    "cold_seconds",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +51,25 @@ class AuditedComparison:
         results = [
             {**entry.valuation.to_dict(), **self.audits[entry.method].summary()}
             | {"run_id": self.run_ids.get(entry.method), "seeds": len(entry.attempts)}
-            | {"scores": entry.scores, "curves": entry.curves}
+            | self._scores(entry)
             for entry in self.comparison.entries
         ]
-        return {"results": results, "best_curves": self.comparison.best_curves or None, "link": self.link}
+        controls = [
+            {"name": entry.method, "contributions": entry.valuation.contributions} | self._scores(entry)
+            for entry in self.comparison.controls
+        ]
+        best_curves = self.comparison.best_curves or None
+        return {"results": results, "controls": controls, "best_curves": best_curves, "link": self.link}
+
+    def _scores(self, entry: Entry) -> dict[str, Any]:
+        standing = self.comparison.standings.get(entry.method)
+        return {
+            "misallocated": entry.attempts[0].scores.get("misallocated"),
+            "standing": standing and asdict(standing),
+            "needs": entry.needs,
+            "scores": entry.scores,
+            "curves": entry.curves,
+        }
 
 
 def run_compare(
@@ -68,7 +77,9 @@ def run_compare(
 ) -> AuditedComparison:
     """Compare the `methods`, or else those that `values` names."""
     compare, pot = take(values, CompareSettings), take(values, Paying).amount()
-    comparison = Contest(inputs, progress).run(methods or compare.methods, compare.seeds)
+    comparison = Contest(inputs, progress).run(
+        methods or compare.methods, compare.seeds, retrain=compare.other_seeds
+    )
     valuations = {entry.method: entry.valuation for entry in comparison.entries}
     # The clients are examined once for all methods. Screening does the most for a valuation that has no
     # contributions by round, and learns the most from the longest record.
@@ -87,7 +98,7 @@ def publish_comparison(
     if not (run.store or output):
         return result
     comparison, audits, run_ids = result.comparison, dict(result.audits), {}
-    first = comparison.entries[0].valuation
+    first, table = comparison.entries[0].valuation, standings_table(comparison)
     name = f"compare on {first.data['name']}"
     progress.start("Saving", len(comparison.entries))
     run.tags({"mlflow.runName": name})
@@ -98,20 +109,24 @@ def publish_comparison(
             write_valuation(entry.valuation, own, figures=False)
             audits[entry.method] = write_report(entry.valuation, audits[entry.method], own)
             with run.child(entry.method, "method", colours(comparison)[entry.method]) as child:
+                log_standing(child, table, entry.method, entry.valuation)
                 _log_entry(child, entry, own)
                 log_audit(child, audits[entry.method])
             run_ids[entry.method] = child.id
             progress.advance(1)
-        _write_overview(comparison, folder)
+        _write_overview(comparison, table, folder)
     if comparison.best_curves:
         with run.child(BEST_ORDER, "reference", "#000000") as child:
-            child.metrics(curve_scores(comparison.best_curves), "score")
-            child.series(comparison.best_curves, "curve")
-    return AuditedComparison(comparison, audits, run_ids, _save_view(run, name, comparison), saving.error)
+            log_scores(child, curve_scores(comparison.best_curves))
+            _log_curves(child, comparison.best_curves)
+    link = log_overview(run, name, table, list(first.contributions), bool(comparison.entries[0].curves))
+    link_to_best_trial(run, first.settings)
+    return AuditedComparison(comparison, audits, run_ids, link, saving.error)
 
 
 def _log_entry(run: Run, entry: Entry, folder: Path) -> None:
-    _log_scores(run, entry, series=True)
+    log_valuation(run, entry.valuation)
+    _log_curves(run, entry.curves)
     run.series({"scaled_contributions": entry.shares}, "curve")
     run.artifacts(folder)
     for attempt in entry.attempts if len(entry.attempts) > 1 and run.id else ():
@@ -119,38 +134,23 @@ def _log_entry(run: Run, entry: Entry, folder: Path) -> None:
             run.child(f"{entry.method}, seed {attempt.seed}", "seed") as child,
             TemporaryDirectory() as files,
         ):
-            _log_scores(child, attempt, series=False)
+            log_valuation(child, attempt.valuation, series=False)
+            log_scores(child, attempt.scores)
+            _log_curves(child, attempt.curves)
             write_valuation(attempt.valuation, Path(files), figures=False)
             child.artifacts(Path(files))
 
 
-def _log_scores(run: Run, result: Entry | Attempt, *, series: bool) -> None:
-    log_valuation(run, result.valuation, series=series)
-    run.metrics(result.scores, "score")
-    run.series(result.curves, "curve")
+def _log_curves(run: Run, curves: Mapping[str, np.ndarray]) -> None:
+    if curves:
+        run.series({**curves, REMOVED: range(len(curves["best_first"]))}, "curve")
 
 
-def _write_overview(comparison: Comparison, folder: Path) -> None:
-    write_csv(tidy_scores(comparison), folder / "leaderboard.csv")
+def _write_overview(comparison: Comparison, table: pd.DataFrame, folder: Path) -> None:
+    write_csv(tidy_scores(comparison), folder / LEADERBOARD)
+    write_csv(table, folder / STANDINGS)
     contributions = pd.DataFrame(
         {entry.method: entry.valuation.contributions for entry in comparison.entries}
     )
     write_csv(contributions.rename_axis("client").reset_index(), folder / "contributions.csv")
     draw_comparison(comparison).savefig(folder / "comparison.png")
-
-
-def _save_view(run: Run, name: str, comparison: Comparison) -> str | None:
-    # The view is sorted by its first column, so scores that no method has are left out.
-    columns = [
-        f"score/{score}" for score in VIEW_COLUMNS if any(score in e.scores for e in comparison.entries)
-    ]
-    error = "score/rmse" if comparison.best_curves else columns[0]
-    charts = [
-        Chart("SCATTER", error, against="score/cold_seconds"),
-        Chart("LINE", "curve/scaled_contributions"),
-        Chart("LINE", "curve/best_first"),
-        Chart("LINE", "curve/worst_first"),
-        Chart("BAR", "score/removal_gap"),
-        Chart("BAR", "score/evaluations"),
-    ]
-    return save_view(run, name, columns, charts)

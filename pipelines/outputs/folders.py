@@ -14,7 +14,7 @@ from flce.audit.stored import STATEMENTS
 from flce.core.errors import InputError
 from flce.estimators.catalogue import method_names
 
-VALUATION, LEADERBOARD = "valuation.json", "leaderboard.csv"
+VALUATION, LEADERBOARD, STANDINGS = "valuation.json", "leaderboard.csv", "standings.csv"
 RESULT_FILES = (
     *("contributions.csv", "utilities.csv", "by_round.csv", "columns.csv", "contributions.png"),
     *("learning_curve.png", "report.html", "payouts.csv", "payouts.xlsx", "audit.json", "utilities.parquet"),
@@ -23,7 +23,7 @@ RESULT_FILES = (
 """What may lie beside `valuation.json`."""
 COMPANIONS = {
     VALUATION: RESULT_FILES,
-    LEADERBOARD: ("contributions.csv", "comparison.png"),
+    LEADERBOARD: (STANDINGS, "contributions.csv", "comparison.png"),
     "trials.csv": ("best.yaml", "history.png", "importance.png"),
     "cells.csv": (
         *("rows.csv", "scores.csv", "summary.csv", "curves.csv", "differences.csv", "early_differences.csv"),

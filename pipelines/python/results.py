@@ -14,7 +14,7 @@ from flce.core.errors import InputError
 from flce.core.notebook import html_table
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.pipelines.comparison.leaderboard import draw_comparison
+from flce.pipelines.comparison.leaderboard import draw_comparison, standings_table
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison
 from flce.pipelines.outputs.formats import money
 from flce.pipelines.outputs.saving import NotSaved
@@ -143,9 +143,17 @@ class ComparisonResult(Result):
         return {entry.method: entry.valuation for entry in self._result.comparison.entries}
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row per method, the best removal gap first. Scores are means over the seeds."""
-        ranked = self._result.comparison.ranked
-        return pd.DataFrame([e.scores for e in ranked], pd.Index([e.method for e in ranked], name="method"))
+        """Return a row per method, the best first. Scores are means over the seeds."""
+        return self._standings(control=False)
+
+    @property
+    def controls(self) -> pd.DataFrame:
+        """The same for equal pay, pay by rows, and exact Shapley under other seeds."""
+        return self._standings(control=True)
+
+    def _standings(self, *, control: bool) -> pd.DataFrame:
+        table = standings_table(self._result.comparison).set_index("method")
+        return table[table.pop("control") == control].select_dtypes("number")
 
     def plot(self) -> Figure:
         """Return the removal curves, cost against error, and the contributions."""

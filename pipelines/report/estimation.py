@@ -25,6 +25,7 @@ from flce.pipelines.report.files import write_report
 from flce.pipelines.report.settings import Settling
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
+from flce.tracking.trials import link_to_best_trial
 from flce.tracking.valuations import log_valuation
 from flce.valuing.owned_source import open_by_owner
 from flce.valuing.runner import value_repeats
@@ -104,6 +105,7 @@ def publish_estimate(result: Audited, run: Run, output: Path | None, progress: P
     progress.start("Saving", None)
     run.tags({"mlflow.runName": f"{valuation.method} on {valuation.data['name']}"})
     log_valuation(run, valuation)
+    link_to_best_trial(run, valuation.settings)
     with surviving_a_full_disk() as saving, results_folder(run, output) as folder:
         write_valuation(valuation, folder)
         if result.columns:

@@ -1,20 +1,26 @@
 """A comparison, as the terminal shows it."""
 
 from flce.audit.stored import Audit
-from flce.pipelines.comparison.contest import Comparison, curve_scores
+from flce.pipelines.comparison.entries import Comparison, Entry, best_first, curve_scores
 from flce.pipelines.comparison.leaderboard import BEST_ORDER
 from flce.pipelines.comparison.run import AuditedComparison
-from flce.pipelines.outputs.formats import describe_game, money
+from flce.pipelines.outputs.formats import describe_game, money, places
 from flce.pipelines.terminal.console import out, show, show_link, table
 from flce.pipelines.terminal.valuations import show_flags
 from flce.tracking.runs import Run
 
-COLUMNS = {
-    "removal_gap": ("Removal gap", "{:z.4f}"),
-    "rmse": ("RMSE", "{:.4f}"),
-    "rank_correlation": ("Rank corr.", "{:z.2f}"),
-    "evaluations": ("Coalitions", "{:,.0f}"),
-    "cold_seconds": ("Cold s", "{:,.3f}"),
+SHORT_NEEDS = {
+    "pooled rows": "pooled",
+    "live clients": "live",
+    "a recording": "recording",
+    "a test set": "test",
+}
+MEANINGS = {
+    "Misallocated": "Misallocated: the share of a pot paid to other clients than exact Shapley would pay. "
+    "Not every method aims at Shapley's values.",
+    "Rank": "Methods that cannot be told apart share a range of ranks. Names in brackets are controls.",
+    "Seconds": "Seconds count cached coalitions at the time that they took to train.",
+    "Needs": "Needs: pooled rows, live clients or a recording, whichever is the least that serves; a test set.",
 }
 
 
@@ -25,22 +31,37 @@ def show_comparison(result: AuditedComparison, run: Run) -> None:
 
 
 def _show_leaderboard(comparison: Comparison) -> None:
-    scores = {entry.method: entry.scores for entry in comparison.ranked}
-    if comparison.best_curves:
-        scores = {f"({BEST_ORDER})": curve_scores(comparison.best_curves), **scores}
-    columns = {name: COLUMNS[name] for name in COLUMNS if any(name in row for row in scores.values())}
-    rows = [
-        [method, *(form.format(row[name]) if name in row else "" for name, (_, form) in columns.items())]
-        for method, row in scores.items()
-    ]
-    show(out, table(["Method", *(title for title, _ in columns.values())], rows))
+    is_held_out = any("held_out_removal_gap" in entry.scores for entry in comparison.entries)
+    removal = "held_out_removal_gap" if is_held_out else "removal_gap"
+    rows = [_row(comparison, e, removal) for e in best_first([*comparison.entries, *comparison.controls])]
+    if comparison.best_curves and not is_held_out:
+        best = curve_scores(comparison.best_curves)[removal]
+        rows.append({"Method": f"({BEST_ORDER})", "Removal": f"{best:z.4f}"})
+    titles = [title for title in rows[0] if any(row.get(title) for row in rows)]
+    show(out, table(titles, [[row.get(title, "") for title in titles] for row in rows]))
     out.print()
     out.print(describe_game(comparison.entries[0].valuation))
-    if "removal_gap" in columns:
-        out.print("Removal gap: the mean utility when the worst clients leave first, less when the best do.")
-    if "rmse" in columns:
-        out.print("RMSE and rank correlation are against exact Shapley, which not every method aims at.")
-    out.print("Cold seconds count cached coalitions at the time that they took to train.")
+    for title in filter(MEANINGS.__contains__, titles):
+        out.print(MEANINGS[title])
+    if "Removal" in titles:
+        where = ", on test rows and seeds that did not make the order" if is_held_out else ""
+        out.print(
+            f"Removal: the mean utility when the worst clients leave first, less when the best do{where}."
+        )
+
+
+def _row(comparison: Comparison, entry: Entry, removal: str) -> dict[str, str]:
+    scores, standing = entry.scores, comparison.standings.get(entry.method)
+    return {
+        "Method": f"({entry.method})" if entry in comparison.controls else entry.method,
+        "Misallocated": f"{scores['misallocated']:.1%}" if standing else "",
+        "95% interval": "{:.0%} to {:.0%}".format(*standing.interval) if standing else "",
+        "Rank": places(standing.rank) if standing and standing.rank else "",
+        "Removal": f"{scores[removal]:z.4f}" if removal in scores else "",
+        "Coalitions": f"{scores['evaluations']:,.0f}",
+        "Seconds": f"{scores['cold_seconds']:,.2f}",
+        "Needs": ", ".join(SHORT_NEEDS[need] for need in entry.needs),
+    }
 
 
 def _show_audits(audits: dict[str, Audit]) -> None:

@@ -117,5 +117,5 @@ def show(console: Console, content: Table) -> None:
 
 def show_link(run: "Run", link: str | None, label: str = "Run") -> None:
     if run.store and link:
-        hint = "" if run.store.is_server else " (start `flce ui` first)"
+        hint = "" if run.store.has_ui else " (start `flce ui` first)"
         out.print(f"{label}{hint}: {link}")

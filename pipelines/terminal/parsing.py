@@ -1,5 +1,6 @@
 """Commands whose flags and config keys are the fields of settings classes."""
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -104,6 +105,8 @@ class _Command(click.Command):
                 continue
             if get_origin(self._fields[name].annotation) is dict:
                 value = {**values.get(name, {}), **_pairs(name, value, self._reader(name))}
+            elif name in PATHS and isinstance(value, tuple):
+                value = tuple(path for text in value for path in _paths(text))
             values[name] = value
         with notes():
             return self._function(values)
@@ -178,6 +181,12 @@ def _pairs(name: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[
             raise InputError(f"Write {flag} as KEY=VALUE, not {text!r}.")
         pairs.setdefault(key.strip(), []).append(read(value.strip()))
     return {key: _only(f"{flag} {key}", given) for key, given in pairs.items()}
+
+
+def _paths(text: str) -> list[str]:
+    """`mlflow run` passes a flag only once, so several files may also have commas between them."""
+    parts = [part.strip() for part in text.split(",")]
+    return parts if not os.path.exists(text) and all(map(os.path.exists, parts)) else [text]
 
 
 def _beside(config: Path, value: Any) -> Any:

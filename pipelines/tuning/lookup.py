@@ -3,6 +3,7 @@
 Format 1 is an Optuna study with one user attribute, `flce`: the format, the data and federation digests, the
 model, the strategy, the settings that were fixed rather than searched, and when it was last run. It may
 also hold digests of the user's own model, metric and strategy.
+A second attribute, `flce.rejected`, may name a trial that won on the validation rows and lost on the test set.
 A trial that raised an error has the attribute `error`.
 """
 
@@ -27,6 +28,7 @@ from flce.training.strategies import STRATEGIES, find_strategy
 from flce.valuing.settings import Settings
 
 FORMAT = 1
+REJECTED = "flce.rejected"
 log = logging.getLogger("flce")
 
 
@@ -64,6 +66,10 @@ def best_trial(trials: list[FrozenTrial]) -> FrozenTrial | None:
     return max(complete, key=lambda trial: (trial.values[0], -trial.number), default=None)
 
 
+def untuned_trial(trials: list[FrozenTrial]) -> FrozenTrial:
+    return next(trial for trial in trials if trial.user_attrs.get("untuned"))
+
+
 def best_settings(
     federation: Federation | VerticalFederation, provenance: Mapping[str, Any], settings: Settings
 ) -> tuple[dict[str, Any], str]:
@@ -83,6 +89,8 @@ def best_settings(
                     raise InputError(f"The study {study.study_name} is from a newer flce. Upgrade flce.")
                 trials = storage.get_all_trials(storage.get_study_id_from_name(study.study_name))
                 if trial := best_trial(trials):
+                    if trial.number == study.user_attrs.get(REJECTED):
+                        trial = untuned_trial([t for t in trials if t.state == TrialState.COMPLETE])
                     same = about["federation"] == wanted["federation"]
                     params = {**about["fixed"], **trial.params}
                     current = _has_same_code(about, wanted)

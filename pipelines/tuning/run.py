@@ -33,6 +33,7 @@ from flce.pipelines.tuning.figures import draw_history, draw_importance, importa
 from flce.pipelines.tuning.search import Search, counted_trials, log_trial
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.tracking.runs import Run
+from flce.tracking.trials import mark_best_trial
 from flce.training.settings import Training
 from flce.valuing.evaluated import EvaluatedSource, class_counts, with_default_utility
 from flce.valuing.fitted_sources import FittedSource
@@ -105,7 +106,7 @@ def run_tune(
         for trial in search.finished:
             with run.child(f"trial {trial.number}", "trial") as child:
                 child.params(trial.params)
-                log_trial(child, trial, metric)
+                log_trial(child, name, trial, metric)
 
     log_settings(run)
     with open_storage() as storage:
@@ -132,8 +133,20 @@ def run_tune(
         search.finish(_workers(tune, source))
         best = _best(counted_trials(study))
         result = _score_on_test_set(study, best, federation, source.settings, metric, progress)
+        if is_worse := result["test"]["tuned"] < result["test"].get("untuned", -np.inf):
+            study.set_user_attr(lookup.REJECTED, best.number)
+            best = lookup.untuned_trial(counted_trials(study))
+        result |= {
+            "best": best.params,
+            "best_trial": best.number,
+            "rejected": result["best"] if is_worse else None,
+        }
         defaults = to_jsonable_python(space.outside(distributions, first), fallback=describe)
-        result |= {label: defaults | result[label] for label in ("best", "untuned")}
+        result |= {
+            label: defaults | result[label]
+            for label in ("best", "untuned", "rejected")
+            if result[label] is not None
+        }
         trials = study.get_trials(deepcopy=False)
         return Tuning(
             result, fixed | best.params, _trial_table(study), trials, importance_of(study), log_search
@@ -146,6 +159,7 @@ def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> Tuning:
         return tuning
     summary = tuning.summary
     run.params(summary["best"], "best")
+    mark_best_trial(run, summary["study"], summary["best_trial"])
     for split in ("validation", "test"):
         run.metrics(summary[split], split)
     with surviving_a_full_disk() as saving, results_folder(run, output) as folder:
@@ -219,7 +233,7 @@ def _score_on_test_set(
     """Score the best and the untuned settings on the test set, which nothing has seen so far."""
     trials = counted_trials(study)
     failed = sum("error" in trial.user_attrs for trial in trials)
-    untuned = next(trial for trial in trials if trial.user_attrs.get("untuned"))
+    untuned = lookup.untuned_trial(trials)
     compared = {"tuned": best} | ({"untuned": untuned} if untuned.state == TrialState.COMPLETE else {})
     progress.start("Scoring on the test set", len(compared) * TEST_SEEDS)
     grand, scores = np.ones((1, len(federation.names)), dtype=bool), {}

@@ -26,6 +26,7 @@ from flce.pipelines.tuning.lookup import describe
 from flce.pipelines.tuning.space import as_settings, outside
 from flce.tracking.orphans import is_alive, this_process
 from flce.tracking.runs import Run
+from flce.tracking.trials import tag_trial
 from flce.training.execution import Execution
 from flce.valuing.evaluated import training_of
 from flce.valuing.opening import open_source
@@ -54,7 +55,8 @@ class EndedTrial:
     curve: list[float]
 
 
-def log_trial(run: Run, trial: EndedTrial, metric: str) -> None:
+def log_trial(run: Run, study: str, trial: EndedTrial, metric: str) -> None:
+    tag_trial(run, study, trial.number)
     run.tags({"optuna.state": "pruned" if trial.value is None else "complete"})
     run.metrics({metric: trial.value, "rounds_trained": len(trial.curve) or None}, "validation")
     run.series({metric: trial.curve}, "learning", first_step=1)
@@ -164,7 +166,7 @@ class Search:
             state = TrialState.PRUNED if value is None else TrialState.COMPLETE
             self.study.tell(trial, value, state, skip_if_finished=True)
             self.finished.append(ended := EndedTrial(trial.number, trial.params, value, curve))
-            log_trial(child, ended, self.metric)
+            log_trial(child, self.study.study_name, ended, self.metric)
 
     def _train(self, trial: optuna.Trial, curve: list[float]) -> float:
         settings = self.settings.replace(**as_settings(trial.params, self.settings.model_options))

@@ -1,0 +1,96 @@
+"""What a comparison found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from flce.core.valuation import Valuation
+from flce.valuing import quality
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """One method with one seed."""
+
+    seed: int
+    valuation: Valuation
+    scores: dict[str, float]
+    curves: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """The attempts of a method or a control. The first has the seed that `flce estimate` would use."""
+
+    method: str
+    attempts: list[Attempt]
+    needs: tuple[str, ...] = ()
+
+    @property
+    def valuation(self) -> Valuation:
+        return self.attempts[0].valuation
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The mean over seeds of each score that every seed has."""
+        shared = [name for name in self.attempts[0].scores if all(name in a.scores for a in self.attempts)]
+        return {name: float(np.mean([a.scores[name] for a in self.attempts])) for name in shared}
+
+    @property
+    def curves(self) -> dict[str, np.ndarray]:
+        shared = [name for name in self.attempts[0].curves if all(name in a.curves for a in self.attempts)]
+        return {name: np.mean([a.curves[name] for a in self.attempts], axis=0) for name in shared}
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Contributions over the sum of their sizes, which puts all methods on one scale."""
+        values = values_of(self.valuation)
+        return np.asarray(values / (np.abs(values).sum() or 1))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How sure an entry's `misallocated` is."""
+
+    interval: tuple[float, float]
+    rank: tuple[int, int] | None
+    """The best and the worst place that it may hold among the methods. A control has none."""
+    tied_with: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    entries: list[Entry]
+    best_curves: dict[str, np.ndarray]
+    """The removal curves of the best orders that there are, if the full table is known."""
+    seeds: int
+    controls: list[Entry] = field(default_factory=list)
+    standings: dict[str, Standing] = field(default_factory=dict)
+    """By method and control. It is empty unless exact Shapley is known, and pays something."""
+
+    @property
+    def ranked(self) -> list[Entry]:
+        return best_first(self.entries)
+
+
+def best_first(entries: list[Entry]) -> list[Entry]:
+    """Sort by the pot misallocated. Where that is unknown or equal, by removal and then by cost."""
+
+    def order(entry: Entry) -> tuple[float, ...]:
+        scores = entry.scores
+        removal = scores.get("held_out_removal_gap", scores.get("removal_gap", -np.inf))
+        return round(scores.get("misallocated", np.inf), 9), -round(removal, 9), scores["cold_seconds"]
+
+    return sorted(entries, key=order)
+
+
+def values_of(valuation: Valuation) -> np.ndarray:
+    return np.array(list(valuation.contributions.values()))
+
+
+def curve_scores(curves: Mapping[str, np.ndarray]) -> dict[str, float]:
+    if not curves:
+        return {}
+    areas = {f"{name}_area": quality.area(curve) for name, curve in curves.items()}
+    return {"removal_gap": areas["worst_first_area"] - areas["best_first_area"], **areas}

@@ -1,0 +1,75 @@
+"""What the MLflow UI opens a comparison on: a few rounded figures under short names, and their charts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from flce.audit.payouts import shares_of
+from flce.core.valuation import Valuation
+from flce.pipelines.comparison.leaderboard import CONTROL_COLOUR
+from flce.tracking.runs import Run, metric_keys
+from flce.tracking.views import Chart, Section, save_view
+
+ERROR, REMOVAL, SECONDS, COALITIONS = "misallocated_pct", "removal_gap", "seconds", "coalitions"
+MOST_CLIENT_CHARTS = 12
+REMOVED = "clients_removed"
+
+
+def log_scores(run: Run, scores: Mapping[str, Any]) -> None:
+    """Log the scores in full, but for floating-point dust, which the UI would show as a large number."""
+    numbers = {name: score for name, score in scores.items() if type(score) in (int, float)}
+    run.metrics({name: score if abs(score) > 1e-12 else 0 for name, score in numbers.items()}, "score")
+
+
+def log_standing(run: Run, table: pd.DataFrame, method: str, valuation: Valuation | None = None) -> None:
+    """Log a method's row of `standings_table`, and each client's share under it."""
+    (row,) = table[table.method == method].to_dict("records")
+    log_scores(run, {str(name): cell for name, cell in row.items()})
+    run.metrics(_short_figures(table).loc[method].to_dict())
+    if isinstance(needs := row.get("needs"), str) and needs:
+        run.tags({"needs": needs})
+    if valuation:
+        shares = shares_of(valuation).values
+        run.metrics({client: round(100 * float(share), 1) for client, share in shares.items()}, "share_pct")
+
+
+def log_overview(
+    run: Run, name: str, table: pd.DataFrame, clients: list[str], has_curves: bool
+) -> str | None:
+    """Log the controls, save the view, and link to it from the comparison's own page. Return the link."""
+    for control in table.method[table.control]:
+        with run.child(f"({control})", "control", CONTROL_COLOUR) as child:
+            log_standing(child, table, control)
+    columns = list(_short_figures(table))
+    lead, titles = columns[0], {ERROR: "Percent of the pot misallocated", REMOVAL: "Removal gap"}
+    charts = [Chart("BAR", SECONDS, title="Seconds"), Chart("BAR", COALITIONS, title="Coalitions")]
+    if lead in titles:
+        charts[:0] = [Chart("BAR", lead, title=titles[lead]), Chart("SCATTER", lead, against=SECONDS)]
+    sections = [Section(f"Which method is the most accurate, and which the cheapest: {name}", charts)]
+    if len(clients) <= MOST_CLIENT_CHARTS:
+        shares = [
+            Chart("BAR", f"share_pct/{key}", title=client)
+            for key, client in zip(metric_keys(clients), clients, strict=True)
+        ]
+        sections.append(Section("Each client's share of the pot, in percent", shares))
+    if has_curves:
+        curves = [
+            Chart("LINE", f"curve/{end}_first", against=f"curve/{REMOVED}") for end in ("best", "worst")
+        ]
+        sections.append(Section("The utility as the best, or the worst, clients leave first", curves))
+    return save_view(run, name, columns, sections, ascending=lead != REMOVAL)
+
+
+def _short_figures(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the figures that some method has. The first is the one to sort by."""
+    scores = table.set_index("method")
+    removal = "held_out_removal_gap" if "held_out_removal_gap" in scores else "removal_gap"
+    scores = scores.reindex(columns=["misallocated", removal, "cold_seconds", "evaluations"])
+    figures = {
+        ERROR: (100 * scores.misallocated).round(1),
+        REMOVAL: scores[removal].round(4),
+        SECONDS: scores.cold_seconds.round(3),
+        COALITIONS: scores.evaluations.round(),
+    }
+    return pd.DataFrame(figures).dropna(axis=1, how="all") + 0.0  # Adding zero turns -0 into 0.

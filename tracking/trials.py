@@ -1,0 +1,44 @@
+"""The runs of a tuning study's trials: marking the best, and linking to it from runs that use it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from flce.core.digests import digest
+from flce.tracking.runs import Run
+from flce.tracking.views import link
+
+TRIAL_TAG, BEST_TAG = "flce.trial", "flce.best_trial_of"
+"""Their values are digests, since a study's name is a user's text and cannot be quoted in a search."""
+MARK = " (best)"
+
+
+def tag_trial(run: Run, study: str, number: int) -> None:
+    run.tags({TRIAL_TAG: digest(study, number)})
+
+
+def mark_best_trial(run: Run, study: str, number: int) -> None:
+    """Name and mark the trial's run, which a resumed study may have logged earlier, and link to it."""
+    for earlier, name in _find(run, BEST_TAG, digest(study)):
+        earlier.tags({BEST_TAG: "", "mlflow.runName": name.removesuffix(MARK)})
+    run.tags({"flce.best_trial": number})
+    shown = f"trial {number}"
+    for best, _ in _find(run, TRIAL_TAG, digest(study, number))[:1]:
+        best.tags({BEST_TAG: digest(study), "mlflow.runName": shown + MARK, "mlflow.runColor": "#d62728"})
+        shown = link(shown, best.link or "")
+    run.describe([f"The recommended settings are those of {shown}."])
+
+
+def link_to_best_trial(run: Run, settings: Mapping[str, Any]) -> None:
+    """If the settings were tuned, and the best trial is in this store, link to it from the run's page."""
+    for best, name in _find(run, BEST_TAG, digest(study))[:1] if (study := settings.get("tuned")) else ():
+        run.tags({"flce.tuned_by": best.id})
+        run.describe([f"The training settings are those of {link(name, best.link or '')}."])
+
+
+def _find(run: Run, tag: str, value: str) -> list[tuple[Run, str]]:
+    """Return the runs with a tag in all of the store's experiments, with their names, the latest first."""
+    if not (run.store and run.id):
+        return []
+    experiments = [found.experiment_id for found in run.store.call("search_experiments") or ()]
+    runs = run.store.call("search_runs", experiments, f"tags.`{tag}` = '{value}'") or ()
+    return [(Run(run.store, r.info.experiment_id, r.info.run_id), r.info.run_name) for r in runs]
