@@ -28,7 +28,7 @@ DATASETS = {
     "adult": CLASSIFICATION,
     "bank": CLASSIFICATION,
     "dota2": CLASSIFICATION,
-    "digits": CLASSIFICATION,
+    "digits": ("accuracy", "auc", "macro-f1"),
     "wine": ("r2",),
 }
 TEST_SIZES = (100, 300, 1_000, 3_000)
@@ -92,7 +92,12 @@ def trials(dataset: str, draws: int, repeats: int, first_seed: int) -> Iterator[
                         found = flce.estimate(
                             drawn, method=method, utility=metric, **options, **seeds, **settings
                         )
-                        case = {"data set": dataset, "metric": metric, "test rows": size, "method": method}
+                        case = {
+                            "data set": dataset,
+                            "metric": metric.removeprefix("macro-"),
+                            "test rows": size,
+                            "method": method,
+                        }
                         yield case | covered(found, truth)
 
 

@@ -14,7 +14,7 @@ UI_PORT = 5000
 
 @contextmanager
 def serving(uri: str, port: int) -> Iterator[None]:
-    """Hold a lock that is named after the store and the port. The system frees it if this process is killed."""
+    """Hold a lock named after the store and the port. The system frees it if this process is killed."""
     with ExitStack() as held:
         with suppress(OSError):  # The UI works without it.
             held.enter_context(FileLock(_folder(uri) / f"{port}.lock", timeout=1))

@@ -42,7 +42,7 @@ class Contest:
         self._source = self._game.source
 
     def run(self, methods: Sequence[Choice], n_seeds: int, *, retrain: bool = True) -> Comparison:
-        """Run some methods or, if none is given, all that fit. `retrain` allows training under other seeds."""
+        """Run the methods, by default all that fit. `retrain` allows training under other seeds."""
         entries, table = self._entries(methods, n_seeds), self._game.table
         exact = None if table is None else self._game.value("shapley", self._settings.seed)
         controls = self._fixed_controls(exact) if exact else []
@@ -153,7 +153,7 @@ class Contest:
         return controls
 
     def _score_under_other_seeds(self, entries: list[Entry], controls: list[Entry]) -> list[Entry]:
-        """Add the held-out removal gap to each attempt. Return the control of exact Shapley, if affordable."""
+        """Add the held-out removal gap to each attempt. Return exact Shapley as a control, if known."""
         repeats, seed, added = self._settings.repeats, self._settings.seed, []
         other = MeanGame(self._inputs, range(repeats, 2 * repeats), self._progress)
         if self._game.table is not None:

@@ -48,7 +48,7 @@ def standings_table(comparison: Comparison) -> pd.DataFrame:
 
 
 def read_standings(folder: Path) -> pd.DataFrame | None:
-    """Return the table of a saved comparison. One from before there were controls has only its seeds' rows."""
+    """Return the table of a saved comparison. An older one has only a row per method and seed."""
     text = {"method": str, "needs": str, "tied_with": str}
     try:
         if (folder / STANDINGS).exists():

@@ -41,7 +41,7 @@ def find_standings(
 
 def _misallocated_draws(entry: Entry, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     draws = np.mean([misallocated(_redrawn(attempt.valuation), truth) for attempt in entry.attempts], axis=0)
-    # The figures already hold one draw of the noise. A second would raise the distance, so only spread counts.
+    # The figures already hold one draw of the noise. A second adds distance, so keep only its spread.
     draws += entry.scores["misallocated"] - np.median(draws)
     if len(by_seed := [attempt.scores["misallocated"] for attempt in entry.attempts]) > 1:
         draws += stats.sem(by_seed) * rng.standard_t(len(by_seed) - 1, DRAWS)

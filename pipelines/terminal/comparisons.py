@@ -20,7 +20,7 @@ MEANINGS = {
     "Not every method aims at Shapley's values.",
     "Rank": "Methods that cannot be told apart share a range of ranks. Names in brackets are controls.",
     "Seconds": "Seconds count cached coalitions at the time that they took to train.",
-    "Needs": "Needs: pooled rows, live clients or a recording, whichever is the least that serves; a test set.",
+    "Needs": "Needs: the least of pooled rows, live clients and a recording; and a test set, or none.",
 }
 
 

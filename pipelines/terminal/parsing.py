@@ -1,6 +1,5 @@
 """Commands whose flags and config keys are the fields of settings classes."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -186,7 +185,8 @@ def _pairs(name: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[
 def _paths(text: str) -> list[str]:
     """`mlflow run` passes a flag only once, so several files may also have commas between them."""
     parts = [part.strip() for part in text.split(",")]
-    return parts if not os.path.exists(text) and all(map(os.path.exists, parts)) else [text]
+    are_files = len(parts) > 1 and all(part and Path(part).exists() for part in parts)
+    return parts if are_files else [text]
 
 
 def _beside(config: Path, value: Any) -> Any:

@@ -3,7 +3,7 @@
 Format 1 is an Optuna study with one user attribute, `flce`: the format, the data and federation digests, the
 model, the strategy, the settings that were fixed rather than searched, and when it was last run. It may
 also hold digests of the user's own model, metric and strategy.
-A second attribute, `flce.rejected`, may name a trial that won on the validation rows and lost on the test set.
+A second attribute, `flce.rejected`, may name a trial that won the search and lost on the test set.
 A trial that raised an error has the attribute `error`.
 """
 
