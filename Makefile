@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test check lock
 
 demo: $(VENV)/ready
-	$(BIN)/flce compare --dataset tictactoe --partition label
+	$(BIN)/flce compare --config configs/demo-comparison.yaml
 
 # Idle OpenMP threads would spin on the cores that the other test processes need.
 test: $(VENV)/ready

@@ -160,13 +160,14 @@ class Contest:
             attempt = self._score(other.value("shapley", seed + repeats), seed + repeats)
             added.append(Entry(OTHER_SEEDS, [attempt], self._needs(Method("shapley", {}))))
         breakdown, n_splits = other.runners[0].game.breakdown, HELD_OUT_SPLITS if added else 1
-        if breakdown.n_blocks < 2:
-            return added
-        for entry in [*entries, *controls]:
+        scored = [(entry, other) for entry in [*entries, *controls]] + [
+            (entry, self._game) for entry in added
+        ]
+        for entry, game in scored if breakdown.n_blocks > 1 else ():
             for attempt in entry.attempts:
                 # Without its noise, a method that read the test rows cannot be told to forget half of them.
                 if attempt.valuation.record.test_noise or "a test set" not in entry.needs:
-                    gap = held_out_removal_gap(attempt.valuation, other.entries, breakdown, n_splits, seed)
+                    gap = held_out_removal_gap(attempt.valuation, game.entries, breakdown, n_splits, seed)
                     attempt.scores.update(_finite({"held_out_removal_gap": gap}))
         return added
 

@@ -78,7 +78,7 @@ def draw_comparison(comparison: Comparison) -> Figure:
             panels[name].legend()
         first = comparison.entries[0].valuation
         for name, better in (("best", "lower"), ("worst", "higher")):
-            title = f"{name.capitalize()} clients removed first ({better} is better)"
+            title = f"{name.capitalize()} removed first ({better} is better)"
             panels[name].set(title=title, xlabel="Clients removed", ylabel=first.utility)
             panels[name].xaxis.set_major_locator(MaxNLocator(integer=True))
         panels["clients"].set(title="Contributions, scaled alike")

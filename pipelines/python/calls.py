@@ -86,9 +86,9 @@ def compare(
         source: Whatever `estimate` takes, with `clients` if it is a function.
         methods: Names, `module:function` or functions. By default, all that fit the source.
         output: A folder for the files that `flce compare --output` writes.
-        settings: Those of `estimate` but `method`, and also `seeds`, `pot` and `flags`.
+        settings: Those of `estimate` but `method`, and also `seeds`, `other_seeds`, `pot` and `flags`.
     """
-    own = {"seeds", *Paying.model_fields, *Flagging.model_fields}
+    own = {"seeds", "other_seeds", *Paying.model_fields, *Flagging.model_fields}
     _check_names(settings, {*Settings.model_fields, *own, "methods"} - {"method"})
     choices = _methods(methods)
     inputs = Inputs(as_subject(source, clients), _valuation_settings(settings, own))

@@ -12,10 +12,7 @@ def show_tuning(tuning: Tuning, run: Run) -> None:
         return f"{value:.4g}" if isinstance(value, float) else str(value)
 
     result = tuning.summary
-    rows = [
-        (name, result["untuned"][name], value)
-        for name, value in (result["rejected"] or result["best"]).items()
-    ]
+    rows = [(name, result["untuned"][name], value) for name, value in result["best"].items()]
     for split in ("validation", "test"):
         untuned = result[split].get("untuned", "diverged or failed" if result["failed"] else "diverged")
         rows.append((f"{split} {result['utility']}", untuned, result[split]["tuned"]))
@@ -30,8 +27,8 @@ def show_tuning(tuning: Tuning, run: Run) -> None:
     counts += f", {result['failed']} failed" if result["failed"] else ""
     advice = (
         "The tuned settings did worse on the test set, so --tuned and best.yaml keep the untuned ones."
-        if result["rejected"]
-        else f"The best is trial {result['best_trial']}. Use it with --tuned."
+        if result["recommended"] != result["best"]
+        else f"The best is trial {result['recommended_trial']}. Use it with --tuned."
     )
     out.print(f"Study {result['study']}: {counts}. {advice}")
     show_link(run, run.link)

@@ -50,7 +50,7 @@ class Tuning:
     summary: Values
     """What `--json` prints."""
     best: Values
-    """The best trial's parameters, with the tunable settings that the user fixed."""
+    """The recommended trial's parameters, with the tunable settings that the user fixed."""
     table: pd.DataFrame
     """A row per trial."""
     trials: list[FrozenTrial]
@@ -133,20 +133,12 @@ def run_tune(
         search.finish(_workers(tune, source))
         best = _best(counted_trials(study))
         result = _score_on_test_set(study, best, federation, source.settings, metric, progress)
-        if is_worse := result["test"]["tuned"] < result["test"].get("untuned", -np.inf):
+        if result["test"]["tuned"] < result["test"].get("untuned", -np.inf):
             study.set_user_attr(lookup.REJECTED, best.number)
             best = lookup.untuned_trial(counted_trials(study))
-        result |= {
-            "best": best.params,
-            "best_trial": best.number,
-            "rejected": result["best"] if is_worse else None,
-        }
+        result |= {"recommended": best.params, "recommended_trial": best.number}
         defaults = to_jsonable_python(space.outside(distributions, first), fallback=describe)
-        result |= {
-            label: defaults | result[label]
-            for label in ("best", "untuned", "rejected")
-            if result[label] is not None
-        }
+        result |= {label: defaults | result[label] for label in ("best", "untuned", "recommended")}
         trials = study.get_trials(deepcopy=False)
         return Tuning(
             result, fixed | best.params, _trial_table(study), trials, importance_of(study), log_search
@@ -159,7 +151,7 @@ def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> Tuning:
         return tuning
     summary = tuning.summary
     run.params(summary["best"], "best")
-    mark_best_trial(run, summary["study"], summary["best_trial"])
+    mark_best_trial(run, summary["study"], summary["recommended_trial"])
     for split in ("validation", "test"):
         run.metrics(summary[split], split)
     with surviving_a_full_disk() as saving, results_folder(run, output) as folder:

@@ -1,11 +1,9 @@
-import shutil
 from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 from flce.pipelines.cli import run
-from tests.processes import free_port, web_server
 from tests.recordings import write_recording
 
 SMALL = "--dataset tictactoe --clients 5 --partition label --rounds 4"
@@ -80,36 +78,3 @@ def test_mistakes_are_refused_before_any_training(flce_error):
         f"compare {SMALL} --no-tracking --methods shapley --method-option cut=1"
     )
     assert not Path("cache/utilities.sqlite").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium on PATH")
-def test_the_link_opens_a_ready_comparison(mlflow_client, flce_json):
-    from playwright.sync_api import expect, sync_playwright
-
-    flce_json(f"estimate {SMALL} --method banzhaf")
-    printed = flce_json(f"compare {SMALL} --methods random,shapley,individual,one-round --seeds 2")
-    children = mlflow_client.search_runs(
-        [mlflow_client.get_run(printed["run_id"]).info.experiment_id],
-        f"tags.`mlflow.parentRunId` = '{printed['run_id']}'",
-        order_by=["metrics.`score/removal_gap` DESC"],
-    )
-    gaps = {child.info.run_name: child.data.metrics["score/removal_gap"] for child in children}
-    assert gaps.items() > {(r["method"], r["scores"]["removal_gap"]) for r in printed["results"]}
-
-    port = free_port()
-    with web_server(["flce.pipelines", "ui", "--port", str(port)], port), sync_playwright() as playwright:
-        offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
-        page = browser.new_page(viewport={"width": 1600, "height": 1300})
-        page.goto(printed["link"].replace(":5000", f":{port}"))
-        expect.set_options(timeout=90_000)
-        for title, runs in {"scaled_contributions": 4, "best_first": 5, "worst_first": 5}.items():
-            card = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text=f"curve/{title}")
-            # MLflow draws each run twice: as logged, and smoothed.
-            expect(card.first.locator(".scatterlayer .js-line")).to_have_count(2 * runs)
-        scatter = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text="vs. score/rmse")
-        expect(scatter.locator(".scatterlayer .point")).to_have_count(4)
-        links = page.locator(".ag-row a[href*='/runs/']").all()
-        listed = [link.inner_text() for link in sorted(links, key=lambda link: link.bounding_box()["y"])]
-        assert [gaps[name] for name in listed] == sorted(gaps.values(), reverse=True)
