@@ -1,6 +1,7 @@
 """MLflow runs. With tracking off, or once the store has failed, every call does nothing."""
 
 import json
+import logging
 import math
 import os
 import re
@@ -13,6 +14,8 @@ from typing import Any
 
 from flce.tracking.orphans import PROCESS_TAG, end_orphans, heartbeat, this_process
 from flce.tracking.store import Store
+
+log = logging.getLogger("flce")
 
 
 class Run:
@@ -133,6 +136,13 @@ def start_run(name: str, kind: str, experiment: str | None = None, *, enabled: b
     with store.required("start a run"):
         if launched := os.environ.get("MLFLOW_RUN_ID"):
             found = store.client.get_run(launched)
+            chosen = store.client.get_experiment(found.info.experiment_id).name
+            if chosen != experiment and (experiment or chosen == "Default"):
+                log.warning(
+                    "mlflow run has put this run in the experiment %s. To choose, add --experiment-name %s.",
+                    chosen,
+                    experiment or "flce",
+                )
         else:
             experiment_id = store.experiment(experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "flce")
             found = store.client.create_run(experiment_id, tags=tags)

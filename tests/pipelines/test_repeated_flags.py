@@ -53,3 +53,11 @@ def test_a_config_given_to_mlflow_run_replaces_the_demo(entry):
     point = load_project(str(Path(__file__).parents[2])).get_entry_point(entry)
     for given, config in ({}, "configs/demo.yaml"), ({"config": "/my.yaml"}, "/my.yaml"):
         assert shlex.split(point.compute_command(given, None))[4:] == ["--config", config]
+
+
+def test_several_files_can_share_one_flag(flce_json):
+    """`mlflow run` refuses a parameter that is given twice."""
+    for name in ("north", "south", "east,west"):
+        Path(f"{name}.csv").write_text("dose,cured\n" + "".join(f"{i % 9},{i % 9 > 4}\n" for i in range(40)))
+    line = "estimate --data north.csv,south.csv --data east,west.csv --target cured --utility data-quantity"
+    assert list(flce_json(f"{line} --no-tracking")["contributions"]) == ["north", "south", "east,west"]

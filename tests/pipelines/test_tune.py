@@ -39,8 +39,13 @@ def test_a_study_is_logged_and_then_used(mlflow_client, flce_json):
     files = {artifact.path for artifact in mlflow_client.list_artifacts(tuned["run_id"])}
     assert files == {"best.yaml", "trials.csv", "history.png", "importance.png"}
 
-    used = flce_json(f"estimate {DATA} --tuned --no-tracking")["settings"]
-    assert used.items() >= {**tuned["best"], "rounds": 6, "tuned": tuned["study"]}.items()
+    (best,) = (child for child in children if child.info.run_name.endswith("(best)"))
+    assert best.info.run_name == f"trial {tuned['recommended_trial']} (best)"
+    assert tuned["recommended"] == tuned["best"]
+
+    printed = flce_json(f"estimate {DATA} --tuned")
+    assert printed["settings"].items() >= {**tuned["best"], "rounds": 6, "tuned": tuned["study"]}.items()
+    assert best.info.run_id in mlflow_client.get_run(printed["run_id"]).data.tags["mlflow.note.content"]
     other_split = flce_json(f"estimate {DATA} --partition label --tuned --hidden 3 --no-tracking")["settings"]
     assert (other_split["lr"], other_split["hidden"]) == (tuned["best"]["lr"], 3)
 
@@ -54,9 +59,14 @@ def test_the_search_never_sees_the_test_set(flce_json, monkeypatch):
         return replace(federation, test=Samples(federation.test.features, 1 - federation.test.targets))
 
     monkeypatch.setattr(load, "load_federation", with_flipped_test_set)
-    flipped = flce_json(f"{TUNE} --trials 3 --no-tracking")
+    flipped = flce_json(f"{TUNE} --trials 3 --no-tracking --output flipped")
     assert (flipped["best"], flipped["validation"]) == (honest["best"], honest["validation"])
     assert flipped["test"]["tuned"] < 0.5 < honest["test"]["tuned"]
+
+    # On flipped labels the better model scores worse, so it is not recommended.
+    assert flipped["recommended"] == flipped["untuned"] != flipped["best"]
+    assert "lr: 0.008" in Path("flipped/best.yaml").read_text()
+    assert flce_json(f"estimate {DATA} --tuned --no-tracking")["settings"]["lr"] == 0.008
 
 
 def test_a_continued_study_equals_an_unbroken_one_and_prunes(flce_json, monkeypatch):
