@@ -22,7 +22,6 @@ class Chart:
     metric: str
     against: str = ""
     """The horizontal metric of a scatter or a line chart."""
-    title: str = ""
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,6 @@ def as_text(text: str) -> str:
 
 def _card(chart: Chart, section: str, number: int) -> dict[str, Any]:
     card = {"uuid": f"{section}-{number}", "type": chart.kind, "metricSectionId": section}
-    card |= {"displayName": chart.title} if chart.title else {}
     if chart.kind == "SCATTER":
         axes = {"xaxis": chart.against, "yaxis": chart.metric}
         return {**card, **{axis: {"key": key, "type": "METRIC"} for axis, key in axes.items()}}

@@ -68,13 +68,13 @@ def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stag
 
 
 def _description(stages: dict[str, Stage]) -> list[str]:
-    """Put the failures first, since MLflow folds a description after a few lines."""
-    failures = [
-        f"**{as_text(name)} failed:** {as_text(s.failure)}" for name, s in stages.items() if s.failure
-    ]
+    """MLflow folds a description after a few lines, so the failures' reasons come last."""
+    failed = {as_text(name): as_text(stage.failure) for name, stage in stages.items() if stage.failure}
     links = [
         link(name, address)
         for name, stage in stages.items()
         if stage.comparison and (address := stage.comparison[0].link)
     ]
-    return failures + [f"Open the comparison on {', '.join(links)}."] * bool(links)
+    summary = f"**Failed: {', '.join(failed)}.** " if failed else ""
+    summary += f"Open the comparison on {', '.join(links)}." if links else ""
+    return [summary, *(f"{name}: {reason}" for name, reason in failed.items())]

@@ -42,16 +42,14 @@ def log_overview(
         with run.child(f"({control})", "control", CONTROL_COLOUR) as child:
             log_standing(child, table, control)
     columns = list(_short_figures(table))
-    lead, titles = columns[0], {ERROR: "Percent of the pot misallocated", REMOVAL: "Removal gap"}
-    charts = [Chart("BAR", SECONDS, title="Seconds"), Chart("BAR", COALITIONS, title="Coalitions")]
-    if lead in titles:
-        charts[:0] = [Chart("BAR", lead, title=titles[lead]), Chart("SCATTER", lead, against=SECONDS)]
-    sections = [Section(f"Which method is the most accurate, and which the cheapest: {name}", charts)]
+    lead, charts = columns[0], [Chart("BAR", SECONDS), Chart("BAR", COALITIONS)]
+    if lead != SECONDS:
+        charts[:0] = [Chart("BAR", lead), Chart("SCATTER", lead, against=SECONDS)]
+    best = "the least percent of a pot misallocated" if lead == ERROR else "the largest removal gap"
+    title = "The methods' costs" if lead == SECONDS else f"The best method has {best}. What does it cost?"
+    sections = [Section(title, charts)]
     if len(clients) <= MOST_CLIENT_CHARTS:
-        shares = [
-            Chart("BAR", f"share_pct/{key}", title=client)
-            for key, client in zip(metric_keys(clients), clients, strict=True)
-        ]
+        shares = [Chart("BAR", f"share_pct/{key}") for key in metric_keys(clients)]
         sections.append(Section("Each client's share of the pot, in percent", shares))
     if has_curves:
         curves = [

@@ -38,13 +38,14 @@ def test_a_campaign_leads_to_a_ready_comparison_and_its_best_trial(mlflow_client
 
         def expect_the_view():
             cards = page.get_by_test_id(CARD)
-            expect(cards.first).to_contain_text("Percent of the pot misallocated")
+            expect(cards.first).to_contain_text("misallocated_pct")
+            expect(page.get_by_text("The best method has")).to_be_visible()
             expect(cards.first.locator(".bars .point")).to_have_count(5)
             expect(cards.nth(1).locator(".scatterlayer .point")).to_have_count(5)
             expect(cards.nth(4)).to_contain_text("c0")
 
         page.goto(link)
-        expect(page.get_by_text("creditcard failed:")).to_be_visible()
+        expect(page.get_by_text("Failed: creditcard")).to_be_visible()
         page.screenshot(path="/tmp/play/1.png")
         follow(re.compile("^tictactoe$"))
         expect_the_view()

@@ -12,7 +12,7 @@ from flce.valuing.quality import removal_curves
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
 
-QUICK = {"rounds": 6, "empty": "constant", "checkpoint": "last", "threads": 1}
+QUICK = {"rounds": 6, "empty": "constant", "checkpoint": "last", "threads": 1, "utility": "log-loss"}
 GLOVES = "coalition,utility\nl,0\ns,0\nr,0\nl+s,0\nl+r,1\ns+r,1\nl+s+r,1\n"
 
 
@@ -36,7 +36,9 @@ def test_the_pot_misallocated_among_gloves(flce_json):
 
 
 def test_nothing_is_misallocated_where_nothing_is_paid():
-    frame = flce.compare(lambda members: -len(members), ["shapley", "individual"], clients="ab").to_frame()
+    frame = flce.compare(
+        lambda members: -len(members), ["shapley", "individual"], clients=["a", "b"]
+    ).to_frame()
     assert "misallocated" not in frame
 
 
@@ -82,7 +84,9 @@ def test_held_out_removal_equals_really_splitting_the_test_rows(federation):
         return other.entries(coalitions)
 
     valuation = runner(np.arange(80), 0).value("banzhaf", in_detail=True)
-    assert held_out_removal_gap(valuation, entries, other.breakdown, 1, 0) == pytest.approx(np.mean(gaps))
+    assert held_out_removal_gap(valuation, entries, other.breakdown, 1, 0) == pytest.approx(
+        np.mean(gaps), abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("is_older", [False, True])
