@@ -1,5 +1,6 @@
 """An evaluator and an engine whose work is done on a cluster."""
 
+import logging
 import math
 import time
 import uuid
@@ -11,7 +12,7 @@ from typing import Any
 import distributed
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from flce.cluster import worker
 from flce.cluster.connection import Cluster
@@ -22,10 +23,13 @@ from flce.engines.engine import Engine
 from flce.evaluators.evaluator import Advance, Chunk
 from flce.evaluators.federated import FederatedEvaluator, by_digest, pooled_judge
 from flce.federated.pooled import PooledClients
+from flce.models.frozen import has_large_backbone
 from flce.training.batches import Batches
 from flce.training.execution import Execution
 from flce.training.job import Job, make_job
 from flce.training.settings import Training
+
+log = logging.getLogger("flce")
 
 
 class ClusterEvaluator(FederatedEvaluator):
@@ -35,6 +39,11 @@ class ClusterEvaluator(FederatedEvaluator):
         self, federation: Federation, training: Training, execution: Execution, cluster: Cluster
     ) -> None:
         job = make_job(federation.schema, training, execution.replace(device="cpu"))
+        if isinstance(training.model, nn.Module) and has_large_backbone(job.model):
+            log.warning(
+                "The model is an instance, so its frozen weights travel with every task. Give a function "
+                "that builds it, and each worker loads them for itself."
+            )
         self._cluster = cluster
         self._data = cluster.share(federation)
         self._order = worker.Order(uuid.uuid4().hex, self._data.name, training, execution, cluster.workers())

@@ -17,16 +17,13 @@ from flce.engines.reading import RowReader
 from flce.models.catalogue import is_built_in
 from flce.models.feeding import describe_batch
 from flce.models.flat import difference, load, unflatten
-from flce.models.frozen import copy_model, shared_weights
+from flce.models.frozen import copy_model, has_large_backbone
 from flce.models.outputs import TEST_ROWS, parts_of_test_set
 from flce.models.randomness import seeded
 from flce.training.batches import Batches
 from flce.training.job import Job
 from flce.training.own_metric import OwnMetric
 from flce.training.positions import summarise_logits
-
-LARGE_BACKBONE = 2**20
-"""A model with this many frozen weights is scored in batches no larger than those that it trains on."""
 
 
 def model_at(job: Job, params: Tensor) -> pl.LightningModule:
@@ -49,11 +46,10 @@ def local_training(job: Job, batches: Batches) -> Iterator[None]:
 
 
 def rows_per_call(job: Job) -> int:
-    """Return how many test rows a model is given at once."""
-    is_light = sum(tensor.numel() for tensor in shared_weights(job.model).values()) < LARGE_BACKBONE
-    if is_light and not job.schema.is_lazy and job.schema.task not in DENSE_TASKS:
-        return TEST_ROWS
-    return min(TEST_ROWS, max(2, job.training.batch_size))
+    """Return how many test rows a model is given at once. Where memory may be short, a minibatch's worth."""
+    if job.schema.is_lazy or job.schema.task in DENSE_TASKS or has_large_backbone(job.model):
+        return min(TEST_ROWS, max(2, job.training.batch_size))
+    return TEST_ROWS
 
 
 def predictions(job: Job, forward: Callable[[Inputs], Tensor], rows: RowReader) -> Tensor:

@@ -17,6 +17,7 @@ Module = TypeVar("Module", bound=nn.Module)
 CPU = torch.device("cpu")
 SAMPLED = 64
 """How many numbers of each frozen weight are watched for a change."""
+LARGE_BACKBONE = 2**20
 
 _in_use: WeakValueDictionary[tuple[str, bytes], Tensor] = WeakValueDictionary()
 _on_gpus: WeakKeyDictionary[nn.Module, dict[torch.device, list[Tensor]]] = WeakKeyDictionary()
@@ -32,6 +33,10 @@ def shared_weights(model: nn.Module) -> dict[str, nn.Parameter]:
     if not frozen or isinstance(model, Learner) or not hasattr(model, "training_step"):
         return frozen
     return frozen if 2 * _count(frozen.values()) > _count(model.parameters()) else {}
+
+
+def has_large_backbone(model: nn.Module) -> bool:
+    return _count(shared_weights(model).values()) >= LARGE_BACKBONE
 
 
 def copy_model(model: Module, device: torch.device = CPU) -> Module:
