@@ -121,6 +121,30 @@ def test_a_client_with_shuffled_targets_comes_last_and_has_an_interval(case):
     assert low < valuation.contributions["c1"] < high
 
 
+@pytest.mark.parametrize("case", ["dict", "cox", "masks"])
+def test_the_cache_gradient_reuse_and_the_report_take_any_batch(case):
+    rows, options, model = CASES[case]
+    settings = QUICK | {"model": model, "utility": "log-loss"}
+    first, again = (flce.estimate(federation_of(rows, **options), **settings) for _ in range(2))
+    assert first.utilities().trained.any() and not again.utilities().trained.any()
+    assert again.intervals == first.intervals
+
+    federation = flce.attack(federation_of(rows, **options), "free-ride", attackers="c2")
+    replayed = flce.estimate(federation, method="multi-round", **settings)
+    report = flce.report(replayed, federation, pot="90", model=model)
+    assert "c2" in {flag["client"] for flag in report.flags}
+    assert sum(report.payouts.values()) == 90 and "c2" in report.to_html()
+
+
+def test_a_survival_model_is_tuned_and_tracked_by_its_concordance(mlflow_client):
+    federation = federation_of(CASES["cox"][0], task="survival")
+    tuning = flce.tune(federation, trials=2, **QUICK)
+    valuation = flce.estimate(federation, **tuning.settings)
+    logged = mlflow_client.get_run(flce.track(valuation)[0]).data.metrics
+    assert valuation.utility == "concordance" and valuation.grand_utility > 0.6
+    assert valuation.contributions["c0"] in logged.values()
+
+
 def test_rows_read_by_batch_are_worth_what_they_are_in_memory():
     held, read = (
         federation_of((np.rint(3 * X).astype(int), Y), in_memory=choice) for choice in (True, False)
