@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytorch_lightning as pl
 import torch
@@ -32,6 +32,12 @@ def code_digest(root: Any, *others: Any) -> str:
     return _Walk(package).digest((root, *others)).hex()
 
 
+class _Contents(NamedTuple):
+    """A tensor's bytes, which are hashed where they lie: a copy of a large weight would take much memory."""
+
+    numbers: memoryview
+
+
 class _Walk:
     def __init__(self, package: str) -> None:
         self._package = package
@@ -43,6 +49,8 @@ class _Walk:
             return hashlib.sha256(ascii(value).encode()).digest()
         if type(value) in (bytes, bytearray):
             return hashlib.sha256(value).digest()
+        if type(value) is _Contents:
+            return hashlib.sha256(value.numbers).digest()
         if id(value) not in self._seen:
             self._seen[id(value)] = value, b"a reference back"
             content = hashlib.sha256(type(value).__name__.encode())
@@ -61,7 +69,7 @@ class _Walk:
             return sorted(self.digest(member) for member in value)
         if isinstance(value, Tensor):
             content = value.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy()
-            return [value.dtype, list(value.shape), value.requires_grad, content.tobytes()]
+            return [value.dtype, list(value.shape), value.requires_grad, _Contents(content.data)]
         if isinstance(value, nn.Module):
             return self._network(value)
         if isinstance(value, type):
