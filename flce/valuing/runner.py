@@ -1,5 +1,6 @@
 """Runs methods on one source, and turns what they return into valuations."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -137,6 +138,12 @@ class MethodRunner:
         if self.source.utility.reads == "test":
             constant = None if valuation.record.from_rounds else self.source.constant_score()
             warn_of_failed_training(valuation, constant)
+
+    def unload(self) -> None:
+        """Free a large frozen model now, so that the next one is not loaded beside it."""
+        if self.source.unload():
+            self._game = None
+            gc.collect()
 
     def _choose(self, budget: int | None) -> str:
         """Choose by counts, never by timings, so that a command gives one result on every machine."""
@@ -338,11 +345,14 @@ def value_repeats(subject: object, settings: Settings, progress: Progress) -> Va
     def value_one(budget: int | None, repeat: int) -> Valuation:
         if (repeat, budget) not in done:
             runner = runners.get(repeat) or MethodRunner(subject, settings.for_repeat(repeat), progress)
-            if settings.precision and not settings.cache:  # A larger budget must not train them again.
+            is_kept = settings.precision and not settings.cache  # A larger budget must not train them again.
+            if is_kept:
                 runners[repeat] = runner
             done[repeat, budget] = runner.value_with_curve(
                 settings.method, budget=budget, options=settings.method_options, in_detail=True
             )
+            if (settings.repeats > 1 or settings.precision) and not is_kept:
+                runner.unload()
         return done[repeat, budget]
 
     def value(repeats: int, budget: int | None) -> Valuation:
@@ -364,6 +374,7 @@ def value_repeats(subject: object, settings: Settings, progress: Progress) -> Va
         valuation = value_half_rows(valuation, halves, lambda half: value_repeats(half, same, progress))
     valuation = first.source.with_costs(valuation)
     first.check_training(valuation)
+    first.unload()
     explain_shards(valuation)
     warn_of_missing_details(valuation)
     return valuation

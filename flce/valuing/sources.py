@@ -94,6 +94,10 @@ class Source(ABC):
         """Call a function for each repeat's number."""
         return [function(repeat) for repeat in range(count)]
 
+    def unload(self) -> bool:
+        """Let go of a large model, which is built again if it is needed. Say whether there was one."""
+        return False
+
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
         """Return the results of independent tasks. Here they run in turn; live sources overlap them."""
         return [task() for task in tasks]

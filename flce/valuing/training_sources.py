@@ -19,6 +19,7 @@ from flce.data.schema import Schema
 from flce.data.shards import shard_federation
 from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
 from flce.federated.history import TrainedHistory
+from flce.models.frozen import has_large_backbone
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.valuing.evaluated import EvaluatedSource, class_counts
@@ -117,6 +118,14 @@ class PooledData(TrainingSource):
     def each_repeat(self, function: Callable[[int], T], count: int) -> list[T]:
         results = dict(spread(function, range(count), self.settings.scheduler))
         return [results[repeat] for repeat in range(count)]
+
+    def unload(self) -> bool:
+        if "evaluator" not in vars(self) or not has_large_backbone(self.evaluator.job.model):
+            return False
+        for cached in ("evaluator", "_scores", "_folds"):
+            vars(self).pop(cached, None)
+        self._history = None
+        return True
 
     def _make_evaluator(self, training: Training, execution: Execution) -> FederatedEvaluator:
         return evaluator_for(self.federation, training, execution)

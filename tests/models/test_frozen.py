@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -9,9 +11,12 @@ from flce.engines.batched.engine import BatchedEngine
 from flce.engines.batched.stack import Stack
 from flce.engines.local import model_at
 from flce.engines.reference import ReferenceEngine
+from flce.models import frozen
 from flce.models.flat import flatten
+from flce.training import job as job_module
 from tests.engines import modules
 from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, batches_of, engine_for, job_for, starts
+from tests.federations import make_federation
 
 
 def with_backbone():
@@ -28,6 +33,23 @@ def test_only_trainable_weights_belong_to_a_coalition_and_the_frozen_have_one_ho
     copies = [model_at(job, starts(job)[0]).network for job in (first, first, second)]
     assert {model[0].weight.data_ptr() for model in copies} == {instance[0].weight.data_ptr()}
     assert len({model[2].weight.data_ptr() for model in [instance, *copies]}) == 4
+
+
+def test_a_large_backbone_is_freed_before_the_next_seeds_is_loaded(monkeypatch):
+    settings = {"model": with_backbone, "rounds": 1, "repeats": 2, "utility": "log-loss", "cache": False}
+    expected = flce.estimate(make_federation(), **settings)
+    models, alive = weakref.WeakSet(), []
+
+    def build(*arguments, build=job_module.build_model):
+        alive.append(len(models))
+        models.add(model := build(*arguments))
+        return model
+
+    monkeypatch.setattr(job_module, "build_model", build)
+    monkeypatch.setattr(frozen, "LARGE_BACKBONE", 100)
+    found = flce.estimate(make_federation(), **settings)
+    assert len(alive) >= 2 and not any(alive) and not models
+    assert (found.contributions, found.trained) == (expected.contributions, expected.trained)
 
 
 def test_backbones_that_differ_in_one_number_are_not_taken_for_each_other():
