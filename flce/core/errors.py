@@ -11,6 +11,10 @@ class InputError(ValueError):
     """Data or settings that flce cannot use. The message names the cause and the remedy."""
 
 
+class WrongTask(InputError):
+    """A method or a utility is defined for other tasks than the one at hand."""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Return a sentence that points from a mistyped name to the valid ones."""
     choices = list(choices)

@@ -1,6 +1,6 @@
 """A federation: each client's encoded rows, and the server's test set."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -57,6 +57,12 @@ class Samples:
             groups=None if self.groups is None else self.groups[rows],
             slices=None if self.slices is None else self.slices[rows],
         )
+
+
+def join_rows(parts: Iterable[Samples]) -> Samples:
+    """Return just the features and targets of several holders' rows, which must be in memory, as one."""
+    features, targets = zip(*((part.features, part.targets) for part in parts), strict=True)
+    return Samples(np.concatenate(features), np.concatenate(targets))
 
 
 @dataclass(frozen=True)

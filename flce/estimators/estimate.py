@@ -31,6 +31,8 @@ class Estimate:
     """
     round_value: Callable[[np.ndarray], np.ndarray] | None = None
     """Likewise for `by_round`: a round's contributions as a function of the Shapley values of its game."""
+    games_value: Callable[[np.ndarray], np.ndarray] | None = None
+    """Or the contributions as a function of all games' Shapley values, with the game of all rounds first."""
 
 
 @dataclass(frozen=True, eq=False)

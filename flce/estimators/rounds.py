@@ -109,6 +109,8 @@ class Rounds:
         self._reads_models, self._evaluations = False, 0
         self._own_steps = False
         """Whether the method says what each client adds, so that no coalition has the real global model."""
+        self._plays_best = False
+        """Whether its game of all rounds has such steps. The record can then replay it beside the rounds'."""
         n = len(self.clients)
         self._rows_left = MOST_RECORD_BYTES // (n + 12)
         self._record = [(np.empty(0, dtype=np.int32), np.empty((0, n), dtype=bool), np.empty(0))]
@@ -121,10 +123,15 @@ class Rounds:
             yield RoundView(self, round_)
             self._record_game(round_.number)
 
-    def game(self) -> MeteredGame:
-        """Return the game of all rounds: v(S) is the score of the initial model plus S's updates of each."""
+    def game(self, steps: Steps | None = None) -> MeteredGame:
+        """Return the game of all rounds: v(S) is the score of the initial model plus S's updates of each.
+
+        With `steps`, S's members' steps are added up, and v(S) is the best score along the way.
+        """
         chunk = max(1, TRAINING_FLOATS // len(self._history.initial()))
-        return self._open_game(0, np.ones(len(self.clients), dtype=bool), self._replay, chunk)
+        self._own_steps = self._plays_best = steps is not None
+        build = self._replay if steps is None else partial(self._history.best_along, steps, self._metric)
+        return self._open_game(0, np.ones(len(self.clients), dtype=bool), build, chunk)
 
     def score(self, models: Tensor) -> np.ndarray:
         """Return the utility of each of some flat models (models, params)."""
@@ -181,9 +188,10 @@ class Rounds:
         for number in list(self._games):
             self._record_game(number)
         numbers, coalitions, utilities = (np.concatenate(parts) for parts in zip(*self._record, strict=True))
-        played_all = (
-            set(numbers.tolist()) == {0} if by_round is None else not (self._unplayed or 0 in numbers)
-        )
+        if by_round is None:
+            played_all = set(numbers.tolist()) == {0} and not self._plays_best
+        else:
+            played_all = not self._unplayed and (self._plays_best or 0 not in numbers)
         diagnostics = {**self._history.diagnostics, **estimate.diagnostics}
         if self._own_steps:
             diagnostics["own_steps"] = True

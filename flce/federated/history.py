@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from flce.core.progress import Progress
 from flce.federated.coordinator import Coordinator
 from flce.federated.judges import Judge
+from flce.models.feeding import feed_of
 from flce.models.flat import state_tensors
 from flce.training.history import History, Round
 from flce.training.inspection import Inspector
@@ -76,7 +77,12 @@ class TrainedHistory(History):
             return super().inspector()
         job, pooled = self.cohort.job, self.cohort.pooled_rows
         tensors, clients = list(state_tensors(job.model).values()), pooled and [pooled[i] for i in self.order]
-        return Inspector(job.model, tensors, job.read_outputs, job.schema, self.judge.rows, clients)
+
+        def run(model: nn.Module, features: Tensor) -> Tensor:
+            feed = feed_of(job.model)
+            return job.read_outputs(feed.call(model, feed.typed(features)))
+
+        return Inspector(job.model, tensors, run, job.schema, self.judge.rows, clients)
 
     def initial(self) -> Tensor:
         return self._coordinator.start(1)[0][0]

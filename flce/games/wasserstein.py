@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 from pydantic import PositiveInt
 
-from flce.core.errors import InputError
+from flce.core.errors import InputError, WrongTask
 from flce.core.game import BatchGame, Game
 from flce.core.tasks import METRICS
 from flce.data.federation import Federation, Samples
@@ -25,7 +25,7 @@ def wasserstein(federation: Federation, *, rows: PositiveInt = 500) -> Game:
     """
     ot = _import_pot()
     if federation.task not in METRICS:
-        raise InputError(f"wasserstein needs one class or number a row, and the task is {federation.task}.")
+        raise WrongTask(f"wasserstein needs one class or number a row, and the task is {federation.task}.")
     has_classes, clients = federation.task != "regression", list(federation.clients.values())
     if federation.test is not None:
         goal = labelled_points([federation.test], rows, has_classes)

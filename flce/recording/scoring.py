@@ -163,9 +163,10 @@ class ModelScorer(Scorer):
             return np.array([kendall_concordance(self._predict(model), targets) for model in params])
 
     def inspector(self) -> Inspector:
-        assert self._federation.test is not None
+        schema, test = self._federation.schema, self._federation.test
+        assert test is not None
         return Inspector(
-            self._model, self._tensors, self._read, self._federation.schema, self._federation.test
+            self._model, self._tensors, lambda model, rows: self._read(model(rows)), schema, test
         )
 
     def _score_by(self, own: OwnMetric | ExtraMetric | None) -> None:

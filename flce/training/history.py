@@ -9,12 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from flce.core.breakdown import Breakdown
-from flce.core.errors import InputError
+from flce.core.errors import InputError, WrongTask
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 
 Steps = Callable[["History", "Round"], "Tensor"]
 """From a round in which all are present to what each client adds to the model, as (clients, params)."""
+
+
+def checkpoints(n_rounds: int) -> set[int]:
+    """Return rounds 1, 2, 4, 8 and so on, and the last."""
+    return {n_rounds, *(2**power for power in range(n_rounds.bit_length()))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +118,7 @@ class History(ABC):
     def recalls(self, params: Tensor) -> np.ndarray:
         """Return each model's recall (models, classes) of each class that the test set holds."""
         if not (self.class_counts and self.breakdown.classes):
-            raise InputError(
+            raise WrongTask(
                 "This method scores each class, so it needs a task with classes, a torch model, and one test "
                 "set at the server. Use a method such as multi-round."
             )
@@ -157,16 +163,31 @@ class History(ABC):
         """Return a function from coalitions to the round's first model plus their members' steps."""
         with self.limit_threads():
             added = steps(self, round_)
+        return partial(self._add, round_.start, added)
 
-        def models(coalitions: np.ndarray) -> Tensor:
-            # One client at a time, so that a model's rounding does not depend on the other coalitions.
-            result = round_.start.repeat(len(coalitions), 1)
-            with self.limit_threads():
-                for members, step in zip(added.new_tensor(coalitions.T), added, strict=True):
-                    result += members[:, None] * step
-            return result
+    def best_along(self, steps: Steps, metric: int, coalitions: np.ndarray) -> Tensor:
+        """Add each coalition's steps to the initial model, and return its best model at the `checkpoints`."""
+        initial = self.initial()
+        best, best_scores = initial.repeat(len(coalitions), 1), np.full(len(coalitions), -np.inf)
+        totals = initial.new_zeros(len(self.clients), len(initial))
+        for round_ in self:
+            if round_.present.any():
+                with self.limit_threads():
+                    totals[np.flatnonzero(round_.present)] += steps(self, round_.without_absent())
+            if round_.number in checkpoints(self.n_rounds):
+                models = self._add(initial, totals, coalitions)
+                scores = self.score(models)[:, metric]
+                better = np.flatnonzero(scores > best_scores)
+                best[better], best_scores[better] = models[better], scores[better]
+        return best
 
-        return models
+    def _add(self, start: Tensor, added: Tensor, coalitions: np.ndarray) -> Tensor:
+        # One client at a time, so that a model's rounding does not depend on the other coalitions.
+        result = start.repeat(len(coalitions), 1)
+        with self.limit_threads():
+            for members, step in zip(added.new_tensor(coalitions.T), added, strict=True):
+                result += members[:, None] * step
+        return result
 
     def replay(
         self, round_: Round, coalitions: np.ndarray, params: Tensor, state: State

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flce.core.errors import InputError
+from flce.core.errors import InputError, WrongTask
 from flce.core.user_code import blame
-from flce.data.federation import Samples
+from flce.data.federation import Samples, join_rows
 from flce.data.schema import Schema
 from flce.models.learner import task_loss
 from flce.models.outputs import split_test_rows
@@ -28,12 +28,15 @@ class Inspector:
         self,
         model: nn.Module,
         tensors: Sequence[Tensor],
-        read: Callable[[Tensor], Tensor],
+        run: Callable[[nn.Module, Tensor], Tensor],
         schema: Schema,
         test: Samples,
         clients: Sequence[Samples] | None = None,
     ) -> None:
-        """`tensors` are the model's, in the order of a flat model. `clients` holds any pooled rows."""
+        """`tensors` are the model's, in the order of a flat model. `clients` holds any pooled rows.
+
+        `run` gives a copy of the model some features, and returns its logits or predictions.
+        """
         if not isinstance(test.features, np.ndarray):
             raise InputError(
                 "This method runs the model on rows that are held as one array, and these have several "
@@ -41,7 +44,7 @@ class Inspector:
             )
         self._model, self._tensors = copy.deepcopy((model, list(tensors)))
         self._model.to(CPU).eval()
-        self._read, self._schema, self._test, self._clients = read, schema, test, clients
+        self._run, self._schema, self._test, self._clients = run, schema, test, clients
         last_place = {
             id(tensor): place for place, tensor in enumerate(self._tensors)
         }  # Tied ones count once.
@@ -51,6 +54,13 @@ class Inspector:
             if isinstance(self._tensors[place], nn.Parameter) and self._tensors[place].is_floating_point()
         ]
 
+    def by_owner(self, holds: np.ndarray) -> "Inspector":
+        """Return the same with clients joined, as the boolean matrix (owners, clients) says."""
+        joined = copy.copy(self)
+        if self._clients is not None:
+            joined._clients = [join_rows([self._clients[i] for i in np.flatnonzero(own)]) for own in holds]
+        return joined
+
     def gradient(self, params: Tensor, along: Tensor | None = None) -> Tensor:
         """Return the gradient of the mean test loss or, given `along`, the Hessian's product with that."""
         self._load(params)
@@ -58,7 +68,7 @@ class Inspector:
         result = torch.zeros(len(params))
         with torch.enable_grad(), seeded(0, CPU), blame("The model's gradient on the test set"):
             for features, targets in _parts(self._test):
-                outputs = self._read(self._model(features))
+                outputs = self._run(self._model, features)
                 loss = task_loss(self._schema.task, outputs, targets) * len(targets) / len(self._test)
                 found = torch.autograd.grad(
                     loss, learnt, create_graph=along is not None, materialize_grads=True
@@ -80,7 +90,7 @@ class Inspector:
         rows = self._sample(self._client_rows()[client])
         self._load(params)
         with seeded(0, CPU), blame("The model's forward"):
-            outputs = torch.cat([self._read(self._model(features)) for features, _ in _parts(rows)])
+            outputs = torch.cat([self._run(self._model, features) for features, _ in _parts(rows)])
         return float(score_outputs(outputs[None], torch.tensor(rows.targets), self._schema)[0, 0])
 
     @torch.no_grad()
@@ -91,7 +101,7 @@ class Inspector:
         """
         holders = [*self._client_rows(), self._test]
         if self._schema.task not in ("binary", "multiclass"):
-            raise InputError("This method compares classes, and the task has none. Choose another method.")
+            raise WrongTask("This method compares classes, and the task has none. Choose another method.")
         self._load(params)
         sums, one_hot = [], np.eye(len(self._schema.classes))
         for rows in holders:
@@ -108,7 +118,7 @@ class Inspector:
         ]
         try:
             with seeded(0, CPU), blame("The model's forward"):
-                self._model(features)
+                self._run(self._model, features)
         finally:
             for hook in hooks:
                 hook.remove()

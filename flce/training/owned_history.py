@@ -15,6 +15,8 @@ from flce.training.history import History, Round
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from flce.training.inspection import Inspector
+
 SAME_FACTS = (
     *("n_rounds", "server", "metrics", "own_metric", "why_unscored", "breakdown", "class_counts"),
     *("n_test_rows", "digest", "floats_per_scoring", "first_round", "levelled"),
@@ -51,6 +53,9 @@ class OwnedHistory(History):
 
     def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
         return self._history.score_in_detail(params, metric)
+
+    def inspector(self) -> Inspector:
+        return self._history.inspector().by_owner(self._holds)
 
     def initial(self) -> Tensor:
         return self._history.initial()

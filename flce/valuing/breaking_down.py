@@ -93,6 +93,15 @@ def rounds_response(
     assert estimate.reuse is not None and estimate.reuse.tape is not None
     tape: Tape = estimate.reuse.tape
     response = np.full((len(estimate.values), breakdown.size), np.nan)
+    if (games_value := estimate.games_value) and estimate.by_round is not None:
+        by_game = np.zeros((1 + len(estimate.by_round), *response.shape))
+        by_game[list(tape.by_game)] = list(tape.by_game.values())
+        flat = by_game.reshape(-1, breakdown.size)
+        for at, find in ((breakdown.at_blocks, shifts), (breakdown.at_parts, slopes)):
+            response[:, at] = find(
+                lambda v: games_value(v.reshape(len(by_game), -1)), flat[:, 0], flat[:, at]
+            )
+        return response
     if tape.by_game and (estimate.round_value or method.traits.scheme == "shapley"):
         combine, decay = method.options.get("combine", "sum"), method.options.get("decay", 1.0)
         if estimate.by_round is None or (combine == "sum" and not estimate.round_value):

@@ -16,6 +16,7 @@ DESIGNS = {
     "attack": "flce.pipelines.studies.attack",
     "timing": "flce.pipelines.studies.timing",
     "volatility": "flce.pipelines.studies.volatility",
+    "ground-truth": "flce.pipelines.studies.ground_truth",
     "fedrandom": "flce.pipelines.studies.fedrandom",
     "causes": "flce.pipelines.studies.causes",
 }

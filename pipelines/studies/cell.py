@@ -13,6 +13,7 @@ from flce.data.load import attack_as_set, load_federation
 from flce.data.settings import DataSettings
 from flce.pipelines.studies.catalogue import DESIGNS
 from flce.pipelines.studies.study import ATTACKING
+from flce.pipelines.studies.suite import plant
 from flce.training.execution import Execution
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
@@ -38,6 +39,8 @@ class Cell:
     """Why its data set cannot be loaded, so that a dead download is not tried again for every cell."""
     own_code: str = ""
     """A digest that covers the user's own model, metric and plug-ins. It is empty if the cell has none."""
+    planted: str = ""
+    """The name of a federation of the suite, which then stands in place of `data`."""
     resume: bool = field(default=True, compare=False)
     """Whether it may read parts of its result that were stored before."""
 
@@ -66,6 +69,8 @@ class Cell:
         return DataSettings.parse({k: v for k, v in self.data.given().items() if k not in ATTACKING})
 
     def federation(self) -> Federation:
+        if self.planted:
+            return plant(self.planted, self.settings.seed)[0]
         attacked = self.data.attack is not None  # Only then can the user's code change the data.
         return _federation(
             self.data.resolved(), self.honest, self.settings.seed, self.context + self.own_code * attacked

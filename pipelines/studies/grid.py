@@ -30,6 +30,7 @@ from flce.pipelines.settings.values import take
 from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
+from flce.pipelines.studies.suite import is_planted, plant
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
@@ -73,17 +74,19 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
     design = load_design(study.design)
     options = resolve_options(f"The design {study.design}", design.measure, study.options)
     reading = {k: v for k, v in study.settings.items() if k in (*FILES, *TableSettings.model_fields)}
+    planted = source["dataset"] if is_planted(source.get("dataset", "")) else ""
+    source = {} if planted else source
     whole = DataSettings.parse(source | reading)
     try:
-        federation = load_federation(whole, 0)
+        federation = plant(planted, 0)[0] if planted else load_federation(whole, 0)
         name, content, unreadable = federation.name, _content(federation, whole), ""
     except InputError as error:
-        if whole.dataset is None:
+        if not (whole.dataset or planted):
             raise
         # The other data sets go on.
-        federation, name, content, unreadable = None, whole.dataset, None, str(error)
+        federation, name, content, unreadable = None, whole.dataset or planted, None, str(error)
     machine = is_timed(study.design) and _machine(take(study.settings, Execution))
-    context = digest(content, metadata.version("flce"), design.VERSION, machine)
+    context = digest(content, metadata.version("flce"), design.VERSION, machine, *[planted] * bool(planted))
     unused = SPLITTING if whole.resolved().clients is None else ()
     if any(key in unused for key in (*study.settings, *study.vary)):
         log.info("%s comes with its own clients, so it is not split as the study says.", name)
@@ -103,7 +106,7 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
             labels = {"dataset": name, "seed": 0, **{key: parsed.get(key, NOT_SPLIT) for key in study.vary}}
             labels["variant"] = variant or settings.method
             cells[tuple(labels.values())] = Cell(
-                study.design, data, settings, options, context, labels, unreadable, own_code
+                study.design, data, settings, options, context, labels, unreadable, own_code, planted
             )
     return list(cells.values())
 

@@ -86,7 +86,7 @@ class Study(Validated):
     def _check(self) -> Self:
         choose("design", self.design, DESIGNS)
         for dataset in self.datasets:
-            choose("data set", dataset, DATASETS)
+            _check_dataset(dataset)
         for name in sorted(self.vary.keys() & {*self.settings, *self.compared})[:1]:
             raise ValueError(f"{name} is both varied and set. Keep one.")
         return self
@@ -113,7 +113,7 @@ class Study(Validated):
                 f"Choose among them with --variants: {', '.join(self.variants)}."
             )
         for dataset in selection.dataset:
-            choose("data set", dataset, DATASETS)
+            _check_dataset(dataset)
         methods = [*method_names(), *(name for name in selection.variants if ":" in name)]
         known = {name: {"method": name} for name in methods} | self.variants
         known |= {name: {"method": function} for name, function in (functions or {}).items()}
@@ -173,6 +173,15 @@ def read_study(path: Path) -> Study:
         return Study.parse({**content, "name": path.stem.strip(". ") or "study"})
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _check_dataset(name: str) -> None:
+    if "+" in name:
+        from flce.pipelines.studies.suite import check_name  # It imports pandas, which `--help` does without.
+
+        check_name(name)
+    else:
+        choose("data set", name, DATASETS)
 
 
 def _settings(given: Any) -> dict[str, Any]:

@@ -24,7 +24,15 @@ from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.recordings import linear, write_recording
 
-REUSE = ("one-round", "multi-round", "gtg-shapley", "levelled-rounds", "shapley-fl", "comfedsv")
+REUSE = (
+    "one-round",
+    "multi-round",
+    "gtg-shapley",
+    "levelled-rounds",
+    "levelled-blend",
+    "shapley-fl",
+    "comfedsv",
+)
 # Their records cannot be replayed.
 READ_UPDATES = (
     *("fair-private", "everybody-else"),

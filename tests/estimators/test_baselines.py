@@ -44,7 +44,7 @@ class LinearRound(History):
         self.clients, self.server = tuple(names(len(updates))), Server(FedAvg(), len(updates[0]))
         model = nn.Linear(len(updates[0]), 1, bias=False)
         schema = Federation({"test": test}, test, task, ("no", "yes") if task == "binary" else ()).schema
-        self._inspector = Inspector(model, [model.weight], lambda outputs: outputs, schema, test, clients)
+        self._inspector = Inspector(model, [model.weight], nn.Module.__call__, schema, test, clients)
 
     def __iter__(self):
         yield Round(

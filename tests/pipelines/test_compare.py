@@ -66,6 +66,7 @@ def test_a_recording_has_no_removal_curves(flce_json):
         "one-round": {},
         "multi-round": {},
         "levelled-rounds": {},
+        "levelled-blend": {},
         "gtg-shapley": {},
         "fair-private": {},
         "everybody-else": {},

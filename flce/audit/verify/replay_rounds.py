@@ -18,7 +18,6 @@ from flce.audit.verify.replay import (
     is_plug_in,
     rerun,
     tolerance,
-    traits,
 )
 from flce.core.valuation import Valuation
 from flce.estimators.reuse.combine import combine_rounds
@@ -46,6 +45,7 @@ class RecordHistory(History):
         self._columns = np.array([names.index(client) for client in self.clients])
         numbers = [0] if by_round is None else range(1, (n_rounds or len(by_round)) + 1)
         self._games = [RecordGame(valuation, repeat, number) for number in numbers]
+        self._whole = RecordGame(valuation, repeat, 0)
         self.n_rounds = len(self._games)
         self.server = Server(FedAvg(), len(names) + 1)
         self.curve = [initial]
@@ -68,6 +68,11 @@ class RecordHistory(History):
     def adding(self, round_: Round, steps: Steps) -> Callable[[np.ndarray], Tensor]:
         return partial(self.rebuild, round_)
 
+    def best_along(self, steps: Steps, metric: int, coalitions: np.ndarray) -> Tensor:
+        labels = self._global(0).repeat(len(coalitions), 1)
+        labels[:, self._columns] = torch.tensor(coalitions).to(labels)
+        return labels
+
     def replay(
         self, round_: Round, coalitions: np.ndarray, params: Tensor, state: State
     ) -> tuple[Tensor, State]:
@@ -77,7 +82,8 @@ class RecordHistory(History):
 
     def score(self, params: Tensor) -> np.ndarray:
         members, number = params[:, :-1].numpy() > 0, int(params[0, -1])
-        scores = self._games[number - 1](members) if members.any() else np.array([self.curve[number]])
+        game = self._games[number - 1] if number else self._whole
+        scores = game(members) if members.any() else np.array([self.curve[number]])
         return scores[:, None]
 
     def _global(self, number: int) -> Tensor:
@@ -147,7 +153,7 @@ def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
         parts, totals = "repeats", record.by_repeat.mean(axis=0)
         if np.ptp(record.by_repeat, axis=0).any() and not valuation.uncertainty:
             expected["intervals"] = dict(zip(clients, repeat_intervals(record.by_repeat), strict=True))
-    elif is_plug_in(valuation) or traits(valuation).baseline:
+    elif is_plug_in(valuation) or not (record.by_round is None or _combines_rounds(valuation)):
         return [Check("Contributions", "not checked", reason)]
     elif record.by_round is not None:
         parts, totals = "rounds", combine_rounds(record.by_round, options["combine"], decay=options["decay"])

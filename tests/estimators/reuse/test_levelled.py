@@ -8,6 +8,7 @@ import torch
 
 import flce
 from flce.audit.verify.contributions import check_contributions
+from flce.estimators.reuse.blend import equalising_factors
 from flce.estimators.reuse.levelled import net_share
 from flce.training.history import History, Round
 from flce.training.server import Server
@@ -16,6 +17,7 @@ from flce.training.strategies import FedAvg
 N_PARAMS = 30
 GOAL = torch.ones(N_PARAMS)
 WAYS = [{"method": "levelled-rounds"}, {"method": "shapley", "utility": "levelled-cosine"}]
+WAYS += [{"method": "levelled-blend"}]
 
 
 class Given(History):
@@ -60,6 +62,21 @@ def test_one_round_worked_by_hand():
     history = Given([(torch.zeros(3), sent, {"b": 100.0}, torch.zeros(3))])
     left = (5 - 7 + 5) / (5 + 7 + 5)
     assert value(history) == pytest.approx({"a": left * 5 / 9, "b": left * -7 / 9, "c": left * 5 / 9})
+
+
+def test_the_blend_of_two_rounds_worked_by_hand():
+    """Each steps by 1/2 along its own axis, which gains 3/4. The second then steps back, for no net gain.
+
+    Doubled, the first round's steps reach the goal, so each client's best model gains 1.
+    """
+    first, second = ({"a": torch.tensor([1.0, 0]), "b": torch.tensor([0, up])} for up in (1.0, -1.0))
+    history = Given([(torch.zeros(2), sent, {}, torch.zeros(2)) for sent in (first, second)])
+    assert value(history, WAYS[2]) == pytest.approx({"a": (3 / 4 + 1) / 2, "b": (3 / 4 + 1) / 2})
+
+
+def test_the_blends_parts_count_alike_whatever_their_sizes():
+    parts = np.array([[3.0, 1, -1], [0, 40, 0]])
+    assert equalising_factors(parts) @ parts == pytest.approx(11 * np.array([0.75, 0.25 + 1, -0.25]))
 
 
 def test_a_round_counts_as_far_as_it_gained():
