@@ -66,7 +66,7 @@ UPDATE_NOISE = 0.7
 
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "shapley": ("pooled", {"method": "shapley"}),
-    "shard-shapley": ("pooled", {"method": "shard-shapley", "budget": 400}),
+    "shard-shapley": ("pooled", {"method": "shard-shapley", "budget": 300, "cache": True}),
     "multi-round": ("recording", {"method": "multi-round"}),
     "levelled-rounds": ("recording", {"method": "levelled-rounds"}),
     "levelled-cosine": ("recording", {"method": "shapley", "utility": "levelled-cosine"}),
