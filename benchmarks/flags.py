@@ -1,9 +1,10 @@
 """How many adverse clients the flags catch, and how many honest ones they accuse.
 
-python -m benchmarks.flags [--seeds 10] [--recorded] [--cost]
+python -m benchmarks.flags [--seeds 10] [--recorded] [--all-checks] [--cost]
 
 One of eight clients attacks on even seeds and two on odd ones; of the four hospitals, one. The thresholds
 were set on seeds 100 to 141. With --recorded, the flags see only what a recording holds.
+Only the checks for free riders and harmful clients count, unless --all-checks adds those for cheats.
 With --cost, their CPU time is set against that of the exact Shapley value instead.
 """
 
@@ -19,7 +20,7 @@ import flce
 from benchmarks.as_recorded import AsRecorded
 from flce.audit.flags.evidence import gather
 from flce.audit.flags.rows import screen_rows
-from flce.audit.flags.rules import judge
+from flce.audit.flags.rules import free_riders_and_harmful, judge
 from flce.audit.flags.screening import screen
 from flce.core.progress import Progress
 from flce.valuing.runner import MethodRunner
@@ -33,7 +34,7 @@ FIRST_SEED = 10
 
 
 def verdicts(
-    dataset: str, seed: int, attacks: list[str], recorded: bool, max_rows: int
+    dataset: str, seed: int, attacks: list[str], recorded: bool, max_rows: int, all_checks: bool
 ) -> Iterator[dict[str, Any]]:
     """Yield a row per client of each federation."""
     settings = Settings.parse({"seed": seed, "threads": 1, "cache": False})
@@ -50,12 +51,12 @@ def verdicts(
                 else clean
             )
             runner = MethodRunner(federation, settings)
-            if recorded:
-                flags = judge(
-                    gather(MethodRunner(AsRecorded(runner.source.history()), settings).source)
-                ).flags
+            history = AsRecorded(runner.source.history()) if recorded else None
+            evidence = gather((MethodRunner(history, settings) if history else runner).source)
+            if all_checks:
+                flags = [*judge(evidence).flags, *([] if recorded else screen_rows(federation).flags)]
             else:
-                flags = [*screen_rows(federation).flags, *judge(gather(runner.source)).flags]
+                flags = free_riders_and_harmful(evidence)
             flagged = {flag.client for flag in flags}
             honest = "honest, with attackers" if attackers else "honest, clean run"
             for client in federation.names:
@@ -84,8 +85,9 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--max-rows", type=int, default=MAX_ROWS)
     parser.add_argument("--datasets", nargs="+", default=DATASETS)
-    parser.add_argument("--attacks", nargs="+", default=list(ATTACKS))
+    parser.add_argument("--attacks", nargs="*", default=list(ATTACKS))
     parser.add_argument("--recorded", action="store_true")
+    parser.add_argument("--all-checks", action="store_true")
     parser.add_argument("--cost", action="store_true")
     options = parser.parse_args()
     if options.cost:
@@ -96,7 +98,9 @@ def main() -> None:
         for dataset, seed in product(
             options.datasets, range(options.first_seed, options.first_seed + options.seeds)
         )
-        for row in verdicts(dataset, seed, options.attacks, options.recorded, options.max_rows)
+        for row in verdicts(
+            dataset, seed, options.attacks, options.recorded, options.max_rows, options.all_checks
+        )
     )
     pooled = pd.concat([rows, rows.assign(dataset="~all"), rows.assign(dataset="~all", split="~all")])
     counts = pooled.groupby(["dataset", "split", "client"]).flagged.agg(lambda f: f"{f.sum()}/{len(f)}")

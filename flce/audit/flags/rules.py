@@ -85,6 +85,11 @@ def judge(evidence: Evidence) -> Screening:
     )
 
 
+def free_riders_and_harmful(evidence: Evidence) -> list[Flag]:
+    """Return the flags on free riders and harmful clients alone, for their own benchmark."""
+    return [*_idle(evidence), *_noisy(evidence), *flag_wrong_labels(evidence.solo), *_backwards(evidence)]
+
+
 def _idle(evidence: Evidence) -> Iterator[Flag]:
     if not (busy := evidence.idle < evidence.present / 2).any():
         return
