@@ -262,7 +262,7 @@ def _warn_of_split_clients(clients: tuple[str, ...]) -> None:
     for client in clients:
         if (parts := re.fullmatch(r"(.+) \([0-9a-f]+\)", client)) and parts[1] in clients:
             log.warning(
-                "%r and %r may be one client that reconnected under a new node id. If so, add up their "
-                "contributions, and list both ids under one name in record's `names` for the next run.",
+                "%r and %r may be one client that reconnected under a new node id. If so, join them with "
+                "--owner, and list both ids under one name in record's `names` for the next run.",
                 *(parts[1], client),
             )

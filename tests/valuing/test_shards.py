@@ -192,6 +192,13 @@ def test_a_saved_result_verifies_and_changed_stakes_do_not():
     assert statuses(replace(loaded, record=replace(loaded.record, stakes=moved)))[:2] == ["failed"] * 2
 
 
+def test_a_stored_sample_opens_and_replays():
+    valuation = flce.load_valuation(Path(__file__).parents[1] / "fixtures" / "valuation-1-shards")
+    assert valuation.players == ["shard 1", "shard 2", "shard 3"]
+    assert valuation.record.stakes.held(["c0", "c1"]).tolist() == [[10, 10, 0], [0, 0, 9]]
+    assert [check.status for check in check_contributions(valuation, None)] == ["passed"]
+
+
 def test_the_commands_pay_compare_and_verify(flce_json):
     rows = make_federation(sizes=(120,)).clients["c0"]
     table = pd.DataFrame(rows.features, columns=[*"pqrs"]).assign(y=rows.targets, who=[*"abc"] * 40)

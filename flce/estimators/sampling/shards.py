@@ -31,7 +31,7 @@ USUAL_PER_SHARD = (10, 40)
 @method(
     "shard-shapley",
     description="what a client’s rows add to the score when everyone’s rows are cut into shards of one size, "
-    "by the Shapley values of the shards. A row counts once, under whatever names it comes",
+    "by the Shapley values of the shards. It does not matter among how many names the rows are divided",
     scheme="shapley",
     linear=True,
 )
