@@ -46,10 +46,8 @@ def test_a_campaign_leads_to_a_ready_comparison_and_its_best_trial(mlflow_client
 
         page.goto(link)
         expect(page.get_by_text("Failed: creditcard")).to_be_visible()
-        page.screenshot(path="/tmp/play/1.png")
         follow(re.compile("^tictactoe$"))
         expect_the_view()
-        page.screenshot(path="/tmp/play/2.png")
         links = page.locator(".ag-row a[href*='/runs/']").all()
         listed = [link.inner_text() for link in sorted(links, key=lambda link: link.bounding_box()["y"])]
         assert listed[0] == "shapley"
@@ -64,6 +62,5 @@ def test_a_campaign_leads_to_a_ready_comparison_and_its_best_trial(mlflow_client
         (comparison,) = (r for r in runs if r.info.run_name == "compare on tictactoe")
         page.goto(re.sub("runs/[0-9a-f]+", f"runs/{comparison.info.run_id}", link))
         expect(page.get_by_role("link", name="Open the comparison")).to_be_visible()
-        page.screenshot(path="/tmp/play/3.png")
         follow(re.compile(r"trial \d \(best\)"))
         expect(page.get_by_role("heading", name=re.compile(r"trial \d \(best\)"))).to_be_visible()

@@ -24,7 +24,16 @@ ON_ITS_OWN = r"estimate --dataset tictactoe(?!.*--(scheduler|model))"
 
 @pytest.mark.parametrize(
     "name",
-    ["README.md", "python.md", "plugins.md", "data.md", "payouts.md", "utilities.md", "ledger.md", "other-data.md"],
+    [
+        "README.md",
+        "python.md",
+        "plugins.md",
+        "data.md",
+        "payouts.md",
+        "utilities.md",
+        "ledger.md",
+        "other-data.md",
+    ],
 )
 def test_python_snippets_run(name, mlflow_client):
     (page, *_) = (page for page in PAGES if page.name == name)
