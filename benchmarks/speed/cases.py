@@ -146,7 +146,7 @@ def profile_valuation(data: Data) -> dict[str, float]:
         name: row.tottime for name, row in pstats.Stats(profiler).get_stats_profile().func_profiles.items()
     }
     kernels = {
-        "Training": ["train_client", "average_updates"],
+        "Training": ["train_client", "add_updates"],
         "Scoring": ["_predict", "_score_binary", "_score_auc", "<method 'sort' of 'numpy.ndarray' objects>"],
     }
     return {part: sum(own[name] for name in names) / seconds for part, names in kernels.items()}

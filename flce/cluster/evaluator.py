@@ -100,6 +100,9 @@ class _ClientsOnWorker(PooledClients):
         self.loading_seconds += time.perf_counter() - started  # The worker starts its engine for this.
         return capacity
 
+    def mean_capacity(self) -> int:
+        return self.capacity()
+
 
 class _RemoteEngine(Engine):
     def __init__(self, job: Job, clients: Sequence[Samples], ask: Callable[..., Any]) -> None:

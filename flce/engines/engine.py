@@ -46,6 +46,10 @@ class Engine(ABC):
     def capacity(self) -> int:
         """Return the most coalitions to train at once. Scores are cached after each such chunk."""
 
+    def mean_capacity(self) -> int:
+        """Return the same for a server that asks only for `mean_update`."""
+        return self.capacity()
+
     @abstractmethod
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         """Train each member (coalitions, clients) from its coalition's model, with a fresh optimiser.

@@ -64,7 +64,7 @@ class FederatedEvaluator(Evaluator):
 
     @cached_property
     def capacity(self) -> int:
-        return self.cohort.capacity()
+        return self.coordinator.capacity()
 
     def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
         remaining = np.arange(len(coalitions))

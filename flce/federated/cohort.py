@@ -55,6 +55,10 @@ class Cohort(ABC):
     def capacity(self) -> int:
         """Return the most coalitions to train at once."""
 
+    def mean_capacity(self) -> int:
+        """Return the same for a server that asks only for `mean_update`."""
+        return self.capacity()
+
     @abstractmethod
     def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
         """Return what each member (coalitions, clients) sends in a round, as (coalitions, clients, params).

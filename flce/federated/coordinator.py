@@ -45,6 +45,10 @@ class Coordinator:
             self.job.strategy.averages and cohort.averages_updates and not self._n_selection_tensors
         )
 
+    def capacity(self) -> int:
+        """Return the most coalitions to `play` at once."""
+        return self.cohort.mean_capacity() if self._mean_is_enough else self.cohort.capacity()
+
     def start(self, n_coalitions: int) -> tuple[Tensor, State]:
         """Return the initial models (coalitions, params) and state: the selection's, then the strategy's."""
         params = flatten(self.job.model).to(self.job.device).repeat(n_coalitions, 1)

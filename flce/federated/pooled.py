@@ -65,6 +65,9 @@ class PooledClients(Cohort):
     def capacity(self) -> int:
         return self.engine.capacity()
 
+    def mean_capacity(self) -> int:
+        return self.engine.mean_capacity()
+
     def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
         training, trainers = self.job.training, members.copy()
         trainers[:, self._free_riders + self._cheaters.idle] = False

@@ -19,6 +19,8 @@ from flce.models.fingerprint import code_digest
 from flce.models.flat import count_trainable, flatten
 from flce.models.learner import Learner
 from flce.models.outputs import OutputReader, output_reader
+from flce.models.own import Plain
+from flce.models.stacks import StackLayer, read_stack
 from flce.training.extra_metrics import ExtraMetric
 from flce.training.own_metric import OwnMetric, make_metric, metric_digest
 from flce.training.strategies import STRATEGIES, FedAvg, build_strategy, find_strategy
@@ -58,6 +60,13 @@ class Job:
     def n_trainable(self) -> int:
         """A flat model holds this many trainable parameters, and then frozen ones and buffers."""
         return count_trainable(self.model)
+
+    @cached_property
+    def stack(self) -> list[StackLayer] | None:
+        """The layers of a user's nn.Module, if it is only linear layers with activations between them."""
+        if type(self.model) is not Plain or self.model.read.probabilities:
+            return None
+        return read_stack(self.model.network, self.schema.input_shape)
 
     @cached_property
     def has_infinite_state(self) -> bool:

@@ -20,6 +20,7 @@ from flce.estimators.estimate import Estimate
 from flce.estimators.method import Method
 from flce.estimators.sampling.shards import USUAL_PER_SHARD
 from flce.estimators.subsets import MOST_EXACT_CLIENTS
+from flce.estimators.surrogate.posterior import MOST_ANCHORS
 from flce.estimators.surrogate.shapley import MOST_SURROGATE_CLIENTS
 from flce.games.metered import MeteredGame
 from flce.games.sorted import SortedGame
@@ -41,6 +42,9 @@ from flce.valuing.settings import Settings
 from flce.valuing.shards import add_up_shards, explain_shards, shard_epochs
 from flce.valuing.uncertainty import conclude, warn_of_missing_details
 
+USUAL_PRECISION = 0.15
+"""With many clients, `auto` stops once the sampling margins are on average this share of a contribution."""
+MOST_PER_CLIENT = 4
 log = logging.getLogger("flce")
 
 
@@ -84,6 +88,13 @@ class MethodRunner:
         started, trained_before = self._clock(), self.source.trained_by_history
         chosen = self._choose(budget) if method == "auto" else method
         choosing_seconds = self._clock() - started
+        if (
+            method == "auto"
+            and chosen == "surrogate-shapley"
+            and budget is None
+            and (most := self._most_coalitions())
+        ):
+            budget, options = most, options or {"relative_precision": USUAL_PRECISION}
         if method == "auto" and chosen == "shapley" and options:
             # The options are meant for the surrogate. Check them, though the exact value needs none.
             Method("surrogate-shapley", options)
@@ -155,12 +166,22 @@ class MethodRunner:
         n = self.game.n_clients
         exact = n <= MOST_EXACT_CLIENTS and 2**n - 1 <= (budget or self.game.affordable)
         sampler = "surrogate-shapley" if n <= MOST_SURROGATE_CLIENTS else "structured-shapley"
-        method, count = ("shapley", 2**n - 1) if exact else (sampler, budget or self.source.default_budget())
+        most = None if exact or budget or sampler != "surrogate-shapley" else self._most_coalitions()
+        usual = budget or most or self.source.default_budget()
+        method, count = ("shapley", 2**n - 1) if exact else (sampler, usual)
         seconds = self.game.seconds(count * self.settings.repeats)
         duration = "" if seconds is None else f", about {describe_duration(seconds)} unless cached"
         repeats = f" × {self.settings.repeats} repeats" if self.settings.repeats > 1 else ""
-        log.info("Method: %s, from %s coalitions%s%s.", method, f"{count:,}", repeats, duration)
+        limit, ending = ("up to ", " It stops sooner once it is precise.") if most else ("", "")
+        log.info(
+            "Method: %s, from %s%s coalitions%s%s.%s", method, limit, f"{count:,}", repeats, duration, ending
+        )
         return method
+
+    def _most_coalitions(self) -> int | None:
+        """Return the budget of the automatic surrogate, if the samplers' usual one is too large for it."""
+        most = max(MOST_ANCHORS, MOST_PER_CLIENT * self.game.n_clients)
+        return most if most < self.source.default_budget() and not self.game.most_batches else None
 
     def _value_shards(
         self,

@@ -32,6 +32,8 @@ def check_source(
     The sample is drawn afresh on each call, so that whoever made the record cannot know it.
     """
     settings, rng = settings.replace(cache=False), np.random.default_rng()
+    if settings.engine == "auto" and valuation.engine == "batched":  # Another engine would round otherwise.
+        settings = settings.replace(engine="batched")
     runner = MethodRunner(source, settings, progress)
     # A data set's name is that of its file, which the verifier's copy need not share.
     given = {key: value for key, value in runner.source.describe().items() if key != "name"}

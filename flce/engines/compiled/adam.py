@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flce.engines.compiled.jit import inlined
-from flce.engines.compiled.vectors import Address, Floats, fma, load_like, load_tile, sqrt, store
+from flce.engines.compiled.activations import sqrt
+from flce.engines.compiled.jit import inlined, routine
+from flce.engines.compiled.vectors import STRIP, Address, Floats, fma, load_like, load_strip, load_tile, store
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 _ROOT_BETA_2 = math.sqrt(BETA_2)
@@ -57,6 +58,13 @@ def descend(weights: Address, gradient: Floats, step: Step) -> None:
     spread = sqrt(fma(spread * BETA_2, spread, gradient * gradient))
     store(spreads, spread)
     store(weights, fma(-step.rate, momentum / (spread + step.epsilon), load_like(gradient, weights)))
+
+
+@routine
+def descend_all(weights: Address, gradients: Address, count: int, step: Step) -> None:
+    """As `descend`, for `count` floats in whole strips."""
+    for i in range(0, count, STRIP):
+        descend(weights + i, load_strip(gradients + i), step)
 
 
 @inlined

@@ -1,10 +1,11 @@
 """The backward pass of a block of models over a slice of rows, fused with the optimiser's step."""
 
 from flce.engines.compiled.activations import exp, log_softmax, sigmoid
-from flce.engines.compiled.adam import Step, coast, descend
-from flce.engines.compiled.forward import GROUP, OUTPUT_STRIDE, Activations, dense_product, sparse_product
+from flce.engines.compiled.adam import Step, coast, descend, descend_all
+from flce.engines.compiled.forward import OUTPUT_STRIDE, Activations
 from flce.engines.compiled.jit import inlined, routine
 from flce.engines.compiled.layout import BINARY, MULTICLASS, SLICE, Layout
+from flce.engines.compiled.products import GROUP, dense_product, sparse_product
 from flce.engines.compiled.rows import Matrix
 from flce.engines.compiled.vectors import (
     STRIP,
@@ -82,11 +83,12 @@ def backward(
         for i in range(n_rows):
             total += load_tile(hidden + i * TILE)
         store(work.spare, total)
-        _descend_tiles(bias, work.spare, 1, step)
+        descend_all(bias, work.spare, TILE, step)
         if sparse:
             _sparse_layer(weights, layout.inputs, columns, baseline, hidden, work.spare, step)
         else:
-            _dense_layer(weights, layout.inputs, columns.values, n_rows, hidden, work.spare, step)
+            inputs = layout.inputs
+            step_dense_layer(weights, inputs, TILE, columns.values, inputs, n_rows, hidden, work.spare, step)
     for o in range(layout.outputs):
         total_error = strip_of(0.0)
         for i in range(n_rows):
@@ -112,7 +114,7 @@ def _output_layer(
             error = repeat_in_tile(load_strip(work.strips + (o * OUTPUT_STRIDE + i * STRIP)), STRIP)
             total = fma(error, load_tile(weights + o * TILE), total)
         store(hidden + i * TILE, where_less(0.0, load_tile(hidden + i * TILE), total, 0.0))
-    _descend_tiles(weights, work.spare, outputs, step)
+    descend_all(weights, work.spare, outputs * TILE, step)
 
 
 @routine
@@ -135,23 +137,26 @@ def _sparse_layer(
         if plain and columns.starts[j] == columns.starts[j + 1] and baseline[j] == 0:
             coast(weights + j * TILE, step)
         else:
-            gradient = sparse_product(tile_of(0.0), columns, j, errors)
+            gradient = sparse_product(tile_of(0.0), columns, j, errors, TILE)
             if baseline[j] != 0:
                 gradient = fma(baseline[j], load_tile(total_error), gradient)
             descend(weights + j * TILE, gradient, step)
 
 
 @routine
-def _dense_layer(
-    weights: Address, inputs: int, x: Address, n_rows: int, errors: Address, spare: Address, step: Step
+def step_dense_layer(
+    weights: Address,
+    inputs: int,
+    width: int,
+    x: Address,
+    stride: int,
+    n_rows: int,
+    errors: Address,
+    spare: Address,
+    step: Step,
 ) -> None:
-    """Step W by xᵀ · errors."""
+    """Step W (inputs, width) by xᵀ · errors, where x's rows are `stride` apart."""
     for j in range(0, inputs, GROUP):
-        dense_product(x + j, inputs - j, 1, n_rows, inputs, errors, spare)
-        _descend_tiles(weights + j * TILE, spare, min(GROUP, inputs - j), step)
-
-
-@routine
-def _descend_tiles(weights: Address, gradients: Address, count: int, step: Step) -> None:
-    for i in range(0, count * TILE, STRIP):
-        descend(weights + i, load_strip(gradients + i), step)
+        count = min(GROUP, inputs - j)
+        dense_product(x + j, count, 1, n_rows, stride, errors, width, spare)
+        descend_all(weights + j * width, spare, count * width, step)

@@ -13,18 +13,17 @@ from torch import Tensor
 from flce.core.tasks import TASK_METRICS
 from flce.data.federation import Samples
 from flce.engines.compiled.adam import PLANES
-from flce.engines.compiled.forward import activations_size
 from flce.engines.compiled.jit import announce_compilation
-from flce.engines.compiled.layout import Layout, aligned_floats, locate_params, make_layout
-from flce.engines.compiled.rows import Rows, encode_rows
-from flce.engines.compiled.schedule import Piece, cut_evenly, cut_pieces, number_updates
+from flce.engines.compiled.layout import aligned_floats
+from flce.engines.compiled.network import Network, make_network, why_not_compiled
+from flce.engines.compiled.rows import Rows
+from flce.engines.compiled.schedule import Piece, cut_clients, cut_evenly, cut_pieces, number_updates
 from flce.engines.compiled.scoring import CompiledScorer
 from flce.engines.compiled.threads import share_out
-from flce.engines.compiled.training import average_updates, train_client
+from flce.engines.compiled.training import add_updates, train_client
 from flce.engines.compiled.window import make_window
 from flce.engines.engine import Engine
 from flce.models.flat import flatten
-from flce.models.mlp import MLP
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 from flce.training.own_metric import OwnMetric
@@ -32,6 +31,9 @@ from flce.training.scorer import Scorer
 
 _CHUNK_FLOATS = 2**25
 """The size of a chunk's updates. A strategy may make a few copies of them."""
+
+_GROUP_FLOATS = 2**23
+"""The size of the updates that are held until they have been added to their coalitions' means."""
 
 _CHUNK_WORK = 2e11
 """Multiply-adds per thread in a chunk: some seconds' worth."""
@@ -58,9 +60,10 @@ _TRAIL_FLOATS = 10**6
 class _Workspace(threading.local):
     """Each thread's own buffers. They grow only as needed, because fresh pages are slow to touch."""
 
-    def __init__(self, layout: Layout, batch_size: int) -> None:
+    def __init__(self, network: Network, batch_size: int) -> None:
+        layout = network.layout
         self.blocks = aligned_floats(PLANES * layout.size)
-        self.scratch = aligned_floats(activations_size(layout))
+        self.scratch = aligned_floats(network.scratch)
         self.window = make_window(layout, batch_size)
         self.updates = np.empty((0, layout.n_params), np.float32)
         self.schedule: tuple[object, list[Piece]] = None, []
@@ -74,22 +77,19 @@ class CompiledEngine(Engine):
         torch_has_work = not job.strategy.averages or isinstance(job.own_metric, OwnMetric)
         super().__init__(job if torch_has_work else replace(job, threads=1), clients)
         self._threads = job.threads
-        schema, hidden = job.schema, job.training.hidden
-        layout = make_layout(schema.task, math.prod(schema.input_shape), hidden, schema.n_outputs)
-        self._layout, self._places = layout, locate_params(layout, hidden)
+        self._network = network = make_network(job)
+        self._layout = layout = network.layout
         self._most_blocks = max(1, _THREAD_FLOATS // (PLANES * layout.size))
-        self._workspace = _Workspace(layout, job.training.batch_size)
-        self._scorer = cache(partial(CompiledScorer, job.schema, layout, self._places))
+        self._workspace = _Workspace(network, job.training.batch_size)
+        self._scorer = cache(partial(CompiledScorer, job.schema, network))
 
     @classmethod
     def obstacle(cls, job: Job) -> str | None:
-        if type(job.model) is not MLP:
-            return "it trains only the built-in MLP"
         if not job.schema.is_plain:
             return "it needs features that are one array in memory, and one target a row"
         if job.device.type != "cpu":
             return "it runs only on the CPU"
-        return None
+        return why_not_compiled(job)
 
     @classmethod
     def warm_up(cls, job: Job) -> None:
@@ -102,14 +102,17 @@ class CompiledEngine(Engine):
             engine._score(params, rows)
 
     def capacity(self) -> int:
+        by_memory = _CHUNK_FLOATS // ((len(self._work) + 4) * self._layout.n_params)
+        return max(1, min(self.mean_capacity(), by_memory))
+
+    def mean_capacity(self) -> int:
         work = self._work.sum() / 2 * self.job.training.rounds  # A coalition holds half the clients.
         by_time = max(int(_CHUNK_WORK * self._threads / work), 4 * self._layout.lanes)
-        by_memory = _CHUNK_FLOATS // ((len(self._work) + 4) * self._layout.n_params)
-        return max(1, min(by_time, by_memory, 4096))
+        return max(1, min(by_time, _CHUNK_FLOATS // (12 * self._layout.n_params), 4096))
 
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         updates = np.zeros((members.size, self._layout.n_params), np.float32)
-        self._train(self._models(params), members, batches, updates, self._threads, compact=False)
+        self._train(self._models(params), members, batches, self._rows, updates, self._threads, compact=False)
         return torch.from_numpy(updates.reshape(*members.shape, self._layout.n_params))
 
     def mean_update(self, params: Tensor, weights: np.ndarray, batches: Sequence[Batches]) -> Tensor:
@@ -188,7 +191,7 @@ class CompiledEngine(Engine):
         clients, encoded = self.clients, {}
 
         def run(client: int) -> None:
-            encoded[client] = encode_rows(clients[client].features, clients[client].targets)
+            encoded[client] = self._network.encode(clients[client].features, clients[client].targets)
 
         share_out(run, np.argsort(-self.sizes).tolist(), self._threads)
         return [encoded[client] for client in range(len(clients))]
@@ -196,11 +199,11 @@ class CompiledEngine(Engine):
     @cached_property
     def _work(self) -> np.ndarray:
         """Each client's multiply-adds in a round of one coalition."""
-        layout, training, sizes = self._layout, self.job.training, self.sizes
-        per_row = np.array([len(rows.values) for rows in self._rows]) / sizes + 2 * layout.outputs + 4
-        per_step = 8 * (layout.inputs + layout.outputs)  # Adam's root and quotient are slow.
+        network, training, sizes = self._network, self.job.training, self.sizes
+        values = np.array([len(rows.values) for rows in self._rows])
         steps = np.ceil(sizes / min(training.batch_size, sizes.max()))
-        return (2 * sizes * per_row + steps * per_step) * training.hidden * training.local_epochs
+        by_rows = values * network.work_per_value + sizes * network.work_per_row
+        return (by_rows + steps * 8 * self._layout.n_params) * training.local_epochs  # Adam's step is slow.
 
     def _models(self, params: Tensor) -> np.ndarray:
         if params.shape[1:] != (self._layout.n_params,):  # Kernels check no bounds.
@@ -226,19 +229,35 @@ class CompiledEngine(Engine):
         threads: int,
     ) -> None:
         """Write each coalition's mean update to `out`."""
+        if weights.shape[1] != len(self._rows):
+            raise ValueError(f"Expected a row of members per model and a column per client: {weights.shape}.")
+        out[:] = 0
+        for clients in cut_clients(weights > 0, max(1, _GROUP_FLOATS // self._layout.n_params)):
+            self._add_mean(models, np.ascontiguousarray(weights[:, clients]), batches, clients, out, threads)
+
+    def _add_mean(
+        self,
+        models: np.ndarray,
+        weights: np.ndarray,
+        batches: Sequence[Batches],
+        clients: slice,
+        out: np.ndarray,
+        threads: int,
+    ) -> None:
+        """Train some of the clients, and add their weighted updates to `out`."""
         members, workspace, n_params = weights > 0, self._workspace, self._layout.n_params
         if len(workspace.updates) < (n_members := int(np.count_nonzero(members))):
             workspace.updates = np.empty((n_members, n_params), np.float32)
         updates = workspace.updates
-        self._train(models, members, batches, updates, threads, compact=True)
+        self._train(models, members, batches[clients], self._rows[clients], updates, threads, compact=True)
 
         n_parts = min(threads, n_members * n_params // _SHARED_FLOATS + 1)
         if n_parts == 1:
-            average_updates(updates, weights, out)
+            add_updates(updates, weights, out)
             return
 
         def average(part: slice) -> None:
-            average_updates(updates[np.count_nonzero(members[: part.start]) :], weights[part], out[part])
+            add_updates(updates[np.count_nonzero(members[: part.start]) :], weights[part], out[part])
 
         share_out(average, _split(len(weights), math.ceil(len(weights) / n_parts)), threads)
 
@@ -247,20 +266,23 @@ class CompiledEngine(Engine):
         models: np.ndarray,
         members: np.ndarray,
         batches: Sequence[Batches],
+        clients: Sequence[Rows],
         out: np.ndarray,
         threads: int,
         *,
         compact: bool,
     ) -> None:
         """Write each member's update to its row of `out`, as `number_updates` numbers them."""
-        layout, places, workspace, clients = self._layout, self._places, self._workspace, self._rows
+        layout, network, workspace = self._layout, self._network, self._workspace
         lr, proximal = float(self.job.training.lr), float(self.job.strategy.proximal)
         if members.shape != (len(models), len(clients)):
             raise ValueError(f"Expected a row of members per model and a column per client: {members.shape}.")
         if len(models) > 1 and models[0, -1] == models[-1, -1] and (models[0] == models).all():
             # In the first round all coalitions hold the same model, so each client trains only once.
             once = np.empty((len(clients), layout.n_params), np.float32)
-            self._train(models[:1], np.any(members, 0, keepdims=True), batches, once, threads, compact=False)
+            self._train(
+                models[:1], np.any(members, 0, keepdims=True), batches, clients, once, threads, compact=False
+            )
             for client, rows in enumerate(number_updates(members, compact).T):
                 out[rows[members[:, client]]] = once[client]
             return
@@ -270,8 +292,8 @@ class CompiledEngine(Engine):
             if len(workspace.blocks) < (size := n_blocks * PLANES * layout.size):
                 workspace.blocks = aligned_floats(size)
             train_client(
-                layout, places, clients[piece.client], steps.order, steps.bounds, lr, proximal,
-                models, piece.coalitions, out, piece.destinations,
+                layout, network.layers, network.places, clients[piece.client], steps.order, steps.bounds,
+                lr, proximal, models, piece.coalitions, out, piece.destinations,
                 workspace.window, workspace.blocks, workspace.scratch,
             )  # fmt: skip
 

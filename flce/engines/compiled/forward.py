@@ -6,6 +6,7 @@ import numpy as np
 
 from flce.engines.compiled.jit import inlined, routine
 from flce.engines.compiled.layout import SLICE, Layout
+from flce.engines.compiled.products import GROUP, dense_product, sparse_product
 from flce.engines.compiled.rows import Matrix
 from flce.engines.compiled.vectors import (
     STRIP,
@@ -25,9 +26,6 @@ from flce.engines.compiled.vectors import (
 
 OUTPUT_STRIDE = (SLICE + 1) * STRIP
 """Floats between two outputs' numbers for a slice. The extra strip takes what whole strips write beyond."""
-
-GROUP = 4
-"""Rows of a dense product that share each load of the other factor."""
 
 
 class Activations(NamedTuple):
@@ -58,39 +56,6 @@ def place_activations(floats: np.ndarray, layout: Layout) -> Activations:
 
 
 @inlined
-def sparse_product(total: Floats, matrix: Matrix, row: int, tiles: Address) -> Floats:
-    """Return total + Σₖ matrix[row, k] · tiles[k]."""
-    for entry in range(matrix.starts[row], matrix.starts[row + 1]):
-        total = fma(matrix.values[entry], load_tile(tiles + matrix.offsets[entry]), total)
-    return total
-
-
-@inlined
-def dense_product(
-    matrix: Address, n_rows: int, row_stride: int, depth: int, stride: int, tiles: Address, target: Address
-) -> None:
-    """Set target[i] = Σₖ matrix[i · row_stride + k · stride] · tiles[k], for a group of rows i.
-
-    Where fewer than a group's rows exist, the last stands in for the missing.
-    """
-    row1 = matrix + min(1, n_rows - 1) * row_stride
-    row2 = matrix + min(2, n_rows - 1) * row_stride
-    row3 = matrix + min(3, n_rows - 1) * row_stride
-    for i in range(0, TILE, STRIP):
-        sum0 = sum1 = sum2 = sum3 = strip_of(0.0)
-        for k in range(depth):
-            strip = load_strip(tiles + (k * TILE + i))
-            sum0 = fma(matrix[k * stride], strip, sum0)
-            sum1 = fma(row1[k * stride], strip, sum1)
-            sum2 = fma(row2[k * stride], strip, sum2)
-            sum3 = fma(row3[k * stride], strip, sum3)
-        store(target + i, sum0)
-        store(target + (TILE + i), sum1)
-        store(target + (2 * TILE + i), sum2)
-        store(target + (3 * TILE + i), sum3)
-
-
-@inlined
 def _relu(x: Floats) -> Floats:
     return where_less(x, 0.0, 0.0, x)
 
@@ -116,14 +81,11 @@ def forward(layout: Layout, block: Address, x: Matrix, sparse: bool, n_rows: int
         hidden = work.hidden + panel * SLICE * TILE
         if sparse:
             for i in range(n_rows):
-                store(hidden + i * TILE, _relu(sparse_product(load_tile(bias), x, i, weights)))
+                store(hidden + i * TILE, _relu(sparse_product(load_tile(bias), x, i, weights, TILE)))
         else:
-            for i in range(0, n_rows, GROUP):
-                dense_product(
-                    x.values + i * inputs, n_rows - i, inputs, inputs, 1, weights, hidden + i * TILE
-                )
-                for k in range(i, i + GROUP):
-                    store(hidden + k * TILE, _relu(load_tile(hidden + k * TILE) + load_tile(bias)))
+            dense_product(x.values, n_rows, inputs, inputs, 1, weights, TILE, hidden)
+            for i in range(n_rows):
+                store(hidden + i * TILE, _relu(load_tile(hidden + i * TILE) + load_tile(bias)))
         for o in range(layout.outputs):
             weight, sums = load_tile(weights + (inputs + 1 + o) * TILE), work.strips + o * OUTPUT_STRIDE
             for i in range(n_rows):

@@ -38,7 +38,7 @@ class Matrix(NamedTuple):
     values: Address
 
 
-def encode_rows(features: np.ndarray, targets: np.ndarray) -> Rows:
+def encode_rows(features: np.ndarray, targets: np.ndarray, *, may_be_sparse: bool = True) -> Rows:
     """Choose the form from these rows alone: rounding must not depend on the other clients."""
     features = _read_only(np.ascontiguousarray(features, np.float32).reshape(len(features), -1))
     n_rows, width = features.shape
@@ -46,7 +46,7 @@ def encode_rows(features: np.ndarray, targets: np.ndarray) -> Rows:
     sample = features[:: n_rows // _SAMPLE + 1]
     median = np.sort(sample, axis=0)[len(sample) // 2]
     baseline = np.where((sample == median).mean(axis=0) > 0.5, median, np.float32(0))
-    if (sample != baseline).mean() >= SPARSE_BELOW:
+    if not may_be_sparse or (sample != baseline).mean() >= SPARSE_BELOW:
         unused = np.zeros(0, np.int64), np.zeros(0, np.int32)
         return Rows(False, width, features.ravel(), targets, np.zeros_like(baseline), *unused)
     starts = np.zeros(n_rows + 1, np.int64)

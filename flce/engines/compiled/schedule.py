@@ -27,6 +27,12 @@ def cut_evenly(work: np.ndarray, count: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(work)}))]
 
 
+def cut_clients(members: np.ndarray, most: int) -> list[slice]:
+    """Return runs of clients that have at most about `most` memberships each, and never part of a client."""
+    counts = members.sum(axis=0)
+    return cut_evenly(counts, -(-int(counts.sum()) // most))
+
+
 def cut_pieces(
     members: np.ndarray, rows: np.ndarray, costs: list[int], *, lanes: int, most_blocks: int, threads: int
 ) -> list[Piece]:

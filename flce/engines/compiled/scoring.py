@@ -9,10 +9,12 @@ from flce.data.federation import Samples
 from flce.data.schema import Schema
 from flce.engines.compiled.activations import log_softmax, softplus
 from flce.engines.compiled.copying import insert_models
+from flce.engines.compiled.deep.passes import forward_layers
 from flce.engines.compiled.forward import OUTPUT_STRIDE, absorb_baseline, forward, place_activations
 from flce.engines.compiled.jit import inlined, kernel, routine, summing
 from flce.engines.compiled.layout import BINARY, MULTICLASS, REGRESSION, Layout, clear
-from flce.engines.compiled.rows import Rows, encode_rows, rows_from
+from flce.engines.compiled.network import Network
+from flce.engines.compiled.rows import Rows, rows_from
 from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store, strip_of, where_less
 
 _ROWS = 32
@@ -27,13 +29,13 @@ _EXACT_COUNT = 2**24
 class CompiledScorer:
     """Holds the test rows sorted by class, so that each class's outputs lie together."""
 
-    def __init__(self, schema: Schema, layout: Layout, places: np.ndarray, test: Samples) -> None:
-        self.layout, self.places, self.scale = layout, places, float(schema.target_scale)
+    def __init__(self, schema: Schema, network: Network, test: Samples) -> None:
+        self.network, self.layout, self.scale = network, network.layout, float(schema.target_scale)
         self.order = np.argsort(test.targets, kind="stable")
-        self.rows = encode_rows(test.features[self.order], test.targets[self.order])
+        self.rows = network.encode(test.features[self.order], test.targets[self.order])
         self.edges = np.searchsorted(self.rows.targets, np.arange(len(schema.classes) + 1))
         """Class c has the rows from edges[c] to edges[c + 1]."""
-        classes = [1] if layout.task == BINARY else range(len(schema.classes))
+        classes = [1] if self.layout.task == BINARY else range(len(schema.classes))
         self._parts = [
             (output, slice(low, high))
             for output, c in enumerate(classes)
@@ -47,7 +49,9 @@ class CompiledScorer:
         """Return (models, outputs, rows), with the rows sorted and padded to whole strips."""
         outputs = np.empty((len(params), self.layout.outputs, self.stride), np.float32)
         outputs[..., len(self.order) :] = 0
-        _predict(self.layout, self.places, self.rows, params, block, scratch, outputs)
+        _predict(
+            self.layout, self.network.layers, self.network.places, self.rows, params, block, scratch, outputs
+        )
         return outputs
 
     def score(self, outputs: np.ndarray, scores: np.ndarray) -> None:
@@ -68,6 +72,7 @@ class CompiledScorer:
 @kernel
 def _predict(
     layout: Layout,
+    layers: np.ndarray | None,
     places: np.ndarray,
     rows: Rows,
     params: np.ndarray,
@@ -84,7 +89,11 @@ def _predict(
         absorb_baseline(layout, block, address(rows.baseline), work.biases)
         for row in range(0, len(rows.targets), _ROWS):
             n_rows = min(_ROWS, len(rows.targets) - row)
-            forward(layout, block, rows_from(rows, row), rows.sparse, n_rows, work)
+            x = rows_from(rows, row)
+            if layers is None:
+                forward(layout, block, x, rows.sparse, n_rows, work)
+            else:
+                forward_layers(layout, layers, block, x, rows.sparse, address(rows.baseline), n_rows, work)
             for lane in range(n_models):
                 for o in range(layout.outputs):
                     source = work.outputs + (o * OUTPUT_STRIDE + lane)

@@ -5,6 +5,7 @@ import numpy as np
 from flce.engines.compiled.adam import ANCHOR, PLANES, Step, step_constants
 from flce.engines.compiled.backward import backward, differentiate_loss
 from flce.engines.compiled.copying import extract_models, insert_models
+from flce.engines.compiled.deep.passes import backward_layers, forward_layers
 from flce.engines.compiled.forward import absorb_baseline, forward, place_activations
 from flce.engines.compiled.jit import kernel, routine
 from flce.engines.compiled.layout import Layout, clear
@@ -16,6 +17,7 @@ from flce.engines.compiled.window import Window, by_column, count_slots, gather,
 @kernel
 def train_client(
     layout: Layout,
+    layers: np.ndarray | None,
     places: np.ndarray,
     rows: Rows,
     order: np.ndarray,
@@ -69,10 +71,17 @@ def train_client(
                 step = Step(
                     layout.size, row == low, row + n_rows == high, rate, epsilon, np.float32(proximal)
                 )
-                absorb_baseline(layout, block, baseline, work.biases)
-                forward(layout, block, x, rows.sparse, n_rows, work)
-                differentiate_loss(layout, targets, n_rows, 1 / (high - low), work)
-                backward(layout, block, by_column(x), rows.sparse, baseline, n_rows, work, step)
+                if layers is None:  # Numba compiles each of the two cases only when it is first needed.
+                    absorb_baseline(layout, block, baseline, work.biases)
+                    forward(layout, block, x, rows.sparse, n_rows, work)
+                    differentiate_loss(layout, targets, n_rows, 1 / (high - low), work)
+                    backward(layout, block, by_column(x), rows.sparse, baseline, n_rows, work, step)
+                else:
+                    forward_layers(layout, layers, block, x, rows.sparse, baseline, n_rows, work)
+                    differentiate_loss(layout, targets, n_rows, 1 / (high - low), work)
+                    backward_layers(
+                        layout, layers, block, by_column(x), rows.sparse, baseline, n_rows, work, step
+                    )
                 number, row = number + step.closes, row + n_rows
 
             if finished:
@@ -91,12 +100,10 @@ def _subtract(values: Address, others: Address, count: int) -> None:
 
 
 @kernel
-def average_updates(updates: np.ndarray, weights: np.ndarray, means: np.ndarray) -> None:
-    """Average the members' updates, which come coalition by coalition, in the order of the clients."""
+def add_updates(updates: np.ndarray, weights: np.ndarray, means: np.ndarray) -> None:
+    """Add the members' weighted updates, which come coalition by coalition, in the order of the clients."""
     member = 0
     for coalition in range(len(weights)):
-        for p in range(means.shape[1]):
-            means[coalition, p] = 0
         for client in range(weights.shape[1]):
             weight = weights[coalition, client]
             if weight > 0:

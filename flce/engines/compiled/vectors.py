@@ -1,8 +1,9 @@
 """SIMD vectors and raw pointers for Numba.
 
 A vector is an LLVM vector of float32, which LLVM splits into the registers of the CPU at hand: a tile
-is 8 registers with AVX2, 4 with AVX-512 and 16 with NEON. Nothing here is reassociated or approximated,
-so an element's result depends on neither its position nor its neighbours. Scalars are broadcast.
+is 8 registers with AVX2, 4 with AVX-512 and 16 with NEON. Nothing here is reassociated or left to the
+CPU to estimate, so an element's result depends on neither its position nor its neighbours. Scalars are
+broadcast.
 """
 
 import operator
@@ -10,8 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import config, extending, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 TILE = 64
@@ -19,6 +21,11 @@ TILE = 64
 
 STRIP = 16
 """Floats in a narrow vector: one cache line."""
+
+HALF_TILE = TILE // 2
+
+WIDE_REGISTERS = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())  # type: ignore[attr-defined]
+"""Whether four tiles of sums fit in the CPU's registers. This changes the speed, and never a result."""
 
 Floats = Any
 """In annotations, a vector."""
@@ -130,8 +137,15 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def sqrt(typing: Any, a: Any) -> Any:
-    return a(a), _elementwise(_llvm_function("sqrt"))
+def rough_inverse_root(typing: Any, a: Any) -> Any:
+    """Return 1 / √a within 3.5%, by halving and negating the exponent in a's bits."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        integers = ir.VectorType(_INT, a.type.count)
+        halved = builder.lshr(builder.bitcast(a, integers), integers(1))
+        return builder.bitcast(builder.sub(integers(0x5F37642F), halved), a.type)
+
+    return a(a), _elementwise(emit)
 
 
 @intrinsic
@@ -204,7 +218,7 @@ def _filler(width: int) -> Any:
     return fill
 
 
-tile_of, strip_of = _filler(TILE), _filler(STRIP)
+tile_of, half_tile_of, strip_of = _filler(TILE), _filler(HALF_TILE), _filler(STRIP)
 
 
 @intrinsic

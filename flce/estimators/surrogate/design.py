@@ -3,7 +3,7 @@
 import numpy as np
 
 from flce.estimators.surrogate.posterior import Posterior
-from flce.estimators.surrogate.quadrature import coarse_rule
+from flce.estimators.surrogate.quadrature import MANY_CLIENTS, coarse_rule
 from flce.estimators.surrogate.strata import new_coalitions, random_coalitions, size_weights
 from flce.estimators.surrogate.threads import on_one_thread
 
@@ -17,7 +17,7 @@ def next_batch(posterior: Posterior, count: int, rng: np.random.Generator) -> np
     """Return `count` coalitions not yet evaluated."""
     known = posterior.coalitions
     n = known.shape[1]
-    if count > MOST_CHOSEN:
+    if count > MOST_CHOSEN or n > MANY_CLIENTS:
         return new_coalitions(known, count, _neyman_weights(posterior, rng), rng)
     candidates = new_coalitions(known, _CANDIDATES + 2 * count, size_weights(n), rng)
     return candidates[most_informative(*posterior.covariances(coarse_rule(n, rng), candidates), count)]

@@ -11,6 +11,9 @@ import numpy as np
 
 from flce.estimators.surrogate.strata import allocate, random_coalitions, stratum_sizes, whole_stratum
 
+MANY_CLIENTS = 500
+"""A rule's time and memory grow as n² and more, so beyond this it takes fewer coalitions for each client."""
+
 
 @dataclass(frozen=True, eq=False)
 class Band:
@@ -57,9 +60,14 @@ def bands(n: int, nodes: int, rng: np.random.Generator) -> list[Band]:
     return result
 
 
+def fine_rule(n: int, rng: np.random.Generator) -> list[Band]:
+    """Return the bands that give the Shapley values themselves."""
+    return bands(n, max(4096, (4 if n > MANY_CLIENTS else 20) * n), rng)
+
+
 def coarse_rule(n: int, rng: np.random.Generator) -> Band:
     """Join small bands into one rule, which is close enough for variances and for choosing coalitions."""
-    parts = bands(n, max(256, 8 * n), rng)
+    parts = bands(n, max(256, (2 if n > MANY_CLIENTS else 8) * n), rng)
     return Band(np.vstack([b.coalitions for b in parts]), np.hstack([b.weights for b in parts]), 0)
 
 

@@ -15,48 +15,58 @@ from flce.estimators.subsets import affords_all, check_budget, check_clients
 from flce.estimators.surrogate.design import next_batch
 from flce.estimators.surrogate.explorer import Explorer, even_stages
 from flce.estimators.surrogate.posterior import Posterior
-from flce.estimators.surrogate.quadrature import bands, coarse_rule, shapley_weights
+from flce.estimators.surrogate.quadrature import coarse_rule, fine_rule, shapley_weights
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, unseen_counts
 from flce.estimators.surrogate.threads import on_one_thread
 from flce.estimators.traits import SHAPLEY_ESTIMATE, method
 
-MOST_SURROGATE_CLIENTS = 500
+MOST_SURROGATE_CLIENTS = 1_000
+"""Beyond about this, the count of coalitions of one size no longer fits in a float."""
 
 log = logging.getLogger("flce")
 
 
 @method("surrogate-shapley", description=SHAPLEY_ESTIMATE, scheme="shapley", reads_profiles=True)
 def surrogate_shapley(
-    game: Game, budget: int, rng: np.random.Generator, *, precision: PositiveFloat | None = None
+    game: Game,
+    budget: int,
+    rng: np.random.Generator,
+    *,
+    precision: PositiveFloat | None = None,
+    relative_precision: PositiveFloat | None = None,
 ) -> Estimate:
     """Return the Shapley values of the game that has the evaluated utilities, and predictions elsewhere.
 
     They sum to v(N) − v(empty), and are exact once the budget covers every coalition. With `precision`,
-    the count of coalitions doubles until no 95% interval reaches further than that from its value.
+    the count of coalitions doubles until no 95% interval reaches further than that from its value. With
+    `relative_precision`, it doubles until the mean reach is at most that share of the mean absolute value.
     """
-    n = game.n_clients
+    n, stops_early = game.n_clients, precision is not None or relative_precision is not None
+
+    def is_precise(values: np.ndarray, margin: np.ndarray) -> bool:
+        in_proportion = not relative_precision or margin.sum() <= relative_precision * np.abs(values).sum()
+        return bool(in_proportion and margin.max() <= (precision or np.inf))
+
     if not affords_all(n, budget):
         check_clients(n, MOST_SURROGATE_CLIENTS, "surrogate-shapley", instead="structured-shapley")
         check_budget(n, budget, 2 * n, "surrogate-shapley")
-    elif precision is None or 2**n <= 8 * n:
+    elif not stops_early or 2**n <= 8 * n:
         return exact(shapley(game))
-    first, *stages = (
-        even_stages(n, budget, game.most_batches) if precision is None else _doubling_stages(n, budget)
-    )
+    first, *stages = _doubling_stages(n, budget) if stops_early else even_stages(n, budget, game.most_batches)
     explorer = Explorer(game, first, rng)
     for stage in stages:
         if affords_all(n, stage):
             return exact(shapley(game))
         explorer.evaluate(next_batch(explorer.posterior, stage - len(explorer.gain), rng))
         # Fewer than 8n coalitions say too little about their own error to stop on.
-        if stage == budget or (precision is not None and stage >= 8 * n):
+        if stage == budget or (stops_early and stage >= 8 * n):
             values, margin, weights = _value(explorer, rng)
-            if precision is not None and margin.max() <= precision:
+            if is_precise(values, margin):
                 break
 
     diagnostics = explorer.check_fit()
-    if precision is not None:
-        diagnostics["precision_reached"] = reached = bool(margin.max() <= precision)
+    if stops_early:
+        diagnostics["precision_reached"] = reached = is_precise(values, margin)
         if not reached:
             log.warning("The budget ran out at a precision of %.2g. Raise --budget.", margin.max())
     if explorer.is_additive:
@@ -84,7 +94,7 @@ def _value(explorer: Explorer, rng: np.random.Generator) -> tuple[np.ndarray, np
     """Return the Shapley values, their 95% margins, and their weights on the evaluated coalitions' gains."""
     n, known = explorer.n_clients, explorer.coalitions
     values, variance = shapley_weights(known) @ (explorer.gain - explorer.mean(known)), np.zeros(n)
-    for band in bands(n, max(4096, 20 * n), rng):
+    for band in fine_rule(n, rng):
         mean = explorer.mean(band.coalitions)
         values += band.weights @ mean
         variance += band.variance(mean / explorer.unit)
