@@ -63,7 +63,7 @@ def test_users_pass_their_own_method_and_utility():
     assert (own.settings["utility"], split.settings["method"]) == ("positives", "equal_split")
 
 
-@pytest.mark.parametrize("utility", [name for name in UTILITIES if name != "verfedsv"])
+@pytest.mark.parametrize("utility", [name for name in UTILITIES if name not in ("verfedsv", "self-reported")])
 def test_test_free_utilities_need_no_test_set_and_follow_the_names(utility):
     federation = replace(make_federation(), test=None)
     valuation = flce.estimate(federation, utility=utility, **QUICK)

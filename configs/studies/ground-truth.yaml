@@ -1,6 +1,7 @@
 description: Each method's payouts against exact retraining, on federations with a planted truth.
 design: ground-truth
-seeds: 5
+seeds: 2
+first_seed: 300 # No method was tuned on these.
 datasets:
   - adult+sizes
   - adult+classes

@@ -4,8 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from flce.audit.verify.replay import RecordGame, count_repeats, quietly
+from flce.audit.verify.replay import RecordGame, count_repeats
 from flce.core.errors import InputError
+from flce.core.progress import quietly
 from flce.core.valuation import Valuation
 from flce.estimators.method import Method
 from flce.estimators.reuse.combine import combine_rounds

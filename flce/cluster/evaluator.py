@@ -27,6 +27,7 @@ from flce.models.frozen import has_large_backbone
 from flce.training.batches import Batches
 from flce.training.execution import Execution
 from flce.training.job import Job, make_job
+from flce.training.scorer import Scorer
 from flce.training.settings import Training
 
 log = logging.getLogger("flce")
@@ -123,6 +124,12 @@ class _RemoteEngine(Engine):
 
     def score(self, params: Tensor, rows: Samples) -> Tensor:
         return self._ask("score", params, rows.digest)
+
+    def score_in_detail(self, params: Tensor, rows: Samples, scorer: Scorer) -> np.ndarray:
+        """The scores on all rows come from the worker's engine, so that they round as in a local run."""
+        entries = super().score_in_detail(params, rows, scorer)
+        entries[:, 0] = self.score(params, rows).numpy()
+        return entries
 
     def _ask(self, method: str, params: Tensor, *arguments: Any) -> Tensor:
         return torch.tensor(self._ask_worker(worker.ask_engine, method, params.numpy(), *arguments))

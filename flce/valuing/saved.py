@@ -17,7 +17,8 @@ from flce.core.valuation import Record, TestNoise, Valuation
 
 FORMAT = 1
 ADDED_FIELDS = ("by_site", "traffic", "test_set", "uncertainty", "by_class", "slices", "half_rows")
-"""Files from earlier releases lack these."""
+"""Files from earlier releases lack these, and the last two of the following."""
+ARRAYS = ("by_round", "by_repeat", "gain_by_repeat", "sampling_margins")
 
 
 def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
@@ -26,11 +27,7 @@ def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "valuation.json").unlink(missing_ok=True)
     pq.write_table(utility_table(valuation), folder / "utilities.parquet")
-    arrays: dict[str, Any] = {
-        "curve": record.curve,
-        "by_round": record.by_round,
-        "by_repeat": record.by_repeat,
-    }
+    arrays: dict[str, Any] = {"curve": record.curve} | {name: getattr(record, name) for name in ARRAYS}
     arrays["test_noise"] = record.test_noise and vars(record.test_noise)
     if record.stakes:
         arrays["stakes"] = vars(record.stakes)
@@ -46,14 +43,12 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
         saved = json.loads((folder / "valuation.json").read_bytes())
         if saved["format"] > FORMAT:
             raise InputError(f"{folder} has format {saved['format']}, from a newer flce. Upgrade flce.")
-        saved = dict.fromkeys(ADDED_FIELDS) | saved
+        saved = dict.fromkeys((*ADDED_FIELDS, *ARRAYS[2:])) | saved
         values = {field.name: saved[field.name] for field in fields(Valuation) if field.name != "record"}
         for name in ("intervals", "ranks"):
             values[name] = values[name] and {client: tuple(pair) for client, pair in values[name].items()}
         table = pq.read_table(folder / "utilities.parquet")
-        by_round, by_repeat = (
-            None if saved[n] is None else np.array(saved[n]) for n in ("by_round", "by_repeat")
-        )
+        arrays: dict[str, Any] = {n: None if saved[n] is None else np.array(saved[n]) for n in ARRAYS}
         noise = saved.get("test_noise")
         stakes = Stakes(**saved["stakes"]) if saved.get("stakes") else None
         players = list(stakes.rows if stakes else values["contributions"])
@@ -61,8 +56,7 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
             _coalitions(table["members"].combine_chunks(), players),
             {name: table[name].to_numpy() for name in table.column_names if name != "members"},
             saved["curve"],
-            by_round,
-            by_repeat,
+            **arrays,
             from_rounds="round" in table.column_names,  # The files have no other sign of it.
             test_noise=noise and TestNoise(np.array(noise["deviations"], float), noise["degrees"]),
             stakes=stakes,

@@ -165,8 +165,13 @@ class Contest:
         ]
         for entry, game in scored if breakdown.n_blocks > 1 else ():
             for attempt in entry.attempts:
-                # Without its noise, a method that read the test rows cannot be told to forget half of them.
-                if attempt.valuation.record.test_noise or "a test set" not in entry.needs:
+                # A method can be told to forget half of the test rows only by its noise in these blocks.
+                noise = attempt.valuation.record.test_noise
+                if (
+                    noise.deviations.shape[1] == breakdown.n_blocks
+                    if noise
+                    else "a test set" not in entry.needs
+                ):
                     gap = held_out_removal_gap(attempt.valuation, game.entries, breakdown, n_splits, seed)
                     attempt.scores.update(_finite({"held_out_removal_gap": gap}))
         return added

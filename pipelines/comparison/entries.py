@@ -75,12 +75,13 @@ class Comparison:
 
 
 def best_first(entries: list[Entry]) -> list[Entry]:
-    """Sort by the pot misallocated. Where that is unknown or equal, by removal and then by cost."""
+    """Sort by the pot misallocated. Where that is unknown or equal, by error, removal and cost in turn."""
 
     def order(entry: Entry) -> tuple[float, ...]:
         scores = entry.scores
         removal = scores.get("held_out_removal_gap", scores.get("removal_gap", -np.inf))
-        return round(scores.get("misallocated", np.inf), 9), -round(removal, 9), scores["cold_seconds"]
+        errors = (round(scores.get(name, np.inf), 9) for name in ("misallocated", "rmse"))
+        return *errors, -round(removal, 9), scores["cold_seconds"]
 
     return sorted(entries, key=order)
 

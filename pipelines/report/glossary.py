@@ -52,6 +52,7 @@ SCORES = {
     "volume": "how varied its rows are, with no test of its predictions",
     "robust-volume": "how varied its rows are, counting near copies less, with no test of its predictions",
     "cosine-gradient": "how closely its updates point the same way as those of all clients together",
+    "levelled-cosine": "how much of the common steps its updates supplied, with every update at one length",
     "parameter-distance": "how close it comes to the model of all clients together",
     "verfedsv": "how far its members’ steps lowered the model’s error on the rows that it was trained on",
     "information-gain": "how much its rows reduce the uncertainty about the model",

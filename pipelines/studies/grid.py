@@ -65,7 +65,7 @@ def expand(study: Study, allowed_model: str | None = None) -> list[Cell]:
         raise InputError(f"In the study {study.name}: {error}") from None
     return [
         replace(cell, settings=cell.settings.replace(seed=seed), labels=cell.labels | {"seed": seed})
-        for seed in range(study.seeds)
+        for seed in range(study.first_seed, study.first_seed + study.seeds)
         for cell in first
     ]
 

@@ -13,7 +13,9 @@ MOST_CELLS = 100_000
 class Selection(Validated):
     study: tuple[str, ...] = Field((), description="A bundled study, a YAML file, or `paper`.")
     dataset: tuple[str, ...] = Field((), description="Built-in data sets, as A,B, in place of the study's.")
-    seeds: int | None = Field(None, ge=1, le=MOST_CELLS, description="How many seeds, counting from 0.")
+    seeds: int | None = Field(
+        None, ge=1, le=MOST_CELLS, description="How many seeds, from the study's first."
+    )
     variants: tuple[str, ...] = Field(
         (), description="What to compare, as A,B: the study's variants, or other methods."
     )

@@ -37,6 +37,7 @@ class Study(Validated):
     """The figure or table of Chen et al. (2024) that it is the counterpart of."""
     datasets: tuple[str, ...] = ()
     seeds: int = Field(10, ge=1, le=MOST_CELLS)
+    first_seed: int = Field(0, ge=0, le=2**31)
     settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     vary: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     variants: dict[str, dict[str, Any]] = {}  # noqa: RUF012

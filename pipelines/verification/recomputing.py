@@ -16,11 +16,11 @@ from flce.audit.payouts import gained_nothing
 from flce.audit.stored import NAME, Audit, changed_parts
 from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.contributions import check_contributions
-from flce.audit.verify.replay import quietly, traits
+from flce.audit.verify.replay import traits
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.game import Profiles
-from flce.core.progress import Progress
+from flce.core.progress import Progress, quietly
 from flce.core.valuation import Valuation
 from flce.pipelines.inputs.opening import Inputs
 from flce.pipelines.outputs.folders import statements_in

@@ -150,7 +150,8 @@ def test_a_report_makes_deleted_and_changed_files_again(clinics, flce_json, comm
     Path("out/notes.txt").touch()
     for folder in ("copy", "out"):
         assert command(f"report out --output {folder}")[1]["fingerprint"] == result["fingerprint"]
-        assert {path.name for path in Path(folder).iterdir()} - {"notes.txt"} == before - {"columns.csv"}
+        from_the_data = {"columns.csv", "encoding.json"}
+        assert {path.name for path in Path(folder).iterdir()} - {"notes.txt"} == before - from_the_data
         assert problems(folder) == {}
     Path("out/notes.txt").unlink()
     assert problems("out") == {}

@@ -21,6 +21,7 @@ from flce.pipelines.report.files import write_report
 from flce.testing.rounds import GameHistory
 from flce.valuing.runner import MethodRunner
 from flce.valuing.settings import Settings
+from flce.valuing.uncertainty import with_uncertainty
 from tests.federations import make_federation
 from tests.recordings import linear, write_recording
 
@@ -167,7 +168,8 @@ def test_only_the_data_shows_a_record_that_is_false_throughout(clinics, flce_jso
         np.flatnonzero((honest.record.coalitions == [c == "a" for c in honest.contributions]).all(1))[0]
     )
     raised = {**honest.contributions, "a": honest.contributions["a"] + 0.25}
-    forge(replace(with_utility(honest, row), contributions=raised))
+    false = replace(with_utility(honest, row), contributions=raised, intervals=None, by_class=None)
+    forge(with_uncertainty(false))
     assert problems("out") == {}
     assert "the utility of {a} is" in problems("out --data clinics.csv")["Retraining"]
     clinics("xya")

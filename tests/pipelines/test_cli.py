@@ -30,7 +30,8 @@ def test_json_holds_the_contract_and_the_python_api_agrees(flce_json):
     assert result["contributions"] == expected.contributions
     assert result["grand_utility"] == pytest.approx(sum(result["contributions"].values()))
     assert result["seconds"] > 0
-    fixed = {"method": "shapley", "intervals": None, "payouts": None, "empty_utility": 0, "evaluations": 7}
+    assert result["intervals"] == {client: list(ends) for client, ends in expected.intervals.items()}
+    fixed = {"method": "shapley", "payouts": None, "empty_utility": 0, "evaluations": 7}
     assert result.items() >= {**fixed, "trained": 7, "engine": "compiled", "run_id": None}.items()
     assert not Path("mlflow.db").exists()
 

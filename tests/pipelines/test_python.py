@@ -9,6 +9,7 @@ import pytest
 
 import flce
 from flce.pipelines.cli import run
+from flce.pipelines.comparison.view import SECONDS
 
 DATA = "--dataset tictactoe --clients 3 --rounds 2"
 STUDY = "design: removal\ndatasets: [tictactoe]\nseeds: 2\nsettings: {clients: 3, rounds: 2}\n"
@@ -40,7 +41,9 @@ def logged(mlflow_client):
         return {
             "name": (found.info.run_name, found.data.tags["flce.kind"], found.info.status),
             "metrics": {
-                k: v for k, v in found.data.metrics.items() if not k.startswith(("cost", "score/cold"))
+                k: v
+                for k, v in found.data.metrics.items()
+                if not k.startswith(("cost", "score/cold", SECONDS))
             },
             "files": {file.path for file in mlflow_client.list_artifacts(run_id)} - {"columns.csv"},
             "children": {child.info.run_name: contents(child.info.run_id) for child in children},
@@ -110,7 +113,8 @@ def test_tuning_equals_the_commands_and_its_settings_pass_on(federation, logged,
     tuning = flce.tune(federation, rounds=2, trials=2, threads=1)
     assert tuning.settings == {**printed["best"], "rounds": 2, "threads": 1}
     assert (tuning.scores["test"], len(tuning.to_frame())) == (printed["test"], 2)
-    assert logged(flce.track(tuning).run_id) == logged(printed["run_id"])
+    by_command = logged(printed["run_id"])  # Tracking the study again moves the mark of its best trial.
+    assert logged(flce.track(tuning).run_id) == by_command
     tuned = flce_json(f"estimate {DATA} --tuned --no-tracking --no-flags")
     assert flce.estimate(federation, **tuning.settings).contributions == tuned["contributions"]
 

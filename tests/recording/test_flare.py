@@ -115,7 +115,7 @@ def test_aggregation_weights_and_tensors_replay_and_the_liar_comes_last(controll
     rows = {name: len(targets) for name, (_, targets) in DATA.items()}
     recorder = FlareRecorder("flare", aggregation_weights=rows)
     saved = run(recorder, everyone(tensors=True, steps=False), controller, aggregation_weights=rows)
-    valuation = flce.estimate(open_recording("flare", evaluate=accuracy))
+    valuation = flce.estimate(open_recording("flare", evaluate=accuracy), method="multi-round")
     gain = accuracy({key: np.asarray(array) for key, array in saved.items()}) - accuracy(initial())
     assert sum(valuation.contributions.values()) == pytest.approx(gain)
     assert valuation.contributions["liar"] < 0 < valuation.contributions["b"]

@@ -17,9 +17,9 @@ def test_repeats_are_the_mean_over_consecutive_seeds():
     valuation = flce.estimate(make_federation(), seed=5, repeats=3, **settings)
     frame = valuation.to_frame()
     np.testing.assert_allclose(frame.contribution, runs.mean(axis=0))
-    np.testing.assert_allclose(
-        frame.high - frame.contribution, 4.3027 * runs.std(axis=0, ddof=1) / 3**0.5, 1e-4
-    )
+    by_seeds = 4.3027 * runs.std(axis=0, ddof=1) / 3**0.5  # Student's factors, for 2 and 19 degrees.
+    by_test_rows = 2.0930 * np.linalg.norm(valuation.record.test_noise.deviations[:-1], axis=1)
+    np.testing.assert_allclose(frame.high - frame.contribution, np.hypot(by_seeds, by_test_rows), 1e-4)
     assert (valuation.evaluations, valuation.trained, valuation.settings["repeats"]) == (21, 0, 3)
     assert valuation.utilities().groupby("repeat").size().tolist() == [8, 8, 8]
 

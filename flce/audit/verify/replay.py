@@ -10,7 +10,6 @@ import numpy as np
 from flce.audit.verify.checks import differences
 from flce.core.errors import InputError
 from flce.core.game import Game, Profiles
-from flce.core.progress import quietly as quietly
 from flce.core.valuation import SITE_COLUMN, Valuation
 from flce.estimators.catalogue import built_in_methods, find_method
 from flce.estimators.traits import Traits, traits_of
