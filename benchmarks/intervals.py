@@ -138,7 +138,7 @@ def coverage(draws: int, repeats: int, first_seed: int, save: str | None) -> boo
 def without_intervals(federation: Federation, settings: dict[str, Any]) -> None:
     """Value as `flce.estimate` does, but score each model on all test rows only."""
 
-    def plain_scores(judge: ServerJudge, params: Any) -> Any:
+    def plain_scores(judge: ServerJudge, params: Any, wanted: Any = None) -> Any:
         return judge.score(params).expand(-1, judge.breakdown.size, -1)
 
     with mock.patch.object(ServerJudge, "score_in_detail", plain_scores):
@@ -146,7 +146,7 @@ def without_intervals(federation: Federation, settings: dict[str, Any]) -> None:
         runner.value_with_curve(settings["method"], budget=settings.get("budget"))
 
 
-def added_time(runs: int = 5) -> bool:
+def added_time(runs: int = 3) -> bool:
     """Print the median CPU time on one thread with and without intervals, measured in turns."""
     print("| Data set | Method | Without | With | Added |\n|---|---|---|---|---|")
     added = []

@@ -38,8 +38,8 @@ class Judge(ABC):
     def score(self, params: Tensor) -> Tensor:
         """Return the first entries: the scores on all rows, and on each site's."""
 
-    def score_in_detail(self, params: Tensor) -> Tensor:
-        """Return every entry of the breakdown, which takes longer."""
+    def score_in_detail(self, params: Tensor, wanted: np.ndarray | None = None) -> Tensor:
+        """Return every entry of the breakdown. Only those of `wanted` (models, metrics) need be right."""
         return self.score(params)
 
     def score_one_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
@@ -68,8 +68,14 @@ class ServerJudge(Judge):
     def score(self, params: Tensor) -> Tensor:
         return self._engine().score(params, self._rows)[:, None]
 
-    def score_in_detail(self, params: Tensor) -> Tensor:
-        return torch.from_numpy(self._engine().score_in_detail(params, self._rows, self._scorer))
+    def score_in_detail(self, params: Tensor, wanted: np.ndarray | None = None) -> Tensor:
+        if wanted is None:
+            return torch.from_numpy(self._engine().score_in_detail(params, self._rows, self._scorer))
+        entries = np.empty((len(params), self.breakdown.size, wanted.shape[1]))
+        for metrics in np.unique(wanted, axis=0):
+            models, scorer = (wanted == metrics).all(axis=1), self._scorer.only(*np.flatnonzero(metrics))
+            entries[models] = self._engine().score_in_detail(params[models], self._rows, scorer)
+        return torch.from_numpy(entries)
 
     def score_one_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
         return self._engine().score_in_detail(params, self._rows, self._scorer.only(metric))[..., metric]

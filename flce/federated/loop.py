@@ -64,7 +64,8 @@ class FederatedTraining(pl.LightningModule):
             return self.judge.score_in_detail(self.params)
         same = (self.rounds[:, :, None] == self.rounds[:, None]).int().argmax(dim=2)
         is_first = same == torch.arange(same.shape[1], device=same.device)
-        scores = self.judge.score_in_detail(self.best[is_first])
+        is_best_at = (self.rounds[:, :, None] == self.rounds[:, None])[is_first]
+        scores = self.judge.score_in_detail(self.best[is_first], is_best_at.cpu().numpy())
         places = (is_first.flatten().cumsum(0) - 1).view_as(same).gather(1, same).to(scores.device)
         return scores[places].diagonal(dim1=1, dim2=3)
 

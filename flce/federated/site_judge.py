@@ -32,7 +32,7 @@ class SiteJudge(Judge):
         tallies = self._cohort.tally(params, sums=self._scores.needs_sums)
         return torch.from_numpy(self._scores.from_tallies(tallies))
 
-    def score_in_detail(self, params: Tensor) -> Tensor:
+    def score_in_detail(self, params: Tensor, wanted: np.ndarray | None = None) -> Tensor:
         return torch.from_numpy(self._scores.from_reports(self._ask(params, self._scores.needs_sums)))
 
     def constant_scores(self) -> np.ndarray:

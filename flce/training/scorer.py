@@ -23,6 +23,7 @@ from flce.training.shortfalls import FORMULAS, Sums, jackknife, ratio
 from flce.training.sums import (
     MOST_CUTS,
     RowSets,
+    class_sums,
     confusion_sums,
     histograms,
     regression_sums,
@@ -50,7 +51,7 @@ class Scorer:
     def __init__(self, schema: Schema, rows: Samples, own: OwnMetric | ExtraMetric | None = None) -> None:
         self._schema, self._own, self._rows, self._targets = schema, own, rows, rows.targets
         self.metrics = TASK_METRICS[schema.task] + ((own.name,) if own else ())
-        self._wanted = self.metrics
+        self.wanted = self.metrics
         blocks = assign_blocks(len(rows), rows.groups)
         n_blocks = int(blocks.max()) + 1
         classes = schema.classes if schema.task in ("binary", "multiclass") else ()
@@ -65,10 +66,10 @@ class Scorer:
         content = hashlib.sha256(np.append(blocks, slices).astype("<i8").tobytes()).hexdigest()
         self.breakdown = Breakdown((), n_blocks, classes, tuple(map(str, names)), digest=content)
 
-    def only(self, metric: int) -> "Scorer":
-        """Return a scorer that saves time by breaking down one metric alone."""
+    def only(self, *metrics: int) -> "Scorer":
+        """Return a scorer that saves time by breaking down these metrics alone."""
         scorer = copy.copy(self)
-        scorer._wanted = (self.metrics[metric],)
+        scorer.wanted = tuple(self.metrics[metric] for metric in metrics)
         return scorer
 
     def score(self, outputs: Tensor) -> np.ndarray:
@@ -119,7 +120,7 @@ class Scorer:
             parts = self.breakdown.at_parts
             found[:, parts] += (scores[:, [column]] - found[:, :1]) * self._sets.shares[parts]
             entries[..., column] = found
-        calls_own = isinstance(self._own, OwnMetric) and self._own.name in self._wanted
+        calls_own = isinstance(self._own, OwnMetric) and self._own.name in self.wanted
         if calls_own or not is_summed:
             as_given = torch.from_numpy(outputs[..., self.order.argsort()].swapaxes(1, 2))
             if not is_summed:
@@ -131,12 +132,17 @@ class Scorer:
 
     def _from_sums(self, outputs: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Yield the entries (models, entries) of each wanted metric that has a formula."""
-        targets, sets, wanted = self._targets[self.order], self._sets, self._wanted
+        targets, sets, wanted = self._targets[self.order], self._sets, self.wanted
         formulas = {name: FORMULAS[name] for name in wanted if name in FORMULAS}
         if self._schema.task == "regression":
             sums = regression_sums(outputs[:, 0], targets, self._schema.target_scale, sets)
         else:
-            sums = confusion_sums(outputs, targets, sets)
+            needs_answers = bool({*wanted} - {"log-loss", "auc"})
+            sums = (
+                confusion_sums(outputs, targets, sets)
+                if needs_answers
+                else class_sums(outputs, targets, sets)
+            )
             ranked = (
                 outputs
                 if outputs.shape[1] == 1 or not {"log-loss", "auc"} & {*wanted}

@@ -58,11 +58,16 @@ def regression_sums(predictions: np.ndarray, targets: np.ndarray, scale: float, 
     }
 
 
+def class_sums(outputs: np.ndarray, targets: np.ndarray, sets: RowSets) -> Sums:
+    """Count the rows, in all and by their true class."""
+    actual = sets.count(targets[None], max(2, outputs.shape[1]))
+    return {"rows": actual.sum(axis=2), "actual": actual}
+
+
 def confusion_sums(outputs: np.ndarray, targets: np.ndarray, sets: RowSets) -> Sums:
     """Count the classes that logits (models, outputs, rows) name."""
-    n_classes = max(2, outputs.shape[1])
-    actual = sets.count(targets[None], n_classes)
-    rows = actual.sum(axis=2)
+    rows, actual = class_sums(outputs, targets, sets).values()
+    n_classes = actual.shape[2]
     if outputs.shape[1] == 1:
         alarms = outputs[:, 0] > 0
         positives, found = sets.sum(alarms), sets.sum(alarms & (targets == 1))

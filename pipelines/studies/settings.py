@@ -13,9 +13,7 @@ MOST_CELLS = 100_000
 class Selection(Validated):
     study: tuple[str, ...] = Field((), description="A bundled study, a YAML file, or `paper`.")
     dataset: tuple[str, ...] = Field((), description="Built-in data sets, as A,B, in place of the study's.")
-    seeds: int | None = Field(
-        None, ge=1, le=MOST_CELLS, description="How many seeds, from the study's first."
-    )
+    seeds: int | None = Field(None, ge=1, le=MOST_CELLS, description="How many of the study's seeds to run.")
     variants: tuple[str, ...] = Field(
         (), description="What to compare, as A,B: the study's variants, or other methods."
     )

@@ -48,21 +48,6 @@ def test_elementary_functions_are_accurate_and_keep_nan(name, exact, inputs):
     assert np.isnan(values[-1])
 
 
-def test_the_root_equals_the_cpus_for_every_mantissa():
-    """A result that was valued with the CPU's own root must still verify."""
-
-    @numba.njit
-    def apply(values):
-        for i in range(0, len(values), STRIP):
-            store(address(values) + i, activations.sqrt(load_strip(address(values) + i)))
-
-    one_to_four = np.arange(0x3F800000, 0x40800000, dtype=np.int32).view(np.float32)
-    values = np.concatenate([one_to_four, np.geomspace(1e-30, 1e38, 4095), [0]], dtype=np.float32)
-    expected = np.sqrt(values)
-    apply(values)
-    assert np.flatnonzero(values != expected).tolist() == []
-
-
 @given(
     costs=st.lists(st.integers(1, 1000), min_size=1, max_size=6),
     coalitions=st.integers(1, 100),

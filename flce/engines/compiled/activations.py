@@ -9,7 +9,6 @@ from flce.engines.compiled.vectors import (
     fma,
     load_strip,
     low_bits_to_exponent,
-    rough_inverse_root,
     store,
     strip_of,
     where_less,
@@ -18,21 +17,6 @@ from flce.engines.compiled.vectors import (
 _LOG_2 = 0.6931471805599453
 _LOG_2_HEAD = 0.693359375  # Few enough bits that its product with an exponent is exact.
 _ROUNDER = 1.5 * 2**23  # Adding it rounds to an integer, which lands in the mantissa's low bits.
-
-
-@inlined
-def sqrt(x: Floats) -> Floats:
-    """Return √x, rounded as the CPU's own root is, but by multiply-adds.
-
-    The CPU's root shares a slow unit with division, and Adam needs one of each for every weight. A rough
-    y ≈ 1 / √x is refined by the series of y / √(1 + e) with e = x y² − 1, and Markstein's step rounds x y.
-    """
-    inverse = rough_inverse_root(x)
-    e = fma(x * inverse, inverse, -1.0)
-    series = fma(fma(fma(e, 0.27376408, -0.31394191), e, 0.37500121), e, -0.49999831)
-    inverse = fma(inverse * e, series, inverse)
-    root = x * inverse
-    return fma(fma(root * -1.0, root, x), inverse * 0.5, root)
 
 
 @inlined

@@ -9,9 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flce.engines.compiled.activations import sqrt
 from flce.engines.compiled.jit import inlined, routine
-from flce.engines.compiled.vectors import STRIP, Address, Floats, fma, load_like, load_strip, load_tile, store
+from flce.engines.compiled.vectors import (
+    STRIP,
+    Address,
+    Floats,
+    fma,
+    load_like,
+    load_strip,
+    load_tile,
+    sqrt,
+    store,
+)
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 _ROOT_BETA_2 = math.sqrt(BETA_2)

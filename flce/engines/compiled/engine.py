@@ -166,8 +166,8 @@ class CompiledEngine(Engine):
         def run(group: slice) -> None:
             outputs = compiled.outputs(models[group], self._workspace.blocks, self._workspace.scratch)
             ordered = outputs.take(places, axis=2)
-            scores = np.empty((len(outputs), len(TASK_METRICS[self.job.schema.task])))
-            compiled.score(outputs, scores)
+            scores = np.zeros((len(outputs), len(TASK_METRICS[self.job.schema.task])))
+            compiled.score(outputs, scores, with_auc="auc" in scorer.wanted)
             if extra:
                 scores = np.column_stack([scores, extra(torch.from_numpy(ordered).mT, targets)])
             entries[group] = scorer.break_down_ordered(ordered, scores)

@@ -54,7 +54,7 @@ class CompiledScorer:
         )
         return outputs
 
-    def score(self, outputs: np.ndarray, scores: np.ndarray) -> None:
+    def score(self, outputs: np.ndarray, scores: np.ndarray, *, with_auc: bool = True) -> None:
         """Fill scores (models, metrics) from the result of `outputs`, which is used up."""
         task, edges, spare = self.layout.task, self.edges, np.empty(self.stride, np.float32)
         if task == REGRESSION:
@@ -64,6 +64,8 @@ class CompiledScorer:
             _score_binary(outputs, edges, spare, scores)
         else:
             _score_multiclass(outputs, edges, np.empty((2, self.layout.outputs), np.int64), scores)
+        if not with_auc:
+            return
         for output, part in self._parts:  # NumPy's sort is vectorised, and releases the GIL.
             outputs[:, output, part].sort()
         _score_auc(task, outputs, edges, spare, scores)

@@ -1,9 +1,8 @@
 """SIMD vectors and raw pointers for Numba.
 
 A vector is an LLVM vector of float32, which LLVM splits into the registers of the CPU at hand: a tile
-is 8 registers with AVX2, 4 with AVX-512 and 16 with NEON. Nothing here is reassociated or left to the
-CPU to estimate, so an element's result depends on neither its position nor its neighbours. Scalars are
-broadcast.
+is 8 registers with AVX2, 4 with AVX-512 and 16 with NEON. Nothing here is reassociated or approximated,
+so an element's result depends on neither its position nor its neighbours. Scalars are broadcast.
 """
 
 import operator
@@ -137,15 +136,8 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def rough_inverse_root(typing: Any, a: Any) -> Any:
-    """Return 1 / √a within 3.5%, by halving and negating the exponent in a's bits."""
-
-    def emit(builder: Any, a: Any) -> Any:
-        integers = ir.VectorType(_INT, a.type.count)
-        halved = builder.lshr(builder.bitcast(a, integers), integers(1))
-        return builder.bitcast(builder.sub(integers(0x5F37642F), halved), a.type)
-
-    return a(a), _elementwise(emit)
+def sqrt(typing: Any, a: Any) -> Any:
+    return a(a), _elementwise(_llvm_function("sqrt"))
 
 
 @intrinsic
