@@ -1,5 +1,6 @@
 """The `flce` command."""
 
+import atexit
 import gc
 import pkgutil
 import signal
@@ -72,4 +73,5 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Importing torch and MLflow makes a million objects, which the collector would scan again and again.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # And several times more as Python ends, which takes seconds.
     sys.exit(run(sys.argv[1:]))

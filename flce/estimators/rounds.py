@@ -228,23 +228,7 @@ class Rounds:
             yield round_
 
     def _replay(self, coalitions: np.ndarray) -> Tensor:
-        """Return each coalition's final model. One with no member in a round sits that round out."""
-        history = self._history
-        params = history.initial().repeat(len(coalitions), 1)
-        state = history.server.init(params)
-        for round_ in self._read_rounds():
-            if round_.step == 1:
-                state = history.server.init(params)
-            elif round_.number == 1:  # These rounds may begin in the middle of a training.
-                state = tuple(tensor.repeat_interleave(len(params), dim=0) for tensor in round_.state)
-            members = coalitions[:, round_.present]
-            rows = np.flatnonzero(members.any(axis=1))
-            if len(rows):
-                own = tuple(tensor[rows] for tensor in state)
-                params[rows], own = history.replay(round_.without_absent(), members[rows], params[rows], own)
-                for tensor, stepped in zip(state, own, strict=True):
-                    tensor[rows] = stepped
-        return params
+        return self._history.replay_all(self._read_rounds(), coalitions)
 
     def _open_game(
         self, number: int, players: np.ndarray, build: Callable[[np.ndarray], Tensor], chunk: int

@@ -159,6 +159,24 @@ class History(ABC):
         """
         return self.replay(round_, coalitions, round_.start[None], round_.state)[0]
 
+    def replay_all(self, rounds: Iterator[Round], coalitions: np.ndarray) -> Tensor:
+        """Return each coalition's final model. One with no member in a round sits that round out."""
+        params = self.initial().repeat(len(coalitions), 1)
+        state = self.server.init(params)
+        for round_ in rounds:
+            if round_.step == 1:
+                state = self.server.init(params)
+            elif round_.number == 1:  # These rounds may begin in the middle of a training.
+                state = tuple(tensor.repeat_interleave(len(params), dim=0) for tensor in round_.state)
+            members = coalitions[:, round_.present]
+            rows = np.flatnonzero(members.any(axis=1))
+            if len(rows):
+                own = tuple(tensor[rows] for tensor in state)
+                params[rows], own = self.replay(round_.without_absent(), members[rows], params[rows], own)
+                for tensor, stepped in zip(state, own, strict=True):
+                    tensor[rows] = stepped
+        return params
+
     def adding(self, round_: Round, steps: Steps) -> Callable[[np.ndarray], Tensor]:
         """Return a function from coalitions to the round's first model plus their members' steps."""
         with self.limit_threads():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import stats
+from scipy.special import ndtri, stdtr, stdtrit
 
 from flce.core.valuation import Record, TestNoise, Valuation
 
@@ -89,7 +89,7 @@ def _sampling_margins(runs: Sequence[Valuation]) -> np.ndarray:
 
 def repeat_intervals(values: np.ndarray, bias: np.ndarray | float = 0.0) -> list[tuple[float, float]]:
     """Return each client's 95% interval, from values (repeats, clients) and a margin for their bias."""
-    margin = np.hypot(stats.t.ppf(0.975, len(values) - 1) * _errors(values, np.abs(values).max()), bias)
+    margin = np.hypot(stdtrit(len(values) - 1, 0.975) * _errors(values, np.abs(values).max()), bias)
     low, high = values.mean(axis=0) - margin, values.mean(axis=0) + margin
     return list(zip(low.tolist(), high.tolist(), strict=True))
 
@@ -107,7 +107,7 @@ def _errors(samples: np.ndarray, scale: float) -> np.ndarray:
 
 def mean_interval(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return Student's 95% interval for the mean along the first axis, which holds two samples or more."""
-    half = stats.t.ppf(0.975, len(samples) - 1) * samples.std(axis=0, ddof=1) / np.sqrt(len(samples))
+    half = stdtrit(len(samples) - 1, 0.975) * samples.std(axis=0, ddof=1) / np.sqrt(len(samples))
     return samples.mean(axis=0) - half, samples.mean(axis=0) + half
 
 
@@ -121,8 +121,8 @@ def rank_ranges(values: np.ndarray, bias: np.ndarray | None = None) -> list[tupl
     gaps = values[:, first] - values[:, second]
     error = _errors(gaps, np.abs(values).max())
     if bias is not None:
-        error = np.hypot(error, np.hypot(bias[first], bias[second]) / stats.norm.ppf(0.975))
-    p = 2 * stats.t.sf(np.abs(gaps.mean(axis=0)) / error, repeats - 1)
+        error = np.hypot(error, np.hypot(bias[first], bias[second]) / ndtri(0.975))
+    p = 2 * stdtr(repeats - 1, -np.abs(gaps.mean(axis=0)) / error)
     above = distinct_pairs(n, gaps.mean(axis=0), p)
     return list(zip((1 + above.sum(axis=0)).tolist(), (n - above.sum(axis=1)).tolist(), strict=True))
 

@@ -162,7 +162,11 @@ def test_only_the_top_layers_import_these(library, allowed):
     assert [module for module in importers if module == FACADE or part_of(module) not in allowed] == []
 
 
-def test_a_table_of_utilities_is_valued_without_torch():
+def test_tables_of_utilities_reports_and_verification_need_no_torch(flce_json):
+    for method in ("shapley", "multi-round", "one-round", "levelled-blend"):
+        flce_json(
+            f"estimate --dataset tictactoe --clients 3 --rounds 3 --no-tracking --method {method} --output {method}"
+        )
     Path("table.csv").write_text("coalition,utility\na,1\nb,2\na+b,5\n")
     script = """
 import sys, flce
@@ -170,6 +174,8 @@ from flce.pipelines.cli import run
 
 assert flce.estimate(flce.read_utilities("table.csv")).contributions == {"a": 2, "b": 3}
 assert run(["estimate", "--utilities", "table.csv", "--no-tracking", "--output", "result"]) == 0
+for folder in ("result", "shapley", "multi-round", "one-round", "levelled-blend"):
+    assert run(["report", folder, "--pot", "10", "--output", "paid"]) == run(["verify", "paid"]) == 0
 assert not {"torch", "pytorch_lightning", "numba"} & sys.modules.keys()
 """
     path = f"import sys; sys.path.insert(0, {str(ROOT)!r})"

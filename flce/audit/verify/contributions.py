@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.replay import RecordGame, compare, count_repeats, is_plug_in, rerun, traits
+from flce.audit.verify.replay_rounds import check_rounds
 from flce.audit.verify.self_reported import check_reports
 from flce.core.errors import InputError
 from flce.core.game import Profiles
@@ -31,8 +32,6 @@ def check_contributions(
     try:
         with quietly():
             if valuation.record.from_rounds:
-                from flce.audit.verify.replay_rounds import check_rounds  # It imports torch.
-
                 return check_rounds(valuation)
             games = (RecordGame(valuation, r, profiles=profiles) for r in range(count_repeats(valuation)))
             again = average([rerun(valuation, game, repeat) for repeat, game in enumerate(games)])

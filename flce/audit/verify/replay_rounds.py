@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.replay import (
@@ -22,9 +21,10 @@ from flce.audit.verify.replay import (
 from flce.core.valuation import Valuation
 from flce.estimators.reuse.combine import combine_rounds
 from flce.training.history import History, Round, Steps
-from flce.training.server import Server
-from flce.training.strategies import FedAvg, State
 from flce.valuing.repeats import average, repeat_intervals
+
+Labels = Any
+"""Stands where models would. It is a NumPy array, so that verification needs no torch."""
 
 
 class RecordHistory(History):
@@ -47,7 +47,6 @@ class RecordHistory(History):
         self._games = [RecordGame(valuation, repeat, number) for number in numbers]
         self._whole = RecordGame(valuation, repeat, 0)
         self.n_rounds = len(self._games)
-        self.server = Server(FedAvg(), len(names) + 1)
         self.curve = [initial]
         stated = valuation.record.curve[valuation.utility]  # A server can change the model with no clients.
         for number, game in enumerate(self._games, 1):
@@ -60,34 +59,36 @@ class RecordHistory(History):
             self.curve.append(float(game(players[None])[0]) if is_recorded else stated[number])
 
     def __iter__(self) -> Iterator[Round]:
-        columns = torch.tensor(self._columns)[:, None]  # A client's update is its column in the record.
+        columns: Labels = self._columns[:, None]  # A client's update is its column in the record.
         for number, game in enumerate(self._games, 1):
             weights = game.coalitions.any(axis=0)[self._columns].astype(float)
             yield Round(number, self._global(number - 1), columns, weights, (), self._global(number))
 
-    def adding(self, round_: Round, steps: Steps) -> Callable[[np.ndarray], Tensor]:
+    def rebuild(self, round_: Round, coalitions: np.ndarray) -> Labels:
+        return self._label(round_.number, round_.updates[:, 0], coalitions)
+
+    def adding(self, round_: Round, steps: Steps) -> Callable[[np.ndarray], Labels]:
         return partial(self.rebuild, round_)
 
-    def best_along(self, steps: Steps, metric: int, coalitions: np.ndarray) -> Tensor:
-        labels = self._global(0).repeat(len(coalitions), 1)
-        labels[:, self._columns] = torch.tensor(coalitions).to(labels)
-        return labels
+    def replay_all(self, rounds: Iterator[Round], coalitions: np.ndarray) -> Labels:
+        return self._label(0, self._columns, coalitions)
 
-    def replay(
-        self, round_: Round, coalitions: np.ndarray, params: Tensor, state: State
-    ) -> tuple[Tensor, State]:
-        labels = self._global(round_.number).repeat(len(coalitions), 1)
-        labels[:, round_.updates[:, 0]] = torch.tensor(coalitions).to(labels)
-        return labels, state
+    def best_along(self, steps: Steps, metric: int, coalitions: np.ndarray) -> Labels:
+        return self._label(0, self._columns, coalitions)
 
-    def score(self, params: Tensor) -> np.ndarray:
-        members, number = params[:, :-1].numpy() > 0, int(params[0, -1])
+    def score(self, params: Labels) -> np.ndarray:
+        members, number = params[:, :-1] > 0, int(params[0, -1])
         game = self._games[number - 1] if number else self._whole
         scores = game(members) if members.any() else np.array([self.curve[number]])
         return scores[:, None]
 
-    def _global(self, number: int) -> Tensor:
-        return torch.tensor([0.0] * len(self.clients) + [number])
+    def _global(self, number: int) -> Labels:
+        return np.array([0] * len(self.clients) + [number])
+
+    def _label(self, number: int, columns: Labels, coalitions: np.ndarray) -> Labels:
+        labels = np.tile(self._global(number), (len(coalitions), 1))
+        labels[:, columns] = coalitions
+        return labels
 
 
 def check_rounds(valuation: Valuation) -> list[Check]:
