@@ -160,15 +160,15 @@ def test_images_are_read_as_they_look():
 def test_bad_images_are_named(vit, bert):
     table = save_images("north", 0)
     with pytest.raises(InputError, match="is not a model for images"):
-        flce.load_table("north", target="label", encoder=bert, clients=2)
+        flce.load_table("north", target=None, encoder=bert, clients=2)
     with pytest.raises(InputError, match=r"in row 0, which is no file"):
         flce.load_table(table, target="label", image="file", encoder=vit)
     Path("north/light/7.png").write_text("not an image")
     with pytest.raises(InputError, match=r"Cannot read the image .*light/7\.png"):
-        flce.load_table("north", encoder=vit, clients=2)
+        flce.load_table("north", target=None, encoder=vit, clients=2)
     Path("north/loose.png").touch()
     with pytest.raises(InputError, match="lies in no class's folder"):
-        flce.load_table("north", encoder=vit, clients=2)
+        flce.load_table("north", target=None, encoder=vit, clients=2)
 
 
 @pytest.mark.parametrize(

@@ -164,9 +164,8 @@ def test_only_the_top_layers_import_these(library, allowed):
 
 def test_tables_of_utilities_reports_and_verification_need_no_torch(flce_json):
     for method in ("shapley", "multi-round", "one-round", "levelled-blend"):
-        flce_json(
-            f"estimate --dataset tictactoe --clients 3 --rounds 3 --no-tracking --method {method} --output {method}"
-        )
+        named = ["--method", method, "--output", method]
+        flce_json("estimate --dataset tictactoe --clients 3 --rounds 3 --no-tracking", *named)
     Path("table.csv").write_text("coalition,utility\na,1\nb,2\na+b,5\n")
     script = """
 import sys, flce
@@ -175,7 +174,7 @@ from flce.pipelines.cli import run
 assert flce.estimate(flce.read_utilities("table.csv")).contributions == {"a": 2, "b": 3}
 assert run(["estimate", "--utilities", "table.csv", "--no-tracking", "--output", "result"]) == 0
 for folder in ("result", "shapley", "multi-round", "one-round", "levelled-blend"):
-    assert run(["report", folder, "--pot", "10", "--output", "paid"]) == run(["verify", "paid"]) == 0
+    assert run(["report", folder, "--pot", "10", "--output", folder]) == run(["verify", folder]) == 0
 assert not {"torch", "pytorch_lightning", "numba"} & sys.modules.keys()
 """
     path = f"import sys; sys.path.insert(0, {str(ROOT)!r})"

@@ -28,7 +28,7 @@ summing: Callable[..., Any] = numba.njit(**_INTERNAL, fastmath={"reassoc"})
 
 def _code_folder() -> Path:
     """Name the folder after all the sources: Numba alone overlooks a change to a callee's file."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     root = _config.CACHE_DIR or platformdirs.user_cache_dir("flce")
     return Path(root, "compiled", hashlib.sha256(sources).hexdigest()[:16])
 

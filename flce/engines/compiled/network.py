@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flce.engines.compiled.deep.layers import (
+from flce.engines.compiled.forward import activations_size
+from flce.engines.compiled.layers import (
     KERNEL,
     convolution_layer,
     dense_layer,
@@ -13,7 +14,6 @@ from flce.engines.compiled.deep.layers import (
     make_table,
     pooled,
 )
-from flce.engines.compiled.forward import activations_size
 from flce.engines.compiled.layout import TASKS, Layout, locate_params, make_layout
 from flce.engines.compiled.rows import Rows, encode_rows
 from flce.models.cnn import CNN

@@ -9,7 +9,7 @@ from flce.data.federation import Samples
 from flce.data.schema import Schema
 from flce.engines.compiled.activations import log_softmax, softplus
 from flce.engines.compiled.copying import insert_models
-from flce.engines.compiled.deep.passes import forward_layers
+from flce.engines.compiled.deep_passes import forward_layers
 from flce.engines.compiled.forward import OUTPUT_STRIDE, absorb_baseline, forward, place_activations
 from flce.engines.compiled.jit import inlined, kernel, routine, summing
 from flce.engines.compiled.layout import BINARY, MULTICLASS, REGRESSION, Layout, clear

@@ -5,7 +5,7 @@ import numpy as np
 from flce.engines.compiled.adam import ANCHOR, PLANES, Step, step_constants
 from flce.engines.compiled.backward import backward, differentiate_loss
 from flce.engines.compiled.copying import extract_models, insert_models
-from flce.engines.compiled.deep.passes import backward_layers, forward_layers
+from flce.engines.compiled.deep_passes import backward_layers, forward_layers
 from flce.engines.compiled.forward import absorb_baseline, forward, place_activations
 from flce.engines.compiled.jit import kernel, routine
 from flce.engines.compiled.layout import Layout, clear

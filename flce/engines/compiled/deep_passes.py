@@ -5,8 +5,10 @@ import numpy as np
 from flce.engines.compiled.activations import exp, normal_below, normal_density, sigmoid
 from flce.engines.compiled.adam import Step, descend, descend_all
 from flce.engines.compiled.backward import step_dense_layer
-from flce.engines.compiled.deep.convolution import convolve, step_convolution
-from flce.engines.compiled.deep.layers import (
+from flce.engines.compiled.convolution import convolve, step_convolution
+from flce.engines.compiled.forward import OUTPUT_STRIDE, Activations
+from flce.engines.compiled.jit import inlined, routine
+from flce.engines.compiled.layers import (
     CONVOLUTION,
     ELU,
     GELU,
@@ -17,8 +19,6 @@ from flce.engines.compiled.deep.layers import (
     SILU,
     Layer,
 )
-from flce.engines.compiled.forward import OUTPUT_STRIDE, Activations
-from flce.engines.compiled.jit import inlined, routine
 from flce.engines.compiled.layout import Layout, clear
 from flce.engines.compiled.products import dense_product, sparse_row
 from flce.engines.compiled.rows import Matrix

@@ -1,8 +1,8 @@
 """A convolution with its pooling and ReLU. Only the pixel that wins a pooling passes a gradient back."""
 
 from flce.engines.compiled.adam import Step, descend_all
-from flce.engines.compiled.deep.layers import KERNEL, Layer
 from flce.engines.compiled.jit import inlined, routine
+from flce.engines.compiled.layers import KERNEL, Layer
 from flce.engines.compiled.layout import clear
 from flce.engines.compiled.vectors import STRIP, Address, fma, load_strip, store, strip_of, where_less
 
