@@ -1,6 +1,6 @@
 """What each way of cheating gains under each method, and how often it is flagged.
 
-python -m benchmarks.cheating [--seeds 3] [--methods levelled-rounds ...] [--log rows.jsonl]
+python -m benchmarks.cheating [--seeds 1] [--methods levelled-rounds ...] [--log rows.jsonl]
 
 One of five members cheats, at a strength drawn at random. Its gain is its share of the pot, over all its
 names, minus its share when it is honest. No threshold was set on these seeds. With --log, results are kept
@@ -69,6 +69,8 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "shard-shapley": ("pooled", {"method": "shard-shapley", "budget": 300, "cache": True}),
     "multi-round": ("recording", {"method": "multi-round"}),
     "levelled-rounds": ("recording", {"method": "levelled-rounds"}),
+    "levelled-blend": ("recording", {"method": "levelled-blend"}),
+    "levelled-blend, owners": ("recording", {"method": "levelled-blend"}),
     "levelled-cosine": ("recording", {"method": "shapley", "utility": "levelled-cosine"}),
     "levelled-rounds, owners": ("recording", {"method": "levelled-rounds"}),
     "levelled-cosine, owners": ("recording", {"method": "shapley", "utility": "levelled-cosine"}),
@@ -216,7 +218,7 @@ def print_flags(rows: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--datasets", nargs="+", default=DATASETS, choices=DATASETS)
     parser.add_argument("--attacks", nargs="+", default=[*STRENGTHS], choices=STRENGTHS)

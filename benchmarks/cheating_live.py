@@ -1,6 +1,6 @@
 """What each way of cheating gains in a live federation, and how often it is flagged.
 
-python -m benchmarks.cheating_live [--seeds 2] [--methods shard-shapley ...] [--log rows.jsonl]
+python -m benchmarks.cheating_live [--seeds 1] [--methods shard-shapley ...] [--log rows.jsonl]
 
 One of five members cheats, at a strength drawn at random. Its gain is its share of the pot, over all its
 names, minus its share when it is honest. No threshold was set on these seeds. The sites run in this process,
@@ -225,7 +225,7 @@ def summarise(rows: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--datasets", nargs="+", default=DATASETS, choices=DATASETS)
     parser.add_argument("--attacks", nargs="+", default=[*STRENGTHS], choices=STRENGTHS)

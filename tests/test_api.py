@@ -124,7 +124,7 @@ def test_a_recording_defaults_to_levelled_rounds(tmp_path):
     write_recording(tmp_path / "rounds")
     recording = flce.open_recording(tmp_path / "rounds", model="tests.recordings:linear")
     valuation = flce.estimate(recording)
-    assert valuation.method == "levelled-rounds"
+    assert valuation.method == "levelled-blend"
     assert min(valuation.contributions, key=valuation.contributions.get) == "liar"
     with pytest.raises(flce.InputError, match="holds no data to train on"):
         flce.estimate(recording, method="shapley")

@@ -21,8 +21,7 @@ def match_keys(columns: Mapping[str, pd.Series], holder: str, wanted: np.ndarray
     `columns` holds the tables' keys, by what messages call the tables. The people are the `wanted` rows of
     the table `holder`. They come in the order of their keys, so the order of no table's rows matters.
     """
-    keys = {where: _read_keys(where, cells) for where, cells in columns.items()}
-    keys = _as_compared(keys, holder)
+    keys = _as_compared({where: _read_keys(where, cells) for where, cells in columns.items()}, holder)
     people = pd.Index(keys[holder][wanted]).sort_values()
     positions = {where: pd.Index(own).get_indexer(people) for where, own in keys.items()}
     for where in (where for where in keys if (positions[where] == ABSENT).all()):

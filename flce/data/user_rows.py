@@ -65,7 +65,7 @@ class UserRows(Reader):
 
     def scan(self, *, in_memory: bool) -> Scanned:
         """Read every row once. Keep the targets, and the inputs too if they are to be held in memory."""
-        source, kept, targets = self.source, [], []
+        source, kept, targets = self.source, [], list[Any]()
         if source.collate:
             in_memory = False  # What such a batch holds depends on which rows are in it.
         if in_memory:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from flce.core.digests import digest
-from flce.core.tasks import Task
+from flce.core.tasks import AnyTask
 from flce.data.federation import Column, Federation, Samples
 
 
@@ -33,7 +33,7 @@ class VerticalFederation:
         return self.joined.name
 
     @property
-    def task(self) -> Task:
+    def task(self) -> AnyTask:
         return self.joined.task
 
     @property

@@ -80,7 +80,7 @@ def possible_feeds(model: nn.Module, schema: Schema) -> list[Feed]:
     names = list(example if isinstance(example, dict) else form.inputs)
     parameters = inspect.signature(model.forward).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    known = tuple(name for name in names if name in parameters)
+    known = tuple(str(name) for name in names if name in parameters)
     feeds = [Feed(form, "keywords", None, kept) for kept in types if takes_any]
     feeds += [Feed(form, "keywords", known, kept) for kept in types if known]
     if not isinstance(example, dict):

@@ -160,7 +160,7 @@ class MethodRunner:
         """Choose by counts, never by timings, so that a command gives one result on every machine."""
         if not self.source.has_game:
             history = self.source.history()
-            method = "levelled-rounds" if history.levelled else "multi-round"
+            method = "levelled-blend" if history.levelled else "multi-round"
             log.info("Method: %s, from the %d recorded rounds.", method, history.n_rounds)
             return method
         n = self.game.n_clients

@@ -196,7 +196,7 @@ class RecordedTraining(Source):
         if not self.has_game:
             raise InputError(
                 "This method retrains coalitions, and a recording holds no data to train on. "
-                "Use a method that reads rounds, such as levelled-rounds, or --utility cosine-gradient."
+                "Use a method that reads rounds, such as levelled-blend, or --utility cosine-gradient."
             )
         return self._build(self._history)
 

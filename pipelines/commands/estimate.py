@@ -16,10 +16,15 @@ from flce.valuing.settings import MethodSettings
         "Payouts": [Paying, Flagging, Settling],
         "Execution": [Execution],
         "Output": [Output],
-    }
+    },
+    first=("data", "target", "client_column", "pot", "repeats", "output", "dataset"),
 )
 def estimate(values: Values) -> None:
-    """Value each client's data with one method."""
+    """Value each client's data with one method, and divide a pot by the result.
+
+    \b
+    flce estimate --data north.csv --data south.csv --target outcome --pot 1000 --output result
+    """
     pot, output = take(values, Paying).amount(), take(values, Output).output
     flags, settling = take(values, Flagging).flags, take(values, Settling)
     settling.check(has_pot=pot is not None, has_flags=flags)

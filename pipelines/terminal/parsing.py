@@ -28,10 +28,17 @@ def _only(what: str, given: Sequence[Any]) -> Any:
 
 
 def command(
-    sections: Mapping[str, Sequence[type[Validated]]], *, without: Collection[str] = (), argument: str = ""
+    sections: Mapping[str, Sequence[type[Validated]]],
+    *,
+    without: Collection[str] = (),
+    argument: str = "",
+    first: Sequence[str] = (),
 ) -> Callable[[Callable[[Values], int | None]], click.Command]:
-    """Make a command of a function of `Values`. The field named by `argument` is also positional."""
-    return lambda function: _Command(function, sections, without, argument)
+    """Make a command of a function of `Values`. The field named by `argument` is also positional.
+
+    The help leads with the fields in `first`.
+    """
+    return lambda function: _Command(function, sections, without, argument, first)
 
 
 class _Command(click.Command):
@@ -41,8 +48,9 @@ class _Command(click.Command):
         sections: Mapping[str, Sequence[type[Validated]]],
         without: Collection[str],
         argument: str,
+        first: Sequence[str],
     ) -> None:
-        self._function, self._argument = function, argument
+        self._function, self._argument, self._first = function, argument, first
         self._fields: dict[str, FieldInfo] = {}
         self._sections: dict[str, list[click.Option]] = {}
         for title, classes in sections.items():
@@ -81,7 +89,11 @@ class _Command(click.Command):
         return super().parse_args(ctx, tokens)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        by_name = {option.name: option for options in self._sections.values() for option in options}
+        sections = {"For a first run": [by_name[name] for name in self._first]} if self._first else {}
         for title, options in self._sections.items():
+            sections[title] = [option for option in options if option.name not in self._first]
+        for title, options in sections.items():
             with formatter.section(title):
                 formatter.write_dl([row for option in options if (row := option.get_help_record(ctx))])
 

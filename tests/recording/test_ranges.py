@@ -74,7 +74,7 @@ def test_a_range_is_verified_against_the_recording(flce_json):
     write_recording("run", SCHEDULE)
     source = "--recording run --model tests.recordings:linear --threads 1"
     result = flce_json(f"estimate {source} --from-round 2 --rounds 4 --pot 10 --no-tracking --output out")
-    assert (result["method"], result["settings"]["from_round"]) == ("levelled-rounds", 2)
+    assert (result["method"], result["settings"]["from_round"]) == ("levelled-blend", 2)
     statuses = {check["name"]: check["status"] for check in flce_json(f"verify out {source}")["checks"]}
     assert statuses["Contributions"] == statuses["Retraining"] == "passed"
 

@@ -108,7 +108,7 @@ def _short_of_adam(clients: tuple[str, ...], found: Lengths) -> Iterator[Flag]:
         )
 
 
-def _plan(found: Lengths, i: int) -> str:
+def _plan(found: Lengths, i: np.integer) -> str:
     steps = "one step" if found.steps[i] == 1 else f"{found.steps[i]:,.0f} steps"
     return (
         f"The {found.rows[i]:,.0f} rows that it claims make {steps} of Adam a round, which can move a "
