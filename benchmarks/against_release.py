@@ -44,9 +44,8 @@ def serve() -> None:
         settings |= {"model": stack} if "model" in settings else {}
         if case not in loaded:
             loaded = {case: flce.load_dataset(**data)}
-            flce.estimate(
-                loaded[case], **settings | {"rounds": 1, "method": "individual"}
-            )  # Loads the engine.
+            brief: dict[str, Any] = settings | {"rounds": 1, "method": "individual"}
+            flce.estimate(loaded[case], **brief)  # Loads the engine.
         wall, cpu = time.perf_counter(), time.process_time()
         found = flce.estimate(loaded[case], **settings)
         times = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}

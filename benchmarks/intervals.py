@@ -33,7 +33,7 @@ DATASETS = {
 }
 TEST_SIZES = (100, 300, 1_000, 3_000)
 METHODS: dict[str, dict[str, Any]] = {"shapley": {}, "surrogate-shapley": {"budget": 36}}
-TRAINING = {"rounds": 10, "lr": 0.01, "hidden": 8, "batch_size": 64, "threads": 1}
+TRAINING: dict[str, Any] = {"rounds": 10, "lr": 0.01, "hidden": 8, "batch_size": 64, "threads": 1}
 CONVENTIONS = {"checkpoint": "last", "empty": "constant"}
 TRAINING_ROWS, POOL_ROWS = 1_500, 20_000
 DRAWS_PER_FEDERATION = 10
@@ -77,7 +77,9 @@ def trials(dataset: str, draws: int, repeats: int, first_seed: int) -> Iterator[
     for number in range(first_seed, first_seed + -(-draws // DRAWS_PER_FEDERATION)):
         federation, rng = with_pool(dataset, number), np.random.default_rng(number)
         assert federation.test is not None
-        seeds = {"seed": number} if repeats == 1 else {"seed": 10**6, "repeats": SEEDS_OF_THE_TRUTH}
+        seeds: dict[str, Any] = (
+            {"seed": number} if repeats == 1 else {"seed": 10**6, "repeats": SEEDS_OF_THE_TRUTH}
+        )
         truths = {
             m: flce.estimate(federation, method="shapley", utility=m, **seeds, **settings) for m in metrics
         }
@@ -119,7 +121,7 @@ def covered(found: flce.Valuation, truth: flce.Valuation) -> dict[str, float]:
 
 
 def coverage(draws: int, repeats: int, first_seed: int, save: str | None) -> bool:
-    rows = []
+    rows: list[dict[str, Any]] = []
     for dataset, metrics in DATASETS.items():
         with tempfile.TemporaryDirectory() as os.environ["FLCE_CACHE_DIR"]:
             # One data set alone has R², so it gets as many draws as the others have between them.
@@ -151,8 +153,9 @@ def added_time(runs: int = 3) -> bool:
     print("| Data set | Method | Without | With | Added |\n|---|---|---|---|---|")
     added = []
     for dataset, method in TIMED:
-        federation, settings = flce.load_dataset(dataset), method | {"threads": 1, "cache": False}
-        flce.estimate(federation, **settings | {"rounds": 2})  # Loads the engine.
+        federation = flce.load_dataset(dataset)
+        settings: dict[str, Any] = method | {"threads": 1, "cache": False}
+        flce.estimate(federation, rounds=2, **settings)  # Loads the engine.
         clock = [time.process_time()]
         for _ in range(runs):
             without_intervals(federation, settings)

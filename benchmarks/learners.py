@@ -58,7 +58,12 @@ def plain_loop(federation: Federation, model: str, options: dict[str, Any]) -> d
 
 def by_flce(federation: Federation, model: str, options: dict[str, Any], threads: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as os.environ["FLCE_CACHE_DIR"]:
-        settings = {"method": "shapley", "utility": "accuracy", "empty": "constant", "threads": threads}
+        settings: dict[str, Any] = {
+            "method": "shapley",
+            "utility": "accuracy",
+            "empty": "constant",
+            "threads": threads,
+        }
         return flce.estimate(federation, model=model, model_options=options, **settings).contributions
 
 

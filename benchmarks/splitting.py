@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,8 @@ import flce
 from flce.data.federation import Federation
 
 DATASETS = ("tictactoe", "adult", "bank", "wine")
-PARTITIONS = ("iid", "label")
-SEEDS = range(200, 202)
+PARTITIONS: tuple[Any, ...] = ("iid", "label")
+SEEDS = range(200, 201)
 MOST_ROWS = 2_000
 BUDGETS = {"shapley": None, "shard-shapley": 400}
 MOST_NAMES_FOR_SHAPLEY = 3
@@ -38,7 +39,12 @@ def share(federation: Federation, parts: list[np.ndarray], method: str, seed: in
     others = dict(federation.clients)
     rows = others.pop("c0")
     names = {f"c0-{number}": rows.take(part) for number, part in enumerate(parts)}
-    settings = {"method": method, "budget": BUDGETS[method], "seed": seed, "empty": "constant"}
+    settings: dict[str, Any] = {
+        "method": method,
+        "budget": BUDGETS[method],
+        "seed": seed,
+        "empty": "constant",
+    }
     valuation = flce.estimate(replace(federation, clients=names | others), checkpoint="last", **settings)
     amounts = flce.divide_pot(valuation, 100).amounts
     return float(sum(amounts[name] for name in names))

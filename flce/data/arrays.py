@@ -204,7 +204,7 @@ def _warn_of_outliers(pairs: Mapping[str, Scanned], targets: np.ndarray) -> None
         yield "The target", read_numbers(pd.Series(targets)).values
         is_table = all(isinstance(part, np.ndarray) and part.ndim == 2 for part in parts)
         for i in range(parts[0].shape[1] if is_table else 0):
-            yield f"Feature {i}", np.concatenate([part[:, i] for part in parts])
+            yield f"Feature {i}", np.concatenate([np.asarray(part)[:, i] for part in parts])
 
     remedy = "If it stands for missing, fill it in, remove the row, or use load_table with missing={value}."
     warn_of_outliers(columns(), place, remedy)

@@ -235,7 +235,7 @@ class SavedEncoding(Encoding):
     """The named clients from whose rows flce held the test set out."""
 
     @classmethod
-    def of(cls, encoding: Encoding, **more: Any) -> Self:
+    def of(cls, encoding: Encoding, **more: Any) -> "SavedEncoding":
         return cls.model_construct(
             **{name: getattr(encoding, name) for name in Encoding.model_fields}, **more
         )

@@ -46,7 +46,8 @@ class Embedder:
                 self.medium,
                 self.name,
             )
-        model = self._model if new else None
+        if new:
+            model = self._model  # Loading it is no part of the time that is left.
         started = reported = time.monotonic()
         for start in range(0, len(new), step):
             part = new[start : start + step]

@@ -52,7 +52,7 @@ class TextModel:
             self._most_tokens = min(MOST_TOKENS, *filter(None, limits))
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        vectors = {}
+        vectors: dict[Any, np.ndarray] = {}
         with _blaming(self._name, "text"), torch.inference_mode():
             tokens = self._tokenizer(list(texts), truncation=True, max_length=self._most_tokens)["input_ids"]
             lengths = np.array([len(ids) for ids in tokens])

@@ -200,6 +200,7 @@ def column_roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[st
     }
     roles: dict[str, str] = {}
     for role, names in said.items():
+        name: str | None
         for name in filter(None, names):
             if header_key(name) not in spelled:
                 raise InputError(f"The data have no column {name!r}. {suggest(name, spelled.values())}")

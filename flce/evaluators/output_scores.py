@@ -9,7 +9,7 @@ import torch
 from flce.core.breakdown import Breakdown
 from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.core.tasks import METRICS
+from flce.core.tasks import TASK_METRICS
 from flce.data.federation import Federation, Samples
 from flce.federated.site_scores import SiteScores, hold_at_sites
 from flce.federated.tallies import TargetSummary, summarise_targets
@@ -28,7 +28,7 @@ class OutputScores(ABC):
     def __init__(self, federation: Federation, metric: OwnMetric | ExtraMetric | None) -> None:
         schema = federation.schema
         self.own_metric = metric.name if metric else None
-        self.metrics = METRICS[schema.task] + ((metric.name,) if metric else ())
+        self.metrics = TASK_METRICS[schema.task] + ((metric.name,) if metric else ())
         weighting = federation.weighting if federation.client_tests else None
         self.digest = digest(
             weighting, schema.task, schema.n_outputs, schema.target_scale, metric_digest(metric)

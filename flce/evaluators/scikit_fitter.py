@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from flce.core.errors import InputError
-from flce.core.tasks import Task
+from flce.core.tasks import AnyTask
 from flce.core.user_code import blame
 from flce.evaluators.fitting import Fitter, Problem
 
@@ -31,7 +31,7 @@ class ScikitFitter(Fitter):
     estimator: Any
     method: str
     """predict_proba, decision_function or predict."""
-    task: Task
+    task: AnyTask
     n_classes: int
     seed: int
 

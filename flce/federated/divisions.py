@@ -39,7 +39,7 @@ def plan_blocks(test_rows: Sequence[int], weighting: Weighting) -> BlockPlan:
     """Spread about `N_BLOCKS` blocks over sites with so many test rows, in proportion to their weight."""
     if weighting == "rows":
         return BlockPlan(rows=max(1, round(sum(test_rows) / N_BLOCKS)))
-    return BlockPlan(max(2, math.ceil(N_BLOCKS / max(1, np.count_nonzero(test_rows)))))
+    return BlockPlan(max(2, math.ceil(N_BLOCKS / max(1, sum(map(bool, test_rows))))))
 
 
 @dataclass(frozen=True, eq=False)

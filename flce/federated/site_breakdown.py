@@ -140,7 +140,7 @@ def _by_formula(formula: Formula, sums: list[Sums], divisions: list[Division]) -
 
 def _auc(sites: Sequence[SiteSums]) -> Iterator[np.ndarray]:
     """Two rows in the wrong order share that shortfall. The deviations are those of DeLong et al. (1988)."""
-    pooled = sum(np.asarray(site.histograms) for site in sites)
+    pooled = np.asarray(sum(np.asarray(site.histograms) for site in sites))
     counts = np.sum(pooled, axis=-1, keepdims=True)
     shares = ratio(pooled, counts)
     below = shares.cumsum(axis=-1) - shares / 2

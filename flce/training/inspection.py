@@ -58,7 +58,9 @@ class Inspector:
         """Return the same with clients joined, as the boolean matrix (owners, clients) says."""
         joined = copy.copy(self)
         if self._clients is not None:
-            joined._clients = [join_rows([self._clients[i] for i in np.flatnonzero(own)]) for own in holds]
+            joined._clients = [
+                join_rows([self._clients[int(i)] for i in np.flatnonzero(own)]) for own in holds
+            ]
         return joined
 
     def gradient(self, params: Tensor, along: Tensor | None = None) -> Tensor:

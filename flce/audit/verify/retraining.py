@@ -43,8 +43,8 @@ def check_source(
     )
     options, stakes = valuation.settings["method_options"], valuation.record.stakes
     if stakes and not digest.problems:
-        problems = differences("valuation.json: stakes", vars(stakes), vars(runner.cut(**options)[1]))
-        digest = checked("Data", "Compared with the data given, and cut into shards again.", problems)
+        moved = differences("valuation.json: stakes", vars(stakes), vars(runner.cut(**options)[1]))
+        digest = checked("Data", "Compared with the data given, and cut into shards again.", moved)
     if digest.problems:
         return [digest, Check("Retraining", "not checked", "The data given is not what was valued.")]
 

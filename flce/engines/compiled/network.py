@@ -65,7 +65,10 @@ def make_network(job: Job) -> Network:
 def _stack(job: Job) -> Network:
     assert job.stack
     shapes = {name.removeprefix("network."): p.shape for name, p in job.model.named_parameters()}
-    layers = [dense_layer(*shapes[each.weight][::-1], each.activation, each.scale) for each in job.stack]
+    layers = [
+        dense_layer(shapes[each.weight][1], shapes[each.weight][0], each.activation, each.scale)
+        for each in job.stack
+    ]
     layout, table, scratch = _arrange(job, layers)
     places = {
         name: part

@@ -35,7 +35,7 @@ def fedce(rounds: Rounds, *, join: Literal["plus", "times"] = "plus") -> np.ndar
         products = finite_products(rounds.learnt(round_.updates))
         lengths = np.sqrt((products.diagonal() * (others @ products * others).sum(axis=1)).clip(0))
         cosines += np.divide((others * products).sum(axis=1), lengths, out=np.zeros(n), where=lengths > 0)
-        for client in np.flatnonzero(round_.present):
+        for client in np.flatnonzero(round_.present).tolist():
             mix = round_.start.new_tensor(others[client] / (others[client].sum() or 1))
             score = rounds.score_on_client(round_.start + mix @ round_.updates, client)
             scores[client] += np.clip(np.nan_to_num(score), 0, 1)

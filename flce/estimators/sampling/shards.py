@@ -102,7 +102,7 @@ def _bands(n: int, budget: int) -> list[range]:
 def _sample(n: int, budget: int, rng: np.random.Generator) -> np.ndarray:
     """Draw `budget` distinct coalitions: all of the sizes 1, n − 1 and n, and as many in each other band."""
     middle = _bands(n, budget)[1:-1]
-    shares = {}
+    shares: dict[int, float] = {}
     for band in middle:
         kernel = {size: 1 / (size * (n - size)) for size in band}
         shares |= {size: weight / sum(kernel.values()) for size, weight in kernel.items()}
