@@ -103,7 +103,7 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
         axes.barh(heights, 100 * whole.misallocated, color=colours)
         axes.hlines(heights, 100 * whole.low, 100 * whole.high, color="black", linewidth=1)
         axes.set_yticks(heights, map(shorten, labels))
-        axes.set_ylim(len(whole) - 0.5, -0.5)
+        axes.set(xlim=(0, None), ylim=(len(whole) - 0.5, -0.5))
         axes.grid(axis="y", visible=False)
         axes.set_xlabel("Per cent of the pot misallocated, with 95% intervals")
         drawing.suptitle(f"{study.name}: against exact Shapley values ({study.seed_count})")
