@@ -20,12 +20,13 @@ check: $(VENV)/ready
 	$(BIN)/mypy
 
 # torch comes first and with its dependencies, which differ between its CPU and CUDA builds.
-# uv installs the rest ten times faster than pip.
+# uv installs the rest ten times faster than pip. The small valuation compiles the engine for this CPU.
 $(VENV)/ready: requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0 uv==0.13.15
 	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --no-deps --requirement requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/flce estimate --dataset tictactoe --clients 2 --no-tracking --no-cache > /dev/null
 	touch $@
 
 # Resolve the ranges in pyproject.toml afresh, and pin the result.

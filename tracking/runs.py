@@ -26,6 +26,7 @@ class Run:
         self.experiment_id = experiment_id
         self._id = run_id
         self._description: list[str] = []
+        self._waiting: dict[str, list[Any]] | None = None
 
     @property
     def id(self) -> str | None:
@@ -86,6 +87,16 @@ class Run:
             self._call("log_inputs", [DatasetInput(Dataset(name, digest[:32], "code", '{"tags": {}}'), [])])
 
     @contextmanager
+    def batched(self) -> Iterator[None]:
+        """Send the block's parameters and metrics together at its end, since each call to MLflow is slow."""
+        self._waiting = waiting = {"params": [], "metrics": []}
+        try:
+            yield
+        finally:
+            self._waiting = None
+        self._call("log_batch", **waiting)
+
+    @contextmanager
     def child(self, name: str, kind: str, colour: str | None = None) -> Iterator["Run"]:
         child = Run(self.store, self.experiment_id)
         if self.store and self.id:
@@ -121,7 +132,10 @@ class Run:
             self._call("log_batch", metrics=metrics)
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> None:
-        if self.store and self.id:
+        if method == "log_batch" and self._waiting is not None:
+            for kind, items in kwargs.items():
+                self._waiting[kind] += items
+        elif self.store and self.id:
             self.store.call(method, self.id, *args, **kwargs)
 
 

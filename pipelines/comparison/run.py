@@ -108,7 +108,10 @@ def publish_comparison(
             own = folder / folder_name(entry.method)
             write_valuation(entry.valuation, own, figures=False)
             audits[entry.method] = write_report(entry.valuation, audits[entry.method], own)
-            with run.child(entry.method, "method", colours(comparison)[entry.method]) as child:
+            with (
+                run.child(entry.method, "method", colours(comparison)[entry.method]) as child,
+                child.batched(),
+            ):
                 log_standing(child, table, entry.method, entry.valuation)
                 _log_entry(child, entry, own)
                 log_audit(child, audits[entry.method])
@@ -132,6 +135,7 @@ def _log_entry(run: Run, entry: Entry, folder: Path) -> None:
     for attempt in entry.attempts if len(entry.attempts) > 1 and run.id else ():
         with (
             run.child(f"{entry.method}, seed {attempt.seed}", "seed") as child,
+            child.batched(),
             TemporaryDirectory() as files,
         ):
             log_valuation(child, attempt.valuation, series=False)

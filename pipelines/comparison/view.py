@@ -39,7 +39,7 @@ def log_overview(
 ) -> str | None:
     """Log the controls, save the view, and link to it from the comparison's own page. Return the link."""
     for control in table.method[table.control]:
-        with run.child(f"({control})", "control", CONTROL_COLOUR) as child:
+        with run.child(f"({control})", "control", CONTROL_COLOUR) as child, child.batched():
             log_standing(child, table, control)
     columns = list(_short_figures(table))
     lead, charts = columns[0], [Chart("BAR", SECONDS), Chart("BAR", COALITIONS)]

@@ -104,7 +104,8 @@ def publish_estimate(result: Audited, run: Run, output: Path | None, progress: P
     valuation, audit = result.valuation, result.audit
     progress.start("Saving", None)
     run.tags({"mlflow.runName": f"{valuation.method} on {valuation.data['name']}"})
-    log_valuation(run, valuation)
+    with run.batched():
+        log_valuation(run, valuation)
     link_to_best_trial(run, valuation.settings)
     with surviving_a_full_disk() as saving, results_folder(run, output) as folder:
         write_valuation(valuation, folder)

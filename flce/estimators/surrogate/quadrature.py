@@ -9,7 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flce.estimators.surrogate.strata import allocate, random_coalitions, stratum_sizes, whole_stratum
+from flce.estimators.surrogate.strata import (
+    allocate,
+    balanced_coalitions,
+    random_coalitions,
+    stratum_sizes,
+    whole_stratum,
+)
 
 MANY_CLIENTS = 500
 """A rule's time and memory grow as n² and more, so beyond this it takes fewer coalitions for each client."""
@@ -52,7 +58,8 @@ def bands(n: int, nodes: int, rng: np.random.Generator) -> list[Band]:
     for sizes in (large[octaves == octave] for octave in np.unique(octaves)):
         # Membership varies as k (n − k), so these counts give each size's slopes the same weight.
         drawn = np.repeat(sizes, allocate(nodes, 1 / (sizes * (n - sizes)), totals[sizes]))
-        members = random_coalitions(n, drawn, rng)
+        # With few nodes for each client, independent draws would leave some clients out of every pair.
+        members = (balanced_coalitions if n > MANY_CLIENTS else random_coalitions)(n, drawn, rng)
         design = _centred(members.astype(float), drawn)
         # Slopes are known only up to a constant; adding 1 to the Gram matrix picks those that sum to 0.
         slopes = np.linalg.inv(design.T @ design + 1) @ design.T

@@ -28,6 +28,16 @@ def random_coalitions(n: int, sizes: np.ndarray, rng: np.random.Generator) -> np
     return rng.permuted(np.arange(n) < sizes[:, None], axis=1)
 
 
+def balanced_coalitions(n: int, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw one coalition of each given size, so that every client is in, and out, about equally often."""
+    coalitions, waiting = np.zeros((len(sizes), n), dtype=bool), np.arange(0)
+    for row, size in zip(coalitions, np.minimum(sizes, n - sizes), strict=True):
+        if len(waiting) < size:
+            waiting = rng.permutation(n)
+        row[waiting[:size]], waiting = True, waiting[size:]
+    return coalitions ^ (2 * sizes > n)[:, None]
+
+
 def without(coalitions: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Drop the rows that repeat an earlier one or are among `known`."""
     first: dict[bytes, int] = {}
