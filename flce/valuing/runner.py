@@ -42,9 +42,8 @@ from flce.valuing.settings import Settings
 from flce.valuing.shards import add_up_shards, explain_shards, shard_epochs
 from flce.valuing.uncertainty import conclude, warn_of_missing_details
 
-USUAL_PRECISION = 0.15
-"""With many clients, `auto` stops once the sampling margins are on average this share of a contribution."""
 MOST_PER_CLIENT = 4
+"""With very many clients, `auto` stops at so many coalitions for each."""
 log = logging.getLogger("flce")
 
 
@@ -94,7 +93,7 @@ class MethodRunner:
             and budget is None
             and (most := self._most_coalitions())
         ):
-            budget, options = most, options or {"relative_precision": USUAL_PRECISION}
+            budget, options = most, options or {"precision": "auto"}
         if method == "auto" and chosen == "shapley" and options:
             # The options are meant for the surrogate. Check them, though the exact value needs none.
             Method("surrogate-shapley", options)

@@ -278,7 +278,7 @@ def test_auto_takes_it_for_the_built_in_mlp_on_the_cpu_alone():
     job, other = job_for(), job_for()
     other.model.__class__ = Variant
     assert choose_engine("auto", job) is CompiledEngine
-    for unfit, reason in (other, "built-in MLP"), (replace(job, device=torch.device("meta")), "CPU"):
+    for unfit, reason in (other, "built-in models"), (replace(job, device=torch.device("meta")), "CPU"):
         with pytest.raises(InputError, match=reason):
             choose_engine("compiled", unfit)
 
@@ -289,6 +289,14 @@ def test_a_chunk_is_bounded_by_memory_and_by_work():
     assert 4 * engine_for(CompiledEngine, wide).capacity() * 100 * starts(wide).shape[1] <= 2**27
     assert 1 <= engine_for(CompiledEngine, job_for(rounds=10**5, local_epochs=100)).capacity() <= 16
     assert engine_for(CompiledEngine, job_for()).capacity() >= 255
+
+
+def test_clients_are_averaged_in_groups_without_changing_a_bit(monkeypatch):
+    job, members = job_for(make_federation(sizes=(30, 20, 9, 14, 25))), random_members(9, 5)
+    weights, params = (members / members.sum(axis=1, keepdims=True)).astype(np.float32), starts(job, 9)
+    at_once = engine_for(CompiledEngine, job).mean_update(params, weights, batches_of(job))
+    monkeypatch.setattr(engine_module, "_GROUP_FLOATS", 8 * params.shape[1])
+    assert torch.equal(engine_for(CompiledEngine, job).mean_update(params, weights, batches_of(job)), at_once)
 
 
 def test_the_benchmarks_plain_loop_trains_what_the_engine_does():

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -22,6 +23,7 @@ from flce.estimators.traits import SHAPLEY_ESTIMATE, method
 
 MOST_SURROGATE_CLIENTS = 1_000
 """Beyond about this, the count of coalitions of one size no longer fits in a float."""
+USUAL_REACH = 0.15
 
 log = logging.getLogger("flce")
 
@@ -32,20 +34,20 @@ def surrogate_shapley(
     budget: int,
     rng: np.random.Generator,
     *,
-    precision: PositiveFloat | None = None,
-    relative_precision: PositiveFloat | None = None,
+    precision: PositiveFloat | Literal["auto"] | None = None,
 ) -> Estimate:
     """Return the Shapley values of the game that has the evaluated utilities, and predictions elsewhere.
 
     They sum to v(N) − v(empty), and are exact once the budget covers every coalition. With `precision`,
     the count of coalitions doubles until no 95% interval reaches further than that from its value. With
-    `relative_precision`, it doubles until the mean reach is at most that share of the mean absolute value.
+    `auto`, it doubles until the mean reach is at most `USUAL_REACH` of the mean absolute value.
     """
-    n, stops_early = game.n_clients, precision is not None or relative_precision is not None
+    n, stops_early = game.n_clients, precision is not None
 
     def is_precise(values: np.ndarray, margin: np.ndarray) -> bool:
-        in_proportion = not relative_precision or margin.sum() <= relative_precision * np.abs(values).sum()
-        return bool(in_proportion and margin.max() <= (precision or np.inf))
+        if precision == "auto":
+            return bool(margin.sum() <= USUAL_REACH * np.abs(values).sum())
+        return precision is not None and bool(margin.max() <= precision)
 
     if not affords_all(n, budget):
         check_clients(n, MOST_SURROGATE_CLIENTS, "surrogate-shapley", instead="structured-shapley")
