@@ -1,12 +1,14 @@
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
 
 import click
+import pandas as pd
 import pytest
 
-from flce.pipelines.cli import flce
+from flce.pipelines.cli import flce, run
 from flce.pipelines.settings.config import read_config
 
 ROOT = Path(__file__).parents[2]
@@ -61,6 +63,30 @@ def test_the_own_models_snippets_run(monkeypatch):
 def test_commands_that_need_no_files_run(line, flce_json):
     short = re.sub(r" --rounds \d+", "", line)
     assert flce_json(f"{short} --rounds 3 --no-tracking")["contributions"]
+
+
+def test_the_clinics_are_paid_as_the_guide_says(mlflow_client, capsys):
+    guide = ROOT / "docs/paying.md"
+    runpy.run_path(str(ROOT / "examples/clinics/make_files.py"))
+    # The guide's folds and repeats would take nine times as long.
+    Path("consortium.yaml").write_text(re.sub(r"(folds|repeats): 3\n", "", *blocks(guide, "yaml")))
+    for line in re.findall(r"^flce (.*)", "".join(blocks(guide, "sh")), re.M):
+        assert run(shlex.split(line)) == 0, line
+    assert "Flag on west" in capsys.readouterr().out
+    paid = pd.read_csv("q1/payouts.csv", index_col=0).filter(regex="(?i)^payout").iloc[:, 0]
+    assert paid["north"] > paid["south"] > paid["east"] > paid["west"]
+
+
+def test_the_guides_own_method_is_compared(importable, flce_json):
+    guide = ROOT / "docs/comparing.md"
+    importable("my_module", *blocks(guide, "python"))
+    (line,) = re.findall(r"^flce (.*my_module.*)", "".join(blocks(guide, "sh")), re.M)
+    results = flce_json(f"{line} --rounds 3 --no-tracking")["results"]
+    assert [result["method"] for result in results] == ["shapley", "ipss", "my_module:my_method"]
+
+
+def test_no_page_has_a_gap_left_to_fill():
+    assert [page.name for page in PAGES if re.search(r"^[A-Z]{4,}$", page.read_text("utf-8"), re.M)] == []
 
 
 def test_every_command_has_real_flags():
