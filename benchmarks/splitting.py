@@ -12,7 +12,7 @@ from flce.data.federation import Federation
 
 DATASETS = ("tictactoe", "adult", "bank", "wine")
 PARTITIONS: tuple[Any, ...] = ("iid", "label")
-SEEDS = range(200, 201)
+SEEDS = range(200, 204)
 MOST_ROWS = 2_000
 BUDGETS = {"shapley": None, "shard-shapley": 400}
 MOST_NAMES_FOR_SHAPLEY = 3
@@ -69,7 +69,7 @@ def main() -> None:
                     print(dataset, partition, seed, method, honest, gains, flush=True)
                     found += [(way, method, gain) for way, gain in gains.items()]
     table = pd.DataFrame(found, columns=["way", "method", "gain"]).groupby(["way", "method"], sort=False)
-    print(table["gain"].agg(["mean", "std", "min", "max"]).round(1))
+    print(table["gain"].agg(["mean", "sem", "min", "max"]).round(1))
 
 
 if __name__ == "__main__":
