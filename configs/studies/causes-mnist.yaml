@@ -1,7 +1,7 @@
 description: Why reward shares move, by replay and by retraining, on MNIST, for two cores.
 design: causes
 datasets: [mnist]
-seeds: 2
+seeds: 1
 settings:
   method: multi-round
   method_options: {combine: linear}

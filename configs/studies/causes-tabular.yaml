@@ -1,7 +1,7 @@
 description: Why reward shares move, by replay and by retraining, on tables, for two cores.
 design: causes
 datasets: [tictactoe, adult]
-seeds: 3
+seeds: 1
 settings:
   method: multi-round
   method_options: {combine: linear}

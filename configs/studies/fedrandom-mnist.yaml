@@ -1,7 +1,7 @@
 description: FedRandom against fixed strategies at three server steps, on MNIST, for two cores.
 design: fedrandom
 datasets: [mnist]
-seeds: 2
+seeds: 1
 settings:
   method: multi-round
   partition: quantity
