@@ -89,7 +89,8 @@ class Run:
     @contextmanager
     def batched(self) -> Iterator[None]:
         """Send the block's parameters and metrics together at its end, since each call to MLflow is slow."""
-        self._waiting = waiting = {"params": [], "metrics": []}
+        waiting: dict[str, list[Any]] = {"params": [], "metrics": []}
+        self._waiting = waiting
         try:
             yield
         finally:

@@ -6,7 +6,7 @@ rest are added, and so on until none is violated.
 
 import numpy as np
 from scipy.linalg import null_space
-from scipy.optimize import linprog, nnls
+from scipy.optimize import linprog, lsq_linear, nnls
 
 from flce.core.errors import InputError
 
@@ -81,15 +81,25 @@ def least_norm(coalitions: np.ndarray, least: np.ndarray, total: float) -> np.nd
         rows = np.append(rows, violated)
         # The least core has no interior, so rounding could leave it empty: widen it to find the rows.
         h = least[rows] - coalitions[rows] @ equal - TOLERANCE / 10
-        weights, _ = nnls(
-            np.vstack([(coalitions[rows] @ basis).T, h]), np.eye(n)[-1], maxiter=100 * len(rows)
-        )
+        weights = _non_negative_fit(np.vstack([(coalitions[rows] @ basis).T, h]), np.eye(n)[-1])
         binding = rows[weights > 0]
         equations = np.vstack([coalitions[binding], np.ones(n)])
         values = np.linalg.lstsq(equations, np.append(least[binding], total))[0]
     if (violation := (least - _paid(coalitions, values)).max()) > 1000 * TOLERANCE:
         raise RuntimeError(f"The least core's tie-break was not solved: it is off by {violation:.1e}.")
     return values
+
+
+def _non_negative_fit(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Minimise ‖matrix @ w − target‖ subject to w ≥ 0.
+
+    Tied utilities make columns dependent. The fast solver can then stop far from the minimum without an
+    error, so its answer is checked: at the minimum, no weight could rise and lower the residual.
+    """
+    weights, _ = nnls(matrix, target, maxiter=100 * matrix.shape[1])
+    if (matrix.T @ (target - matrix @ weights)).max() <= TOLERANCE:
+        return np.asarray(weights)
+    return np.asarray(lsq_linear(matrix, target, (0, np.inf), method="bvls", tol=TOLERANCE / 1000).x)
 
 
 def _paid(coalitions: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -97,6 +97,8 @@ class Rounds:
             raise InputError(history.why_unscored)
         self.clients = history.clients
         """The clients' names, in the order of every array's client axis."""
+        self.attendance = np.zeros((history.n_rounds, len(self.clients)), dtype=bool)
+        """(rounds, clients): who took part in the rounds that have been read so far."""
         self._history, self._metric, self._budget = history, metric, budget
         self._curve: list[np.ndarray] = []
         self._tape = tape
@@ -217,6 +219,7 @@ class Rounds:
     def _read_rounds(self) -> Iterator[Round]:
         """Read the rounds. On the first pass, add each global model to the learning curve."""
         for round_ in self._history:
+            self.attendance[round_.number - 1] = round_.present
             if self._tape:
                 self._tape.note_round(round_)
             if not self._curve:

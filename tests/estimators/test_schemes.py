@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from flce.core.errors import InputError
+from flce.estimators import programs
 from flce.estimators.least_core import least_core, nucleolus, solve_least_core
 from flce.estimators.semivalues import banzhaf, shapley, shapley_of_table
 from flce.estimators.simple import individual, leave_one_out, random_shares
@@ -159,3 +160,10 @@ def test_the_nucleolus_gives_each_client_what_it_gains_alone():
 def test_without_imputations_it_says_so_and_gives_the_prenucleolus(caplog):
     assert nucleolus(SOLVED["airport"].game).diagnostics["prenucleolus"] is True
     assert "prenucleolus" in caplog.text
+
+
+def test_the_tie_break_survives_a_fast_solver_that_stops_early(monkeypatch):
+    """The nearest split to (1/3, 1/3, 1/3) that gives the first client 0.6 halves the rest."""
+    monkeypatch.setattr(programs, "nnls", lambda matrix, target, maxiter: (np.zeros(matrix.shape[1]), 0.0))
+    found = programs.least_norm(np.eye(3, dtype=bool), np.array([0.6, 0, 0]), 1.0)
+    assert found == pytest.approx([0.6, 0.2, 0.2])

@@ -171,7 +171,8 @@ def test_a_damaged_round_is_named_and_the_earlier_ones_can_be_valued(damage, cau
     damage(Path("run/round-000003.npy"))
     with pytest.raises(InputError, match=f"Round 3 is damaged.*{cause}.*--rounds 2"):
         flce.estimate(open_recording("run", model=linear))
-    assert flce.estimate(open_recording("run", model=linear, rounds=2)).evaluations == 14
+    # Seven coalitions in each of two rounds, and in the game of both rounds.
+    assert flce.estimate(open_recording("run", model=linear, rounds=2)).evaluations == 21
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.write_bytes(b"\x93NUMPY"), Path.unlink, flip_a_byte])

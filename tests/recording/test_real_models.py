@@ -163,7 +163,7 @@ def test_evaluate_gets_booleans_as_booleans():
     result = {**model, "weights": np.array([2.0, 4.0, 8.0])}
     Recorder("run", model, strategy="fedavg").add_round({"a": (result, 1)}, result)
     history = open_recording("run", evaluate=lambda arrays: arrays["weights"][arrays["used"]].sum())
-    assert flce.estimate(history).contributions == {"a": 4}
+    assert flce.estimate(history, method="multi-round").contributions == {"a": 4}
 
 
 @pytest.mark.parametrize("random", [True, False])

@@ -36,11 +36,12 @@ def levelled_blend(rounds: Rounds, budget: int | None, rng: np.random.Generator)
         if part.intervals is not None and np.isfinite(part.intervals).all():
             margins[row] = factors[row] * (part.intervals[:, 1] - part.values)
     values, margin = factors @ parts, np.linalg.norm(margins, axis=0)
+    evenly = rounds.attendance / rounds.attendance.sum(axis=0).clip(1)
     return Estimate(
         values,
         np.column_stack([values - margin, values + margin]) if margin.any() else None,
         {"checkpoint_scorings": game.evaluations * len(checkpoints(len(rounds)))},
-        by_round=in_rounds.by_round,
+        by_round=factors[0] * in_rounds.by_round + factors[1] * on_their_own.values * evenly,
         games_value=_blend,
     )
 

@@ -74,6 +74,13 @@ def test_the_blend_of_two_rounds_worked_by_hand():
     assert value(history, WAYS[2]) == pytest.approx({"a": (3 / 4 + 1) / 2, "b": (3 / 4 + 1) / 2})
 
 
+def test_the_blends_rounds_add_up_and_hold_nothing_for_the_absent():
+    found = flce.estimate(train(schedule=("abcd", "bcd", "abc")), threads=1, **WAYS[2])
+    by_round = found.record.by_round
+    assert by_round.sum(axis=0) == pytest.approx(list(found.contributions.values()))
+    assert np.argwhere(by_round == 0).tolist() == [[1, 0], [2, 3]]
+
+
 def test_the_blends_parts_count_alike_whatever_their_sizes():
     parts = np.array([[3.0, 1, -1], [0, 40, 0]])
     assert equalising_factors(parts) @ parts == pytest.approx(11 * np.array([0.75, 0.25 + 1, -0.25]))
