@@ -167,5 +167,5 @@ def test_the_least_core_finds_binding_coalitions_that_sampling_misses():
 
 @pytest.mark.parametrize(("name", "n"), [(SHAPLEY, 1001), (CORE, 151)])
 def test_too_many_clients_are_refused_before_any_evaluation(name, n):
-    with pytest.raises(InputError, match=f"at most {n - 1} clients.*Use --method"):
+    with pytest.raises(InputError, match=f"at most {n - 1:,} clients.*Use --method"):
         play(name, BatchGame(names(n), lambda c: pytest.fail("evaluated")), 2000)
