@@ -9,6 +9,7 @@ import numpy as np
 
 from flce.core.digests import digest
 from flce.core.tasks import AnyTask
+from flce.core.valuation import UNNAMED
 from flce.data.cheats import Cheat
 from flce.data.lazy import LazyRows, content_digest, read_rows
 from flce.data.row_form import RowForm
@@ -89,7 +90,7 @@ class Federation:
     """The label of each class number. In a binary task the second is the positive one."""
     target_scale: float = 1.0
     """Regression targets were divided by this; errors are reported in the original unit."""
-    name: str = "own"
+    name: str = UNNAMED
     columns: tuple[Column, ...] = ()
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Training and game settings that suit this data, from its config. Users' settings win."""

@@ -13,6 +13,7 @@ import pandas as pd
 
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
+from flce.core.valuation import UNNAMED
 from flce.data import splits
 from flce.data.attacks import attack
 from flce.data.builtin import builtin_table
@@ -59,7 +60,7 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
         )  # Its files may have changed too.
         table = parse(settings.data, tests, settings.weighting is not None, reading, earlier, content)
         federation = federate(table, settings, seed, hold_out=needs_test)
-        name, defaults = file_stem(settings.data[0]) if len(settings.data) == 1 else "own", {}
+        name, defaults = file_stem(settings.data[0]) if len(settings.data) == 1 else UNNAMED, {}
     else:
         raise InputError("Name the data: --dataset NAME, or --data FILE --target COLUMN.")
     federation = splits.in_every_fold(

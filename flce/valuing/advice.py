@@ -1,5 +1,7 @@
 """What a valuation's intervals count, what would narrow them, and what to beware of, in plain sentences."""
 
+from scipy.special import stdtrit
+
 from flce.core.valuation import Uncertainty, Valuation
 
 FEW_ROWS_OF_A_CLASS = 20
@@ -31,9 +33,10 @@ def describe_uncertainty(valuation: Valuation, found: Uncertainty) -> Uncertaint
 
 def _remedy(valuation: Valuation, source: str, points: float) -> str:
     if source == "seeds":
-        return (
-            f"More seeds would narrow them: --repeats {4 * valuation.settings['repeats']} halves that part."
-        )
+        repeats = valuation.settings["repeats"]
+        # Student's factor falls as well, and steeply from two or three seeds.
+        left = stdtrit(4 * repeats - 1, 0.975) / stdtrit(repeats - 1, 0.975) / 2
+        return f"More seeds would narrow them: --repeats {4 * repeats} leaves about {left:.0%} of that part."
     if source == "sampling":
         return "More coalitions would narrow them: raise --budget."
     test = valuation.test_set

@@ -23,10 +23,13 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
     payments = _payments(valuation, audit)
     order = [row["client"] for row in payments["rows"]]
     schemes = {name: shares_of(values).values for name, values in other_schemes(valuation).items()}
+    subject = words.subject(valuation)
     body = render(
         "page.html",
         **payments,
         words=words,
+        subject=subject,
+        folds=words.describe_folds(valuation),
         score=describe_score(valuation.utility),
         effects_score=describe_score(audit.screening.effects_metric or "") if audit.screening else "",
         test_set=describe_test_set(valuation),
@@ -45,7 +48,8 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
         other_shares={client: [float(shares[client]) for shares in schemes.values()] for client in order},
         has_exact="shapley" in schemes or "banzhaf" in schemes,
     )
-    return document(f"Contribution report: {valuation.data['name']}", body, render("inputs.html", **payments))
+    title = f"Contribution report: {subject}" if subject else "Contribution report"
+    return document(title, body, render("inputs.html", **payments))
 
 
 def document(title: str, body: str, annex: str) -> str:

@@ -55,7 +55,7 @@ class Statements:
 
     def page(self, client: str) -> str:
         valuation, audit, figures = self._valuation, self._audit, self._figures(client)
-        name, test_set = valuation.data["name"], valuation.test_set
+        name, test_set = words.subject(valuation), valuation.test_set
         explain_by = (test_set and test_set["explain_by"]) or "the chosen column"
         parts = {
             "By class: the right answer of the test row": valuation.by_class,
@@ -64,7 +64,8 @@ class Statements:
         body = render(
             "statement.html",
             **figures,
-            subject=None if self._names_another(name, client) else name,
+            subject=None if name and self._names_another(name, client) else name,
+            folds=words.describe_folds(valuation),
             warnings=list(self._warnings()),
             flags=[flag.headline for flag in audit.flags_on(client)],
             examined=audit.flags is not None,

@@ -2,7 +2,7 @@
 
 from flce.audit.verify.replay import traits
 from flce.core.scikit import ENGINE
-from flce.core.valuation import Valuation
+from flce.core.valuation import UNNAMED, Valuation
 from flce.estimators.traits import CORE
 
 SCHEMES = {
@@ -73,3 +73,18 @@ def describe_intervals(valuation: Valuation) -> str:
 def has_margins(valuation: Valuation) -> bool:
     """A sampler that could afford every coalition has intervals of no width, which are not worth showing."""
     return any(low < high for low, high in (valuation.intervals or {}).values())
+
+
+def subject(valuation: Valuation) -> str | None:
+    """Return the data's name, if it has one that a reader would know."""
+    return None if valuation.data["name"] == UNNAMED else str(valuation.data["name"])
+
+
+def describe_folds(valuation: Valuation) -> str | None:
+    """Say why the counts of rows are below what the clients brought, if folds are the cause."""
+    if not valuation.test_set or (folds := valuation.test_set["folds"]) == 1:
+        return None
+    return (
+        f"The rows were dealt into {folds} folds. Each in turn was the test set for models that were trained "
+        "on the rest, so every row was used for both. The count of rows is of those in one training."
+    )

@@ -7,6 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import flce
+from flce.pipelines.report.page import render_page
 from flce.pipelines.report.statements import Statements, statement_paths
 from tests.audit.results import additive, audit_of, explained, save, text_of
 
@@ -87,3 +88,13 @@ def test_from_python_and_a_new_result_takes_the_old_statements_away():
         report.statement("nobody")
     flce.report(additive(WORTH), output="out")
     assert not Path("out/statements").exists()
+
+
+def test_folds_and_a_negative_contribution_are_explained_and_unnamed_data_has_no_title():
+    plain = explained({"north": 3.0, "south": 2.0, "east": 1.0, "west": -1.0})
+    folded = replace(plain, test_set=plain.test_set | {"folds": 3}, data=plain.data | {"name": "own"})
+    pages = [render_page(folded, audit_of(folded, "€ 1000")), statement(folded, "west")]
+    assert all("dealt into 3 folds" in page for page in pages)
+    assert "<h1>Contribution report</h1>" in pages[0] and "<bdi>own</bdi>" not in pages[1]
+    assert "contribution is negative" in pages[1]
+    assert not re.search("dealt into|contribution is negative", statement(plain, "north"))

@@ -168,6 +168,13 @@ def test_folds_test_on_every_row_and_narrow_the_intervals():
         flce.estimate(rotating, method="multi-round", **QUICK)
 
 
+def test_the_advice_on_seeds_counts_students_factor():
+    """From 2 seeds to 8, the standard error halves and the factor falls from 12.71 to 2.365."""
+    federation = load(table(300), test=table(6000, 1, seed=1).drop(columns="site"))
+    summary = flce.estimate(federation, repeats=2, **QUICK).uncertainty["summary"]
+    assert "--repeats 8 leaves about 9% of that part" in " ".join(summary)
+
+
 def test_seeds_are_added_until_the_precision_is_reached():
     federation = load(table(300), test=table(6000, 1, seed=1).drop(columns="site"))
     start = flce.estimate(federation, repeats=4, **QUICK).uncertainty
