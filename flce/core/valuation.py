@@ -17,8 +17,6 @@ from flce.core.stakes import Stakes
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-UNNAMED = "own"
-"""The name of a user's data that no single file names."""
 ROUNDING = 1e-12
 """A contribution below this share of the utilities is floating-point rounding."""
 SITE_COLUMN = "site:"

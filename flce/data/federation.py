@@ -9,12 +9,13 @@ import numpy as np
 
 from flce.core.digests import digest
 from flce.core.tasks import AnyTask
-from flce.core.valuation import UNNAMED
 from flce.data.cheats import Cheat
 from flce.data.lazy import LazyRows, content_digest, read_rows
 from flce.data.row_form import RowForm
 from flce.data.schema import EXAMPLE_ROWS, Schema
 
+UNNAMED = "own"
+"""The name of a user's data that no single file names."""
 Weighting = Literal["rows", "site"]
 
 

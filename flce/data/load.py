@@ -13,7 +13,6 @@ import pandas as pd
 
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
-from flce.core.valuation import UNNAMED
 from flce.data import splits
 from flce.data.attacks import attack
 from flce.data.builtin import builtin_table
@@ -21,7 +20,7 @@ from flce.data.catalogue import IMAGE_DATASETS, dataset_config
 from flce.data.descriptions import SavedEncoding
 from flce.data.encoding import Table
 from flce.data.federating import check_test_is_used, federate, partition
-from flce.data.federation import Federation, Weighting
+from flce.data.federation import UNNAMED, Federation, Weighting
 from flce.data.headers import header_key
 from flce.data.periods import read_encoding
 from flce.data.reading import NoRowsError

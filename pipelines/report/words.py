@@ -2,7 +2,8 @@
 
 from flce.audit.verify.replay import traits
 from flce.core.scikit import ENGINE
-from flce.core.valuation import UNNAMED, Valuation
+from flce.core.valuation import Valuation
+from flce.data.federation import UNNAMED
 from flce.estimators.traits import CORE
 
 SCHEMES = {
