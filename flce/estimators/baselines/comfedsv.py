@@ -29,12 +29,12 @@ def comfedsv(
     """
     n = len(rounds.clients)
     coalitions = _coalitions(n, rounds.budget(n), rng)
-    table, present = np.zeros((len(rounds), len(coalitions))), np.zeros((len(rounds), n), dtype=bool)
+    table = np.zeros((len(rounds), len(coalitions)))
     for row, round_ in enumerate(rounds):
-        present[row] = round_.present
         if round_.present.any():
             table[row] = gains(round_.game(), coalitions[:, round_.present])
-    missed = present.any(axis=0) & ~present  # A client that never came is in no coalition's way.
+    # A client that never came is in no coalition's way.
+    missed = rounds.attendance.any(axis=0) & ~rounds.attendance
     if missed.any(axis=1).all():
         raise InputError(
             "comfedsv needs one round in which every client took part, and there is none. Use multi-round."

@@ -16,9 +16,8 @@ from flce.estimators.traits import method
 def fedif(rounds: Rounds, *, rate: Rate = 0.3) -> np.ndarray:
     """Return the smoothed shares of −g · dᵢ / ‖dᵢ‖, from 0 each. It costs a gradient g a round."""
     by_round = np.zeros((len(rounds), len(rounds.clients)))
-    present = np.zeros(by_round.shape, dtype=bool)
     for row, round_ in enumerate(rounds):
-        updates, present[row] = rounds.learnt(round_.updates), round_.present
+        updates = rounds.learnt(round_.updates)
         slopes = -updates @ rounds.learnt(rounds.gradient(round_.start))
         by_round[row] = (slopes / updates.norm(dim=1).clamp(min=1e-30)).cpu().numpy()
-    return smoothed_shares(by_round, present, 0.0, rate)
+    return smoothed_shares(by_round, rounds.attendance, 0.0, rate)

@@ -18,10 +18,8 @@ from flce.estimators.traits import method
 def shapley_fl(rounds: Rounds, rng: np.random.Generator, *, rate: Rate = 0.3) -> Estimate:
     """Return the smoothed shares of the rounds' Shapley values, from 0.5 each, at multi-round's cost."""
     by_round = np.zeros((len(rounds), len(rounds.clients)))
-    present = np.zeros(by_round.shape, dtype=bool)
     for row, round_ in enumerate(rounds):
-        present[row] = round_.present
         if round_.present.any():
             game = round_.game()
             by_round[row, round_.present] = tmc_shapley(game, rounds.budget(game.n_clients), rng).values
-    return Estimate(smoothed_shares(by_round, present, 0.5, rate), by_round=by_round)
+    return Estimate(smoothed_shares(by_round, rounds.attendance, 0.5, rate), by_round=by_round)
