@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from flce.training.history import History, Round
+from flce.rounds.history import History, Round
 
 
 class AsRecorded(History):

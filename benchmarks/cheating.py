@@ -24,15 +24,15 @@ import pandas as pd
 
 import flce
 from benchmarks.as_recorded import AsRecorded
-from flce.audit.flags.screening import screen
+from flce.audit.detectors.screening import screen
 from flce.audit.payouts import shares_of
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.data.attacks import names_of
+from flce.data.attacks.catalogue import names_of
 from flce.data.federation import Federation
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 
 DATASETS = ("tictactoe", "adult", "bank", "digits", "wine")
 SPLITS: tuple[Any, ...] = ("iid", "label")

@@ -22,21 +22,21 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.live import as_cells, reading
-from flce.audit.flags.screening import value_and_screen
+from flce.audit.detectors.screening import value_and_screen
 from flce.audit.payouts import shares_of
 from flce.core.digests import digest
 from flce.core.progress import Progress
-from flce.data import splits
-from flce.data.builtin import builtin_table
-from flce.data.catalogue import dataset_config
-from flce.live.cheating import SiteAttack
-from flce.live.opening import open_live
-from flce.live.settings import SitePolicy
-from flce.live.site import Site
-from flce.live.transport import NoReply, Transport
+from flce.data.builtin.catalogue import dataset_config
+from flce.data.builtin.tables import builtin_table
+from flce.data.split import hold_out as splits
+from flce.live.connect import open_live
+from flce.live.protocol.settings import SitePolicy
+from flce.live.protocol.transport import NoReply, Transport
+from flce.live.site.simulated_attacks import SiteAttack
+from flce.live.site.site import Site
+from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.runner import value_repeats
-from flce.valuing.settings import Settings
 
 DATASETS = ("adult", "bank", "digits", "wine")
 SPLITS: tuple[Any, ...] = ("iid", "label")

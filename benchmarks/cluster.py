@@ -5,9 +5,9 @@ import time
 import distributed
 
 import flce
-from flce.cluster.connection import connect
+from flce.evaluators.cluster.connection import connect
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 
 CLIENTS = 12
 TARGET = 1.6

@@ -18,13 +18,13 @@ import pandas as pd
 
 import flce
 from benchmarks.as_recorded import AsRecorded
-from flce.audit.flags.evidence import gather
-from flce.audit.flags.rows import screen_rows
-from flce.audit.flags.rules import free_riders_and_harmful, judge
-from flce.audit.flags.screening import screen
+from flce.audit.detectors.evidence import gather
+from flce.audit.detectors.rows import screen_rows
+from flce.audit.detectors.rules import free_riders_and_harmful, judge
+from flce.audit.detectors.screening import screen
 from flce.core.progress import Progress
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 
 DATASETS = ("tictactoe", "adult", "bank", "dota2", "digits", "wine", "heart")
 ATTACKS = ("replicate", "random-data", "shuffle-labels", "flip-labels", "free-ride", "free-ride-noise")

@@ -19,11 +19,11 @@ from torch import Tensor
 
 from benchmarks.bare import bare_job
 from flce.data.federation import Federation, Samples
-from flce.evaluators.federated import FederatedEvaluator, pooled_judge
-from flce.federated.pooled import PooledClients
+from flce.evaluators.federated import FederatedEvaluator, pooled_test_set
+from flce.federated.pooled_group import PooledGroup
+from flce.scoring.metrics import score_outputs
 from flce.training.batches import shuffled_batches
 from flce.training.job import Job
-from flce.training.metrics import score_outputs
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ def synthetic(case: Case, n_clients: int) -> Federation:
 
 
 def batched_evaluator(job: Job, federation: Federation) -> FederatedEvaluator:
-    clients = PooledClients(job, federation.clients, "batched")
-    return FederatedEvaluator(clients, pooled_judge(federation, clients))
+    clients = PooledGroup(job, federation.clients, "batched")
+    return FederatedEvaluator(clients, pooled_test_set(federation, clients))
 
 
 def plain_loop(job: Job, federation: Federation, rounds: int) -> Tensor:

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import flce
 from flce.data.federation import Federation
-from flce.evaluators.helpers import dismiss_helpers
+from flce.evaluators.fitted.cores import dismiss_helpers
 
 CLIENTS = 8
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -15,10 +15,10 @@ import pandas as pd
 import flce
 from flce.audit.payouts import shares_of
 from flce.core.tasks import METRICS
-from flce.data import splits
-from flce.data.builtin import builtin_table
-from flce.data.catalogue import dataset_config
-from flce.data.columns import Variable
+from flce.data.builtin.catalogue import dataset_config
+from flce.data.builtin.tables import builtin_table
+from flce.data.columns.inference import Variable
+from flce.data.split import hold_out as splits
 
 CONVENTIONS = {"empty": "constant", "checkpoint": "last"}
 FEDERATIONS: dict[str, tuple[str, str | None, int]] = {

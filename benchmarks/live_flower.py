@@ -28,10 +28,10 @@ import numpy as np
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-from flce.live.flower.grid import GridTransport
-from flce.live.opening import open_live
+from flce.live.transports.flower_grid import GridTransport
+from flce.live.connect import open_live
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
+from flce.sources.settings import Settings
 
 server = ServerApp()
 client = ClientApp()

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 import flce
 from benchmarks.cheating_live import InProcess, write
 from benchmarks.live import as_cells, reading
-from flce.live.opening import open_live
-from flce.live.settings import SitePolicy
-from flce.live.site import Site
+from flce.live.connect import open_live
+from flce.live.protocol.settings import SitePolicy
+from flce.live.site.site import Site
 from flce.training.execution import Execution
 
 CLIENTS = 8

@@ -7,8 +7,8 @@ import sys
 import time
 
 from flce.core.progress import Progress
-from flce.data.load import load_dataset
-from flce.valuing.settings import Settings
+from flce.data.tables.load import load_dataset
+from flce.sources.settings import Settings
 from flce.valuing.training_sources import PooledData
 
 TARGET = 0.97

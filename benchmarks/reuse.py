@@ -19,8 +19,8 @@ from torch import nn
 
 import flce
 from flce.recording import Recorder, open_recording
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 
 FLAT = 1.1
 """Ten times the rounds may raise the peak memory by this factor."""

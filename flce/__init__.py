@@ -17,16 +17,16 @@ if TYPE_CHECKING:
     from flce.core.errors import InputError
     from flce.core.game import Game
     from flce.core.valuation import Valuation
-    from flce.data.arrays import load_arrays
-    from flce.data.attacks import attack
+    from flce.data.arrays.load import load_arrays
+    from flce.data.attacks.catalogue import attack
     from flce.data.federation import Federation
-    from flce.data.load import load_dataset, load_table
-    from flce.data.load_vertical import load_vertical
+    from flce.data.tables.load import load_dataset, load_table
     from flce.estimators.estimate import Estimate
     from flce.estimators.rounds import Rounds
     from flce.estimators.traits import method
+    from flce.extensions.vertical.load import load_vertical
     from flce.games.table import read_utilities
-    from flce.live.opening import connect
+    from flce.live.connect import connect
     from flce.pipelines.python.calls import benchmark, compare, report, track, tune
     from flce.pipelines.python.ledger import Ledger
     from flce.recording import Recorder, open_recording
@@ -46,18 +46,18 @@ _MODULES = {
     "Rounds": "estimators.rounds",
     "Strategy": "training.strategies",
     "Valuation": "core.valuation",
-    "attack": "data.attacks",
+    "attack": "data.attacks.catalogue",
     "benchmark": "pipelines.python.calls",
     "check_method": "testing.checks",
     "compare": "pipelines.python.calls",
-    "connect": "live.opening",
+    "connect": "live.connect",
     "divide_pot": "audit.payouts",
     "estimate": "api",
-    "load_arrays": "data.arrays",
-    "load_dataset": "data.load",
-    "load_table": "data.load",
+    "load_arrays": "data.arrays.load",
+    "load_dataset": "data.tables.load",
+    "load_table": "data.tables.load",
     "load_valuation": "valuing.saved",
-    "load_vertical": "data.load_vertical",
+    "load_vertical": "extensions.vertical.load",
     "method": "estimators.traits",
     "open_recording": "recording",
     "read_utilities": "games.table",

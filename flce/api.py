@@ -8,13 +8,13 @@ from flce.core.game import FunctionGame, Game
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
-from flce.data.vertical import VerticalFederation
-from flce.training.history import History
+from flce.extensions.vertical.federation import VerticalFederation
+from flce.rounds.history import History
+from flce.sources.settings import Settings
 from flce.valuing.runner import value_repeats
-from flce.valuing.settings import Settings
 
 if TYPE_CHECKING:
-    from flce.live.federation import LiveFederation
+    from flce.live.server.federation import LiveFederation
 
 CoalitionFunction = Callable[[frozenset[Any]], float]
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from flce.evaluators.federated import pooled_evaluator
-from flce.federated.history import TrainedHistory
+from flce.rounds.history import History, Round
+from flce.rounds.trained import TrainedHistory
 from flce.training.execution import Execution
-from flce.training.history import History, Round
 from flce.training.server import Server
 from flce.training.settings import Training
 from flce.training.strategies import FedAvg
@@ -15,7 +15,7 @@ from flce.training.strategies import FedAvg
 def trained_history(federation, progress=None, clients=None, **training):
     execution = Execution(engine="batched", device="cpu", threads=1)
     evaluator = pooled_evaluator(federation, Training(**{"rounds": 3, **training}), execution)
-    return TrainedHistory(evaluator.coordinator, evaluator.judge, clients or federation.names, progress)
+    return TrainedHistory(evaluator.coordinator, evaluator.test_set, clients or federation.names, progress)
 
 
 class UpdateHistory(History):

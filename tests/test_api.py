@@ -7,8 +7,8 @@ import pytest
 
 import flce
 from flce.estimators.catalogue import built_in_methods
-from flce.games.catalogue import UTILITIES
 from flce.testing.games import additive_game
+from flce.utilities.catalogue import UTILITIES
 from tests.federations import make_federation
 from tests.games import saturating_game
 from tests.recordings import write_recording

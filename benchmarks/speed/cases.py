@@ -23,7 +23,7 @@ from unittest.mock import patch
 import numpy as np
 
 import flce
-from flce.data.catalogue import dataset_config
+from flce.data.builtin.catalogue import dataset_config
 from flce.data.federation import Federation, Samples
 from flce.training.batches import _shuffle_ahead
 from flce.training.settings import Training
@@ -111,7 +111,7 @@ def time_grand_coalition(data: Data, engine: str, share_of_rounds: float = 1.0) 
 
     def run(threads: int) -> tuple[float, float]:
         evaluator = pooled_evaluator(federation, shorter, Execution(engine=engine, device="cpu", threads=1))
-        evaluator.cohort.capacity()  # This starts the engine, which is not part of the training's time.
+        evaluator.client_group.capacity()  # This starts the engine, which is not part of the training's time.
         started, scores = clock(), evaluator.train(np.ones((1, data.clients), dtype=bool))
         return (clock() - started) * training.rounds / shorter.rounds, scores[0, 0, 0]
 
@@ -180,15 +180,15 @@ def count_operations(data: Data) -> float:
 
 
 def _value(federation: Federation, method: str = "shapley", **settings: Any) -> "flce.Valuation":
+    from flce.sources.settings import Settings
     from flce.valuing.runner import MethodRunner
-    from flce.valuing.settings import Settings
     from flce.valuing.training_sources import PooledData
 
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, FLCE_CACHE_DIR=cache):
         runner = MethodRunner(federation, Settings(device="cpu", **settings))
         if CPU_TIME in os.environ:
             assert isinstance(runner.source, PooledData)
-            runner.source.evaluator.cohort.capacity()  # Loads the engine, which `seconds` leaves out too.
+            runner.source.evaluator.client_group.capacity()  # Loads the engine, as `seconds` leaves it out.
             started, valuation = clock(), runner.value(method)
             valuation = replace(valuation, seconds=clock() - started)
         else:

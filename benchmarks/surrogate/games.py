@@ -17,7 +17,7 @@ from flce.core.game import BatchGame, Game, Profiles
 from flce.core.paths import cache_dir
 from flce.data.settings import DataSettings
 from flce.estimators.subsets import all_coalitions
-from flce.valuing.settings import Settings
+from flce.sources.settings import Settings
 
 Recipe = Mapping[str, Any]
 """Flags of `flce estimate`."""
@@ -105,7 +105,7 @@ def table(recipe: Recipe) -> Table:
 
 def retraining_game(recipe: Recipe, threads: int | None = None) -> Game:
     """Return the game itself, with its profiles and no cache."""
-    from flce.data.load import load_federation
+    from flce.data.tables.load import load_federation
     from flce.valuing.runner import MethodRunner
 
     data = {name: value for name, value in recipe.items() if name in DataSettings.model_fields}

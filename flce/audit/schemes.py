@@ -18,7 +18,7 @@ EXACT = {"shapley": 2**18, "banzhaf": 2**18, "least-core": 2**14}
 def other_schemes(valuation: Valuation) -> dict[str, dict[str, float]]:
     """Return contributions by scheme and client. Nothing is trained, so a scheme may be absent."""
     clients, record = list(valuation.contributions), valuation.record
-    if record.stakes:  # No coalition of clients was trained.
+    if record.ownership:  # No coalition of clients was trained.
         found = {}
     elif not record.from_rounds:
         found = _from_coalitions(valuation)

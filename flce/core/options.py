@@ -10,7 +10,7 @@ from typing import Any
 from flce.core.errors import InputError, suggest
 
 
-class Check:
+class Bounds:
     """In `Annotated`: pydantic's bounds, such as `ge=0`, or a function that first converts the value."""
 
     def __init__(self, convert: Callable[[Any], Any] = lambda value: value, **bounds: float) -> None:

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from flce.core.errors import choose
 from flce.core.user_code import blame, resolve
 
-Kind = Literal["method", "utility", "attack", "strategy"]
-ENTRY_POINT_GROUPS: dict[Kind, str] = {
+PluginKind = Literal["method", "utility", "attack", "strategy"]
+ENTRY_POINT_GROUPS: dict[PluginKind, str] = {
     "method": "flce.methods",
     "utility": "flce.utilities",
     "attack": "flce.attacks",
@@ -16,12 +16,12 @@ ENTRY_POINT_GROUPS: dict[Kind, str] = {
 }
 
 
-def installed(kind: Kind) -> dict[str, metadata.EntryPoint]:
+def installed(kind: PluginKind) -> dict[str, metadata.EntryPoint]:
     """Return the plug-ins that installed packages offer, by name. Nothing is imported."""
     return {entry.name: entry for entry in metadata.entry_points(group=ENTRY_POINT_GROUPS[kind])}
 
 
-def find(kind: Kind, choice: str | Callable[..., Any], built_in: Mapping[str, Any]) -> Any:
+def find(kind: PluginKind, choice: str | Callable[..., Any], built_in: Mapping[str, Any]) -> Any:
     """Return what a user chose: an object, a built-in's name, `module:name`, or an entry point's name.
 
     This imports and runs code, so never call it on a name that comes from a stored result.

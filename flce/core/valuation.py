@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from flce.core.notebook import html_table
-from flce.core.stakes import Stakes
+from flce.core.shard_ownership import ShardOwnership
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +34,7 @@ def _versions() -> dict[str, str]:
     return found
 
 
-class TestSet(TypedDict):
+class TestSetSummary(TypedDict):
     """The rows that models were scored on. With several folds, the counts are over all of them."""
 
     rows: int
@@ -101,7 +101,7 @@ class Record:
     """(repeats,): what all clients together score above none. It is not saved."""
     sampling_margins: np.ndarray | None = None
     """(clients,): with repeats, the part of the 95% margins that is the sampler's. It is not saved."""
-    stakes: Stakes | None = None
+    ownership: ShardOwnership | None = None
     """If the coalitions are of shards: whose rows each shard stands for."""
 
 
@@ -136,7 +136,7 @@ class Valuation:
     """Where clients hold the test rows: by holder, each client's contribution to the score on those rows."""
     traffic: dict[str, Any] | None = None
     """For a live federation: the count of `exchanges`, and by client the bytes each way and the work."""
-    test_set: TestSet | None = None
+    test_set: TestSetSummary | None = None
     uncertainty: Uncertainty | None = None
     by_class: dict[str, dict[str, float]] | None = None
     """For each class, each client's part of its contribution. A client's parts add up to the contribution."""
@@ -150,7 +150,7 @@ class Valuation:
     @property
     def players(self) -> list[str]:
         """The names in the record's coalitions: the clients, or the shards that their rows were cut into."""
-        return list(self.record.stakes.rows if self.record.stakes else self.contributions)
+        return list(self.record.ownership.rows if self.record.ownership else self.contributions)
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything but the record, as plain values for JSON."""

@@ -13,14 +13,14 @@ from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.data import limits
 
-Inputs = Any
+ModelInputs = Any
 """A model's input for some rows: one array or tensor, or several of them in a tuple or a dict."""
 
 VALUES_AT_ONCE = 2**22
 """A pass over all rows holds about this many numbers at a time."""
 
 
-def each(function: Callable[..., Any], first: Inputs, *others: Inputs) -> Inputs:
+def each(function: Callable[..., Any], first: ModelInputs, *others: ModelInputs) -> ModelInputs:
     """Apply a function to each array of some inputs, and keep their structure."""
     if isinstance(first, dict):
         return {name: each(function, first[name], *(other[name] for other in others)) for name in first}
@@ -29,18 +29,18 @@ def each(function: Callable[..., Any], first: Inputs, *others: Inputs) -> Inputs
     return function(first, *others)
 
 
-def named_arrays(inputs: Inputs) -> dict[str, Any]:
+def named_arrays(inputs: ModelInputs) -> dict[str, Any]:
     """Return the arrays of some inputs by name or position. A lone array has the empty name."""
     if isinstance(inputs, dict):
         return dict(sorted(inputs.items()))
     return {str(i): part for i, part in enumerate(inputs)} if isinstance(inputs, tuple) else {"": inputs}
 
 
-def first_array(inputs: Inputs) -> Any:
+def first_array(inputs: ModelInputs) -> Any:
     return next(iter((inputs if isinstance(inputs, dict) else named_arrays(inputs)).values()))
 
 
-def rows_at_once(one_row: Inputs) -> int:
+def rows_at_once(one_row: ModelInputs) -> int:
     return max(1, VALUES_AT_ONCE // max(1, sum(array.size for array in named_arrays(one_row).values())))
 
 
@@ -48,21 +48,21 @@ class Reader(ABC):
     """A store of rows. The same positions must always give the same inputs."""
 
     @abstractmethod
-    def read(self, positions: np.ndarray) -> Inputs:
+    def read(self, positions: np.ndarray) -> ModelInputs:
         """Return new arrays, with a row for each position."""
 
-    def read_together(self, parts: Sequence[tuple["Reader", np.ndarray]]) -> Inputs:
+    def read_together(self, parts: Sequence[tuple["Reader", np.ndarray]]) -> ModelInputs:
         """Read rows of several stores as one batch, with those of each store side by side."""
         return each(lambda *arrays: np.concatenate(arrays), *(store.read(at) for store, at in parts))
 
 
-class HeldRows(Reader):
+class RowsInMemory(Reader):
     """Inputs that are in memory."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: ModelInputs) -> None:
         self._inputs = inputs
 
-    def read(self, positions: np.ndarray) -> Inputs:
+    def read(self, positions: np.ndarray) -> ModelInputs:
         return each(lambda array: array[positions], self._inputs)
 
 
@@ -89,7 +89,7 @@ class LazyRows:
         """The shape of the first array, going by the first row."""
         return len(self), *first_array(self[:1].read()).shape[1:]
 
-    def read(self) -> Inputs:
+    def read(self) -> ModelInputs:
         owners, positions = self._places.T
         parts = [(self._stores[owner], positions[owners == owner]) for owner in np.unique(owners)]
         if len(parts) == 1:
@@ -97,7 +97,7 @@ class LazyRows:
         order = owners.argsort(kind="stable").argsort()
         return each(lambda array: array[order], parts[0][0].read_together(parts))
 
-    def pieces(self) -> Iterator[Inputs]:
+    def pieces(self) -> Iterator[ModelInputs]:
         """Read all rows in order, a few at a time."""
         step = rows_at_once(self[:1].read())
         return (self[first : first + step].read() for first in range(0, len(self), step))
@@ -122,7 +122,7 @@ class LazyRows:
         places = []
         for part in arguments[0]:
             if not isinstance(part, LazyRows):
-                part = LazyRows.of(HeldRows(part), np.arange(len(part)))
+                part = LazyRows.of(RowsInMemory(part), np.arange(len(part)))
             numbers = np.array([stores.setdefault(store, len(stores)) for store in part._stores])
             places.append(np.column_stack([numbers[part._places[:, 0]], part._places[:, 1]]))
         return LazyRows(list(stores), np.concatenate(places))
@@ -134,7 +134,7 @@ def _read_if_lazy(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, LazyRows) else value
 
 
-def read_rows(features: np.ndarray | LazyRows, positions: np.ndarray) -> Inputs:
+def read_rows(features: np.ndarray | LazyRows, positions: np.ndarray) -> ModelInputs:
     """Return new arrays that hold the rows at some positions."""
     return features[positions].read() if isinstance(features, LazyRows) else features[positions]
 

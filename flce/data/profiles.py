@@ -6,7 +6,7 @@ from flce.core.game import Profiles
 from flce.core.tasks import DENSE_TASKS
 from flce.data.federation import Federation, Samples
 from flce.data.lazy import named_arrays, rows_at_once
-from flce.data.splits import strata
+from flce.data.split.hold_out import strata
 
 GRID = 4
 """Mean images are pooled to at most this many cells along each axis after the first."""

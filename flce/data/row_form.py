@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from flce.data.lazy import Inputs
+from flce.data.lazy import ModelInputs
 
 Key = str | int
 """A field's name in a dict, or its position in a tuple."""
@@ -34,7 +34,7 @@ class RowForm:
         seen = [sorted(self.inputs), list(self.target), self.one_hot]
         return [] if seen == [[0], [1], 0] else seen
 
-    def inputs_of(self, batch: Mapping[Any, Any] | Sequence[Any]) -> Inputs:
+    def inputs_of(self, batch: Mapping[Any, Any] | Sequence[Any]) -> ModelInputs:
         """Return the fields that are not the target. A single one stands alone."""
         fields: Any = batch
         if len(self.inputs) == 1:
@@ -43,13 +43,13 @@ class RowForm:
             return {key: fields[key] for key in self.inputs}
         return tuple(fields[key] for key in self.inputs)
 
-    def by_key(self, inputs: Inputs) -> dict[Any, Any]:
+    def by_key(self, inputs: ModelInputs) -> dict[Any, Any]:
         """Undo `inputs_of`."""
         if len(self.inputs) == 1:
             return {self.inputs[0]: inputs}
         return dict(inputs) if self.is_dict else dict(zip(self.inputs, inputs, strict=True))
 
-    def join(self, inputs: Inputs, targets: Any) -> dict[Any, Any] | tuple[Any, ...]:
+    def join(self, inputs: ModelInputs, targets: Any) -> dict[Any, Any] | tuple[Any, ...]:
         """Return a batch with all fields."""
         columns = [targets] if len(self.target) == 1 else list(targets.T)
         fields = self.by_key(inputs) | dict(zip(self.target, columns, strict=True))

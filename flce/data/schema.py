@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flce.core.tasks import METRICS, AnyTask
-from flce.data.lazy import Inputs, first_array
+from flce.data.lazy import ModelInputs, first_array
 from flce.data.row_form import RowForm
 
 EXAMPLE_ROWS = 5
@@ -15,7 +15,7 @@ EXAMPLE_ROWS = 5
 @dataclass(frozen=True, eq=False)
 class Schema:
     task: AnyTask
-    example: Inputs
+    example: ModelInputs
     """Features (EXAMPLE_ROWS, ...) to try a model on. A server that holds no rows uses zeros."""
     classes: tuple[str, ...] = ()
     target_scale: float = 1.0

@@ -8,8 +8,8 @@ from pydantic import Field, field_validator, model_validator
 from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.core.tasks import Task
-from flce.data.attacks import ATTACKS, check_ratio, find_attack
-from flce.data.catalogue import DATASETS, IMAGE_DATASETS, DatasetConfig, dataset_config
+from flce.data.attacks.catalogue import ATTACKS, check_ratio, find_attack
+from flce.data.builtin.catalogue import DATASETS, IMAGE_DATASETS, DatasetConfig, dataset_config
 from flce.data.federation import Weighting
 from flce.data.limits import MAX_CLIENTS, MAX_FOLDS
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from flce.data.federation import Samples
+from flce.scoring.metrics import score_outputs
+from flce.scoring.scorer import Scorer
 from flce.training.batches import Batches
 from flce.training.job import Job
-from flce.training.metrics import score_outputs
-from flce.training.scorer import Scorer
 from flce.training.strategies import weighted_mean
 
 

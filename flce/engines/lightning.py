@@ -10,16 +10,16 @@ from flce.models.feeding import feed_of
 from flce.models.flat import flatten
 from flce.models.frozen import FrozenWatch
 from flce.training.job import Job
-from flce.training.trainer import Steps, fit
+from flce.training.trainer import StepNumbers, fit
 
 
-def fit_with_trainer(job: Job, start: Tensor, steps: Steps) -> Tensor:
+def fit_with_trainer(job: Job, start: Tensor, steps: StepNumbers) -> Tensor:
     """Train from a flat model for one Lightning epoch over `steps`, and return the flat result."""
     if not len(steps):
         return start.clone()
     model, proximal = model_at(job, start), job.strategy.proximal
     watch = FrozenWatch(model)
-    batches = Steps(starmap(feed_of(model).batch, steps), len(steps))
+    batches = StepNumbers(starmap(feed_of(model).batch, steps), len(steps))
     fit(model, batches, job.device, [_NoValidation(), *([_ProximalTerm(proximal)] if proximal else [])])
     watch.check(model)
     return flatten(model).to(job.device)

@@ -12,7 +12,7 @@ from torch import Tensor
 from flce.core.errors import InputError
 from flce.core.tasks import DENSE_TASKS
 from flce.core.user_code import blame
-from flce.data.lazy import Inputs
+from flce.data.lazy import ModelInputs
 from flce.engines.reading import RowReader
 from flce.models.catalogue import is_built_in
 from flce.models.feeding import describe_batch
@@ -20,10 +20,10 @@ from flce.models.flat import difference, load, unflatten
 from flce.models.frozen import copy_model, has_large_backbone
 from flce.models.outputs import TEST_ROWS, parts_of_test_set
 from flce.models.randomness import seeded
+from flce.scoring.own_metric import OwnMetric
+from flce.scoring.positions import summarise_logits
 from flce.training.batches import Batches
 from flce.training.job import Job
-from flce.training.own_metric import OwnMetric
-from flce.training.positions import summarise_logits
 
 
 def model_at(job: Job, params: Tensor) -> pl.LightningModule:
@@ -52,7 +52,7 @@ def rows_per_call(job: Job) -> int:
     return TEST_ROWS
 
 
-def predictions(job: Job, forward: Callable[[Inputs], Tensor], rows: RowReader) -> Tensor:
+def predictions(job: Job, forward: Callable[[ModelInputs], Tensor], rows: RowReader) -> Tensor:
     """Join the outputs (models, rows, outputs) for all rows. For masks and tokens they are summaries."""
     n_rows, outputs = len(rows.samples), []
     take = rows.in_order(np.arange(n_rows))

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from flce.data.federation import Samples
-from flce.data.lazy import Inputs, read_rows
+from flce.data.lazy import ModelInputs, read_rows
 from flce.models.feeding import feed_of
 from flce.training.job import Job
 
-Batch = tuple[Inputs, Tensor]
+Batch = tuple[ModelInputs, Tensor]
 """Inputs and targets on the job's device. They are copies, since a model may change them."""
 
 

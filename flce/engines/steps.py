@@ -18,14 +18,14 @@ from flce.models.frozen import FrozenChangedError
 from flce.models.randomness import seeded
 from flce.training.batches import Batches
 from flce.training.job import Job
-from flce.training.trainer import Steps
+from flce.training.trainer import StepNumbers
 
 
 class StepMaker:
     def __init__(self, job: Job, example: Samples) -> None:
         self._job, self._example = job, example
 
-    def __call__(self, batches: Batches, take: Callable[[slice], Batch]) -> Steps:
+    def __call__(self, batches: Batches, take: Callable[[slice], Batch]) -> StepNumbers:
         """Return one client's steps. `take` gives the features and targets for a part of `batches.order`."""
         parts = [slice(*ends) for ends in pairwise(batches.bounds.tolist())]
         larger = [part for part in parts if part.stop - part.start > 1]
@@ -35,7 +35,7 @@ class StepMaker:
                     "The model cannot train on single rows, as with BatchNorm1d. Raise --batch-size."
                 )
             parts = larger
-        return Steps(map(take, parts), len(parts))
+        return StepNumbers(map(take, parts), len(parts))
 
     @cached_property
     def _needs_several_rows(self) -> bool:
@@ -52,7 +52,7 @@ class StepMaker:
         start = flatten(job.model).to(job.device)
         try:
             with seeded(0, job.device), torch.enable_grad():
-                end = fit_with_trainer(job, start, Steps([batch], 1))
+                end = fit_with_trainer(job, start, StepNumbers([batch], 1))
         except FrozenChangedError:
             raise
         except Exception:  # Users' code can raise anything. Training reports an error that is not about rows.

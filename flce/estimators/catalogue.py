@@ -27,7 +27,10 @@ LISTED_FIRST = (
 def built_in_methods() -> dict[str, Callable[..., Any]]:
     prefix = f"{__package__}."
     found = [module.name for module in pkgutil.walk_packages([str(Path(__file__).parent)], prefix)]
-    found.sort(key=lambda name: ".baselines." in name)
+    baselines = Path(__file__).parents[1] / "extensions" / "baselines"
+    found += ["flce.extensions.secure_scores.methods"]
+    found += [f"flce.extensions.baselines.{module.name}" for module in pkgutil.iter_modules([str(baselines)])]
+    found.remove("flce.extensions.baselines.inspection")
     names = dict.fromkeys([*(prefix + name for name in LISTED_FIRST.split()), *found])
     return {
         declared: function

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from flce.estimators.tape import Tape
+    from flce.estimators.score_log import ScoreLog
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,5 +55,5 @@ class Reuse:
     """(evaluations, clients)."""
     utilities: np.ndarray
     """(evaluations,)."""
-    tape: "Tape | None" = None
+    score_log: "ScoreLog | None" = None
     """The scores with their noise and parts, if those were asked for."""

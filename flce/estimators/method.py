@@ -14,7 +14,7 @@ from flce.core.user_code import blame
 from flce.estimators.catalogue import built_in_methods, find_method
 from flce.estimators.estimate import Estimate
 from flce.estimators.rounds import Rounds
-from flce.estimators.tape import Tape
+from flce.estimators.score_log import ScoreLog
 from flce.estimators.traits import traits_of
 
 
@@ -55,7 +55,7 @@ class Method:
         wanted = {name: value for name, value in offered.items() if name in self._parameters}
         rounds = None
         if first_parameter(self.function) == "rounds":
-            rounds = Rounds(subject, metric, budget, Tape(subject, metric) if in_detail else None)
+            rounds = Rounds(subject, metric, budget, ScoreLog(subject, metric) if in_detail else None)
         with blame(f"The method {self.name}") if self._explains_errors else nullcontext():
             result = self.function(subject if rounds is None else rounds, **{**self.options, **wanted})
             estimate = self._checked(result, len(subject.clients))

@@ -14,13 +14,13 @@ from flce.core.game import BatchGame
 from flce.estimators.estimate import Estimate, Reuse
 from flce.estimators.subsets import default_budget
 from flce.games.metered import MeteredGame
-from flce.training.history import History, Round, Steps
+from flce.rounds.history import History, Round, StepsOfRound
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from flce.estimators.tape import Tape
-    from flce.training.inspection import Inspector
+    from flce.estimators.score_log import ScoreLog
+    from flce.extensions.baselines.inspection import Inspector
 
 MOST_RECORD_BYTES = 2**25
 """The size of the record of evaluations. Once it is full, further ones are counted but not kept."""
@@ -42,7 +42,7 @@ class RoundView:
         """(clients,): who took part. It may be nobody."""
         self._rounds, self._round = rounds, round_
 
-    def game(self, steps: Steps | None = None) -> MeteredGame:
+    def game(self, steps: StepsOfRound | None = None) -> MeteredGame:
         """Return the game among the clients that took part, whose `budget` says how much may be asked.
 
         v(S) is the score of the model that the server would have made from S's updates alone, so v(empty)
@@ -92,7 +92,9 @@ class RoundView:
 class Rounds:
     """Iterate to get each round in turn. Only one is in memory at a time."""
 
-    def __init__(self, history: History, metric: int, budget: int | None, tape: Tape | None = None) -> None:
+    def __init__(
+        self, history: History, metric: int, budget: int | None, score_log: ScoreLog | None = None
+    ) -> None:
         if not history.metrics:
             raise InputError(history.why_unscored)
         self.clients = history.clients
@@ -101,9 +103,9 @@ class Rounds:
         """(rounds, clients): who took part in the rounds that have been read so far."""
         self._history, self._metric, self._budget = history, metric, budget
         self._curve: list[np.ndarray] = []
-        self._tape = tape
+        self._score_log = score_log
         self._scored: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
-        """With a tape: by game in use, the coalitions scored and their entries."""
+        """With a score log: by game in use, the coalitions scored and their entries."""
         self._games: dict[int, tuple[MeteredGame, np.ndarray]] = {}
         """By round, the games in use and who plays them. 0 stands for the game of all rounds."""
         self._unplayed: set[int] = set()
@@ -125,7 +127,7 @@ class Rounds:
             yield RoundView(self, round_)
             self._record_game(round_.number)
 
-    def game(self, steps: Steps | None = None) -> MeteredGame:
+    def game(self, steps: StepsOfRound | None = None) -> MeteredGame:
         """Return the game of all rounds: v(S) is the score of the initial model plus S's updates of each.
 
         With `steps`, S's members' steps are added up, and v(S) is the best score along the way.
@@ -207,7 +209,7 @@ class Rounds:
             numbers,
             coalitions,
             utilities,
-            self._tape,
+            self._score_log,
         )
         return replace(estimate, diagnostics=diagnostics, reuse=reuse)
 
@@ -220,8 +222,8 @@ class Rounds:
         """Read the rounds. On the first pass, add each global model to the learning curve."""
         for round_ in self._history:
             self.attendance[round_.number - 1] = round_.present
-            if self._tape:
-                self._tape.note_round(round_)
+            if self._score_log:
+                self._score_log.note_round(round_)
             if not self._curve:
                 self._curve.append(self._score_global(round_.start, "The initial model"))
             if len(self._curve) == round_.number:
@@ -250,7 +252,7 @@ class Rounds:
                 rows = proper[first : first + chunk]
                 entries = self._entries(build(coalitions[rows]))
                 result[rows] = entries[:, 0]
-                if self._tape:
+                if self._score_log:
                     self._scored.setdefault(number, []).append((coalitions[rows], entries))
             for row in np.flatnonzero(~np.isfinite(result))[:1]:
                 members = ", ".join(names[i] for i in np.flatnonzero(coalitions[row]))
@@ -277,11 +279,11 @@ class Rounds:
         game.budget = None
         ends = np.array([[False], [True]]).repeat(game.n_clients, axis=1)
         game(ends)  # Verification needs these two.
-        if self._tape:
-            models = [self._tape.globals[i] for i in ((number - 1, number) if number else (0, -1))]
+        if self._score_log:
+            models = [self._score_log.globals[i] for i in ((number - 1, number) if number else (0, -1))]
             kept = 1 if self._own_steps else 2  # With own steps, the grand coalition was scored too.
             scored = zip((ends[:kept], np.array(models[:kept])), *self._scored.pop(number, []), strict=True)
-            self._tape.note_game(number, players, *map(np.concatenate, scored))
+            self._score_log.note_game(number, players, *map(np.concatenate, scored))
         self._evaluations += game.evaluations
         if self._rows_left:
             coalitions, utilities = game.seen()
@@ -302,8 +304,12 @@ class Rounds:
         return float(self._curve[first][self._metric]), float(self._curve[last][self._metric])
 
     def _entries(self, models: Tensor) -> np.ndarray:
-        """Return (models, entries): the utilities, and with a tape their noise and parts too."""
-        return self._tape.score(models) if self._tape else self._history.score(models)[:, [self._metric]]
+        """Return (models, entries): the utilities, and with a score log their noise and parts too."""
+        return (
+            self._score_log.score(models)
+            if self._score_log
+            else self._history.score(models)[:, [self._metric]]
+        )
 
     def _score_global(self, params: Tensor, what: str) -> np.ndarray:
         scores = self._history.score(params[None])[0]
@@ -312,6 +318,6 @@ class Rounds:
                 f"{what} has no finite {self._history.metrics[self._metric]}: training diverged. "
                 "Lower the learning rate, or value the earlier rounds only with --rounds."
             )
-        if self._tape:
-            self._tape.globals.append(self._tape.score(params[None])[0])
+        if self._score_log:
+            self._score_log.globals.append(self._score_log.score(params[None])[0])
         return scores

@@ -15,14 +15,14 @@ import torch
 from flce.core.errors import InputError
 from flce.data.federation import Federation, Samples
 from flce.evaluators.evaluator import Advance, Chunk, Evaluator
-from flce.federated.cohort import Cohort
+from flce.federated.client_group import ClientGroup
 from flce.federated.coordinator import Coordinator
-from flce.federated.judges import Judge, ServerJudge
 from flce.federated.loop import AfterStep, train
-from flce.federated.pooled import PooledClients
-from flce.federated.site_judge import pooled_site_judge
+from flce.federated.pooled_group import PooledGroup
+from flce.scoring.score_queue import ScoreQueue
+from flce.scoring.site_test_set import pooled_site_test_set
+from flce.scoring.test_set import ServerTestSet, TestSet
 from flce.training.job import make_job
-from flce.training.score_queue import ScoreQueue
 
 if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
     from flce.training.execution import Execution
@@ -36,22 +36,22 @@ log = logging.getLogger("flce")
 class FederatedEvaluator(Evaluator):
     """Trains chunks as large as the clients' capacity, and halves them when memory runs out."""
 
-    def __init__(self, cohort: Cohort, judge: Judge | None) -> None:
-        """Without a judge there is no test set, and only the rounds can be read."""
-        self.cohort, self.judge, self.job = cohort, judge, cohort.job
-        if self.job.own_metric and judge is None:
+    def __init__(self, client_group: ClientGroup, test_set: TestSet | None) -> None:
+        """Without a test set, only the rounds can be read."""
+        self.client_group, self.test_set, self.job = client_group, test_set, client_group.job
+        if self.job.own_metric and test_set is None:
             raise InputError(
                 f"The metric {self.job.own_metric.name} needs a test set. Give one, or leave the metric out."
             )
-        self.coordinator = Coordinator(cohort)
-        self.members, self.metrics = cohort.members, self.job.metrics
+        self.coordinator = Coordinator(client_group)
+        self.members, self.metrics = client_group.members, self.job.metrics
         self.own_metric = self.job.own_metric.name if self.job.own_metric else None
-        if judge:
-            self.targets, self.rows_by_site = judge.targets, judge.rows_by_site
-            self.breakdown = judge.breakdown
+        if test_set:
+            self.targets, self.rows_by_site = test_set.targets, test_set.rows_by_site
+            self.breakdown = test_set.breakdown
         training = self.job.training
         n_weights = sum(weights.numel() for weights in self.job.model.parameters())  # Frozen ones cost too.
-        self.work = cohort.sizes.sum() / 2 * training.rounds * training.local_epochs * n_weights
+        self.work = client_group.sizes.sum() / 2 * training.rounds * training.local_epochs * n_weights
         """The work of training a coalition that holds half of all rows."""
         self.affordable = int(np.clip(AFFORDABLE_WORK / self.work, 2**8, 2**16))
         self.divergence_remedy = (
@@ -60,7 +60,7 @@ class FederatedEvaluator(Evaluator):
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.job.fingerprint(self.judge and self.judge.digest)
+        return self.job.fingerprint(self.test_set and self.test_set.digest)
 
     @cached_property
     def capacity(self) -> int:
@@ -89,17 +89,17 @@ class FederatedEvaluator(Evaluator):
         self, coalitions: np.ndarray, callbacks: Sequence[pl.Callback] = (), stride: int = 1
     ) -> np.ndarray:
         """Train coalitions as one chunk, and return their scores (coalitions, entries, metrics)."""
-        return train(self.coordinator, self._judge, coalitions, callbacks, stride=stride)
+        return train(self.coordinator, self._test_set, coalitions, callbacks, stride=stride)
 
     def constant_scores(self) -> np.ndarray:
-        return self._judge.constant_scores()
+        return self._test_set.constant_scores()
 
     def learning_curve(self) -> np.ndarray:
         curve: list[torch.Tensor] = []
-        queue = ScoreQueue(self._judge.score, self._judge.floats_per_scoring)
+        queue = ScoreQueue(self._test_set.score, self._test_set.floats_per_scoring)
         params, state = self.coordinator.start(1)
         grand = np.ones((1, len(self.members)), dtype=bool)
-        with self.cohort.limit_threads(), torch.no_grad():
+        with self.client_group.limit_threads(), torch.no_grad():
             queue.add(params, curve.append)
             for number in range(1, self.job.training.rounds + 1):
                 params, state = self.coordinator.play(params, state, grand, number)
@@ -109,7 +109,7 @@ class FederatedEvaluator(Evaluator):
 
     def seconds(self, n_coalitions: int) -> float | None:
         """Predict the time from one timed round. Return None if the job is too short to be worth timing."""
-        if self.cohort.engine_name == "compiled" and n_coalitions * self.work < AFFORDABLE_WORK / 10:
+        if self.client_group.engine_name == "compiled" and n_coalitions * self.work < AFFORDABLE_WORK / 10:
             return None
         return n_coalitions * self.seconds_per_coalition()
 
@@ -129,9 +129,9 @@ class FederatedEvaluator(Evaluator):
             size = min(4 * size, capacity)
 
     @property
-    def _judge(self) -> Judge:
-        assert self.judge is not None, "A utility that needs a test set is refused without one."
-        return self.judge
+    def _test_set(self) -> TestSet:
+        assert self.test_set is not None, "A utility that needs a test set is refused without one."
+        return self.test_set
 
     def _train_chunk(self, coalitions: np.ndarray, rows: np.ndarray, advance: Advance) -> Chunk:
         started = time.perf_counter()
@@ -145,8 +145,8 @@ def pooled_evaluator(
 ) -> FederatedEvaluator:
     """Return the evaluator of a federation whose rows are all in this process."""
     job = make_job(federation.schema, training, execution)
-    clients = PooledClients(job, by_digest(federation), execution.engine, federation.client_tests)
-    return FederatedEvaluator(clients, pooled_judge(federation, clients))
+    clients = PooledGroup(job, by_digest(federation), execution.engine, federation.client_tests)
+    return FederatedEvaluator(clients, pooled_test_set(federation, clients))
 
 
 def by_digest(federation: Federation) -> dict[str, Samples]:
@@ -154,9 +154,11 @@ def by_digest(federation: Federation) -> dict[str, Samples]:
     return dict(sorted(federation.clients.items(), key=lambda item: (item[1].digest, item[0])))
 
 
-def pooled_judge(federation: Federation, clients: PooledClients) -> Judge | None:
+def pooled_test_set(federation: Federation, clients: PooledGroup) -> TestSet | None:
     if tests := federation.client_tests:
-        return pooled_site_judge(clients, tests, federation.weighting)
+        return pooled_site_test_set(clients, tests, federation.weighting)
     return (
-        None if federation.test is None else ServerJudge(clients.job, federation.test, lambda: clients.engine)
+        None
+        if federation.test is None
+        else ServerTestSet(clients.job, federation.test, lambda: clients.engine)
     )

@@ -4,10 +4,10 @@ import numpy as np
 from torch import Tensor
 
 from flce.data.federation import Samples
-from flce.federated.cohort import Member
-from flce.federated.divided_rows import DividedRows, Report
-from flce.federated.pooled import PooledClients
-from flce.federated.tallies import Tally
+from flce.federated.client_group import Member
+from flce.federated.pooled_group import PooledGroup
+from flce.scoring.divided_rows import DividedRows, Report
+from flce.scoring.tallies import Tally
 from flce.training.job import Job
 
 
@@ -18,7 +18,7 @@ class Client:
         self, name: str, job: Job, rows: Samples, test: Samples | None, engine: str = "auto"
     ) -> None:
         self.name, self.job, self.rows = name, job, rows
-        self._alone = PooledClients(job, {name: rows}, engine, {} if test is None else {name: test})
+        self._alone = PooledGroup(job, {name: rows}, engine, {} if test is None else {name: test})
 
     def describe(self) -> Member:
         """Return its name, its count of rows and their digest."""

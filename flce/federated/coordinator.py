@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.federated.cohort import Cohort
+from flce.federated.client_group import ClientGroup
 from flce.federated.draws import Draws
-from flce.federated.participation import SELECTIONS
+from flce.federated.selection import SELECTIONS
 from flce.models.flat import flatten
 from flce.training.server import Server
 from flce.training.strategies import State
@@ -33,21 +33,21 @@ class Played(NamedTuple):
 class Coordinator:
     """Plays rounds: it selects clients, has them train, and aggregates their updates."""
 
-    def __init__(self, cohort: Cohort) -> None:
-        self.cohort, self.job = cohort, cohort.job
+    def __init__(self, client_group: ClientGroup) -> None:
+        self.client_group, self.job = client_group, client_group.job
         self.server = Server(self.job.strategy, self.job.n_trainable)
         training = self.job.training
-        draws = Draws([member.digest for member in cohort.members], training.seed)
-        self._selection = SELECTIONS[training.selection](training.client_fraction, cohort.sizes, draws)
+        draws = Draws([member.digest for member in client_group.members], training.seed)
+        self._selection = SELECTIONS[training.selection](training.client_fraction, client_group.sizes, draws)
         self._n_selection_tensors = len(self._selection.init(0))
         # Whether the server needs only the mean update, and never each client's own.
         self._mean_is_enough = (
-            self.job.strategy.averages and cohort.averages_updates and not self._n_selection_tensors
+            self.job.strategy.averages and client_group.averages_updates and not self._n_selection_tensors
         )
 
     def capacity(self) -> int:
         """Return the most coalitions to `play` at once."""
-        return self.cohort.mean_capacity() if self._mean_is_enough else self.cohort.capacity()
+        return self.client_group.mean_capacity() if self._mean_is_enough else self.client_group.capacity()
 
     def start(self, n_coalitions: int) -> tuple[Tensor, State]:
         """Return the initial models (coalitions, params) and state: the selection's, then the strategy's."""
@@ -58,7 +58,7 @@ class Coordinator:
         """Return each non-empty coalition's model and state after round `number`, from 1."""
         if self._mean_is_enough:
             weights = self._weights(coalitions, number)
-            mean = self.cohort.mean_update(params, weights, number)
+            mean = self.client_group.mean_update(params, weights, number)
             return self.server.apply(params, mean, state, number)
         group = max(1, _MOST_FLOATS // (coalitions.shape[1] * params.shape[1]))
         parts = [slice(first, first + group) for first in range(0, len(coalitions), group)]
@@ -74,7 +74,7 @@ class Coordinator:
     def at_once(self, coalitions: np.ndarray) -> int:
         """Return how many rounds `play_several` may take: 1 unless the server just averages all members."""
         plain = self._mean_is_enough and self.job.strategy.adds and self.job.training.client_fraction == 1
-        return self.cohort.rounds_at_once(coalitions) if plain else 1
+        return self.client_group.rounds_at_once(coalitions) if plain else 1
 
     def play_several(
         self, params: Tensor, state: State, coalitions: np.ndarray, numbers: range
@@ -83,13 +83,13 @@ class Coordinator:
         if len(numbers) == 1:
             params, state = self.play(params, state, coalitions, numbers[0])
             return params[None], state
-        return self.cohort.average_rounds(params, self._weights(coalitions, numbers[0]), numbers), state
+        return self.client_group.average_rounds(params, self._weights(coalitions, numbers[0]), numbers), state
 
     def play_in_full(self, params: Tensor, state: State, coalitions: np.ndarray, number: int) -> Played:
         """Play a round as `play` does, and keep what the server saw."""
         selection_state, before = state[: self._n_selection_tensors], state[self._n_selection_tensors :]
         weights = self._weights(coalitions, number, selection_state)
-        updates = self.cohort.updates(params, weights > 0, number)
+        updates = self.client_group.updates(params, weights > 0, number)
         shares = torch.as_tensor(weights, device=params.device)
         params, after = self.server.aggregate(params, updates, shares, before, number)
         selection_state = self._selection.observe(
@@ -99,5 +99,5 @@ class Coordinator:
 
     def _weights(self, coalitions: np.ndarray, number: int, selection_state: State = ()) -> np.ndarray:
         """Return each client's share of the rows that take part in its coalition's round."""
-        rows = self._selection.choose(coalitions, selection_state, number) * self.cohort.sizes
+        rows = self._selection.choose(coalitions, selection_state, number) * self.client_group.sizes
         return (rows / rows.sum(axis=1, keepdims=True)).astype(np.float32)

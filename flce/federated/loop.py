@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from flce.federated.coordinator import Coordinator
-from flce.federated.judges import Judge
-from flce.training.score_queue import ScoreQueue
-from flce.training.trainer import Steps, fit
+from flce.scoring.score_queue import ScoreQueue
+from flce.scoring.test_set import TestSet
+from flce.training.trainer import StepNumbers, fit
 
 
 class FederatedTraining(pl.LightningModule):
@@ -21,11 +21,11 @@ class FederatedTraining(pl.LightningModule):
     # Lightning sets some 30 attributes a step, and Module would test each for being a parameter.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
-    def __init__(self, coordinator: Coordinator, judge: Judge, coalitions: np.ndarray) -> None:
+    def __init__(self, coordinator: Coordinator, test_set: TestSet, coalitions: np.ndarray) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.coordinator = coordinator
-        self.judge = judge
+        self.test_set = test_set
         self.coalitions = coalitions
         self.played = range(0)
         """The numbers of the latest step's rounds."""
@@ -36,7 +36,7 @@ class FederatedTraining(pl.LightningModule):
         """(coalitions, metrics, params): the models that had those scores."""
         self.rounds = torch.empty(0)
         """(coalitions, metrics): which of the scored rounds those models come from."""
-        self.queue = ScoreQueue(judge.score, judge.floats_per_scoring)
+        self.queue = ScoreQueue(test_set.score, test_set.floats_per_scoring)
         self._round_scores: Tensor | None = None
         self._n_scored = 0
 
@@ -61,18 +61,18 @@ class FederatedTraining(pl.LightningModule):
         """Return the checkpoint's scores (coalitions, entries, metrics). Each metric has its own round."""
         self.queue.flush()
         if self.best is None:
-            return self.judge.score_in_detail(self.params)
+            return self.test_set.score_in_detail(self.params)
         same = (self.rounds[:, :, None] == self.rounds[:, None]).int().argmax(dim=2)
         is_first = same == torch.arange(same.shape[1], device=same.device)
         is_best_at = (self.rounds[:, :, None] == self.rounds[:, None])[is_first]
-        scores = self.judge.score_in_detail(self.best[is_first], is_best_at.cpu().numpy())
+        scores = self.test_set.score_in_detail(self.best[is_first], is_best_at.cpu().numpy())
         places = (is_first.flatten().cumsum(0) - 1).view_as(same).gather(1, same).to(scores.device)
         return scores[places].diagonal(dim1=1, dim2=3)
 
     def round_scores(self) -> Tensor:
         """Return the current models' scores (coalitions, metrics), computed at most once a round."""
         if self._round_scores is None:
-            self._round_scores = self.judge.score(self.params)
+            self._round_scores = self.test_set.score(self.params)
         return self._round_scores[:, 0]
 
     def _keep_best(self, models: Tensor, scores: Tensor) -> None:
@@ -106,7 +106,7 @@ class AfterStep(pl.Callback):
 
 def train(
     coordinator: Coordinator,
-    judge: Judge,
+    test_set: TestSet,
     coalitions: np.ndarray,
     callbacks: Sequence[pl.Callback] = (),
     *,
@@ -119,8 +119,8 @@ def train(
     job = coordinator.job
     numbers = range(1, job.training.rounds + 1)
     steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
-    with coordinator.cohort.limit_threads():
-        module = FederatedTraining(coordinator, judge, coalitions)
-        fit(module, Steps(steps, len(steps)), job.device, callbacks)
+    with coordinator.client_group.limit_threads():
+        module = FederatedTraining(coordinator, test_set, coalitions)
+        fit(module, StepNumbers(steps, len(steps)), job.device, callbacks)
         with torch.no_grad():
             return module.final_scores().cpu().numpy()

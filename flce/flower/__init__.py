@@ -3,8 +3,8 @@
 Flower itself is imported on first use, since it is an optional dependency.
 """
 
-from flce.flower.recording import record
-from flce.flower.scoring_mod import self_scoring_mod
-from flce.flower.scoring_workflow import SelfScoringWorkflow
+from flce.extensions.secure_scores.flower_mod import self_scoring_mod
+from flce.extensions.secure_scores.flower_workflow import SelfScoringWorkflow
+from flce.flower.recorder import record
 
 __all__ = ["SelfScoringWorkflow", "record", "self_scoring_mod"]

@@ -38,8 +38,8 @@ def read_utilities(
         return TableGame(rows, "the mapping")
     if not isinstance(source, str | Path):
         raise InputError(f"Give the utilities as a path or a mapping, not {type(source).__name__}.")
-    from flce.data.cells import to_numbers, to_text
-    from flce.data.reading import read_table
+    from flce.data.read.cells import to_numbers, to_text
+    from flce.data.read.tables import read_table
 
     table = read_table(source, encoding=encoding, expect=("coalition", "utility"))
     utilities = to_numbers(table["utility"], where=str(source), decimal=decimal).tolist()

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from flce.data.lazy import Inputs, each, named_arrays
+from flce.data.lazy import ModelInputs, each, named_arrays
 from flce.data.row_form import RowForm
 from flce.data.schema import Schema
 
@@ -26,14 +26,14 @@ class Feed:
     keeps_integers: bool = False
     """Whether a lone array of integers stays so. Among several fields, each keeps its type."""
 
-    def tensors(self, arrays: Inputs, device: torch.device | str = "cpu") -> Inputs:
+    def tensors(self, arrays: ModelInputs, device: torch.device | str = "cpu") -> ModelInputs:
         """Turn arrays that nothing else uses into inputs."""
         return self.typed(each(lambda array: torch.as_tensor(array, device=device), arrays))
 
-    def typed(self, inputs: Inputs) -> Inputs:
+    def typed(self, inputs: ModelInputs) -> ModelInputs:
         return inputs.float() if isinstance(inputs, Tensor) and not self.keeps_integers else inputs
 
-    def call(self, model: nn.Module, inputs: Inputs) -> Any:
+    def call(self, model: nn.Module, inputs: ModelInputs) -> Any:
         """Run the model. Hugging Face's models, and torchvision's for masks, wrap their logits."""
         if self.style in ("arguments", "whole"):
             outputs = (
@@ -48,7 +48,7 @@ class Feed:
             return outputs.get("logits", outputs.get("out", outputs))
         return getattr(outputs, "logits", outputs)
 
-    def batch(self, inputs: Inputs, targets: Tensor) -> Any:
+    def batch(self, inputs: ModelInputs, targets: Tensor) -> Any:
         """Return what a user's `training_step` is given: the rows in the form that they came in."""
         if self.form.one_hot:
             targets = nn.functional.one_hot(targets, self.form.one_hot).float()

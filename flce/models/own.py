@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from flce.core.errors import InputError
-from flce.data.lazy import Inputs
+from flce.data.lazy import ModelInputs
 from flce.data.schema import Schema
 from flce.models.feeding import FEED, Feed, feed_of
 from flce.models.flat import state_tensors
@@ -28,7 +28,7 @@ class Plain(Learner):
         self.read = output_reader(network, schema)
         vars(self)[FEED] = Feed(style="whole", keeps_integers=feed_of(network).keeps_integers)
 
-    def forward(self, features: Inputs) -> Tensor:
+    def forward(self, features: ModelInputs) -> Tensor:
         return self.read(feed_of(self.network).call(self.network, features))
 
 

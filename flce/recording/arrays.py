@@ -8,7 +8,7 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.recording.manifest import Slot
 
-Arrays = Mapping[str, Any] | Sequence[Any]
+ModelArrays = Mapping[str, Any] | Sequence[Any]
 """A model's arrays by name, or in a fixed order: NumPy arrays, or anything that converts to one."""
 WRAPPERS = {"module", "_module", "model", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 """What DataParallel, Opacus, a LightningModule, torch.compile and FSDP add to the names of arrays."""
@@ -58,7 +58,7 @@ def checked_test_set(test: tuple[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
     return features, targets
 
 
-def layout_of(arrays: Arrays) -> list[Slot]:
+def layout_of(arrays: ModelArrays) -> list[Slot]:
     layout = [
         Slot(name=name, shape=array.shape, integer=array.dtype.kind != "f", boolean=array.dtype.kind == "b")
         for name, array in _named(arrays, "The model").items()
@@ -87,7 +87,7 @@ def list_names(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
-def arrange(arrays: Arrays, layout: list[Slot], what: str) -> dict[str, np.ndarray]:
+def arrange(arrays: ModelArrays, layout: list[Slot], what: str) -> dict[str, np.ndarray]:
     """Return arrays under the layout's names. Named ones may come in any order, and some may be left out."""
     named, shapes = _named(arrays, what), {slot.name: slot.shape for slot in layout}
     by_position = not isinstance(arrays, Mapping)
@@ -105,7 +105,7 @@ def arrange(arrays: Arrays, layout: list[Slot], what: str) -> dict[str, np.ndarr
     return {found[name]: array for name, array in named.items()}
 
 
-def flatten(arrays: Arrays, layout: list[Slot], what: str, rest: np.ndarray | None = None) -> np.ndarray:
+def flatten(arrays: ModelArrays, layout: list[Slot], what: str, rest: np.ndarray | None = None) -> np.ndarray:
     """Copy arrays into one float32 vector. Any that are left out come from the flat model `rest`."""
     named = ({} if rest is None else split(rest, layout)) | arrange(arrays, layout, what)
     if missing := [slot.name for slot in layout if slot.name not in named]:
@@ -139,7 +139,7 @@ def _bare(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in WRAPPERS)
 
 
-def _named(arrays: Arrays, what: str) -> dict[str, np.ndarray]:
+def _named(arrays: ModelArrays, what: str) -> dict[str, np.ndarray]:
     if not isinstance(arrays, Mapping | Sequence):
         raise InputError(f"{what} must be a dict or a list of arrays, not {type(arrays).__name__}.")
     items = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays)

@@ -15,16 +15,16 @@ from torch import Tensor
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.progress import Progress
+from flce.extensions.baselines.inspection import Inspector
 from flce.recording import manifest as files
 from flce.recording.arrays import list_names
 from flce.recording.learnt import learnt_arrays, possible_statistics
 from flce.recording.manifest import Manifest, RoundEntry
 from flce.recording.masks import MaskCheck
 from flce.recording.replies import ReplySampler, near_zero, refuse_differences
-from flce.recording.scoring import Scorer
-from flce.training.extra_metrics import ExtraMetric
-from flce.training.history import History, Round
-from flce.training.inspection import Inspector
+from flce.recording.scoring import RecordingScorer
+from flce.rounds.history import History, Round
+from flce.scoring.extra_metrics import ExtraMetric
 from flce.training.server import Server
 from flce.training.settings import Training
 from flce.training.strategies import State, build_strategy
@@ -44,7 +44,7 @@ class RecordedHistory(History):
         directory: Path,
         manifest: Manifest,
         initial: np.ndarray,
-        scorer: Scorer,
+        scorer: RecordingScorer,
         threads: int | None,
         progress: Progress,
         first_round: int = 1,

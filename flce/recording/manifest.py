@@ -33,7 +33,7 @@ class _Entry(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
-class Stored(_Entry):
+class StoredArray(_Entry):
     size: NonNegativeInt
     sha256: str
 
@@ -53,7 +53,7 @@ class Slot(_Entry):
 
 
 class RoundEntry(_Entry):
-    file: Stored
+    file: StoredArray
     step: PositiveInt
     """The strategy's own count of rounds. At 1, its state starts afresh."""
     weights: dict[str, Annotated[float, Field(gt=0, le=1e300)]]
@@ -67,8 +67,8 @@ class Manifest(_Entry):
     strategy: str | None
     strategy_options: dict[str, Any]
     layout: list[Slot]
-    initial: Stored
-    test: tuple[Stored, Stored] | None
+    initial: StoredArray
+    test: tuple[StoredArray, StoredArray] | None
     rounds: list[RoundEntry]
     levelled: bool = False
     """Whether its updates are levelled by default. Recordings begun by earlier releases lack it, so that the
@@ -116,12 +116,12 @@ def write_manifest(directory: Path, manifest: Manifest) -> None:
     )
 
 
-def write_array(path: Path, array: np.ndarray) -> Stored:
+def write_array(path: Path, array: np.ndarray) -> StoredArray:
     _replace(path, lambda file: np.save(file, array, allow_pickle=False))
-    return Stored(size=path.stat().st_size, sha256=file_digest(path))
+    return StoredArray(size=path.stat().st_size, sha256=file_digest(path))
 
 
-def size_problem(path: Path, stored: Stored) -> str | None:
+def size_problem(path: Path, stored: StoredArray) -> str | None:
     """Say what is wrong with a file, as far as can be told without reading it."""
     if not path.is_file():
         return f"{path} is missing"
@@ -133,7 +133,10 @@ def size_problem(path: Path, stored: Stored) -> str | None:
 
 
 def read_array(
-    path: Path, stored: Stored, damaged: Callable[[str], InputError], shape: tuple[int, ...] | None = None
+    path: Path,
+    stored: StoredArray,
+    damaged: Callable[[str], InputError],
+    shape: tuple[int, ...] | None = None,
 ) -> np.ndarray:
     """Return a verified array, mapped from its file. One with a `shape` holds flat float32 models."""
     if problem := size_problem(path, stored):

@@ -11,21 +11,21 @@ import numpy as np
 from flce.core.errors import InputError, suggest
 from flce.core.progress import Progress
 from flce.core.tasks import Task
-from flce.data.cells import to_numbers
-from flce.data.reading import read_table
+from flce.data.read.cells import to_numbers
+from flce.data.read.tables import read_table
 from flce.recording import manifest as files
 from flce.recording.arrays import checked_test_set
 from flce.recording.history import RecordedHistory
 from flce.recording.manifest import Manifest
-from flce.recording.scoring import Evaluate, FunctionScorer, ModelScorer, Scorer
+from flce.recording.scoring import Evaluate, FunctionScorer, ModelScorer, RecordingScorer
 from flce.recording.settings import RecordingSettings
+from flce.rounds.history import History
 from flce.training.execution import Execution
-from flce.training.history import History
 from flce.training.job import choose_device
 from flce.training.settings import Training
 from flce.training.strategies import STRATEGIES
 
-TestSet = tuple[Any, Any]
+TestArrays = tuple[Any, Any]
 
 
 def open_recording(
@@ -34,7 +34,7 @@ def open_recording(
     model: str | Callable[..., Any] | None = None,
     model_options: Mapping[str, Any] | None = None,
     metric: str | Callable[..., Any] | None = None,
-    test: TestSet | str | os.PathLike[str] | None = None,
+    test: TestArrays | str | os.PathLike[str] | None = None,
     target: str | None = None,
     task: Task | None = None,
     evaluate: Evaluate | None = None,
@@ -96,13 +96,13 @@ def _open(
     settings: RecordingSettings,
     execution: Execution,
     progress: Progress,
-    test: TestSet | None,
+    test: TestArrays | None,
     evaluate: Evaluate | None,
 ) -> History:
     directory = settings.recording.expanduser().absolute()
     manifest = _adjusted(files.read_manifest(directory), settings)
 
-    def read(name: str, stored: files.Stored, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    def read(name: str, stored: files.StoredArray, shape: tuple[int, ...] | None = None) -> np.ndarray:
         def damaged(problem: str) -> InputError:
             return InputError(f"The recording is damaged before round 1: {problem}. Copy it again.")
 
@@ -173,15 +173,15 @@ def _adjusted(manifest: Manifest, settings: RecordingSettings) -> Manifest:
     return manifest.model_copy(update={**changes, "rounds": manifest.rounds[: settings.rounds]})
 
 
-def _unscored(manifest: Manifest) -> Scorer:
+def _unscored(manifest: Manifest) -> RecordingScorer:
     flags = "--model package.module:Factory" + " and --test FILE" * (manifest.test is None)
-    return Scorer(
+    return RecordingScorer(
         f"This needs the recording's models scored on a test set. Add {flags}, or use "
         "--utility cosine-gradient with a method such as shapley."
     )
 
 
-def _read_test_file(path: Path, target: str | None) -> TestSet:
+def _read_test_file(path: Path, target: str | None) -> TestArrays:
     """Read features as they are. Only the federation's own code knows how to encode them."""
     if path.suffix.lower() == ".npz":
         return _read_npz(path, target or "targets")
@@ -198,7 +198,7 @@ def _read_test_file(path: Path, target: str | None) -> TestSet:
     return np.column_stack(list(columns.values())), targets
 
 
-def _read_npz(path: Path, target: str) -> TestSet:
+def _read_npz(path: Path, target: str) -> TestArrays:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)

@@ -16,6 +16,7 @@ from flce.core.options import describe
 from flce.core.tasks import Task
 from flce.core.user_code import blame
 from flce.data.federation import Federation, Samples
+from flce.extensions.baselines.inspection import Inspector
 from flce.models.catalogue import factory_arguments, model_factory
 from flce.models.fingerprint import code_digest
 from flce.models.outputs import output_reader, split_test_rows
@@ -23,11 +24,10 @@ from flce.models.randomness import seeded
 from flce.recording.arrays import list_names, rounded_integers, split, unflatten
 from flce.recording.manifest import Slot
 from flce.recording.matching import match, model_arrays, unrecorded
-from flce.training.extra_metrics import ExtraMetric
-from flce.training.inspection import Inspector
-from flce.training.metrics import kendall_concordance
-from flce.training.own_metric import OwnMetric
-from flce.training.scorer import Scorer as OutputScorer
+from flce.scoring.extra_metrics import ExtraMetric
+from flce.scoring.metrics import kendall_concordance
+from flce.scoring.own_metric import OwnMetric
+from flce.scoring.scorer import Scorer
 from flce.training.settings import Training
 
 log = logging.getLogger("flce")
@@ -35,7 +35,7 @@ log = logging.getLogger("flce")
 Evaluate = Callable[[dict[str, np.ndarray]], float | Mapping[str, float]]
 
 
-class Scorer:
+class RecordingScorer:
     """Scores nothing, and says what is missing."""
 
     metrics: tuple[str, ...] = ()
@@ -57,7 +57,7 @@ class Scorer:
     def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
         return self.score(params)[:, [metric]]
 
-    def with_metric(self, metric: ExtraMetric) -> "Scorer":
+    def with_metric(self, metric: ExtraMetric) -> "RecordingScorer":
         raise InputError(f"The utility {metric.name} needs the model's outputs. Give a model and a test set.")
 
     def regression_concordance(self, params: Tensor) -> np.ndarray | None:
@@ -68,7 +68,7 @@ class Scorer:
         return None
 
 
-class FunctionScorer(Scorer):
+class FunctionScorer(RecordingScorer):
     """Hands each model's arrays to the user's function, so that any framework can score them."""
 
     def __init__(self, evaluate: Evaluate, layout: list[Slot], initial: np.ndarray) -> None:
@@ -98,7 +98,7 @@ class FunctionScorer(Scorer):
             return {str(name): float(value) for name, value in named.items()}
 
 
-class ModelScorer(Scorer):
+class ModelScorer(RecordingScorer):
     """Loads each flat model into one copy of the user's torch model, and runs it over the test set."""
 
     def __init__(
@@ -149,7 +149,7 @@ class ModelScorer(Scorer):
     def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
         return self._in_groups(params, self._outputs.only(metric).score)[..., metric]
 
-    def with_metric(self, metric: ExtraMetric) -> Scorer:
+    def with_metric(self, metric: ExtraMetric) -> RecordingScorer:
         scorer = copy.copy(self)
         scorer._score_by(metric)
         return scorer
@@ -171,7 +171,7 @@ class ModelScorer(Scorer):
 
     def _score_by(self, own: OwnMetric | ExtraMetric | None) -> None:
         assert self._federation.test is not None
-        self._outputs = OutputScorer(self._federation.schema, self._federation.test, own)
+        self._outputs = Scorer(self._federation.schema, self._federation.test, own)
         self.metrics, self.breakdown = self._outputs.metrics, self._outputs.breakdown
         self.own_metric = own.name if own else None
 

@@ -15,7 +15,7 @@ from filelock import FileLock
 from flce.core.errors import InputError
 from flce.recording import manifest as files
 from flce.recording.arrays import (
-    Arrays,
+    ModelArrays,
     arrange,
     checked_test_set,
     flatten,
@@ -48,7 +48,7 @@ class Recorder:
     def __init__(
         self,
         directory: str | os.PathLike[str],
-        initial: Arrays,
+        initial: ModelArrays,
         *,
         strategy: str | None = None,
         strategy_options: Mapping[str, Any] | None = None,
@@ -103,13 +103,17 @@ class Recorder:
         """How many rounds the folder holds."""
         return len(self._manifest.rounds)
 
-    def ends_on(self, model: Arrays) -> bool:
+    def ends_on(self, model: ModelArrays) -> bool:
         """Say whether a global model is the one that the next recorded round starts from."""
         flat = flatten(model, self._manifest.layout, "The model", self._model)
         return np.array_equal(flat, self._model, equal_nan=True)
 
     def add_round(
-        self, clients: Mapping[str, tuple[Arrays, float]], result: Arrays, *, step: int | None = None
+        self,
+        clients: Mapping[str, tuple[ModelArrays, float]],
+        result: ModelArrays,
+        *,
+        step: int | None = None,
     ) -> None:
         """Record one round.
 
@@ -152,7 +156,7 @@ class Recorder:
             self._publish(self._manifest.model_copy(update={"rounds": [*self._manifest.rounds, entry]}))
         self._model = end
 
-    def _update(self, model: Arrays, weight: float, end: np.ndarray) -> np.ndarray:
+    def _update(self, model: ModelArrays, weight: float, end: np.ndarray) -> np.ndarray:
         if not (isinstance(weight, Real) and math.isfinite(weight) and weight > 0):
             raise InputError(f"Its weight is {weight!r}, not a positive number.")
         layout = self._manifest.layout
@@ -188,7 +192,7 @@ class Recorder:
             )
         return sent | added
 
-    def _resume(self, initial: Arrays, strategy: str | None, options: dict[str, Any]) -> None:
+    def _resume(self, initial: ModelArrays, strategy: str | None, options: dict[str, Any]) -> None:
         self._manifest = manifest = files.read_manifest(self.directory)
 
         def refusal(reason: str) -> InputError:
@@ -203,7 +207,7 @@ class Recorder:
                 "Restore that file from a copy, or record in a new folder."
             )
 
-        def read(part: str, name: str, stored: files.Stored, *shape: int) -> np.ndarray:
+        def read(part: str, name: str, stored: files.StoredArray, *shape: int) -> np.ndarray:
             return files.read_array(self.directory / name, stored, partial(damaged, part), shape or None)
 
         first = read("the model before round 1", files.INITIAL, manifest.initial, manifest.n_params)

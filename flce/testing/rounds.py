@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from flce.core.game import Game
-from flce.training.history import History, Round
-from flce.training.inspection import Inspector
+from flce.extensions.baselines.inspection import Inspector
+from flce.rounds.history import History, Round
 from flce.training.server import Server
 from flce.training.strategies import FedAvg
 

@@ -21,8 +21,8 @@ from flce.models.learner import Learner
 from flce.models.outputs import OutputReader, output_reader
 from flce.models.own import Plain
 from flce.models.stacks import StackLayer, read_stack
-from flce.training.extra_metrics import ExtraMetric
-from flce.training.own_metric import OwnMetric, make_metric, metric_digest
+from flce.scoring.extra_metrics import ExtraMetric
+from flce.scoring.own_metric import OwnMetric, make_metric, metric_digest
 from flce.training.strategies import STRATEGIES, FedAvg, build_strategy, find_strategy
 from flce.training.threads import torch_threads
 

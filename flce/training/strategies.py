@@ -15,7 +15,7 @@ from torch import Tensor
 
 from flce.core import plugins
 from flce.core.errors import InputError, choose
-from flce.core.options import Check, name_of, resolve_options
+from flce.core.options import Bounds, name_of, resolve_options
 from flce.core.user_code import blame
 from flce.training.robust import krum_choice, trimmed_mean
 
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 State = tuple[Tensor, ...]
 """What a strategy remembers between rounds. Each tensor has a leading coalition axis, which may be 1."""
 
-Positive = Annotated[float, Check(ge=1e-30, le=1e30)]
-Decay = Annotated[float, Check(ge=0, lt=1)]
+Positive = Annotated[float, Bounds(ge=1e-30, le=1e30)]
+Decay = Annotated[float, Bounds(ge=0, lt=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +87,8 @@ def weighted_mean(updates: Tensor, weights: Tensor) -> Tensor:
 class FedProx(FedAvg):
     """Clients are pulled towards the global model, and stragglers' partial work counts (Li et al., 2020)."""
 
-    mu: Annotated[float, Check(ge=0, le=1e30)] = 0.01
-    stragglers: Annotated[float, Check(ge=0, le=1)] = 0.0
+    mu: Annotated[float, Bounds(ge=0, le=1e30)] = 0.01
+    stragglers: Annotated[float, Bounds(ge=0, le=1)] = 0.0
 
     @property
     def proximal(self) -> float:
@@ -177,7 +177,7 @@ class FedMedian(FedAvg):
 class FedTrimmedAvg(FedAvg):
     """Each coordinate's unweighted mean, less ⌊trim · n⌋ values at each end (Yin et al., 2018)."""
 
-    trim: Annotated[float, Check(ge=0, lt=0.5)] = 0.2
+    trim: Annotated[float, Bounds(ge=0, lt=0.5)] = 0.2
 
     def combine(self, updates: Tensor, weights: Tensor, round_number: int) -> Tensor:
         return trimmed_mean(updates, weights, lambda n: int(self.trim * n))
@@ -187,8 +187,8 @@ class FedTrimmedAvg(FedAvg):
 class Krum(FedAvg):
     """The update nearest its neighbours (Blanchard et al., 2017); multi-Krum averages the best `keep`."""
 
-    malicious: Annotated[int, Check(ge=0, lt=2**31)] = 0
-    keep: Annotated[int, Check(ge=1, lt=2**31)] = 1
+    malicious: Annotated[int, Bounds(ge=0, lt=2**31)] = 0
+    keep: Annotated[int, Bounds(ge=1, lt=2**31)] = 1
 
     def combine(self, updates: Tensor, weights: Tensor, round_number: int) -> Tensor:
         kept = weights * krum_choice(updates, weights, self.malicious, self.keep)
@@ -214,7 +214,7 @@ class FedRandom(FedAvg):
 
     seed: int = field(default=0, kw_only=False)
     """The training seed: not an option of its own."""
-    pool: Annotated[dict[str, dict[str, Any]] | None, Check(_pool)] = None
+    pool: Annotated[dict[str, dict[str, Any]] | None, Bounds(_pool)] = None
 
     def __post_init__(self) -> None:
         pool = _pool("fedavg,fedavgm,fedadagrad,fedadam,fedyogi") if self.pool is None else self.pool

@@ -16,7 +16,7 @@ _LOGGERS = "pytorch_lightning", "lightning_fabric", "lightning", "lightning.pyto
 _lock = threading.Lock()
 
 
-class Steps:
+class StepNumbers:
     """Batches that are made one by one, and whose number is known: schedulers ask the Trainer for it."""
 
     def __init__(self, batches: Iterable[Any], count: int) -> None:
@@ -30,7 +30,10 @@ class Steps:
 
 
 def fit(
-    module: pl.LightningModule, steps: Steps, device: torch.device, callbacks: Sequence[pl.Callback] = ()
+    module: pl.LightningModule,
+    steps: StepNumbers,
+    device: torch.device,
+    callbacks: Sequence[pl.Callback] = (),
 ) -> None:
     """Run one pass over `steps` with a new Trainer: a finished one silently trains nothing."""
     # Under manual optimisation a batch may count as several steps, and a limit would end the pass early.

@@ -11,20 +11,20 @@ from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
-from flce.core.valuation import TestSet
+from flce.core.valuation import TestSetSummary
 from flce.data.federation import Federation
 from flce.data.schema import Schema
 from flce.evaluators.cache import Cache
 from flce.evaluators.evaluator import Evaluator
 from flce.evaluators.scores import Scores
 from flce.games.folded import FoldedGame
-from flce.games.rare import default_for_rare_class
 from flce.games.retraining import RetrainingGame
-from flce.games.utility import choose_utility, extra_metric, needs_test
+from flce.sources.settings import Settings
+from flce.sources.source import Source
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import Settings
-from flce.valuing.sources import Source
+from flce.utilities.choice import choose_utility, extra_metric, needs_test
+from flce.utilities.default import default_for_rare_class
 
 
 class EvaluatedSource(Source):
@@ -97,7 +97,7 @@ class EvaluatedSource(Source):
         metric = self.evaluator.metrics.index(self.utility.name)
         return float(np.mean([fold.evaluator.constant_scores()[0, metric] for fold in self._folds]))
 
-    def test_set(self) -> TestSet | None:
+    def test_set(self) -> TestSetSummary | None:
         if not self.is_scored:
             return None
         classes, sites = Counter[str](), Counter[str]()
@@ -107,7 +107,7 @@ class EvaluatedSource(Source):
                 classes.update(
                     dict(zip(fold.schema.classes, map(int, fold.evaluator.targets.sums), strict=True))
                 )
-        return TestSet(
+        return TestSetSummary(
             rows=sum(int(fold.evaluator.targets.n_rows) for fold in self._folds),
             classes=dict(classes),
             rows_by_site=dict(sites),

@@ -9,33 +9,33 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from flce.cluster.concurrency import cluster_at, spread
 from flce.core.errors import InputError
 from flce.core.game import Game, Profiles
 from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.core.scikit import ENGINE, has_scikit_interface
-from flce.core.stakes import Stakes
+from flce.core.shard_ownership import ShardOwnership
 from flce.core.tasks import METRICS
+from flce.data.columns.outliers import has_extreme_targets
 from flce.data.federation import Federation, Samples
-from flce.data.halving import with_half_rows
-from flce.data.outliers import has_extreme_targets
 from flce.data.profiles import profiles
 from flce.data.schema import Schema
-from flce.data.shards import shard_federation
-from flce.evaluators.fitted import FittedEvaluator, Spread, scikit_fitter
-from flce.evaluators.fitting import Fitter, Parts, StackedRows
-from flce.evaluators.helpers import fit_on_cores
-from flce.evaluators.output_scores import OutputScores, output_scores
+from flce.data.split.halves import with_half_rows
+from flce.data.split.shards import shard_federation
+from flce.evaluators.cluster.concurrency import cluster_at, spread
+from flce.evaluators.fitted.cores import fit_on_cores
+from flce.evaluators.fitted.evaluator import FittedEvaluator, Spread, scikit_fitter
+from flce.evaluators.fitted.fitter import CoalitionData, Fitter, StackedRows
 from flce.models.catalogue import model_factory
 from flce.models.scikit import declared_arguments, is_scikit_model
+from flce.scoring.output_scores import OutputScores, output_scores
+from flce.scoring.own_metric import make_metric
+from flce.sources.settings import Settings
+from flce.sources.source import Source
 from flce.training.execution import Execution
 from flce.training.job import usable_cores
-from flce.training.own_metric import make_metric
 from flce.training.settings import Training
 from flce.valuing.evaluated import EvaluatedSource, class_counts
-from flce.valuing.settings import Settings
-from flce.valuing.sources import Source
 from flce.valuing.training_sources import PooledData
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class FittedSource(EvaluatedSource):
         return [results[repeat] for repeat in range(count)]
 
     @abstractmethod
-    def _parts(self, scores: OutputScores) -> Parts: ...
+    def _parts(self, scores: OutputScores) -> CoalitionData: ...
 
     def _class_counts(self) -> np.ndarray | None:
         return class_counts(self.table)
@@ -147,7 +147,7 @@ class FittedRows(FittedSource):
 
     def in_shards(
         self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
-    ) -> tuple[Federation, Stakes]:
+    ) -> tuple[Federation, ShardOwnership]:
         return shard_federation(self.federation, owners, shard_rows, self.settings.seed, keep_repeats)
 
     def other_folds(self) -> Sequence[Federation]:
@@ -163,7 +163,7 @@ class FittedRows(FittedSource):
     def has_extreme_targets(self) -> bool:
         return has_extreme_targets(self.federation)
 
-    def _parts(self, scores: OutputScores) -> Parts:
+    def _parts(self, scores: OutputScores) -> CoalitionData:
         clients = {name: _in_memory(rows) for name, rows in self.federation.clients.items()}
         return StackedRows(clients, [_in_memory(rows) for rows in scores.rows])
 
@@ -194,6 +194,6 @@ def _spread(execution: Execution) -> Spread:
     if execution.scheduler is None:
         return partial(fit_on_cores, cores=execution.threads or usable_cores())
     cluster = cluster_at(execution.scheduler)
-    from flce.cluster.fitting import fit_on_cluster  # Dask is an extra.
+    from flce.evaluators.cluster.fitting import fit_on_cluster  # Dask is an extra.
 
     return partial(fit_on_cluster, cluster=cluster)

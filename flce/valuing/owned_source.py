@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 from flce.core.game import Game, Profiles
 from flce.core.owners import Owners
 from flce.core.progress import Progress
-from flce.core.stakes import Stakes
-from flce.core.valuation import TestSet, Valuation
+from flce.core.shard_ownership import ShardOwnership
+from flce.core.valuation import TestSetSummary, Valuation
 from flce.games.owned import OwnedGame
-from flce.training.history import History
-from flce.training.owned_history import OwnedHistory
-from flce.valuing.opening import open_source
-from flce.valuing.settings import Settings
-from flce.valuing.sources import Source
+from flce.rounds.by_owner import OwnedHistory
+from flce.rounds.history import History
+from flce.sources.open import open_source
+from flce.sources.settings import Settings
+from flce.sources.source import Source
 
 T = TypeVar("T")
 SAME_FACTS = (
@@ -68,7 +68,7 @@ class OwnedSource(Source):
 
     def in_shards(
         self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
-    ) -> tuple[object, Stakes]:
+    ) -> tuple[object, ShardOwnership]:
         return self.by_name.in_shards(self.owners.names, shard_rows, keep_repeats)
 
     def default_budget(self) -> int:
@@ -76,7 +76,7 @@ class OwnedSource(Source):
 
     # The rest does not depend on who the clients are.
 
-    def test_set(self) -> TestSet | None:
+    def test_set(self) -> TestSetSummary | None:
         return self.by_name.test_set()
 
     def announce(self, n_coalitions: int, n_batches: int) -> None:

@@ -14,7 +14,7 @@ from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.options import describe
 from flce.core.progress import Progress, describe_duration
-from flce.core.stakes import Stakes
+from flce.core.shard_ownership import ShardOwnership
 from flce.core.valuation import Record, Valuation
 from flce.estimators.estimate import Estimate
 from flce.estimators.method import Method
@@ -24,8 +24,15 @@ from flce.estimators.surrogate.posterior import MOST_ANCHORS
 from flce.estimators.surrogate.shapley import MOST_SURROGATE_CLIENTS
 from flce.games.metered import MeteredGame
 from flce.games.sorted import SortedGame
+from flce.sources.settings import Settings
 from flce.training.execution import Execution
-from flce.valuing.breaking_down import (
+from flce.valuing.by_site import value_by_site
+from flce.valuing.failed_training import warn_of_failed_training
+from flce.valuing.half_rows import value_half_rows
+from flce.valuing.owned_source import open_by_owner
+from flce.valuing.shards import add_up_shards, explain_shards, shard_epochs
+from flce.valuing.uncertainty.intervals import conclude, warn_of_missing_details
+from flce.valuing.uncertainty.parts import (
     FROM_OLD_CACHE,
     READS_UPDATES,
     UNDEFINED_METRIC,
@@ -33,14 +40,7 @@ from flce.valuing.breaking_down import (
     rounds_response,
     with_breakdown,
 )
-from flce.valuing.by_site import value_by_site
-from flce.valuing.failed_training import warn_of_failed_training
-from flce.valuing.half_rows import value_half_rows
-from flce.valuing.owned_source import open_by_owner
-from flce.valuing.precision import FIRST_REPEATS, value_to_precision
-from flce.valuing.settings import Settings
-from flce.valuing.shards import add_up_shards, explain_shards, shard_epochs
-from flce.valuing.uncertainty import conclude, warn_of_missing_details
+from flce.valuing.uncertainty.precision import FIRST_REPEATS, value_to_precision
 
 MOST_PER_CLIENT = 4
 """With very many clients, `auto` stops at so many coalitions for each."""
@@ -55,7 +55,7 @@ class MethodRunner:
     ) -> None:
         """The subject is a federation, a recording or a game. If it `is_cut`, its clients are shards."""
         self._progress, self._is_cut = progress or Progress(), is_cut
-        self._cuts: dict[tuple[int | None, bool], tuple[MethodRunner, Stakes]] = {}
+        self._cuts: dict[tuple[int | None, bool], tuple[MethodRunner, ShardOwnership]] = {}
         self.source = open_by_owner(subject, settings, self._progress)
         self.settings = self.source.settings
         self._game: Game | None = None
@@ -115,15 +115,17 @@ class MethodRunner:
             cold_seconds=valuation.cold_seconds + choosing_seconds,
         )
 
-    def cut(self, shard_rows: int | None, keep_repeats: bool) -> tuple["MethodRunner", Stakes]:
+    def cut(self, shard_rows: int | None, keep_repeats: bool) -> tuple["MethodRunner", ShardOwnership]:
         """Return the runner whose clients are shards of these clients' rows, and whose each shard is."""
         if (options := (shard_rows, keep_repeats)) not in self._cuts:
-            subject, stakes = self.source.in_shards({name: [name] for name in self.source.clients}, *options)
+            subject, ownership = self.source.in_shards(
+                {name: [name] for name in self.source.clients}, *options
+            )
             settings = self.settings.replace(owners={})
             if "local_epochs" in self.source.applies:
-                epochs = shard_epochs(settings.local_epochs, stakes, self.source.clients)
+                epochs = shard_epochs(settings.local_epochs, ownership, self.source.clients)
                 settings = settings.replace(local_epochs=epochs)
-            self._cuts[options] = MethodRunner(subject, settings, self._progress, is_cut=True), stakes
+            self._cuts[options] = MethodRunner(subject, settings, self._progress, is_cut=True), ownership
         return self._cuts[options]
 
     def reads_rounds(self, method: str | Callable[..., Any]) -> bool:
@@ -190,13 +192,13 @@ class MethodRunner:
         seed: int,
         in_detail: bool,
     ) -> Valuation:
-        runner, stakes = self.cut(**options)
-        least, most = (count * len(stakes.rows) for count in USUAL_PER_SHARD)
+        runner, ownership = self.cut(**options)
+        least, most = (count * len(ownership.rows) for count in USUAL_PER_SHARD)
         usual = min(max(runner.source.default_budget(), least), most)
         by_shard = runner.value(
             method, budget=budget or usual, options=options, seed=seed, in_detail=in_detail
         )
-        valuation = add_up_shards(by_shard, stakes, self.source.clients)
+        valuation = add_up_shards(by_shard, ownership, self.source.clients)
         valuation.settings["owners"] = self.settings.owners
         if "local_epochs" in valuation.settings:
             valuation.diagnostics["shard_epochs"] = runner.settings.local_epochs
@@ -311,10 +313,10 @@ class MethodRunner:
                 from_rounds=True,
             ),
         )
-        if reuse.tape is None:
+        if reuse.score_log is None:
             return valuation
         response = rounds_response(method, estimate, history.breakdown, run)[order]
-        gain = reuse.tape.globals[-1] - reuse.tape.globals[0]
+        gain = reuse.score_log.globals[-1] - reuse.score_log.globals[0]
         return with_breakdown(valuation, method, history.breakdown, response, gain, READS_UPDATES)
 
     def _shared_fields(

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flce.core.errors import InputError
-from flce.core.stakes import Stakes
+from flce.core.shard_ownership import ShardOwnership
 from flce.core.valuation import Record, TestNoise, Valuation
 
 FORMAT = 1
@@ -29,8 +29,8 @@ def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
     pq.write_table(utility_table(valuation), folder / "utilities.parquet")
     arrays: dict[str, Any] = {"curve": record.curve} | {name: getattr(record, name) for name in ARRAYS}
     arrays["test_noise"] = record.test_noise and vars(record.test_noise)
-    if record.stakes:
-        arrays["stakes"] = vars(record.stakes)
+    if record.ownership:
+        arrays["stakes"] = vars(record.ownership)
     partial = folder / "valuation.json.partial"
     partial.write_text(to_json({"format": FORMAT, **valuation.to_dict(), **arrays}), encoding="utf-8")
     partial.replace(folder / "valuation.json")
@@ -50,8 +50,8 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
         table = pq.read_table(folder / "utilities.parquet")
         arrays: dict[str, Any] = {n: None if saved[n] is None else np.array(saved[n]) for n in ARRAYS}
         noise = saved.get("test_noise")
-        stakes = Stakes(**saved["stakes"]) if saved.get("stakes") else None
-        players = list(stakes.rows if stakes else values["contributions"])
+        ownership = ShardOwnership(**saved["stakes"]) if saved.get("stakes") else None
+        players = list(ownership.rows if ownership else values["contributions"])
         record = Record(
             _coalitions(table["members"].combine_chunks(), players),
             {name: table[name].to_numpy() for name in table.column_names if name != "members"},
@@ -59,7 +59,7 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
             **arrays,
             from_rounds="round" in table.column_names,  # The files have no other sign of it.
             test_noise=noise and TestNoise(np.array(noise["deviations"], float), noise["degrees"]),
-            stakes=stakes,
+            ownership=ownership,
         )
     except InputError:
         raise

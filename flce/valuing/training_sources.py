@@ -6,25 +6,25 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from flce.cluster.concurrency import cluster_at, spread
 from flce.core.digests import digest
 from flce.core.game import Game, Profiles
 from flce.core.progress import Progress
-from flce.core.stakes import Stakes
+from flce.core.shard_ownership import ShardOwnership
+from flce.data.columns.outliers import has_extreme_targets
 from flce.data.federation import Federation
-from flce.data.halving import with_half_rows
-from flce.data.outliers import has_extreme_targets
 from flce.data.profiles import profiles
 from flce.data.schema import Schema
-from flce.data.shards import shard_federation
+from flce.data.split.halves import with_half_rows
+from flce.data.split.shards import shard_federation
+from flce.evaluators.cluster.concurrency import cluster_at, spread
 from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
-from flce.federated.history import TrainedHistory
 from flce.models.frozen import has_large_backbone
+from flce.rounds.trained import TrainedHistory
+from flce.sources.settings import Settings
+from flce.sources.source import Source
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.valuing.evaluated import EvaluatedSource, class_counts
-from flce.valuing.settings import Settings
-from flce.valuing.sources import Source
 
 T = TypeVar("T")
 
@@ -44,11 +44,13 @@ class TrainingSource(EvaluatedSource):
         if self.utility.reads == "federation":
             self.applies = Source.applies | {"utility", "utility_options"}
             if settings.model_fields_set & {"model", "strategy", "strategy_options", "engine"}:
-                _ = self.evaluator.cohort.engine_name  # Nothing is trained, but a mistyped name is an error.
+                _ = (
+                    self.evaluator.client_group.engine_name
+                )  # Nothing is trained, but a mistyped name is an error.
         else:
             unused = set() if self.is_scored else {"empty", "checkpoint"}
             self.applies = Settings.model_fields.keys() - unused - self.evaluator.job.ignored_settings
-            self.engine = self.evaluator.cohort.engine_name
+            self.engine = self.evaluator.client_group.engine_name
 
     @property
     def schema(self) -> Schema:
@@ -66,12 +68,12 @@ class TrainingSource(EvaluatedSource):
     def history(self) -> TrainedHistory:
         if self._history is None:
             evaluator, clients = self.evaluator, tuple(sorted(self.clients))
-            self._history = TrainedHistory(evaluator.coordinator, evaluator.judge, clients, self._progress)
+            self._history = TrainedHistory(evaluator.coordinator, evaluator.test_set, clients, self._progress)
             self._history.digest = digest(self.describe()["digest"], evaluator.fingerprint)
         return self._history
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        return self.evaluator.cohort.together(tasks) if self.engine else super().together(tasks)
+        return self.evaluator.client_group.together(tasks) if self.engine else super().together(tasks)
 
     @property
     def trained_by_history(self) -> int:
@@ -79,7 +81,7 @@ class TrainingSource(EvaluatedSource):
 
     @property
     def loading_seconds(self) -> float:
-        return self.evaluator.cohort.loading_seconds if self.engine else 0.0
+        return self.evaluator.client_group.loading_seconds if self.engine else 0.0
 
 
 class PooledData(TrainingSource):
@@ -105,7 +107,7 @@ class PooledData(TrainingSource):
 
     def in_shards(
         self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
-    ) -> tuple[Federation, Stakes]:
+    ) -> tuple[Federation, ShardOwnership]:
         return shard_federation(self.federation, owners, shard_rows, self.settings.seed, keep_repeats)
 
     def profiles(self) -> Profiles:
@@ -142,6 +144,6 @@ def evaluator_for(federation: Federation, training: Training, execution: Executi
     if execution.scheduler is None:
         return pooled_evaluator(federation, training, execution)
     cluster = cluster_at(execution.scheduler)
-    from flce.cluster.evaluator import ClusterEvaluator  # Dask is an extra.
+    from flce.evaluators.cluster.evaluator import ClusterEvaluator  # Dask is an extra.
 
     return ClusterEvaluator(federation, training, execution, cluster)

@@ -1,16 +1,16 @@
 """flce app"""
 
 from flce.data.settings import DataSettings, TableSettings
-from flce.games.settings import GameSettings
-from flce.live.settings import LiveSettings
+from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.deployment.settings import AppSettings
 from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
+from flce.sources.settings import MethodSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import MethodSettings
+from flce.utilities.settings import GameSettings
 
 POOLED_DATA = (
     DataSettings.model_fields.keys()

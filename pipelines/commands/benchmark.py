@@ -6,16 +6,16 @@ from contextlib import nullcontext
 import click
 
 from flce.data.settings import DataSettings
-from flce.games.settings import GameSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.studies.catalogue import STUDIES
 from flce.pipelines.studies.settings import Selection, StudyOutput
 from flce.pipelines.studies.study import read_study
 from flce.pipelines.terminal.parsing import command
+from flce.sources.settings import MethodSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import MethodSettings
+from flce.utilities.settings import GameSettings
 
 
 @command(

@@ -1,15 +1,15 @@
 """flce campaign"""
 
 from flce.data.settings import DataSettings, TableSettings
-from flce.games.settings import GameSettings
 from flce.pipelines.comparison.settings import CampaignSettings, CompareSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.tuning.settings import TuneSettings
+from flce.sources.settings import MethodSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import MethodSettings
+from flce.utilities.settings import GameSettings
 
 
 @command(

@@ -5,8 +5,8 @@ from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.shared import SECTIONS, Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
+from flce.sources.settings import MethodSettings
 from flce.training.execution import Execution
-from flce.valuing.settings import MethodSettings
 
 
 @command(

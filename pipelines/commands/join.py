@@ -1,7 +1,7 @@
 """flce join"""
 
 from flce.data.settings import TableSettings
-from flce.live.settings import SitePolicy
+from flce.live.protocol.settings import SitePolicy
 from flce.pipelines.deployment.settings import Joining, SiteFiles
 from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command

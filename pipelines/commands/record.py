@@ -4,10 +4,10 @@ import shlex
 from dataclasses import asdict
 
 from flce.core.errors import InputError
+from flce.extensions.checkpoints.settings import CheckpointSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
-from flce.recording.checkpoint_settings import CheckpointSettings
 
 
 @command(
@@ -20,9 +20,9 @@ def record(values: Values) -> None:
 
     It reads safetensors, npz and torch files, and loads only their arrays, never Python objects.
     """
+    from flce.extensions.checkpoints.record import record_checkpoints
     from flce.pipelines.terminal.console import out, progress_bar, show, table
     from flce.pipelines.terminal.jobs import print_result
-    from flce.recording.checkpoints import record_checkpoints
 
     if not {"folder", "output"} <= values.keys():
         raise InputError("Give the checkpoints' folder and a new one: flce record FOLDER --output RECORDING.")

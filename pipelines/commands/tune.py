@@ -1,14 +1,14 @@
 """flce tune"""
 
 from flce.data.settings import DataSettings
-from flce.data.vertical_settings import VerticalSettings
-from flce.games.settings import GameSettings
+from flce.extensions.vertical.settings import VerticalSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
+from flce.utilities.settings import GameSettings
 
 
 @command(
@@ -24,7 +24,7 @@ from flce.training.settings import Training
 def tune(values: Values) -> None:
     """Search for the training settings that suit a data set. A setting given here is fixed, not searched."""
     from flce.data.federation import Federation
-    from flce.data.vertical import VerticalFederation
+    from flce.extensions.vertical.federation import VerticalFederation
     from flce.pipelines.terminal.jobs import job, print_result
     from flce.pipelines.terminal.tunings import show_tuning
     from flce.pipelines.tuning.run import publish_tuning, run_tune

@@ -4,10 +4,10 @@ from contextlib import nullcontext
 from dataclasses import asdict
 
 from flce.data.settings import DataSettings
-from flce.data.vertical_settings import VerticalSettings
-from flce.live.settings import LiveSettings
+from flce.extensions.vertical.settings import VerticalSettings
+from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.report.settings import Stored
-from flce.pipelines.settings.shared import Output, Utilities
+from flce.pipelines.settings.shared import Output, UtilitiesFile
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.verification.settings import Verifying
@@ -20,7 +20,7 @@ from flce.training.execution import Execution
         "Retraining": [
             Stored,
             RecordingSettings,
-            Utilities,
+            UtilitiesFile,
             DataSettings,
             VerticalSettings,
             LiveSettings,

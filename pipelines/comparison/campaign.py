@@ -13,9 +13,9 @@ from flce.pipelines.inputs.opening import open_inputs
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.tuning.run import Tuning, publish_tuning, run_tune
+from flce.sources.settings import Settings
 from flce.tracking.runs import Run
 from flce.tracking.views import as_text, link
-from flce.valuing.settings import Settings
 
 log = logging.getLogger("flce")
 

@@ -15,7 +15,7 @@ from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method, method_names
 from flce.estimators.method import Method
 from flce.estimators.traits import traits_of
-from flce.pipelines.comparison.entries import Attempt, Comparison, Entry, curve_scores, values_of
+from flce.pipelines.comparison.entries import Attempt, Comparison, MethodEntry, curve_scores, values_of
 from flce.pipelines.comparison.held_out import held_out_removal_gap
 from flce.pipelines.comparison.mean_game import MeanGame
 from flce.pipelines.comparison.standings import find_standings
@@ -63,14 +63,14 @@ class Contest:
         best = () if table is None else quality.best_removal_curves(table)
         return Comparison(entries, _named(best), n_seeds, controls, standings)
 
-    def _entries(self, methods: Sequence[Choice], n_seeds: int) -> list[Entry]:
+    def _entries(self, methods: Sequence[Choice], n_seeds: int) -> list[MethodEntry]:
         affordable = self._game.is_affordable
         traits = {name: traits_of(find_method(name)) for name in method_names()}
         # Shards share no coalition with the other methods, so their method runs only if it is named.
         usual = [name for name, own in traits.items() if not (own.baseline or own.cuts_shards)]
         choices = by_name(methods or [name for name in usual if affordable or not _enumerates(name)])
         options = self._options(choices)
-        entries: dict[str, Entry] = {}
+        entries: dict[str, MethodEntry] = {}
         # The full table comes first, in large batches, so that a coalition costs every method the same.
         for name, choice in sorted(choices.items(), key=lambda item: not _enumerates(item[1])):
             if affordable and not _enumerates(choice):
@@ -83,7 +83,7 @@ class Contest:
                 log.info("Left out %s. %s", name, error)
             else:
                 ran = attempts[0].valuation.method if choice == "auto" else choice
-                entries[name] = Entry(name, attempts, self._needs(Method(ran, options[name])))
+                entries[name] = MethodEntry(name, attempts, self._needs(Method(ran, options[name])))
         if not entries:
             raise InputError("No method fits this source. The notes above say why.")
         return [entries[name] for name in choices if name in entries]
@@ -135,7 +135,7 @@ class Contest:
         costs = {"evaluations": valuation.evaluations, "cold_seconds": valuation.cold_seconds}
         return Attempt(seed, valuation, curve_scores(curves) | costs, curves)
 
-    def _fixed_controls(self, exact: Valuation) -> list[Entry]:
+    def _fixed_controls(self, exact: Valuation) -> list[MethodEntry]:
         """Return the ways to divide the gain that need no valuation."""
         weights = {EQUAL_PAY: dict.fromkeys(exact.contributions, 1), PAY_BY_ROWS: exact.data.get("rows")}
         gain, controls = exact.grand_utility - exact.empty_utility, []
@@ -149,16 +149,18 @@ class Contest:
                     cold_seconds=0.0,
                     record=replace(exact.record, test_noise=None, by_repeat=None),
                 )
-                controls.append(Entry(name, [self._score(valuation, self._settings.seed)]))
+                controls.append(MethodEntry(name, [self._score(valuation, self._settings.seed)]))
         return controls
 
-    def _score_under_other_seeds(self, entries: list[Entry], controls: list[Entry]) -> list[Entry]:
+    def _score_under_other_seeds(
+        self, entries: list[MethodEntry], controls: list[MethodEntry]
+    ) -> list[MethodEntry]:
         """Add the held-out removal gap to each attempt. Return exact Shapley as a control, if known."""
         repeats, seed, added = self._settings.repeats, self._settings.seed, []
         other = MeanGame(self._inputs, range(repeats, 2 * repeats), self._progress)
         if self._game.table is not None:
             attempt = self._score(other.value("shapley", seed + repeats), seed + repeats)
-            added.append(Entry(OTHER_SEEDS, [attempt], self._needs(Method("shapley", {}))))
+            added.append(MethodEntry(OTHER_SEEDS, [attempt], self._needs(Method("shapley", {}))))
         breakdown, n_splits = other.runners[0].game.breakdown, HELD_OUT_SPLITS if added else 1
         scored = [(entry, other) for entry in [*entries, *controls]] + [
             (entry, self._game) for entry in added

@@ -20,7 +20,7 @@ class Attempt:
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class MethodEntry:
     """The attempts of a method or a control. The first has the seed that `flce estimate` would use."""
 
     method: str
@@ -61,23 +61,23 @@ class Standing:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    entries: list[Entry]
+    entries: list[MethodEntry]
     best_curves: dict[str, np.ndarray]
     """The removal curves of the best orders that there are, if the full table is known."""
     seeds: int
-    controls: list[Entry] = field(default_factory=list)
+    controls: list[MethodEntry] = field(default_factory=list)
     standings: dict[str, Standing] = field(default_factory=dict)
     """By method and control. It is empty unless exact Shapley is known, and pays something."""
 
     @property
-    def ranked(self) -> list[Entry]:
+    def ranked(self) -> list[MethodEntry]:
         return best_first(self.entries)
 
 
-def best_first(entries: list[Entry]) -> list[Entry]:
+def best_first(entries: list[MethodEntry]) -> list[MethodEntry]:
     """Sort by the pot misallocated. Where that is unknown or equal, by error, removal and cost in turn."""
 
-    def order(entry: Entry) -> tuple[float, ...]:
+    def order(entry: MethodEntry) -> tuple[float, ...]:
         scores = entry.scores
         removal = scores.get("held_out_removal_gap", scores.get("removal_gap", -np.inf))
         errors = (round(scores.get(name, np.inf), 9) for name in ("misallocated", "rmse"))

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from flce.core.errors import InputError
 from flce.core.figures import COLOURS, figure, shorten
-from flce.pipelines.comparison.entries import Comparison, Entry, best_first
+from flce.pipelines.comparison.entries import Comparison, MethodEntry, best_first
 from flce.pipelines.outputs.folders import LEADERBOARD, STANDINGS
 
 BEST_ORDER = "best possible order"
@@ -35,7 +35,7 @@ def tidy_scores(comparison: Comparison) -> pd.DataFrame:
 def standings_table(comparison: Comparison) -> pd.DataFrame:
     """Return a row per method and control, the best first. Scores are means over the seeds."""
 
-    def row(entry: Entry) -> dict[str, Any]:
+    def row(entry: MethodEntry) -> dict[str, Any]:
         cells: dict[str, Any] = {"method": entry.method, "control": entry in comparison.controls}
         if standing := comparison.standings.get(entry.method):
             cells |= {"misallocated": entry.scores["misallocated"]}

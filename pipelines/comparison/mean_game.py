@@ -12,7 +12,7 @@ from flce.core.valuation import Valuation
 from flce.estimators.subsets import all_coalitions
 from flce.pipelines.inputs.opening import Inputs
 from flce.valuing.runner import MethodRunner
-from flce.valuing.uncertainty import conclude
+from flce.valuing.uncertainty.intervals import conclude
 
 
 class MeanGame(Game):

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flce.audit.flags.screening import screen
+from flce.audit.detectors.screening import screen
 from flce.audit.stored import Audit
 from flce.core.progress import Progress
 from flce.pipelines.comparison.contest import Choice, Contest
-from flce.pipelines.comparison.entries import Comparison, Entry, curve_scores
+from flce.pipelines.comparison.entries import Comparison, MethodEntry, curve_scores
 from flce.pipelines.comparison.leaderboard import (
     BEST_ORDER,
     colours,
@@ -61,7 +61,7 @@ class AuditedComparison:
         best_curves = self.comparison.best_curves or None
         return {"results": results, "controls": controls, "best_curves": best_curves, "link": self.link}
 
-    def _scores(self, entry: Entry) -> dict[str, Any]:
+    def _scores(self, entry: MethodEntry) -> dict[str, Any]:
         standing = self.comparison.standings.get(entry.method)
         return {
             "misallocated": entry.attempts[0].scores.get("misallocated"),
@@ -127,7 +127,7 @@ def publish_comparison(
     return AuditedComparison(comparison, audits, run_ids, link, saving.error)
 
 
-def _log_entry(run: Run, entry: Entry, folder: Path) -> None:
+def _log_entry(run: Run, entry: MethodEntry, folder: Path) -> None:
     log_valuation(run, entry.valuation)
     _log_curves(run, entry.curves)
     run.series({"scaled_contributions": entry.shares}, "curve")

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from flce.core.valuation import Valuation
-from flce.pipelines.comparison.entries import Entry, Standing, values_of
+from flce.pipelines.comparison.entries import MethodEntry, Standing, values_of
 from flce.valuing.quality import misallocated
 
 DRAWS = 2_000
@@ -14,7 +14,7 @@ ROUNDING = 1e-9
 
 
 def find_standings(
-    methods: Sequence[Entry], controls: Sequence[Entry], reference: Valuation
+    methods: Sequence[MethodEntry], controls: Sequence[MethodEntry], reference: Valuation
 ) -> dict[str, Standing]:
     """Redraw the test rows and the seeds, alike for every entry and the reference, and score again.
 
@@ -39,7 +39,7 @@ def find_standings(
     }
 
 
-def _misallocated_draws(entry: Entry, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _misallocated_draws(entry: MethodEntry, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     draws = np.mean([misallocated(_redrawn(attempt.valuation), truth) for attempt in entry.attempts], axis=0)
     # The figures already hold one draw of the noise. A second adds distance, so keep only its spread.
     draws += entry.scores["misallocated"] - np.median(draws)

@@ -15,17 +15,17 @@ from flce.core.errors import InputError, choose
 from flce.core.tasks import TEST_METRICS
 from flce.data.settings import TableSettings
 from flce.estimators.method import Method
-from flce.games.utility import UTILITIES, find_utility, needs_test
-from flce.live.settings import LiveSettings
+from flce.live.protocol.settings import LiveSettings
 from flce.models.catalogue import model_factory
 from flce.pipelines.deployment.settings import AppSettings
 from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.config import typed
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
-from flce.training.extra_metrics import EXTRA_METRICS
+from flce.scoring.extra_metrics import EXTRA_METRICS
+from flce.sources.settings import Settings
 from flce.training.strategies import build_strategy
-from flce.valuing.settings import Settings
+from flce.utilities.choice import UTILITIES, find_utility, needs_test
 
 SETTINGS, MODULE = "settings.yaml", "flce_app.py"
 MARK = "Written by `flce app`"

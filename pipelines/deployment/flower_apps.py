@@ -15,9 +15,9 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid, ServerApp
 
 from flce.core.errors import InputError
-from flce.live.flower.grid import GridTransport
-from flce.live.opening import current_transport
-from flce.live.settings import LiveSettings
+from flce.live.connect import current_transport
+from flce.live.protocol.settings import LiveSettings
+from flce.live.transports.flower_grid import GridTransport
 from flce.pipelines import cli
 from flce.pipelines.deployment.settings import AppSettings
 from flce.pipelines.settings.config import read_config

@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from flce.core.errors import InputError, choose
 from flce.core.user_code import resolve
+from flce.data.read.files import client_names
 from flce.data.settings import TableSettings
-from flce.data.sources import client_names
 from flce.engines.catalogue import ENGINES
-from flce.live.settings import SitePolicy
-from flce.live.site import Site
+from flce.live.protocol.settings import SitePolicy
+from flce.live.site.site import Site
 from flce.pipelines.deployment.settings import Joining, SiteFiles
 from flce.pipelines.settings.values import Values, take
 from flce.training.execution import Execution
@@ -28,7 +28,7 @@ def run_site(values: Values) -> NoReturn:
         raise InputError('flce join needs Flower. Install it with: pip install "flce[flower]"')
     # Flower reads these as it is imported.
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
-    from flce.live.flower.node import Node
+    from flce.live.transports.flower_node import Node
 
     node = Node(
         joining.superlink,

@@ -11,16 +11,16 @@ from flce.core import plugins
 from flce.core.errors import InputError
 from flce.core.tasks import ALL_METRICS
 from flce.core.valuation import Valuation
-from flce.data.attacks import ATTACKS
+from flce.data.attacks.catalogue import ATTACKS
 from flce.data.settings import DataSettings
-from flce.data.vertical_settings import VerticalSettings
-from flce.games.catalogue import UTILITIES
-from flce.games.settings import GameSettings
+from flce.extensions.vertical.settings import VerticalSettings
 from flce.pipelines.settings.values import PATHS, SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
+from flce.scoring.extra_metrics import EXTRA_METRICS
 from flce.training.execution import Execution
-from flce.training.extra_metrics import EXTRA_METRICS
 from flce.training.settings import Training
+from flce.utilities.catalogue import UTILITIES
+from flce.utilities.settings import GameSettings
 
 log = logging.getLogger("flce")
 

@@ -14,23 +14,23 @@ from flce.core.progress import Progress
 from flce.core.scikit import refuse_scikit_model
 from flce.core.user_code import resolve
 from flce.data.settings import DataSettings, TableSettings
-from flce.data.vertical_settings import VerticalSettings
-from flce.games.utility import needs_hold_out
-from flce.live.settings import LiveSettings
-from flce.pipelines.settings.shared import Tuned, Utilities
+from flce.extensions.vertical.settings import VerticalSettings
+from flce.live.protocol.settings import LiveSettings
+from flce.pipelines.settings.shared import Tuned, UtilitiesFile
 from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
+from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.valuing.settings import Settings
+from flce.utilities.choice import needs_hold_out
 
 if TYPE_CHECKING:
     from flce.core.game import Game
-    from flce.data.descriptions import Encoding
+    from flce.data.encode.format import Encoding
     from flce.data.federation import Column, Federation
-    from flce.data.vertical import VerticalFederation
-    from flce.live.federation import LiveFederation
-    from flce.training.history import History
+    from flce.extensions.vertical.federation import VerticalFederation
+    from flce.live.server.federation import LiveFederation
+    from flce.rounds.history import History
 
 log = logging.getLogger("flce")
 
@@ -77,7 +77,7 @@ def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
 
 
 def _open_data(values: Values, progress: Progress) -> Inputs:
-    from flce.data.load import load_federation
+    from flce.data.tables.load import load_federation
 
     settings, data = take(values, Settings), take(values, DataSettings)
     progress.start("Reading the data", None)
@@ -90,7 +90,7 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
 
 
 def _open_vertical(values: Values, progress: Progress) -> Inputs:
-    from flce.data.load_vertical import load_vertical_federation
+    from flce.extensions.vertical.load import load_vertical_federation
 
     settings, data, key = (
         take(values, Settings),
@@ -117,7 +117,7 @@ def _tuned_if_asked(
 
 @contextmanager
 def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
-    from flce.live.opening import current_transport, open_live
+    from flce.live.connect import current_transport, open_live
 
     _refuse(values, {"utilities", "recording"}, "has no effect on live clients")
     if take(values, Tuned).tuned:
@@ -164,7 +164,7 @@ def _open_utilities(values: Values) -> Inputs:
 
     unused = {*DataSettings.model_fields, "tuned"} - {"encoding", "decimal"}
     _refuse(values, unused, "has no effect on --utilities")
-    path, table = str(take(values, Utilities).utilities), take(values, DataSettings)
+    path, table = str(take(values, UtilitiesFile).utilities), take(values, DataSettings)
     game = read_utilities(Path(path), encoding=table.encoding, decimal=table.decimal)
     return Inputs(game, take(values, Settings), {"utilities": path})
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from flce.api import as_subject
-from flce.audit.flags.rules import screen_record
-from flce.audit.flags.screening import screen
+from flce.audit.detectors.rules import screen_record
+from flce.audit.detectors.screening import screen
 from flce.audit.money import parse_money
 from flce.audit.verify.replay import is_plug_in, traits
 from flce.core.errors import InputError, suggest
@@ -21,7 +21,7 @@ from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
 from flce.data.settings import DataSettings
-from flce.data.vertical import VerticalFederation
+from flce.extensions.vertical.federation import VerticalFederation
 from flce.pipelines.comparison.contest import Choice, by_name
 from flce.pipelines.comparison.run import run_compare
 from flce.pipelines.comparison.settings import CompareSettings
@@ -45,9 +45,9 @@ from flce.pipelines.studies.study import find_studies
 from flce.pipelines.tuning import space
 from flce.pipelines.tuning.run import run_tune
 from flce.pipelines.tuning.settings import TuneSettings
+from flce.sources.open import open_source
+from flce.sources.settings import MethodSettings, Settings
 from flce.tracking.runs import Run, start_run
-from flce.valuing.opening import open_source
-from flce.valuing.settings import MethodSettings, Settings
 
 Folder = str | PathLike[str]
 R = TypeVar("R", bound=Result)

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from flce.audit.flags.rules import Screening
-from flce.audit.flags.screening import value_and_screen
+from flce.audit.detectors.rules import Screening
+from flce.audit.detectors.screening import value_and_screen
 from flce.audit.money import Money
 from flce.audit.stored import Audit
 from flce.audit.verify.replay import traits
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.data.descriptions import Encoding
+from flce.data.encode.format import Encoding
 from flce.data.federation import Column
 from flce.pipelines.inputs.opening import Inputs
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk

@@ -6,14 +6,14 @@ from pydantic import Field
 
 from flce.core.settings import Validated
 from flce.data.settings import DataSettings
-from flce.data.vertical_settings import VerticalSettings
-from flce.games.settings import GameSettings
-from flce.live.settings import LiveSettings
+from flce.extensions.vertical.settings import VerticalSettings
+from flce.live.protocol.settings import LiveSettings
 from flce.recording.settings import RecordingSettings
 from flce.training.settings import Training
+from flce.utilities.settings import GameSettings
 
 
-class Utilities(Validated):
+class UtilitiesFile(Validated):
     utilities: Path | None = Field(None, description="Your own game: a table of `coalition,utility`.")
 
 
@@ -32,7 +32,7 @@ SECTIONS: dict[str, list[type[Validated]]] = {
     "Data": [DataSettings, VerticalSettings],
     "Without pooling the rows": [LiveSettings],
     "Training": [Training, Tuned],
-    "In place of data": [Utilities, RecordingSettings],
+    "In place of data": [UtilitiesFile, RecordingSettings],
     "Game": [GameSettings],
 }
 """The flags that say what to value, which `estimate` and `compare` share."""

@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from flce.audit.payouts import shares_of
-from flce.data.attacks import names_of
-from flce.pipelines.studies.cell import Cell, Rows
+from flce.data.attacks.catalogue import names_of
+from flce.pipelines.studies.cell import Cell, CellRows
 from flce.pipelines.studies.panels import Findings, colour, draw_intervals, draw_lines, draw_panels
 from flce.pipelines.studies.statistics import finite_mean, median, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
@@ -21,7 +21,7 @@ LIMIT = 2.0
 ROUNDING = 1e-9
 
 
-def measure(cell: Cell, *, shares: bool = False) -> Rows:
+def measure(cell: Cell, *, shares: bool = False) -> CellRows:
     """Return the first attacker's contribution while all are honest, and under the attack.
 
     An attacker that takes part under several names gets their sum. With `shares`, its share of a pot stands

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from pydantic import Field
 
 from flce.pipelines.studies import shares
-from flce.pipelines.studies.cell import Cell, Rows
+from flce.pipelines.studies.cell import Cell, CellRows
 from flce.pipelines.studies.panels import Findings, draw_intervals, draw_panels
 from flce.pipelines.studies.shares import ratio_of_means, run_shares_with_noise, score_runs, share_table
 from flce.pipelines.studies.statistics import mean, summarise
@@ -42,7 +42,7 @@ def measure(
     *,
     runs: Annotated[int, Field(ge=2, le=100)] = 2,
     test_rows: Annotated[int, Field(ge=2)] | None = None,
-) -> Rows:
+) -> CellRows:
     """Return a row per valuation, run and client. A run has the same training seed in both valuations."""
     return [
         {"valuation": name} | row

@@ -9,18 +9,18 @@ from typing import Any
 from flce.core.digests import digest
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
-from flce.data.load import attack_as_set, load_federation
 from flce.data.settings import DataSettings
+from flce.data.tables.load import attack_as_set, load_federation
 from flce.pipelines.studies.catalogue import DESIGNS
 from flce.pipelines.studies.study import ATTACKING
 from flce.pipelines.studies.suite import plant
+from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 
 FILES = ("data", "test", "client_test")
 """The settings that name files. A cell's key holds their content, and not their paths."""
-Rows = list[dict[str, Any]]
+CellRows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)

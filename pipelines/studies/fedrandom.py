@@ -16,7 +16,7 @@ from pydantic import Field
 from flce.core.errors import InputError
 from flce.estimators.reuse.combine import Combine
 from flce.pipelines.studies import shares
-from flce.pipelines.studies.cell import Cell, Rows
+from flce.pipelines.studies.cell import Cell, CellRows
 from flce.pipelines.studies.panels import Findings, draw_panels, style
 from flce.pipelines.studies.shares import (
     by_dataset,
@@ -46,7 +46,7 @@ def measure(
     others: tuple[str, ...] = ("fedmedian", "fedtrimmedavg", "krum"),
     combine: Combine = "linear",
     test_rows: Annotated[int, Field(ge=2)] | None = None,
-) -> Rows:
+) -> CellRows:
     """Return a row per arm, run and client. The fixed strategies are the pool's, then the `others`.
 
     Run k has the same seed in every arm, and no two runs of an arm share one.

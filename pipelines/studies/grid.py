@@ -15,15 +15,13 @@ from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError, choose
 from flce.core.options import resolve_options
 from flce.core.tasks import TEST_METRICS
-from flce.data.attacks import ATTACKS
+from flce.data.attacks.catalogue import ATTACKS
 from flce.data.federation import Federation
-from flce.data.load import load_federation
 from flce.data.settings import SPLITTING, DataSettings, TableSettings
+from flce.data.tables.load import load_federation
 from flce.engines.catalogue import ENGINES
 from flce.estimators.catalogue import built_in_methods
 from flce.estimators.method import Method
-from flce.games.catalogue import UTILITIES
-from flce.games.utility import choose_utility, needs_test
 from flce.models.catalogue import MODELS, is_built_in
 from flce.models.fingerprint import code_digest
 from flce.pipelines.settings.values import take
@@ -31,11 +29,13 @@ from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
 from flce.pipelines.studies.suite import is_planted, plant
+from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
 from flce.training.strategies import STRATEGIES, build_strategy
-from flce.valuing.settings import Settings
+from flce.utilities.catalogue import UTILITIES
+from flce.utilities.choice import choose_utility, needs_test
 
 NOT_SPLIT = "given"
 """The label of a varied `partition`, `clients` or `alpha` where the data come with their own clients."""
@@ -133,7 +133,7 @@ def _check_own_code(settings: Settings, federation: Federation) -> str:
 def _plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, Any]) -> list[str]:
     """Digest the code of each plug-in that a cell runs, so that an edited one is not resumed."""
     strategies = [settings.strategy, *options.get("others", ())]  # The design fedrandom runs more of them.
-    chosen: list[tuple[plugins.Kind, Any, Container[Any]]] = [
+    chosen: list[tuple[plugins.PluginKind, Any, Container[Any]]] = [
         ("method", settings.method, ["auto", *built_in_methods()]),
         ("utility", None if needs_test(settings) else settings.utility, list(UTILITIES)),
         ("attack", data.attack, ATTACKS),

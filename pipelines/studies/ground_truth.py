@@ -11,13 +11,13 @@ from pydantic import Field
 from flce.core.errors import WrongTask
 from flce.core.figures import COLOURS, figure, shorten
 from flce.core.valuation import Valuation
-from flce.games.utility import needs_test
-from flce.pipelines.studies.cell import Cell, Rows, run_method
+from flce.pipelines.studies.cell import Cell, CellRows, run_method
 from flce.pipelines.studies.panels import Findings
 from flce.pipelines.studies.planting import Planted
 from flce.pipelines.studies.statistics import summarise, summarise_measures
 from flce.pipelines.studies.study import Study
 from flce.pipelines.studies.suite import plant
+from flce.utilities.choice import needs_test
 from flce.valuing.quality import misallocated, payout_shares
 from flce.valuing.runner import MethodRunner
 
@@ -28,7 +28,7 @@ SEED_GAP = 100_000
 MEASURES = ("misallocated", "ordered", "twin_gap", "length_gain", "idle_share", "trainings", "scorings")
 
 
-def measure(cell: Cell, *, reference_seeds: Annotated[int, Field(ge=1, le=100)] = 3) -> Rows:
+def measure(cell: Cell, *, reference_seeds: Annotated[int, Field(ge=1, le=100)] = 3) -> CellRows:
     """Return a row per client: its contribution, its reference value, and what was planted in it."""
     runner = cell.runner()
     try:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.data.attacks import shuffle_labels
+from flce.data.attacks.catalogue import shuffle_labels
 from flce.data.cheats import Cheat
 from flce.data.federation import Federation, Samples, join_rows
-from flce.data.splits import partition
+from flce.data.split.hold_out import partition
 
 N_CLIENTS = 6
 SIZE_ALPHA, CLASS_ALPHA = 1.0, 0.8

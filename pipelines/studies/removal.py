@@ -3,17 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from flce.games.utility import needs_test
-from flce.pipelines.studies.cell import Cell, Rows, run_method
+from flce.pipelines.studies.cell import Cell, CellRows, run_method
 from flce.pipelines.studies.panels import Findings, draw_intervals, draw_lines, draw_panels
 from flce.pipelines.studies.statistics import differences, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
+from flce.utilities.choice import needs_test
 from flce.valuing.quality import agreement, area, removal_curves
 
 VERSION = 1
 
 
-def measure(cell: Cell) -> Rows:
+def measure(cell: Cell) -> CellRows:
     """Return a row per client. Row k also holds the score after k clients have left, in both orders.
 
     A utility that needs no test set is judged by the task's default test metric.

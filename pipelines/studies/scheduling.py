@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from flce.cluster.concurrency import spread
 from flce.core.errors import InputError
 from flce.core.progress import Progress
-from flce.pipelines.studies.cell import Cell, Rows, is_timed, load_design
+from flce.evaluators.cluster.concurrency import spread
+from flce.pipelines.studies.cell import Cell, CellRows, is_timed, load_design
 from flce.pipelines.studies.store import CellStore
 
 log = logging.getLogger("flce")
@@ -18,7 +18,7 @@ log = logging.getLogger("flce")
 @dataclass(frozen=True)
 class CellOutcome:
     status: Literal["run", "resumed", "failed"]
-    rows: Rows = field(default_factory=list)
+    rows: CellRows = field(default_factory=list)
     error: str = ""
 
 

@@ -13,9 +13,9 @@ from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.paths import cache_dir
 from flce.core.valuation import Valuation
-from flce.data import splits
+from flce.data.split import hold_out as splits
 from flce.estimators.reuse.combine import Combine, combine_rounds
-from flce.pipelines.studies.cell import Cell, Rows, run_method
+from flce.pipelines.studies.cell import Cell, CellRows, run_method
 from flce.pipelines.studies.statistics import mean
 from flce.pipelines.studies.store import CellStore
 from flce.training.strategies import STRATEGIES, build_strategy
@@ -27,19 +27,19 @@ DISTANCES = {"euclidean": 2, "largest": np.inf}
 log = logging.getLogger("flce")
 
 
-def run_shares(cell: Cell, run: int, combine: Combine, test_rows: int | None, **changes: Any) -> Rows:
+def run_shares(cell: Cell, run: int, combine: Combine, test_rows: int | None, **changes: Any) -> CellRows:
     """Return a row per client for the cell's run number `run`, under changed settings."""
     return _stored(_run, cell, changes, {"run": run, "combine": combine, "test_rows": test_rows})
 
 
-def run_shares_with_noise(cell: Cell, run: int, test_rows: int | None, **changes: Any) -> Rows:
+def run_shares_with_noise(cell: Cell, run: int, test_rows: int | None, **changes: Any) -> CellRows:
     """As `run_shares`, with the method's own contributions, and each share's `test_deviations`."""
     return _stored(_run_with_noise, cell, changes, {"run": run, "test_rows": test_rows})
 
 
 def _stored(
-    compute: Callable[..., Rows], cell: Cell, changes: dict[str, Any], options: dict[str, Any]
-) -> Rows:
+    compute: Callable[..., CellRows], cell: Cell, changes: dict[str, Any], options: dict[str, Any]
+) -> CellRows:
     """Store each run on its own, so that whichever cell or study needs it again finds it."""
     settings = cell.settings.replace(**changes)
     # Defaults are spelt out, so that equal strategies have equal keys.
@@ -59,13 +59,13 @@ def _stored(
     return rows
 
 
-def _run(cell: Cell, run: int, combine: Combine, test_rows: int | None) -> Rows:
+def _run(cell: Cell, run: int, combine: Combine, test_rows: int | None) -> CellRows:
     valuation = run_method(_open_run(cell, run, test_rows))
     shares = reward_shares(np.array([*valuation.contributions.values()]), valuation.record.by_round, combine)
     return _rows(cell, run, valuation, shares)
 
 
-def _run_with_noise(cell: Cell, run: int, test_rows: int | None) -> Rows:
+def _run_with_noise(cell: Cell, run: int, test_rows: int | None) -> CellRows:
     runner = _open_run(cell, run, test_rows)
     settings = runner.settings
     valuation = runner.value(
@@ -91,7 +91,7 @@ def _open_run(cell: Cell, run: int, test_rows: int | None) -> MethodRunner:
     return MethodRunner(federation, settings.replace(seed=seed))
 
 
-def _rows(cell: Cell, run: int, valuation: Valuation, shares: np.ndarray | None) -> Rows:
+def _rows(cell: Cell, run: int, valuation: Valuation, shares: np.ndarray | None) -> CellRows:
     sizes = cell.federation().sizes
     facts = {"run": run, "training_seed": valuation.settings["seed"], "score": valuation.grand_utility}
     return [

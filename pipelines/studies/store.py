@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 from flce.core.errors import InputError
-from flce.pipelines.studies.cell import Rows
+from flce.pipelines.studies.cell import CellRows
 
 FORMAT = 1
 log = logging.getLogger("flce")
@@ -21,7 +21,7 @@ class CellStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def get(self, key: str) -> Rows | None:
+    def get(self, key: str) -> CellRows | None:
         try:
             content = json.loads(self._path(key).read_bytes())
         except (OSError, ValueError):
@@ -36,7 +36,7 @@ class CellStore:
                 return rows
         return None
 
-    def put(self, key: str, rows: Rows) -> None:
+    def put(self, key: str, rows: CellRows) -> None:
         """Write under another name and rename, so that a kill or a second writer leaves a whole file."""
         path = self._path(key)
         partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")

@@ -9,14 +9,14 @@ from pydantic import Field, field_validator, model_validator
 from flce.core.errors import InputError, choose
 from flce.core.plugins import ENTRY_POINT_GROUPS
 from flce.core.settings import Validated
-from flce.data.catalogue import DATASETS
+from flce.data.builtin.catalogue import DATASETS
 from flce.data.settings import SPLITTING
 from flce.estimators.catalogue import method_names
 from flce.pipelines.settings.config import read_config, typed
 from flce.pipelines.studies.catalogue import DESIGNS, STUDIES
 from flce.pipelines.studies.settings import MOST_CELLS, Selection, split_entries
+from flce.sources.settings import Settings
 from flce.training.execution import Execution
-from flce.valuing.settings import Settings
 
 ATTACKING = ("attack", "attackers", "attacker", "attack_ratio")
 DECLARABLE = dict.fromkeys(

@@ -10,10 +10,10 @@ import pandas as pd
 
 from flce.core.errors import InputError, choose
 from flce.core.paths import data_dir
-from flce.data.catalogue import DATASETS, IMAGE_DATASETS, dataset_config
+from flce.data.builtin.catalogue import DATASETS, IMAGE_DATASETS, dataset_config
 from flce.data.federation import Federation, Samples, join_rows
-from flce.data.load import load_dataset
-from flce.data.splits import generator
+from flce.data.split.hold_out import generator
+from flce.data.tables.load import load_dataset
 from flce.pipelines.studies.planting import PLANTINGS, Planted
 
 MOST_ROWS = 3_200
@@ -82,7 +82,7 @@ def _halved(images: Samples) -> Samples:
 
 def _banking77(folder: Path) -> Federation:
     """A bank's customers' questions (Casanueva et al., 2020): every seventh of the 77 intents, embedded."""
-    from flce.data.embedding import open_embedder, tidy_text
+    from flce.extensions.embedding.embedder import open_embedder, tidy_text
 
     table = _read(folder / "banking77" / "train.csv", "PolyAI-LDN/task-specific-datasets", "text", "category")
     intents = sorted(table.category.unique())
@@ -95,7 +95,7 @@ def _banking77(folder: Path) -> Federation:
 
 def _tcga_brca(folder: Path) -> Federation:
     """Survival after breast cancer in six regions, as FLamby splits it."""
-    from flce.data.arrays import load_arrays
+    from flce.data.arrays.load import load_arrays
 
     table = _read(folder / "tcga-brca" / "brca.csv", "owkin/FLamby", "age_at_index", "T", "E", "region")
     table["age_at_index"] = (table.age_at_index - 60) / 15  # The other features are 0 or 1.

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from flce.estimators.catalogue import find_method
-from flce.pipelines.studies.cell import Cell, Rows
+from flce.pipelines.studies.cell import Cell, CellRows
 from flce.pipelines.studies.panels import Findings, draw_intervals, draw_panels
 from flce.pipelines.studies.statistics import geometric_mean, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
@@ -18,7 +18,7 @@ VERSION = 1
 TIMED = True
 
 
-def measure(cell: Cell) -> Rows:
+def measure(cell: Cell) -> CellRows:
     """Time one valuation from encoded data, with the cache off.
 
     CPU time adds up all threads of the process, and unlike wall time it leaves out other programs' turns.

@@ -15,7 +15,7 @@ from pydantic import Field
 from flce.core.figures import COLOURS, shorten
 from flce.estimators.reuse.combine import Combine
 from flce.pipelines.studies import shares
-from flce.pipelines.studies.cell import Cell, Rows
+from flce.pipelines.studies.cell import Cell, CellRows
 from flce.pipelines.studies.panels import Findings, draw_panels, style
 from flce.pipelines.studies.shares import (
     DISTANCES,
@@ -40,7 +40,7 @@ def measure(
     runs: Annotated[int, Field(ge=2, le=100)] = 2,
     combine: Combine = "linear",
     test_rows: Annotated[int, Field(ge=2)] | None = None,
-) -> Rows:
+) -> CellRows:
     """Return a row per run and client. Runs differ in the training seed alone."""
     return [row for run in range(runs) for row in run_shares(cell, run, combine, test_rows)]
 

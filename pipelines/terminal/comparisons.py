@@ -1,7 +1,7 @@
 """A comparison, as the terminal shows it."""
 
 from flce.audit.stored import Audit
-from flce.pipelines.comparison.entries import Comparison, Entry, best_first, curve_scores
+from flce.pipelines.comparison.entries import Comparison, MethodEntry, best_first, curve_scores
 from flce.pipelines.comparison.leaderboard import BEST_ORDER
 from flce.pipelines.comparison.run import AuditedComparison
 from flce.pipelines.outputs.formats import describe_game, money, places
@@ -50,7 +50,7 @@ def _show_leaderboard(comparison: Comparison) -> None:
         )
 
 
-def _row(comparison: Comparison, entry: Entry, removal: str) -> dict[str, str]:
+def _row(comparison: Comparison, entry: MethodEntry, removal: str) -> dict[str, str]:
     scores, standing = entry.scores, comparison.standings.get(entry.method)
     return {
         "Method": f"({entry.method})" if entry in comparison.controls else entry.method,

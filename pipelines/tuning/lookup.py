@@ -19,13 +19,13 @@ from flce.core.errors import InputError
 from flce.core.scikit import has_scikit_interface
 from flce.core.user_code import resolve
 from flce.data.federation import Federation
-from flce.data.vertical import VerticalFederation
+from flce.extensions.vertical.federation import VerticalFederation
 from flce.models.catalogue import is_built_in, model_factory
 from flce.models.fingerprint import code_digest
 from flce.pipelines.tuning.database import open_storage
 from flce.pipelines.tuning.space import as_settings, fixed_params
+from flce.sources.settings import Settings
 from flce.training.strategies import STRATEGIES, find_strategy
-from flce.valuing.settings import Settings
 
 FORMAT = 1
 REJECTED = "flce.rejected"

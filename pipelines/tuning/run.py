@@ -14,16 +14,16 @@ import yaml
 from optuna.trial import FrozenTrial, TrialState
 from pydantic_core import to_jsonable_python
 
-from flce.cluster.concurrency import cluster_at
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.core.tasks import TASK_METRICS
 from flce.data.federation import Federation
-from flce.data.splits import validation_split
-from flce.data.vertical import VerticalFederation
-from flce.evaluators.scikit_fitter import ScikitFitter
+from flce.data.split.hold_out import validation_split
+from flce.evaluators.cluster.concurrency import cluster_at
+from flce.evaluators.fitted.scikit_fitter import ScikitFitter
+from flce.extensions.vertical.federation import VerticalFederation
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.settings.values import Values, take
@@ -32,14 +32,14 @@ from flce.pipelines.tuning.database import lock, open_storage
 from flce.pipelines.tuning.figures import draw_history, draw_importance, importance_of
 from flce.pipelines.tuning.search import Search, counted_trials, log_trial
 from flce.pipelines.tuning.settings import TuneSettings
+from flce.sources.open import open_source
+from flce.sources.settings import Settings
 from flce.tracking.runs import Run
 from flce.tracking.trials import mark_best_trial
 from flce.training.settings import Training
 from flce.valuing.evaluated import EvaluatedSource, class_counts, with_default_utility
 from flce.valuing.fitted_sources import FittedSource
-from flce.valuing.opening import open_source
-from flce.valuing.repeats import mean_interval
-from flce.valuing.settings import Settings
+from flce.valuing.uncertainty.repeats import mean_interval
 
 TEST_SEEDS = 5
 log = logging.getLogger("flce")

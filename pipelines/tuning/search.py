@@ -14,23 +14,23 @@ import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from flce.cluster.errors import ClusterError
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.user_code import summarise
 from flce.data.federation import Federation
-from flce.data.vertical import VerticalFederation
+from flce.evaluators.cluster.errors import ClusterError
+from flce.extensions.vertical.federation import VerticalFederation
 from flce.federated.loop import AfterStep, FederatedTraining
 from flce.pipelines.tuning.database import STORAGE_ERRORS, lock
 from flce.pipelines.tuning.lookup import describe
 from flce.pipelines.tuning.space import as_settings, outside
+from flce.sources.open import open_source
+from flce.sources.settings import Settings
 from flce.tracking.orphans import is_alive, this_process
 from flce.tracking.runs import Run
 from flce.tracking.trials import tag_trial
 from flce.training.execution import Execution
 from flce.valuing.evaluated import training_of
-from flce.valuing.opening import open_source
-from flce.valuing.settings import Settings
 from flce.valuing.training_sources import evaluator_for
 
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)

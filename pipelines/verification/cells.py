@@ -13,7 +13,7 @@ from python_calamine import CalamineWorkbook
 
 from flce.audit.verify.checks import differences
 
-Rows = list[list[str]]
+SheetRows = list[list[str]]
 """A table as text, with its header first."""
 
 MONEY = ("payout", "payout_low", "payout_high", "withheld")
@@ -27,7 +27,7 @@ class Difference(NamedTuple):
     message: str
 
 
-def read_rows(path: Path) -> Rows:
+def read_rows(path: Path) -> SheetRows:
     if path.suffix == ".xlsx":
         with CalamineWorkbook.from_path(path) as workbook:
             return [[*map(str, row)] for row in workbook.get_sheet_by_index(0).to_python()]
@@ -35,7 +35,7 @@ def read_rows(path: Path) -> Rows:
         return [row for row in csv.reader(file) if row]
 
 
-def payment_rows(page: str) -> Rows:
+def payment_rows(page: str) -> SheetRows:
     """Return the text of a page's table of payments."""
     table = page.partition('<table id="payments">')[2].partition("</table>")[0]
     table = re.sub(r' <a class="flag".*?</a>', "", table).replace("<small>", " (").replace("</small>", ")")
@@ -50,7 +50,9 @@ def _text(cell: str) -> str:
     return html.unescape(re.sub(r"(?s)<svg.*?</svg>\s*|<[^>]*>", "", cell))
 
 
-def cells_differ(name: str, stated: Rows, expected: Rows, skip: Collection[str] = ()) -> Iterator[Difference]:
+def cells_differ(
+    name: str, stated: SheetRows, expected: SheetRows, skip: Collection[str] = ()
+) -> Iterator[Difference]:
     """Columns are matched by name, so that a release can add one and still verify older results.
 
     So are rows, where their first cells tell them apart: sorting a sheet gives nobody another's amount.

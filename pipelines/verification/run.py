@@ -9,8 +9,6 @@ from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method
-from flce.games.settings import GameSettings
-from flce.games.utility import find_utility, needs_test
 from flce.pipelines.inputs.logged import own_code, settings_to_reopen
 from flce.pipelines.inputs.opening import Inputs
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, changed_page
@@ -18,6 +16,8 @@ from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.pipelines.verification.recomputing import attempt, check_figures
 from flce.pipelines.verification.settings import Verifying
 from flce.tracking.audits import logged_and_expected
+from flce.utilities.choice import find_utility, needs_test
+from flce.utilities.settings import GameSettings
 
 
 def run_checks(

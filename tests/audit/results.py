@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import flce
-from flce.audit.flags.flag import Screening, make_flag
+from flce.audit.detectors.flag import Screening, make_flag
 from flce.audit.stored import Audit
 from flce.core.game import BatchGame
 from flce.pipelines.report.files import write_report

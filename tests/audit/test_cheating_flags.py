@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 import flce
-from flce.audit.flags import likeness_reader
-from flce.audit.flags.evidence import gather
-from flce.audit.flags.rows import count_rows, overlap, screen_rows
-from flce.audit.flags.rules import judge
-from flce.audit.flags.screening import screen
+from flce.audit.detectors import likeness_reader
+from flce.audit.detectors.evidence import gather
+from flce.audit.detectors.rows import count_rows, overlap, screen_rows
+from flce.audit.detectors.rules import judge
+from flce.audit.detectors.screening import screen
 from flce.core.progress import Progress
 from flce.data.cheats import Cheat
 from flce.data.federation import Federation, Samples
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.histories import UpdateHistory
 

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 
 import flce
-from flce.audit.flags.screening import screen
+from flce.audit.detectors.screening import screen
 from flce.core.progress import Progress
-from flce.data.outliers import has_extreme_targets
-from flce.valuing.settings import Settings
+from flce.data.columns.outliers import has_extreme_targets
+from flce.sources.settings import Settings
 
 
 def four_sites(change):

@@ -5,14 +5,14 @@ import pytest
 import torch
 
 import flce
-from flce.audit.flags import evidence
-from flce.audit.flags.rules import judge, screen_record
-from flce.audit.flags.screening import screen
+from flce.audit.detectors import evidence
+from flce.audit.detectors.rules import judge, screen_record
+from flce.audit.detectors.screening import screen
 from flce.core.progress import Progress
 from flce.data.federation import Samples
 from flce.recording import Recorder
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.histories import UpdateHistory
 from tests.recordings import write_recording

@@ -12,13 +12,13 @@ import pytest
 import flce
 from flce.audit.money import parse_money
 from flce.core.tasks import TEST_METRICS
-from flce.games.catalogue import UTILITIES
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
 from flce.pipelines.report.glossary import SCORES
 from flce.pipelines.report.page import render_page
 from flce.pipelines.terminal.valuations import show_valuation
 from flce.pipelines.verification.cells import payment_rows
+from flce.utilities.catalogue import UTILITIES
 from tests.audit.results import additive, audit_of, explained, text_of
 from tests.recordings import write_recording
 

@@ -18,10 +18,10 @@ from flce.estimators.catalogue import built_in_methods
 from flce.estimators.method import Method
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
+from flce.sources.settings import Settings
 from flce.testing.rounds import GameHistory
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
-from flce.valuing.uncertainty import with_uncertainty
+from flce.valuing.uncertainty.intervals import with_uncertainty
 from tests.federations import make_federation
 from tests.recordings import linear, write_recording
 

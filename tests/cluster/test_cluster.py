@@ -11,9 +11,9 @@ import pytest
 import flce
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
+from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.processes import free_port, start, wait_until
 
@@ -54,7 +54,7 @@ def serve(kind, port):
 
 @pytest.fixture
 def cluster():
-    from flce.cluster.connection import connect
+    from flce.evaluators.cluster.connection import connect
 
     port = free_port()
     scheduler, *workers = (start(serve, kind, port) for kind in ("scheduler", "worker", "worker"))
@@ -124,14 +124,14 @@ def test_a_worker_killed_midway_costs_nothing(cluster):
 
 
 def test_a_scheduler_that_is_down_is_named(monkeypatch):
-    monkeypatch.setattr("flce.cluster.connection.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("flce.evaluators.cluster.connection.CONNECT_SECONDS", 0.2)
     address = f"tcp://127.0.0.1:{free_port()}"
     with pytest.raises(flce.InputError, match=f"Cannot reach a Dask scheduler at {address}"):
         flce.estimate(FEDERATION, scheduler=address)
 
 
 def test_each_worker_of_a_host_gets_its_own_gpu():
-    from flce.cluster.worker import worker_device
+    from flce.evaluators.cluster.worker import worker_device
 
     assert [worker_device(Execution(), place, 2) for place in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
     assert worker_device(Execution(), 1, 0) == "auto"

@@ -12,8 +12,8 @@ from torch.utils import data
 
 from flce.core.errors import InputError
 from flce.data import lazy, limits
-from flce.data.arrays import load_arrays
-from flce.data.lazy import HeldRows, LazyRows
+from flce.data.arrays.load import load_arrays
+from flce.data.lazy import LazyRows, RowsInMemory
 from flce.data.profiles import profiles
 
 RNG = np.random.default_rng(0)
@@ -136,7 +136,11 @@ def test_a_dict_of_arrays_is_a_test_set_and_other_fields_reach_the_digest():
 
 @given(st.lists(st.integers(0, 39), min_size=1, max_size=12))
 def test_choosing_and_joining_lazy_rows_is_as_for_arrays(positions):
-    parts = [LazyRows.of(HeldRows(X), np.arange(30))[::-1], X[:4], LazyRows.of(HeldRows(-X), np.arange(6))]
+    parts = [
+        LazyRows.of(RowsInMemory(X), np.arange(30))[::-1],
+        X[:4],
+        LazyRows.of(RowsInMemory(-X), np.arange(6)),
+    ]
     found = np.concatenate(parts)[np.array(positions)]
     np.testing.assert_array_equal(found.read(), np.concatenate([X[::-1], X[:4], -X[:6]])[positions])
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from flce.core.errors import InputError
-from flce.data.arrays import load_arrays
+from flce.data.arrays.load import load_arrays
 
 X = np.random.default_rng(0).normal(5, 2, size=(20, 1, 3, 3))
 Y = np.arange(20) % 3

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from flce.core.errors import InputError
-from flce.data.attacks import ATTACKS, attack, names_of
+from flce.data.attacks.catalogue import ATTACKS, attack, names_of
 from flce.data.federation import Samples
-from flce.data.load import load_dataset, load_federation, load_table
 from flce.data.settings import DataSettings
+from flce.data.tables.load import load_dataset, load_federation, load_table
 from tests.federations import make_federation
 
 TASKS = ["binary", "multiclass", "regression"]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flce.core.errors import InputError
-from flce.data.cells import read_numbers, to_numbers, to_text
+from flce.data.read.cells import read_numbers, to_numbers, to_text
 
 
 def numbers(cells, decimal=None):

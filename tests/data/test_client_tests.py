@@ -5,11 +5,11 @@ import pytest
 
 import flce
 from flce.core.errors import InputError
-from flce.data import images
+from flce.data.builtin import images
 from flce.data.federation import Samples
-from flce.data.load import load_federation
 from flce.data.settings import DataSettings
-from flce.data.splits import pool, validation_split
+from flce.data.split.hold_out import pool, validation_split
+from flce.data.tables.load import load_federation
 
 BY_SITE = {"target": "outcome", "client_column": "site"}
 

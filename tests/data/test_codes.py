@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from flce.core.errors import InputError
-from flce.data.arrays import load_arrays
-from flce.data.load import load_table
+from flce.data.arrays.load import load_arrays
 from flce.data.settings import DataSettings
+from flce.data.tables.load import load_table
 
 
 def load(source, **options):

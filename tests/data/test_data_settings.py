@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from flce.core.errors import InputError
-from flce.data.load import load_federation
 from flce.data.settings import DataSettings
+from flce.data.tables.load import load_federation
 
 OWN = {"data": "a.csv", "target": "y"}
 

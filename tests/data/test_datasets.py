@@ -12,11 +12,11 @@ import requests
 
 from flce.core.errors import InputError
 from flce.core.paths import data_dir
-from flce.data import builtin
-from flce.data.catalogue import DATASETS, IMAGE_DATASETS, dataset_config
-from flce.data.download import fetch
-from flce.data.load import load_dataset, load_federation
+from flce.data.builtin import tables as builtin
+from flce.data.builtin.catalogue import DATASETS, IMAGE_DATASETS, dataset_config
+from flce.data.builtin.download import fetch
 from flce.data.settings import DataSettings
+from flce.data.tables.load import load_dataset, load_federation
 
 
 @pytest.fixture

@@ -12,13 +12,13 @@ import torch
 
 import flce
 from flce.core.errors import InputError
-from flce.data import embedding
-from flce.data.embedding_cache import EmbeddingCache
-from flce.data.encoder_files import find_encoder
-from flce.data.image_files import read_image
-from flce.live.opening import open_live
-from flce.live.settings import SitePolicy
-from flce.live.site import Site
+from flce.data.read.image_folders import read_image
+from flce.extensions.embedding import embedder as embedding
+from flce.extensions.embedding.cache import EmbeddingCache
+from flce.extensions.embedding.model_files import find_encoder
+from flce.live.connect import open_live
+from flce.live.protocol.settings import SitePolicy
+from flce.live.site.site import Site
 from flce.training.execution import Execution
 from tests.live.sites import InProcess, meet
 
@@ -93,7 +93,7 @@ def test_a_text_becomes_the_mean_of_its_tokens_beside_the_other_columns(bert):
 
 
 def test_each_text_is_embedded_once_and_the_cache_changes_nothing(bert, monkeypatch, caplog):
-    from flce.data.encoder_models import TextModel
+    from flce.extensions.embedding.pretrained import TextModel
 
     embedded, embed = [], TextModel.embed
     monkeypatch.setattr(TextModel, "embed", lambda self, texts: embedded.extend(texts) or embed(self, texts))

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from flce.core.errors import InputError
 from flce.data import limits
-from flce.data.load import load_federation, load_table
-from flce.data.reading import read_table
+from flce.data.read.tables import read_table
 from flce.data.settings import DataSettings
+from flce.data.tables.load import load_federation, load_table
 
 
 def load(source, **options):

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from flce.core.errors import InputError
-from flce.data import encoders
-from flce.data.arrays import load_arrays
-from flce.data.load import load_table
+from flce.data.arrays.load import load_arrays
+from flce.data.encode import features as encoders
+from flce.data.tables.load import load_table
 
 LETTERS = np.arange(400) % 26 + 1
 COUNTS = np.random.default_rng(0).poisson(3, 400)

@@ -6,11 +6,11 @@ import pytest
 
 import flce
 from flce.core.errors import InputError
-from flce.data.dates import read_dates
-from flce.data.groups import read_groups
-from flce.data.load import load_federation
+from flce.data.columns.dates import read_dates
+from flce.data.columns.groups import read_groups
 from flce.data.settings import DataSettings
-from flce.data.splits import hold_outs, validation_split
+from flce.data.split.hold_out import hold_outs, validation_split
+from flce.data.tables.load import load_federation
 
 
 def visits(rows=240, patients=60, seed=0):

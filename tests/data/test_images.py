@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from flce.core.errors import InputError
-from flce.data.images import load_images, standardise
+from flce.data.builtin.images import load_images, standardise
 
 RNG = np.random.default_rng(0)
 DIGITS = RNG.integers(256, size=(7, 28, 28), dtype=np.uint8)

@@ -4,9 +4,9 @@ import pytest
 
 import flce
 from flce.core.errors import InputError
-from flce.data.columns import Variable
+from flce.data.columns.inference import Variable
+from flce.data.columns.slices import slice_rows
 from flce.data.name_order import in_reading_order
-from flce.data.slices import slice_rows
 
 
 def slices_of(cells, **options):

@@ -1,7 +1,7 @@
 import pytest
 
 from flce.core.errors import InputError
-from flce.data.load import load_table
+from flce.data.tables.load import load_table
 
 
 def load(table):

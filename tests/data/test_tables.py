@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from flce.core.errors import InputError
 from flce.data import limits
-from flce.data.encoding import moments
-from flce.data.load import load_table
+from flce.data.encode.fit import moments
+from flce.data.tables.load import load_table
 
 
 def load(source, **options):

@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 import flce
 from flce.core.errors import InputError
-from flce.data import builtin
-from flce.data.descriptions import Description, Encoding
-from flce.data.merging import encode_test_file, merge_descriptions
+from flce.data.builtin import tables as builtin
+from flce.data.encode.format import Description, Encoding
+from flce.data.read.files import client_names
 from flce.data.settings import TableSettings
-from flce.data.site_table import SiteTable
-from flce.data.sources import client_names
+from flce.data.sites.merge import encode_test_file, merge_descriptions
+from flce.data.sites.table import SiteTable
 
 
 def sent(message):

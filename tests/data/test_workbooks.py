@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from flce.core.errors import InputError
-from flce.data.load import load_table
+from flce.data.tables.load import load_table
 
 
 def load(source, **options):

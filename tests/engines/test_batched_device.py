@@ -17,7 +17,7 @@ from tests.engines.jobs import MEMBERS, engine_for, evaluator_for, job_for
 from tests.federations import make_federation
 
 
-class Tape(TorchDispatchMode):
+class ScoreLog(TorchDispatchMode):
     """Stands in for a CUDA graph: it runs the same kernels on the same memory again, and no Python."""
 
     def __init__(self):
@@ -55,10 +55,10 @@ def test_steps_recorded_in_the_first_round_replay_in_the_later_ones(task, monkey
             self._pool = "a pool"
 
         def _step_and_capture(self, step):
-            with Tape() as tape:
+            with ScoreLog() as score_log:
                 step()
-            tapes.append(tape)
-            return tape.replay
+            tapes.append(score_log)
+            return score_log.replay
 
     federation = make_federation(task, sizes=(30, 90, 60))
     job = job_for(federation, strategy="fedprox", strategy_options={"mu": 1, "stragglers": 0.3})

@@ -19,8 +19,8 @@ from flce.engines.compiled.rows import encode_rows
 from flce.engines.engine import Engine
 from flce.engines.reference import ReferenceEngine
 from flce.models.mlp import MLP
+from flce.scoring.metrics import score_outputs
 from flce.training.batches import Batches
-from flce.training.metrics import score_outputs
 from flce.training.strategies import weighted_mean
 from tests.engines.jobs import batches_of, engine_for, evaluator_for, images, job_for, starts
 from tests.federations import make_federation
@@ -176,7 +176,7 @@ def test_several_rounds_in_a_step_change_no_bit(strategy, checkpoint):
         np.testing.assert_array_equal(threaded.train(members, stride=stride), expected)
 
     params, weights = starts(job, 50), members.astype(np.float32) / 3
-    arguments = threaded.cohort.engine, params, weights, [batches_of(job)] * 3
+    arguments = threaded.client_group.engine, params, weights, [batches_of(job)] * 3
     assert torch.equal(CompiledEngine.average_rounds(*arguments), Engine.average_rounds(*arguments))
 
 

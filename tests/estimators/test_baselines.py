@@ -14,13 +14,13 @@ from flce.core.game import BatchGame
 from flce.data.federation import Federation, Samples
 from flce.estimators.method import Method
 from flce.estimators.rounds import Rounds
-from flce.games.wasserstein import wasserstein
+from flce.extensions.baselines.inspection import Inspector
+from flce.rounds.history import History, Round
 from flce.testing.games import additive_game, airport_game, glove_game, names
 from flce.testing.rounds import GameHistory
-from flce.training.history import History, Round
-from flce.training.inspection import Inspector
 from flce.training.server import Server
 from flce.training.strategies import FedAvg
+from flce.utilities.wasserstein import wasserstein
 from tests.federations import make_federation
 from tests.histories import UpdateHistory, trained_history
 from tests.recordings import TEST, accuracy, linear, write_recording
@@ -190,10 +190,10 @@ def test_a_trainings_gradient_and_recalls_agree_with_its_scores():
     gradient = rounds.gradient(model)
     before, after = rounds.score(torch.stack([model - 0.01 * gradient, model + 0.01 * gradient]))
     assert (before - after) / 0.02 == pytest.approx(float(gradient @ gradient), rel=0.01)
-    right = history.cohort.engine.predict(model[None], federation.test)[0].argmax(dim=1).numpy()
+    right = history.client_group.engine.predict(model[None], federation.test)[0].argmax(dim=1).numpy()
     expected = [np.mean(right[federation.test.targets == label] == label) for label in range(3)]
     assert rounds.recalls(model[None])[0] == pytest.approx(expected)
-    own = history.cohort.engine.score(model[None], federation.clients["c2"])
+    own = history.client_group.engine.score(model[None], federation.clients["c2"])
     assert rounds.score_on_client(model, 0) == pytest.approx(float(own[0, 0]))
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import flce
-from flce.estimators import self_scores
-from flce.estimators.self_scores import Reports, shares, value_reports
+from flce.extensions.secure_scores import reports as self_scores
+from flce.extensions.secure_scores.reports import Reports, shares, value_reports
 from flce.recording import Recorder, open_recording
 from tests.recordings import write_recording
 

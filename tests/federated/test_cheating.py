@@ -8,8 +8,8 @@ import torch
 import flce
 from flce.core.errors import InputError
 from flce.data.cheats import Cheat
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 from tests.federations import make_federation
 
 HONEST = make_federation()

@@ -10,8 +10,8 @@ import torch
 from flce.engines.engine import Engine
 from flce.federated import coordinator as coordinator_module
 from flce.federated.coordinator import Coordinator
-from flce.federated.history import TrainedHistory
-from flce.federated.pooled import PooledClients
+from flce.federated.pooled_group import PooledGroup
+from flce.rounds.trained import TrainedHistory
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
@@ -49,13 +49,15 @@ class PullEngine(Engine):
 def make_rounds(clients=FEDERATION.clients, **settings):
     training = Training(**{"hidden": 2, "batch_size": 8, "rounds": 5, **settings})
     job = make_job(FEDERATION.schema, training, Execution(device="cpu", threads=1))
-    cohort = PooledClients(job, clients, "auto")
-    cohort.engine = PullEngine(job, list(clients.values()))
-    return Coordinator(cohort)
+    client_group = PooledGroup(job, clients, "auto")
+    client_group.engine = PullEngine(job, list(clients.values()))
+    return Coordinator(client_group)
 
 
 def train(rounds, coalitions=None):
-    coalitions = np.ones((1, len(rounds.cohort.members)), dtype=bool) if coalitions is None else coalitions
+    coalitions = (
+        np.ones((1, len(rounds.client_group.members)), dtype=bool) if coalitions is None else coalitions
+    )
     params, state = rounds.start(len(coalitions))
     for number in range(1, rounds.job.training.rounds + 1):
         params, state = rounds.play(params, state, coalitions, number)
@@ -63,7 +65,7 @@ def train(rounds, coalitions=None):
 
 
 def first_updates(rounds, number=1):
-    grand = np.ones((1, len(rounds.cohort.members)), dtype=bool)
+    grand = np.ones((1, len(rounds.client_group.members)), dtype=bool)
     return rounds.play_in_full(*rounds.start(1), grand, number).updates[0]
 
 

@@ -7,7 +7,7 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 
 from flce.core.errors import InputError
 from flce.federated.draws import Draws
-from flce.federated.participation import SELECTIONS, cluster
+from flce.federated.selection import SELECTIONS, cluster
 from flce.training.settings import Training
 from tests.federations import make_federation
 

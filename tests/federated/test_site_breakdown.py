@@ -9,10 +9,10 @@ from sklearn import metrics
 
 from flce.core.tasks import METRICS
 from flce.data.federation import Samples
-from flce.federated.divisions import BlockPlan, divide
-from flce.federated.site_scores import SiteScores, hold_at_sites
-from flce.training.extra_metrics import AveragePrecision, BalancedAccuracy, Cost, RecallAtFalseAlarmRate
-from flce.training.scorer import Scorer, assign_blocks
+from flce.scoring.divisions import BlockPlan, divide
+from flce.scoring.extra_metrics import AveragePrecision, BalancedAccuracy, Cost, RecallAtFalseAlarmRate
+from flce.scoring.scorer import Scorer, assign_blocks
+from flce.scoring.site_scores import SiteScores, hold_at_sites
 from tests.federations import make_federation
 
 SCHEMAS = {task: make_federation(task).schema for task in ("binary", "multiclass", "regression")}

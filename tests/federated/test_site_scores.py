@@ -10,8 +10,8 @@ from sklearn import metrics
 
 import flce
 from flce.core.tasks import METRICS
-from flce.data.splits import pool
-from flce.federated.tallies import pool_rows, summarise_targets, tally_outputs
+from flce.data.split.hold_out import pool
+from flce.scoring.tallies import pool_rows, summarise_targets, tally_outputs
 from tests.federations import make_federation
 
 

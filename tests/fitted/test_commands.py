@@ -19,12 +19,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import ExtraTreeClassifier
 
 import flce
-from flce.data.halving import with_half_rows
-from flce.data.splits import validation_split, with_hold_out
-from flce.evaluators.fitted import scikit_fitter
-from flce.evaluators.fitting import StackedRows
-from flce.evaluators.helpers import dismiss_helpers, fit_on_cores
-from flce.evaluators.scikit_fitter import ScikitFitter
+from flce.data.split.halves import with_half_rows
+from flce.data.split.hold_out import validation_split, with_hold_out
+from flce.evaluators.fitted.cores import dismiss_helpers, fit_on_cores
+from flce.evaluators.fitted.evaluator import scikit_fitter
+from flce.evaluators.fitted.fitter import StackedRows
+from flce.evaluators.fitted.scikit_fitter import ScikitFitter
 from flce.training.settings import Training
 from tests.federations import make_federation
 from tests.fitted.test_vertical import load, make_tables
@@ -204,7 +204,7 @@ def test_no_helper_is_left_half_started_when_the_work_is_done(monkeypatch):
         ended.set()
         return Future()
 
-    monkeypatch.setattr("flce.evaluators.helpers.ProcessPoolExecutor.submit", start_slowly)
+    monkeypatch.setattr("flce.evaluators.fitted.cores.ProcessPoolExecutor.submit", start_slowly)
     monkeypatch.setattr(ScikitFitter, "patience_seconds", 0)
     parts = StackedRows(FEDERATION.clients, [FEDERATION.test])
     fitter = scikit_fitter(FEDERATION.schema, Training(model=GaussianNB))
@@ -216,7 +216,7 @@ def test_no_helper_is_left_half_started_when_the_work_is_done(monkeypatch):
 
 def test_a_cluster_gives_the_same_values_and_the_same_errors():
     distributed = pytest.importorskip("distributed")
-    from flce.cluster.connection import connect
+    from flce.evaluators.cluster.connection import connect
 
     on_loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(

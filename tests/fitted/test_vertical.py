@@ -13,9 +13,9 @@ from scipy import special
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import flce
-from flce.data.keys import match_keys
 from flce.estimators.subsets import all_coalitions
-from flce.games.verfedsv import verfedsv
+from flce.extensions.vertical.keys import match_keys
+from flce.extensions.vertical.verfedsv import verfedsv
 from tests.federations import make_federation
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import flce
+from flce.extensions.secure_scores.flower_mod import QUERY, SCORES
 from flce.flower import SelfScoringWorkflow, self_scoring_mod
-from flce.flower.scoring_mod import QUERY, SCORES
 from flce.pipelines.cli import run as run_command
 from flce.recording import open_recording
 from tests.recordings import DATA as THREE_CLIENTS

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from flce.core.errors import InputError
 from flce.core.options import first_parameter, resolve_options
 from flce.data.federation import Federation, Samples
-from flce.data.load import load_dataset
+from flce.data.tables.load import load_dataset
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
-from flce.games import gram
-from flce.games.catalogue import UTILITIES
-from flce.games.information import information_gain
-from flce.games.quantity import data_quantity
-from flce.games.volume import log_robust_volumes, log_volume, robust_volume, volume
+from flce.utilities import gram
+from flce.utilities.catalogue import UTILITIES
+from flce.utilities.information import information_gain
+from flce.utilities.quantity import data_quantity
+from flce.utilities.volume import log_robust_volumes, log_volume, robust_volume, volume
 from tests.federations import make_federation
 
 ALONE = np.ones((1, 1), bool)

@@ -13,8 +13,8 @@ from flce.core.errors import InputError
 from flce.data.federation import Federation, Samples
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
-from flce.games.information import information_gain, label_information_gain
 from flce.pipelines.cli import run
+from flce.utilities.information import information_gain, label_information_gain
 from tests.federations import make_federation
 
 QUICK = {"rounds": 3, "lr": 0.1, "engine": "batched", "threads": 1, "cache": False}

@@ -9,8 +9,8 @@ import flce
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
 from flce.evaluators import federated as chunks
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 from tests.federations import make_federation
 
 SETTINGS = {"rounds": 3, "threads": 1, "utility": "log-loss", "cache": False}

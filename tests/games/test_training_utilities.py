@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from flce.core.errors import InputError
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
-from flce.games.cosine import cosine_gradient
-from flce.games.distance import parameter_distance
+from flce.utilities.cosine import cosine_gradient
+from flce.utilities.distance import parameter_distance
 from tests.federations import make_federation
 from tests.histories import UpdateHistory, trained_history
 

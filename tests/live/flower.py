@@ -13,7 +13,8 @@ from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, 
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.task_identity import TaskIdentity
 
-from flce.live.flower import grid, node
+from flce.live.transports import flower_grid as grid
+from flce.live.transports import flower_node as node
 
 
 @pytest.fixture(autouse=True)

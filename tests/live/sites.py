@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flce.live.opening import open_live
-from flce.live.settings import SitePolicy
-from flce.live.site import Site
-from flce.live.transport import Transport
+from flce.live.connect import open_live
+from flce.live.protocol.settings import SitePolicy
+from flce.live.protocol.transport import Transport
+from flce.live.site.site import Site
 from flce.training.execution import Execution
 
 SIZES = {"north": 150, "south": 90, "east": 60}

@@ -5,12 +5,12 @@ import pytest
 from torch import nn
 
 import flce
-from flce.audit.flags.screening import value_and_screen
+from flce.audit.detectors.screening import value_and_screen
 from flce.audit.verify.contributions import check_contributions
 from flce.core.progress import Progress
 from flce.core.tasks import METRICS
-from flce.live.messages import unpack
-from flce.valuing.settings import Settings
+from flce.live.protocol.messages import unpack
+from flce.sources.settings import Settings
 from tests.live.sites import meet, write_files
 
 QUICK = {"rounds": 4, "lr": 0.05, "threads": 1}
@@ -114,7 +114,7 @@ def test_a_second_run_trains_nothing_and_an_edited_file_trains_again():
 
 
 def test_a_costly_model_gets_three_coalitions_a_client_in_two_passes(monkeypatch):
-    monkeypatch.setattr("flce.live.costs.AFFORDABLE_BYTES", 1)
+    monkeypatch.setattr("flce.live.server.costs.AFFORDABLE_BYTES", 1)
     live = meet(write_files(sizes={f"c{i}": 40 + 10 * i for i in range(6)}))
     valuation = flce.estimate(live, **QUICK, utility="log-loss")
     assert (valuation.method, valuation.evaluations) == ("surrogate-shapley", 18)

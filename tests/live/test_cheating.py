@@ -9,21 +9,21 @@ import torch
 from torch import nn
 
 import flce
-from flce.audit.flags.screening import value_and_screen
-from flce.audit.flags.summaries import screen_summaries
-from flce.audit.flags.twins import check_twins
+from flce.audit.detectors.permuted_models import check_twins
+from flce.audit.detectors.screening import value_and_screen
+from flce.audit.detectors.summaries import screen_summaries
 from flce.core.progress import Progress
-from flce.data.columns import NumberPattern
-from flce.data.descriptions import ColumnSummary, Description, Moments, NumberSummary
+from flce.data.columns.inference import NumberPattern
+from flce.data.encode.format import ColumnSummary, Description, Moments, NumberSummary
 from flce.engines.reference import predict_rows
-from flce.federated.twins import twin_orders
-from flce.live.cheating import SiteAttack
+from flce.federated.permuted_models import twin_orders
+from flce.live.site.simulated_attacks import SiteAttack
 from flce.models.flat import flatten
+from flce.sources.open import open_source
+from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
-from flce.valuing.opening import open_source
-from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.live.sites import meet, write_files
 

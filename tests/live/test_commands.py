@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from flce.live.opening import current_transport
+from flce.live.connect import current_transport
 from flce.pipelines.cli import run
 from tests.live.sites import InProcess, make_site, write_files
 from tests.recordings import write_recording

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import flce
-from flce.live import messages
-from flce.live.lockstep import Lockstep
-from flce.live.messages import Reply, pack, unpack
-from flce.live.opening import connect
-from flce.live.transport import NoReply
+from flce.live.connect import connect
+from flce.live.protocol import messages
+from flce.live.protocol.messages import Reply, pack, unpack
+from flce.live.protocol.transport import NoReply
+from flce.live.server.lockstep import Lockstep
 from tests.live.sites import make_site, meet, write_files
 
 QUICK = {"rounds": 4, "repeats": 2, "utility": "log-loss", "threads": 1}
@@ -68,7 +68,7 @@ def expected(files):
     ],
 )
 def test_a_bad_reply_names_its_client_and_nothing_is_cached(change, problem, files, expected, monkeypatch):
-    monkeypatch.setattr("flce.live.connection.JOURNAL_SECONDS", 0)
+    monkeypatch.setattr("flce.live.server.connection.JOURNAL_SECONDS", 0)
     threads = threading.active_count()
     with pytest.raises(flce.InputError, match=f"Client 'south'.*{problem}"):
         flce.estimate(meet(files, meddle=in_round(3, change)), **QUICK)
@@ -118,7 +118,7 @@ def test_a_stopped_server_resumes_at_its_last_exchange(files, expected, monkeypa
     def stop(reply):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("flce.live.connection.JOURNAL_SECONDS", 0)
+    monkeypatch.setattr("flce.live.server.connection.JOURNAL_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt), meet(files, meddle=in_round(4, stop)) as live:
         flce.estimate(live, **QUICK)
     assert list(Path("cache/replies").rglob("*"))

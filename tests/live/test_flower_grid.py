@@ -11,9 +11,9 @@ from flwr.common.constant import ErrorCode
 
 import flce
 from flce.core.errors import InputError
-from flce.live.flower.grid import GridTransport
-from flce.live.opening import open_live
-from flce.live.transport import NoReply
+from flce.live.connect import open_live
+from flce.live.protocol.transport import NoReply
+from flce.live.transports.flower_grid import GridTransport
 from flce.pipelines.deployment.flower_apps import client_app
 from tests.live.sites import make_site, write_files
 

@@ -15,8 +15,8 @@ from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.supercore.run import RunNotRunningException
 from flwr.supernode import fleet_http_connection
 
-from flce.live.flower import node
-from flce.live.messages import Request, pack, unpack
+from flce.live.protocol.messages import Request, pack, unpack
+from flce.live.transports import flower_node as node
 from flce.pipelines.cli import run
 from flce.pipelines.deployment.joining import open_site
 from tests.live.sites import write_files

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import flce
-from flce.live.messages import Request, pack, unpack
+from flce.live.protocol.messages import Request, pack, unpack
 from tests.live.sites import make_site, meet, write_files
 
 QUICK = {"rounds": 2, "lr": 0.05, "threads": 1, "utility": "log-loss"}
@@ -134,7 +134,7 @@ def test_sites_cut_their_own_shards_and_a_repeated_row_counts_once(files):
         assert sum(valuation.contributions.values()) == pytest.approx(
             valuation.grand_utility - valuation.empty_utility
         )
-        return valuation.record.stakes.held(["north", "south"])
+        return valuation.record.ownership.held(["north", "south"])
 
     held = Path(shutil.copy(files[0], "held.csv"))
     once = shards(files)

@@ -7,10 +7,10 @@ import pytest
 import flce
 from flce.pipelines.cli import run
 from flce.pipelines.comparison.held_out import half_weights, held_out_removal_gap
-from flce.training.scorer import assign_blocks
+from flce.scoring.scorer import assign_blocks
+from flce.sources.settings import Settings
 from flce.valuing.quality import removal_curves
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 
 QUICK = {"rounds": 25, "empty": "constant", "checkpoint": "last", "threads": 1, "utility": "log-loss"}
 GLOVES = "coalition,utility\nl,0\ns,0\nr,0\nl+s,0\nl+r,1\ns+r,1\nl+s+r,1\n"

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from flce.core.paths import cache_dir
-from flce.data import load
 from flce.data.federation import Samples
+from flce.data.tables import load
 from flce.pipelines.cli import run
 
 DATA = "--dataset tictactoe --clients 3"

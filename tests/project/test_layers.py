@@ -105,7 +105,7 @@ def test_the_checks_see_every_kind_of_import_and_a_circle():
     source = "if TYPE_CHECKING:\n import a\ndef f():\n from b import c\nTABLE = ['flce.d:e']"
     assert sorted(imported_names(source)) == ["a", "b.c", "flce.d"]
     assert {
-        ("flce.valuing.opening", "flce.valuing.fitted_sources"),
+        ("flce.sources.open", "flce.valuing.fitted_sources"),
         ("flce.engines.catalogue", "flce.engines.reference"),
         ("flce.pipelines.__main__", "flce.pipelines.cli"),
         ("flce.tracking.store", "mlflow"),

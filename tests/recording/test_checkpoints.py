@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
+from flce.extensions.checkpoints.names import find_checkpoints
+from flce.extensions.checkpoints.settings import CheckpointSettings
 from flce.pipelines.cli import run
 from flce.recording import open_recording
-from flce.recording.checkpoint_names import find_checkpoints
-from flce.recording.checkpoint_settings import CheckpointSettings
 from flce.recording.manifest import read_manifest
 from tests.recordings import DATA, initial, play, write_recording
 

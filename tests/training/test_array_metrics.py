@@ -12,9 +12,9 @@ from sklearn import metrics
 from flce.core.tasks import TASK_METRICS
 from flce.data.schema import Schema
 from flce.models.losses import array_loss, cox_loss
-from flce.training.metrics import constant_scores, score_outputs
-from flce.training.positions import summarise_logits
-from flce.training.survival import concordance_index
+from flce.scoring.metrics import constant_scores, score_outputs
+from flce.scoring.positions import summarise_logits
+from flce.scoring.survival import concordance_index
 
 RNG = np.random.default_rng(0)
 PATIENTS = st.lists(st.tuples(st.integers(0, 6), st.booleans(), st.integers(-2, 2)), min_size=1, max_size=20)

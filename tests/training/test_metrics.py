@@ -12,7 +12,7 @@ from sklearn import metrics
 
 from flce.core.tasks import METRICS
 from flce.data.federation import Samples
-from flce.training.metrics import constant_scores, score_outputs
+from flce.scoring.metrics import constant_scores, score_outputs
 from tests.federations import make_federation
 
 

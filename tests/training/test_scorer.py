@@ -8,11 +8,11 @@ from sklearn import metrics
 from flce.core.errors import InputError
 from flce.data.federation import Samples
 from flce.data.schema import Schema
-from flce.training.extra_metrics import average_precision, balanced_accuracy, cost, recall_at_false_alarm_rate
-from flce.training.own_metric import OwnMetric
-from flce.training.pairs import misordered_pairs
-from flce.training.scorer import Scorer, assign_blocks
-from flce.training.shortfalls import jackknife
+from flce.scoring.extra_metrics import average_precision, balanced_accuracy, cost, recall_at_false_alarm_rate
+from flce.scoring.formulas import jackknife
+from flce.scoring.own_metric import OwnMetric
+from flce.scoring.pairs import misordered_pairs
+from flce.scoring.scorer import Scorer, assign_blocks
 
 TWO, THREE = ("no", "yes"), ("a", "b", "c")
 

@@ -10,7 +10,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.connectors import callback_connector
 
-from flce.training.trainer import Steps, fit
+from flce.training.trainer import StepNumbers, fit
 
 CPU = torch.device("cpu")
 
@@ -53,7 +53,7 @@ def test_plug_ins_callbacks_reach_only_the_users_own_trainers(monkeypatch):
     monkeypatch.setattr(
         callback_connector, "_load_external_callbacks", lambda group: searches.append(group) or []
     )
-    fit(Calls(), Steps([int], 1), CPU)
+    fit(Calls(), StepNumbers([int], 1), CPU)
     assert not searches
     pl.Trainer(barebones=True, accelerator="cpu")
     assert searches
@@ -65,5 +65,5 @@ def test_ctrl_c_stays_a_keyboard_interrupt():
 
     handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
-        fit(Calls(), Steps([interrupt], 1), CPU)
+        fit(Calls(), StepNumbers([interrupt], 1), CPU)
     assert signal.getsignal(signal.SIGINT) is handler

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import flce
-from flce.audit.flags.screening import value_and_screen
+from flce.audit.detectors.screening import value_and_screen
 from flce.core.progress import Progress
 from flce.recording import Recorder, open_recording
+from flce.sources.settings import Settings
 from flce.testing.games import glove_game
-from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.live.sites import meet, write_files
 from tests.recordings import DATA, TEST, initial, linear, local_model, play, write_recording

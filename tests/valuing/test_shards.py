@@ -11,14 +11,14 @@ import flce
 from flce.audit.verify.contributions import check_contributions
 from flce.audit.verify.retraining import check_source
 from flce.core.progress import Progress
-from flce.core.stakes import Stakes
+from flce.core.shard_ownership import ShardOwnership
 from flce.data.federation import Samples
-from flce.data.repeated_rows import row_keys, without_repeats
-from flce.data.shards import default_shard_rows, shard_federation
-from flce.data.splits import pool, with_hold_out
+from flce.data.split.hold_out import pool, with_hold_out
+from flce.data.split.repeated_rows import row_keys, without_repeats
+from flce.data.split.shards import default_shard_rows, shard_federation
+from flce.sources.settings import Settings
 from flce.testing.games import additive_game
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 from tests.federations import make_federation
 
 QUICK = {"rounds": 3, "lr": 0.05, "threads": 1}
@@ -99,18 +99,18 @@ def test_it_is_not_pay_by_rows():
 def test_shards_are_equal_and_every_row_has_one_stake(seed):
     rng = np.random.default_rng(seed)
     federation = make_federation(sizes=rng.integers(1, 80, rng.integers(2, 9)), seed=seed)
-    shards, stakes = cut(federation, size := int(rng.integers(3, 20)))
+    shards, ownership = cut(federation, size := int(rng.integers(3, 20)))
     assert set(shards.sizes) == {size}
-    np.testing.assert_allclose(stakes.held(federation.names).sum(axis=1), federation.sizes)
-    np.testing.assert_allclose(stakes.matrix(federation.names).sum(axis=0), 1)
+    np.testing.assert_allclose(ownership.held(federation.names).sum(axis=1), federation.sizes)
+    np.testing.assert_allclose(ownership.matrix(federation.names).sum(axis=0), 1)
     for name, rows in shards.clients.items():
-        assert set(keys(rows)) <= set(keys(*(federation.clients[client] for client in stakes.rows[name])))
+        assert set(keys(rows)) <= set(keys(*(federation.clients[client] for client in ownership.rows[name])))
 
 
 def test_a_remainder_is_paid_at_its_owners_rate():
     """Shards of 10 rows are worth 3 and 1. The rates give 3.6 and 0.8, and the 0.4 too many go by rows."""
-    stakes = Stakes(10, {"first": {"a": 12}, "second": {"b": 8}})
-    assert stakes.matrix(["a", "b", "none"]) @ [3, 1] == pytest.approx([3.6 - 0.24, 0.8 - 0.16, 0])
+    ownership = ShardOwnership(10, {"first": {"a": 12}, "second": {"b": 8}})
+    assert ownership.matrix(["a", "b", "none"]) @ [3, 1] == pytest.approx([3.6 - 0.24, 0.8 - 0.16, 0])
 
 
 def test_shards_shrink_for_many_small_clients_but_not_for_a_few_small_names():
@@ -187,15 +187,15 @@ def test_a_saved_result_verifies_and_changed_stakes_do_not():
         return [check.status for check in [*check_contributions(stated, None), *again]]
 
     assert statuses(loaded) == ["passed"] * 3
-    stakes = loaded.record.stakes
-    moved = replace(stakes, rows=stakes.rows | {loaded.players[0]: {"c2": 3.0}})
-    assert statuses(replace(loaded, record=replace(loaded.record, stakes=moved)))[:2] == ["failed"] * 2
+    ownership = loaded.record.ownership
+    moved = replace(ownership, rows=ownership.rows | {loaded.players[0]: {"c2": 3.0}})
+    assert statuses(replace(loaded, record=replace(loaded.record, ownership=moved)))[:2] == ["failed"] * 2
 
 
 def test_a_stored_sample_opens_and_replays():
     valuation = flce.load_valuation(Path(__file__).parents[1] / "fixtures" / "valuation-1-shards")
     assert valuation.players == ["shard 1", "shard 2", "shard 3"]
-    assert valuation.record.stakes.held(["c0", "c1"]).tolist() == [[10, 10, 0], [0, 0, 9]]
+    assert valuation.record.ownership.held(["c0", "c1"]).tolist() == [[10, 10, 0], [0, 0, 9]]
     assert [check.status for check in check_contributions(valuation, None)] == ["passed"]
 
 

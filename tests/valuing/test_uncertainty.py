@@ -11,12 +11,12 @@ from scipy import stats
 import flce
 from flce.core.paths import cache_dir
 from flce.data.federation import Samples
-from flce.data.halving import with_half_rows
+from flce.data.split.halves import with_half_rows
 from flce.estimators.catalogue import built_in_methods
 from flce.estimators.response import shapley_by_regression
 from flce.estimators.subsets import all_coalitions
-from flce.training.scorer import assign_blocks
-from flce.training.shortfalls import jackknife
+from flce.scoring.formulas import jackknife
+from flce.scoring.scorer import assign_blocks
 
 QUICK = {"rounds": 2, "threads": 1, "lr": 0.05}
 

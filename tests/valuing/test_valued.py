@@ -7,8 +7,8 @@ import pytest
 
 import flce
 from flce.models.flat import unflatten
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 from tests.engines.modules import with_batch_norm
 from tests.federations import make_federation
 

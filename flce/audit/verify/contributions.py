@@ -5,13 +5,13 @@ from dataclasses import replace
 from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.replay import RecordGame, compare, count_repeats, is_plug_in, rerun, traits
 from flce.audit.verify.replay_rounds import check_rounds
-from flce.audit.verify.self_reported import check_reports
 from flce.core.errors import InputError
 from flce.core.game import Profiles
 from flce.core.progress import quietly
 from flce.core.valuation import Valuation
-from flce.valuing.repeats import average
-from flce.valuing.self_reported import is_self_reported
+from flce.extensions.secure_scores.valuation import is_self_reported
+from flce.extensions.secure_scores.verify import check_reports
+from flce.valuing.uncertainty.repeats import average
 
 
 def check_contributions(

@@ -14,10 +14,10 @@ from flce.core.valuation import SITE_COLUMN, Valuation
 from flce.estimators.catalogue import built_in_methods, find_method
 from flce.estimators.traits import Traits, traits_of
 from flce.games.metered import coalition_keys
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 from flce.valuing.shards import add_up_shards
-from flce.valuing.uncertainty import with_uncertainty
+from flce.valuing.uncertainty.intervals import with_uncertainty
 
 RECOMPUTED = (
     "contributions",
@@ -88,12 +88,12 @@ def traits(valuation: Valuation) -> Traits:
 
 def rerun(valuation: Valuation, source: Any, repeat: int, **options: Any) -> Valuation:
     """Value a stand-in for the game or the history as one repeat of the valuation did."""
-    logged, stakes = valuation.settings, valuation.record.stakes
+    logged, ownership = valuation.settings, valuation.record.ownership
     options = {**logged["method_options"], **options}
-    runner = MethodRunner(source, sampling(valuation, repeat), is_cut=stakes is not None)
+    runner = MethodRunner(source, sampling(valuation, repeat), is_cut=ownership is not None)
     runner.source.clients = tuple(valuation.players)  # The order in which results come back.
     again = runner.value(valuation.method, budget=logged["budget"], options=options)
-    return add_up_shards(again, stakes, list(valuation.contributions)) if stakes else again
+    return add_up_shards(again, ownership, list(valuation.contributions)) if ownership else again
 
 
 def sampling(valuation: Valuation, repeat: int) -> Settings:

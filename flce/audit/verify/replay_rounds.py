@@ -20,8 +20,8 @@ from flce.audit.verify.replay import (
 )
 from flce.core.valuation import Valuation
 from flce.estimators.reuse.combine import combine_rounds
-from flce.training.history import History, Round, Steps
-from flce.valuing.repeats import average, repeat_intervals
+from flce.rounds.history import History, Round, StepsOfRound
+from flce.valuing.uncertainty.repeats import average, repeat_intervals
 
 Labels = Any
 """Stands where models would. It is a NumPy array, so that verification needs no torch."""
@@ -67,13 +67,13 @@ class RecordHistory(History):
     def rebuild(self, round_: Round, coalitions: np.ndarray) -> Labels:
         return self._label(round_.number, round_.updates[:, 0], coalitions)
 
-    def adding(self, round_: Round, steps: Steps) -> Callable[[np.ndarray], Labels]:
+    def adding(self, round_: Round, steps: StepsOfRound) -> Callable[[np.ndarray], Labels]:
         return partial(self.rebuild, round_)
 
     def replay_all(self, rounds: Iterator[Round], coalitions: np.ndarray) -> Labels:
         return self._label(0, self._columns, coalitions)
 
-    def best_along(self, steps: Steps, metric: int, coalitions: np.ndarray) -> Labels:
+    def best_along(self, steps: StepsOfRound, metric: int, coalitions: np.ndarray) -> Labels:
         return self._label(0, self._columns, coalitions)
 
     def score(self, params: Labels) -> np.ndarray:

@@ -10,8 +10,8 @@ from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.replay import RecordGame, count_repeats, is_plug_in, sampling
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
+from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 
 MOST_REPEATS = 4
 """The sample is spread over at most this many repeats, since each is a training job of its own."""
@@ -41,9 +41,9 @@ def check_source(
     digest = checked(
         "Data", "Compared with the data given.", differences("valuation.json: data", stated, given)
     )
-    options, stakes = valuation.settings["method_options"], valuation.record.stakes
-    if stakes and not digest.problems:
-        moved = differences("valuation.json: stakes", vars(stakes), vars(runner.cut(**options)[1]))
+    options, ownership = valuation.settings["method_options"], valuation.record.ownership
+    if ownership and not digest.problems:
+        moved = differences("valuation.json: stakes", vars(ownership), vars(runner.cut(**options)[1]))
         digest = checked("Data", "Compared with the data given, and cut into shards again.", moved)
     if digest.problems:
         return [digest, Check("Retraining", "not checked", "The data given is not what was valued.")]
@@ -70,7 +70,7 @@ def check_source(
         others = rng.permutation(np.flatnonzero(~ends))[: len(share) - 1]
         coalitions = record.coalitions[np.append(np.flatnonzero(ends), others)]
         own = MethodRunner(source, settings.for_repeat(repeat), progress)
-        game = (own.cut(**options)[0] if stakes else own).game
+        game = (own.cut(**options)[0] if ownership else own).game
         utilities = game(coalitions[:, [record.clients.index(client) for client in game.clients]])
         gaps = _gaps(record, coalitions, utilities, tolerance, f" in repeat {repeat}" * (len(repeats) > 1))
         return list(gaps), int(coalitions.any(axis=1).sum())

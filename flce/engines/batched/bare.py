@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from flce.data.lazy import Inputs
+from flce.data.lazy import ModelInputs
 from flce.engines.local import model_at
 from flce.engines.reading import Batch
 from flce.models.feeding import feed_of
@@ -96,7 +96,7 @@ class Single:
         result: Any = self.model.training_step(*((given, index) if self._takes_index else (given,)))
         return result["loss"] if isinstance(result, dict) else result
 
-    def outputs(self, inputs: Inputs) -> Tensor:
+    def outputs(self, inputs: ModelInputs) -> Tensor:
         """Return logits or predictions (lanes, rows, outputs)."""
         return self.job.read_outputs(self._feed.call(self.model, inputs))[None]
 

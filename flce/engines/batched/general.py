@@ -24,7 +24,7 @@ from flce.engines.steps import StepMaker
 from flce.models.flat import flatten
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
-from flce.training.trainer import Steps
+from flce.training.trainer import StepNumbers
 
 log = logging.getLogger("flce")
 
@@ -121,7 +121,7 @@ class AnyModule(Path):
         with threads_for(len(params) * self._lane_bytes(n_rows)):
             return predictions(self._job, models.outputs, rows)
 
-    def _steps(self, client: int, batches: Batches) -> Steps:
+    def _steps(self, client: int, batches: Batches) -> StepNumbers:
         return self._make_steps(batches, self._clients[client].in_order(batches.order))
 
     @cached_property

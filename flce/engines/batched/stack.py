@@ -9,7 +9,7 @@ from torch import Tensor, nn, optim
 from torch.func import functional_call, vmap
 from torch.optim.lr_scheduler import LRScheduler
 
-from flce.data.lazy import Inputs
+from flce.data.lazy import ModelInputs
 from flce.engines.batched.bare import Single, UnsupportedError
 from flce.engines.reading import Batch
 from flce.models.flat import state_tensors, unflatten
@@ -40,7 +40,7 @@ class Stack(Single):
         """Return the sum of the lanes' losses, whose gradient in each lane is that lane's own."""
         return self._across_lanes(super().loss, batch, index).sum()
 
-    def outputs(self, inputs: Inputs) -> Tensor:
+    def outputs(self, inputs: ModelInputs) -> Tensor:
         return self._across_lanes(super().outputs, inputs)[:, 0]
 
     def flat(self) -> Tensor:

@@ -16,7 +16,7 @@ from flce.engines.compiled.adam import PLANES
 from flce.engines.compiled.jit import announce_compilation
 from flce.engines.compiled.layout import aligned_floats
 from flce.engines.compiled.network import Network, make_network, why_not_compiled
-from flce.engines.compiled.rows import Rows
+from flce.engines.compiled.rows import PackedRows
 from flce.engines.compiled.schedule import Piece, cut_clients, cut_evenly, cut_pieces, number_updates
 from flce.engines.compiled.scoring import CompiledScorer
 from flce.engines.compiled.threads import share_out
@@ -24,10 +24,10 @@ from flce.engines.compiled.training import add_updates, train_client
 from flce.engines.compiled.window import make_window
 from flce.engines.engine import Engine
 from flce.models.flat import flatten
+from flce.scoring.own_metric import OwnMetric
+from flce.scoring.scorer import Scorer
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
-from flce.training.own_metric import OwnMetric
-from flce.training.scorer import Scorer
 
 _CHUNK_FLOATS = 2**25
 """The size of a chunk's updates. A strategy may make a few copies of them."""
@@ -187,7 +187,7 @@ class CompiledEngine(Engine):
         return torch.from_numpy(scores)
 
     @cached_property
-    def _rows(self) -> list[Rows]:
+    def _rows(self) -> list[PackedRows]:
         clients, encoded = self.clients, {}
 
         def run(client: int) -> None:
@@ -266,7 +266,7 @@ class CompiledEngine(Engine):
         models: np.ndarray,
         members: np.ndarray,
         batches: Sequence[Batches],
-        clients: Sequence[Rows],
+        clients: Sequence[PackedRows],
         out: np.ndarray,
         threads: int,
         *,

@@ -15,7 +15,7 @@ from flce.engines.compiled.layers import (
     pooled,
 )
 from flce.engines.compiled.layout import TASKS, Layout, locate_params, make_layout
-from flce.engines.compiled.rows import Rows, encode_rows
+from flce.engines.compiled.rows import PackedRows, encode_rows
 from flce.models.cnn import CNN
 from flce.models.mlp import MLP
 from flce.training.job import Job
@@ -37,7 +37,7 @@ class Network(NamedTuple):
     """A training's multiply-adds for each stored value of a row, and in the later layers."""
     takes_images: bool = False
 
-    def encode(self, features: np.ndarray, targets: np.ndarray) -> Rows:
+    def encode(self, features: np.ndarray, targets: np.ndarray) -> PackedRows:
         if self.takes_images:
             return encode_rows(features.transpose(0, 2, 3, 1), targets, may_be_sparse=False)
         return encode_rows(features, targets)

@@ -13,7 +13,7 @@ SPARSE_BELOW = 0.5
 _SAMPLE = 255
 
 
-class Rows(NamedTuple):
+class PackedRows(NamedTuple):
     """Dense rows, or compressed sparse rows of what differs from a baseline row.
 
     The baseline makes a column sparse even when standardising has moved its usual value away from 0.
@@ -38,7 +38,7 @@ class Matrix(NamedTuple):
     values: Address
 
 
-def encode_rows(features: np.ndarray, targets: np.ndarray, *, may_be_sparse: bool = True) -> Rows:
+def encode_rows(features: np.ndarray, targets: np.ndarray, *, may_be_sparse: bool = True) -> PackedRows:
     """Choose the form from these rows alone: rounding must not depend on the other clients."""
     features = _read_only(np.ascontiguousarray(features, np.float32).reshape(len(features), -1))
     n_rows, width = features.shape
@@ -48,12 +48,12 @@ def encode_rows(features: np.ndarray, targets: np.ndarray, *, may_be_sparse: boo
     baseline = np.where((sample == median).mean(axis=0) > 0.5, median, np.float32(0))
     if not may_be_sparse or (sample != baseline).mean() >= SPARSE_BELOW:
         unused = np.zeros(0, np.int64), np.zeros(0, np.int32)
-        return Rows(False, width, features.ravel(), targets, np.zeros_like(baseline), *unused)
+        return PackedRows(False, width, features.ravel(), targets, np.zeros_like(baseline), *unused)
     starts = np.zeros(n_rows + 1, np.int64)
     widest = _count_entries(features, baseline, starts)
     values, offsets = np.empty(starts[-1] + 1, np.float32), np.empty(starts[-1] + 1, np.int32)
     _compress(features, baseline, values, offsets)
-    return Rows(True, widest, _read_only(values), targets, baseline, starts, offsets)
+    return PackedRows(True, widest, _read_only(values), targets, baseline, starts, offsets)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -86,7 +86,7 @@ def _compress(features: np.ndarray, baseline: np.ndarray, values: np.ndarray, of
 
 
 @inlined
-def rows_from(rows: Rows, first: int) -> Matrix:
+def rows_from(rows: PackedRows, first: int) -> Matrix:
     if rows.sparse:
         return Matrix(address(rows.starts) + first, address(rows.offsets), address(rows.values))
     return Matrix(address(rows.starts), address(rows.offsets), address(rows.values) + first * rows.widest)

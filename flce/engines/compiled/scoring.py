@@ -14,7 +14,7 @@ from flce.engines.compiled.forward import OUTPUT_STRIDE, absorb_baseline, forwar
 from flce.engines.compiled.jit import inlined, kernel, routine, summing
 from flce.engines.compiled.layout import BINARY, MULTICLASS, REGRESSION, Layout, clear
 from flce.engines.compiled.network import Network
-from flce.engines.compiled.rows import Rows, rows_from
+from flce.engines.compiled.rows import PackedRows, rows_from
 from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store, strip_of, where_less
 
 _ROWS = 32
@@ -76,7 +76,7 @@ def _predict(
     layout: Layout,
     layers: np.ndarray | None,
     places: np.ndarray,
-    rows: Rows,
+    rows: PackedRows,
     params: np.ndarray,
     blocks: np.ndarray,
     scratch: np.ndarray,

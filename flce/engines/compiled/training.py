@@ -9,7 +9,7 @@ from flce.engines.compiled.deep_passes import backward_layers, forward_layers
 from flce.engines.compiled.forward import absorb_baseline, forward, place_activations
 from flce.engines.compiled.jit import kernel, routine
 from flce.engines.compiled.layout import Layout, clear
-from flce.engines.compiled.rows import Rows
+from flce.engines.compiled.rows import PackedRows
 from flce.engines.compiled.vectors import STRIP, Address, address, load_strip, store
 from flce.engines.compiled.window import Window, by_column, count_slots, gather, open_slot
 
@@ -19,7 +19,7 @@ def train_client(
     layout: Layout,
     layers: np.ndarray | None,
     places: np.ndarray,
-    rows: Rows,
+    rows: PackedRows,
     order: np.ndarray,
     bounds: np.ndarray,
     lr: float,

@@ -6,7 +6,7 @@ import numpy as np
 
 from flce.engines.compiled.jit import inlined, routine
 from flce.engines.compiled.layout import SLICE, Layout
-from flce.engines.compiled.rows import Matrix, Rows
+from flce.engines.compiled.rows import Matrix, PackedRows
 from flce.engines.compiled.vectors import STRIP, TILE, Address, address, store, strip_of
 
 _MOST_SLICES = 64
@@ -39,13 +39,13 @@ def make_window(layout: Layout, batch_size: int) -> Window:
 
 
 @inlined
-def count_slots(layout: Layout, rows: Rows, window: Window) -> int:
+def count_slots(layout: Layout, rows: PackedRows, window: Window) -> int:
     """Take enough slices to repay fetching a block's state, and few enough to stay in the CPU's cache."""
     return max(1, min(_MOST_SLICES, _MOST_ENTRIES // (window.slice_rows * rows.widest + layout.inputs)))
 
 
 @inlined
-def open_slot(layout: Layout, rows: Rows, window: Window, slot: int) -> tuple[Matrix, Address]:
+def open_slot(layout: Layout, rows: PackedRows, window: Window, slot: int) -> tuple[Matrix, Address]:
     """Return where a slice's rows and its targets are kept."""
     entries = slot * window.slice_rows * rows.widest * (1 + rows.sparse)
     starts = address(window.starts) + slot * (SLICE + layout.inputs + 2)
@@ -59,7 +59,9 @@ def by_column(rows: Matrix) -> Matrix:
 
 
 @routine
-def gather(layout: Layout, rows: Rows, order: Address, n_rows: int, x: Matrix, targets: Address) -> None:
+def gather(
+    layout: Layout, rows: PackedRows, order: Address, n_rows: int, x: Matrix, targets: Address
+) -> None:
     """Copy some rows into a slice of a window, each target once per lane."""
     for i in range(n_rows):
         store(targets + i * layout.lanes, strip_of(address(rows.targets)[order[i]]))
@@ -74,7 +76,7 @@ def gather(layout: Layout, rows: Rows, order: Address, n_rows: int, x: Matrix, t
 
 
 @inlined
-def _gather_sparse(rows: Rows, order: Address, n_rows: int, x: Matrix) -> None:
+def _gather_sparse(rows: PackedRows, order: Address, n_rows: int, x: Matrix) -> None:
     starts, offsets, values = address(rows.starts), address(rows.offsets), address(rows.values)
     count = 0
     for i in range(n_rows):

@@ -7,8 +7,8 @@ from flce.estimators.reuse.levelled import levelled_rounds, net_share
 from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.permutations import tmc_shapley
 from flce.estimators.traits import method
-from flce.training.history import checkpoints
-from flce.training.levelling import levelled_steps
+from flce.rounds.history import checkpoints
+from flce.rounds.normalise import levelled_steps
 
 STRETCH = 2
 """A coalition holds half the clients on average. Doubled, its steps are then as long as everybody's."""

@@ -8,7 +8,7 @@ from pydantic import Field
 from flce.core.errors import InputError, choose
 
 Combine = Literal["sum", "shares", "linear"]
-Decay = Annotated[float, Field(gt=0, le=1)]
+RoundDecay = Annotated[float, Field(gt=0, le=1)]
 
 
 def combine_rounds(by_round: np.ndarray, combine: Combine = "sum", *, decay: float = 0.95) -> np.ndarray:

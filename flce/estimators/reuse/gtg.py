@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from flce.estimators.estimate import Estimate
-from flce.estimators.reuse.combine import Combine, Decay
+from flce.estimators.reuse.combine import Combine, RoundDecay
 from flce.estimators.reuse.per_round import PER_ROUND, value_rounds
 from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.blocks import MOST_VISITS, Truncation, random_orders
@@ -18,7 +18,7 @@ from flce.estimators.sampling.permutations import marginals, prefixes
 from flce.estimators.traits import method
 from flce.games.metered import MeteredGame
 
-Count = Annotated[int, Field(ge=2, le=100_000)]
+Permutations = Annotated[int, Field(ge=2, le=100_000)]
 WINDOW = 10
 """So many of the latest running means must agree."""
 
@@ -32,10 +32,10 @@ def gtg_shapley(
     round_truncation: NonNegativeFloat = 0.01,
     truncation: Truncation = 0.001,
     tolerance: NonNegativeFloat = 0.05,
-    min_permutations: Count = 30,
-    max_permutations: Count = 1_000,
+    min_permutations: Permutations = 30,
+    max_permutations: Permutations = 1_000,
     combine: Combine = "sum",
-    decay: Decay = 0.95,
+    decay: RoundDecay = 0.95,
 ) -> Estimate:
     """Return multi-round's values from fewer scorings, at the price of a bias.
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from flce.estimators.estimate import Estimate
-from flce.estimators.reuse.combine import Combine, Decay
+from flce.estimators.reuse.combine import Combine, RoundDecay
 from flce.estimators.reuse.per_round import value_rounds
 from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.permutations import tmc_shapley
 from flce.estimators.traits import method
 from flce.games.metered import MeteredGame
-from flce.training.levelling import levelled_steps
+from flce.rounds.normalise import levelled_steps
 
 
 @method(
@@ -25,7 +25,7 @@ def levelled_rounds(
     rng: np.random.Generator,
     *,
     combine: Combine = "sum",
-    decay: Decay = 0.95,
+    decay: RoundDecay = 0.95,
 ) -> Estimate:
     """Return the rounds' Shapley values of v(S) = score(θₜ + S's levelled steps), each times its `net_share`.
 

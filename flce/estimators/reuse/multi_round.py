@@ -3,7 +3,7 @@
 import numpy as np
 
 from flce.estimators.estimate import Estimate
-from flce.estimators.reuse.combine import Combine, Decay
+from flce.estimators.reuse.combine import Combine, RoundDecay
 from flce.estimators.reuse.per_round import PER_ROUND, value_rounds
 from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.blocks import Truncation
@@ -19,7 +19,7 @@ def multi_round(
     rng: np.random.Generator,
     *,
     combine: Combine = "sum",
-    decay: Decay = 0.95,
+    decay: RoundDecay = 0.95,
     truncation: Truncation = 0.0,
 ) -> Estimate:
     """Return the combined Shapley values of the rounds. Their plain sum is the model's total gain.

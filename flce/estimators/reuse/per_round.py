@@ -9,7 +9,7 @@ from flce.estimators.reuse.combine import Combine, round_weights
 from flce.estimators.rounds import Rounds
 from flce.estimators.subsets import check_budget
 from flce.games.metered import MeteredGame
-from flce.training.history import Steps
+from flce.rounds.history import StepsOfRound
 
 PER_ROUND = "the Shapley value of a client’s update in each round of one training, combined over the rounds"
 
@@ -19,7 +19,7 @@ def value_rounds(
     value: Callable[[MeteredGame, int], Estimate],
     combine: Combine,
     decay: float,
-    steps: Steps | None = None,
+    steps: StepsOfRound | None = None,
 ) -> Estimate:
     """Apply `value(game, budget)` to each round's game, whose clients are those that took part in it.
 

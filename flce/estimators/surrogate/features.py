@@ -17,7 +17,7 @@ SHAPE_FEATURES = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Traits:
+class ClientTraits:
     """What is known of each client before any larger coalition is evaluated."""
 
     log_rows: np.ndarray
@@ -32,7 +32,7 @@ class Traits:
     """(features,): numbered from 0. Features of one kind share a length scale."""
 
 
-def describe_clients(alone: np.ndarray, profiles: Profiles | None) -> Traits:
+def describe_clients(alone: np.ndarray, profiles: Profiles | None) -> ClientTraits:
     """Gather the clients' utilities alone and, if known, their rows, label mixes and mean features."""
     n = len(alone)
     rows = np.ones(n) if profiles is None else np.maximum(profiles.sizes, 1)
@@ -48,7 +48,7 @@ def describe_clients(alone: np.ndarray, profiles: Profiles | None) -> Traits:
     widths = [1] * SHAPE_FEATURES + [kind.shape[1] for kind in kinds]
     columns = np.hstack([_standardised(kind) for kind in kinds])
     numbers = np.repeat(np.arange(len(widths)), widths)
-    return Traits(log_rows - log_rows.mean(), labels, shares @ labels, columns, numbers)
+    return ClientTraits(log_rows - log_rows.mean(), labels, shares @ labels, columns, numbers)
 
 
 def _principal(rows: np.ndarray, shares: np.ndarray, count: int) -> np.ndarray:
@@ -67,7 +67,7 @@ def _standardised(columns: np.ndarray) -> np.ndarray:
 class Features:
     """The features (coalitions, features) of non-empty coalitions, each of order 1 and roughly centred."""
 
-    def __init__(self, coalitions: np.ndarray, traits: Traits, log_mass: np.ndarray) -> None:
+    def __init__(self, coalitions: np.ndarray, traits: ClientTraits, log_mass: np.ndarray) -> None:
         n = coalitions.shape[1]
         self._traits = traits
         self._mass_unit = max(1.0, traits.log_rows.std())

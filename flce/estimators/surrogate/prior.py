@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, lapack
 from scipy.optimize import minimize
 
-from flce.estimators.surrogate.features import Features, Traits
+from flce.estimators.surrogate.features import ClientTraits, Features
 
 LEAST_NOISE = 1e-5
 """Of the utilities' variance."""
@@ -93,7 +93,7 @@ def _matern(first: Points, second: Points, decays: np.ndarray | None = None) -> 
 class Prior:
     """The process for utilities of unit variance. `fit` continues from where the last fit stopped."""
 
-    def __init__(self, traits: Traits) -> None:
+    def __init__(self, traits: ClientTraits) -> None:
         self._traits = traits
         n, kinds = len(traits.log_rows), traits.kinds
         slopes, shared = np.zeros(len(kinds)), np.bincount(kinds)[kinds] ** -0.5

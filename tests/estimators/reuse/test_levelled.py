@@ -10,7 +10,7 @@ import flce
 from flce.audit.verify.contributions import check_contributions
 from flce.estimators.reuse.blend import equalising_factors
 from flce.estimators.reuse.levelled import net_share
-from flce.training.history import History, Round
+from flce.rounds.history import History, Round
 from flce.training.server import Server
 from flce.training.strategies import FedAvg
 

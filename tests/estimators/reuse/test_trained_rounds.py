@@ -13,9 +13,9 @@ from flce.estimators.reuse.multi_round import multi_round
 from flce.estimators.reuse.one_round import one_round
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions
+from flce.sources.settings import Settings
 from flce.training.strategies import STRATEGIES
 from flce.valuing.runner import MethodRunner
-from flce.valuing.settings import Settings
 from tests.federations import make_federation
 from tests.histories import trained_history
 

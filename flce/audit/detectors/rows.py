@@ -1,0 +1,176 @@
+"""Rows that a client shares with another or with the test set, and rows that it repeats.
+
+Honest tables hold equal rows too, so each count is set against what chance would give.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from math import sqrt
+
+import numpy as np
+
+from flce.audit.detectors.flag import Flag, Screening, make_flag
+from flce.data.federation import Federation, Samples
+from flce.data.lazy import named_arrays, read_rows, rows_at_once
+
+GRID = 0.5
+"""Rows are compared as they are, and again rounded to multiples of this, which a little noise survives."""
+# A count is flagged if it exceeds chance by DEVIATIONS · √chance, and by a share of the rows that matters.
+DEVIATIONS = 3.0
+TEST_SHARE = 0.02
+CLIENT_SHARE = 0.05
+UNSEEN = 3.0
+"""Added to each count from which chance is estimated: a count of 0 is likely enough with a mean of 3."""
+REPEAT_FACTOR = 2.0
+"""Sites differ, so a client may repeat rows this many times as often as the others."""
+NEIGHBOURS = 8
+"""A row with many holders links each of them to only this many of the next, which keeps the cost linear."""
+PARTNERS = 3
+"""A client is compared with this many others: those with which it shares the largest part of its rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowCounts:
+    keys: np.ndarray
+    """A hash of each distinct row with its target, sorted."""
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, hashes: np.ndarray) -> "RowCounts":
+        return cls(*np.unique(hashes, return_counts=True))
+
+
+def count_rows(samples: Samples) -> tuple[RowCounts, RowCounts]:
+    """Count the distinct rows as they are, and after rounding. The rows are read once, a few at a time."""
+    size, exact, rounded = rows_at_once(read_rows(samples.features, np.arange(1))), [], []
+    for rows in np.split(np.arange(len(samples)), range(size, len(samples), size)):
+        arrays = [samples.targets[rows], *named_arrays(read_rows(samples.features, rows)).values()]
+        values = np.concatenate([a.reshape(len(rows), -1) for a in arrays], axis=1, dtype=np.float32)
+        exact.append(_hashes(values))
+        rounded.append(_hashes(np.rint(values / GRID)))
+    return RowCounts.of(np.concatenate(exact)), RowCounts.of(np.concatenate(rounded))
+
+
+def _hashes(values: np.ndarray) -> np.ndarray:
+    """Return a random linear function, modulo 2⁶⁴, of each row's bits."""
+    bits = (values + np.float32(0)).view(np.uint32)  # Adding zero turns −0 into 0.
+    return np.einsum("rw,w->r", bits, _factors(values.shape[1]))
+
+
+@lru_cache(maxsize=4)
+def _factors(width: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(2**63, size=width, dtype=np.uint64) * 2 + 1
+
+
+def overlap(one: RowCounts, other: RowCounts) -> tuple[int, float, float]:
+    """Return how many distinct rows two sets share, how many of those are beyond chance, and chance's spread.
+
+    Rows that match by chance also repeat within a set. Take two copies of each row that occurs twice or more
+    in the two sets together, and let X, U and V be the expected numbers of such pairs that lie across the
+    sets, within the one and within the other. If the sets were drawn independently, from any two
+    distributions, then X ≤ 2 √(U V) on average, by the Cauchy–Schwarz inequality.
+    """
+    places = np.searchsorted(other.keys, one.keys).clip(max=len(other.keys) - 1)
+    shared = other.keys[places] == one.keys
+    a, b = one.counts[shared].astype(float), other.counts[places[shared]].astype(float)
+    pairs = (a + b) * (a + b - 1)
+    within_one, within_other = (
+        np.sum(rows.counts > 1) - np.sum(own > 1) + np.sum(own * (own - 1) / pairs)
+        for rows, own in ((one, a), (other, b))
+    )
+    chance = 2 * sqrt((within_one + UNSEEN) * (within_other + UNSEEN))
+    return len(a), float(np.sum(2 * a * b / pairs)) - chance, sqrt(chance)
+
+
+def screen_rows(federation: Federation) -> Screening:
+    exact, rounded = {}, {}
+    for name, rows in federation.clients.items():
+        exact[name], rounded[name] = count_rows(rows)
+    flags: list[Flag] = []
+    if (test := federation.test) is not None:
+        exact_test, rounded_test = count_rows(test)
+        flags += _test_rows(exact, exact_test, "are also")
+        flags += _test_rows(rounded, rounded_test, "are, after rounding, also")
+    flags += [*_shared(exact, "are also"), *_shared(rounded, "are, after rounding, also"), *_repeated(exact)]
+    others = "the other clients’" if test is None else "the other clients’ and the test set’s"
+    note = f"Each client’s rows were compared with each other, and with {others}."
+    return Screening(notes=[note]).before(Screening(flags=flags, notes=[]))
+
+
+def _beyond_chance(one: RowCounts, other: RowCounts, least: float) -> tuple[int, int] | None:
+    """Return the distinct rows shared and how many chance explains, if the rest are `least` or more."""
+    shared, excess, spread = overlap(one, other)
+    return (shared, round(shared - excess)) if excess >= max(least, DEVIATIONS * spread) else None
+
+
+def _test_rows(clients: Mapping[str, RowCounts], test: RowCounts, verb: str) -> Iterator[Flag]:
+    for name, own in clients.items():
+        if found := _beyond_chance(own, test, TEST_SHARE * min(len(own.keys), len(test.keys))):
+            shared, chance = found
+            text = (
+                f"{shared:,} of its {len(own.keys):,} distinct rows {verb} among the test set’s "
+                f"{len(test.keys):,}, with the same target. Chance explains at most about {chance:,}."
+            )
+            yield make_flag(name, "test rows", text, shared=shared, rows=len(own.keys), chance=chance)
+
+
+def _shared(clients: Mapping[str, RowCounts], verb: str) -> Iterator[Flag]:
+    names, counts = list(clients), list(clients.values())
+    for client, partners in _likely_partners(counts).items():
+        own = counts[client]
+        found = {
+            names[other]: match
+            for other in partners
+            if (match := _beyond_chance(own, counts[other], CLIENT_SHARE * len(own.keys)))
+        }
+        if found:
+            closest, *others = sorted(found, key=lambda name: (-found[name][0], name))
+            shared, chance = found[closest]
+            also = f" It shares rows with {' and '.join(others)} too." if others else ""
+            text = (
+                f"{shared:,} of its {len(own.keys):,} distinct rows {verb} held by {closest}, with the same "
+                f"target. Chance explains at most about {chance:,}.{also} The rows do not show who had them "
+                "first."
+            )
+            yield make_flag(
+                names[client], "shared rows", text, shared=shared, rows=len(own.keys), chance=chance
+            )
+
+
+def _likely_partners(clients: list[RowCounts]) -> dict[int, list[int]]:
+    """Return, for each client that shares more than a few rows, the others that are worth comparing."""
+    n, sizes = len(clients), np.array([len(client.keys) for client in clients])
+    keys = np.concatenate([client.keys for client in clients])
+    order = np.argsort(keys, kind="stable")
+    keys, holders = keys[order], np.repeat(np.arange(n), sizes)[order]
+    links = []
+    for gap in range(1, NEIGHBOURS + 1):
+        same = keys[gap:] == keys[:-gap]
+        first, second = holders[:-gap][same], holders[gap:][same]
+        links += [first * n + second, second * n + first]
+    pairs, shared = np.unique(np.concatenate(links), return_counts=True)
+    many = shared > 2 * UNSEEN
+    one, other = np.divmod(pairs[many], n)
+    partners: dict[int, list[int]] = {}
+    for pair in np.argsort(-shared[many] / np.sqrt(sizes[one] * sizes[other]), kind="stable"):
+        partners.setdefault(int(one[pair]), []).append(int(other[pair]))
+    return {client: others[:PARTNERS] for client, others in partners.items()}
+
+
+def _repeated(clients: Mapping[str, RowCounts]) -> Iterator[Flag]:
+    """Repeats grow with the rows if a site enters some twice, and with their square if they are chance."""
+    if len(clients) < 2:
+        return
+    rows = np.array([own.counts.sum() for own in clients.values()], dtype=float)
+    repeats = rows - [len(own.keys) for own in clients.values()]
+    of_others = repeats.sum() - repeats + UNSEEN
+    chance = np.maximum(*(of_others * size / (size.sum() - size) for size in (rows, rows**2)))
+    margin = np.maximum(DEVIATIONS * np.sqrt(chance + UNSEEN), CLIENT_SHARE * rows)
+    names = list(clients)
+    for i in np.flatnonzero(repeats > REPEAT_FACTOR * chance + margin):
+        text = (
+            f"{repeats[i]:,.0f} of its {rows[i]:,.0f} rows are copies of its other rows. At the other "
+            f"clients’ rate, there would be about {chance[i]:,.0f}."
+        )
+        yield make_flag(names[i], "repeated rows", text, repeats=repeats[i], rows=rows[i], chance=chance[i])

@@ -1,0 +1,1 @@
+"""From users' arrays, Datasets and DataLoaders to a federation."""

@@ -1,0 +1,122 @@
+"""Rows that belong together, such as a patient's visits, and the warnings when a split parts them."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from flce.data.columns.inference import ASKED, FEW, FREE_TEXT, ID_NUMBERS, CellsByTable, Variable, has_id_name
+from flce.data.read.cells import MISSING, fold, to_text
+from flce.data.read.headers import header_key
+
+LEAST_SHARE = 0.02
+"""An ID draws a warning if this share of the test rows have one that training rows have too."""
+MOSTLY = 0.9
+
+_PERSONS = ("patient", "customer", "subject", "person", "participant", "user", "household", "mrn")
+_PADDED_NUMBER = re.compile(r"0*(\d+?)(\.0*)?")
+
+log = logging.getLogger("flce")
+
+
+def read_groups(parts: Sequence[pd.Series]) -> np.ndarray:
+    """Number the groups in one column of several tables.
+
+    A value has the same number in every table and at every site, in any case or padding, and 007 is 7.
+    A row with an empty cell is a group of its own, with a negative number.
+    """
+    numbered = []
+    for cells in parts:
+        codes, spellings = pd.factorize(to_text(cells))
+        groups = np.array([_group_number(spelling) for spelling in spellings.tolist()], np.int64)[codes]
+        numbered.append(np.where(groups < 0, -1 - (len(cells) << 32) - np.arange(len(cells)), groups))
+    return np.concatenate(numbered)
+
+
+def _group_number(spelling: str) -> int:
+    label = fold(spelling)
+    if label in MISSING:
+        return -1
+    if number := _PADDED_NUMBER.fullmatch(label):
+        label = number[1]
+    return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest()) >> 1
+
+
+def may_name_a_person(column: str) -> bool:
+    return has_id_name(column) or header_key(column) in _PERSONS
+
+
+def find_ids(
+    features: Sequence[tuple[Variable, CellsByTable]], sizes: Mapping[str, int]
+) -> dict[str, np.ndarray]:
+    """Return the columns that may name whom a row is about, as numbers with -1 where empty.
+
+    `sizes` holds the rows of each table, since some may lack such a column.
+    """
+    ids = {}
+    for feature, parts in features:
+        is_named = may_name_a_person(feature.name)
+        if feature.reason in (ID_NUMBERS, FREE_TEXT) or (is_named and feature.reason in ("", ASKED)):
+            cells = [parts.get(where, pd.Series(np.full(size, np.nan))) for where, size in sizes.items()]
+            if any(part.dtype.kind not in "iuf" for part in cells):
+                cells = [text.mask(text.str.lower().isin(MISSING)) for text in map(to_text, cells)]
+            codes, distinct = pd.factorize(pd.concat(cells))
+            if len(distinct) > FEW:
+                ids[feature.name] = codes
+    return ids
+
+
+def warn_of_parted_ids(
+    ids: Mapping[str, np.ndarray], clients: Sequence[np.ndarray], training: np.ndarray, test: np.ndarray
+) -> None:
+    """Warn of each ID that test rows share with training rows. `clients` holds each one's own rows."""
+    warn_of_shared_ids(count_parted_ids(ids, clients, training, test), len(test))
+
+
+def count_parted_ids(
+    ids: Mapping[str, np.ndarray], clients: Sequence[np.ndarray], training: np.ndarray, test: np.ndarray
+) -> dict[str, int]:
+    """Return, by column, how many test rows have an ID that a training row has too."""
+    shared = {name: count_parted(codes, training, test) for name, codes in ids.items()}
+    return {name: n for name, n in shared.items() if n and not _only_numbers_rows(ids[name], clients, test)}
+
+
+def warn_of_shared_ids(counts: Mapping[str, int], n_test_rows: int) -> None:
+    for name, shared in counts.items():
+        if shared >= max(2, LEAST_SHARE * n_test_rows):
+            log.warning(
+                "%s of %s test rows share their %r with a training row. If such rows belong together, as a "
+                "patient's visits do, a client is paid for what the model memorises. Pass the column to "
+                "--group.",
+                *(f"{shared:,}", f"{n_test_rows:,}", name),
+            )
+
+
+def warn_of_parted_groups(name: str, groups: np.ndarray, training: np.ndarray, test: np.ndarray) -> None:
+    """Warn if a test set that the user gave holds groups that are trained on."""
+    warn_of_shared_groups(name, count_parted(groups, training, test), len(test))
+
+
+def warn_of_shared_groups(name: str, shared: int, n_test_rows: int) -> None:
+    if shared:
+        log.warning(
+            "%s of %s test rows share their %r with a training row, so a client may be paid for what the "
+            "model memorises. Remove them from the test set, or let flce hold rows out.",
+            *(f"{shared:,}", f"{n_test_rows:,}", name),
+        )
+
+
+def count_parted(numbers: np.ndarray, training: np.ndarray, test: np.ndarray) -> int:
+    return int(np.sum(np.isin(numbers[test], numbers[training]) & (numbers[test] >= 0)))
+
+
+def _only_numbers_rows(codes: np.ndarray, clients: Sequence[np.ndarray], test: np.ndarray) -> bool:
+    """Tell whether each client counts its own rows from the same start, so that equal IDs mean nothing."""
+    own = [codes[rows][codes[rows] >= 0] for rows in clients]
+    if any(len(np.unique(ids)) < len(ids) for ids in own):
+        return False
+    longest = max(own, key=len)
+    return all(np.isin(ids, longest).sum() >= MOSTLY * len(ids) for ids in (*own, codes[test]))

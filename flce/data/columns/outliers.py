@@ -1,0 +1,117 @@
+"""Numbers that lie so far from the rest of their column that they are probably codes for missing.
+
+One such cell stretches the scale of the whole column, and so changes what every client's data is worth.
+"""
+
+import logging
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from flce.data.federation import Federation
+from flce.data.read.cells import spell
+
+_NINES = [10.0**digits - less for digits in range(2, 11) for less in (1, 2, 3)]
+_OTHERS = [777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
+CODES = np.array([sign * code for code in (*_NINES, *_OTHERS) for sign in (1, -1)])
+"""Numbers that often stand for missing, such as -999, 9999 and 998."""
+DROWNED = 0.5
+"""Ordinary targets are drowned out if their deviation is below this share of that of all targets."""
+CODE_GAP = 2
+"""A usual code is suspect if it lies this many times the range of the other values beyond them."""
+ANY_GAP = 10
+"""The same for any other number, and in columns that are mostly 0, which often have long tails."""
+MOST_VALUES = 3
+"""At most this many distinct values at each end of a column count as lying apart. More are a real group."""
+LEAST_CELLS = 10
+"""A range means something only if this many cells differ from the commonest value, which is often 0."""
+MOST_WARNINGS = 5
+
+log = logging.getLogger("flce")
+
+
+def warn_of_outliers(
+    columns: Iterable[tuple[str, np.ndarray]], place: Callable[[int], str], remedy: str
+) -> None:
+    """Warn of each column's suspect cells.
+
+    `columns` yields each column's name in messages, and its values. `place` describes the row at a position.
+    In `remedy`, `{value}` stands for the first suspect value.
+    """
+    unreported = []
+    warnings = 0
+    for name, values in columns:
+        suspect = np.isin(values, _suspect_values(values))
+        if not suspect.any():
+            continue
+        if warnings == MOST_WARNINGS:
+            unreported.append(name)
+            continue
+        warnings += 1
+        first, others = int(suspect.argmax()), values[~suspect]
+        found = f"{name} holds {spell(values[first])} in {place(first)}"
+        if (count := suspect.sum()) > 1:
+            found += f" ({count:,} cells hold {' or '.join(map(spell, np.unique(values[suspect])))})"
+        log.warning(
+            "%s, far from its other values, which run from %g to %g. That can distort every client's "
+            "contribution. %s",
+            *(found, np.nanmin(others), np.nanmax(others), remedy.format(value=spell(values[first]))),
+        )
+    if unreported:
+        log.warning("More columns hold such values: %d, starting with %s.", len(unreported), unreported[0])
+
+
+def lying_apart(values: np.ndarray, gap: float) -> np.ndarray:
+    """Return the few lowest and highest values that lie more than `gap` times the others' range from them."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    return _lying_apart(distinct, counts, gap)
+
+
+def _suspect_values(values: np.ndarray) -> np.ndarray:
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    is_code = np.isin(distinct, CODES.astype(distinct.dtype))
+    codes, others = distinct[is_code], distinct[~is_code]
+    if not len(others):
+        return others
+    low, high = float(others[0]), float(others[-1])
+    suspect = (codes < 0) & (low >= 0)  # Among incomes, -999 is a code although it is near.
+    if _shows_a_range(counts[~is_code]):
+        is_mostly_zero = counts[distinct == 0].sum() > counts.sum() / 2
+        gap = ANY_GAP if is_mostly_zero else CODE_GAP
+        suspect |= np.maximum(low - codes, codes - high) > gap * (high - low)
+    return np.concatenate([codes[suspect], _lying_apart(distinct, counts, ANY_GAP)])
+
+
+def _lying_apart(distinct: np.ndarray, counts: np.ndarray, gap: float) -> np.ndarray:
+    lowest = _highest_apart(-distinct[::-1].astype(float), counts[::-1], gap)
+    highest = _highest_apart(distinct.astype(float), counts, gap)
+    return np.concatenate([distinct[:lowest], distinct[len(distinct) - highest :]])
+
+
+def _highest_apart(distinct: np.ndarray, counts: np.ndarray, gap: float) -> int:
+    """Count the values at the top of a sorted array that lie apart from those below."""
+    for apart in range(min(MOST_VALUES, len(distinct) - 2), 0, -1):
+        below = distinct[:-apart]
+        # Measured from the middle, the range is not widened by an outlier at the other end.
+        width = 2 * (below[-1] - below[(len(below) - 1) // 2])
+        is_far = distinct[-apart] - below[-1] > gap * width
+        if is_far and counts[-apart:].sum() < counts.sum() / 2 and _shows_a_range(counts[:-apart]):
+            return apart
+    return 0
+
+
+def _shows_a_range(counts: np.ndarray) -> bool:
+    return bool(counts.sum() - counts.max() >= LEAST_CELLS)
+
+
+def has_extreme_targets(federation: Federation) -> bool:
+    """Tell whether a few far values, such as 9999, set the scale of a regression target.
+
+    Standardising then leaves the other targets nearly equal. An honest client's model learns next to nothing
+    from them, and puts test rows in the right or the wrong order by chance.
+    """
+    if federation.task != "regression":
+        return False
+    targets = np.concatenate([samples.targets for samples in federation.clients.values()])
+    ordinary = targets[~np.isin(targets, lying_apart(targets, CODE_GAP))]
+    return bool(ordinary.std() < DROWNED * targets.std())

@@ -1,0 +1,62 @@
+"""Whole-number targets may be classes or amounts. These checks say when the guess is in doubt."""
+
+import logging
+
+import numpy as np
+
+from flce.core.tasks import Task
+from flce.data.columns.inference import FEW
+from flce.data.limits import MAX_CLASSES
+
+LEAST_AMOUNTS = 4
+"""Fewer distinct whole numbers than this are taken for classes without remark."""
+UNEVEN = 4
+"""Frequencies are uneven if the commonest value is more than this many times as frequent as the rarest."""
+ROWS_PER_CLASS = 3
+"""Values that repeat less often than this, on average, are not classes."""
+
+log = logging.getLogger("flce")
+
+
+def warn_of_guessed_task(name: str, values: np.ndarray, task: Task, option: str) -> None:
+    """Warn if the other task is plausible too. In `option`, `{task}` stands for that task."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    warn_of_guessed_task_by_counts(name, distinct, counts, task, option)
+
+
+def warn_of_guessed_task_by_counts(
+    name: str, distinct: np.ndarray, counts: np.ndarray, task: Task, option: str
+) -> None:
+    """The same, from the sorted distinct values and the rows that hold each."""
+    if len(distinct) < LEAST_AMOUNTS or (distinct % 1).any():
+        return
+    if task == "regression":
+        in_doubt = len(distinct) <= min(MAX_CLASSES, counts.sum() / ROWS_PER_CLASS)
+        read_as, meant, other = "amounts", "classes", "multiclass"
+    else:
+        in_doubt = len(distinct) > FEW or counts.max() > UNEVEN * counts.min()
+        read_as, meant, other = "classes", "counts or scores", "regression"
+    if in_doubt:
+        log.warning(
+            "%s holds %d different whole numbers from %d to %d, which are read as %s. If they are %s, pass "
+            "%s; %s confirms the guess.",
+            *(name, len(distinct), distinct[0], distinct[-1], read_as, meant),
+            *(option.format(task=other), option.format(task=task)),
+        )
+
+
+def contradicts(integers: np.ndarray, task: Task) -> bool:
+    """Tell whether integer targets look more like the other task than the one that was guessed."""
+    distinct, counts = np.unique(integers, return_counts=True)
+    if task == "regression":  # Classes are numbered from 1, with few gaps, and each has several rows.
+        numbered = distinct[0] == 1 and distinct[-1] <= min(MAX_CLASSES, 1.1 * len(distinct))
+        return bool(numbered and counts.mean() >= ROWS_PER_CLASS and not _fades_out(counts))
+    return _fades_out(counts)
+
+
+def _fades_out(counts: np.ndarray) -> bool:
+    """Tell whether the highest values have only a few rows each, as those of counts do."""
+    if len(counts) <= LEAST_AMOUNTS:
+        return False
+    highest_third = counts[-(len(counts) // 3 + 1) :]
+    return bool(counts[-1] <= min(5, counts.max() / 10) and highest_third.mean() <= counts.max() / 4)

@@ -1,0 +1,171 @@
+"""From a table's columns to float32 rows, with an encoding that is fitted on the clients' rows or given."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from flce.core.errors import InputError
+from flce.core.tasks import Task
+from flce.data.columns.inference import Variable
+from flce.data.columns.row_facts import RowFacts
+from flce.data.encode.features import (
+    CategoryEncoder,
+    EmbeddingEncoder,
+    Encoder,
+    NumberEncoder,
+    checked_width,
+    encode_features,
+    encoders_for,
+    encoding_of,
+    listed,
+)
+from flce.data.encode.format import Encoding, SavedEncoding
+from flce.data.federation import Column, Federation, Samples, Weighting
+from flce.data.split.hold_out import with_test_parts
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Parsed rows from one or more files. Nothing in it depends on the seed, so it is read once."""
+
+    features: tuple[Variable, ...]
+    target: Variable
+    task: Task
+    rows: np.ndarray
+    """The positions of the rows that clients may hold."""
+    clients: Mapping[str, np.ndarray] | None = None
+    """Those rows by client, unless they are still to be partitioned."""
+    test: np.ndarray | None = None
+    """The positions of the test files' rows."""
+    client_tests: Mapping[str, np.ndarray] | None = None
+    """Those rows by client, if the clients hold them."""
+    facts: RowFacts = field(default_factory=RowFacts)
+    earlier: SavedEncoding | None = None
+    """The encoding of an earlier period, if the columns were read as it says."""
+
+    @property
+    def used(self) -> list[Variable]:
+        """The columns that become features."""
+        return [variable for variable in self.features if variable.kind != "ignored"]
+
+
+def moments(parts: Sequence[np.ndarray], name: str) -> tuple[float, float]:
+    """Return the mean and deviation of the pooled parts, to the last bit the same in any order.
+
+    NaNs are left out. A constant gets deviation 1, and so is encoded as zeros.
+    """
+    parts = [part for part in (part[~np.isnan(part)] for part in parts) if len(part)]
+    count = sum(map(len, parts))
+    low, high = min((p.min() for p in parts), default=0.0), max((p.max() for p in parts), default=0.0)
+    if max(-low, high) > 1e100:
+        raise InputError(f"{name} holds a number beyond 1e100. If it stands for missing, empty the cell.")
+    if low == high:
+        return float(low), 1.0
+    mean = math.fsum(part.sum() for part in parts) / count
+    return mean, math.sqrt(math.fsum(np.square(part - mean).sum() for part in parts) / count) or 1.0
+
+
+def count_levels(variable: Variable, rows: np.ndarray) -> np.ndarray:
+    """Count the rows that hold each level, and last those in which it is missing."""
+    return np.roll(np.bincount(variable.values[rows] + 1, minlength=len(variable.levels) + 1), -1)
+
+
+def _fit_number(variable: Variable, rows: np.ndarray, bounds: np.ndarray) -> NumberEncoder:
+    values = variable.values[rows]
+    mean, deviation = moments(np.split(values, bounds), f"Column {variable.name!r}")
+    return NumberEncoder.fit(variable.name, mean, deviation, int(np.isnan(values).sum()))
+
+
+def fit_encoding(
+    table: Table, clients: Mapping[str, np.ndarray], tests: Mapping[str, np.ndarray]
+) -> Encoding:
+    """Take means, deviations and labels from the clients' rows, never from the test set."""
+    train, bounds = np.concatenate(list(clients.values())), np.cumsum(list(map(len, clients.values())))
+    test = np.concatenate([train[:0], *tests.values()])
+    # A partition moves no row in or out of the pool, so it must not move the statistics either.
+    fitted, pieces = (train, bounds[:-1]) if table.clients else (np.sort(train), bounds[:0])
+
+    def fit(variable: Variable) -> Encoder:
+        if variable.kind == "number":
+            return _fit_number(variable, fitted, pieces)
+        if variable.kind == "embedded":
+            return EmbeddingEncoder.fit(variable, train)
+        return CategoryEncoder.fit(variable, count_levels(variable, train), count_levels(variable, test))
+
+    encoders, target = [fit(variable) for variable in table.used], table.target
+    mean, scale = 0.0, 1.0
+    if table.task == "regression":
+        mean, scale = moments(np.split(target.values[fitted], pieces), f"The target {target.name!r}")
+    return Encoding(
+        task=table.task,
+        classes=target.levels,
+        classes_are_codes=target.are_codes,
+        target_mean=mean,
+        target_scale=scale,
+        width=checked_width([encoder.column for encoder in encoders]),
+        columns=_columns(table, [encoder.column for encoder in encoders]),
+        features=tuple(map(encoding_of, encoders, table.used)),
+    )
+
+
+def encode(
+    table: Table,
+    clients: Mapping[str, np.ndarray],
+    tests: Mapping[str, np.ndarray],
+    weighting: Weighting | None,
+    slices: np.ndarray | None = None,
+    encoding: Encoding | None = None,
+) -> Federation:
+    """Encode the clients' rows and the parts of the test set. Without an `encoding`, fit one.
+
+    With a `weighting`, each part of the test set stays with the client that its key names. `slices` names
+    the slice of each of the table's rows that is tested.
+    """
+    parts = [*clients.values(), *tests.values()]
+    rows, bounds = np.concatenate(parts), np.cumsum([len(part) for part in parts])
+    targets = table.target.values[rows]
+    if np.ptp(targets[: bounds[len(clients) - 1]]) == 0:
+        raise constant_target(table.target.name)
+    encoding = encoding or fit_encoding(table, clients, tests)
+    used = table.used
+    features = encode_features(encoders_for(encoding, used, rows), [v.values for v in used], rows)
+    targets = encoding.scale_targets(targets)
+    samples = list(map(Samples, np.split(features, bounds[:-1]), np.split(targets, bounds[:-1])))
+    if (groups := table.facts.groups) is not None:
+        samples = [replace(own, groups=groups[part]) for own, part in zip(samples, parts, strict=True)]
+    federation = Federation(
+        dict(zip(clients, samples, strict=False)),
+        None,
+        encoding.task,
+        encoding.classes,
+        encoding.target_scale,
+        columns=_columns(table, [column for column, _ in encoding.used]),
+        encoding=encoding,
+    )
+    held = dict(zip(tests, samples[len(clients) :], strict=True))
+    if slices is not None:
+        held = {name: replace(held[name], slices=slices[part]) for name, part in tests.items()}
+    return with_test_parts(federation, held, weighting) if held else federation
+
+
+def _columns(table: Table, used: Sequence[Column]) -> tuple[Column, ...]:
+    target = table.target
+    return (
+        target_column(target.name, table.task, target.levels, int(target.missing.sum())),
+        *used,
+        *(Column(v.name, "ignored", detail=v.reason) for v in table.features if v.kind == "ignored"),
+    )
+
+
+def constant_target(name: str) -> InputError:
+    return InputError(f"The clients' rows hold only one value of the target {name!r}. Give them more rows.")
+
+
+def target_column(name: str, task: Task, classes: Sequence[str], missing: int) -> Column:
+    if task == "binary":
+        detail = f"binary: {classes[0]}, {classes[1]} (positive)"
+    else:
+        detail = f"multiclass, {len(classes)} classes: {listed(classes)}" if classes else "regression"
+    return Column(name, "target", 0, missing, detail)

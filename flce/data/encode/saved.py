@@ -1,0 +1,142 @@
+"""Using an earlier result's encoding again, so that rows which have not changed keep their digests."""
+
+import json
+import logging
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from flce.core.errors import InputError
+from flce.data.encode.features import listed
+from flce.data.encode.format import (
+    FORMAT,
+    Description,
+    EmbeddedEncoding,
+    Encoding,
+    NumberEncoding,
+    SavedEncoding,
+)
+from flce.data.read.cells import fold
+from flce.data.read.headers import header_key
+from flce.data.settings import TableSettings
+
+FILE = "encoding.json"
+MOST_BYTES = 100_000_000
+NEW = "the earlier encoding has no such column"
+AFRESH = "leave out --encoding-from to encode all rows afresh"
+
+log = logging.getLogger("flce")
+
+
+def read_encoding(result: Path) -> SavedEncoding:
+    """Read the encoding in a result's folder, or that file itself."""
+    path = result.expanduser()
+    path = path / FILE if path.is_dir() else path
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise ValueError("It is too large")
+        content = json.loads(text := path.read_bytes())
+        if (
+            isinstance(content, dict)
+            and isinstance(content.get("format"), int)
+            and content["format"] > FORMAT
+        ):
+            raise InputError(f"{path} has format {content['format']}, from a newer flce. Upgrade flce.")
+        return SavedEncoding.model_validate_json(text.removeprefix(b"\xef\xbb\xbf"))
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Give --encoding-from the --output folder of a valuation "
+            "of your own tables. If that has no such file, run it again: the cache makes it quick."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        problem = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise InputError(
+            f"{path} is not an encoding that flce saved ({problem}). Give the original."
+        ) from None
+
+
+def check_sites_fit(
+    saved: SavedEncoding, descriptions: Mapping[str, Description], settings: TableSettings
+) -> None:
+    """Refuse settings that contradict an earlier encoding, and warn of live clients' new columns."""
+    check_settings_fit(saved, settings)
+    described = [column for client in descriptions.values() for column in client.columns]
+    asked = set(map(header_key, filter(None, (*settings.ignore, settings.group, settings.latest))))
+    for name in new_columns(
+        saved, (column.name for column in described if header_key(column.name) not in asked)
+    ):
+        log.warning("Column %r is left out: %s.", name, NEW)
+
+
+def encodings_by_fold(earlier: SavedEncoding, n_folds: int) -> list[Encoding]:
+    if 1 + len(earlier.other_folds) == n_folds:
+        return [earlier.alone(), *earlier.other_folds]
+    return [earlier.alone()] * n_folds
+
+
+def warn_of_untested(newcomers: Iterable[str]) -> None:
+    log.warning(
+        "To keep the earlier test set, no rows are held out from %s. If their rows are of another "
+        "kind than the others', that undervalues them: give a --test file that covers all, or %s.",
+        *(listed([repr(name) for name in newcomers]), AFRESH),
+    )
+
+
+def warn_of_other_test_set(earlier: SavedEncoding | None, test_digest: str | None, holds_out: bool) -> None:
+    if earlier is not None and earlier.test_digest not in (None, test_digest):
+        log.warning(
+            "The test set is not the earlier period's, so every coalition is trained again. %s",
+            "A hold-out changes with the seed and with the earlier clients' rows; a --test file does not."
+            if holds_out
+            else "To reuse trainings, keep the same test rows in the same order.",
+        )
+
+
+def new_columns(encoding: Encoding, names: Iterable[str]) -> list[str]:
+    known = {header_key(column.name) for column in encoding.columns}
+    return list({header_key(name): name for name in names if header_key(name) not in known}.values())
+
+
+def check_settings_fit(encoding: Encoding, settings: TableSettings) -> None:
+    """Refuse a setting that reads a column otherwise than the encoding does. Repeating one is fine."""
+
+    def refuse(flag: str, earlier: str) -> InputError:
+        return InputError(f"{flag} contradicts the earlier encoding, {earlier}. Change it, or {AFRESH}.")
+
+    target = encoding.columns[0].name
+    if header_key(settings.target or "") != header_key(target):
+        raise refuse(f"--target {settings.target}", f"whose target is {target!r}")
+    if settings.task not in (None, encoding.task):
+        raise refuse(f"--task {settings.task}", f"whose task is {encoding.task}")
+    if settings.positive is not None and [fold(settings.positive)] != list(map(fold, encoding.classes[1:])):
+        raise refuse(f"--positive {settings.positive}", f"whose target is {encoding.columns[0].detail}")
+    earlier = {header_key(column.name): "ignore" for column in encoding.columns[1:]}
+    for column, feature in encoding.used:
+        if isinstance(feature, EmbeddedEncoding):
+            if settings.encoder is None:
+                raise InputError(
+                    f"The earlier encoding embeds {column.name!r} ({column.detail}). Name its encoder with "
+                    f"--encoder, or {AFRESH}."
+                )
+            earlier[header_key(column.name)] = feature.medium
+        else:
+            earlier[header_key(column.name)] = (
+                "numeric" if isinstance(feature, NumberEncoding) else "categorical"
+            )
+    said = [
+        (flag, flag, getattr(settings, flag))
+        for flag in ("ignore", "numeric", "categorical", "text", "image")
+    ]
+    said += [("group", "ignore", [settings.group]), ("client-column", "ignore", [settings.client_column])]
+    for flag, reading, names in said:
+        for name in filter(None, names):
+            if (before := earlier.get(header_key(name), "ignore")) != reading:
+                how = (
+                    "does not use that column"
+                    if before == "ignore"
+                    else f"reads that column as --{before} does"
+                )
+                raise refuse(f"--{flag} {name}", f"which {how}")

@@ -1,0 +1,69 @@
+"""Keeping one copy of each row, whoever holds the others: a client, its other names, or the test set."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from flce.data.federation import Federation, Samples
+from flce.data.lazy import LazyRows, named_arrays
+from flce.data.split.hold_out import with_test_parts
+
+
+def row_keys(samples: Samples) -> np.ndarray:
+    """Return a digest of each row's features and target."""
+    features = samples.features
+    targets, keys = iter(samples.targets + 0), []  # Adding zero turns −0 into 0.
+    for piece in features.pieces() if isinstance(features, LazyRows) and len(samples) else [features]:
+        for fields in zip(*(array + 0 for array in named_arrays(piece).values()), strict=True):
+            content = b"".join(field.tobytes() for field in (*fields, next(targets)))
+            keys.append(hashlib.blake2b(content, digest_size=16).digest())
+    return np.array(keys, dtype="S16")
+
+
+def without_repeats(federation: Federation) -> Federation:
+    """Return one fold with each row in one place. A client may be left with no rows.
+
+    Rows that several clients hold go to each of them in turn. A test set that the user chose keeps all its
+    rows. One that flce held out takes its turn too, as if the copies had been removed before the hold-out.
+    """
+    clients = dict(sorted(federation.clients.items()))
+    tests = dict(sorted(federation.client_tests.items())) or (
+        {"": federation.test} if federation.test else {}
+    )
+    client_keys, test_keys = ([row_keys(rows) for rows in side.values()] for side in (clients, tests))
+    tested = test_keys
+    if federation.held_out and tests:
+        kept = _one_copy_each([*client_keys, *test_keys])[len(clients) :]
+        tested = [keys[rows] for keys, rows in zip(test_keys, kept, strict=True)]
+        if 0 < sum(map(len, tested)) < sum(map(len, test_keys)):
+            federation = _with_tests(federation, dict(zip(tests, kept, strict=True)))
+
+    # A client's own repeats go first, so that they win it no larger part of what it shares with others.
+    distinct = [np.unique(keys, return_index=True) for keys in client_keys]
+    all_tested = np.concatenate([np.array([], dtype="S16"), *tested])
+    won = _one_copy_each([keys for keys, _ in distinct])
+    counted = {
+        name: clients[name].take(positions[rows][~np.isin(keys[rows], all_tested)])
+        for name, (keys, positions), rows in zip(clients, distinct, won, strict=True)
+    }
+    return replace(federation, clients=counted)
+
+
+def _one_copy_each(holders: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return the positions that each holder of keys keeps. Of repeated keys, the k-th keeps its k-th copy."""
+    keys = np.concatenate(holders)
+    order = keys.argsort(kind="stable")
+    _, first, copies = np.unique(keys[order], return_index=True, return_counts=True)
+    is_kept = np.zeros(len(keys), dtype=bool)
+    is_kept[order[first + (copies > 1).cumsum() % copies]] = True
+    return [np.flatnonzero(part) for part in np.split(is_kept, np.cumsum([*map(len, holders)])[:-1])]
+
+
+def _with_tests(federation: Federation, kept: Mapping[str, np.ndarray]) -> Federation:
+    if sites := federation.client_tests:
+        parts = {site: rows.take(kept[site]) for site, rows in sites.items()}
+        return with_test_parts(federation, parts, federation.weighting)
+    assert federation.test is not None
+    return replace(federation, test=federation.test.take(kept[""]))

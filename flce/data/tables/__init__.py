@@ -1,0 +1,1 @@
+"""From users' tables, or a built-in data set, to a federation."""

@@ -1,0 +1,148 @@
+"""From a parsed table to a federation: sample, hold-out, partition, and the encoding of each fold."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from flce.core.errors import InputError
+from flce.data.columns.groups import warn_of_parted_groups, warn_of_parted_ids
+from flce.data.columns.slices import slice_rows
+from flce.data.encode.fit import Table, encode, fit_encoding
+from flce.data.encode.format import Encoding, SavedEncoding
+from flce.data.encode.saved import AFRESH, encodings_by_fold, warn_of_other_test_set, warn_of_untested
+from flce.data.federation import Federation
+from flce.data.limits import check_folds
+from flce.data.settings import DataSettings
+from flce.data.split import hold_out as splits
+from flce.data.split.hold_out import RowsByClient
+
+
+def federate(table: Table, settings: DataSettings, seed: int, *, hold_out: bool) -> Federation:
+    """Split and encode a table as resolved settings say. It is tested on its own test rows if it has some."""
+    holds_out = hold_out and table.test is None
+    earlier, names = table.earlier, list(table.clients or ())
+    if holds_out and earlier is not None and set() < set(earlier.tested_clients) < set(names):
+        # If the earlier clients' rows give the earlier test set, their coalitions are in the cache.
+        federation = _federate(table, settings, seed, holds_out, tested=earlier.tested_clients)
+        if federation.encoding.test_digest == earlier.test_digest:
+            warn_of_untested([name for name in names if name not in earlier.tested_clients])
+            return federation
+    federation = _federate(table, settings, seed, holds_out, tested=names)
+    warn_of_other_test_set(earlier, federation.encoding.test_digest, holds_out)
+    return federation
+
+
+def _federate(
+    table: Table, settings: DataSettings, seed: int, holds_out: bool, tested: Sequence[str]
+) -> Federation:
+    """`tested` names the clients from which rows are held out, if the table has named clients."""
+    folds = _split(table, settings, seed, holds_out, tested)
+    _warn_of_leaks(table, settings, *folds[0])
+    slices = _slices(table, [rows for _, tests in folds for rows in tests.values()])
+    encodings = _encodings(table, folds)
+    if len(folds) > 1:
+        check_folds(
+            len(folds), sum(len(rows) for side in folds[0] for rows in side.values()), encodings[0].width
+        )
+    explained, is_random = table.facts.explained, holds_out and settings.latest is None
+    first, *others = (
+        replace(
+            encode(table, clients, tests, settings.weighting, slices, encoding),
+            held_out=is_random,
+            explain_by=explained.name if explained else None,
+        )
+        for (clients, tests), encoding in zip(folds, encodings, strict=True)
+    )
+    saved = SavedEncoding.of(
+        encodings[0],
+        other_folds=tuple(encodings[1:]),
+        test_digest=None if first.test is None else first.test.digest,
+        tested_clients=tuple(sorted(tested)) if holds_out else (),
+    )
+    return splits.as_folds([replace(first, encoding=saved), *others])
+
+
+def _encodings(table: Table, folds: Sequence[tuple[RowsByClient, RowsByClient]]) -> list[Encoding]:
+    if (earlier := table.earlier) is None:
+        return [fit_encoding(table, clients, tests) for clients, tests in folds]
+    return encodings_by_fold(earlier, len(folds))
+
+
+def check_test_is_used(settings: DataSettings, *, has_test: bool) -> None:
+    for name in () if has_test else ("folds", "latest", "explain_by"):
+        if getattr(settings, name) is not None:
+            raise InputError(
+                f"--{name.replace('_', '-')} concerns the test rows, and this valuation uses none. Leave it "
+                "out, or choose a utility that is scored on a test set."
+            )
+
+
+def partition(targets: np.ndarray, settings: DataSettings, seed: int) -> RowsByClient:
+    assert settings.clients and settings.partition, "The settings must be resolved."
+    return splits.partition(targets, settings.clients, settings.partition, settings.alpha, seed)
+
+
+def _split(
+    table: Table, settings: DataSettings, seed: int, holds_out: bool, tested: Sequence[str]
+) -> list[tuple[RowsByClient, RowsByClient]]:
+    """Return each fold's training rows by client, and the parts of its test set."""
+
+    def dealt(clients: RowsByClient) -> RowsByClient:
+        if table.clients is not None:
+            return clients
+        (rows,) = clients.values()
+        return {name: rows[i] for name, i in partition(table.target.values[rows], settings, seed).items()}
+
+    def hold_outs(clients: RowsByClient) -> list[tuple[RowsByClient, RowsByClient]]:
+        facts = table.facts
+        return splits.hold_outs(clients, seed, folds=settings.folds, groups=facts.groups, dates=facts.dates)
+
+    clients = splits.sample_clients(table.clients or {"": table.rows}, settings.max_rows, seed)
+    if not holds_out:
+        return [
+            (dealt(clients), dict(table.client_tests or ({} if table.test is None else {"": table.test})))
+        ]
+    if newcomers := [name for name in table.clients or () if name not in tested]:
+        folds = hold_outs({name: clients[name] for name in tested})
+        new = {name: clients[name] for name in newcomers}
+        return [(_with_newcomers(table, kept, held, new), held) for kept, held in folds]
+    if settings.weighting is None and settings.folds is None:
+        ((kept, held),) = hold_outs(clients)
+        return [(dealt(kept), held)]
+    # Dealt first, a client's test rows are like its others, and it holds the same rows in every fold.
+    return hold_outs(dealt(clients))
+
+
+def _with_newcomers(
+    table: Table, kept: RowsByClient, held: RowsByClient, newcomers: RowsByClient
+) -> RowsByClient:
+    """Add clients from which nothing is held out. Their rows of a group that is tested are left out."""
+    if (groups := table.facts.groups) is not None:
+        tested = groups[np.concatenate(list(held.values()))]
+        tested = tested[tested >= 0]
+        newcomers = {name: rows[~np.isin(groups[rows], tested)] for name, rows in newcomers.items()}
+    for name in (name for name, rows in newcomers.items() if not len(rows)):
+        raise InputError(f"Every row of {name!r} belongs to a group that is tested. Add rows, or {AFRESH}.")
+    clients = kept | newcomers
+    return {name: clients[name] for name in table.clients or ()}
+
+
+def _slices(table: Table, tests: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Name the slice of every row that some fold tests, so that all folds have the same slices."""
+    if (column := table.facts.explained) is None:
+        return None
+    tested = np.concatenate(tests)
+    names = slice_rows(column, tested)
+    slices = np.zeros(len(column.values), names.dtype)
+    slices[tested] = names
+    return slices
+
+
+def _warn_of_leaks(table: Table, settings: DataSettings, clients: RowsByClient, tests: RowsByClient) -> None:
+    if not tests:
+        return
+    training, test = (np.concatenate(list(parts.values())) for parts in (clients, tests))
+    if table.facts.groups is not None:
+        warn_of_parted_groups(str(settings.group), table.facts.groups, training, test)
+    warn_of_parted_ids(table.facts.ids, list((table.clients or {"": table.rows}).values()), training, test)

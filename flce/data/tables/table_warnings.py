@@ -1,0 +1,123 @@
+"""Warnings about users' tables: what was left out, and what looks like a slip but may be meant."""
+
+import itertools
+import logging
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from flce.data.columns.inference import ASKED, FEW, Variable, find_labels
+from flce.data.columns.outliers import warn_of_outliers
+from flce.data.columns.task_guess import warn_of_guessed_task
+from flce.data.encode.features import listed
+from flce.data.encode.fit import Table
+from flce.data.encode.format import Encoding, LabelEncoding
+from flce.data.encode.saved import AFRESH
+from flce.data.read.cells import read_numbers
+from flce.data.read.headers import header_key
+from flce.data.settings import TableSettings
+
+_MAYBE_ID = re.compile(r"^id(?!le|ea|en)|(?<![aou])(?<!lip|val|hum|sol)(?<!ac)id$", re.IGNORECASE)
+"""A name that starts or ends with "id", apart from common words such as idle, paid, fluid and lipid."""
+
+log = logging.getLogger("flce")
+
+
+def warn_of_slips(table: Table, settings: TableSettings, row_numbers: Mapping[str, pd.Index]) -> None:
+    """Log the warnings. `row_numbers` holds the index of each source table, by its name in messages."""
+    target, clients = table.target, table.clients or {}
+    parts = {f"client {name!r}": rows for name, rows in clients.items()} or {"the table": table.rows}
+    parts |= {} if table.test is None else {"the test set": table.test}
+    for feature in table.features:
+        if feature.kind == "ignored" and feature.reason != ASKED:
+            log.warning("Column %r is left out: %s.", feature.name, feature.reason)
+        elif _may_be_id(feature) and header_key(feature.name) not in map(header_key, settings.numeric):
+            log.warning(
+                "Column %r is used as a feature, but may be an ID. If it is, pass it to --ignore.",
+                feature.name,
+            )
+        elif feature.kind == "category" and (where := _spelled_apart(feature, parts)):
+            log.warning(
+                "No label that %s has in column %r occurs elsewhere. If they mean the same, spell them "
+                "alike, and save all files in one encoding.",
+                *(where, feature.name),
+            )
+    if unlabelled := target.missing.sum():
+        log.warning("Rows left out because they have no %r: %d.", target.name, unlabelled)
+    if target.levels and (counts := np.bincount(target.values[~target.missing])).min() == 1:
+        log.warning("Only one row has the class %r. Is it mistyped?", target.levels[counts.argmin()])
+    lone = [name for name, rows in clients.items() if len(rows) == 1]
+    if 0 < len(lone) <= len(clients) / 2:
+        log.warning("Only one row has the client %r. Is it mistyped?", lone[0])
+    _warn_of_numbers(table, settings, row_numbers)
+    if table.earlier is not None:
+        _warn_of_new_values(table, table.earlier)
+
+
+def _warn_of_new_values(table: Table, earlier: Encoding) -> None:
+    """Warn of the labels, and the missing numbers, for which an earlier encoding has no feature."""
+    for (column, feature), variable in zip(earlier.used, table.used, strict=True):
+        if isinstance(feature, LabelEncoding):
+            is_new = np.array([*(i < 0 for i in find_labels(variable.levels, feature.labels)), False])
+            held = variable.values[table.rows]
+            if len(new := held[is_new[held]]):
+                log.warning(
+                    "In %s rows, column %r holds a label that the earlier encoding lacks (%s). They get none "
+                    "of its features. If such labels matter, %s.",
+                    *(
+                        f"{len(new):,}",
+                        column.name,
+                        listed([variable.levels[i] for i in np.unique(new)]),
+                        AFRESH,
+                    ),
+                )
+        elif column.kind == "number" and column.width == 1 and (empty := variable.missing[table.rows].sum()):
+            log.warning(
+                "In %s rows, column %r is empty, which the earlier encoding cannot mark. They get its mean.",
+                *(f"{empty:,}", column.name),
+            )
+
+
+def _warn_of_numbers(table: Table, settings: TableSettings, row_numbers: Mapping[str, pd.Index]) -> None:
+    used = np.flatnonzero(~table.target.missing)
+
+    def place(position: int) -> str:
+        row = used[position]
+        owners = [name for name, rows in (table.clients or {}).items() if row in rows]
+        client = f" (client {owners[0]!r})" if owners and settings.client_column else ""
+        sources = iter(row_numbers.items())
+        where, index = next(sources)
+        while row >= len(index):
+            row -= len(index)
+            where, index = next(sources)
+        return f"row {index[row]} of {where}{client}"
+
+    name, targets = f"The target {table.target.name!r}", table.target.values[used]
+    if table.target.levels:  # NaN for the classes that are words.
+        targets = read_numbers(pd.Series(table.target.levels, dtype="str")).values[targets]
+    numbers = ((f"Column {f.name!r}", f.values[used]) for f in table.features if f.kind == "number")
+    remedy = "If it stands for missing, pass --missing {value}. If it is mistyped, correct it."
+    warn_of_outliers(itertools.chain([(name, targets)], numbers), place, remedy)
+    if settings.task is None and table.earlier is None and not np.isnan(targets).any():
+        warn_of_guessed_task(name, targets, table.task, "--task {task}")
+
+
+def _may_be_id(feature: Variable) -> bool:
+    if feature.kind != "number" or not _MAYBE_ID.search(feature.name):
+        return False
+    values = feature.values[~feature.missing]
+    return not (values % 1).any() and len(np.unique(values)) > len(values) / 2
+
+
+def _spelled_apart(feature: Variable, parts: Mapping[str, np.ndarray]) -> str | None:
+    """Return a part with several labels that are all its own, as with Y and N beside yes and no."""
+    if len(parts) < 2 or len(feature.levels) > 2 * FEW:
+        return None
+    held = np.zeros((len(parts), len(feature.levels) + 1), bool)
+    for labels, rows in zip(held, parts.values(), strict=True):
+        labels[feature.values[rows]] = True
+    held = held[:, :-1]  # The last column stands for missing.
+    apart = (held.sum(axis=1) > 1) & ~(held & (held.sum(axis=0) > 1)).any(axis=1) & ~held.all(axis=1)
+    return list(parts)[np.flatnonzero(apart)[-1]] if apart.any() else None

@@ -1,0 +1,150 @@
+"""An evaluator and an engine whose work is done on a cluster."""
+
+import logging
+import math
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+import distributed
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from flce.core.errors import InputError
+from flce.data.federation import Federation, Samples
+from flce.engines.engine import Engine
+from flce.evaluators.cluster import worker
+from flce.evaluators.cluster.connection import Cluster
+from flce.evaluators.cluster.errors import ClusterError
+from flce.evaluators.evaluator import Advance, Chunk
+from flce.evaluators.federated import FederatedEvaluator, by_digest, pooled_test_set
+from flce.federated.pooled_group import PooledGroup
+from flce.models.frozen import has_large_backbone
+from flce.scoring.scorer import Scorer
+from flce.training.batches import Batches
+from flce.training.execution import Execution
+from flce.training.job import Job, make_job
+from flce.training.settings import Training
+
+log = logging.getLogger("flce")
+
+
+class ClusterEvaluator(FederatedEvaluator):
+    """Spreads chunks over all workers. Dask gives the chunks of a worker that dies to the others."""
+
+    def __init__(
+        self, federation: Federation, training: Training, execution: Execution, cluster: Cluster
+    ) -> None:
+        job = make_job(federation.schema, training, execution.replace(device="cpu"))
+        if isinstance(training.model, nn.Module) and has_large_backbone(job.model):
+            log.warning(
+                "The model is an instance, so its frozen weights travel with every task. Give a function "
+                "that builds it, and each worker loads them for itself."
+            )
+        self._cluster = cluster
+        self._data = cluster.share(federation)
+        self._order = worker.Order(uuid.uuid4().hex, self._data.name, training, execution, cluster.workers())
+        self._home = cluster.next_worker()
+        clients = _ClientsOnWorker(job, federation, self.ask)
+        super().__init__(clients, pooled_test_set(federation, clients))
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Run one task, if possible on the worker that already has this job's engine."""
+        with explained():
+            return self._submit(function, *arguments, workers=[self._home], allow_other_workers=True).result()
+
+    def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
+        n, n_workers = len(coalitions), len(self._cluster.workers())
+        n_chunks = min(n, n_workers * math.ceil(n / self.capacity / n_workers))
+        # Dealing the rows in order of size gives every chunk the same amount of work.
+        by_size = np.argsort(coalitions @ self.client_group.sizes, kind="stable")
+        parts = [by_size[first::n_chunks] for first in range(n_chunks)]
+        tasks = {self._submit(worker.train_chunk, coalitions[rows]): rows for rows in parts}
+        try:
+            with explained():
+                for task in distributed.as_completed(list(tasks), loop=self._cluster.client.loop):
+                    scores, seconds = task.result()
+                    rows = tasks.pop(task)
+                    advance(rows, 1.0)
+                    yield Chunk(rows, scores, seconds)
+        finally:
+            tasks.clear()  # Dask cancels the tasks whose futures nobody holds.
+
+    def learning_curve(self) -> np.ndarray:
+        return np.asarray(self.ask(worker.ask_evaluator, "learning_curve"))
+
+    def seconds_per_coalition(self) -> float:
+        return float(self.ask(worker.ask_evaluator, "seconds_per_coalition")) / len(self._cluster.workers())
+
+    def _submit(self, function: Callable[..., Any], *arguments: Any, **placement: Any) -> Any:
+        return self._cluster.client.submit(function, self._order, *arguments, pure=False, **placement)
+
+
+class _ClientsOnWorker(PooledGroup):
+    """For rounds that the driver follows one by one, as gradient reuse and tuning do."""
+
+    def __init__(self, job: Job, federation: Federation, ask: Callable[..., Any]) -> None:
+        super().__init__(job, by_digest(federation), "", federation.client_tests)
+        self._ask, self._engine_name = ask, ask(worker.ask_evaluator, "client_group.engine_name")
+        self.engine = _RemoteEngine(job, self._rows, ask)
+
+    @property
+    def engine_name(self) -> str:
+        return str(self._engine_name)
+
+    def capacity(self) -> int:
+        started, capacity = time.perf_counter(), super().capacity()
+        self.loading_seconds += time.perf_counter() - started  # The worker starts its engine for this.
+        return capacity
+
+    def mean_capacity(self) -> int:
+        return self.capacity()
+
+
+class _RemoteEngine(Engine):
+    def __init__(self, job: Job, clients: Sequence[Samples], ask: Callable[..., Any]) -> None:
+        super().__init__(job, clients)
+        self._ask_worker = ask
+
+    def capacity(self) -> int:
+        return int(self._ask_worker(worker.ask_evaluator, "capacity"))
+
+    def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
+        return self._ask("updates", params, members, batches)
+
+    def mean_update(self, params: Tensor, weights: np.ndarray, batches: Sequence[Batches]) -> Tensor:
+        return self._ask("mean_update", params, weights, batches)
+
+    def predict(self, params: Tensor, rows: Samples) -> Tensor:
+        return self._ask("predict", params, rows.digest)
+
+    def score(self, params: Tensor, rows: Samples) -> Tensor:
+        return self._ask("score", params, rows.digest)
+
+    def score_in_detail(self, params: Tensor, rows: Samples, scorer: Scorer) -> np.ndarray:
+        """The scores on all rows come from the worker's engine, so that they round as in a local run."""
+        entries = super().score_in_detail(params, rows, scorer)
+        entries[:, 0] = self.score(params, rows).numpy()
+        return entries
+
+    def _ask(self, method: str, params: Tensor, *arguments: Any) -> Tensor:
+        return torch.tensor(self._ask_worker(worker.ask_engine, method, params.numpy(), *arguments))
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except distributed.KilledWorker:
+        raise InputError(
+            "A task killed every worker that tried it, most likely for lack of memory. "
+            "Raise the workers' --memory-limit and run again: finished chunks are kept."
+        ) from None
+    except (CancelledError, distributed.comm.CommClosedError):
+        raise ClusterError(
+            "The Dask scheduler went away. Run again once it is back: finished chunks are kept."
+        ) from None

@@ -1,0 +1,1 @@
+"""Fitting each coalition's model in one piece, as scikit-learn does."""

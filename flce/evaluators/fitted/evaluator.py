@@ -1,0 +1,121 @@
+"""The evaluator that fits one model in one piece for each coalition: on its rows, or on its columns."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from flce.core.digests import digest
+from flce.core.scikit import ENGINE
+from flce.data.schema import Schema
+from flce.evaluators.evaluator import Advance, Chunk, Evaluator
+from flce.evaluators.fitted.cores import Done
+from flce.evaluators.fitted.fitter import CoalitionData, Fitter
+from flce.evaluators.fitted.scikit_fitter import ScikitFitter
+from flce.federated.client_group import Member
+from flce.models.fingerprint import code_digest
+from flce.models.scikit import build_estimator, prediction_method
+from flce.scoring.output_scores import OutputScores
+from flce.training.settings import Training
+from flce.training.threads import torch_threads
+
+Spread = Callable[[CoalitionData, Fitter, np.ndarray], Iterator[Done]]
+"""Fits coalitions somewhere, such as on this machine's cores or on a cluster."""
+
+AFFORDABLE_NUMBERS = 1e9
+"""A linear model gets through this many numbers, over all its fits, in about a minute."""
+CHUNK_SECONDS = 2.0
+"""Scores are passed on to the cache about this often."""
+MOST_WARNINGS = 5
+log = logging.getLogger("flce")
+
+
+class FittedEvaluator(Evaluator):
+    def __init__(self, parts: CoalitionData, fitter: Fitter, scores: OutputScores, spread: Spread) -> None:
+        self.parts, self.fitter = parts.by_digest(), fitter
+        self._scores, self.spread = scores, spread
+        self._warned: set[str] = set()
+        self.members = [
+            Member(name, len(rows), parts.member_digest(name)) for name, rows in self.parts.members.items()
+        ]
+        # Margins and bare labels are no probabilities, so they have no log-loss.
+        self.metrics = tuple(
+            name for name in scores.metrics if fitter.has_probabilities or name != "log-loss"
+        )
+        self._columns = [scores.metrics.index(name) for name in self.metrics]
+        self.own_metric, self.breakdown = scores.own_metric, scores.breakdown
+        self.targets, self.rows_by_site = scores.targets, scores.rows_by_site
+        self.affordable = int(np.clip(AFFORDABLE_NUMBERS / (parts.sizes.sum() / 2), 2**8, 2**10))
+        if fitter.engine != ENGINE:
+            self.divergence_remedy = "Lower --lr, or look for extreme values in their data."
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest("fitted", self.fitter.fingerprint, self.parts.shared_digest, self._scores.digest)
+
+    def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
+        has_data = coalitions @ self.parts.sizes > 0
+        if len(bare := np.flatnonzero(~has_data)):  # In a vertical federation, the target's holder alone.
+            advance(bare, 1.0)
+            yield Chunk(bare, np.tile(self.constant_scores(), (len(bare), 1, 1)), 0.0)
+        if has_data.any():
+            yield from _gathered(self._fit_and_score(coalitions, np.flatnonzero(has_data), advance))
+
+    def constant_scores(self) -> np.ndarray:
+        return self._constant_scores
+
+    def learning_curve(self) -> np.ndarray:
+        """A fit has no steps that flce sees."""
+        return np.empty((0, len(self.metrics)))
+
+    @cached_property
+    def _constant_scores(self) -> np.ndarray:
+        with torch_threads(1):
+            return self._scores.constant_scores()[:, self._columns]
+
+    def _fit_and_score(self, coalitions: np.ndarray, wanted: np.ndarray, advance: Advance) -> Iterator[Chunk]:
+        for rows, fitted in self.spread(self.parts, self.fitter, coalitions[wanted]):
+            for note in fitted.warnings:
+                if note not in self._warned and len(self._warned) < MOST_WARNINGS:
+                    self._warned.add(note)
+                    log.warning("The model warned while it was fitted: %s", note)
+            with torch_threads(1):
+                scores = self._scores.score(fitted.outputs)[..., self._columns]
+            advance(wanted[rows], 1.0)
+            yield Chunk(wanted[rows], scores, fitted.seconds)
+
+
+def _gathered(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Join brief chunks, since each costs a write to the disk. What is done before an error is not lost."""
+    held: list[Chunk] = []
+    started = time.perf_counter()
+
+    def release() -> Iterator[Chunk]:
+        if held:
+            rows, scores = np.concatenate([c.rows for c in held]), np.concatenate([c.scores for c in held])
+            seconds = sum(chunk.seconds for chunk in held)
+            held.clear()
+            yield Chunk(rows, scores, seconds)
+
+    try:
+        for chunk in chunks:
+            held.append(chunk)
+            if time.perf_counter() - started > CHUNK_SECONDS:
+                yield from release()
+                started = time.perf_counter()
+    except (Exception, KeyboardInterrupt):
+        yield from release()
+        raise
+    yield from release()
+
+
+def scikit_fitter(schema: Schema, training: Training) -> ScikitFitter:
+    estimator = build_estimator(schema, training, training.seed)
+    # With no root, an installed library counts by its version and source file, and is not walked through.
+    fingerprint = digest(code_digest(None, estimator), training.seed)
+    method = prediction_method(estimator, schema)
+    return ScikitFitter(
+        ENGINE, fingerprint, estimator, method, schema.task, len(schema.classes), training.seed
+    )

@@ -1,0 +1,149 @@
+"""Fitting a model with scikit-learn's interface, and reading its predictions as logits."""
+
+import io
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from flce.core.errors import InputError
+from flce.core.tasks import AnyTask
+from flce.core.user_code import blame
+from flce.evaluators.fitted.fitter import Fitter, Problem
+
+LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+"""A model's probabilities are raised to this, as in scikit-learn's log_loss. A sure mistake costs 36."""
+CHECKED_ROWS = 200
+REMEDY = (
+    "The model is given a matrix of standardised numbers and one-hot categories, with no column names, and "
+    "must fit the data of any coalition, even of one client. Change it with --model-option."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ScikitFitter(Fitter):
+    estimator: Any
+    method: str
+    """predict_proba, decision_function or predict."""
+    task: AnyTask
+    n_classes: int
+    seed: int
+
+    patience_seconds = 0.3
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.method == "predict_proba"
+
+    def outputs(self, problem: Problem) -> np.ndarray:
+        if self.task == "regression":
+            with blame(f"Fitting {self._name}", REMEDY):
+                return self._predict(self._fit(problem.features, problem.targets), problem.test, 1)
+        held = np.flatnonzero(np.bincount(problem.targets))
+        if len(held) == 1:  # Most classifiers refuse these rows, and there is only one thing to predict.
+            logits = np.zeros((len(problem.test), 1))
+        else:
+            with blame(f"Fitting {self._name}", REMEDY):
+                logits = self._classify(problem, held)
+        logits = self._with_all_classes(logits, held, len(problem.targets))
+        return np.diff(logits, axis=1) if self.task == "binary" else logits
+
+    @contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        """Also keep the model's prints, of which LightGBM has many, from standard output."""
+        states = np.random.get_state(), random.getstate()  # noqa: NPY002
+        try:
+            with _thread_pools(self).limit(limits=1), redirect_stdout(io.StringIO()):
+                yield
+        finally:
+            np.random.set_state(states[0])  # noqa: NPY002
+            random.setstate(states[1])
+
+    @property
+    def _name(self) -> str:
+        return type(self.estimator).__name__
+
+    def _fit(self, features: np.ndarray, targets: np.ndarray) -> Any:
+        from sklearn.base import clone  # A valuation with a torch model does without this slow import.
+
+        # These serve models that have no random_state.
+        np.random.seed(self.seed)  # noqa: NPY002
+        random.seed(self.seed)
+        model = clone(self.estimator, safe=False)
+        model.fit(features, targets)
+        return model
+
+    def _classify(self, problem: Problem, held: np.ndarray) -> np.ndarray:
+        """Return logits (test rows, held classes)."""
+        labels = held
+        try:
+            model = self._fit(problem.features, problem.targets)
+        except ValueError:
+            if held[-1] == len(held) - 1:
+                raise
+            # XGBoost wants classes numbered with no gap. Renumbering them all would misplace class weights.
+            labels = np.arange(len(held))
+            model = self._fit(problem.features, np.searchsorted(held, problem.targets))
+        sample = problem.test[:CHECKED_ROWS].copy() if problem.is_grand else None
+        if self.method == "decision_function":
+            margins = self._predict(model, problem.test, len(held) if len(held) > 2 else 1)
+            logits = margins if len(held) > 2 else np.hstack([-margins, margins]) / 2
+        else:
+            if self.method == "predict":
+                probabilities = (self._predict(model, problem.test, 1) == labels).astype(float)
+                if not probabilities.any(axis=1).all():
+                    raise InputError(f"{self._name} predicts values that are no class. Give a classifier.")
+            else:
+                probabilities = self._predict(model, problem.test, len(held))
+            logits = np.log(np.maximum(probabilities, LEAST_PROBABILITY))
+        if sample is not None and self.method != "predict":
+            self._check_predict(model, sample, labels[logits[:CHECKED_ROWS].argmax(axis=1)])
+        return logits
+
+    def _predict(self, model: Any, test: np.ndarray, width: int) -> np.ndarray:
+        found, shape = np.asarray(getattr(model, self.method)(test), dtype=float), (len(test), width)
+        if found.shape != shape and not (width == 1 and found.shape == shape[:1]):
+            raise InputError(
+                f"{self._name}.{self.method} returns the shape {found.shape}, and not {shape}. Let it return "
+                "a row for each test row and, for probabilities, a column for each class that it has seen."
+            )
+        if not np.isfinite(found).all():
+            raise InputError(
+                f"{self._name}.{self.method} returns values that are not finite. Look for extreme values in "
+                "those clients' data, or change the model with --model-option."
+            )
+        return found.reshape(shape)
+
+    def _check_predict(self, model: Any, rows: np.ndarray, likeliest: np.ndarray) -> None:
+        if hasattr(model, "predict") and np.mean(np.ravel(model.predict(rows)) != likeliest) > 0.01:
+            warnings.warn(
+                f"predict does not always name the class that {self.method} puts first, which is the one "
+                "that flce scores. To score another threshold, give a --metric of your own.",
+                stacklevel=1,
+            )
+
+    def _with_all_classes(self, logits: np.ndarray, held: np.ndarray, n_rows: int) -> np.ndarray:
+        """Give each class that the coalition lacks the probability 1 / (rows + classes), by Laplace's rule.
+
+        That is always less than the likeliest class has. A probability of 0 would let the few coalitions
+        that lack a class decide every log-loss contribution.
+        """
+        if len(held) == self.n_classes:
+            return logits
+        lacking = 1 / (n_rows + self.n_classes)
+        complete = np.full((len(logits), self.n_classes), np.log(lacking))
+        complete[:, held] = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+        complete[:, held] += np.log1p(-lacking * (self.n_classes - len(held)))
+        return complete
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(fitter: ScikitFitter) -> ThreadpoolController:
+    """Finding the pools takes longer than a small fit. It is done once for a model, which may add one."""
+    return ThreadpoolController()

@@ -1,0 +1,1 @@
+"""Rare features, a package each. They build on the rest of flce, which never imports them."""

@@ -1,0 +1,1 @@
+"""Turning the checkpoints of a finished run into a recording."""

@@ -1,0 +1,66 @@
+"""The weight that the server gave each saved model: from a table, or from the checkpoints themselves."""
+
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from flce.core.errors import InputError, suggest
+from flce.data.read.cells import fold, spell, to_numbers
+from flce.data.read.tables import read_table
+from flce.extensions.checkpoints.names import SavedRun
+
+log = logging.getLogger("flce")
+
+
+class ClientWeights:
+    """A table is checked against all of the run's files at once, before any of them is opened."""
+
+    def __init__(self, table: Path | None, run: SavedRun) -> None:
+        self._listed = None if table is None else _read_weights(table, run)
+        self._warned = False
+
+    def of_round(self, number: int, saved: Mapping[str, float | None]) -> dict[str, float]:
+        """Return weights by client, given the row count that each one's file holds, if any."""
+        if self._listed is not None:
+            return {name: self._listed[number, name] for name in saved}
+        counted = {name: rows for name, rows in saved.items() if rows is not None}
+        if not counted:
+            if not self._warned:
+                log.warning(
+                    "No row counts were found, so clients weigh the same. If they did not, add --rows."
+                )
+            self._warned = True
+            return dict.fromkeys(saved, 1.0)
+        for name in (name for name in saved if not 0 < counted.get(name, 0) < math.inf):
+            raise InputError(
+                f"The checkpoint of {name!r} in round {number} holds no positive row count. "
+                "List every client's count with --rows."
+            )
+        return counted
+
+
+def _read_weights(path: Path, run: SavedRun) -> dict[tuple[int, str], float]:
+    table = read_table(path, expect=["client", "rows"])
+    rounds: list[float | None] = [None] * len(table)
+    for column in (column for column in table if fold(column) == "round"):
+        rounds = list(to_numbers(table[column], where=str(path)))
+    listed: dict[tuple[float | None, str], float] = {}
+    counts = to_numbers(table["rows"], where=str(path), decimal=table.attrs.get("decimal"))
+    for number, name, count in zip(rounds, map(spell, table["client"]), counts, strict=True):
+        if not 0 < count < math.inf:
+            raise InputError(f"{path} gives {name!r} no positive number of rows. Correct it.")
+        if listed.setdefault((number, fold(name)), count) != count:
+            raise InputError(f"{path} gives {name!r} two row counts. Keep one, or add a column `round`.")
+    weights = {}
+    for number, clients in run.clients.items():
+        for name in clients:
+            count = listed.get((number, fold(name))) or listed.get((None, fold(name)))
+            if count is None:
+                known = {client for _, client in listed} - {fold(other) for other in clients}
+                raise InputError(
+                    f"{path} has no row count for {name!r} in round {number}. Add it under that name."
+                    + f" {suggest(name, sorted(known))}" * bool(known)
+                )
+            weights[number, name] = float(count)
+    return weights

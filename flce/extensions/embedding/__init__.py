@@ -1,0 +1,1 @@
+"""Texts and images as vectors, from a pretrained encoder."""

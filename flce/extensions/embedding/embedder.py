@@ -1,0 +1,100 @@
+"""Texts and images as vectors, from a pretrained encoder that is never trained further."""
+
+import hashlib
+import logging
+import time
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from flce.core.digests import digest, file_digest
+from flce.core.errors import InputError
+from flce.core.progress import describe_duration
+from flce.extensions.embedding.cache import EmbeddingCache
+from flce.extensions.embedding.model_files import encoder_digest, find_encoder
+
+Medium = Literal["text", "image"]
+
+STEP = {"text": 1024, "image": 64}
+"""Items that are embedded and saved at a time. An interruption loses no more."""
+REPORT_SECONDS = 30
+
+log = logging.getLogger("flce")
+
+
+class Embedder:
+    """One encoder, for texts or for paths of images. Its model is loaded only if the cache lacks an item."""
+
+    def __init__(self, name: str, folder: Path, medium: Medium) -> None:
+        self.name, self.medium, self._folder = name, medium, folder
+        self.digest = digest(medium, encoder_digest(folder))
+
+    def embed(self, items: Sequence[str]) -> np.ndarray:
+        """Return float16 (items, width). Each vector is scaled so that the mean of its squares is 1."""
+        keys, cache = [self._key(item) for item in items], EmbeddingCache(self.digest)
+        vectors = cache.get(keys)
+        lacking = {key: item for key, item in zip(keys, items, strict=True) if key not in vectors}
+        new, step = list(lacking), STEP[self.medium]
+        if len(new) > 1:
+            log.info(
+                "Embedding %s %ss with %s. They are kept in the cache.",
+                f"{len(new):,}",
+                self.medium,
+                self.name,
+            )
+        if new:
+            model = self._model  # Loading it is no part of the time that is left.
+        started = reported = time.monotonic()
+        for start in range(0, len(new), step):
+            part = new[start : start + step]
+            made = dict(zip(part, self._scaled(model.embed([lacking[key] for key in part])), strict=True))
+            cache.put(made)
+            vectors |= made
+            if (done := start + step) < len(new) and time.monotonic() > reported + REPORT_SECONDS:
+                reported = time.monotonic()
+                left = describe_duration((reported - started) * (len(new) - done) / done)
+                log.info("Embedded %s of %s; about %s left.", f"{done:,}", f"{len(new):,}", left)
+        return np.stack([vectors[key] for key in keys])
+
+    @cached_property
+    def _model(self) -> Any:
+        from flce.extensions.embedding.pretrained import ImageModel, TextModel
+
+        return (TextModel if self.medium == "text" else ImageModel)(self.name, self._folder)
+
+    def _key(self, item: str) -> bytes:
+        if self.medium == "text":
+            return hashlib.sha256(item.encode(errors="replace")).digest()
+        try:
+            return bytes.fromhex(file_digest(Path(item)))
+        except OSError as error:
+            raise InputError(
+                f"Cannot read the image {item}: {error.strerror}. Replace or remove it."
+            ) from None
+
+    def _scaled(self, vectors: np.ndarray) -> np.ndarray:
+        if not np.isfinite(vectors).all():
+            raise InputError(f"The encoder {self.name} gives numbers that are not finite. Choose another.")
+        size = np.sqrt(np.square(vectors).mean(axis=1, keepdims=True))
+        return (vectors / np.where(size > 0, size, 1)).astype(np.float16)
+
+
+def open_embedder(name: str, medium: Medium) -> Embedder:
+    folder = find_encoder(name).absolute()
+    stats = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
+    return _opened(name, folder, medium, tuple((n, stat.st_mtime_ns, stat.st_size) for n, stat in stats))
+
+
+def tidy_text(text: str) -> str:
+    """Return a form of a text in which line endings, spacing and Unicode composition make no difference."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+@lru_cache(maxsize=1)
+def _opened(name: str, folder: Path, medium: Medium, versions: object) -> Embedder:
+    """`versions` tells when the files have been replaced."""
+    return Embedder(name, folder, medium)

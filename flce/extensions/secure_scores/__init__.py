@@ -1,0 +1,1 @@
+"""Scores that clients compute themselves under secure aggregation."""

@@ -1,0 +1,1 @@
+"""Vertical federations, whose clients hold different columns of the same people."""

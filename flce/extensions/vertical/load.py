@@ -1,0 +1,99 @@
+"""Loading a vertical federation from a table for each client."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flce.core.errors import InputError
+from flce.data.read.files import Source, check_distinct, client_names, read_source
+from flce.data.settings import DataSettings, TableSettings
+from flce.data.split.hold_out import in_every_fold
+from flce.data.tables.federate import check_test_is_used, federate
+from flce.extensions.vertical.federation import VerticalFederation
+from flce.extensions.vertical.join import ClientTable, join_tables
+
+NOT_VERTICAL = {
+    "dataset": "A built-in data set is split by rows. Give --data once for each client",
+    "client_column": "Each file is a client. Leave it out",
+    "client_test": "All clients hold the same test people. List their keys in one --test file",
+    "weighting": "All clients hold the same test people. Leave it out",
+    "image": "Embed the images first, and give the numbers as a client's columns",
+    "encoding_from": "A client's encoding depends on its own columns alone. Leave it out",
+    "attack": "Attacks alter a client's own rows and labels. Leave it out",
+}
+"""Why each of these settings is refused, and the remedy."""
+OPTIONS = {*TableSettings.model_fields, "max_rows", "folds"} - NOT_VERTICAL.keys()
+
+
+def load_vertical(
+    data: Mapping[str, Source] | Sequence[str | Path],
+    *,
+    key: str,
+    target: str,
+    test: Source | None = None,
+    hold_out: bool = True,
+    seed: int = 0,
+    **options: Any,
+) -> VerticalFederation:
+    """Make a federation of clients that hold different columns of the same people.
+
+    `data` is a DataFrame or file for each client by name, or files named after their clients. All have the
+    column `key`, and one has the `target`. `test` is a table whose column `key` lists the people to hold out;
+    without it a tenth is, unless `hold_out` is false. The options are `max_rows`, `task`, `positive`,
+    `ignore`, `categorical`, `numeric`, `missing`, `group`, `latest`, `folds`, `explain_by`, `text`,
+    `encoder`, `encoding` and `decimal`, as on the command line.
+    """
+    if unknown := options.keys() - OPTIONS:
+        raise InputError(f"load_vertical has no option {min(unknown)!r}. Its docstring lists them.")
+    if isinstance(data, Mapping):
+        check_distinct([str(name) for name in data])
+        sources = {str(name): source for name, source in data.items()}
+    elif isinstance(data, list | tuple) and all(isinstance(path, str | Path) for path in data):
+        sources = _named([Path(path) for path in data])
+    else:
+        raise InputError("Give the tables as a mapping from each client's name to its table, or as files.")
+    # The settings' checks only count the sources.
+    stand_ins = {"data": ["table"] * 2, "test": None if test is None else "table"}
+    settings = DataSettings.parse({**options, **stand_ins, "target": target})
+    return _load(sources, str(key), settings, test, seed, hold_out)
+
+
+def load_vertical_federation(
+    settings: DataSettings, key: str, seed: int, *, needs_test: bool
+) -> VerticalFederation:
+    """Return the federation that the command line's settings describe."""
+    for name, reason in NOT_VERTICAL.items():
+        if getattr(settings, name):
+            raise InputError(f"--{name.replace('_', '-')} does not apply with --vertical. {reason}.")
+    return _load(_named(settings.data), key, settings, settings.test, seed, needs_test)
+
+
+def _named(paths: Sequence[Path]) -> dict[str, Source]:
+    return dict(zip(client_names(paths), paths, strict=True))
+
+
+def _load(
+    sources: Mapping[str, Source],
+    key: str,
+    settings: DataSettings,
+    test: Source | None,
+    seed: int,
+    hold_out: bool,
+) -> VerticalFederation:
+    if len(sources) < 2:
+        raise InputError("A vertical federation needs two clients or more. Give --data once for each.")
+    if settings.reads_folders:
+        raise InputError("--encoder has nothing to embed. Name a column with --text, or leave it out.")
+    check_test_is_used(settings, has_test=hold_out or test is not None)
+    # As with a client column, no key is ever taken for a code that means missing.
+    reading = settings.model_copy(update={"client_column": key})
+    clients = {
+        name: ClientTable(*read_source(source, f"client {name!r}", reading, [key]))
+        for name, source in sources.items()
+    }
+    tested = None if test is None else ClientTable(*read_source(test, "the test set", reading, [key]))
+    join = join_tables(clients, key, settings, tested)
+    joined = federate(join.table, settings, seed, hold_out=hold_out)
+    joined = in_every_fold(joined, lambda fold: replace(fold, name="vertical"))
+    return VerticalFederation(joined, join.owners, join.people, join.target_holder)

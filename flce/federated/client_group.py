@@ -1,0 +1,99 @@
+"""A federation's clients as the server sees them: all that it can ask of them, wherever their rows are."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flce.data.federation import Samples
+from flce.scoring.tallies import Tally
+from flce.training.job import Job
+from flce.training.strategies import weighted_mean
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    n_rows: int
+    digest: str
+    """A fingerprint of its training rows."""
+    has_one_label: bool = False
+    """Whether all its rows are known to have the same target."""
+
+
+class ClientGroup(ABC):
+    """Every client at once, so that they can work at the same time, or be fused on one engine.
+
+    `params` is always (coalitions, params): a flat model per coalition, which must be left unchanged.
+    """
+
+    pooled_rows: Sequence[Samples] | None = None
+    """Each member's training rows, if they are all in this process."""
+    averages_updates = False
+    """Whether `mean_update` needs less memory than `updates`."""
+    floats_per_scoring = 0
+    """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
+    loading_seconds = 0.0
+    """Time spent compiling or loading code, which a valuation's time leaves out."""
+
+    def __init__(self, job: Job, members: Sequence[Member]) -> None:
+        self.job = job
+        self.members = members
+        self.names = tuple(member.name for member in members)
+        self.sizes = np.array([member.n_rows for member in members])
+
+    @property
+    @abstractmethod
+    def engine_name(self) -> str: ...
+
+    @abstractmethod
+    def capacity(self) -> int:
+        """Return the most coalitions to train at once."""
+
+    def mean_capacity(self) -> int:
+        """Return the same for a server that asks only for `mean_update`."""
+        return self.capacity()
+
+    @abstractmethod
+    def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
+        """Return what each member (coalitions, clients) sends in a round, as (coalitions, clients, params).
+
+        The absent get zeros.
+        """
+
+    def mean_update(self, params: Tensor, weights: np.ndarray, number: int) -> Tensor:
+        """Return the mean of `updates`, weighted by float32 weights (coalitions, clients); 0 means absent."""
+        updates = self.updates(params, weights > 0, number)
+        return weighted_mean(updates, torch.as_tensor(weights, device=params.device))
+
+    def rounds_at_once(self, members: np.ndarray) -> int:
+        """Return how many rounds to pass to `average_rounds`: 1 if several at once are no faster."""
+        return 1
+
+    def average_rounds(self, params: Tensor, weights: np.ndarray, numbers: range) -> Tensor:
+        """Add the mean update in each of several rounds. Return the models (rounds, coalitions, params)."""
+        return torch.stack([params := params + self.mean_update(params, weights, n) for n in numbers])
+
+    @abstractmethod
+    def tally(self, params: Tensor, *, sums: bool) -> dict[str, Tally]:
+        """Have each client that holds test rows score the models on them."""
+
+    @abstractmethod
+    def order_test_rows(self, params: Tensor) -> dict[str, np.ndarray]:
+        """Return, by client that holds test rows, each regression model's concordance on them."""
+
+    @abstractmethod
+    def order_training_rows(self, model: Tensor) -> np.ndarray:
+        """Return (clients, 2): a binary model's AUC on each client's training rows, and its variance."""
+
+    def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        """Return the results of independent tasks. Here they run in turn; remote clients overlap them."""
+        return [task() for task in tasks]
+
+    def limit_threads(self) -> AbstractContextManager[None]:
+        return self.job.limit_threads()

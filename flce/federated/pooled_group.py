@@ -1,0 +1,151 @@
+"""Clients whose rows are all in this process, so that one engine trains them together."""
+
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flce.core.tasks import METRICS
+from flce.data.cheats import claimed_rows
+from flce.data.federation import Samples
+from flce.engines.catalogue import choose_engine
+from flce.engines.engine import Engine
+from flce.engines.reference import predict_rows
+from flce.federated.client_group import ClientGroup, Member
+from flce.federated.draws import Draws
+from flce.federated.simulated_cheats import Cheaters
+from flce.scoring.metrics import auc_variance, kendall_concordance, score_outputs
+from flce.scoring.tallies import Tally, make_tally
+from flce.training.batches import Batches, shuffled_batches
+from flce.training.job import Job
+
+MOST_ORDERED_ROWS = 5_000
+"""The AUC on a client's training rows, which can reveal wrong labels, uses at most this many."""
+
+
+class PooledGroup(ClientGroup):
+    """Does the clients' side of a round: minibatches, training, simulated cheats, clipping and noise."""
+
+    def __init__(
+        self,
+        job: Job,
+        clients: Mapping[str, Samples],
+        engine: str,
+        tests: Mapping[str, Samples] | None = None,
+    ) -> None:
+        members = [
+            Member(name, claimed_rows(len(rows), rows.cheat), rows.digest, not np.ptp(rows.targets))
+            for name, rows in clients.items()
+        ]
+        super().__init__(job, members)
+        self._rows, self._tests, self._engine_choice = list(clients.values()), tests or {}, engine
+        self.pooled_rows = self._rows
+        self._free_riders = [i for i, rows in enumerate(self._rows) if rows.free_ride is not None]
+        self._draws = Draws([member.digest for member in members], job.training.seed)
+        self._cheaters = Cheaters(job, self._rows, self._draws)
+        self.averages_updates = not (self._free_riders or self._cheaters.cheats or job.training.clip_norm)
+
+    @property
+    def engine_name(self) -> str:
+        return choose_engine(self._engine_choice, self.job).name
+
+    @cached_property
+    def engine(self) -> Engine:
+        """The engine is started on first use, so a fully cached valuation never starts it."""
+        engine_type, started = choose_engine(self._engine_choice, self.job), time.perf_counter()
+        engine_type.warm_up(self.job)
+        self.loading_seconds += time.perf_counter() - started
+        with self.job.limit_threads():
+            return engine_type(self.job, self._rows)
+
+    def capacity(self) -> int:
+        return self.engine.capacity()
+
+    def mean_capacity(self) -> int:
+        return self.engine.mean_capacity()
+
+    def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
+        training, trainers = self.job.training, members.copy()
+        trainers[:, self._free_riders + self._cheaters.idle] = False
+        updates = self.engine.updates(params, trainers, self._batches(number))
+        trainable = updates[..., : self.job.n_trainable]
+        if self._cheaters.cheats:
+            self._cheaters.alter(updates, params, members, trainers, number)
+        if self._free_riders:
+            deviations = [rows.free_ride or 0.0 for rows in self._rows]
+            self._add_noise(trainable, members & ~trainers, deviations, b"free ride", number)
+        if limit := training.clip_norm:
+            clip(trainable, limit)
+            if deviation := training.noise_multiplier * limit:
+                self._add_noise(trainable, members, [deviation] * members.shape[1], b"privacy", number)
+        return updates
+
+    def mean_update(self, params: Tensor, weights: np.ndarray, number: int) -> Tensor:
+        if not self.averages_updates:
+            return super().mean_update(params, weights, number)
+        return self.engine.mean_update(params, weights, self._batches(number))
+
+    def rounds_at_once(self, members: np.ndarray) -> int:
+        return self.engine.rounds_at_once(members) if self.averages_updates else 1
+
+    def average_rounds(self, params: Tensor, weights: np.ndarray, numbers: range) -> Tensor:
+        return self.engine.average_rounds(params, weights, [self._batches(number) for number in numbers])
+
+    def tally(self, params: Tensor, *, sums: bool) -> dict[str, Tally]:
+        engine, tallies = self.engine, {}
+        for name, rows in self._tests.items():
+            scores, groups = engine.score(params, rows), engine.predict_in_groups(params, rows)
+            tallies[name] = make_tally(scores, groups, rows.targets, self.job.schema, sums)
+        return tallies
+
+    def order_test_rows(self, params: Tensor) -> dict[str, np.ndarray]:
+        return {name: concordances(self.engine, params, rows) for name, rows in self._tests.items()}
+
+    def order_training_rows(self, model: Tensor) -> np.ndarray:
+        found = np.full((len(self._rows), 2), np.nan)
+        for client, rows in enumerate(self._rows):
+            sample = rows.take(np.random.default_rng(0).permutation(len(rows))[:MOST_ORDERED_ROWS])
+            if np.ptp(sample.targets):
+                outputs = predict_rows(self.job, model, sample.features).cpu()
+                (scores,) = score_outputs(outputs[None], torch.tensor(sample.targets), self.job.schema)
+                found[client] = (
+                    scores[METRICS["binary"].index("auc")],
+                    auc_variance(np.bincount(sample.targets)),
+                )
+        return found
+
+    def limit_threads(self) -> AbstractContextManager[None]:
+        return self.engine.job.limit_threads()  # An engine may keep the threads for its own kernels.
+
+    def _add_noise(
+        self, updates: Tensor, senders: np.ndarray, deviations: list[float], purpose: bytes, number: int
+    ) -> None:
+        for rows, client, rng in self._draws.each(purpose, senders, number):
+            noise = deviations[client] * rng.standard_normal(updates.shape[2], dtype=np.float32)
+            updates[rows, client] += torch.as_tensor(noise, device=updates.device)
+
+    def _batches(self, number: int) -> list[Batches]:
+        batches = [shuffled_batches(len(rows), number, self.job.training) for rows in self._rows]
+        if chance := self.job.strategy.partial_work:
+            for client, whole in enumerate(batches):
+                rng = self._draws.generator(b"straggler", client, number)
+                if rng.random() < chance and len(whole) > 1:
+                    bounds = whole.bounds[: rng.integers(1, len(whole)) + 1]
+                    batches[client] = Batches(whole.order[: bounds[-1]], bounds)
+        return batches
+
+
+def clip(updates: Tensor, limit: float) -> None:
+    """Scale each update (..., params) down, in place, to at most this Euclidean length."""
+    updates *= limit / updates.norm(dim=-1, keepdim=True).clamp(min=limit)
+
+
+def concordances(engine: Engine, params: Tensor, rows: Samples) -> np.ndarray:
+    """Return the share of pairs of rows that each regression model puts in the right order."""
+    if len(rows) < 2:
+        return np.full(len(params), np.nan)
+    return np.array([kendall_concordance(engine.predict(m[None], rows)[0], rows.targets) for m in params])

@@ -1,0 +1,111 @@
+"""Opening a live federation, as the command line and Python both do."""
+
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from flce.core.errors import InputError
+from flce.data.settings import DataSettings, TableSettings
+from flce.data.tables.federate import check_test_is_used
+from flce.live.protocol.settings import LiveSettings
+from flce.live.protocol.transport import Transport
+from flce.live.server.clients import LiveSource
+from flce.live.server.federation import LiveFederation
+from flce.live.transports.local import local_clients
+from flce.sources.open import open_source
+from flce.training.execution import Execution
+
+POOLED_ONLY = ("dataset", "client_column", "clients", "partition", "alpha", "max_rows")
+ATTACK = ("attack", "attackers", "attacker", "attack_ratio")
+LOCAL_ONLY = ("data", "client_test", "site_options", *ATTACK)
+
+current_transport: ContextVar[Transport | None] = ContextVar("current_transport", default=None)
+"""What `--live flower` runs over. A Flower app sets it around the command."""
+
+open_source.register(LiveFederation, LiveSource)
+
+
+def open_live(
+    values: Mapping[str, Any],
+    transport: Transport | None = None,
+    *,
+    seed: int = 0,
+    hold_out: bool = True,
+    allow_model: Sequence[str] = (),
+) -> LiveFederation:
+    """Meet the clients of a transport or, without one, start a process for each file in `data`.
+
+    `values` holds fields of `DataSettings`, `LiveSettings` and `Execution`; others are left alone.
+    """
+
+    def take(settings: Any) -> Any:
+        return settings.parse({k: v for k, v in values.items() if k in settings.model_fields})
+
+    refused = (*POOLED_ONLY, *(LOCAL_ONLY if transport else ()))
+    for name in (name for name in refused if values.get(name)):
+        raise InputError(
+            f"--{name.replace('_', '-')} does not apply to live clients, each of which reads its own file. "
+            "Leave it out."
+        )
+    live, table = take(LiveSettings), take(TableSettings)
+    if table.target is None:
+        raise InputError("Name the column to predict with --target.")
+    test, weighting = values.get("test"), values.get("weighting")
+    if weighting not in (None, "rows", "site") or (test and (weighting or values.get("client_test"))):
+        raise InputError(
+            "Give either the server's own --test file, or --weighting rows or site for clients' test rows."
+        )
+    # The sites of a transport have files of their own. One stands in for them, so that the flags are checked.
+    files = {} if transport is None else {"data": ["site"]}
+    given = {name: value for name, value in values.items() if name in DataSettings.model_fields}
+    data = DataSettings.parse(given | files)
+    hold_out = hold_out or bool(data.client_test)
+    check_test_is_used(data, has_test=hold_out or bool(test))
+    if transport is None:
+        transport = local_clients(data, live.site_options, take(Execution), allow_model)
+    return LiveFederation(
+        transport,
+        table,
+        test=Path(test).expanduser() if test else None,
+        hold_out=hold_out,
+        weighting=weighting or "rows",
+        seed=seed,
+        timeout=live.timeout,
+        folds=data.folds,
+        encoding_from=data.encoding_from,
+        has_test_files=bool(data.client_test),
+    )
+
+
+def connect(
+    files: Sequence[str | Path],
+    *,
+    target: str | None = None,
+    test: str | Path | None = None,
+    hold_out: bool = True,
+    seed: int = 0,
+    allow_model: str | Sequence[str] = (),
+    **options: Any,
+) -> LiveFederation:
+    """Start a process for each client's file, as `--live local` does, and return the federation to value.
+
+    Use it in a `with` block. `allow_model` names the models of your own that clients may train. The other
+    options are those of `load_table` that say how to read a file and hold rows out, and `client_test`,
+    `timeout`, `site_options`, `attack` with its options, `engine`, `device` and `threads`, as on the command
+    line.
+    """
+    known = {
+        *TableSettings.model_fields,
+        "client_test",
+        "weighting",
+        "folds",
+        "encoding_from",
+        "timeout",
+        *LOCAL_ONLY,
+    } - {"data"}
+    for name in sorted(options.keys() - known - {"engine", "device", "threads"}):
+        raise InputError(f"connect has no option {name!r}. Its docstring lists them.")
+    allowed = [allow_model] if isinstance(allow_model, str) else allow_model
+    values = {**options, "data": files, "target": target, "test": test}
+    return open_live(values, seed=seed, hold_out=hold_out, allow_model=allowed)

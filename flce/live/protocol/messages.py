@@ -1,0 +1,176 @@
+"""What the server and a client say to each other: JSON and plain arrays, in the safetensors format.
+
+Every request holds all that is needed to answer it, so a client that was restarted simply goes on.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import metadata
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from flce.core.digests import digest
+from flce.data.columns.slices import RANGES
+from flce.data.encode.format import Description, Encoding
+from flce.data.limits import MAX_FOLDS
+from flce.scoring.divisions import BlockPlan
+from flce.scoring.scorer import N_BLOCKS
+
+PROTOCOL = 2
+MOST_MESSAGE_BYTES = 2**30
+MOST_HEADER_BYTES = 2**24
+MOST_SLICES = 200
+MOST_ID_COLUMNS = 20
+Arrays = Mapping[str, np.ndarray]
+Action = Literal["train", "score", "report", "order-test", "order-training"]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True, protected_namespaces=())
+
+
+class Half(_Part):
+    """A random half of a client's training rows."""
+
+    kind: Literal["half"] = "half"
+
+
+class Shard(_Part):
+    """One of `count` shards that a client cuts from its training rows."""
+
+    kind: Literal["shard"] = "shard"
+    number: NonNegativeInt
+    count: PositiveInt
+    rows: PositiveInt
+    seed: NonNegativeInt
+    keep_repeats: bool
+
+
+Portion = Half | Shard | None
+"""Which of its training rows a client uses. None stands for all."""
+
+
+class StackTask(_Part):
+    """What to do with one stack of models. The stack is the array named after the task's position."""
+
+    action: Action
+    training: str
+    """The training settings that concern a client, as JSON."""
+    layout: Digest
+    """A digest of the model's tensors' shapes and frozen weights, which the client's copy must share."""
+    metric: str | None = None
+    """A built-in metric that is scored only on request: its name and its options, as JSON."""
+    fold: NonNegativeInt = 0
+    portion: Portion = None
+    round: NonNegativeInt = 0
+    sums: bool = False
+    """Whether scores come with the counts that pooling them by rows needs."""
+
+
+class Request(_Part):
+    kind: Literal["hello", "describe", "prepare", "work"]
+    table: dict[str, Any] = {}
+    """How to read the table: the fields of `TableSettings`."""
+    seed: NonNegativeInt = 0
+    hold_out: bool = False
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
+    encodings: list[Encoding] = []
+    """One for each fold."""
+    edges: Annotated[list[float], Field(max_length=RANGES)] = []
+    """Those of the ranges, if the column that is explained by holds numbers."""
+    blocks: list[BlockPlan] = []
+    """One for each fold."""
+    tasks: list[StackTask] = []
+
+
+class TestSets(_Part):
+    """A `Division` of a client's test rows."""
+
+    n_blocks: Annotated[int, Field(ge=1, le=N_BLOCKS)]
+    slices: Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=MOST_SLICES)]
+    targets: list[list[float]]
+    digest: Digest
+
+
+class Holdings(_Part):
+    """What a client says once it has encoded its rows. Each fold has its own."""
+
+    n_rows: Annotated[int, Field(ge=1, le=10**12)]
+    n_half_rows: Annotated[int, Field(ge=1, le=10**12)]
+    n_distinct_rows: Annotated[int, Field(ge=1, le=10**12)]
+    rows_digest: Digest
+    """It also covers the client's own clipping and noise."""
+    half_digest: Digest
+    test_digest: Digest | None
+    n_test_rows: Annotated[int, Field(ge=0, le=10**8)]
+    test_sums: list[float]
+    """The `sums` of its test rows' `TargetSummary`."""
+    test_sets: TestSets | None = None
+    label_shares: list[NonNegativeFloat] | None
+    mean_row: list[float] | None
+    is_noisy: bool
+    models: dict[str, Digest]
+    """The digest of the code of each model of users' own that it allows."""
+
+
+def holdings_digest(folds: Sequence[Holdings]) -> str:
+    return digest([holdings.model_dump(mode="json") for holdings in folds])
+
+
+class Limits(_Part):
+    max_models: PositiveInt | None = None
+    passes_left: NonNegativeInt | None = None
+    min_part_rows: PositiveInt = 1
+
+
+class Reply(_Part):
+    name: Annotated[str, Field(min_length=1, max_length=1_000)]
+    error: str | None = None
+    warnings: list[str] = []
+    limits: Limits = Limits()
+    seconds: NonNegativeFloat = 0.0
+    description: Description | None = None
+    parted_ids: Annotated[dict[str, PositiveInt], Field(max_length=MOST_ID_COLUMNS)] = {}
+    """By column of IDs, how many of its test rows share their value with one of its training rows."""
+    holdings: Holdings | None = None
+    other_descriptions: list[Description] = []
+    other_holdings: list[Holdings] = []
+    """Those of the further folds."""
+    holdings_digest: Digest | None = None
+    """With the results of work: what they were computed from, which must not change during a valuation."""
+
+
+class OtherVersion(ValueError):
+    """The message comes from another version of flce, whose results could differ."""
+
+
+@cache
+def own_version() -> str:
+    return f"{metadata.version('flce')} (protocol {PROTOCOL})"
+
+
+def pack(header: Request | Reply, arrays: Arrays | None = None) -> bytes:
+    text = json.dumps({"flce": own_version(), **header.model_dump(mode="json")}).encode()
+    contiguous = {name: np.ascontiguousarray(array) for name, array in (arrays or {}).items()}
+    return safetensors.numpy.save({"json": np.frombuffer(text, np.uint8), **contiguous})
+
+
+def unpack(message: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return a message's header, which is still to be validated, and its arrays. Raises `ValueError`."""
+    try:
+        arrays = safetensors.numpy.load(message)
+        text = arrays.pop("json")
+        if text.nbytes > MOST_HEADER_BYTES:
+            raise ValueError(f"its header has more than {MOST_HEADER_BYTES:,} bytes")
+        header = json.loads(text.tobytes())
+        version = header["flce"]
+    except (safetensors.SafetensorError, LookupError, TypeError, RecursionError):
+        raise ValueError("it is not a message of flce") from None
+    if version != own_version():
+        raise OtherVersion(str(version)[:80], str(header.get("name", ""))[:200])
+    return header, arrays

@@ -1,0 +1,96 @@
+"""The parts of a job that a client is sent: its share of the settings, and the numbers that can change."""
+
+import json
+from dataclasses import asdict
+from functools import cached_property
+
+import numpy as np
+from pydantic import TypeAdapter
+from torch import nn
+
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.options import describe
+from flce.models.fingerprint import code_digest
+from flce.models.flat import flatten, state_tensors
+from flce.scoring.extra_metrics import (
+    AveragePrecision,
+    BalancedAccuracy,
+    Cost,
+    ExtraMetric,
+    RecallAtFalseAlarmRate,
+)
+from flce.training.job import Job
+
+CLIENT_SETTINGS = {
+    "model", "model_options", "hidden", "lr", "seed", "local_epochs", "batch_size", "clip_norm",
+    "noise_multiplier",
+}  # fmt: skip
+METRIC_TYPES: dict[str, type[ExtraMetric]] = {
+    kind.name: kind for kind in (AveragePrecision, BalancedAccuracy, Cost, RecallAtFalseAlarmRate)
+}
+
+
+class ModelPayload:
+    """Frozen weights stay where they are: each side builds its own from the model's factory."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._initial = job, flatten(job.model).numpy()
+        held = [tensor for tensor in state_tensors(job.model).values() if isinstance(tensor, nn.Parameter)]
+        self._frozen = slice(job.n_trainable, sum(parameter.numel() for parameter in held))
+        self.size = len(self._initial) - (self._frozen.stop - self._frozen.start)
+        """The numbers that travel for one model."""
+
+    @cached_property
+    def layout(self) -> str:
+        shapes = {name: tensor.shape for name, tensor in state_tensors(self._job.model).items()}
+        frozen = [parameter for parameter in self._job.model.parameters() if not parameter.requires_grad]
+        return digest(list(shapes.items()), code_digest(frozen))
+
+    @cached_property
+    def training(self) -> str:
+        """The settings of a client's training, as JSON. Of the strategy it needs only FedProx's two."""
+        training, strategy = self._job.training, self._job.strategy
+        if "<" in (model := describe(training.model)) or model.startswith("__main__:"):
+            raise InputError(
+                f"Live clients import the model themselves, and cannot import {model}. Put its class or "
+                "factory in a module, and give it as package.module:Factory."
+            )
+        settings = {name: value for name, value in training.given().items() if name in CLIENT_SETTINGS}
+        if strategy.proximal or strategy.partial_work:
+            options = {"mu": strategy.proximal, "stragglers": strategy.partial_work}
+            settings |= {"strategy": "fedprox", "strategy_options": options}
+        try:
+            return json.dumps(settings | {"model": model}, sort_keys=True)
+        except TypeError as error:
+            raise InputError(
+                f"A live model's options must be plain numbers, text or lists: {error}."
+            ) from None
+
+    @cached_property
+    def metric(self) -> str | None:
+        """The job's built-in further metric, as JSON. A user's own function never travels."""
+        extra = self._job.own_metric
+        return json.dumps([extra.name, asdict(extra)]) if isinstance(extra, ExtraMetric) else None
+
+    def shrink(self, vectors: np.ndarray) -> np.ndarray:
+        """Leave the frozen weights out of flat models or updates (any, params)."""
+        return vectors if self.size == len(self._initial) else np.delete(vectors, self._frozen, axis=1)
+
+    def whole_models(self, stack: np.ndarray) -> np.ndarray:
+        return self._restore(stack, self._initial[self._frozen])
+
+    def whole_updates(self, stack: np.ndarray) -> np.ndarray:
+        return self._restore(stack, np.zeros_like(self._initial[self._frozen]))
+
+    def _restore(self, stack: np.ndarray, frozen: np.ndarray) -> np.ndarray:
+        if not len(frozen):
+            return stack
+        before, after = np.split(stack, [self._frozen.start], axis=1)
+        return np.hstack([before, np.broadcast_to(frozen, (len(stack), len(frozen))), after])
+
+
+def read_metric(text: str) -> ExtraMetric:
+    """Undo `ModelPayload.metric`."""
+    name, options = json.loads(text)
+    return TypeAdapter(METRIC_TYPES[name]).validate_python(options)

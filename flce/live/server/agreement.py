@@ -1,0 +1,153 @@
+"""The first two exchanges: clients describe their tables, and then encode them alike."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.data.columns.groups import warn_of_shared_groups, warn_of_shared_ids
+from flce.data.encode.format import Description, Encoding, SavedEncoding
+from flce.data.encode.saved import check_sites_fit, encodings_by_fold, warn_of_untested
+from flce.data.federation import Weighting
+from flce.data.settings import TableSettings
+from flce.data.sites.merge import merge_descriptions
+from flce.data.sites.slices import slice_edges
+from flce.live.protocol.messages import Holdings, Reply, Request, TestSets, pack
+from flce.live.protocol.schemas import n_label_groups, schema_of
+from flce.live.server.connection import Connection, malformed, printable
+from flce.scoring.divisions import Division, plan_blocks
+from flce.scoring.tallies import CONSTANTS
+
+T = TypeVar("T")
+log = logging.getLogger("flce")
+
+
+class Agreement(NamedTuple):
+    requests: dict[str, Request]
+    """By client, what all work builds on. They differ only in whether the client holds rows out."""
+    descriptions: dict[str, Description]
+    """By client, in the first fold."""
+    encodings: list[Encoding]
+    holdings: list[dict[str, Holdings]]
+    """By fold and client."""
+
+    @property
+    def test_digest(self) -> str | None:
+        """A fingerprint of the test rows that the clients hold in the first fold."""
+        held = sorted(each.test_digest for each in self.holdings[0].values() if each.test_digest)
+        return digest(held) if held else None
+
+
+def agree(
+    connection: Connection,
+    request: Request,
+    table: TableSettings,
+    weighting: Weighting,
+    earlier: SavedEncoding | None,
+) -> Agreement:
+    """Take two exchanges, or three if the test set of the `earlier` period turns out to have changed."""
+    replies, n_folds = connection.meet(request), request.folds or 1
+    described = _by_fold(
+        {name: [r.description, *r.other_descriptions] for name, r in replies.items()}, n_folds
+    )
+    if request.folds and not all(any(each.n_test_rows for each in fold.values()) for fold in described):
+        raise InputError(f"The clients can hold out too few rows for {n_folds} folds. Use fewer --folds.")
+    first = described[0]
+    if earlier:
+        check_sites_fit(earlier, first, table)
+        encodings = encodings_by_fold(earlier, n_folds)
+    else:
+        with _each_warning_once():
+            encodings = [merge_descriptions(fold, table) for fold in described]
+    _warn_of_parted_ids(replies.values(), sum(each.n_test_rows for each in first.values()), table.group)
+    explained = table.explain_by if request.hold_out else None
+    edges = slice_edges(explained, first.values(), encodings[0]) if explained else []
+
+    def prepare(tested: Collection[str]) -> Agreement:
+        blocks = [plan_blocks([fold[name].n_test_rows for name in tested], weighting) for fold in described]
+        details = {"kind": "prepare", "encodings": encodings, "edges": edges, "blocks": blocks}
+        requests = {
+            name: request.model_copy(update=details | {"hold_out": request.hold_out and name in tested})
+            for name in replies
+        }
+        answers = connection.ask({name: pack(own) for name, own in requests.items()})
+        held = _by_fold({name: [r.holdings, *r.other_holdings] for name, (r, _) in answers.items()}, n_folds)
+        checked = [
+            {name: _checked(name, holdings, encoding) for name, holdings in fold.items()}
+            for fold, encoding in zip(held, encodings, strict=True)
+        ]
+        return Agreement(requests, first, encodings, checked)
+
+    # A newcomer that held nothing out could train on groups that others test, and cannot be told which.
+    if (
+        earlier
+        and request.hold_out
+        and not table.group
+        and set() < set(earlier.tested_clients) < set(replies)
+    ):
+        agreement = prepare(earlier.tested_clients)
+        if agreement.test_digest == earlier.test_digest:
+            warn_of_untested(name for name in replies if name not in earlier.tested_clients)
+            return agreement
+    return prepare(replies)
+
+
+def division_of(sets: TestSets) -> Division:
+    return Division(sets.n_blocks, tuple(map(printable, sets.slices)), np.array(sets.targets), sets.digest)
+
+
+def _warn_of_parted_ids(replies: Iterable[Reply], n_test_rows: int, group: str | None) -> None:
+    """Each site counts among its own rows, so a patient who is known at two sites goes unnoticed."""
+    counts = Counter[str]()
+    for reply in replies:
+        counts.update({printable(name): count for name, count in reply.parted_ids.items()})
+    if group is None:
+        warn_of_shared_ids(counts, n_test_rows)
+    else:
+        warn_of_shared_groups(group, counts.total(), n_test_rows)
+
+
+def _by_fold(by_client: Mapping[str, Sequence[T | None]], n_folds: int) -> list[dict[str, T]]:
+    present = {name: [part for part in parts if part is not None] for name, parts in by_client.items()}
+    for name in (name for name, parts in present.items() if len(parts) != n_folds):
+        raise malformed(name, "it lacks what was asked for")
+    return [{name: parts[fold] for name, parts in present.items()} for fold in range(n_folds)]
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """Every fold would warn of the same columns."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_seen = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not was_seen
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+def _checked(name: str, held: Holdings, encoding: Encoding) -> Holdings:
+    schema = schema_of(encoding)
+    n_sums = (len(schema.classes) or 2 + len(CONSTANTS)) * bool(held.test_digest)
+    lengths = [(held.test_sums, n_sums), (held.label_shares, n_label_groups(schema))]
+    if any(v is not None and len(v) != n for v, n in (*lengths, (held.mean_row, encoding.width))):
+        raise malformed(name, "its summary does not fit the encoding")
+    counts_fit = not schema.classes or (
+        sum(held.test_sums) == held.n_test_rows and min(held.test_sums, default=0) >= 0
+    )
+    if sets := held.test_sets:
+        is_table = len({len(row) for row in sets.targets}) == 1
+        counts_fit = counts_fit and is_table and division_of(sets).adds_up(schema, held.n_test_rows)
+    if len({bool(held.test_digest), bool(held.n_test_rows), bool(sets)}) > 1 or not counts_fit:
+        raise malformed(name, "the counts of its test rows do not add up")
+    return held

@@ -1,0 +1,182 @@
+"""Clients at their own sites, behind the interface that the federated loop uses for pooled ones."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flce.core.errors import InputError
+from flce.federated.client_group import ClientGroup
+from flce.live.protocol.messages import Action, Portion, StackTask
+from flce.live.protocol.payload import ModelPayload
+from flce.live.server.connection import malformed
+from flce.live.server.federation import LiveFederation
+from flce.live.server.questions import Question, Results, Shapes
+from flce.scoring.divided_rows import Report, counts_add_up, report_shapes
+from flce.scoring.tallies import Tally, n_bins
+from flce.training.job import Job
+from flce.training.threads import torch_threads
+
+CHUNK_BYTES = 2**30
+"""All clients' stacks of one round together, over all the seeds that share it."""
+STACK_BYTES = 2**28
+"""The same for one client."""
+
+
+class LiveGroup(ClientGroup):
+    averages_updates = True
+
+    def __init__(self, job: Job, federation: LiveFederation, n_seeds: int) -> None:
+        """`n_seeds` is how many such cohorts, of all seeds and folds, share each message."""
+        super().__init__(job, sorted(federation.members(), key=lambda member: (member.digest, member.name)))
+        self.payload, self._federation, self._n_seeds = ModelPayload(job), federation, n_seeds
+        connection = federation.connection
+        if not any(connection.limits[name].max_models for name in federation.test_sites):
+            self.floats_per_scoring = connection.transport.floats_per_scoring // n_seeds
+
+    @property
+    def engine_name(self) -> str:
+        return "live"
+
+    def capacity(self) -> int:
+        n_parts = max(Counter(trainee.site for trainee in self._federation.trainees.values()).values())
+        room, schema = (
+            min(STACK_BYTES // n_parts, CHUNK_BYTES // len(self.members)) // self._n_seeds,
+            self.job.schema,
+        )
+        reports = (self._report_shapes(name, sums=True).values() for name in self._federation.test_sites)
+        numbers = [sum(math.prod(shape) for _, shape in report) for report in reports]
+        return max(1, room // (4 * max(self.payload.size, schema.n_outputs * 2 * n_bins(schema), *numbers)))
+
+    def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
+        updates = params.new_zeros(*members.shape, params.shape[1])
+        for client, rows, update in self._train(params, members, number):
+            updates[rows, client] = update
+        return updates
+
+    def mean_update(self, params: Tensor, weights: np.ndarray, number: int) -> Tensor:
+        mean = torch.zeros_like(params)
+        for client, rows, update in self._train(params, weights > 0, number):
+            mean.index_add_(0, rows, update.mul_(params.new_tensor(weights[:, client, None])[rows]))
+        return mean
+
+    def tally(self, params: Tensor, *, sums: bool) -> dict[str, Tally]:
+        schema, sites = self.job.schema, self._federation.test_sites
+        expected: dict[str, Any] = {"scores": ("float64", (len(self.job.metrics),))}
+        if sums and schema.classes:
+            expected["confusion"] = ("int32", (2, len(schema.classes)))
+            expected["histograms"] = ("int32", (schema.n_outputs, 2, n_bins(schema)))
+        tallies = {
+            name: Tally(**parts) for name, parts in self._ask("score", params, sites, expected, sums).items()
+        }
+        for name, (_, confusion, histograms) in tallies.items():
+            if confusion is not None and histograms is not None:
+                totals = np.append(confusion[:, 1].sum(axis=1), histograms.sum(axis=(2, 3)))
+                if (totals != sites[name].summary.n_rows).any() or min(confusion.min(), histograms.min()) < 0:
+                    self._federation.connection.reject(name)
+                    raise malformed(name, "its counts do not add up to its test rows")
+        return tallies
+
+    def reports(self, params: Tensor, sums: bool) -> dict[str, Report]:
+        """Have each client that holds test rows score the models, and sum over its sets of those rows."""
+        sites = self._federation.test_sites
+        expected = {name: self._report_shapes(name, sums=sums) for name in sites}
+        rows = dict.fromkeys(sites, np.arange(len(params)))
+        reports = self._put(self._task("report", sums=sums), params, rows, expected)
+        for name, report in reports.items():
+            if not counts_add_up(report, sites[name].division):
+                self._federation.connection.reject(name)
+                raise malformed(name, "its counts do not add up to its test rows")
+        return reports
+
+    def order_test_rows(self, params: Tensor) -> dict[str, np.ndarray]:
+        results = self._ask("order-test", params, self._federation.test_sites, {"orders": ("float64", ())})
+        return {name: parts["orders"] for name, parts in results.items()}
+
+    def order_training_rows(self, model: Tensor) -> np.ndarray:
+        rows = dict.fromkeys(self.names, np.arange(1))
+        results = self._put_to_members("order-training", model[None], rows, {"orders": ("float64", (2,))})
+        return np.concatenate([results[name]["orders"] for name in self.names])
+
+    def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        with self.limit_threads():
+            return self._federation.lockstep.together(tasks)
+
+    def limit_threads(self) -> AbstractContextManager[None]:
+        """The server only adds updates up. Idle threads would spin on cores that clients may share."""
+        return torch_threads(1)
+
+    def _train(
+        self, params: Tensor, members: np.ndarray, number: int
+    ) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """Yield each client's position, the coalitions that hold it, and its update for each of them."""
+        rows = {name: np.flatnonzero(column) for name, column in zip(self.names, members.T, strict=True)}
+        expected = {"updates": ("float32", (self.payload.size,))}
+        results = self._put_to_members("train", params, rows, expected, round=number)
+        for client, name in enumerate(self.names):
+            if len(rows[name]):
+                if not np.isfinite(update := results[name]["updates"]).all():
+                    site = self._federation.trainees[name].site
+                    self._federation.connection.reject(site)
+                    raise InputError(
+                        f"Client {site!r} sent updates that are not finite in round {number}: its training "
+                        f"diverged. Lower --lr (now {self.job.training.lr:g}), or check its data."
+                    )
+                whole = torch.from_numpy(self.payload.whole_updates(update))
+                yield client, torch.from_numpy(rows[name]).to(params.device), whole.to(params.device)
+
+    def _ask(
+        self, action: Action, params: Tensor, clients: Collection[str], expected: Shapes, sums: bool = False
+    ) -> Results:
+        """Put the same models to several clients."""
+        rows = dict.fromkeys(clients, np.arange(len(params)))
+        return self._put(self._task(action, sums=sums), params, rows, dict.fromkeys(clients, expected))
+
+    def _report_shapes(self, name: str, *, sums: bool) -> Shapes:
+        division = self._federation.test_sites[name].division
+        return report_shapes(division, self.job.schema, len(self.job.metrics), sums=sums)
+
+    def _task(self, action: Action, **details: Any) -> StackTask:
+        payload = self.payload
+        return StackTask(
+            action=action,
+            training=payload.training,
+            layout=payload.layout,
+            metric=payload.metric,
+            fold=self._federation.fold,
+            **details,
+        )
+
+    def _put(
+        self, task: StackTask, params: Tensor, rows: Mapping[str, np.ndarray], expected: Mapping[str, Shapes]
+    ) -> Results:
+        question = Question(task, self.payload.shrink(params.cpu().numpy()), rows, expected)
+        return self._federation.lockstep.ask([question])[0]
+
+    def _put_to_members(
+        self, action: Action, params: Tensor, rows: Mapping[str, np.ndarray], expected: Shapes, **details: Any
+    ) -> Results:
+        """Ask about training rows, by member. A site answers for each of its portions on its own."""
+        models, by_portion = (
+            self.payload.shrink(params.cpu().numpy()),
+            defaultdict[Portion, dict[str, str]](dict),
+        )
+        for name in (name for name in rows if len(rows[name])):
+            site, portion = self._federation.trainees[name]
+            by_portion[portion][site] = name
+        questions = [
+            Question(
+                self._task(action, portion=portion, **details),
+                models,
+                {site: rows[name] for site, name in members.items()},
+                dict.fromkeys(members, expected),
+            )
+            for portion, members in by_portion.items()
+        ]
+        answers = zip(by_portion.values(), self._federation.lockstep.ask(questions), strict=True)
+        return {name: results[site] for members, results in answers for site, name in members.items()}

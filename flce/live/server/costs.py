@@ -1,0 +1,84 @@
+"""What a valuation will ask of live clients, and how many coalitions they can afford."""
+
+import logging
+import math
+
+from flce.core.errors import InputError
+from flce.core.progress import describe_bytes
+from flce.evaluators.federated import AFFORDABLE_WORK
+from flce.live.server.client_group import LiveGroup
+from flce.live.server.federation import LiveFederation
+from flce.models.catalogue import is_built_in
+
+AFFORDABLE_BYTES = 2**30
+"""What one client may be sent for one seed, over all rounds, before `auto` stops being exact."""
+SLOWER_THAN_BUILT_IN = 30
+"""About how much longer a model takes that the compiled engine cannot train."""
+MOST_LISTED = 20
+log = logging.getLogger("flce")
+
+
+def affordable_coalitions(clients: LiveGroup) -> int:
+    """Go by counts, never by timings, so that a command gives one result on every machine."""
+    training = clients.job.training
+    by_bytes = 2 * AFFORDABLE_BYTES / (4 * clients.payload.size * training.rounds)  # A client is in half.
+    work = clients.sizes.sum() / 2 * training.rounds * training.local_epochs * clients.job.n_trainable
+    by_work = AFFORDABLE_WORK / work / (1 if is_built_in(training) else SLOWER_THAN_BUILT_IN)
+    return int(min(by_bytes, by_work, 2**10))
+
+
+def announce_costs(
+    federation: LiveFederation,
+    clients: LiveGroup,
+    n_coalitions: int,
+    n_passes: int,
+    repeats: int,
+    is_under_way: bool,
+) -> int:
+    """Say what each client will bear, and refuse now what a client would refuse later.
+
+    `n_passes` counts the passes over the rounds. A valuation that `is_under_way` needs an unknown part of
+    the work, so only the clients hold it to their limits. Returns the expected number of exchanges.
+    """
+    training, model_bytes = clients.job.training, 4 * clients.payload.size
+    # A client is in about half of the coalitions. Flags add the model of each client alone and of all.
+    runs = repeats * federation.n_folds
+    models_a_member = runs * (math.ceil(n_coalitions / 2) + 1)
+    scored_rounds = max(1, training.rounds - 1) if training.checkpoint == "best" else 1
+    scored = runs * (n_coalitions * scored_rounds + training.rounds)
+    exchanges = n_passes * (training.rounds + bool(federation.test_sites)) + 1
+    log.info("Unless cached, this takes about %s more exchanges with the clients.", f"{exchanges:,}")
+    for number, (name, held) in enumerate(federation.holdings.items()):
+        own = [member for member in clients.members if federation.trainees[member.name].site == name]
+        models, limits = models_a_member * len(own), federation.connection.limits[name]
+        trainings = math.ceil(models * training.rounds * training.client_fraction)
+        share = sum(member.n_rows for member in own) / len(own) / held.n_rows
+        passes = math.ceil(trainings * training.local_epochs * share)
+        if limits.passes_left is not None and passes > limits.passes_left and not is_under_way:
+            raise InputError(
+                f"This needs about {passes:,} passes over the rows of client {name!r}, which accepts "
+                f"{limits.passes_left:,} more. Lower --budget, --repeats or --rounds."
+            )
+        # One message may hold models to train, every coalition's to score, and those of the curve and flags.
+        to_score = runs * (n_coalitions + 1) + len(federation.names) + 1
+        at_once = math.ceil((models + to_score * bool(held.n_test_rows)) / n_passes)
+        if limits.max_models is not None and at_once > limits.max_models and not is_under_way:
+            raise InputError(
+                f"This sends client {name!r} up to {at_once:,} models at a time, and it accepts "
+                f"{limits.max_models:,}. Lower --budget or --repeats."
+            )
+        if number < MOST_LISTED:
+            received = model_bytes * (trainings + scored * bool(held.n_test_rows))
+            log.info(
+                "Client %r makes about %s passes over its %s rows, receives %s and sends %s of updates.",
+                *(
+                    name,
+                    f"{passes:,}",
+                    f"{held.n_rows:,}",
+                    describe_bytes(received),
+                    describe_bytes(model_bytes * trainings),
+                ),
+            )
+    if (more := len(federation.holdings) - MOST_LISTED) > 0:
+        log.info("The other %d clients bear the like.", more)
+    return exchanges

@@ -1,0 +1,210 @@
+"""A live federation: clients that have described their tables and encoded them alike at their sites."""
+
+from collections.abc import Mapping
+from copy import copy
+from functools import cached_property, partial
+from pathlib import Path
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from flce.core.digests import digest
+from flce.core.game import Profiles
+from flce.core.paths import cache_dir
+from flce.data.encode.format import Encoding, SavedEncoding
+from flce.data.encode.saved import read_encoding, warn_of_other_test_set
+from flce.data.federation import Weighting
+from flce.data.schema import Schema
+from flce.data.settings import TableSettings
+from flce.data.sites.merge import encode_test_file
+from flce.federated.client_group import Member
+from flce.live.protocol.messages import Half, Holdings, Portion, Request, holdings_digest
+from flce.live.protocol.schemas import n_label_groups, schema_of
+from flce.live.protocol.transport import Transport
+from flce.live.server.agreement import agree, division_of
+from flce.live.server.connection import Connection
+from flce.live.server.journal import Journal
+from flce.live.server.lockstep import Lockstep
+from flce.live.server.questions import ask_all
+from flce.scoring.site_scores import SiteTestRows
+from flce.scoring.tallies import TargetSummary
+
+
+class Trainee(NamedTuple):
+    """A client as the valuation sees it: all of a site's training rows, or a portion of them."""
+
+    site: str
+    portion: Portion = None
+
+
+class LiveFederation:
+    """The server's handle on its clients. Use it in a `with` block, which lets go of them at the end.
+
+    Other folds, and federations of portions of the rows, are copies that share the connection.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        table: TableSettings,
+        *,
+        test: Path | None = None,
+        hold_out: bool = True,
+        weighting: Weighting = "rows",
+        seed: int = 0,
+        timeout: float = 600,
+        folds: int | None = None,
+        encoding_from: Path | None = None,
+        has_test_files: bool = False,
+    ) -> None:
+        """Takes two exchanges. Without the server's own `test` file, clients hold rows out if `hold_out`."""
+        self.connection, self.weighting = Connection(transport, timeout), weighting
+        settings = TableSettings.part_of(table).model_dump(mode="json", exclude_defaults=True)
+        hold_out = hold_out and test is None
+        request = Request(kind="describe", table=settings, seed=seed, hold_out=hold_out, folds=folds)
+        try:
+            earlier = read_encoding(encoding_from) if encoding_from else None
+            agreement = agree(self.connection, request, table, weighting, earlier)
+            requests, self.descriptions, self._encodings, self._holdings = agreement
+            self.test = None if test is None else encode_test_file(test, table, self._encodings[0])
+        except BaseException:
+            transport.close()
+            raise
+        self.fold, self.n_folds = 0, folds or 1
+        self.trainees = {name: Trainee(name) for name in self.holdings}
+        self.explain_by = table.explain_by
+        self.could_rotate = hold_out and table.latest is None and not has_test_files
+        self.connection.digests = {
+            name: holdings_digest([fold[name] for fold in self._holdings]) for name in self.holdings
+        }
+        self.lockstep = Lockstep(partial(ask_all, self.connection, requests))
+        holds_out = hold_out and not has_test_files
+        self.saved_encoding = SavedEncoding.of(
+            self._encodings[0],
+            other_folds=tuple(self._encodings[1:]),
+            test_digest=self.test.digest if self.test else agreement.test_digest,
+            tested_clients=tuple(sorted(name for name in requests if requests[name].hold_out and holds_out)),
+        )
+        """What a later period starts from. Clients are sent only the encodings in it."""
+        warn_of_other_test_set(earlier, self.saved_encoding.test_digest, holds_out)
+        self.journal = Journal(cache_dir() / "replies" / digest(self.connection.digests)[:32])
+        self.announced: set[Any] = set()
+        """The plans and models that have been spoken of: every repeat has the same."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.trainees)
+
+    @property
+    def holdings(self) -> dict[str, Holdings]:
+        """By site."""
+        return self._holdings[self.fold]
+
+    @property
+    def encoding(self) -> Encoding:
+        return self._encodings[self.fold]
+
+    @cached_property
+    def schema(self) -> Schema:
+        return schema_of(self.encoding)
+
+    @cached_property
+    def digest(self) -> str:
+        rows = {name: (held.rows_digest, held.test_digest) for name, held in self.holdings.items()}
+        schema, test_digest = self.schema, self.test and self.test.digest
+        more = [member.digest for member in self.members() if self.trainees[member.name].portion]
+        more += [fold.digest for fold in self.other_folds()]
+        return digest(
+            "live", rows, test_digest, self.weighting, schema.task, schema.classes, schema.target_scale, *more
+        )
+
+    def members(self) -> list[Member]:
+        """Describe the trainees. Sites tell no digests of shards, so those follow from how they are cut."""
+        members = []
+        for name, (site, portion) in self.trainees.items():
+            held = self.holdings[site]
+            n_rows, rows_digest = held.n_rows, held.rows_digest
+            if isinstance(portion, Half):
+                n_rows, rows_digest = held.n_half_rows, held.half_digest
+            elif portion is not None:
+                n_rows, rows_digest = portion.rows, digest(rows_digest, portion.model_dump())
+            members.append(Member(name, n_rows, rows_digest, has_one_label=1 in (held.label_shares or ())))
+        return members
+
+    def other_folds(self) -> list[Self]:
+        return [] if self.fold else [self._copy(fold, self.trainees) for fold in range(1, self.n_folds)]
+
+    def with_trainees(self, trainees: Mapping[str, Trainee]) -> Self:
+        """Return the same sites and test rows, with other clients to value."""
+        return self._copy(self.fold, trainees)
+
+    def _copy(self, fold: int, trainees: Mapping[str, Trainee]) -> Self:
+        other = copy(self)
+        other.fold, other.trainees = fold, dict(trainees)
+        for cached in ("schema", "digest", "test_sites"):
+            vars(other).pop(cached, None)
+        return other
+
+    @cached_property
+    def test_sites(self) -> dict[str, SiteTestRows]:
+        """What is known of the test rows of each client that holds some."""
+        kind = float if self.schema.task == "regression" else int
+        return {
+            name: SiteTestRows(
+                held.test_digest,
+                TargetSummary(held.n_test_rows, np.array(held.test_sums, kind)),
+                division_of(held.test_sets),
+            )
+            for name, held in self.holdings.items()
+            if held.test_digest and held.test_sets and self.test is None
+        }
+
+    @property
+    def n_test_rows(self) -> int:
+        return len(self.test) if self.test else sum(held.summary.n_rows for held in self.test_sites.values())
+
+    def class_counts(self) -> np.ndarray | None:
+        """Return the rows of each class among all that are told: training rows and test rows."""
+        if not (n_classes := len(self.schema.classes)):
+            return None
+        held = self.holdings.values()
+        counts = [np.rint(np.array(each.label_shares) * each.n_rows) for each in held if each.label_shares]
+        counts += [site.summary.sums for site in self.test_sites.values()]
+        counts += [np.bincount(self.test.targets, minlength=n_classes)] if self.test else []
+        return np.sum(counts, axis=0).astype(int) if counts else None
+
+    def profiles(self) -> Profiles:
+        """A client that withholds its counts is taken to be like the others together."""
+        held = [self.holdings[trainee.site] for trainee in self.trainees.values()]
+        sizes = np.array([member.n_rows for member in self.members()])
+        labels = _filled([each.label_shares for each in held], sizes, n_label_groups(self.schema))
+        return Profiles(sizes, labels, _filled([each.mean_row for each in held], sizes, self.encoding.width))
+
+    def traffic(self) -> dict[str, Any]:
+        """Return the exchanges so far, and what each client has borne."""
+        counts = ("bytes_to_client", "bytes_from_client", "models_trained")
+        clients = {
+            name: {**{count: costs[count] for count in counts}, "seconds": costs["milliseconds"] / 1000}
+            for name, costs in self.connection.costs.items()
+        }
+        return {"exchanges": self.connection.exchanges, "clients": clients}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+        self.connection.transport.close()
+        if kind is None:
+            self.journal.clear()
+
+    def __repr__(self) -> str:
+        n_rows = sum(held.n_rows for held in self.holdings.values())
+        return f"<Live federation: {self.schema.task}, {len(self.names)} clients, {n_rows:,} rows>"
+
+
+def _filled(rows: list[list[float] | None], sizes: np.ndarray, width: int) -> np.ndarray:
+    known = [row is not None for row in rows]
+    told = [row for row in rows if row is not None]
+    usual = np.average(told, axis=0, weights=sizes[known]) if told else np.full(width, 1 / width)
+    return np.array([usual if row is None else row for row in rows])

@@ -1,0 +1,109 @@
+"""A site's encoded rows in one fold: what it says of them, and the parts of them that it will train on."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from flce.core.digests import digest
+from flce.core.errors import InputError
+from flce.core.user_code import resolve
+from flce.data.cheats import claimed_rows
+from flce.data.federation import Samples
+from flce.data.schema import Schema
+from flce.data.split.halves import half_of
+from flce.data.split.shards import cut_rows, distinct_rows
+from flce.live.protocol.messages import Half, Holdings, Portion, TestSets
+from flce.live.protocol.schemas import label_shares
+from flce.live.protocol.settings import SitePolicy
+from flce.models.fingerprint import code_digest
+from flce.scoring.divided_rows import DividedRows
+from flce.scoring.divisions import BlockPlan, Division
+from flce.scoring.tallies import summarise_targets
+
+MOST_FILLING = 1_000
+"""A shard is filled up by repeating rows, at most so many times."""
+
+
+class Refusal(InputError):
+    """The site will not do what was asked. The message quotes no data, so the server may read it."""
+
+
+class SiteRows:
+    def __init__(
+        self,
+        rows: Samples,
+        test: Samples | None,
+        schema: Schema,
+        blocks: BlockPlan,
+        seed: int,
+        policy: SitePolicy,
+    ) -> None:
+        if len(rows) < policy.min_label_rows:
+            raise Refusal("It has so few rows that a summary would give them away.")
+        self.schema, self._rows, self._seed, self._policy = schema, rows, seed, policy
+        self.test = DividedRows(test, schema, blocks, policy.min_label_rows) if test else None
+        self._shards = lru_cache(maxsize=1)(self._cut)
+        self._n_half_rows = len(half := half_of(rows, self._seed))
+        self.holdings = Holdings(
+            n_rows=claimed_rows(len(rows), rows.cheat),
+            n_half_rows=claimed_rows(self._n_half_rows, rows.cheat),
+            n_distinct_rows=claimed_rows(_count_distinct(rows), rows.cheat),
+            rows_digest=_digest(rows, policy),
+            half_digest=_digest(half, policy),
+            test_digest=test.digest if test else None,
+            n_test_rows=len(test) if test else 0,
+            test_sums=summarise_targets(test.targets, schema).sums.tolist() if test else [],
+            test_sets=_test_sets(self.test.division) if self.test else None,
+            label_shares=label_shares(rows.targets, schema).tolist() if policy.label_counts else None,
+            mean_row=_mean_row(rows, policy.min_label_rows) if policy.label_counts else None,
+            is_noisy=bool(policy.noise),
+            models={name: code_digest(resolve("model", name)) for name in policy.allow_model},
+        )
+
+    def share_of(self, portion: Portion) -> float:
+        """Return the share of the training rows that a portion holds. Refuse one that is too small."""
+        if portion is None:
+            return 1
+        n_rows = self._n_half_rows if isinstance(portion, Half) else portion.rows
+        if n_rows < (fewest := self._policy.min_part_rows):
+            raise Refusal(f"It trains on no fewer than {fewest:,} of its rows, and was asked for {n_rows:,}.")
+        if not isinstance(portion, Half):
+            most = math.ceil(2 * self.holdings.n_rows / portion.rows)
+            if not portion.number < portion.count <= most or portion.rows > MOST_FILLING * len(self._rows):
+                raise Refusal("It was asked for more or larger shards than its rows fill. Lower shard-rows.")
+        return n_rows / len(self._rows)
+
+    def training_rows(self, portion: Portion) -> Samples:
+        if portion is None:
+            return self._rows
+        if isinstance(portion, Half):
+            return half_of(self._rows, self._seed)
+        return self._shards(portion.count, portion.rows, portion.seed, portion.keep_repeats)[portion.number]
+
+    def _cut(self, count: int, n_rows: int, seed: int, keep_repeats: bool) -> list[Samples]:
+        return cut_rows(self._rows if keep_repeats else distinct_rows(self._rows), n_rows, seed, count)
+
+
+def _digest(rows: Samples, policy: SitePolicy) -> str:
+    return digest(rows.digest, policy.clip, policy.noise) if policy.clip else rows.digest
+
+
+def _count_distinct(rows: Samples) -> int:
+    table = np.column_stack([rows.features.reshape(len(rows), -1), rows.targets.astype(np.float32)]) + 0
+    return len(np.unique(table.view(f"V{table[0].nbytes}")))
+
+
+def _test_sets(division: Division) -> TestSets:
+    return TestSets(
+        n_blocks=division.n_blocks,
+        slices=list(division.slices),
+        targets=division.targets.tolist(),
+        digest=division.digest,
+    )
+
+
+def _mean_row(rows: Samples, fewest: int) -> list[float]:
+    """A missing number and an absent label are encoded as 0. The mean of fewer others would show them."""
+    is_common = np.count_nonzero(rows.features, axis=0) >= fewest
+    return [*map(float, rows.features.mean(axis=0, dtype=np.float64) * is_common)]

@@ -1,0 +1,328 @@
+"""A client's side of a live federation: it alone opens its file, and answers only what its policy allows."""
+
+import hashlib
+import json
+import logging
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cache, lru_cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+
+from flce.core.errors import InputError
+from flce.core.user_code import summarise
+from flce.data.settings import TableSettings
+from flce.data.sites.table import SiteTable
+from flce.federated.client import Client
+from flce.federated.pooled_group import clip
+from flce.live.protocol.messages import (
+    MOST_ID_COLUMNS,
+    Arrays,
+    Limits,
+    OtherVersion,
+    Reply,
+    Request,
+    StackTask,
+    holdings_digest,
+    pack,
+    unpack,
+)
+from flce.live.protocol.payload import ModelPayload, read_metric
+from flce.live.protocol.schemas import schema_of
+from flce.live.protocol.settings import SitePolicy
+from flce.live.site.rows import Refusal, SiteRows
+from flce.live.site.simulated_attacks import SiteAttack
+from flce.models.catalogue import MODELS
+from flce.training.execution import Execution
+from flce.training.job import make_job
+from flce.training.settings import Training
+
+KEPT_CLIENTS = 40
+"""Each seed, fold and portion of the rows has an engine of its own. A message with more keeps them all."""
+log = logging.getLogger("flce")
+
+
+@dataclass(eq=False)
+class _Prepared:
+    """The site's rows under one request's encodings."""
+
+    request: Request
+    folds: list[SiteRows]
+    digest: str
+    clients: dict[object, tuple[Client, ModelPayload]] = field(default_factory=dict)
+    """The most recently used comes last."""
+
+    def rows_for(self, task: StackTask) -> SiteRows:
+        if task.fold >= len(self.folds):
+            raise Refusal("It was asked about a fold that it does not have.")
+        return self.folds[task.fold]
+
+
+class Site:
+    def __init__(
+        self,
+        name: str,
+        data: Path,
+        policy: SitePolicy,
+        execution: Execution,
+        *,
+        test: Path | None = None,
+        reading: dict[str, Any] | None = None,
+        attack: SiteAttack | None = None,
+    ) -> None:
+        """`reading` holds table settings that are particular to this site's files, such as `encoding`."""
+        self.name, self._policy, self._execution = name, policy, execution
+        self._data, self._test, self._reading, self._attack = data, test, reading or {}, attack
+        self._tables = lru_cache(maxsize=1)(self._read)
+        self._prepared: _Prepared | None = None
+        self._passes = 0.0
+
+    def answer(self, message: bytes) -> bytes:
+        """Return the reply to a request. Whatever goes wrong becomes an error in the reply."""
+        started, request = time.perf_counter(), None
+        facts: dict[str, Any]
+        arrays: Arrays = {}
+        with _warnings() as warnings:
+            try:
+                request, stacks = _read_request(message)
+                facts, arrays = self._answer(request, stacks)
+            except Exception as error:  # Files and users' models can raise anything.
+                facts = {"error": self._explain(error)}
+        policy = self._policy
+        left = policy.max_passes and int(policy.max_passes - self._passes)
+        reply = Reply(
+            name=self.name,
+            warnings=warnings if policy.share_errors else [],
+            limits=Limits(max_models=policy.max_models, passes_left=left, min_part_rows=policy.min_part_rows),
+            seconds=time.perf_counter() - started,
+            **facts,
+        )
+        packed = pack(reply, arrays)
+        try:
+            self._record(request, reply, arrays, packed)
+        except OSError as error:  # Nothing leaves without a line in the log.
+            return pack(Reply(name=self.name, error=f"It cannot write its log ({error.strerror})."))
+        return packed
+
+    def _answer(self, request: Request, stacks: Arrays) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        policy = self._policy
+        if request.kind == "hello":
+            return {}, {}
+        if request.kind == "describe":
+            self._tables.cache_clear()  # A new valuation begins, and the file may have been edited.
+            self._prepared = None
+            tables = self._tables_for(request)
+            first, *others = (table.describe(policy.min_label_rows, policy.label_counts) for table in tables)
+            parted = dict(islice(tables[0].parted_ids().items(), MOST_ID_COLUMNS))
+            return {"description": first, "other_descriptions": others, "parted_ids": parted}, {}
+        prepared = self._prepare(request)
+        if request.kind == "prepare":
+            holdings = [fold.holdings for fold in prepared.folds]
+            return {"holdings": holdings[0], "other_holdings": holdings[1:]}, {}
+        work = [(task, stacks.get(str(place), np.empty(0))) for place, task in enumerate(request.tasks)]
+        self._accept(prepared, work)
+        arrays: dict[str, np.ndarray] = {}
+        for place, (task, stack) in enumerate(work):
+            arrays |= {f"{place}.{name}": array for name, array in self._do(prepared, task, stack).items()}
+        prepared.clients = dict(list(prepared.clients.items())[-max(KEPT_CLIENTS, len(work)) :])
+        return {"holdings_digest": prepared.digest}, arrays
+
+    def _tables_for(self, request: Request) -> list[SiteTable]:
+        """Return the site's table in each fold. The site's own encoder stands in for any that is named."""
+        reading = dict(self._reading)
+        if (encoder := request.table.get("encoder")) is None:
+            reading.pop("encoder", None)
+        elif "encoder" not in reading and encoder not in self._policy.allow_encoder:
+            raise Refusal(f"It does not allow the encoder {encoder}. It can join with --allow-encoder.")
+        settings = TableSettings.parse(request.table | reading)
+        return self._tables(settings, request.seed, request.hold_out, request.folds)
+
+    def _read(self, settings: TableSettings, seed: int, hold_out: bool, folds: int | None) -> list[SiteTable]:
+        policy = self._policy
+        read = partial(SiteTable, self._data, settings, seed=seed, test=self._test, private=policy.private)
+        whole = cache(partial(read, hold_out=False))
+        if not (hold_out and policy.label_counts):
+            if hold_out and self._test:
+                log.warning("%s is not used: scores would tell the counts of its classes.", self._test)
+            return [whole()] * (folds or 1)
+        if self._test and (folds or settings.latest):
+            raise Refusal("It has its own test file, so --folds and --latest cannot apply. Leave them out.")
+        tables = read(hold_out=True, folds=folds).in_each_fold()
+        if policy.min_label_rows > 1 and tables[0].explains_by_an_id():
+            raise Refusal("It does not name its test rows by an ID. Choose another column for --explain-by.")
+        if too_few := [table for table in tables if 0 < table.n_test_groups < policy.min_label_rows]:
+            log.warning(
+                "Scores on %d test %s would give them away, so this site scores no models. "
+                "Add rows, or lower --min-label-rows%s.",
+                *(too_few[0].n_test_groups, "groups" if settings.group else "rows"),
+                " or --folds" if folds else "",
+            )
+            # The other folds go too: their summaries, taken from that of all rows, would leave this one's.
+            return [whole()] * len(tables)
+        return tables
+
+    def _prepare(self, request: Request) -> _Prepared:
+        wanted = request.model_copy(update={"kind": "prepare", "tasks": []})
+        if self._prepared is not None and self._prepared.request == wanted:
+            return self._prepared
+        if not len(request.encodings) == len(request.blocks) == (request.folds or 1):
+            raise Refusal("The request lacks an encoding.")
+        folds = []
+        tables = self._tables_for(request)
+        for table, encoding, blocks in zip(tables, request.encodings, request.blocks, strict=True):
+            rows, test = table.encode(encoding, request.edges)
+            if self._attack:
+                rows, test = self._attack.alter(rows, test, encoding, request.seed)
+            folds.append(SiteRows(rows, test, schema_of(encoding), blocks, request.seed, self._policy))
+        self._prepared = _Prepared(wanted, folds, holdings_digest([fold.holdings for fold in folds]))
+        return self._prepared
+
+    def _accept(self, prepared: _Prepared, work: list[tuple[StackTask, np.ndarray]]) -> None:
+        """Hold a message to the site's limits, before any of its work is done."""
+        policy, n_models = self._policy, sum(len(stack) for _, stack in work)
+        if policy.max_models and n_models > policy.max_models:
+            raise Refusal(
+                f"It takes at most {policy.max_models:,} models in a message, and was sent {n_models:,}. "
+                "Lower --budget or --repeats."
+            )
+        passes = self._passes
+        for task, stack in work:
+            share = prepared.rows_for(task).share_of(task.portion)
+            if task.action == "train":
+                passes += self._training(task).local_epochs * len(stack) * share
+        if policy.max_passes and passes > policy.max_passes:
+            raise Refusal(f"It has reached its limit of {policy.max_passes:,} passes over its rows.")
+        self._passes = passes
+
+    def _training(self, task: StackTask) -> Training:
+        """Read a task's settings, and refuse any that would run code which the site has not allowed."""
+        training = Training.parse(json.loads(task.training))
+        if training.model not in (*MODELS, *self._policy.allow_model):
+            raise Refusal(f"It does not allow the model {training.model}. It can join with --allow-model.")
+        if training.metric is not None or training.strategy not in ("fedavg", "fedprox"):
+            raise Refusal("It runs no metric or strategy that the server names.")
+        return training
+
+    def _client(self, prepared: _Prepared, task: StackTask) -> tuple[Client, ModelPayload]:
+        key = task.training, task.metric, task.fold, task.portion
+        if (found := prepared.clients.pop(key, None)) is None:
+            fold = prepared.rows_for(task)
+            job = make_job(fold.schema, self._training(task), self._execution)
+            job = replace(job, own_metric=read_metric(task.metric)) if task.metric else job
+            rows, test = fold.training_rows(task.portion), fold.test.rows if fold.test else None
+            make_client = self._attack.make_client if self._attack else Client
+            found = make_client(self.name, job, rows, test, self._execution.engine), ModelPayload(job)
+        prepared.clients[key] = found
+        return found
+
+    def _do(self, prepared: _Prepared, task: StackTask, stack: np.ndarray) -> dict[str, np.ndarray]:
+        client, payload = self._client(prepared, task)
+        if task.layout != payload.layout:
+            raise Refusal("Its copy of the model has other layers or frozen weights than the server's.")
+        if stack.dtype != np.float32 or stack.shape != (max(1, len(stack)), payload.size):
+            raise Refusal(
+                f"It was sent models as {stack.dtype} {stack.shape}, not of {payload.size:,} floats."
+            )
+        models = torch.from_numpy(payload.whole_models(stack)).to(client.job.device)
+        if task.action == "train":
+            updates = self._protect(client.train(models, max(1, task.round)).cpu(), client.job.n_trainable)
+            return {"updates": payload.shrink(updates.numpy())}
+        if task.action == "order-training":
+            if not self._policy.label_counts or client.job.schema.task != "binary":
+                return {"orders": np.full((len(stack), 2), np.nan)}
+            return {"orders": client.order_training_rows(models)}
+        if (test := prepared.rows_for(task).test) is None:
+            raise Refusal("It holds no test rows.")
+        if task.action == "order-test":
+            return {"orders": client.order_test_rows(models)}
+        if task.action == "report":
+            return _narrowed(client.report(models, test, sums=task.sums), len(test.rows))
+        return _narrowed(client.score(models, sums=task.sums)._asdict(), len(test.rows))
+
+    def _protect(self, updates: torch.Tensor, n_trainable: int) -> torch.Tensor:
+        """Clip each update and add noise. Unlike the noise of a simulation, the server cannot repeat it."""
+        if limit := self._policy.clip:
+            if updates[:, n_trainable:].any():
+                raise Refusal(
+                    "It clips its updates, and the model keeps statistics of the rows, which it cannot clip. "
+                    "Use LayerNorm or GroupNorm in place of BatchNorm."
+                )
+            trainable = updates[:, :n_trainable]
+            clip(trainable, limit)
+            if deviation := self._policy.noise * limit:
+                rng = np.random.default_rng(secrets.randbits(128))
+                trainable += deviation * torch.from_numpy(rng.standard_normal(trainable.shape, np.float32))
+        return updates
+
+    def _explain(self, error: Exception) -> str:
+        message = str(error) if isinstance(error, InputError) else f"It failed ({summarise(error)})."
+        if self._policy.share_errors:
+            return message
+        log.error("%s", message)
+        if isinstance(error, Refusal):
+            return message
+        return (
+            "It could not read its data or run the model. Check --target and the other columns that you "
+            "named. The site's own screen shows the cause, which it does not share."
+        )
+
+    def _record(self, request: Request | None, reply: Reply, arrays: Arrays, packed: bytes) -> None:
+        """Log all of the reply's JSON, and the shape of each array."""
+        if self._policy.log is not None:
+            entry = {
+                "time": datetime.now(UTC).isoformat(timespec="seconds"),
+                "request": request
+                and request.model_dump(mode="json", exclude={"encodings"}, exclude_defaults=True),
+                "reply": reply.model_dump(mode="json", exclude_defaults=True),
+                "arrays": {name: array.shape for name, array in arrays.items()},
+                "bytes": len(packed),
+                "sha256": hashlib.sha256(packed).hexdigest(),
+            }
+            with self._policy.log.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(entry, ensure_ascii=False) + "\n")
+
+
+def _narrowed(arrays: Mapping[str, np.ndarray | None], n_rows: int) -> dict[str, np.ndarray]:
+    """Leave out what is absent, and send counts of so many rows in as few bytes as they need."""
+    kind = np.min_scalar_type(n_rows) if n_rows < 2**16 else np.int32
+    present = {name: array for name, array in arrays.items() if array is not None}
+    return {name: array.astype(kind) if array.dtype == np.int32 else array for name, array in present.items()}
+
+
+def _read_request(message: bytes) -> tuple[Request, Arrays]:
+    try:
+        header, stacks = unpack(message)
+        return Request.model_validate(header), stacks
+    except OtherVersion as error:
+        raise Refusal(f"The server has flce {error.args[0]}, which is not this site's version.") from None
+    except (ValueError, ValidationError):
+        raise Refusal("It was sent a malformed request.") from None
+
+
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+@contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """Collect the warnings that are logged meanwhile."""
+    handler = _Collector()
+    log.addHandler(handler)
+    try:
+        yield handler.messages
+    finally:
+        log.removeHandler(handler)

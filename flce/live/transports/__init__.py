@@ -1,0 +1,1 @@
+"""What carries the messages: processes on this machine, or Flower's SuperLink."""

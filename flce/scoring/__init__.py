@@ -1,0 +1,1 @@
+"""From models' outputs on test rows to their scores."""

@@ -1,0 +1,1 @@
+"""What is valued: clients and a learner, a recording, or given utilities."""

@@ -1,0 +1,1 @@
+"""What a coalition is worth: the choice of a utility, and those that are no test metric."""

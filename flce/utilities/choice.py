@@ -1,0 +1,93 @@
+"""Which utility a valuation uses, and whether its source can supply it."""
+
+import logging
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from flce.core import plugins
+from flce.core.errors import InputError, choose
+from flce.core.options import first_parameter, name_of, resolve_options
+from flce.core.tasks import ALL_METRICS, NEGATED
+from flce.scoring.extra_metrics import EXTRA_METRICS, ExtraMetric
+from flce.utilities.catalogue import UTILITIES
+from flce.utilities.settings import GameSettings
+
+log = logging.getLogger("flce")
+
+
+@dataclass(frozen=True)
+class Utility:
+    name: str
+    reads: str
+    """One of "test" for a test metric, "federation", "history", or "game" where the user gave the game."""
+    build: Callable[..., Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def needs_test(settings: GameSettings) -> bool:
+    """Whether the utility is a score on a test set."""
+    utility = settings.utility
+    if utility is None or utility in ALL_METRICS:
+        return True
+    # Any other plain name that no utility has may be that of the user's own metric.
+    is_name = isinstance(utility, str) and ":" not in utility
+    return is_name and utility not in UTILITIES and utility not in plugins.installed("utility")
+
+
+def needs_hold_out(settings: GameSettings) -> bool:
+    """Whether rows must be kept from training: for a test set, or for the scores that clients report."""
+    return needs_test(settings) or settings.utility == "self-reported"
+
+
+def find_utility(choice: str | Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function that builds a utility's game."""
+    found = plugins.find("utility", choice, UTILITIES)
+    build: Callable[..., Any] = pkgutil.resolve_name(found) if isinstance(found, str) else found
+    return build
+
+
+def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | None = None) -> Utility:
+    """Resolve the settings, given the test metrics that there are: none without a test set.
+
+    The default is the user's `own` metric, or else the first.
+    """
+    if not needs_test(settings):
+        assert settings.utility is not None
+        name = name_of(settings.utility)
+        build = find_utility(settings.utility)
+        if first_parameter(build) not in ("federation", "history"):
+            raise InputError(f"The first parameter of the utility {name} must be `federation` or `history`.")
+        return Utility(
+            name, first_parameter(build), build, resolve_options(name, build, settings.utility_options)
+        )
+
+    name = str(settings.utility or own or next(iter(metrics), "accuracy"))
+    choose("utility", name, dict.fromkeys([*metrics, *ALL_METRICS, *EXTRA_METRICS, *UTILITIES]))
+    if not metrics:
+        raise InputError(
+            f"The utility {name} needs a test set. Give one, or choose from: {', '.join(UTILITIES)}."
+        )
+    if name not in metrics:
+        raise InputError(f"The utility {name} does not suit this task. Choose from: {', '.join(metrics)}.")
+    options = {}
+    if name in EXTRA_METRICS:
+        options = resolve_options(name, EXTRA_METRICS[name], settings.utility_options)
+    elif settings.utility_options:
+        raise InputError(f"The utility {name} has no options. Leave out --utility-option.")
+    if name in (*NEGATED, "cost") and settings.empty == "zero":
+        log.warning(
+            "With --empty zero, no model at all counts as a perfect %s, so contributions sum to a loss. "
+            "Use --empty constant.",
+            name,
+        )
+    return Utility(name, "test", options=options)
+
+
+def extra_metric(settings: GameSettings, classes: Sequence[str]) -> ExtraMetric | None:
+    """Return the metric that must be scored beside the usual ones, if the utility is such a one."""
+    if not (isinstance(settings.utility, str) and classes and settings.utility in EXTRA_METRICS):
+        return None
+    build = EXTRA_METRICS[settings.utility]
+    return build(tuple(classes), **resolve_options(settings.utility, build, settings.utility_options))

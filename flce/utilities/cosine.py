@@ -1,0 +1,49 @@
+"""Utility as agreement with the grand coalition's updates."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from flce.core.errors import InputError
+from flce.core.game import BatchGame, Game
+from flce.rounds.history import History, Round
+from flce.utilities.chunked import in_chunks
+
+
+def cosine_gradient(history: History, *, beta: Annotated[float, Field(ge=0, lt=1)] = 0.95) -> Game:
+    """v(S) = β^(T−1) cos(u_S¹, u_N¹) + (1 − β) Σ_{t ≥ 2} β^(T−t) cos(u_Sᵗ, u_Nᵗ) (Xu et al., 2021).
+
+    u_Sᵗ is the weighted mean of the updates that S's members sent in round t of the grand coalition's
+    training; a zero vector has cosine 0. Rounds in which nobody took part are not counted. The history is
+    read once, and only the inner products of each round's updates are kept.
+    """
+    rounds = [(r.present, _inner_products(history, r)) for r in history if r.present.any()]
+    if not rounds:
+        raise InputError("No client took part in any round, so there are no updates to compare.")
+
+    def utilities(coalitions: np.ndarray) -> np.ndarray:
+        cosines = (_cosines(coalitions[:, present].astype(float), products) for present, products in rounds)
+        average = next(cosines)
+        for cosine in cosines:
+            average = beta * average + (1 - beta) * cosine
+        return average
+
+    return BatchGame(history.clients, in_chunks(utilities, len(history.clients)))
+
+
+def _inner_products(history: History, round_: Round) -> np.ndarray:
+    """Return ⟨wᵢuᵢ, wⱼuⱼ⟩ for the clients present, summed in float64 over slices of the parameters."""
+    round_ = round_.without_absent()
+    parts = history.trainable(round_.updates).split(max(1, 2**22 // len(round_.weights)), dim=1)
+    products = sum((part.double() @ part.double().T).cpu().numpy() for part in parts)
+    if not np.isfinite(products).all():
+        raise InputError(f"An update of round {round_.number} is not finite: training diverged. Lower --lr.")
+    return products * np.outer(round_.weights.astype(float), round_.weights)
+
+
+def _cosines(members: np.ndarray, products: np.ndarray) -> np.ndarray:
+    with_each = members @ products
+    lengths = np.sqrt(((with_each * members).sum(axis=1) * products.sum()).clip(min=0))
+    cosines = np.divide(with_each.sum(axis=1), lengths, out=np.zeros(len(members)), where=lengths > 0)
+    return cosines.clip(-1, 1)

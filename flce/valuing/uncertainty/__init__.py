@@ -1,0 +1,1 @@
+"""How sure a valuation is: its sources of noise, its intervals, and what would narrow them."""
