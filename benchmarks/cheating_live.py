@@ -36,7 +36,7 @@ from flce.live.site.simulated_attacks import SiteAttack
 from flce.live.site.site import Site
 from flce.sources.settings import Settings
 from flce.training.execution import Execution
-from flce.valuing.runner import value_repeats
+from flce.valuing.value import value_repeats
 
 DATASETS = ("adult", "bank", "digits", "wine")
 SPLITS: tuple[Any, ...] = ("iid", "label")

@@ -6,17 +6,16 @@ Run `python -m benchmarks.mnist_accuracy`. It uses the data set's defaults, and 
 import sys
 import time
 
-from flce.core.progress import Progress
 from flce.data.tables.load import load_dataset
+from flce.sources.open import open_source
 from flce.sources.settings import Settings
-from flce.valuing.training_sources import PooledData
 
 TARGET = 0.97
 
 
 def main() -> int:
     federation = load_dataset("mnist")
-    source = PooledData(federation, Settings(strategy="fedavg", cache=False, threads=1), Progress())
+    source = open_source(federation, Settings(strategy="fedavg", cache=False, threads=1))
     started = time.process_time()
     curve = source.learning_curve()["accuracy"]
     print(federation, f"on the {source.engine} engine: {time.process_time() - started:.0f} CPU seconds")

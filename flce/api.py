@@ -8,12 +8,12 @@ from flce.core.game import FunctionGame, Game
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
-from flce.extensions.vertical.federation import VerticalFederation
 from flce.rounds.history import History
 from flce.sources.settings import Settings
-from flce.valuing.runner import value_repeats
+from flce.valuing.value import value_repeats
 
 if TYPE_CHECKING:
+    from flce.extensions.vertical.federation import VerticalFederation
     from flce.live.server.federation import LiveFederation
 
 CoalitionFunction = Callable[[frozenset[Any]], float]

@@ -180,15 +180,16 @@ def count_operations(data: Data) -> float:
 
 
 def _value(federation: Federation, method: str = "shapley", **settings: Any) -> "flce.Valuation":
+    from flce.evaluators.federated import FederatedEvaluator
     from flce.sources.settings import Settings
     from flce.valuing.runner import MethodRunner
-    from flce.valuing.training_sources import PooledData
 
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, FLCE_CACHE_DIR=cache):
         runner = MethodRunner(federation, Settings(device="cpu", **settings))
         if CPU_TIME in os.environ:
-            assert isinstance(runner.source, PooledData)
-            runner.source.evaluator.client_group.capacity()  # Loads the engine, as `seconds` leaves it out.
+            evaluator = runner.source.learners[0].evaluator
+            assert isinstance(evaluator, FederatedEvaluator)
+            evaluator.client_group.capacity()  # Loads the engine, as `seconds` leaves it out.
             started, valuation = clock(), runner.value(method)
             valuation = replace(valuation, seconds=clock() - started)
         else:

@@ -90,7 +90,7 @@ def divide_pot(
 
 def payout_caveat(valuation: Valuation) -> str | None:
     """Return what anyone who pays by a valuation should know, if no coalition was trained for it."""
-    is_recording = valuation.data.get("name") == "recording" and "rows" not in valuation.data
+    is_recording = valuation.kind == "recording"
     by_cosine = valuation.utility in ("cosine-gradient", "levelled-cosine")
     from_updates = is_recording or valuation.record.from_rounds or by_cosine
     return FROM_ONE_TRAINING if from_updates else None

@@ -1,7 +1,7 @@
 """Which names belong to one owner."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class Owners:
                 f"The owner {name!r} is named like a client that it does not list. List that client too, or "
                 "name the owner otherwise."
             )
+        self.are_declared = bool(declared)
         self.owner_of = {name: owner_of.get(name, name) for name in clients}
         self.names: dict[str, list[str]] = {}
         """Each owner's names. The owners come in the order of their first clients."""
@@ -51,5 +52,6 @@ class Owners:
         rows = [row_of[self.owner_of[client]] for client in clients]
         return np.asarray(np.arange(len(owners))[:, None] == rows)
 
-    def totals(self, counts: Mapping[str, int]) -> dict[str, int]:
-        return {owner: sum(counts[name] for name in names) for owner, names in self.names.items()}
+    def joined(self, counts: Mapping[str, int], join: Callable[[list[int]], int]) -> dict[str, int]:
+        """Turn a count for each name into one for each owner."""
+        return {owner: join([counts[name] for name in names]) for owner, names in self.names.items()}

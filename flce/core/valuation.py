@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,10 @@ from flce.core.shard_ownership import ShardOwnership
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+SourceKind = Literal["pooled", "scikit-learn", "live", "vertical", "recording", "table"]
+"""What was valued, and how. `flce/sources/features.py` says what each kind offers."""
+RULES = 2
+"""The version of the rules for counting rows and cutting shards. Version 1 went by the first fold alone."""
 ROUNDING = 1e-12
 """A contribution below this share of the utilities is floating-point rounding."""
 SITE_COLUMN = "site:"
@@ -103,12 +107,14 @@ class Record:
     """(clients,): with repeats, the part of the 95% margins that is the sampler's. It is not saved."""
     ownership: ShardOwnership | None = None
     """If the coalitions are of shards: whose rows each shard stands for."""
+    rules: int = RULES
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Valuation:
     """Each client's contribution, how sure it is, and what it cost."""
 
+    kind: SourceKind
     method: str
     contributions: dict[str, float]
     intervals: dict[str, tuple[float, float]] | None

@@ -50,6 +50,11 @@ class Samples:
         cheat = [repr(self.cheat)] if self.cheat else []
         return digest(content, self.features.shape, self.free_ride, *cheat)
 
+    @property
+    def is_honest(self) -> bool:
+        """Whether the client sends the updates that its rows give."""
+        return self.cheat is None and self.free_ride is None
+
     def take(self, rows: np.ndarray) -> "Samples":
         """Return the rows at some positions."""
         return replace(
@@ -65,6 +70,16 @@ def join_rows(parts: Iterable[Samples]) -> Samples:
     """Return just the features and targets of several holders' rows, which must be in memory, as one."""
     features, targets = zip(*((part.features, part.targets) for part in parts), strict=True)
     return Samples(np.concatenate(features), np.concatenate(targets))
+
+
+def rows_over_folds(sizes: np.ndarray, untested: np.ndarray) -> list[int]:
+    """Return each client's count of rows, from those (folds, clients) that it trains on in each fold.
+
+    A row trains in all folds but the one that tests it, and an `untested` row in all of them.
+    """
+    if len(sizes) == 1:
+        return [*map(int, sizes[0])]
+    return [*map(round, (sizes.sum(axis=0) - np.minimum(untested, sizes.min(axis=0))) / (len(sizes) - 1))]
 
 
 @dataclass(frozen=True)
@@ -103,6 +118,8 @@ class Federation:
     """Whether flce drew the test rows at random from the clients' rows, so that folds could rotate them."""
     other_folds: tuple["Federation", ...] = ()
     """The same clients under the other turns of a rotating hold-out. No two folds share a test row."""
+    untested_rows: Mapping[str, int] = field(default_factory=dict)
+    """By client, the rows that no fold tests, such as all of a newcomer's."""
     explain_by: str | None = None
     """The column that the test rows' `slices` come from."""
     form: RowForm = field(default_factory=RowForm)
@@ -134,6 +151,26 @@ class Federation:
     def sizes(self) -> np.ndarray:
         """Rows per client."""
         return np.array([len(samples) for samples in self.clients.values()])
+
+    @property
+    def folds(self) -> tuple["Federation", ...]:
+        """Each fold by itself. Without folds, that is this federation."""
+        return (replace(self, other_folds=()), *self.other_folds) if self.other_folds else (self,)
+
+    def rotations(self) -> list["Federation"]:
+        """Return this federation with each of its folds first in turn."""
+        folds = self.folds
+        return [
+            self,
+            *(replace(folds[k], other_folds=folds[:k] + folds[k + 1 :]) for k in range(1, len(folds))),
+        ]
+
+    @property
+    def all_rows(self) -> dict[str, int]:
+        """By client, how many rows are trained on in any fold."""
+        untested = np.array([self.untested_rows.get(name, 0) for name in self.clients])
+        sizes = np.array([fold.sizes for fold in (self, *self.other_folds)])
+        return dict(zip(self.clients, rows_over_folds(sizes, untested), strict=True))
 
     @property
     def input_shape(self) -> tuple[int, ...]:

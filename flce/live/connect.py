@@ -10,10 +10,10 @@ from flce.data.settings import DataSettings, TableSettings
 from flce.data.tables.federate import check_test_is_used
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
-from flce.live.server.clients import LiveSource
+from flce.live.server.clients import LiveClients
 from flce.live.server.federation import LiveFederation
 from flce.live.transports.local import local_clients
-from flce.sources.open import open_source
+from flce.sources.open import clients_of
 from flce.training.execution import Execution
 
 POOLED_ONLY = ("dataset", "client_column", "clients", "partition", "alpha", "max_rows")
@@ -23,7 +23,7 @@ LOCAL_ONLY = ("data", "client_test", "site_options", *ATTACK)
 current_transport: ContextVar[Transport | None] = ContextVar("current_transport", default=None)
 """What `--live flower` runs over. A Flower app sets it around the command."""
 
-open_source.register(LiveFederation, LiveSource)
+clients_of.register(LiveFederation, LiveClients)
 
 
 def open_live(

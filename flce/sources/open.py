@@ -1,40 +1,176 @@
-"""From what a user passes to its `Source`. A new kind of source registers itself here."""
+"""From what a user passes to its `Source`."""
 
+from collections.abc import Sequence
 from functools import singledispatch
-from typing import Any
+
+import numpy as np
 
 from flce.core.errors import InputError
 from flce.core.game import Game
+from flce.core.owners import Owners
 from flce.core.progress import Progress
+from flce.core.valuation import SourceKind
 from flce.data.federation import Federation
-from flce.extensions.vertical.federation import VerticalFederation
 from flce.rounds.history import History
-from flce.sources.settings import Settings
-from flce.sources.source import GivenGame, RecordedTraining, Source
+from flce.sources.clients import Clients
+from flce.sources.features import Need, offers, require, require_settings
+from flce.sources.scheduler import Scheduler
+from flce.sources.settings import MethodSettings, Settings
+from flce.sources.source import Source
+from flce.training.execution import Execution
+from flce.training.settings import Training
+from flce.utilities.choice import Utility, choose_utility, extra_metric, needs_test
+from flce.utilities.default import default_for_rare_class
+
+ALWAYS_APPLY = {*MethodSettings.model_fields, "seed"}
+UTILITY_SETTINGS = {"utility", "utility_options"}
+NAMES = {"model", "strategy", "strategy_options", "engine"}
+"""The training settings that name something, and so can be mistyped."""
+FEATURE_OF_UTILITY = {
+    "history": "update utilities",
+    "federation": "row utilities",
+    "columns": "column utilities",
+}
+"""By what a utility reads."""
+
+
+def open_source(subject: object, settings: Settings, progress: Progress | None = None) -> Source:
+    """Return the source for a game, a recording, or anything that `clients_of` takes."""
+    if isinstance(subject, Game):
+        return _open_table(subject, settings)
+    if isinstance(subject, History):
+        return _open_recording(subject, settings)
+    return _open_clients(clients_of(subject), settings, progress or Progress())
+
+
+def kind_of(subject: object) -> SourceKind:
+    """Return the kind of source that a subject makes, whatever the model."""
+    if isinstance(subject, Game):
+        return "table"
+    return "recording" if isinstance(subject, History) else clients_of(subject).kind
 
 
 @singledispatch
-def open_source(subject: Any, settings: Settings, progress: Progress) -> Source:
+def clients_of(subject: object) -> Clients:
+    """Return a federation's clients. Each kind of federation registers itself where it is loaded."""
+    if isinstance(subject, Clients):
+        return subject
     raise InputError(
         f"Cannot value a {type(subject).__name__}. Give a federation (see load_table and load_arrays), "
         "a recording, a game, or a function together with `clients`."
     )
 
 
-@open_source.register
-def _open_pooled(subject: Federation, settings: Settings, progress: Progress) -> Source:
-    # Torch and Lightning take seconds to import, and a table of utilities has no use for them.
-    from flce.valuing.fitted_sources import open_rows
+@clients_of.register
+def _pooled_clients(subject: Federation) -> Clients:
+    from flce.sources.pooled import PooledClients  # It imports torch, which a table does without.
 
-    return open_rows(subject, settings, progress)
-
-
-@open_source.register
-def _open_vertical(subject: VerticalFederation, settings: Settings, progress: Progress) -> Source:
-    from flce.extensions.vertical.clients import JoinedData
-
-    return JoinedData(subject, settings, progress)
+    return PooledClients(subject)
 
 
-open_source.register(Game, GivenGame)
-open_source.register(History, RecordedTraining)
+def with_default_utility(
+    settings: Settings, classes: Sequence[str], counts: np.ndarray | None
+) -> tuple[Settings, str | None]:
+    """If a class is rare and the user named no utility, name one. Return the settings, and the reason."""
+    if settings.utility or settings.utility_options or settings.metric or counts is None:
+        return settings, None
+    found = default_for_rare_class(classes, counts)
+    return (settings.replace(**found[0]), found[1]) if found else (settings, None)
+
+
+def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> Source:
+    from flce.sources.learners.catalogue import choose_learner  # It imports torch too.
+
+    require_settings(clients.kind, settings)
+    settings = settings.with_defaults(clients.schema.defaults)
+    is_scored = needs_test(settings) and clients.has_test
+    utility = None if is_scored else choose_utility(settings, ())
+    settings, why_utility = with_default_utility(settings, clients.schema.classes, clients.class_counts())
+
+    scheduler, (first_fold, *other_folds) = clients.scheduler(settings, progress), clients.folds()
+    first = choose_learner(first_fold, settings, scheduler.progress)
+    learners = [first, *(type(first)(fold, settings, scheduler.progress) for fold in other_folds)]
+    if utility:
+        require(first.kind, FEATURE_OF_UTILITY[utility.reads])
+    else:
+        evaluator = first.evaluator
+        utility = choose_utility(settings, evaluator.metrics, evaluator.own_metric)
+        for learner in learners:
+            if not (targets := learner.evaluator.targets).varies(clients.schema):
+                raise InputError(
+                    f"The target has a single value in all {targets.n_rows} test rows, which cannot tell "
+                    "good models from bad. Give a larger test set with --test."
+                )
+
+    applies, engine = ALWAYS_APPLY | UTILITY_SETTINGS, None
+    if utility.reads in ("test", "history"):
+        applies |= (Settings.model_fields.keys() - Training.model_fields.keys()) | first.training_settings
+        applies -= set() if is_scored else {"empty", "checkpoint"}
+        engine = first.engine
+    elif offers(first.kind, Need.ROUNDS) and settings.model_fields_set & NAMES:
+        _ = first.engine  # Nothing is trained, but a mistyped name is an error.
+    return Source(
+        kind=first.kind,
+        settings=settings,
+        utility=utility,
+        applies=applies,
+        owners=Owners(settings.owners, clients.names),
+        scheduler=scheduler,
+        clients=clients,
+        learners=learners,
+        engine=engine,
+        why_utility=why_utility,
+    )
+
+
+def _open_recording(history: History, settings: Settings) -> Source:
+    applies = ALWAYS_APPLY | UTILITY_SETTINGS
+    require_settings("recording", settings)
+    for name in _unused(settings, applies):
+        raise InputError(
+            f"The training is recorded, so {name} has no effect here. Leave it out; open_recording takes "
+            "the rounds, the strategy, the model and the metric."
+        )
+    if settings.utility is None and not history.metrics:
+        settings = settings.replace(utility="levelled-cosine" if history.levelled else "cosine-gradient")
+    classes, why_utility = tuple(history.class_counts), None
+    if classes and not history.own_metric:
+        counts = np.array([*history.class_counts.values()])
+        settings, why_utility = with_default_utility(settings, classes, counts)
+    if extra := extra_metric(settings, classes):
+        history = history.with_metric(extra)
+    if needs_test(settings) and not history.metrics:
+        raise InputError(history.why_unscored)
+    utility = choose_utility(settings, history.metrics, history.own_metric)
+    if utility.reads != "test":
+        require("recording", FEATURE_OF_UTILITY[utility.reads])
+    return Source(
+        kind="recording",
+        settings=settings,
+        utility=utility,
+        applies=applies,
+        owners=Owners(settings.owners, history.clients),
+        scheduler=Scheduler(None, Progress()),
+        recording=history,
+        why_utility=why_utility,
+    )
+
+
+def _open_table(game: Game, settings: Settings) -> Source:
+    require_settings("table", settings)
+    for name in _unused(settings, ALWAYS_APPLY):
+        raise InputError(f"The utilities are given, so {name} has no effect. Leave it out.")
+    return Source(
+        kind="table",
+        settings=settings,
+        utility=Utility("given", "game"),
+        applies=ALWAYS_APPLY,
+        owners=Owners(settings.owners, game.clients),
+        scheduler=Scheduler(None, Progress()),
+        table=game,
+    )
+
+
+def _unused(settings: Settings, applies: set[str]) -> list[str]:
+    """Return the settings that were given, and have no effect."""
+    return sorted(settings.model_fields_set - applies - Execution.model_fields.keys())

@@ -1,219 +1,186 @@
-"""What can be valued, behind one interface, and the two sources that need no training by flce."""
+"""What is valued under one seed: clients with a learner for each fold, a recording, or given utilities."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+import gc
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
-from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game, Profiles
-from flce.core.progress import Progress
-from flce.core.shard_ownership import ShardOwnership
-from flce.core.valuation import TestSetSummary, Valuation
+from flce.core.owners import Owners
+from flce.core.valuation import SourceKind, TestSetSummary
 from flce.estimators.subsets import default_budget
+from flce.games.mapped import MappedGame
+from flce.games.mean import mean_of_folds
+from flce.rounds.by_owner import OwnedHistory
 from flce.rounds.history import History
-from flce.sources.settings import MethodSettings, Settings
-from flce.training.execution import Execution
-from flce.utilities.choice import Utility, choose_utility, extra_metric, needs_test
-from flce.utilities.default import default_for_rare_class
+from flce.sources.clients import Clients, PooledData
+from flce.sources.features import Need, offers, require
+from flce.sources.learner import Learner
+from flce.sources.scheduler import Scheduler
+from flce.sources.settings import Settings
+from flce.utilities.choice import Utility
 
-T = TypeVar("T")
 
+@dataclass(eq=False, kw_only=True)
+class Source:
+    """Has exactly one of `clients`, `recording` and `table`. Callers go by what its kind `offers`."""
 
-class Source(ABC):
-    """What is being valued, such as a federation or a recording, with the settings of one repeat."""
-
-    clients: tuple[str, ...]
+    kind: SourceKind
     settings: Settings
     utility: Utility
-    applies: set[str] = {*MethodSettings.model_fields, "seed"}  # noqa: RUF012
+    applies: set[str]
     """The settings that have an effect."""
+    owners: Owners
+    """Who is valued and paid. An owner's names still train apart, so their cached coalitions hold."""
+    scheduler: Scheduler
+    clients: Clients | None = None
+    learners: Sequence[Learner] = ()
+    """One for each fold."""
+    recording: History | None = None
+    table: Game | None = None
     engine: str | None = None
-    has_game = True
-    has_rounds = True
-    """Whether its models are trained in federated rounds, and not fitted in one piece."""
-    trains = False
-    """Whether flce trains the models itself, and so can train any coalition."""
+    """What trains the models. It is None if the utility needs none."""
     why_utility: str | None = None
     """Why the utility is not the usual default, if flce chose it."""
-    explain_by: str | None = None
-    """The column by which the test rows are sliced."""
+    building_seconds: float = field(default=0.0, init=False)
+    """How long it took to build the game."""
+    _game: Game | None = field(default=None, init=False)
 
-    @abstractmethod
-    def game(self) -> Game:
-        """Build the game. Its clients are in this source's order."""
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.owners.names)
 
-    @abstractmethod
-    def history(self) -> History:
-        """Return the grand coalition's rounds. Its clients may be in another order."""
+    def offers(self, *needs: Need) -> bool:
+        return offers(self.kind, *needs)
 
-    @abstractmethod
+    def by_name(self) -> "Source":
+        """Return this source with each of an owner's names as a client by itself."""
+        return replace(self, owners=Owners({}, [*self.owners.owner_of]))
+
     def describe(self) -> dict[str, Any]:
-        """Return the name and digest of what is valued, and whatever else identifies it."""
+        """Return the name and digest of what is valued and, for clients, what each owner holds."""
+        if self.recording:
+            return {"name": "recording", "digest": self.recording.digest}
+        if self.clients is None:
+            return {"name": "utilities", "digest": getattr(self.table, "digest", None)}
+        facts, joined = self.clients.describe(), self.owners.joined
+        if self.offers(Need.OWN_ROWS):
+            return facts | {"rows": joined(facts["rows"], sum)}
+        return facts | {"rows": joined(facts["rows"], max), "columns": joined(facts["columns"], sum)}
+
+    @property
+    def has_game(self) -> bool:
+        return self.offers(Need.COALITIONS) or self.utility.reads != "test"
+
+    def game(self) -> Game:
+        """Return the game among the owners, which is the mean of the folds' games. It is built once."""
+        # Not a cached_property, whose lock all instances share: a live game waits for the other repeats.
+        if self._game is None:
+            started = self.clock()
+            game = mean_of_folds(self._games(), self.scheduler.together)
+            owner_of = None if self.utility.reads == "history" else self.owners.owner_of
+            self._game = MappedGame(game, self.names, owner_of, self.profiles)
+            self._game.most_batches = self.scheduler.most_batches or game.most_batches
+            self.building_seconds = self.clock() - started
+        return self._game
+
+    def history(self, fold: int = 0) -> History:
+        """Return the grand coalition's rounds, with each owner's updates joined. Their order may differ."""
+        require(self.kind, "round methods")
+        history = self.recording or self.learners[fold].history()
+        return OwnedHistory(history, self.owners) if self.owners.are_declared else history
 
     def profiles(self) -> Profiles | None:
-        return None
+        found = self.clients.profiles() if self.clients else self.table.profiles if self.table else None
+        if not (found and self.owners.are_declared):
+            return found
+        rows = self.owners.matrix(self.names, [*self.owners.owner_of]) * found.sizes
+        shares = rows / rows.sum(axis=1, keepdims=True)
+        return Profiles(rows.sum(axis=1), shares @ found.labels, shares @ found.means)
 
     def test_set(self) -> TestSetSummary | None:
-        """Describe the rows that the utility is scored on, if there are any."""
-        return None
-
-    def with_half_rows(self, client: str) -> object:
-        """Return the same subject, but with one client holding a random half of its rows."""
-        raise InputError(
-            "--half-rows retrains on half of a client's rows, which this source does not have. Leave it out, "
-            "or value the clients' --data."
+        """Describe the rows, of all folds, that the utility is scored on."""
+        if self.utility.reads != "test":
+            return None
+        rows, classes, sites, clients = 0, Counter[str](), Counter[str](), self.clients
+        if self.recording:
+            rows, classes = self.recording.n_test_rows, Counter(self.recording.class_counts)
+        for learner in self.learners:
+            targets, schema = learner.evaluator.targets, learner.clients.schema
+            rows += int(targets.n_rows)
+            sites.update(learner.evaluator.rows_by_site)
+            if schema.task in ("binary", "multiclass"):
+                classes.update(dict(zip(schema.classes, map(int, targets.sums), strict=True)))
+        summary = TestSetSummary(
+            rows=rows,
+            classes=dict(classes),
+            rows_by_site=dict(sites),
+            folds=len(self.learners) or 1,
+            could_rotate=bool(clients and clients.could_rotate),
+            explain_by=clients.explain_by if clients else None,
         )
+        return summary if rows else None
 
-    def in_shards(
-        self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
-    ) -> tuple[object, ShardOwnership]:
-        """Return the same subject with shards of the owners' rows as its clients, and whose they are."""
-        raise InputError(
-            "shard-shapley cuts each client's own rows into shards, and this source has none to cut. Choose "
-            "another method, and say which names belong together with --owner."
-        )
+    def learning_curve(self) -> dict[str, list[float]]:
+        """Return the grand coalition's scores by metric, from the initial model on. This may train it."""
+        if not (self.offers(Need.TRAINING, Need.ROUNDS) and self.utility.reads == "test"):
+            return {}
+        tasks = [partial(each.scores.learning_curve, self.scheduler.progress) for each in self.learners]
+        curve = np.mean(self.scheduler.together(tasks), axis=0)
+        return dict(zip(self.learners[0].evaluator.metrics, curve.T.tolist(), strict=True))
+
+    def constant_score(self) -> float | None:
+        """Return the test metric of the best constant prediction, if it is known."""
+        evaluators = [learner.evaluator for learner in self.learners]
+        scores = [each.constant_scores()[0, each.metrics.index(self.utility.name)] for each in evaluators]
+        return float(np.mean(scores)) if scores else None
 
     def default_budget(self) -> int:
         """Return the coalitions that a sampler may ask for, unless the user says otherwise."""
-        return default_budget(len(self.clients))
+        return self.scheduler.limit_budget(default_budget(len(self.names)), lambda: self.learners[0].scores)
 
     def announce(self, n_coalitions: int, n_batches: int) -> None:
-        """Called before any training, with how many coalitions and batches a method will ask for."""
-
-    def learning_curve(self) -> dict[str, list[float]]:
-        """Return the grand coalition's scores by metric, from the initial model on, if they can be had."""
-        return {}
-
-    def constant_score(self) -> float | None:
-        """Return the utility of the best constant prediction, if it is known."""
-        return None
-
-    def each_repeat(self, function: Callable[[int], T], count: int) -> list[T]:
-        """Call a function for each repeat's number."""
-        return [function(repeat) for repeat in range(count)]
-
-    def unload(self) -> bool:
-        """Let go of a large model, which is built again if it is needed. Say whether there was one."""
-        return False
-
-    def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        """Return the results of independent tasks. Here they run in turn; live sources overlap them."""
-        return [task() for task in tasks]
-
-    def with_costs(self, valuation: Valuation) -> Valuation:
-        """Add the costs that are known only once all work on this source is over."""
-        return valuation
-
-    @property
-    def has_extreme_targets(self) -> bool:
-        """Whether a few far values are known to set the scale of a regression target."""
-        return False
-
-    @property
-    def diagnostics(self) -> Mapping[str, Any]:
-        return {}
+        self.scheduler.announce(n_coalitions, n_batches, lambda: self.learners[0].scores)
 
     @property
     def trained_by_history(self) -> int:
-        """How many trainings were run so far to read their rounds or final models. These are not cached."""
-        return 0
+        return max((learner.trained_by_history for learner in self.learners), default=0)
 
-    @property
-    def loading_seconds(self) -> float:
-        """Time spent so far on compiling or loading code."""
-        return 0.0
+    def clock(self) -> float:
+        """Return a time in seconds that stands still while code is compiled or loaded."""
+        return time.perf_counter() - sum(learner.loading_seconds for learner in self.learners)
 
-    def _unused(self, settings: Settings) -> list[str]:
-        """Return the settings that were given, and have no effect here."""
-        return sorted(settings.model_fields_set - self.applies - Execution.model_fields.keys())
+    def unload(self) -> None:
+        """Free a large frozen model now, so that the next one is not loaded beside it."""
+        if sum(learner.unload() for learner in self.learners):
+            self._game = None
+            gc.collect()
 
-    def _build(self, subject: Any) -> Game:
+    def _games(self) -> list[Game]:
+        """Return each fold's game."""
+        if self.table:
+            return [self.table]
+        if self.utility.reads == "history":  # Updates are joined by owner before a utility compares them.
+            histories = [self.history(fold) for fold in range(len(self.learners) or 1)]
+            builds = [partial(self._build, history, history.clients) for history in histories]
+            return self.scheduler.together(builds)
+        if self.utility.reads != "test":
+            clients = cast(PooledData, self.clients)
+            return [self._build(clients.on(table).data, clients.names) for table in clients.table.rotations()]
+        require(self.kind, "retraining")
+        from flce.games.retraining import RetrainingGame  # It imports torch.
+
+        name, empty, progress = self.utility.name, self.settings.empty, self.scheduler.progress
+        return [
+            RetrainingGame(each.clients.names, each.scores, name, empty, progress) for each in self.learners
+        ]
+
+    def _build(self, subject: Any, names: Sequence[str]) -> Game:
         assert self.utility.build is not None
         game = self.utility.build(subject, **self.utility.options)
-        if not isinstance(game, Game):
-            game = BatchGame(subject.clients, game)
-        if game.clients == self.clients:
-            return game
-        order = [self.clients.index(client) for client in game.clients]
-        return BatchGame(self.clients, lambda coalitions: game(coalitions[:, order]))
-
-
-class GivenGame(Source):
-    def __init__(self, game: Game, settings: Settings, progress: Progress) -> None:
-        for name in self._unused(settings)[:1]:
-            raise InputError(f"The utilities are given, so {name} has no effect. Leave it out.")
-        self.clients, self.settings, self.utility = game.clients, settings, Utility("given", "game")
-        self._game = game
-
-    def game(self) -> Game:
-        return self._game
-
-    def history(self) -> History:
-        raise InputError(
-            "Gradient reuse needs the rounds of a training, and given utilities have none. "
-            "Choose a method such as shapley, or give data or a recording."
-        )
-
-    def describe(self) -> dict[str, Any]:
-        return {"name": "utilities", "digest": getattr(self._game, "digest", None)}
-
-    def profiles(self) -> Profiles | None:
-        return self._game.profiles
-
-
-class RecordedTraining(Source):
-    applies = Source.applies | {"utility", "utility_options"}
-
-    def __init__(self, history: History, settings: Settings, progress: Progress) -> None:
-        for name in self._unused(settings)[:1]:
-            raise InputError(
-                f"The training is recorded, so {name} has no effect here. Leave it out; open_recording takes "
-                "the rounds, the strategy, the model and the metric."
-            )
-        if settings.utility is None and not history.metrics:
-            settings = settings.replace(utility="levelled-cosine" if history.levelled else "cosine-gradient")
-        classes, counts = tuple(history.class_counts), np.array([*history.class_counts.values()])
-        is_named = settings.utility or settings.utility_options or history.own_metric
-        if classes and not is_named and (found := default_for_rare_class(classes, counts)):
-            settings, self.why_utility = settings.replace(**found[0]), found[1]
-        if extra := extra_metric(settings, classes):
-            history = history.with_metric(extra)
-        self.clients, self.settings = history.clients, settings
-        if needs_test(settings) and not history.metrics:
-            raise InputError(history.why_unscored)
-        self.utility = choose_utility(settings, history.metrics, history.own_metric)
-        if self.utility.reads == "federation":
-            raise InputError(
-                f"The utility {self.utility.name} reads the clients' data, which a recording does not hold. "
-                "Use a test metric or cosine-gradient."
-            )
-        self._history = history
-        self.has_game = self.utility.reads != "test"
-
-    def game(self) -> Game:
-        if not self.has_game:
-            raise InputError(
-                "This method retrains coalitions, and a recording holds no data to train on. "
-                "Use a method that reads rounds, such as levelled-blend, or --utility cosine-gradient."
-            )
-        return self._build(self._history)
-
-    def history(self) -> History:
-        return self._history
-
-    def describe(self) -> dict[str, Any]:
-        return {"name": "recording", "digest": self._history.digest}
-
-    def test_set(self) -> TestSetSummary | None:
-        rows, classes = self._history.n_test_rows, dict(self._history.class_counts)
-        if self.utility.reads != "test" or not rows:
-            return None
-        return TestSetSummary(
-            rows=rows, classes=classes, rows_by_site={}, folds=1, could_rotate=False, explain_by=None
-        )
-
-    @property
-    def diagnostics(self) -> Mapping[str, Any]:
-        return self._history.diagnostics
+        return game if isinstance(game, Game) else BatchGame(names, game)

@@ -1,8 +1,8 @@
 """The utilities that need no test set, by name.
 
 A utility is a function that returns a `Game`. Its first parameter is named `federation` if it reads the
-clients' rows, or `history` if it reads the grand coalition's training. Its keyword-only parameters, which
-have defaults, are the options that users can set.
+clients' rows, `columns` if it reads a vertical federation, or `history` if it reads the grand coalition's
+training. Its keyword-only parameters, which have defaults, are the options that users can set.
 """
 
 # Imported only when wanted, which keeps `flce --help` quick.

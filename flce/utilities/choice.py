@@ -21,7 +21,7 @@ log = logging.getLogger("flce")
 class Utility:
     name: str
     reads: str
-    """One of "test" for a test metric, "federation", "history", or "game" where the user gave the game."""
+    """Its function's first parameter, "test" for a test metric, or "game" where the user gave the game."""
     build: Callable[..., Any] | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
@@ -57,7 +57,7 @@ def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | No
         assert settings.utility is not None
         name = name_of(settings.utility)
         build = find_utility(settings.utility)
-        if first_parameter(build) not in ("federation", "history"):
+        if first_parameter(build) not in ("federation", "history", "columns"):
             raise InputError(f"The first parameter of the utility {name} must be `federation` or `history`.")
         return Utility(
             name, first_parameter(build), build, resolve_options(name, build, settings.utility_options)

@@ -14,10 +14,9 @@ import pyarrow.parquet as pq
 from flce.core.errors import InputError
 from flce.core.shard_ownership import ShardOwnership
 from flce.core.valuation import Record, TestNoise, Valuation
+from flce.valuing.migrations import upgraded
 
 FORMAT = 1
-ADDED_FIELDS = ("by_site", "traffic", "test_set", "uncertainty", "by_class", "slices", "half_rows")
-"""Files from earlier releases lack these, and the last two of the following."""
 ARRAYS = ("by_round", "by_repeat", "gain_by_repeat", "sampling_margins")
 
 
@@ -27,7 +26,7 @@ def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "valuation.json").unlink(missing_ok=True)
     pq.write_table(utility_table(valuation), folder / "utilities.parquet")
-    arrays: dict[str, Any] = {"curve": record.curve} | {name: getattr(record, name) for name in ARRAYS}
+    arrays: dict[str, Any] = {name: getattr(record, name) for name in ("rules", "curve", *ARRAYS)}
     arrays["test_noise"] = record.test_noise and vars(record.test_noise)
     if record.ownership:
         arrays["stakes"] = vars(record.ownership)
@@ -43,14 +42,14 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
         saved = json.loads((folder / "valuation.json").read_bytes())
         if saved["format"] > FORMAT:
             raise InputError(f"{folder} has format {saved['format']}, from a newer flce. Upgrade flce.")
-        saved = dict.fromkeys((*ADDED_FIELDS, *ARRAYS[2:])) | saved
+        saved = upgraded(saved)
         values = {field.name: saved[field.name] for field in fields(Valuation) if field.name != "record"}
         for name in ("intervals", "ranks"):
             values[name] = values[name] and {client: tuple(pair) for client, pair in values[name].items()}
         table = pq.read_table(folder / "utilities.parquet")
         arrays: dict[str, Any] = {n: None if saved[n] is None else np.array(saved[n]) for n in ARRAYS}
-        noise = saved.get("test_noise")
-        ownership = ShardOwnership(**saved["stakes"]) if saved.get("stakes") else None
+        noise = saved["test_noise"]
+        ownership = ShardOwnership(**saved["stakes"]) if saved["stakes"] else None
         players = list(ownership.rows if ownership else values["contributions"])
         record = Record(
             _coalitions(table["members"].combine_chunks(), players),
@@ -60,6 +59,7 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
             from_rounds="round" in table.column_names,  # The files have no other sign of it.
             test_noise=noise and TestNoise(np.array(noise["deviations"], float), noise["degrees"]),
             ownership=ownership,
+            rules=saved["rules"],
         )
     except InputError:
         raise

@@ -1,22 +1,62 @@
-"""From a valuation of shards to one of the clients whose rows they hold."""
+"""Valuing equal shards of the rows, and adding their values up for the clients whose rows they hold."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from flce.core.progress import Progress
 from flce.core.shard_ownership import ShardOwnership
-from flce.core.valuation import Valuation
-from flce.data.split.shards import KEEP_REPEATS
+from flce.core.valuation import RULES, Valuation
+from flce.estimators.method import Method
 from flce.estimators.sampling.intervals import exact, summarise
-from flce.estimators.sampling.shards import margins_of_sums
+from flce.estimators.sampling.shards import USUAL_PER_SHARD, margins_of_sums
+from flce.sources.open import open_source
+from flce.sources.portions import KEEP_REPEATS, cut_into_shards
+from flce.sources.source import Source
 from flce.training.settings import MOST_LOCAL_EPOCHS
+from flce.valuing.one_run import run_once
 
 NOTABLE_REPEATS = 0.02
 """A warning is given if more than this share of the rows does not count."""
 MOST_PASSES = 4
 log = logging.getLogger("flce")
+
+
+class Shards:
+    """A source's rows, cut into shards. The shards are the clients of `source`."""
+
+    def __init__(
+        self,
+        whole: Source,
+        progress: Progress,
+        options: Mapping[str, Any],
+        rules: int = RULES,
+    ) -> None:
+        clients, self.ownership = cut_into_shards(
+            whole, options["shard_rows"], options["keep_repeats"], rules
+        )
+        self._whole, settings = whole, whole.settings.replace(owners={})
+        if "local_epochs" in whole.applies:
+            epochs = shard_epochs(settings.local_epochs, self.ownership, whole.names)
+            settings = settings.replace(local_epochs=epochs)
+        self.source = open_source(clients, settings, progress)
+
+    def value(self, method: Method, budget: int | None, seed: int, *, in_detail: bool) -> Valuation:
+        whole = self._whole
+        least, most = (count * len(self.source.names) for count in USUAL_PER_SHARD)
+        budget = budget or min(max(self.source.default_budget(), least), most)
+        by_shard = run_once(self.source, method, budget, seed, in_detail=in_detail)
+        valuation = add_up_shards(by_shard, self.ownership, whole.names)
+        valuation.settings["owners"] = whole.settings.owners
+        if "local_epochs" in valuation.settings:
+            valuation.diagnostics["shard_epochs"] = self.source.settings.local_epochs
+            valuation.settings["local_epochs"] = whole.settings.local_epochs
+        if whole.why_utility:
+            valuation.diagnostics["default_utility"] = whole.why_utility
+        return replace(valuation, data=whole.describe())
 
 
 def shard_epochs(local_epochs: int, ownership: ShardOwnership, clients: Sequence[str]) -> int:
@@ -69,7 +109,8 @@ def explain_shards(valuation: Valuation) -> None:
     if (ownership := valuation.record.ownership) is None:
         return
     log.info("The rows were cut into %d shards of %s.", len(ownership.rows), f"{ownership.shard_rows:,}")
-    given = valuation.data["rows"]
+    n_folds = valuation.test_set["folds"] if valuation.test_set else 1
+    given = {name: rows * ((n_folds - 1) / n_folds or 1) for name, rows in valuation.data["rows"].items()}
     lost = dict(zip(given, np.rint([*given.values()] - ownership.held([*given]).sum(axis=1)), strict=True))
     if sum(lost.values()) > NOTABLE_REPEATS * sum(given.values()):
         most = max(lost, key=lambda client: lost[client])

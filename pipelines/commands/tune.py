@@ -23,14 +23,11 @@ from flce.utilities.settings import GameSettings
 )
 def tune(values: Values) -> None:
     """Search for the training settings that suit a data set. A setting given here is fixed, not searched."""
-    from flce.data.federation import Federation
-    from flce.extensions.vertical.federation import VerticalFederation
     from flce.pipelines.terminal.jobs import job, print_result
     from flce.pipelines.terminal.tunings import show_tuning
     from flce.pipelines.tuning.run import publish_tuning, run_tune
 
     with job("tune", values) as (inputs, run, progress):
-        assert isinstance(inputs.source, Federation | VerticalFederation)  # No flag names another source.
         tuning = run_tune(values, inputs.source, inputs.settings, inputs.provenance, run, progress)
         tuning = publish_tuning(tuning, run, take(values, Output).output)
     print_result(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from flce.core.errors import InputError
 from flce.core.progress import Progress
-from flce.data.federation import Federation
 from flce.data.settings import DataSettings
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison, run_compare
 from flce.pipelines.comparison.settings import CampaignSettings
@@ -51,7 +50,6 @@ def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stag
         own = {**values, "dataset": dataset}
         try:
             with run.child(f"tune on {dataset}", "tune") as child, open_inputs(own, progress) as inputs:
-                assert isinstance(inputs.source, Federation)
                 tuning = run_tune(own, inputs.source, inputs.settings, inputs.provenance, child, progress)
                 stage.tuning = publish_tuning(tuning, child, output and output / dataset / "tune"), child
             with (

@@ -17,7 +17,7 @@ from flce.estimators.method import Method
 from flce.estimators.traits import traits_of
 from flce.pipelines.comparison.entries import Attempt, Comparison, MethodEntry, curve_scores, values_of
 from flce.pipelines.comparison.held_out import held_out_removal_gap
-from flce.pipelines.comparison.mean_game import MeanGame
+from flce.pipelines.comparison.shared_game import SharedGame
 from flce.pipelines.comparison.standings import find_standings
 from flce.pipelines.inputs.opening import Inputs
 from flce.pipelines.outputs.folders import folder_name
@@ -38,8 +38,8 @@ class Contest:
         self._inputs, self._settings, self._progress = inputs, inputs.settings, progress
         for name in sorted({"precision", "half_rows"} & inputs.settings.model_fields_set)[:1]:
             raise InputError(f"--{name.replace('_', '-')} applies to flce estimate alone. Leave it out.")
-        self._game = MeanGame(inputs, range(inputs.settings.repeats), progress)
-        self._source = self._game.source
+        self._game = SharedGame(inputs.source, inputs.settings, progress)
+        self._source = self._game.first.source
 
     def run(self, methods: Sequence[Choice], n_seeds: int, *, retrain: bool = True) -> Comparison:
         """Run the methods, by default all that fit. `retrain` allows training under other seeds."""
@@ -107,7 +107,7 @@ class Contest:
         for attempt in range(n_seeds if method is None or method.is_random else 1):
             seed = self._settings.seed + attempt * self._settings.repeats
             valuation = self._game.value(choice, seed, budget, options)
-            self._game.runners[0].check_training(valuation)
+            self._game.first.check_training(valuation)
             if attempt == 1 and valuation.contributions == attempts[0].valuation.contributions:
                 break  # The budget covers everything, so the seed plays no part.
             if _enumerates(choice):
@@ -118,7 +118,12 @@ class Contest:
 
     def _needs(self, method: Method) -> tuple[str, ...]:
         """A method that reads the game needs whatever its utility does."""
-        by_utility = {"federation": ("pooled rows",), "history": ("a recording",), "game": ()}
+        by_utility = {
+            "federation": ("pooled rows",),
+            "columns": ("pooled rows",),
+            "history": ("a recording",),
+            "game": (),
+        }
         return (
             method.needs if method.reads_rounds else by_utility.get(self._source.utility.reads, method.needs)
         )
@@ -157,11 +162,11 @@ class Contest:
     ) -> list[MethodEntry]:
         """Add the held-out removal gap to each attempt. Return exact Shapley as a control, if known."""
         repeats, seed, added = self._settings.repeats, self._settings.seed, []
-        other = MeanGame(self._inputs, range(repeats, 2 * repeats), self._progress)
+        other = SharedGame(self._inputs.source, self._settings.for_repeat(repeats), self._progress)
         if self._game.table is not None:
             attempt = self._score(other.value("shapley", seed + repeats), seed + repeats)
             added.append(MethodEntry(OTHER_SEEDS, [attempt], self._needs(Method("shapley", {}))))
-        breakdown, n_splits = other.runners[0].game.breakdown, HELD_OUT_SPLITS if added else 1
+        breakdown, n_splits = other.first.game.breakdown, HELD_OUT_SPLITS if added else 1
         scored = [(entry, other) for entry in [*entries, *controls]] + [
             (entry, self._game) for entry in added
         ]

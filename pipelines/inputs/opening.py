@@ -11,15 +11,17 @@ from pydantic_core import to_jsonable_python
 
 from flce.core.errors import InputError
 from flce.core.progress import Progress
-from flce.core.scikit import refuse_scikit_model
+from flce.core.scikit import has_scikit_interface
 from flce.core.user_code import resolve
+from flce.core.valuation import SourceKind
 from flce.data.settings import DataSettings, TableSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.settings.shared import Tuned, UtilitiesFile
 from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
-from flce.sources.settings import Settings
+from flce.sources.features import require, require_settings
+from flce.sources.settings import MethodSettings, Settings
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.choice import needs_hold_out
@@ -120,18 +122,15 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
     from flce.live.connect import current_transport, open_live
 
     _refuse(values, {"utilities", "recording"}, "has no effect on live clients")
-    if take(values, Tuned).tuned:
-        raise InputError(
-            "--tuned finds a study by reading the files, which live clients keep. Give the settings."
-        )
+    _require("live", values)
     settings, mode = take(values, Settings), take(values, LiveSettings).live
     transport = current_transport.get() if mode == "flower" else None
     if mode == "flower" and transport is None:
         raise InputError(
             "--live flower runs inside a Flower app. Write one with flce app, or use --live local."
         )
-    if ":" in str(settings.model):
-        refuse_scikit_model(resolve("model", str(settings.model)), settings.model)
+    if ":" in str(settings.model) and has_scikit_interface(resolve("model", str(settings.model))):
+        require("live", "scikit-learn models")
     progress.start("Meeting the clients", None)
     own_model = [str(settings.model)] if ":" in str(settings.model) else []
     hold_out = needs_hold_out(settings)
@@ -162,6 +161,7 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
 def _open_utilities(values: Values) -> Inputs:
     from flce.games.table import read_utilities
 
+    _require("table", values)
     unused = {*DataSettings.model_fields, "tuned"} - {"encoding", "decimal"}
     _refuse(values, unused, "has no effect on --utilities")
     path, table = str(take(values, UtilitiesFile).utilities), take(values, DataSettings)
@@ -172,6 +172,7 @@ def _open_utilities(values: Values) -> Inputs:
 def _open_recording(values: Values, progress: Progress) -> Inputs:
     from flce.recording.reader import load_recording
 
+    _require("recording", values)
     own = RecordingSettings.model_fields.keys()
     unused = {*DataSettings.model_fields, *Training.model_fields, "tuned", "empty"} - own - {"seed"}
     _refuse(values, unused, "has no effect on a --recording")
@@ -179,6 +180,12 @@ def _open_recording(values: Values, progress: Progress) -> Inputs:
     settings = take({name: value for name, value in values.items() if name not in own}, Settings)
     history = load_recording(recording, Execution.part_of(settings), progress)
     return Inputs(history, settings, recording.model_dump(mode="json", exclude_defaults=True))
+
+
+def _require(kind: SourceKind, values: Values) -> None:
+    """Refuse what a kind of source cannot serve, before any file is read or any site is asked."""
+    switches = [*take(values, Tuned), *take(values, MethodSettings)]  # In a config file, "false" is text.
+    require_settings(kind, (values | dict(switches)).items())
 
 
 def _refuse(values: Values, names: set[str], reason: str) -> None:

@@ -109,8 +109,6 @@ def tune(
         settings: `trials`, `space`, `workers`, `utility`, and those for training and execution. A training
             setting that is given is fixed, and not searched.
     """
-    if not isinstance(federation, Federation | VerticalFederation):
-        raise InputError(f"Cannot tune a {type(federation).__name__}. Give a federation, as load_table does.")
     own = TuneSettings.model_fields.keys()
     unused = {*MethodSettings.model_fields, "empty"}
     _check_names(settings, {*Settings.model_fields, *own} - unused)

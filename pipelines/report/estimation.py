@@ -23,12 +23,12 @@ from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
 from flce.pipelines.report.settings import Settling
+from flce.sources.open import open_source
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.trials import link_to_best_trial
 from flce.tracking.valuations import log_valuation
-from flce.valuing.owned_source import open_by_owner
-from flce.valuing.runner import value_repeats
+from flce.valuing.value import value_repeats
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ def make_audit(
             for number, names in audit.attendance.items()
         }
     if inputs and traits(valuation).reads_profiles:
-        profiles = open_by_owner(inputs.source, inputs.settings, Progress()).profiles()
+        profiles = open_source(inputs.source, inputs.settings, Progress()).profiles()
         if profiles:
             audit.profiles = {name: array.tolist() for name, array in asdict(profiles).items()}
     return audit if pot is None else audit.paying(valuation, pot)

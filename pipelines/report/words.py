@@ -1,7 +1,6 @@
 """Methods, schemes and intervals, in words for a reader who does not train models."""
 
 from flce.audit.verify.replay import traits
-from flce.core.scikit import ENGINE
 from flce.core.valuation import Valuation
 from flce.data.federation import UNNAMED
 from flce.estimators.traits import CORE
@@ -34,7 +33,7 @@ def describe_method(valuation: Valuation) -> str:
 
 def describe_fitting(valuation: Valuation) -> str:
     """Say how the groups' models were made, unless it was by federated training. It names no client."""
-    if "target_holder" in valuation.data:
+    if valuation.kind == "vertical":
         fitting = (
             "Each group’s model was fitted on its members’ columns put together."
             if valuation.engine
@@ -44,7 +43,7 @@ def describe_fitting(valuation: Valuation) -> str:
             f"The clients hold different columns of the same rows. {fitting} Every group was given the right "
             "answers, so the figures pay for columns only."
         )
-    if valuation.engine == ENGINE:
+    if valuation.kind == "scikit-learn" and valuation.engine:
         return (
             "Each group’s model was fitted on its members’ rows put together. That values pooled training, "
             "which a federated training may fall short of."

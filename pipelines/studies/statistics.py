@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from flce.valuing.uncertainty.repeats import mean_interval
+from flce.valuing.uncertainty.averaging import mean_interval
 
 Summary = Callable[[np.ndarray], tuple[float, float, float]]
 """From samples to a centre and the ends of its 95% interval, which are NaN if the samples are too few."""

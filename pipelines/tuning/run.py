@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import optuna
@@ -19,11 +19,8 @@ from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.core.tasks import TASK_METRICS
-from flce.data.federation import Federation
 from flce.data.split.hold_out import validation_split
 from flce.evaluators.cluster.concurrency import cluster_at
-from flce.evaluators.fitted.scikit_fitter import ScikitFitter
-from flce.extensions.vertical.federation import VerticalFederation
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.settings.values import Values, take
@@ -32,14 +29,15 @@ from flce.pipelines.tuning.database import lock, open_storage
 from flce.pipelines.tuning.figures import draw_history, draw_importance, importance_of
 from flce.pipelines.tuning.search import Search, counted_trials, log_trial
 from flce.pipelines.tuning.settings import TuneSettings
-from flce.sources.open import open_source
+from flce.sources.clients import PooledData
+from flce.sources.features import Need, require
+from flce.sources.open import clients_of, kind_of, open_source, with_default_utility
 from flce.sources.settings import Settings
+from flce.sources.source import Source
 from flce.tracking.runs import Run
 from flce.tracking.trials import mark_best_trial
 from flce.training.settings import Training
-from flce.valuing.evaluated import EvaluatedSource, class_counts, with_default_utility
-from flce.valuing.fitted_sources import FittedSource
-from flce.valuing.uncertainty.repeats import mean_interval
+from flce.valuing.uncertainty.averaging import mean_interval
 
 TEST_SEEDS = 5
 log = logging.getLogger("flce")
@@ -62,21 +60,21 @@ class Tuning:
 
 def run_tune(
     values: Values,
-    federation: Federation | VerticalFederation,
+    subject: object,
     given: Settings,
     provenance: Values,
     run: Run,
     progress: Progress,
 ) -> Tuning:
     """Search, and log each trial to `run` as it ends. `provenance` is empty for data from Python."""
-    tune = take(values, TuneSettings)
+    tune, clients = take(values, TuneSettings), _tunable(subject)
+    federation = clients.data
     # This comes first, as it does for --tuned: running a user's model may change its code's digest.
     about = lookup.identity(federation, provenance, given)
-    validation = _validation_split(federation, given.seed)
-    source = open_source(validation, _with_utility(federation, given), progress)
+    validation = clients.on(validation_split(clients.table, given.seed))
+    source = open_source(validation, _with_utility(clients, given), progress)
     if source.utility.reads != "test":
         raise InputError(f"Tuning needs a test metric such as accuracy, not {source.utility.name}.")
-    assert isinstance(source, EvaluatedSource)
     metric, fixed, estimator = source.utility.name, space.fixed_params(given), _estimator(source)
 
     if estimator is not None and tune.space is None:
@@ -91,12 +89,12 @@ def run_tune(
         )
     first = space.first_trial(names, Training.part_of(source.settings), estimator)
     distributions = {name: space.distribution(name, entries[name], first) for name in names}
-    subject = digest(federation.digest, source.evaluator.fingerprint, metric, repr(distributions))
-    name = f"{federation.name}-{subject[:8]}"
+    key = digest(federation.digest, source.learners[0].evaluator.fingerprint, metric, repr(distributions))
+    name = f"{federation.name}-{key[:8]}"
 
     def log_settings(run: Run) -> None:
         run.tags({"mlflow.runName": f"tune on {federation.name}"})
-        unused = set() if source.has_rounds else Training.model_fields.keys() - source.applies
+        unused = set() if source.offers(Need.ROUNDS) else Training.model_fields.keys() - source.applies
         logged = source.settings.model_dump(mode="json", exclude={*names, *unused})
         run.params({**provenance, **logged, "study": name})
         run.params({name: entries[name] for name in names}, "space")
@@ -125,14 +123,13 @@ def run_tune(
             validation,
             source.settings,
             metric,
-            source.has_rounds,
             tune.trials,
             run,
             progress,
         )
         search.finish(_workers(tune, source))
         best = _best(counted_trials(study))
-        result = _score_on_test_set(study, best, federation, source.settings, metric, progress)
+        result = _score_on_test_set(study, best, clients, source.settings, metric, progress)
         if result["test"]["tuned"] < result["test"].get("untuned", -np.inf):
             study.set_user_attr(lookup.REJECTED, best.number)
             best = lookup.untuned_trial(counted_trials(study))
@@ -165,39 +162,35 @@ def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> Tuning:
     return replace(tuning, unsaved=saving.error)
 
 
-def _with_utility(federation: Federation | VerticalFederation, settings: Settings) -> Settings:
+def _tunable(subject: object) -> PooledData:
+    require(kind_of(subject), "tuning")
+    return cast(PooledData, clients_of(subject))
+
+
+def _with_utility(clients: PooledData, settings: Settings) -> Settings:
     """Name the utility that a valuation would use. The validation split alone might suggest another."""
-    table = federation.joined if isinstance(federation, VerticalFederation) else federation
-    settings, why = with_default_utility(settings, table.schema, class_counts(table))
+    schema = clients.schema
+    settings, why = with_default_utility(settings, schema.classes, clients.class_counts())
     if why:
         log.warning("%s", why)
-    if settings.utility or settings.metric or not table.classes:
+    if settings.utility or settings.metric or not schema.classes:
         return settings
-    return settings.replace(utility=TASK_METRICS[table.task][0])
+    return settings.replace(utility=TASK_METRICS[schema.task][0])
 
 
-def _validation_split(
-    federation: Federation | VerticalFederation, seed: int
-) -> Federation | VerticalFederation:
-    if isinstance(federation, VerticalFederation):
-        return federation.on(validation_split(federation.joined, seed))
-    return validation_split(federation, seed)
-
-
-def _estimator(source: EvaluatedSource) -> Any:
+def _estimator(source: Source) -> Any:
     """Return the model if it has scikit-learn's interface, and else None."""
-    fitter = source.evaluator.fitter if isinstance(source, FittedSource) else None
-    return fitter.estimator if isinstance(fitter, ScikitFitter) else None
+    return getattr(getattr(source.learners[0].evaluator, "fitter", None), "estimator", None)
 
 
-def _workers(tune: TuneSettings, source: EvaluatedSource) -> int:
+def _workers(tune: TuneSettings, source: Source) -> int:
     if scheduler := source.settings.scheduler:
         return len(cluster_at(scheduler).workers())
-    if tune.workers > 1 and not (source.engine == "compiled" and source.has_rounds):
+    if tune.workers > 1 and not (source.engine == "compiled" and source.offers(Need.ROUNDS)):
         log.warning(
             "%s runs one trial at a time in a process. For more workers, start this command "
             "several times, or use --scheduler.",
-            f"The {source.engine} engine" if source.has_rounds else "This kind of training",
+            f"The {source.engine} engine" if source.offers(Need.ROUNDS) else "This kind of training",
         )
         return 1
     return tune.workers
@@ -217,7 +210,7 @@ def _best(trials: list[FrozenTrial]) -> FrozenTrial:
 def _score_on_test_set(
     study: optuna.Study,
     best: FrozenTrial,
-    federation: Federation | VerticalFederation,
+    clients: PooledData,
     settings: Settings,
     metric: str,
     progress: Progress,
@@ -228,12 +221,12 @@ def _score_on_test_set(
     untuned = lookup.untuned_trial(trials)
     compared = {"tuned": best} | ({"untuned": untuned} if untuned.state == TrialState.COMPLETE else {})
     progress.start("Scoring on the test set", len(compared) * TEST_SEEDS)
-    grand, scores = np.ones((1, len(federation.names)), dtype=bool), {}
+    grand, scores = np.ones((1, len(clients.names)), dtype=bool), {}
     for label, trial in compared.items():
         chosen = settings.replace(**space.as_settings(trial.params, settings.model_options))
         scores[label] = np.empty(TEST_SEEDS)
         for repeat in range(TEST_SEEDS):
-            game = open_source(federation, chosen.for_repeat(repeat), Progress()).game()
+            game = open_source(clients, chosen.for_repeat(repeat), Progress()).game()
             (scores[label][repeat],) = game(grand)
             progress.advance(1)
     test = {label: float(values.mean()) for label, values in scores.items()}

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import optuna
@@ -17,21 +17,19 @@ from optuna.trial import FrozenTrial, TrialState
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.user_code import summarise
-from flce.data.federation import Federation
 from flce.evaluators.cluster.errors import ClusterError
-from flce.extensions.vertical.federation import VerticalFederation
+from flce.evaluators.federated import FederatedEvaluator
 from flce.federated.loop import AfterStep, FederatedTraining
 from flce.pipelines.tuning.database import STORAGE_ERRORS, lock
 from flce.pipelines.tuning.lookup import describe
 from flce.pipelines.tuning.space import as_settings, outside
+from flce.sources.clients import PooledData
+from flce.sources.features import Need
 from flce.sources.open import open_source
 from flce.sources.settings import Settings
 from flce.tracking.orphans import is_alive, this_process
 from flce.tracking.runs import Run
 from flce.tracking.trials import tag_trial
-from flce.training.execution import Execution
-from flce.valuing.evaluated import training_of
-from flce.valuing.training_sources import evaluator_for
 
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 NOT_THE_TRIALS_FAULT = (InterruptedError, ClusterError, *STORAGE_ERRORS)
@@ -67,11 +65,10 @@ class Search:
     study: optuna.Study
     space: dict[str, BaseDistribution]
     first: Mapping[str, Any]
-    validation: Federation | VerticalFederation
+    validation: PooledData
     """Its test set is the validation split: the real test set is out of reach."""
     settings: Settings
     metric: str
-    has_rounds: bool
     """Whether a trial is scored after each round, and so can be pruned."""
     n_trials: int
     run: Run
@@ -169,16 +166,17 @@ class Search:
             log_trial(child, self.study.study_name, ended, self.metric)
 
     def _train(self, trial: optuna.Trial, curve: list[float]) -> float:
-        settings = self.settings.replace(**as_settings(trial.params, self.settings.model_options))
-        if self.has_rounds:
-            return self._train_in_rounds(settings, trial, curve)
-        game = open_source(self.validation, settings.replace(cache=False), Progress()).game()
-        return float(game(np.ones((1, game.n_clients), dtype=bool))[0])
+        settings = self.settings.replace(
+            **as_settings(trial.params, self.settings.model_options), cache=False
+        )
+        source = open_source(self.validation, settings)
+        if source.offers(Need.ROUNDS):
+            return self._train_in_rounds(cast(FederatedEvaluator, source.learners[0].evaluator), trial, curve)
+        return float(source.game()(np.ones((1, len(source.names)), dtype=bool))[0])
 
-    def _train_in_rounds(self, settings: Settings, trial: optuna.Trial, curve: list[float]) -> float:
-        assert isinstance(self.validation, Federation)
-        training = training_of(settings, self.validation.schema)
-        evaluator = evaluator_for(self.validation, training, Execution.part_of(settings))
+    def _train_in_rounds(
+        self, evaluator: FederatedEvaluator, trial: optuna.Trial, curve: list[float]
+    ) -> float:
         column, may_prune = evaluator.metrics.index(self.metric), not trial.user_attrs.get("untuned")
         heard = time.time()
 
@@ -192,10 +190,10 @@ class Search:
             # Writing to the study can take longer than a round, so later rounds are judged in fives.
             if (number := module.played[-1]) <= 10 or number % 5 == 0:
                 trial.report(score, number)
-                if may_prune and number < settings.rounds and trial.should_prune():
+                if may_prune and number < evaluator.job.training.rounds and trial.should_prune():
                     raise optuna.TrialPruned
             if time.time() > heard + 60:
                 trial.set_user_attr("worker", [this_process(), heard := time.time()])
 
-        grand = np.ones((1, len(self.validation.clients)), dtype=bool)
+        grand = np.ones((1, len(self.validation.names)), dtype=bool)
         return float(evaluator.train(grand, [AfterStep(report)])[0, 0, column])

@@ -32,7 +32,7 @@ from flce.pipelines.report.rendering import layout_of
 from flce.pipelines.report.statements import Statements, statement_paths
 from flce.pipelines.report.tables import payment_table
 from flce.pipelines.verification.cells import Difference, cells_differ, payment_rows, read_rows
-from flce.valuing.owned_source import open_by_owner
+from flce.sources.open import open_source
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, csv.Error, CalamineError)
 """The errors that reading an altered file may raise."""
@@ -106,9 +106,9 @@ def _unchecked_tables(valuation: Valuation, reason: str) -> Check:
 def _profiles(valuation: Valuation, audit: Audit | None, inputs: Inputs | None) -> Profiles | None:
     """Return the clients' profiles in the result's order: from the data if it is given, or else as stored."""
     if inputs and traits(valuation).reads_profiles:
-        source = open_by_owner(inputs.source, inputs.settings, Progress())
-        if {*source.clients} == {*valuation.contributions} and (profiles := source.profiles()):
-            order = [source.clients.index(client) for client in valuation.contributions]
+        source = open_source(inputs.source, inputs.settings, Progress())
+        if {*source.names} == {*valuation.contributions} and (profiles := source.profiles()):
+            order = [source.names.index(client) for client in valuation.contributions]
             return Profiles(**{name: array[order] for name, array in asdict(profiles).items()})
     return audit.client_profiles() if audit else None
 

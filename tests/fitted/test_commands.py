@@ -19,14 +19,13 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import ExtraTreeClassifier
 
 import flce
-from flce.data.split.halves import with_half_rows
 from flce.data.split.hold_out import validation_split, with_hold_out
 from flce.evaluators.fitted.cores import dismiss_helpers, fit_on_cores
 from flce.evaluators.fitted.evaluator import scikit_fitter
 from flce.evaluators.fitted.fitter import StackedRows
 from flce.evaluators.fitted.scikit_fitter import ScikitFitter
 from flce.training.settings import Training
-from tests.federations import make_federation
+from tests.federations import make_federation, with_half_rows
 from tests.fitted.test_vertical import load, make_tables
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -146,7 +145,7 @@ def each_fold(federation):
 
 
 def test_half_rows_values_each_client_with_half_of_its_rows():
-    halved = flce.estimate(with_half_rows(FEDERATION, "c1", 0), model=GaussianNB, threads=1)
+    halved = flce.estimate(with_half_rows(FEDERATION, "c1"), model=GaussianNB, threads=1)
     valuation = flce.estimate(FEDERATION, model=GaussianNB, threads=1, half_rows=True)
     assert valuation.half_rows["c1"]["contribution"] == halved.contributions["c1"]
     assert halved.contributions["c1"] != valuation.contributions["c1"]

@@ -4,7 +4,7 @@ import pytest
 import flce
 from flce.estimators.semivalues import shapley
 from flce.testing.games import additive_game
-from flce.valuing.uncertainty.repeats import mean_interval, rank_ranges, repeat_intervals
+from flce.valuing.uncertainty.averaging import mean_interval, rank_ranges, repeat_intervals
 from tests.federations import make_federation
 from tests.games import saturating_game
 

@@ -15,7 +15,8 @@ from flce.core.shard_ownership import ShardOwnership
 from flce.data.federation import Samples
 from flce.data.split.hold_out import pool, with_hold_out
 from flce.data.split.repeated_rows import row_keys, without_repeats
-from flce.data.split.shards import default_shard_rows, shard_federation
+from flce.sources.open import open_source
+from flce.sources.portions import cut_into_shards, default_shard_rows
 from flce.sources.settings import Settings
 from flce.testing.games import additive_game
 from flce.valuing.runner import MethodRunner
@@ -30,7 +31,9 @@ def value(federation, **settings):
 
 
 def cut(federation, shard_rows=None, **options):
-    return shard_federation(federation, {name: [name] for name in federation.names}, shard_rows, 0, **options)
+    source = open_source(federation, Settings(utility="data-quantity"))
+    shards, ownership = cut_into_shards(source, shard_rows, **{"keep_repeats": False, **options})
+    return shards.data, ownership
 
 
 def under_names(federation, parts):

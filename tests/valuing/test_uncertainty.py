@@ -11,12 +11,12 @@ from scipy import stats
 import flce
 from flce.core.paths import cache_dir
 from flce.data.federation import Samples
-from flce.data.split.halves import with_half_rows
 from flce.estimators.catalogue import built_in_methods
 from flce.estimators.response import shapley_by_regression
 from flce.estimators.subsets import all_coalitions
 from flce.scoring.formulas import jackknife
 from flce.scoring.scorer import assign_blocks
+from tests.federations import with_half_rows
 
 QUICK = {"rounds": 2, "threads": 1, "lr": 0.05}
 
@@ -199,7 +199,7 @@ def test_a_precision_that_the_test_set_forbids_is_not_chased(federation):
 
 def test_half_of_the_rows_earn_what_a_client_with_those_rows_does(federation):
     valuation = flce.estimate(federation, half_rows=True, **QUICK)
-    halved = with_half_rows(federation, "s1", 0)
+    halved = with_half_rows(federation, "s1")
     assert len(halved.clients["s1"]) == (len(federation.clients["s1"]) + 1) // 2
     again = flce.estimate(halved, **QUICK)
     assert (

@@ -41,7 +41,7 @@ LEAST_COSINES = 3
 
 def gather(source: Source, *, effects: bool = False) -> Evidence:
     """Measure every client, or read the measures from the cache. `effects` adds those of some rounds."""
-    history, clients = source.history(), tuple(sorted(source.clients))
+    history, clients = source.history(), tuple(sorted(source.names))
     metrics, n_rounds = history.metrics, history.n_rounds
     # One update moves accuracy by a test row or two, which is noise; a loss shows its direction.
     metric = None if not (effects and metrics) else "log-loss" if "log-loss" in metrics else metrics[0]
@@ -62,7 +62,11 @@ def gather(source: Source, *, effects: bool = False) -> Evidence:
     lengths = Lengths(*islice(rows, len(Lengths._fields)))
     by_round = dict(zip(rounds, islice(rows, count), strict=True))
     solo = SoloModels(
-        clients, next(rows), next(rows), next(rows), has_extreme_targets=source.has_extreme_targets
+        clients,
+        next(rows),
+        next(rows),
+        next(rows),
+        has_extreme_targets=bool(source.clients and source.clients.has_extreme_targets),
     )
     return Evidence(clients, by_round, metric, solo, likeness, lengths, *rows)
 
@@ -74,7 +78,9 @@ def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarra
     likeness, lengths = LikenessReader(history, reader.n_parameters), LengthReader(history)
     # A model trained on one client alone is the best evidence, unless the client may lack whole classes.
     trains_alone = (
-        source.trains and bool(history.metrics) and source.describe()["task"] in ("binary", "regression")
+        bool(source.learners)
+        and bool(history.metrics)
+        and source.describe()["task"] in ("binary", "regression")
     )
 
     def read_rounds() -> list[np.ndarray]:
@@ -91,10 +97,10 @@ def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarra
         return measure_orders(cast(TrainedHistory, history)) if trains_alone else [unmeasured] * 3
 
     with history.limit_threads():
-        effects, orders = source.together([read_rounds, order_rows])
+        effects, orders = source.scheduler.together([read_rounds, order_rows])
         early = late = [unmeasured] * 2
         if not trains_alone and "auc" in history.metrics:
-            early = source.together([partial(reader.early, 1), partial(reader.early, -1)])
+            early = source.scheduler.together([partial(reader.early, 1), partial(reader.early, -1)])
         elif not trains_alone and history.metrics:
             # In a regression, first updates mostly move the mean to the client's own.
             late = [reader.late(1), reader.late(-1)]

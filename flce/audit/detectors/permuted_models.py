@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import cast
 
 import numpy as np
 from scipy.special import stdtrit
@@ -14,7 +13,6 @@ from flce.evaluators.cache import Cache
 from flce.federated.permuted_models import TwinEvidence, measure_twins
 from flce.scoring.site_test_set import SiteTestSet
 from flce.sources.source import Source
-from flce.valuing.training_sources import TrainingSource
 
 VERSION = 2
 """Part of the cache key: raise it whenever a measure changes."""
@@ -30,9 +28,8 @@ ROUNDING = 2e-3
 
 def check_twins(source: Source) -> Screening:
     """Examine the clients of a live source. Each trains one more model a round."""
-    training = cast(TrainingSource, source)
-    client_group = training.evaluator.client_group
-    if (evidence := _gather(training)) is None:
+    client_group = source.learners[0].evaluator.client_group
+    if (evidence := _gather(source)) is None:
         note = (
             "Stolen models and false scores were not looked for: that takes a model with a hidden layer "
             "whose units can be put in another order."
@@ -52,8 +49,8 @@ def check_twins(source: Source) -> Screening:
     return Screening(flags=flags, notes=[note])
 
 
-def _gather(source: TrainingSource) -> TwinEvidence | None:
-    evaluator = source.evaluator
+def _gather(source: Source) -> TwinEvidence | None:
+    evaluator = source.learners[0].evaluator
     key = hashlib.sha256(digest("twins", VERSION, source.history().digest).encode()).digest()
     cache = Cache(cache_dir()) if source.settings.cache else None
     if cache and (table := cache.get([key]).get(key)) is not None:

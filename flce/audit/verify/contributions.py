@@ -11,7 +11,7 @@ from flce.core.progress import quietly
 from flce.core.valuation import Valuation
 from flce.extensions.secure_scores.valuation import is_self_reported
 from flce.extensions.secure_scores.verify import check_reports
-from flce.valuing.uncertainty.repeats import average
+from flce.valuing.uncertainty.averaging import average
 
 
 def check_contributions(

@@ -10,12 +10,15 @@ import numpy as np
 from flce.audit.verify.checks import differences
 from flce.core.errors import InputError
 from flce.core.game import Game, Profiles
+from flce.core.owners import Owners
 from flce.core.valuation import SITE_COLUMN, Valuation
 from flce.estimators.catalogue import built_in_methods, find_method
+from flce.estimators.method import Method
 from flce.estimators.traits import Traits, traits_of
 from flce.games.metered import coalition_keys
+from flce.sources.open import open_source
 from flce.sources.settings import Settings
-from flce.valuing.runner import MethodRunner
+from flce.valuing.one_run import run_once
 from flce.valuing.shards import add_up_shards
 from flce.valuing.uncertainty.intervals import with_uncertainty
 
@@ -86,13 +89,13 @@ def traits(valuation: Valuation) -> Traits:
     return Traits(reads_profiles=True) if is_plug_in(valuation) else traits_of(find_method(valuation.method))
 
 
-def rerun(valuation: Valuation, source: Any, repeat: int, **options: Any) -> Valuation:
+def rerun(valuation: Valuation, stand_in: Any, repeat: int, **options: Any) -> Valuation:
     """Value a stand-in for the game or the history as one repeat of the valuation did."""
     logged, ownership = valuation.settings, valuation.record.ownership
-    options = {**logged["method_options"], **options}
-    runner = MethodRunner(source, sampling(valuation, repeat), is_cut=ownership is not None)
-    runner.source.clients = tuple(valuation.players)  # The order in which results come back.
-    again = runner.value(valuation.method, budget=logged["budget"], options=options)
+    method = Method(valuation.method, {**logged["method_options"], **options})
+    source = open_source(stand_in, sampling(valuation, repeat))
+    source = replace(source, owners=Owners({}, valuation.players))  # The order of the results.
+    again = run_once(source, method, logged["budget"], source.settings.seed, in_detail=False)
     return add_up_shards(again, ownership, list(valuation.contributions)) if ownership else again
 
 
@@ -106,7 +109,9 @@ def compare(stated: Valuation, again: Valuation) -> Iterator[str]:
     """Name the figures of a valuation that differ from those of its replay."""
     if stated.uncertainty:  # The test rows' noise cannot be had from the utilities, so it is taken as stated.
         noise = replace(again.record, test_noise=stated.record.test_noise)
-        again = with_uncertainty(replace(again, record=noise, data=stated.data, test_set=stated.test_set))
+        again = with_uncertainty(
+            replace(again, kind=stated.kind, record=noise, data=stated.data, test_set=stated.test_set)
+        )
         yield from _compare_uncertainty(stated, again)
     facts = {name: stated.diagnostics.get(name) for name in again.diagnostics}
     yield from compare_fields(stated, {name: getattr(again, name) for name in RECOMPUTED})

@@ -21,7 +21,7 @@ from flce.audit.verify.replay import (
 from flce.core.valuation import Valuation
 from flce.estimators.reuse.combine import combine_rounds
 from flce.rounds.history import History, Round, StepsOfRound
-from flce.valuing.uncertainty.repeats import average, repeat_intervals
+from flce.valuing.uncertainty.averaging import average, repeat_intervals
 
 Labels = Any
 """Stands where models would. It is a NumPy array, so that verification needs no torch."""

@@ -10,8 +10,10 @@ from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.replay import RecordGame, count_repeats, is_plug_in, sampling
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
+from flce.sources.open import open_source
 from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
+from flce.valuing.shards import Shards
 
 MOST_REPEATS = 4
 """The sample is spread over at most this many repeats, since each is a training job of its own."""
@@ -19,7 +21,7 @@ MOST_REPEATS = 4
 
 def check_source(
     valuation: Valuation,
-    source: object,
+    subject: object,
     settings: Settings,
     progress: Progress,
     *,
@@ -34,16 +36,19 @@ def check_source(
     settings, rng = settings.replace(cache=False), np.random.default_rng()
     if settings.engine == "auto" and valuation.engine == "batched":  # Another engine would round otherwise.
         settings = settings.replace(engine="batched")
-    runner = MethodRunner(source, settings, progress)
+    whole = open_source(subject, settings, progress)
     # A data set's name is that of its file, which the verifier's copy need not share.
-    given = {key: value for key, value in runner.source.describe().items() if key != "name"}
+    given = {key: value for key, value in whole.describe().items() if key != "name"}
+    if valuation.record.rules == 1 and len(whole.learners) > 1:  # It states the first fold's rows.
+        given["rows"] = replace(whole, clients=whole.learners[0].clients).describe()["rows"]
     stated = {key: valuation.data.get(key) for key in given}
     digest = checked(
         "Data", "Compared with the data given.", differences("valuation.json: data", stated, given)
     )
     options, ownership = valuation.settings["method_options"], valuation.record.ownership
+    cut = partial(Shards, progress=progress, options=options, rules=valuation.record.rules)
     if ownership and not digest.problems:
-        moved = differences("valuation.json: stakes", vars(ownership), vars(runner.cut(**options)[1]))
+        moved = differences("valuation.json: stakes", vars(ownership), vars(cut(whole).ownership))
         digest = checked("Data", "Compared with the data given, and cut into shards again.", moved)
     if digest.problems:
         return [digest, Check("Retraining", "not checked", "The data given is not what was valued.")]
@@ -59,7 +64,7 @@ def check_source(
                 Check("Retraining", "not checked", "That runs the method: name it with --method."),
             ]
         valuation = replace(valuation, method=named) if named and is_plug_in(valuation) else valuation
-        runner = MethodRunner(source, settings.for_repeat(repeats[0]), progress)
+        runner = MethodRunner(subject, settings.for_repeat(repeats[0]), progress)
         return [digest, _rescore(valuation, runner, repeats[0], tolerance)]
     repeats = repeats[: min(MOST_REPEATS, sample)]
 
@@ -69,14 +74,14 @@ def check_source(
         ends = (sizes == 0) | (sizes == record.n_clients)
         others = rng.permutation(np.flatnonzero(~ends))[: len(share) - 1]
         coalitions = record.coalitions[np.append(np.flatnonzero(ends), others)]
-        own = MethodRunner(source, settings.for_repeat(repeat), progress)
-        game = (own.cut(**options)[0] if ownership else own).game
+        own = open_source(subject, settings.for_repeat(repeat), progress)
+        game = (cut(own).source if ownership else own).game()
         utilities = game(coalitions[:, [record.clients.index(client) for client in game.clients]])
         gaps = _gaps(record, coalitions, utilities, tolerance, f" in repeat {repeat}" * (len(repeats) > 1))
         return list(gaps), int(coalitions.any(axis=1).sum())
 
     shares = np.array_split(range(sample), len(repeats))
-    results = runner.source.together(
+    results = whole.scheduler.together(
         [partial(train_again, *pair) for pair in zip(repeats, shares, strict=True)]
     )
     problems, count = [gap for gaps, _ in results for gap in gaps], sum(count for _, count in results)

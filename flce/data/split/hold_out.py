@@ -176,12 +176,22 @@ def with_hold_out(
     def taken(chosen: RowsByClient) -> dict[str, Samples]:
         return {name: clients[name].take(own - starts[name]) for name, own in chosen.items()}
 
+    splits = hold_outs(rows, seed, folds=folds, groups=groups, stream=stream)
+    split = replace(federation, held_out=True, untested_rows=count_untested(splits))
     return as_folds(
         [
-            with_test_parts(replace(federation, clients=taken(kept), held_out=True), taken(held), weighting)
-            for kept, held in hold_outs(rows, seed, folds=folds, groups=groups, stream=stream)
+            with_test_parts(replace(split, clients=taken(kept)), taken(held), weighting)
+            for kept, held in splits
         ]
     )
+
+
+def count_untested(splits: Sequence[tuple[RowsByClient, RowsByClient]]) -> dict[str, int]:
+    """Count each client's rows that are kept in every one of some (kept, held out)."""
+    (kept, _), *others = splits
+    return {
+        name: len(rows) - sum(len(held.get(name, ())) for _, held in others) for name, rows in kept.items()
+    }
 
 
 def as_folds(federations: Sequence[Federation]) -> Federation:
@@ -192,8 +202,7 @@ def as_folds(federations: Sequence[Federation]) -> Federation:
 
 def in_every_fold(federation: Federation, change: Callable[[Federation], Federation]) -> Federation:
     """Make the same change to each fold."""
-    folds = (replace(federation, other_folds=()), *federation.other_folds)
-    return as_folds([change(fold) for fold in folds])
+    return as_folds([change(fold) for fold in federation.folds])
 
 
 def validation_split(federation: Federation, seed: int) -> Federation:

@@ -22,6 +22,11 @@ def row_keys(samples: Samples) -> np.ndarray:
     return np.array(keys, dtype="S16")
 
 
+def distinct_rows(samples: Samples) -> Samples:
+    """Return each row once, in an order that depends on the rows' content alone."""
+    return samples.take(np.unique(row_keys(samples), return_index=True)[1])
+
+
 def without_repeats(federation: Federation) -> Federation:
     """Return one fold with each row in one place. A client may be left with no rows.
 

@@ -50,6 +50,7 @@ def _federate(
         replace(
             encode(table, clients, tests, settings.weighting, slices, encoding),
             held_out=is_random,
+            untested_rows=splits.count_untested(folds),
             explain_by=explained.name if explained else None,
         )
         for (clients, tests), encoding in zip(folds, encodings, strict=True)

@@ -48,6 +48,7 @@ def value_self_reported(
     curve = [rounds[0].before, *(reports.after for reports in rounds)]
     names = [clients[position] for position in reporters]
     return Valuation(
+        kind="recording",
         method=method,
         contributions=dict(zip(clients, estimate.values.tolist(), strict=True)),
         intervals=None,

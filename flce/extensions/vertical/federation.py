@@ -64,10 +64,6 @@ class VerticalFederation:
             for name in self.names
         }
 
-    def on(self, joined: Federation) -> "VerticalFederation":
-        """Return these clients on another split of the same table, such as another fold."""
-        return replace(self, joined=joined)
-
     @property
     def summary(self) -> str:
         test = "no test set" if self.joined.test is None else f"{len(self.joined.test):,} test rows"

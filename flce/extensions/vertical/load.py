@@ -10,20 +10,23 @@ from flce.data.read.files import Source, check_distinct, client_names, read_sour
 from flce.data.settings import DataSettings, TableSettings
 from flce.data.split.hold_out import in_every_fold
 from flce.data.tables.federate import check_test_is_used, federate
+from flce.extensions.vertical.clients import VerticalClients
 from flce.extensions.vertical.federation import VerticalFederation
 from flce.extensions.vertical.join import ClientTable, join_tables
+from flce.sources.features import require_settings
+from flce.sources.open import clients_of
 
 NOT_VERTICAL = {
     "dataset": "A built-in data set is split by rows. Give --data once for each client",
     "client_column": "Each file is a client. Leave it out",
     "client_test": "All clients hold the same test people. List their keys in one --test file",
-    "weighting": "All clients hold the same test people. Leave it out",
     "image": "Embed the images first, and give the numbers as a client's columns",
     "encoding_from": "A client's encoding depends on its own columns alone. Leave it out",
-    "attack": "Attacks alter a client's own rows and labels. Leave it out",
 }
 """Why each of these settings is refused, and the remedy."""
 OPTIONS = {*TableSettings.model_fields, "max_rows", "folds"} - NOT_VERTICAL.keys()
+
+clients_of.register(VerticalFederation, VerticalClients)
 
 
 def load_vertical(
@@ -63,6 +66,7 @@ def load_vertical_federation(
     settings: DataSettings, key: str, seed: int, *, needs_test: bool
 ) -> VerticalFederation:
     """Return the federation that the command line's settings describe."""
+    require_settings("vertical", settings)
     for name, reason in NOT_VERTICAL.items():
         if getattr(settings, name):
             raise InputError(f"--{name.replace('_', '-')} does not apply with --vertical. {reason}.")

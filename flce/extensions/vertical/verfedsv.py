@@ -16,7 +16,6 @@ from typing import Annotated
 import numpy as np
 from scipy import special
 
-from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.options import Bounds
 from flce.extensions.vertical.federation import VerticalFederation
@@ -26,14 +25,9 @@ CURVATURES = {"binary": 0.25, "multiclass": 0.5, "regression": 2.0}
 _NUMBERS_AT_ONCE = 2**20
 
 
-def verfedsv(federation: VerticalFederation, *, steps: Annotated[int, Bounds(ge=1, le=10_000)] = 50) -> Game:
+def verfedsv(columns: VerticalFederation, *, steps: Annotated[int, Bounds(ge=1, le=10_000)] = 50) -> Game:
     """Return the game. Its unit is the training rows' log-loss, or for a regression their R²."""
-    if not isinstance(federation, VerticalFederation):
-        raise InputError(
-            "The utility verfedsv values clients that hold different columns of the same people. Add "
-            "--vertical and --key, or choose another utility."
-        )
-    return _VerFedSV(federation, steps)
+    return _VerFedSV(columns, steps)
 
 
 class _VerFedSV(Game):

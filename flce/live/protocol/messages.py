@@ -17,6 +17,7 @@ from flce.core.digests import digest
 from flce.data.columns.slices import RANGES
 from flce.data.encode.format import Description, Encoding
 from flce.data.limits import MAX_FOLDS
+from flce.data.split.portions import Portion
 from flce.scoring.divisions import BlockPlan
 from flce.scoring.scorer import N_BLOCKS
 
@@ -32,27 +33,6 @@ Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 class _Part(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, frozen=True, protected_namespaces=())
-
-
-class Half(_Part):
-    """A random half of a client's training rows."""
-
-    kind: Literal["half"] = "half"
-
-
-class Shard(_Part):
-    """One of `count` shards that a client cuts from its training rows."""
-
-    kind: Literal["shard"] = "shard"
-    number: NonNegativeInt
-    count: PositiveInt
-    rows: PositiveInt
-    seed: NonNegativeInt
-    keep_repeats: bool
-
-
-Portion = Half | Shard | None
-"""Which of its training rows a client uses. None stands for all."""
 
 
 class StackTask(_Part):

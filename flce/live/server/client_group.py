@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from flce.core.errors import InputError
+from flce.data.split.portions import Portion
 from flce.federated.client_group import ClientGroup
-from flce.live.protocol.messages import Action, Portion, StackTask
+from flce.live.protocol.messages import Action, StackTask
 from flce.live.protocol.payload import ModelPayload
 from flce.live.server.connection import malformed
 from flce.live.server.federation import LiveFederation
@@ -104,8 +105,7 @@ class LiveGroup(ClientGroup):
         return np.concatenate([results[name]["orders"] for name in self.names])
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        with self.limit_threads():
-            return self._federation.lockstep.together(tasks)
+        return self._federation.together(tasks)
 
     def limit_threads(self) -> AbstractContextManager[None]:
         """The server only adds updates up. Idle threads would spin on cores that clients may share."""

@@ -1,51 +1,42 @@
-"""A live federation as something to value."""
+"""A live federation as clients to value."""
 
 import logging
-import math
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, cached_property, partial
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.core.game import Game, Profiles
+from flce.core.game import Profiles
 from flce.core.options import describe
 from flce.core.progress import Progress
-from flce.core.shard_ownership import ShardOwnership
-from flce.core.valuation import Valuation
-from flce.data.federation import Federation
+from flce.data.federation import rows_over_folds
+from flce.data.split.portions import Half
 from flce.engines.catalogue import choose_engine
 from flce.evaluators.federated import FederatedEvaluator
 from flce.live.server.client_group import LiveGroup
-from flce.live.server.costs import affordable_coalitions, announce_costs
-from flce.live.server.federation import LiveFederation
-from flce.live.server.portions import cut_into_shards, halve
+from flce.live.server.costs import affordable_coalitions
+from flce.live.server.federation import LiveFederation, Trainee
+from flce.live.server.scheduler import SEEDS_AT_ONCE, LiveScheduler
 from flce.models.catalogue import is_built_in
 from flce.scoring.site_test_set import SiteTestSet
 from flce.scoring.test_set import ServerTestSet, TestSet
+from flce.sources.clients import Holder, Part, RowClients
 from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
-from flce.valuing.training_sources import TrainingSource
-from flce.valuing.uncertainty.precision import FIRST_REPEATS
 
-T = TypeVar("T")
-SEEDS_AT_ONCE = 32
-MOST_BATCHES = 2
-"""Each batch of an adaptive method is another pass over the rounds."""
 log = logging.getLogger("flce")
 
 
 class LiveEvaluator(FederatedEvaluator):
-    def __init__(self, federation: LiveFederation, clients: LiveGroup, test_set: TestSet | None) -> None:
-        super().__init__(clients, test_set)
-        self.clients, self._federation = clients, federation
-        self.affordable = max(affordable_coalitions(clients), 4 * len(clients.members))
+    def __init__(self, federation: LiveFederation, group: LiveGroup, test_set: TestSet | None) -> None:
+        super().__init__(group, test_set)
+        self._federation = federation
+        self.affordable = max(affordable_coalitions(group), 4 * len(group.members))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -61,105 +52,91 @@ class LiveEvaluator(FederatedEvaluator):
         """Timing a round would cost an exchange."""
 
 
-class LiveSource(TrainingSource):
-    federation: LiveFederation
+class LiveClients(RowClients):
+    kind = "live"
 
-    def __init__(self, federation: LiveFederation, settings: Settings, progress: Progress) -> None:
-        if settings.scheduler:
-            raise InputError(
-                "Live clients train at their own sites, so --scheduler has no use. Leave it out."
-            )
-        self.federation, self._started = federation, time.perf_counter()
-        federation.connection.journal = federation.journal if settings.cache else None
-        has_test = federation.test is not None or bool(federation.test_sites)
-        self.explain_by, self.could_rotate = federation.explain_by, federation.could_rotate
-        # Tasks take turns in quick succession, so progress is counted in exchanges and not by each of them.
-        super().__init__(federation.names, settings, Progress(), has_test)
-        self._overall_progress = progress
+    def __init__(self, federation: LiveFederation, folds: Sequence[LiveFederation] = ()) -> None:
+        self.federation, self._folds = federation, folds or [federation, *federation.other_folds()]
+        self.names, self.schema = federation.names, federation.schema
+        self.has_test = federation.test is not None or bool(federation.test_sites)
+        self.could_rotate, self.explain_by = federation.could_rotate, federation.explain_by
 
-    def game(self) -> Game:
-        game = super().game()
-        game.most_batches = MOST_BATCHES
-        return game
-
-    def other_folds(self) -> list[LiveFederation]:
-        return self.federation.other_folds()
-
-    def with_half_rows(self, client: str) -> LiveFederation:
-        return halve(self.federation, client)
-
-    def in_shards(
-        self, owners: Mapping[str, Sequence[str]], shard_rows: int | None, keep_repeats: bool
-    ) -> tuple[LiveFederation, ShardOwnership]:
-        return cut_into_shards(self.federation, owners, shard_rows, self.settings.seed, keep_repeats)
-
-    def default_budget(self) -> int:
-        """A costly model gets three coalitions a client, with which the surrogate is within a few percent."""
-        return min(super().default_budget(), max(affordable_coalitions(self._clients), 3 * len(self.clients)))
-
-    def announce(self, n_coalitions: int, n_batches: int) -> None:
-        settings = self.settings
-        repeats = max(settings.repeats, FIRST_REPEATS if settings.precision else 1)
-        if (plan := (n_coalitions, n_batches, repeats)) not in self.federation.announced:
-            self.federation.announced.add(plan)
-            n_chunks = max(n_batches, math.ceil(n_coalitions / self._clients.capacity()))
-            n_passes = n_chunks * math.ceil(repeats / SEEDS_AT_ONCE)
-            exchanges = announce_costs(
-                self.federation, self._clients, n_coalitions, n_passes, repeats, self._is_under_way()
-            )
-            if settings.precision:
-                log.info("If that does not reach --precision, further passes over the rounds follow.")
-            if settings.half_rows:
-                log.info("--half-rows then adds about half of that work for each client.")
-            self._overall_progress.start("Exchanges with the clients", exchanges)
-            self.federation.connection.progress = self._overall_progress
-
-    def each_repeat(self, function: Callable[[int], T], count: int) -> list[T]:
-        tasks = [partial(function, repeat) for repeat in range(count)]
-        groups = (tasks[first : first + SEEDS_AT_ONCE] for first in range(0, count, SEEDS_AT_ONCE))
-        return [result for group in groups for result in self.together(group)]
-
-    def with_costs(self, valuation: Valuation) -> Valuation:
-        """Repeats run side by side, so their times do not add up."""
-        seconds = min(valuation.seconds, time.perf_counter() - self._started)
-        cold_seconds = valuation.cold_seconds * seconds / (valuation.seconds or 1)
-        return replace(
-            valuation, seconds=seconds, cold_seconds=cold_seconds, traffic=self.federation.traffic()
-        )
+    def folds(self) -> list[Self]:
+        return [type(self)(fold, [fold]) for fold in self._folds]
 
     def describe(self) -> dict[str, Any]:
-        federation = self.federation
-        rows = {member.name: member.n_rows for member in federation.members()}
-        facts = {"name": "live", "digest": federation.digest, "task": federation.schema.task, "rows": rows}
+        federation, untested = self.federation, np.zeros(len(self.names))
+        for place, (site, _) in enumerate(federation.trainees.values()):
+            first, *others = (fold.holdings[site] for fold in self._folds)
+            untested[place] = max(0, first.n_rows - sum(held.n_test_rows for held in others))
+        rows = dict(zip(self.names, rows_over_folds(self.training_rows(), untested), strict=True))
+        facts = {"name": "live", "digest": federation.digest, "task": self.schema.task, "rows": rows}
         noisy = sorted(name for name, held in federation.holdings.items() if held.is_noisy)
         return facts | ({"noisy_clients": noisy} if noisy else {})
+
+    def class_counts(self) -> np.ndarray | None:
+        return self.federation.class_counts()
 
     def profiles(self) -> Profiles:
         return self.federation.profiles()
 
     @property
-    def _clients(self) -> LiveGroup:
-        assert isinstance(self.evaluator, LiveEvaluator)
-        return self.evaluator.clients
+    def has_extreme_targets(self) -> bool:
+        return False
 
-    def _make_evaluator(self, training: Training, execution: Execution) -> FederatedEvaluator:
+    def training_rows(self) -> np.ndarray:
+        return np.array([[member.n_rows for member in fold.members()] for fold in self._folds])
+
+    def scheduler(self, settings: Settings, progress: Progress) -> LiveScheduler:
+        return LiveScheduler(self.federation, settings, progress)
+
+    def federated_evaluator(self, training: Training, settings: Settings) -> FederatedEvaluator:
         federation = self.federation
-        job = make_job(federation.schema, training, execution.replace(device="cpu"))
-        n_seeds = SEEDS_AT_ONCE if self.settings.precision else min(self.settings.repeats, SEEDS_AT_ONCE)
-        clients = LiveGroup(job, federation, n_seeds * federation.n_folds)
-        _ = clients.payload.training  # A model that cannot be named to the clients is refused here.
+        job = make_job(self.schema, training, Execution.part_of(settings).replace(device="cpu"))
+        n_seeds = SEEDS_AT_ONCE if settings.precision else min(settings.repeats, SEEDS_AT_ONCE)
+        group = LiveGroup(job, federation, n_seeds * federation.n_folds)
+        _ = group.payload.training  # A model that cannot be named to the clients is refused here.
         if not is_built_in(training):
             self._check_copies(describe(training.model))
         test_set: TestSet | None = None
         if test := federation.test:
-            engine = cache(lambda: choose_engine(execution.engine, job)(job, [test]))
+            engine = cache(lambda: choose_engine(settings.engine, job)(job, [test]))
             test_set = ServerTestSet(job, test, engine)
         elif federation.test_sites:
-            test_set = SiteTestSet(clients, federation.test_sites, federation.weighting, clients.reports)
-        return LiveEvaluator(federation, clients, test_set)
+            test_set = SiteTestSet(group, federation.test_sites, federation.weighting, group.reports)
+        return LiveEvaluator(federation, group, test_set)
 
-    def _class_counts(self) -> np.ndarray | None:
-        return self.federation.class_counts()
+    def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
+        """Each site takes its own portions. It halves its rows by the seed that it got at the start."""
+        trainees = {name: Trainee(part.holders[0], part.portion) for name, part in parts.items()}
+        clients = type(self)(self.federation.with_trainees(trainees))
+        for (site, portion), n_rows in zip(
+            trainees.values(), clients.training_rows().min(axis=0), strict=True
+        ):
+            if portion and n_rows < (fewest := self.federation.connection.limits[site].min_part_rows):
+                is_half = isinstance(portion, Half)
+                remedy = "Leave out --half-rows" if is_half else "Raise the method's option shard-rows"
+                raise InputError(
+                    f"Client {site!r} trains on no fewer than {fewest:,} of its rows, and this needs "
+                    f"{n_rows:,}. {remedy}, or have it join with a lower --min-part-rows."
+                )
+        return clients
+
+    def for_shards(
+        self, owners: Mapping[str, Sequence[str]], keep_repeats: bool
+    ) -> tuple[Self, dict[str, Holder]]:
+        """Sites can neither join their rows nor compare them, so each drops only its own repeats."""
+
+        def counted(site: str) -> list[int]:
+            holdings = (fold.holdings[site] for fold in self._folds)
+            return [held.n_rows if keep_repeats else held.n_distinct_rows for held in holdings]
+
+        sites = {site: owner for owner, names in owners.items() for site in sorted(names)}
+        return self, {site: Holder(owner, [site], counted(site), False) for site, owner in sites.items()}
+
+    @property
+    def fewest_rows(self) -> int:
+        return max(limits.min_part_rows for limits in self.federation.connection.limits.values())
 
     def _check_copies(self, model: str) -> None:
         """Differing code is only warned of, since another version of Python alone changes its digest."""
@@ -178,16 +155,3 @@ class LiveSource(TrainingSource):
                 model,
                 " against ".join(", ".join(names) for names in copies.values()),
             )
-
-    def _is_under_way(self) -> bool:
-        """Tell whether an earlier run has done some of the work."""
-        grand = self._scores.keys(np.ones((1, len(self.clients)), dtype=bool))
-        return self.settings.cache and (
-            self.federation.journal.has_earlier_run or not self._scores.missing(grand)
-        )
-
-    def _rows(self) -> Federation:
-        raise InputError(
-            f"The utility {self.utility.name} reads the clients' rows, which stay at their sites. "
-            "Use a test metric, cosine-gradient or parameter-distance."
-        )

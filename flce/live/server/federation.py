@@ -1,6 +1,6 @@
 """A live federation: clients that have described their tables and encoded them alike at their sites."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,8 +18,9 @@ from flce.data.federation import Weighting
 from flce.data.schema import Schema
 from flce.data.settings import TableSettings
 from flce.data.sites.merge import encode_test_file
+from flce.data.split.portions import Half, Portion
 from flce.federated.client_group import Member
-from flce.live.protocol.messages import Half, Holdings, Portion, Request, holdings_digest
+from flce.live.protocol.messages import Holdings, Request, holdings_digest
 from flce.live.protocol.schemas import n_label_groups, schema_of
 from flce.live.protocol.transport import Transport
 from flce.live.server.agreement import agree, division_of
@@ -29,6 +30,7 @@ from flce.live.server.lockstep import Lockstep
 from flce.live.server.questions import ask_all
 from flce.scoring.site_scores import SiteTestRows
 from flce.scoring.tallies import TargetSummary
+from flce.training.threads import torch_threads
 
 
 class Trainee(NamedTuple):
@@ -180,6 +182,11 @@ class LiveFederation:
         sizes = np.array([member.n_rows for member in self.members()])
         labels = _filled([each.label_shares for each in held], sizes, n_label_groups(self.schema))
         return Profiles(sizes, labels, _filled([each.mean_row for each in held], sizes, self.encoding.width))
+
+    def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        """Return the results of independent tasks, whose questions to the sites leave together."""
+        with torch_threads(1):  # The server only adds updates up. Idle threads would spin on shared cores.
+            return self.lockstep.together(tasks)
 
     def traffic(self) -> dict[str, Any]:
         """Return the exchanges so far, and what each client has borne."""

@@ -1,7 +1,7 @@
 """A site's encoded rows in one fold: what it says of them, and the parts of them that it will train on."""
 
 import math
-from functools import lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from flce.core.user_code import resolve
 from flce.data.cheats import claimed_rows
 from flce.data.federation import Samples
 from flce.data.schema import Schema
-from flce.data.split.halves import half_of
-from flce.data.split.shards import cut_rows, distinct_rows
-from flce.live.protocol.messages import Half, Holdings, Portion, TestSets
+from flce.data.split.portions import Half, Portion, Shard, take_portion
+from flce.data.split.repeated_rows import distinct_rows
+from flce.live.protocol.messages import Holdings, TestSets
 from flce.live.protocol.schemas import label_shares
 from flce.live.protocol.settings import SitePolicy
 from flce.models.fingerprint import code_digest
@@ -43,8 +43,7 @@ class SiteRows:
             raise Refusal("It has so few rows that a summary would give them away.")
         self.schema, self._rows, self._seed, self._policy = schema, rows, seed, policy
         self.test = DividedRows(test, schema, blocks, policy.min_label_rows) if test else None
-        self._shards = lru_cache(maxsize=1)(self._cut)
-        self._n_half_rows = len(half := half_of(rows, self._seed))
+        self._n_half_rows = len(half := take_portion(rows, Half(), seed))
         self.holdings = Holdings(
             n_rows=claimed_rows(len(rows), rows.cheat),
             n_half_rows=claimed_rows(self._n_half_rows, rows.cheat),
@@ -75,14 +74,12 @@ class SiteRows:
         return n_rows / len(self._rows)
 
     def training_rows(self, portion: Portion) -> Samples:
-        if portion is None:
-            return self._rows
-        if isinstance(portion, Half):
-            return half_of(self._rows, self._seed)
-        return self._shards(portion.count, portion.rows, portion.seed, portion.keep_repeats)[portion.number]
+        drops_repeats = isinstance(portion, Shard) and not portion.keep_repeats
+        return take_portion(self._distinct_rows if drops_repeats else self._rows, portion, self._seed)
 
-    def _cut(self, count: int, n_rows: int, seed: int, keep_repeats: bool) -> list[Samples]:
-        return cut_rows(self._rows if keep_repeats else distinct_rows(self._rows), n_rows, seed, count)
+    @cached_property
+    def _distinct_rows(self) -> Samples:
+        return distinct_rows(self._rows)
 
 
 def _digest(rows: Samples, policy: SitePolicy) -> str:

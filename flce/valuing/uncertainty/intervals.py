@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
 from flce.core.valuation import ROUNDING, Uncertainty, Valuation
+from flce.sources.features import Need, offers
 from flce.valuing.uncertainty.advice import describe_uncertainty
-from flce.valuing.uncertainty.repeats import average, distinct_pairs
+from flce.valuing.uncertainty.averaging import average, distinct_pairs
 
 MOST_RANKED = 1_000
 """More clients than this get no ranges of ranks: there are too many pairs."""
@@ -128,7 +129,7 @@ def _noises(valuation: Valuation) -> dict[str, _Noise]:
 
 def _left_out(valuation: Valuation, counted: dict[str, float]) -> list[str]:
     is_sampled = valuation.diagnostics.get("exact") is False and valuation.record.by_repeat is None
-    present = {"test_rows": True, "seeds": "rows" in valuation.data, "sampling": is_sampled}
+    present = {"test_rows": True, "seeds": offers(valuation.kind, Need.TRAINING), "sampling": is_sampled}
     return [name for name, is_present in present.items() if is_present and name not in counted]
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from flce.core.errors import InputError
 from flce.core.valuation import Valuation
+from flce.sources.features import Need, offers
 
 FIRST_REPEATS = 4
 """Fewer seeds say too little about their own spread."""
@@ -48,7 +49,7 @@ def value_to_precision(
             )
         if sampling > seeds and doublings_left and valuation.settings["budget"]:
             budget, doublings_left = 2 * valuation.settings["budget"], doublings_left - 1
-        elif repeats < max(MOST_REPEATS, given) and ("rows" in valuation.data or sampling):
+        elif repeats < max(MOST_REPEATS, given) and (offers(valuation.kind, Need.TRAINING) or sampling):
             factor = (reached**2 - test**2) / (wanted**2 - test**2)
             repeats = min(math.ceil(repeats * min(max(factor, 1.25), 3)), max(MOST_REPEATS, given))
         else:

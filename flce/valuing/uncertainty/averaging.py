@@ -164,4 +164,5 @@ def _pool_records(records: Sequence[Record], values: np.ndarray) -> Record:
         values,
         first.from_rounds,
         ownership=first.ownership,
+        rules=first.rules,
     )

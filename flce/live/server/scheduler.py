@@ -1,0 +1,82 @@
+"""Running a live valuation's tasks side by side, so that they share each exchange with the sites."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from flce.core.progress import Progress
+from flce.core.valuation import Valuation
+from flce.evaluators.federated import FederatedEvaluator
+from flce.evaluators.scores import Scores
+from flce.live.server.client_group import LiveGroup
+from flce.live.server.costs import affordable_coalitions, announce_costs
+from flce.live.server.federation import LiveFederation
+from flce.sources.scheduler import Scheduler
+from flce.sources.settings import Settings
+from flce.valuing.uncertainty.precision import FIRST_REPEATS
+
+T = TypeVar("T")
+SEEDS_AT_ONCE = 32
+log = logging.getLogger("flce")
+
+
+class LiveScheduler(Scheduler):
+    most_batches = 2
+    """Each batch of an adaptive method is another pass over the rounds."""
+
+    def __init__(self, federation: LiveFederation, settings: Settings, progress: Progress) -> None:
+        # Tasks take turns in quick succession, so progress is counted in exchanges and not by each of them.
+        super().__init__(None, Progress())
+        self._federation, self._settings, self._overall_progress = federation, settings, progress
+        self._started = time.perf_counter()
+        federation.connection.journal = federation.journal if settings.cache else None
+
+    def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        return self._federation.together(tasks)
+
+    def each_repeat(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        groups = (tasks[first : first + SEEDS_AT_ONCE] for first in range(0, len(tasks), SEEDS_AT_ONCE))
+        return [result for group in groups for result in self.together(group)]
+
+    def limit_budget(self, budget: int, scores: Callable[[], Scores]) -> int:
+        """A costly model gets three coalitions a client, with which the surrogate is within a few percent."""
+        group = _group(scores())
+        return min(budget, max(affordable_coalitions(group), 3 * len(group.members)))
+
+    def announce(self, n_coalitions: int, n_batches: int, scores: Callable[[], Scores]) -> None:
+        federation, settings, group = self._federation, self._settings, _group(scores())
+        repeats = max(settings.repeats, FIRST_REPEATS if settings.precision else 1)
+        if (plan := (n_coalitions, n_batches, repeats)) in federation.announced:
+            return
+        federation.announced.add(plan)
+        n_chunks = max(n_batches, math.ceil(n_coalitions / group.capacity()))
+        n_passes = n_chunks * math.ceil(repeats / SEEDS_AT_ONCE)
+        is_under_way = settings.cache and (federation.journal.has_earlier_run or _has_grand(scores()))
+        exchanges = announce_costs(federation, group, n_coalitions, n_passes, repeats, is_under_way)
+        if settings.precision:
+            log.info("If that does not reach --precision, further passes over the rounds follow.")
+        if settings.half_rows:
+            log.info("--half-rows then adds about half of that work for each client.")
+        self._overall_progress.start("Exchanges with the clients", exchanges)
+        federation.connection.progress = self._overall_progress
+
+    def with_costs(self, valuation: Valuation) -> Valuation:
+        """Repeats run side by side, so their times do not add up."""
+        seconds = min(valuation.seconds, time.perf_counter() - self._started)
+        cold_seconds = valuation.cold_seconds * seconds / (valuation.seconds or 1)
+        traffic = self._federation.traffic()
+        return replace(valuation, seconds=seconds, cold_seconds=cold_seconds, traffic=traffic)
+
+
+def _group(scores: Scores) -> LiveGroup:
+    return cast(LiveGroup, cast(FederatedEvaluator, scores.evaluator).client_group)
+
+
+def _has_grand(scores: Scores) -> bool:
+    """Say whether the cache holds the scores of all clients together."""
+    return not scores.missing(scores.keys(np.ones((1, len(scores.evaluator.members)), dtype=bool)))

@@ -1,0 +1,137 @@
+"""The clients' data as a valuation sees it, wherever it lies and whatever model learns from it.
+
+A kind of clients subclasses `RowClients` if each holds rows of its own, and `PooledData` if all the data is
+in this process. These are the needs `OWN_ROWS` and `POOLED_DATA` of `features.py`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from flce.core.game import Profiles
+from flce.core.progress import Progress
+from flce.core.valuation import SourceKind
+from flce.data.federation import Federation, Samples
+from flce.data.schema import Schema
+from flce.data.split.portions import Portion
+from flce.sources.scheduler import Scheduler
+from flce.sources.settings import Settings
+from flce.training.settings import Training
+
+if TYPE_CHECKING:  # These import torch.
+    from flce.evaluators.federated import FederatedEvaluator
+    from flce.evaluators.fitted.fitter import CoalitionData
+
+
+class Clients(ABC):
+    kind: SourceKind
+    names: tuple[str, ...]
+    schema: Schema
+    has_test: bool
+    could_rotate: bool
+    """Whether flce held the test rows out at random, so that folds apply."""
+    explain_by: str | None
+    """The column by which the test rows are sliced."""
+
+    @abstractmethod
+    def folds(self) -> Sequence[Self]:
+        """Return these clients under each fold's hold-out. Without folds there is one."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Return the data's `name`, `digest` and `task`, and each client's `rows`."""
+
+    @abstractmethod
+    def class_counts(self) -> np.ndarray | None:
+        """Count each class in the training and test rows together. Return None if rows have no class."""
+
+    @abstractmethod
+    def profiles(self) -> Profiles | None: ...
+
+    def scheduler(self, settings: Settings, progress: Progress) -> Scheduler:
+        return Scheduler(settings.scheduler, progress)
+
+
+class Part(NamedTuple):
+    """A portion of the rows of one holder or, for a shard, of several small ones together."""
+
+    holders: tuple[str, ...]
+    portion: Portion = None
+
+
+class Holder(NamedTuple):
+    """Who cuts rows into shards: an owner if its names' rows can be joined, and else each of its names."""
+
+    owner: str
+    names: Sequence[str]
+    rows_by_fold: Sequence[int]
+    """How many of its training rows count."""
+    can_share_a_shard: bool
+
+
+class RowClients(Clients):
+    """Each client holds rows of its own."""
+
+    @property
+    @abstractmethod
+    def has_extreme_targets(self) -> bool:
+        """Whether a few far values set the scale of a regression's target."""
+
+    @abstractmethod
+    def training_rows(self) -> np.ndarray:
+        """Return (folds, clients): how many rows each client trains on."""
+
+    @abstractmethod
+    def federated_evaluator(self, training: Training, settings: Settings) -> FederatedEvaluator:
+        """Return what trains coalitions in federated rounds, and scores them on the first fold."""
+
+    @abstractmethod
+    def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
+        """Return clients that train on the named parts. The test rows and the encoding stay as they are."""
+
+    @abstractmethod
+    def for_shards(
+        self, owners: Mapping[str, Sequence[str]], keep_repeats: bool
+    ) -> tuple[Self, dict[str, Holder]]:
+        """Return the clients from which shards are cut, and the holders that their parts may name."""
+
+    @property
+    def fewest_rows(self) -> int:
+        """The size of the smallest portion that all clients will train on."""
+        return 1
+
+
+class PooledData(Clients):
+    """All the data is in this process, in one `table` that also holds the test rows."""
+
+    def __init__(self, table: Federation, names: tuple[str, ...]) -> None:
+        self.table, self.names, self.schema = table, names, table.schema
+        self.has_test, self.could_rotate = table.test is not None, table.held_out
+        self.explain_by = table.explain_by
+
+    @abstractmethod
+    def on(self, table: Federation) -> Self:
+        """Return the same clients on another split of the table."""
+
+    @property
+    @abstractmethod
+    def data(self) -> Any:
+        """What the user loaded, which is what a utility reads."""
+
+    @abstractmethod
+    def coalition_data(self, tests: Sequence[Samples]) -> CoalitionData:
+        """Return what each client adds to a model that is fitted in one piece, and predicts `tests`."""
+
+    def folds(self) -> list[Self]:
+        return [self.on(fold) for fold in self.table.folds]
+
+    def class_counts(self) -> np.ndarray | None:
+        table = self.table
+        if table.task not in ("binary", "multiclass"):
+            return None
+        parts = [*table.clients.values(), *([table.test] if table.test else [])]
+        return np.sum([np.bincount(rows.targets, minlength=len(table.classes)) for rows in parts], axis=0)

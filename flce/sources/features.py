@@ -1,0 +1,137 @@
+"""What each feature needs, and what each kind of source offers.
+
+Every refusal of a feature for a source comes from these two tables, and so does the table in the manual.
+"""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import NamedTuple
+
+from flce.core.errors import InputError
+from flce.core.valuation import SourceKind
+
+
+class Need(StrEnum):
+    """Something that a source may offer. Each value completes the sentence "This needs ..."."""
+
+    COALITIONS = "the score of each coalition’s own model"
+    TRAINING = "models that flce trains itself"
+    ROUNDS = "the rounds of a federated training"
+    OWN_ROWS = "clients that each hold rows of their own"
+    OWN_COLUMNS = "clients that hold different columns of the same people"
+    POOLED_DATA = "all the data in one place"
+    MOVABLE_WORK = "work that can be done on any machine"
+
+
+class Offer(NamedTuple):
+    needs: set[Need]
+    nature: str
+    """What the source is, as the reason why it offers no more."""
+
+
+_ON_POOLED_DATA = {Need.COALITIONS, Need.TRAINING, Need.POOLED_DATA, Need.MOVABLE_WORK}
+OFFERS: dict[SourceKind, Offer] = {
+    "pooled": Offer({*_ON_POOLED_DATA, Need.OWN_ROWS, Need.ROUNDS}, "these clients hold different rows"),
+    "scikit-learn": Offer(
+        {*_ON_POOLED_DATA, Need.OWN_ROWS},
+        "a scikit-learn model is fitted in one piece on its coalition’s rows",
+    ),
+    "live": Offer(
+        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.ROUNDS},
+        "live clients’ rows and training stay at their sites",
+    ),
+    "vertical": Offer(
+        {*_ON_POOLED_DATA, Need.OWN_COLUMNS},
+        "with --vertical, a model is fitted in one piece on its coalition’s columns",
+    ),
+    "recording": Offer(
+        {Need.ROUNDS, Need.MOVABLE_WORK}, "a recording holds only the updates of one training"
+    ),
+    "table": Offer({Need.COALITIONS, Need.MOVABLE_WORK}, "given utilities come with no data and no training"),
+}
+
+
+class Feature(NamedTuple):
+    title: str
+    needs: tuple[Need, ...]
+    remedy: str = "Leave it out."
+    setting: str | None = None
+    """The setting that asks for it, if a single one does."""
+
+
+FEATURES = {
+    "retraining": Feature(
+        "A method that retrains coalitions",
+        (Need.COALITIONS,),
+        "Use a method that reads rounds, such as levelled-blend, or --utility cosine-gradient.",
+    ),
+    "round methods": Feature(
+        "A method that reads rounds", (Need.ROUNDS,), "Use a method such as shapley, or a torch model."
+    ),
+    "row methods": Feature(
+        "A method that runs models on the clients’ rows",
+        (Need.ROUNDS, Need.POOLED_DATA),
+        "Use a method such as multi-round or shapley.",
+    ),
+    "shards": Feature(
+        "shard-shapley",
+        (Need.OWN_ROWS,),
+        "Choose another method, and say which names belong together with --owner.",
+    ),
+    "update utilities": Feature(
+        "A utility that reads updates", (Need.ROUNDS,), "Use a test metric such as accuracy."
+    ),
+    "row utilities": Feature(
+        "A utility that reads the clients’ rows",
+        (Need.OWN_ROWS, Need.POOLED_DATA),
+        "Use a test metric such as accuracy.",
+    ),
+    "column utilities": Feature(
+        "A utility that reads the clients’ columns",
+        (Need.OWN_COLUMNS,),
+        "Add --vertical and --key, or choose another utility.",
+    ),
+    "scikit-learn models": Feature(
+        "A scikit-learn model", (Need.POOLED_DATA,), "Use mlp or a torch model, or value pooled --data."
+    ),
+    "repeats": Feature("--repeats", (), setting="repeats"),
+    "owners": Feature("--owner", (), setting="owners"),
+    "folds": Feature("--folds", (Need.TRAINING,), setting="folds"),
+    "groups": Feature("--group", (Need.TRAINING,), setting="group"),
+    "latest": Feature("--latest", (Need.TRAINING,), setting="latest"),
+    "slices": Feature("--explain-by", (Need.TRAINING,), setting="explain_by"),
+    "site tests": Feature("--weighting", (Need.OWN_ROWS,), setting="weighting"),
+    "halves": Feature("--half-rows", (Need.OWN_ROWS,), setting="half_rows"),
+    "attacks": Feature("--attack", (Need.OWN_ROWS,), setting="attack"),
+    "update attacks": Feature(
+        "An attack on the updates",
+        (Need.OWN_ROWS, Need.ROUNDS),
+        "Choose an attack on the rows, or a torch model.",
+    ),
+    "tuning": Feature("Tuning", (Need.POOLED_DATA,), "Give the training settings yourself.", "tuned"),
+    "cluster": Feature("--scheduler", (Need.MOVABLE_WORK,), setting="scheduler"),
+}
+
+
+def offers(kind: SourceKind, *needs: Need) -> bool:
+    return OFFERS[kind].needs.issuperset(needs)
+
+
+def refusal(kind: SourceKind, feature: str) -> str | None:
+    """Return why a kind of source cannot serve a feature, and the remedy. Return None if it can."""
+    title, needs, remedy, _ = FEATURES[feature]
+    lacking = next((need for need in needs if not offers(kind, need)), None)
+    return lacking and f"{title} needs {lacking}, but {OFFERS[kind].nature}. {remedy}"
+
+
+def require(kind: SourceKind, feature: str) -> None:
+    if reason := refusal(kind, feature):
+        raise InputError(reason)
+
+
+def require_settings(kind: SourceKind, given: Iterable[tuple[str, object]]) -> None:
+    """Refuse any setting, among pairs of name and value, that asks for a feature which cannot be served."""
+    switched_on = {name for name, value in given if value}
+    for name, feature in FEATURES.items():
+        if feature.setting in switched_on:
+            require(kind, name)

@@ -1,0 +1,85 @@
+"""What a source asks of whatever makes its coalitions' models."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from flce.core.errors import InputError
+from flce.core.paths import cache_dir
+from flce.core.progress import Progress
+from flce.core.valuation import SourceKind
+from flce.evaluators.cache import Cache
+from flce.rounds.history import History
+from flce.sources.clients import Clients
+from flce.sources.settings import Settings
+from flce.training.settings import Training
+from flce.utilities.choice import extra_metric
+
+if TYPE_CHECKING:  # These import torch.
+    from flce.evaluators.evaluator import Evaluator
+    from flce.evaluators.scores import Scores
+
+
+class Learner(ABC):
+    """Makes and scores the models of one fold of clients, under one seed.
+
+    Folds, seeds, halves, shards and owners are all dealt with above it.
+    """
+
+    trained_by_history = 0
+    """How many trainings were run so far to read their rounds or final models. These are not cached."""
+    loading_seconds = 0.0
+    """Time spent so far on compiling or loading code."""
+
+    def __init__(self, clients: Clients, settings: Settings, progress: Progress) -> None:
+        self.clients, self.settings, self.progress = clients, settings, progress
+
+    @property
+    def kind(self) -> SourceKind:
+        """The kind of source that these clients and this learner make."""
+        return self.clients.kind
+
+    @property
+    @abstractmethod
+    def engine(self) -> str:
+        """What a valuation names as having trained its models. Reading it checks the model's settings."""
+
+    @property
+    @abstractmethod
+    def training_settings(self) -> set[str]:
+        """The fields of `Training` that reach the model."""
+
+    @abstractmethod
+    def _make_evaluator(self) -> Evaluator: ...
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        return self._make_evaluator()
+
+    @cached_property
+    def scores(self) -> Scores:
+        from flce.evaluators.scores import Scores
+
+        cache = Cache(cache_dir()) if self.settings.cache else None
+        return Scores(self.evaluator, cache, refresh=self.settings.refresh_cache)
+
+    @property
+    def training(self) -> Training:
+        """The training settings. A utility that is scored only on request becomes their `metric`."""
+        training = Training.part_of(self.settings)
+        extra = extra_metric(self.settings, self.clients.schema.classes)
+        if extra and training.metric:
+            raise InputError(
+                f"The utility is {extra.name}, so --metric has no effect. Leave one of them out."
+            )
+        return training.replace(metric=extra) if extra else training
+
+    def history(self) -> History:
+        """Return the grand coalition's rounds. Only kinds that offer `Need.ROUNDS` are asked."""
+        raise NotImplementedError
+
+    def unload(self) -> bool:
+        """Let go of a large model, which is built again if it is needed. Say whether there was one."""
+        return False

@@ -1,0 +1,48 @@
+"""Each coalition trains a torch model in federated rounds."""
+
+from flce.core.digests import digest
+from flce.evaluators.federated import FederatedEvaluator
+from flce.models.frozen import has_large_backbone
+from flce.rounds.trained import TrainedHistory
+from flce.sources.clients import RowClients
+from flce.sources.learner import Learner
+from flce.training.settings import Training
+
+
+class FederatedLearner(Learner):
+    clients: RowClients
+    evaluator: FederatedEvaluator
+    _history: TrainedHistory | None = None
+
+    @property
+    def engine(self) -> str:
+        return self.evaluator.client_group.engine_name
+
+    @property
+    def training_settings(self) -> set[str]:
+        return Training.model_fields.keys() - self.evaluator.job.ignored_settings
+
+    def _make_evaluator(self) -> FederatedEvaluator:
+        return self.clients.federated_evaluator(self.training, self.settings)
+
+    def history(self) -> TrainedHistory:
+        if self._history is None:
+            evaluator, names = self.evaluator, tuple(sorted(self.clients.names))
+            self._history = TrainedHistory(evaluator.coordinator, evaluator.test_set, names, self.progress)
+            self._history.digest = digest(self.clients.describe()["digest"], evaluator.fingerprint)
+        return self._history
+
+    @property
+    def trained_by_history(self) -> int:  # type: ignore[override]
+        return self._history.trained if self._history else 0
+
+    @property
+    def loading_seconds(self) -> float:  # type: ignore[override]
+        return self.evaluator.client_group.loading_seconds if "evaluator" in vars(self) else 0.0
+
+    def unload(self) -> bool:
+        if "evaluator" not in vars(self) or not has_large_backbone(self.evaluator.job.model):
+            return False
+        for made in ("evaluator", "scores", "_history"):
+            vars(self).pop(made, None)
+        return True

@@ -1,0 +1,65 @@
+"""A model with scikit-learn's interface, such as a pipeline, XGBoost or LightGBM."""
+
+import logging
+
+from flce.core.errors import InputError
+from flce.core.options import describe
+from flce.core.progress import Progress
+from flce.core.scikit import ENGINE
+from flce.core.tasks import METRICS
+from flce.core.valuation import SourceKind
+from flce.evaluators.fitted.evaluator import scikit_fitter
+from flce.evaluators.fitted.fitter import Fitter
+from flce.models.scikit import declared_arguments
+from flce.sources.clients import Clients
+from flce.sources.features import Need, offers, require
+from flce.sources.learners.fitted import FittedLearner
+from flce.sources.settings import Settings
+
+POOLED = (
+    "Each coalition's model is fitted on its members' rows together. This values pooled training, which a "
+    "federated training may fall short of."
+)
+
+
+class ScikitLearner(FittedLearner):
+    def __init__(self, clients: Clients, settings: Settings, progress: Progress) -> None:
+        require(clients.kind, "scikit-learn models")
+        super().__init__(clients, settings, progress)
+        if clients.schema.task not in METRICS:
+            raise InputError(
+                f"A scikit-learn model is scored on one class or number a row, and this task is "
+                f"{clients.schema.task}. Use a torch model, or value one target at a time."
+            )
+        if not all(rows.is_honest for rows in self.clients.table.clients.values()):
+            require(self.kind, "update attacks")
+
+    @property
+    def kind(self) -> SourceKind:
+        return "scikit-learn" if offers(self.clients.kind, Need.OWN_ROWS) else self.clients.kind
+
+    @property
+    def training_settings(self) -> set[str]:
+        declared = {"hidden", "lr"} & declared_arguments(self.settings).keys()
+        return {"model", "model_options", "metric", "seed", *declared}
+
+    def _fitter(self) -> Fitter:
+        settings, name = self.settings, describe(self.settings.model)
+        if settings.engine not in ("auto", ENGINE):
+            raise InputError(
+                f"--engine chooses how torch models are trained, and {name} is none. Leave it out."
+            )
+        if settings.device.startswith("cuda"):
+            raise InputError(
+                f"--device moves torch models, and {name} is none. Leave it out, and give the model's own "
+                "option for a GPU with --model-option."
+            )
+        fitter = scikit_fitter(self.clients.schema, self.training)
+        if settings.utility == "log-loss" and not fitter.has_probabilities:
+            raise InputError(
+                f"The model {name} has no predict_proba, so it has no log-loss. Use a utility such as "
+                "accuracy or auc, or wrap the model in CalibratedClassifierCV."
+            )
+        if self.kind == "scikit-learn":
+            logging.getLogger("flce").info(POOLED)
+        return fitter

@@ -1,0 +1,109 @@
+"""Clients whose rows are all in this process. Their training may still be sent to a cluster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+
+from flce.core.game import Profiles
+from flce.data.columns.outliers import has_extreme_targets
+from flce.data.federation import Federation, Samples
+from flce.data.profiles import profiles
+from flce.data.split.hold_out import as_folds, in_every_fold
+from flce.data.split.portions import take_portion
+from flce.data.split.repeated_rows import without_repeats
+from flce.evaluators.cluster.concurrency import cluster_at
+from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
+from flce.evaluators.fitted.fitter import StackedRows
+from flce.sources.clients import Holder, Part, PooledData, RowClients
+from flce.sources.settings import Settings
+from flce.training.execution import Execution
+from flce.training.settings import Training
+
+
+class PooledClients(PooledData, RowClients):
+    kind = "pooled"
+
+    def __init__(self, federation: Federation) -> None:
+        super().__init__(federation, federation.names)
+
+    def on(self, table: Federation) -> Self:
+        return type(self)(table)
+
+    @property
+    def data(self) -> Federation:
+        return self.table
+
+    def describe(self) -> dict[str, Any]:
+        table = self.table
+        return {"name": table.name, "digest": table.digest, "task": table.task, "rows": table.all_rows}
+
+    def profiles(self) -> Profiles:
+        return profiles(self.table)
+
+    @property
+    def has_extreme_targets(self) -> bool:
+        return has_extreme_targets(self.table)
+
+    def training_rows(self) -> np.ndarray:
+        return np.array([fold.sizes for fold in self.table.folds])
+
+    def federated_evaluator(self, training: Training, settings: Settings) -> FederatedEvaluator:
+        execution = Execution.part_of(settings)
+        if execution.scheduler is None:
+            return pooled_evaluator(self.table, training, execution)
+        cluster = cluster_at(execution.scheduler)
+        from flce.evaluators.cluster.evaluator import ClusterEvaluator  # Dask is an extra.
+
+        return ClusterEvaluator(self.table, training, execution, cluster)
+
+    def coalition_data(self, tests: Sequence[Samples]) -> StackedRows:
+        members = {name: _in_memory(rows) for name, rows in self.table.clients.items()}
+        return StackedRows(members, [_in_memory(rows) for rows in tests])
+
+    def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
+        def cut(fold: Federation) -> Federation:
+            rows_of = cache(lambda holders: _joined([fold.clients[holder] for holder in holders]))
+            clients = {name: take_portion(rows_of(p.holders), p.portion, seed) for name, p in parts.items()}
+            return replace(fold, clients=clients)
+
+        return self.on(in_every_fold(self.table, cut))
+
+    def for_shards(
+        self, owners: Mapping[str, Sequence[str]], keep_repeats: bool
+    ) -> tuple[Self, dict[str, Holder]]:
+        """Join each owner's names. A row counts once, whoever holds its copies, and never if it is tested."""
+        given = [
+            replace(fold, clients={o: _joined([fold.clients[n] for n in sorted(owners[o])]) for o in owners})
+            for fold in self.table.folds
+        ]
+        counted = given if keep_repeats else [without_repeats(fold) for fold in given]
+        holders = {
+            # A simulated cheat would lose its behaviour among other clients' rows.
+            owner: Holder(
+                owner, owners[owner], [len(fold.clients[owner]) for fold in counted], rows.is_honest
+            )
+            for owner, rows in given[0].clients.items()
+        }
+        # In one of the folds, all of an owner's rows may count for others. Its shards still need some.
+        folds = [
+            replace(own, clients={owner: rows or whole.clients[owner] for owner, rows in own.clients.items()})
+            for own, whole in zip(counted, given, strict=True)
+        ]
+        return self.on(as_folds(folds)), holders
+
+
+def _joined(parts: Sequence[Samples]) -> Samples:
+    if len(parts) == 1:
+        return parts[0]
+    features = np.concatenate([part.features for part in parts])
+    targets = np.concatenate([part.targets for part in parts])
+    return replace(parts[0], features=features, targets=targets, groups=None, slices=None)
+
+
+def _in_memory(rows: Samples) -> Samples:
+    """Read rows that are stored sparsely or on disk."""
+    is_array = isinstance(rows.features, np.ndarray)
+    return rows if is_array else replace(rows, features=np.asarray(rows.features))
