@@ -1,116 +1,37 @@
-"""Makes the archive that the tests beside it open: what a release stores, prints and offers.
+"""Makes an archive that the tests beside it open: what a release stores, prints and offers.
 
-Run it with that release's code first on the path, and never over an archive that is already committed:
+`samples_COMMIT.py` names the inputs and the commands. Run this with that release's code first on the path:
 
     PYTHONPATH=RELEASE_CHECKOUT python tests/release/store.py tests/release/COMMIT.zip
 """
 
 import contextlib
+import importlib
 import inspect
 import io
 import json
 import os
 import shlex
-import shutil
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
-import numpy as np
-
-NETS = """
-import pytorch_lightning as pl
-import torch
-from torch import nn
+PUBLIC_MODULES = ("flce", "flce.flower", "flce.recording")
+OTHER_NAMES = {"flce.recording.flare": ["FlareRecorder"]}
 
 
-def plain(n_features, n_outputs, width=4):
-    layers = nn.Linear(n_features, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()
-    return nn.Sequential(*layers, nn.Linear(width, n_outputs))
+def run(line):
+    """Run a command line in this process, and return what it printed."""
+    from flce.pipelines import cli
 
-
-def linear():
-    return nn.Linear(2, 1)
-
-
-class Lit(pl.LightningModule):
-    def __init__(self, n_features):
-        super().__init__()
-        self.layer = nn.Linear(n_features, 1)
-
-    def forward(self, features):
-        return self.layer(features)[:, 0]
-
-    def training_step(self, batch):
-        return nn.functional.binary_cross_entropy_with_logits(self(batch[0]), batch[1].float())
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.5)
-
-
-def margin(outputs, targets):
-    return (outputs.tanh() * (2 * targets - 1)).mean()
-"""
-SITES = "--data sites.csv --target outcome --client-column site"
-RECORDED = "--recording recording --model pinned_nets:linear"
-ESTIMATES = {
-    "exact": f"{SITES} --rounds 6 --repeats 2 --pot 1000",
-    "regression": "--data sites.csv --target dose --client-column site --rounds 8 --pot 10",
-    "strategy": f"{SITES} --rounds 3 --strategy fedadam --strategy-option tau=0.01 --client-fraction 0.7",
-    "attacked": f"{SITES} --rounds 3 --attack flip-labels --attacker north --attack-ratio 0.8",
-    "surrogate": "--dataset tictactoe --clients 6 --rounds 3 --method surrogate-shapley --budget 30 --pot 50",
-    "core": "--dataset digits --clients 3 --partition label --rounds 2 --method least-core",
-    "own-module": f"{SITES} --rounds 3 --model pinned_nets:plain --model-option width=3",
-    "own-lightning": f"{SITES} --rounds 3 --model pinned_nets:Lit --metric pinned_nets:margin",
-    "reuse": f"{SITES} --rounds 6 --method multi-round --utility log-loss --pot 10",
-    "volume": f"{SITES} --utility volume",
-    "table": "--utilities utilities.csv --pot 60",
-    "recorded": f"{RECORDED} --utility log-loss --pot 10",
-    "cosine": "--recording recording",
-}
-OTHERS = {
-    "compare": f"compare {SITES} --rounds 6 --methods shapley,tmc-shapley --budget 5 --seeds 2 --pot 10",
-    "tune": f"tune {SITES} --rounds 3 --trials 2",
-    "tune-own": f"tune {SITES} --rounds 2 --trials 1 --model pinned_nets:plain",
-    "tuned": f"estimate {SITES} --tuned",
-    "benchmark": "benchmark effectiveness --dataset tictactoe --seeds 1 --clients 3 --rounds 2",
-}
-COMMANDS = {name: f"estimate {flags}" for name, flags in ESTIMATES.items()} | OTHERS
-
-
-def write_inputs():
-    import flce
-
-    rng = np.random.default_rng(0)
-    lines = ["site,patient_id,dose,age,ward,outcome"]
-    for row in range(240):
-        site = ["north", "south", "Hôpital 3"][row % 6 % 4 % 3]
-        age = int(rng.integers(20, 90))
-        dose = round(age / 20 + rng.normal() / 2, 2)
-        outcome = "cured" if dose + rng.normal() / 2 > 2.7 else "ill"
-        lines.append(
-            f"{site},{7 * row + 1000},{dose},{age if row % 17 else ''},{'abc'[row % 5 % 3]},{outcome}"
-        )
-    Path("sites.csv").write_text("\n".join(lines), encoding="utf-8")
-    Path("utilities.csv").write_text("coalition,utility\nA,0\nB,0\nC,0\nA+B,0\nA+C,1\nB+C,1\nA+B+C,1\n")
-    Path("pinned_nets.py").write_text(NETS)
-
-    features = rng.normal(size=(50, 2)).astype(np.float32)
-    model = {"weight": np.float32([[0.1, -0.2]]), "bias": np.float32([0.05])}
-    recorder = flce.Recorder("recording", model, strategy="fedavg", test=(features, features.sum(1) > 0))
-    for _ in range(3):
-        steps = {"a": [0.3, 0.2], "b": [0.1, 0.3], "c": [-0.1, 0.05]}
-        sent = {name: model | {"weight": model["weight"] + np.float32(step)} for name, step in steps.items()}
-        model = model | {"weight": np.mean([local["weight"] for local in sent.values()], axis=0)}
-        recorder.add_round({name: (local, 10) for name, local in sent.items()}, model)
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert cli.run(shlex.split(line)) == 0, f"{line}\n{printed.getvalue()}"
+    return printed.getvalue()
 
 
 def run_json(line):
-    from flce.pipelines.cli import run
-
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        assert run([*shlex.split(line), "--json"]) == 0, line
-    return json.loads(printed.getvalue())
+    return json.loads(run(f"{line} --json"))
 
 
 def parameters(function):
@@ -122,17 +43,18 @@ def parameters(function):
 
 def public_surface():
     """Return the parameters of every public function, class and method, and each class's other members."""
-    import flce
-    import flce.flower
-
-    found = {"flower.record": parameters(flce.flower.record)}
-    for name in flce.__all__:
-        value = getattr(flce, name)
-        found[name] = None if name == "InputError" else parameters(value)
-        for member in vars(value) if isinstance(value, type) else ():
-            if not member.startswith("_"):
-                attribute = getattr(value, member)
-                found[f"{name}.{member}"] = parameters(attribute) if inspect.isfunction(attribute) else None
+    names = {module: importlib.import_module(module).__all__ for module in PUBLIC_MODULES} | OTHER_NAMES
+    found = {}
+    for module in names:
+        for name in names[module]:
+            value, key = getattr(importlib.import_module(module), name), f"{module}:{name}"
+            found[key] = None if name == "InputError" else parameters(value)
+            for member in vars(value) if isinstance(value, type) else ():
+                if not member.startswith("_"):
+                    attribute = getattr(value, member)
+                    found[f"{key}.{member}"] = (
+                        parameters(attribute) if inspect.isfunction(attribute) else None
+                    )
     return found
 
 
@@ -140,43 +62,64 @@ def flags():
     """Return, by command and flag, whether the flag takes no value and whether it can be repeated."""
     from flce.pipelines.cli import flce
 
+    def commands(group, prefix=""):
+        for name in group.list_commands(None):
+            command = group.get_command(None, name)
+            yield prefix + name, command
+            if hasattr(command, "list_commands"):
+                yield from commands(command, f"{prefix}{name} ")
+
     return {
         name: {
             flag: [option.is_flag, option.multiple]
-            for option in flce.get_command(None, name).params
+            for option in command.params
             for flag in (*option.opts, *option.secondary_opts)
             if flag.startswith("--")
         }
-        for name in flce.list_commands(None)
+        for name, command in commands(flce)
     }
 
 
-def main(archive):
+def versions():
     import torch
 
+    return {"python": list(sys.version_info[:2]), "torch": torch.__version__.partition("+")[0]}
+
+
+def pack(archive):
+    """Zip the working folder, unless a file in it names a folder of this machine."""
+    import flce
+
+    folders = Path.cwd(), Path(flce.__file__).parents[1], Path(__file__).parent, sys.prefix, Path.home()
+    files = sorted(path for path in Path().rglob("*") if path.is_file())
+    for path in files:
+        content = path.read_bytes()
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as inner:
+                content = b"".join(map(inner.read, inner.namelist()))
+        for folder in folders:
+            assert os.fsencode(folder) not in content, f"{path} names {folder}"
+    with zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED, compresslevel=9) as packed:
+        for path in files:
+            packed.write(path)
+
+
+def main(archive):
+    if archive.exists():
+        sys.exit(f"{archive.name} exists, and what a release stored is never made again.")
+    sys.dont_write_bytecode = True
+    samples = importlib.import_module(f"samples_{archive.stem}")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        os.environ["FLCE_CACHE_DIR"] = str(Path("cache").absolute())
-        sys.dont_write_bytecode = True
-        write_inputs()
+        os.environ["FLCE_CACHE_DIR"] = "cache"
+        samples.write_inputs()
         printed = {
             name: run_json(f"{line} --threads 1 --no-tracking --output results/{name}")
-            for name, line in COMMANDS.items()
+            for name, line in samples.COMMANDS.items()
         }
-        printed["verify"] = run_json("verify results/exact")
-        printed["report"] = run_json("report results/exact --output again")
-        printed["studies"] = run_json("benchmark")
-        shutil.rmtree("again")
-        for chart in Path("results/benchmark").rglob("*.png"):
-            chart.unlink()
-        facts = {
-            "printed": printed,
-            "surface": public_surface(),
-            "flags": flags(),
-            "python": sys.version_info[:2],
-            "torch": torch.__version__.partition("+")[0],
-        }
+        printed |= samples.finish(run_json)
+        facts = {"printed": printed, "surface": public_surface(), "flags": flags(), **versions()}
         Path("facts.json").write_text(json.dumps(facts, indent=1))
-        shutil.make_archive(str(archive.with_suffix("")), "zip")
+        pack(archive)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,31 @@
-"""What the release 6717c59 stored still opens, and what it offered still works.
+"""What each release stored still opens, gives the same figures, and what it offered still works.
 
 These tests use only public names and commands. A change that needs one of them edited breaks a promise.
 """
 
+import itertools
 import json
 import pkgutil
+import shlex
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import flce
-from tests.release import store
+from tests.release import samples_6717c59, samples_8760ba9, store
 
-ARCHIVE = Path(__file__).with_name("6717c59.zip")
+FIRST, SECOND = "6717c59", "8760ba9"
+COMMANDS = {FIRST: samples_6717c59.COMMANDS, SECOND: samples_8760ba9.COMMANDS}
+FROM_PYTHON = samples_8760ba9.FROM_PYTHON
+ESTIMATES = [
+    (release, name)
+    for release, commands in COMMANDS.items()
+    for name, line in commands.items()
+    if line.startswith("estimate")
+]
 METHODS = (
     "auto random individual leave-one-out shapley banzhaf least-core nucleolus tmc-shapley "
     "guided-shapley mc-least-core subsampled-shapley one-round multi-round gtg-shapley surrogate-shapley "
@@ -29,26 +38,55 @@ UTILITIES = (
 STRATEGIES = "fedavg fedavgm fedadagrad fedadam fedyogi fedmedian fedtrimmedavg krum fedprox fedrandom"
 ATTACKS = "replicate random-data shuffle-labels flip-labels free-ride free-ride-noise"
 
+TOLERANCE = 1e-5
+"""Training is in float32, whose last digits depend on the processor."""
+FIGURES = {
+    FIRST: "contributions grand_utility empty_utility",  # Its intervals left out the test rows' noise.
+    SECOND: "contributions grand_utility empty_utility intervals by_site by_class slices half_rows",
+}
+FROM_ONE_FOLD = {"shards-folds", "quantity-folds", "cosine-folds"}
+"""These were valued by the first fold's rows alone, which is a fault. Their figures are not promised."""
+WITHDRAWN_FLAG, WITHDRAWN_SETTING = "--refresh-cache", "refresh_cache"
+SOURCE_FLAGS = (
+    "--data --dataset --test --client-test --live --encoder --encoding-from --recording --utilities "
+    "--model --metric"
+)
+"""The files and the code that `flce verify` has to be given. It reads all other settings from the result."""
+
+each_release = pytest.mark.parametrize("release", COMMANDS)
+
 
 @pytest.fixture
-def released(isolated, tmp_path, monkeypatch):
+def released(release, isolated, tmp_path, monkeypatch):
     """Unpack the release's files into the working folder, and return what it printed and offered."""
-    shutil.unpack_archive(ARCHIVE, tmp_path)
+    shutil.unpack_archive(Path(__file__).with_name(f"{release}.zip"), tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield json.loads(Path("facts.json").read_text())
     sys.modules.pop("pinned_nets", None)
 
 
 def skip_if_own_models_differ(released, line):
-    running = list(sys.version_info[:2]), torch.__version__.partition("+")[0]
-    if "pinned_nets" in line and running != (released["python"], released["torch"]):
+    if "pinned_nets" in line and not store.versions().items() <= released.items():
         pytest.skip("the key of a user's model holds Python's bytecode and torch's initial weights")
+
+
+def run_again(release, name, released, flags=""):
+    line = COMMANDS[release][name]
+    skip_if_own_models_differ(released, line)
+    if "--statements" in line and "--output" not in flags:
+        flags += " --output again"
+    new = store.run_json(f"{line} --threads 1 --no-tracking {flags}")
+    unsaved = [] if "--output" in flags else ["fingerprint"]
+    assert [
+        key for key in missing_keys(released["printed"][name], new) if key.split(".")[-1] not in unsaved
+    ] == []
+    return new
 
 
 def missing_keys(old, new, place=""):
     """Name each key of the old JSON that the new one lacks, or that now holds another type."""
     if isinstance(old, dict) and isinstance(new, dict):
-        for key in old:
+        for key in old.keys() - {WITHDRAWN_SETTING}:
             yield from (
                 missing_keys(old[key], new[key], f"{place}.{key}") if key in new else [f"{place}.{key}"]
             )
@@ -59,9 +97,50 @@ def missing_keys(old, new, place=""):
         yield place
 
 
+def leaves(value, place=""):
+    """Flatten nested JSON, which pytest.approx cannot compare."""
+    if not isinstance(value, dict | list):
+        return {place: value}
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    return {name: leaf for key, part in parts for name, leaf in leaves(part, f"{place}.{key}").items()}
+
+
+def without(mapping, *keys):
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def flagged(result):
+    return sorted((flag["client"], flag["kind"]) for flag in result["flags"] or [])
+
+
+def amounts(result, like):
+    found = leaves({key: result[key] for key in like.keys() & {"payouts", "withheld"}})
+    return {place: amount and float(amount) for place, amount in found.items()}
+
+
+def assert_same_figures(release, old, new):
+    before, now = (leaves({key: result[key] for key in FIGURES[release].split()}) for result in (old, new))
+    assert now == pytest.approx(before, abs=TOLERANCE)
+    # Rounding can move a cent from one client to another.
+    assert amounts(new, like=old) == pytest.approx(amounts(old, like=old), abs=0.011)
+
+
+def verify(folder, source=""):
+    """Return what `flce verify` printed, and each check's status."""
+    checked = store.run_json(f"verify {folder} {source} --threads 1")
+    assert checked["verified"]
+    return checked, {check["name"]: check["status"] for check in checked["checks"]}
+
+
+@each_release
 def test_public_names_keep_their_parameters(released):
     for name, old in released["surface"].items():
-        value = pkgutil.resolve_name(f"flce.{name}" if name == "flower.record" else f"flce:{name}")
+        if ":" not in name:  # The first archive names no modules.
+            name = "flce.flower:record" if name == "flower.record" else f"flce:{name}"
+        value = pkgutil.resolve_name(name)
+        module, _, member = name.partition(":")
+        if module in store.PUBLIC_MODULES:
+            assert member.partition(".")[0] in sys.modules[module].__all__
         if old is not None:
             new = store.parameters(value)
             positional = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]
@@ -71,12 +150,14 @@ def test_public_names_keep_their_parameters(released):
             assert all(default or kind.startswith("VAR") for _, kind, default in added), name
 
 
+@each_release
 def test_commands_keep_their_flags(released):
     flags = store.flags()
     for command, old in released["flags"].items():
         for flag, (is_switch, repeats) in old.items():
-            assert flags[command][flag][0] == is_switch, (command, flag)
-            assert flags[command][flag][1] >= repeats, (command, flag)
+            if flag.replace("--no-", "--") != WITHDRAWN_FLAG:
+                assert flags[command][flag][0] == is_switch, (command, flag)
+                assert flags[command][flag][1] >= repeats, (command, flag)
 
 
 def test_built_ins_keep_their_names():
@@ -89,94 +170,148 @@ def test_built_ins_keep_their_names():
         assert flce.attack(federation, name).digest != federation.digest
 
 
-@pytest.mark.parametrize("name", [*store.ESTIMATES, "tuned"])
-def test_an_estimate_finds_its_cache_and_prints_the_same(name, released, flce_json):
-    skip_if_own_models_differ(released, store.COMMANDS[name])
-    old = released["printed"][name]
-    new = flce_json(f"{store.COMMANDS[name]} --no-tracking --output again")
-    assert list(missing_keys(old, new)) == []
-    assert new["trained"] == (1 if name == "reuse" else 0)
-    assert new["data"] == old["data"]
-    assert old["settings"].items() <= new["settings"].items()
-    assert new["contributions"] == pytest.approx(old["contributions"], abs=1e-5)
-    assert new["payouts"] == old["payouts"]
-    assert {path.name for path in Path("results", name).iterdir()} <= {
-        p.name for p in Path("again").iterdir()
-    }
-
-
-@pytest.mark.parametrize("name", [*store.ESTIMATES, "compare/tmc-shapley"])
-def test_a_result_opens_whole_and_verifies(name, released, flce_json):
-    printed = released["printed"]
-    old = printed[name] if name in printed else printed["compare"]["results"][1]
-    valuation = flce.load_valuation(f"results/{name}")
-    assert (
-        json.loads(json.dumps(valuation.to_dict())).items()
-        >= {
-            key: old[key]
-            for key in ("contributions", "intervals", "ranks", "settings", "data", "evaluations")
-        }.items()
-    )
-    assert len(valuation.utilities()) >= old["evaluations"]
-    checked = flce_json(f"verify results/{name}")
-    assert (checked["verified"], checked["fingerprint"]) == (True, old["fingerprint"])
-    assert list(missing_keys(printed["verify"], checked)) == []
-    assert {c["name"]: c["status"] for c in checked["checks"]}["Contributions"] == "passed"
+@pytest.mark.parametrize(("release", "name"), ESTIMATES)
+def test_an_estimate_gives_the_same_figures(release, name, released):
+    old, new = released["printed"][name], run_again(release, name, released, "--no-cache")
+    assert without(old["settings"], "cache", WITHDRAWN_SETTING).items() <= new["settings"].items()
+    # With folds, the release counted the first fold's rows alone, which is a fault.
+    faulty = ["rows"] if "--folds" in COMMANDS[release][name] else []
+    assert without(new["data"], *faulty) == without(old["data"], *faulty)
+    if release != FIRST:  # It looked for fewer kinds of flag.
+        assert flagged(new) == flagged(old)
+    if name not in FROM_ONE_FOLD:
+        assert_same_figures(release, old, new)
 
 
 @pytest.mark.parametrize(
-    ("name", "source"),
-    [("exact", "--data sites.csv"), ("recorded", store.RECORDED), ("table", "--utilities utilities.csv")],
+    ("release", "name"),
+    [
+        *ESTIMATES,
+        *((release, "compare/tmc-shapley") for release in COMMANDS),
+        *((SECOND, name) for name in (*FROM_PYTHON, "self-reported")),
+    ],
 )
-def test_a_result_verifies_against_its_source(name, source, released, flce_json):
+def test_a_result_opens_whole_verifies_and_is_reported(release, name, released):
+    printed, folder = released["printed"], f"results/{name}"
+    old = printed[name] if name in printed else printed["compare"]["results"][1]
+    valuation = flce.load_valuation(folder)
+    opened = json.loads(json.dumps(valuation.to_dict()))
+    for key in {"intervals", "ranks", "settings", "data", "evaluations", *FIGURES[release].split()}:
+        assert opened[key] == old[key], key
+    scores_in_a_row = 2 if name == "self-reported" else 1
+    assert len(valuation.utilities()) * scores_in_a_row >= old["evaluations"]
+
+    checked, statuses = verify(folder)
+    assert checked["fingerprint"] == old["fingerprint"]
+    assert list(missing_keys(printed["verify"], checked)) == []
+    assert statuses["Contributions"] == "passed"
+
+    reported = store.run_json(f"report {folder}")
+    assert flagged(reported) == flagged(old)
+    assert amounts(reported, like=old) == amounts(old, like=old)
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [pair for pair in ESTIMATES if pair[0] != FIRST or pair[1] in ("exact", "recorded", "table")],
+)
+def test_a_result_verifies_against_its_source(release, name, released):
+    pairs = itertools.pairwise(shlex.split(COMMANDS[release][name]))
+    source = " ".join(f"{flag} {value}" for flag, value in pairs if flag in SOURCE_FLAGS.split())
     skip_if_own_models_differ(released, source)
-    checks = flce_json(f"verify results/{name} {source}")["checks"]
-    assert {check["name"]: check["status"] for check in checks}["Retraining"] == "passed"
+    _, statuses = verify(f"results/{name}", f"{source} --sample 4")
+    assert (statuses["Data"], statuses["Retraining"]) == ("passed", "passed")
 
 
-def test_a_result_can_be_reported_and_logged_again(released, flce_json, mlflow_client):
-    from flce.pipelines.cli import run
+@pytest.mark.parametrize("release", [SECOND])
+@pytest.mark.parametrize("name", FROM_PYTHON)
+def test_a_valuation_from_python_gives_the_same_figures(name, released):
+    old = released["printed"][name]
+    valuation, federation = samples_8760ba9.estimate_with_folds(FROM_PYTHON[name])
+    assert without(valuation.data, "rows") == without(old["data"], "rows")
+    if name not in FROM_ONE_FOLD:  # `flce verify` refuses --folds with their utilities.
+        report = flce.report(valuation, federation, pot=100)
+        new = json.loads(json.dumps(valuation.to_dict())) | {
+            "payouts": dict(report.payouts),
+            "withheld": None,
+        }
+        assert_same_figures(SECOND, old, new)
+        _, statuses = verify(f"results/{name}", f"{samples_8760ba9.SITES} --folds 3")
+        assert (statuses["Data"], statuses["Retraining"]) == ("passed", "passed")
 
+
+@pytest.mark.parametrize(("release", "name"), [(FIRST, "exact"), (SECOND, "withheld")])
+def test_the_utility_cache_opens_and_the_same_files_are_written(release, name, released):
+    """The cache may miss."""
+    new = run_again(release, name, released, "--output again")
+    assert_same_figures(release, released["printed"][name], new)
+    before, now = ({p.relative_to(f) for p in f.rglob("*")} for f in (Path("results", name), Path("again")))
+    assert before <= now
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_embeddings_are_found(release, released):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in Path("cache").glob("embeddings*/*/*")}
+
+    before = files()
+    run_again(release, "text", released)
+    assert files() == before != {}
+
+
+@each_release
+def test_a_result_can_be_written_and_logged_again(released, mlflow_client):
     old, new = released["printed"]["report"], store.run_json("report results/exact --output again")
     assert list(missing_keys(old, new)) == []
-    assert (new["payouts"], new["flags"]) == (old["payouts"], old["flags"])
-    assert flce_json("verify again")["verified"]
-    assert run(["log", "results/exact"]) == 0
+    verify("again")
+    store.run("log results/exact")
     (logged,) = mlflow_client.search_runs([mlflow_client.get_experiment_by_name("flce").experiment_id])
     assert logged.data.metrics["payout/north"] == float(old["payouts"]["north"])
 
 
-def test_a_comparison_finds_its_cache_and_prints_the_same(released, flce_json):
-    old = released["printed"]["compare"]
-    new = flce_json(f"{store.COMMANDS['compare']} --no-tracking --output again")
-    assert list(missing_keys(old, new)) == []
+@pytest.mark.parametrize("release", [SECOND])
+def test_a_ledger_verifies_and_is_continued(released):
+    old, lines = released["printed"]["ledger"], Path("ledger.jsonl").read_bytes()
+    assert leaves(old).items() <= leaves(store.run_json("ledger show")).items()
+    check = "ledger verify --result results/exact --result results/withheld"
+    assert store.run_json(check)["verified"]
+    store.run("ledger add results/later --period 2026-Q3")
+    store.run("ledger release south --period 2026-Q2")
+    assert store.run_json(f"{check} --result results/later")["verified"]
+    assert Path("ledger.jsonl").read_bytes().startswith(lines)
+
+
+@each_release
+def test_a_comparison_gives_the_same_figures(release, released):
+    old, new = released["printed"]["compare"], run_again(release, "compare", released, "--no-cache")
     for before, now in zip(old["results"], new["results"], strict=True):
-        assert (now["method"], now["trained"]) == (before["method"], 0)
-        assert now["contributions"] == pytest.approx(before["contributions"])
+        assert now["method"] == before["method"]
+        assert_same_figures(release, before, now)
 
 
+@each_release
 @pytest.mark.parametrize("name", ["tune", "tune-own"])
-def test_a_tuning_study_is_found_under_its_name(name, released, flce_json):
-    skip_if_own_models_differ(released, store.COMMANDS[name])
-    old, new = released["printed"][name], flce_json(f"{store.COMMANDS[name]} --no-tracking")
-    assert list(missing_keys(old, new)) == []
+def test_a_tuning_study_is_found_under_its_name(release, name, released):
+    old, new = released["printed"][name], run_again(release, name, released)
     for key in ("study", "trials", "best", "validation"):
         assert new[key] == old[key]
 
 
-def test_a_studys_cells_are_resumed(released, flce_json):
-    old, new = released["printed"]["benchmark"], flce_json(f"{store.COMMANDS['benchmark']} --no-tracking")
-    assert list(missing_keys(old, new)) == []
-    (before,), (now,) = old["studies"], new["studies"]
+@each_release
+def test_a_studys_cells_are_resumed(release, released):
+    (before,) = released["printed"]["benchmark"]["studies"]
+    (now,) = run_again(release, "benchmark", released)["studies"]
     assert now["cells"] == {"run": 0, "resumed": before["cells"]["run"], "failed": 0}
     assert now["results"] == before["results"]
 
 
+@each_release
 def test_the_bundled_studies_keep_their_names(released):
     old, new = released["printed"]["studies"], store.run_json("benchmark")
     assert {study["name"] for study in old["studies"]} <= {study["name"] for study in new["studies"]}
 
 
+@each_release
 def test_a_recording_is_continued(released):
     model = {"weight": np.load("recording/round-000003.npy")[:1, :2], "bias": np.float32([0.05])}
     recorder = flce.Recorder("recording", model, strategy="fedavg")
