@@ -51,6 +51,8 @@ class Screening(BaseModel):
     flags: list[Flag] = []
     notes: list[str]
     """What was looked for, and what could not be."""
+    examined: list[str] = []
+    """The clients that were examined enough to be cleared for payment, flagged or not, in sorted order."""
     effects: dict[str, dict[str, float]] = {}
     """By round and client: how much lower that round's model would have scored without the client."""
     effects_metric: str | None = None
@@ -61,6 +63,7 @@ class Screening(BaseModel):
         return Screening(
             flags=[first[client] for client in sorted(first)],
             notes=[*self.notes, *other.notes],
+            examined=sorted({*self.examined, *other.examined}),
             effects=self.effects or other.effects,
             effects_metric=self.effects_metric or other.effects_metric,
         )
@@ -73,7 +76,12 @@ class Screening(BaseModel):
             else flag
             for flag in self.flags
         ]
-        return Screening(flags=flags, notes=[*self.notes, "Each of an owner’s names was examined by itself."])
+        unexamined = {owner for name, owner in owner_of.items() if name not in self.examined}
+        return Screening(
+            flags=flags,
+            notes=[*self.notes, "Each of an owner’s names was examined by itself."],
+            examined=sorted({*owner_of.values()} - unexamined),
+        )
 
 
 def make_flag(client: str, kind: FlagKind, evidence: str, **numbers: float) -> Flag:

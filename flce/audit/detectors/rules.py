@@ -80,6 +80,9 @@ def judge(evidence: Evidence) -> Screening:
     return Screening(
         flags=[flags[c] for c in sorted(flags)],
         notes=list(_notes(evidence)),
+        examined=[
+            client for client, rounds in zip(evidence.clients, evidence.present, strict=True) if rounds
+        ],
         effects=effects,
         effects_metric=evidence.effects_metric,
     )
@@ -147,10 +150,10 @@ def screen_record(valuation: Valuation) -> Screening:
     """With no updates to read, judge a table's clients by what they add to the coalitions that were asked."""
     if valuation.utility != "given":
         return Screening(notes=["Nobody was examined: that needs the updates, which `flce estimate` reads."])
-    flags, examined = [], 0
+    flags, examined = [], []
     for client, gains in zip(valuation.contributions, _marginals(valuation), strict=True):
         pairs, lower = len(gains), int((gains < 0).sum())
-        examined += pairs >= LEAST_PAIRS
+        examined += [client] if pairs >= LEAST_PAIRS else []
         if pairs >= LEAST_PAIRS and not gains.any():
             text = f"It changes the utility of none of the {pairs:,} coalitions that it was added to."
             flags.append(make_flag(client, "free rider", text, coalitions=pairs))
@@ -158,11 +161,11 @@ def screen_record(valuation: Valuation) -> Screening:
             text = f"It lowers the utility of {lower:,} of the {pairs:,} coalitions that it was added to."
             flags.append(make_flag(client, "harmful", text, lowered=lower, coalitions=pairs))
     note = (
-        f"Only utilities were given. {examined:,} of {len(valuation.contributions):,} clients joined "
+        f"Only utilities were given. {len(examined):,} of {len(valuation.contributions):,} clients joined "
         f"at least {LEAST_PAIRS} known coalitions, and were examined for adding nothing or nearly always "
         "doing harm."
     )
-    return Screening(flags=flags, notes=[note])
+    return Screening(flags=flags, notes=[note], examined=sorted(examined))
 
 
 def _marginals(valuation: Valuation) -> Iterator[np.ndarray]:

@@ -90,7 +90,7 @@ def _examine_fitted(source: Source, rows: Screening) -> Screening:
     clients, (alone, judged, error) = measure_solo_models(source)
     solo = SoloModels(clients, alone, judged, error, has_extreme_targets=source.clients.has_extreme_targets)
     notes = ["A scikit-learn model has no updates to examine.", *labels_notes(solo)]
-    return rows.before(Screening(flags=list(flag_wrong_labels(solo)), notes=notes))
+    return rows.before(Screening(flags=list(flag_wrong_labels(solo)), notes=notes, examined=sorted(clients)))
 
 
 def _without_updates(rows: Screening, reason: str) -> Screening:
