@@ -30,7 +30,7 @@ def estimate(values: Values) -> None:
     settling.check(has_pot=pot is not None, has_flags=flags)
     if settling.statements and not (output or take(values, Output).tracking):
         raise InputError("--statements has nowhere to write to. Add --output FOLDER.")
-    from flce.pipelines.report.estimation import publish_estimate, run_estimate
+    from flce.pipelines.estimate.run import publish_estimate, run_estimate
     from flce.pipelines.report.notices import collecting_warnings
     from flce.pipelines.terminal.console import show_link
     from flce.pipelines.terminal.jobs import job, print_result

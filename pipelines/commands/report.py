@@ -17,7 +17,7 @@ def report(values: Values) -> None:
     The pot, its currency, --withhold-flagged and --statements stay as they were, unless you give them.
     """
     from flce.pipelines.report.files import PAGE
-    from flce.pipelines.report.rewriting import rewrite_report
+    from flce.pipelines.estimate.rewrite import rewrite_report
     from flce.pipelines.terminal.jobs import print_result
     from flce.pipelines.terminal.valuations import show_files, show_valuation
 

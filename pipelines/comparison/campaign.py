@@ -8,7 +8,7 @@ from flce.core.progress import Progress
 from flce.data.settings import DataSettings
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison, run_compare
 from flce.pipelines.comparison.settings import CampaignSettings
-from flce.pipelines.inputs.opening import open_inputs
+from flce.pipelines.estimate.open import open_inputs
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.tuning.run import Tuning, publish_tuning, run_tune

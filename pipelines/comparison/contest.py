@@ -19,7 +19,7 @@ from flce.pipelines.comparison.entries import Attempt, Comparison, MethodEntry, 
 from flce.pipelines.comparison.held_out import held_out_removal_gap
 from flce.pipelines.comparison.shared_game import SharedGame
 from flce.pipelines.comparison.standings import find_standings
-from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.outputs.folders import folder_name
 from flce.valuing import quality
 

@@ -23,12 +23,12 @@ from flce.pipelines.comparison.leaderboard import (
 )
 from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.comparison.view import REMOVED, log_overview, log_scores, log_standing
-from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.outputs.folders import LEADERBOARD, STANDINGS, folder_name
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.outputs.valuation_files import write_valuation
-from flce.pipelines.report.estimation import make_audit
+from flce.pipelines.estimate.run import make_audit
 from flce.pipelines.report.files import write_report
 from flce.pipelines.report.settings import Flagging, Paying
 from flce.pipelines.settings.values import Values, take

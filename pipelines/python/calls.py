@@ -25,8 +25,8 @@ from flce.extensions.vertical.federation import VerticalFederation
 from flce.pipelines.comparison.contest import Choice, by_name
 from flce.pipelines.comparison.run import run_compare
 from flce.pipelines.comparison.settings import CompareSettings
-from flce.pipelines.inputs.logged import own_code, plain_settings
-from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.estimate.logged import own_code, plain_settings
+from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.outputs.folders import check_output
 from flce.pipelines.python.results import (
     BenchmarkResult,
@@ -36,7 +36,7 @@ from flce.pipelines.python.results import (
     Tracked,
     TuningResult,
 )
-from flce.pipelines.report.estimation import Audited, make_audit, require_examined
+from flce.pipelines.estimate.run import Audited, make_audit, require_examined
 from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.studies.run import plan_studies, run_study

@@ -18,7 +18,7 @@ from flce.pipelines.comparison.leaderboard import draw_comparison, standings_tab
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison
 from flce.pipelines.outputs.formats import money
 from flce.pipelines.outputs.saving import NotSaved
-from flce.pipelines.report.estimation import Audited, publish_estimate
+from flce.pipelines.estimate.run import Audited, publish_estimate
 from flce.pipelines.report.files import read_page, write_report
 from flce.pipelines.report.statements import Statements
 from flce.pipelines.report.tables import payment_table

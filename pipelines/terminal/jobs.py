@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from flce.core.progress import Progress
-from flce.pipelines.inputs.opening import Inputs, open_inputs
+from flce.pipelines.estimate.open import Inputs, open_inputs
 from flce.pipelines.outputs.folders import check_output
 from flce.pipelines.outputs.saving import NotSaved
 from flce.pipelines.settings.shared import Output

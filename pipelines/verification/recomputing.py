@@ -22,7 +22,7 @@ from flce.core.errors import InputError
 from flce.core.game import Profiles
 from flce.core.progress import Progress, quietly
 from flce.core.valuation import Valuation
-from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.outputs.folders import statements_in
 from flce.pipelines.outputs.spreadsheets import write_csv, write_workbook
 from flce.pipelines.outputs.valuation_files import write_views

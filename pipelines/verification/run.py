@@ -9,8 +9,8 @@ from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method
-from flce.pipelines.inputs.logged import own_code, settings_to_reopen
-from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.estimate.logged import own_code, settings_to_reopen
+from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, changed_page
 from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.pipelines.verification.recomputing import attempt, check_figures

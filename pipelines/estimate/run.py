@@ -17,7 +17,7 @@ from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.encode.format import Encoding
 from flce.data.federation import Column
-from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.outputs.valuation_files import write_valuation

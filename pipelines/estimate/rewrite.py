@@ -14,7 +14,7 @@ from flce.core.valuation import Valuation
 from flce.pipelines.outputs.folders import RESULT_FILES, VALUATION, check_output
 from flce.pipelines.outputs.saving import results_folder
 from flce.pipelines.outputs.valuation_files import write_views
-from flce.pipelines.report.estimation import Audited, require_examined
+from flce.pipelines.estimate.run import Audited, require_examined
 from flce.pipelines.report.files import CSV, PAGE, RECORD, WORKBOOK, open_result, write_report
 from flce.pipelines.report.settings import Paying, Settling
 from flce.tracking.runs import Run
