@@ -54,6 +54,13 @@ def mlflow_client(isolated, empty_store, tmp_path):
 
 
 @pytest.fixture
+def no_charts(request, monkeypatch):
+    """Write empty files in place of charts, which take longer to render than most tests take to run."""
+    if not request.node.get_closest_marker("charts"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path: Path(path).touch())
+
+
+@pytest.fixture
 def flce_json(capsys):
     """Run a command line in this process with --json on one thread, and return what it printed."""
     from flce.pipelines.cli import run

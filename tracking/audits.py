@@ -21,6 +21,8 @@ def log_audit(run: Run, audit: Audit) -> None:
         run.metrics(
             {client: float(audit.withheld.get(client, 0)) for client in audit.payouts or ()}, "withheld"
         )
+    if audit.withheld:
+        run.params({"withheld_because": audit.withheld_because}, "audit")
     if audit.flags is not None:
         run.metrics({"flagged_clients": len({flag.client for flag in audit.flags})}, "audit")
 

@@ -126,6 +126,7 @@ def period_of(name: str, valuation: Valuation, audit: Audit) -> Period:
         )
     assert audit.pot and audit.payouts
     shares, rows = audit.shares(valuation).values, valuation.data.get("rows", {})
+    unexamined = set(audit.withheld_unexamined)
     clients = {
         client: Earning(
             contribution=contribution,
@@ -134,6 +135,7 @@ def period_of(name: str, valuation: Valuation, audit: Audit) -> Period:
             paid=audit.payouts[client],
             withheld=(audit.withheld or {}).get(client, str(ZERO)),
             flag="; ".join(flag.kind for flag in audit.flags_on(client)) or None,
+            unexamined=client in unexamined,
         )
         for client, contribution in valuation.contributions.items()
     }

@@ -33,6 +33,8 @@ class Earning(_Strict):
     paid: Amount
     withheld: Amount
     flag: str | None
+    unexamined: bool = False
+    """Whether the amount is withheld because the client could not be examined."""
 
 
 class Period(_Strict):

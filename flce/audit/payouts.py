@@ -30,8 +30,8 @@ FROM_ONE_TRAINING = (
 )
 """benchmarks/secure.py measures these figures."""
 WITHHOLDING = (
-    "A flagged client's amount is withheld: it is not paid now, and it goes to nobody else. It stays in the "
-    "pot until the consortium releases it to that client, or decides that it is forfeited."
+    "An amount that is withheld is not paid now, and it goes to nobody else. It stays in the pot until the "
+    "consortium releases it to that client, or decides that it is forfeited."
 )
 
 
@@ -145,7 +145,7 @@ def gained_nothing(valuation: "Valuation") -> bool:
     """
     grand, empty = valuation.grand_utility, valuation.empty_utility
     rounding = ROUNDING * max(abs(grand), abs(empty), *map(abs, valuation.contributions.values()))
-    return grand < empty - rounding if valuation.utility == "given" else grand <= empty + rounding
+    return grand < empty - rounding if valuation.kind == "table" else grand <= empty + rounding
 
 
 def _share_intervals(

@@ -10,6 +10,7 @@ from flce.core.progress import quietly
 from flce.core.valuation import Valuation
 from flce.estimators.method import Method
 from flce.estimators.reuse.combine import combine_rounds
+from flce.sources.features import Need, offers
 
 EXACT = {"shapley": 2**18, "banzhaf": 2**18, "least-core": 2**14}
 """The most utilities, over all repeats, from which each is worked out: a report should not be waited for."""
@@ -24,7 +25,7 @@ def other_schemes(valuation: Valuation) -> dict[str, dict[str, float]]:
         found = _from_coalitions(valuation)
     else:
         found = {} if record.by_round is None else _from_rounds(valuation, record.by_round)
-    if "rows" in valuation.data:
+    if offers(valuation.kind, Need.TRAINING):
         found["rows"] = np.array([valuation.data["rows"][client] for client in clients], dtype=float)
     found["equal"] = np.ones(len(clients))
     return {name: dict(zip(clients, values.tolist(), strict=True)) for name, values in found.items()}

@@ -15,8 +15,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from flce.audit.detectors.rules import Flag, Screening
+from flce.audit.migrations import upgraded
 from flce.audit.money import parse_money
-from flce.audit.payouts import Shares, divide_by_shares, payout_caveat, shares_of, warn_of_caveat
+from flce.audit.payouts import Shares, divide_by_shares, payout_caveat, shares_of
 from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError
 from flce.core.game import Profiles
@@ -28,8 +29,8 @@ NAME = "audit.json"
 STATEMENTS = "statements"
 """The folder of the members' statements, inside a result's."""
 UNSEALED = ("seals", "fingerprint", "files")
-NOBODY_EXAMINED = ("Nobody was examined", "Only utilities were given. 0 of")
-"""How the note of a screening that examined no client begins. Saved results have no other sign of it."""
+FLAGGED, NOT_EXAMINED = "flagged", "not examined"
+"""The reasons for which an amount is withheld."""
 
 
 class Audit(BaseModel):
@@ -44,13 +45,15 @@ class Audit(BaseModel):
     """What is to be paid now."""
     withhold_flagged: bool = False
     withheld: dict[str, str] | None = None
-    """With `withhold_flagged`, what each flagged client earned. Its payout is then zero."""
+    """With `withhold_flagged`, what each flagged or unexamined client earned. Its payout is then zero."""
     payout_intervals: dict[str, tuple[str, str]] | None = None
     payout_rule: str | None = None
     payout_caveat: str | None = None
     """Set if the figures answer another question than retraining does."""
     requires_gain: bool = True
-    """Whether nothing is paid unless all clients together score better than none. Older files lack it."""
+    """Whether nothing is paid unless all clients together score better than none."""
+    withholds_unexamined: bool = True
+    """Whether `withhold_flagged` also holds back the amounts of clients that were not examined."""
     screening: Screening | None = None
     """None if flags were switched off."""
     profiles: dict[str, list[Any]] | None = None
@@ -69,10 +72,29 @@ class Audit(BaseModel):
 
     @property
     def flags(self) -> list[Flag] | None:
-        """None unless clients were examined: an empty list clears them."""
-        if self.screening is None or any(note.startswith(NOBODY_EXAMINED) for note in self.screening.notes):
-            return None
-        return self.screening.flags
+        """None if no client was examined or flagged."""
+        screening = self.screening
+        return screening.flags if screening and (screening.examined or screening.flags) else None
+
+    @property
+    def withheld_because(self) -> dict[str, str]:
+        """The reason for each amount that is withheld."""
+        flagged = {flag.client for flag in self.flags or ()}
+        return {client: FLAGGED if client in flagged else NOT_EXAMINED for client in self.withheld or ()}
+
+    @property
+    def withheld_unexamined(self) -> list[str]:
+        return [client for client, reason in self.withheld_because.items() if reason == NOT_EXAMINED]
+
+    @property
+    def paid_unexamined(self) -> list[str]:
+        """The clients that an earlier release paid unexamined, although it was asked to withhold."""
+        cleared = {*self.examined, *(self.withheld or ())}
+        return [client for client in self.payouts or () if self.withhold_flagged and client not in cleared]
+
+    @property
+    def examined(self) -> list[str]:
+        return self.screening.examined if self.screening else []
 
     def shares(self, valuation: Valuation) -> Shares:
         return shares_of(valuation, requires_gain=self.requires_gain)
@@ -80,16 +102,16 @@ class Audit(BaseModel):
     def flags_on(self, client: str) -> list[Flag]:
         return [flag for flag in self.screening.flags if flag.client == client] if self.screening else []
 
-    def paying(self, valuation: Valuation, pot: object) -> "Audit":
+    def with_payouts(self, valuation: Valuation, pot: object) -> "Audit":
         """Return this audit with the division of a pot. One that names no currency keeps the audit's."""
         money = parse_money(pot)
-        held = {
-            client for client in valuation.contributions if self.withhold_flagged and self.flags_on(client)
-        }
+        clients = valuation.contributions.keys()
+        examined = self.examined if self.withholds_unexamined else clients
+        cleared = set(examined) - {flag.client for flag in self.flags or ()}
+        held = clients - cleared if self.withhold_flagged else set()
         division = divide_by_shares(self.shares(valuation), money, held).to_dict()
         division["currency"] = money.currency or self.currency
         division["withheld"] = division["withheld"] if self.withhold_flagged else None
-        warn_of_caveat(valuation)
         return Audit.model_validate(dict(self) | division | {"payout_caveat": payout_caveat(valuation)})
 
     def sealing(self, valuation: Valuation, folder: Path) -> "Audit":
@@ -108,6 +130,8 @@ class Audit(BaseModel):
         flags = {
             "flags": self.screening and plain["screening"]["flags"],
             "flags_checked": self.flags is not None,
+            "examined": self.examined,
+            "withheld_because": None if self.withheld is None else self.withheld_because,
         }
         return {**money, **flags, "fingerprint": self.fingerprint or None}
 
@@ -125,7 +149,7 @@ def load_audit(folder: Path) -> Audit | None:
     try:
         saved = json.loads((folder / NAME).read_bytes())
         if saved["format"] <= FORMAT:
-            return Audit.model_validate({"requires_gain": False, **saved})
+            return Audit.model_validate(upgraded(saved, folder))
     except (ValueError, KeyError, TypeError) as error:
         cause = " ".join(str(error).split())[:120]
         raise InputError(f"{NAME} in {folder} is damaged ({cause}). Get a new copy of the result.") from None

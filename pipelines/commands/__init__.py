@@ -1,4 +1,4 @@
-"""A module per command. It declares the flags, calls a pipeline and prints the result.
+"""A module per command. It declares the options, calls a pipeline and prints the result.
 
 Pipelines are imported inside the functions, which keeps `--help` quick.
 """

@@ -3,7 +3,7 @@
 from flce.data.settings import DataSettings, TableSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.deployment.settings import AppSettings
-from flce.pipelines.report.settings import Flagging, Paying, Settling
+from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
@@ -26,7 +26,7 @@ POOLED_DATA = (
         "Training": [Training],
         "Game": [GameSettings],
         "Method": [MethodSettings],
-        "Payouts": [Paying, Flagging, Settling],
+        "Payouts": [PayoutSettings],
         "Execution": [Execution],
         "Output": [Output],
     },
@@ -34,7 +34,7 @@ POOLED_DATA = (
     argument="folder",
 )
 def app(values: Values) -> None:
-    """Write a Flower app to FOLDER that runs `flce estimate` with these flags on sites that `flce join`.
+    """Write a Flower app to FOLDER that runs `flce estimate` with these options on sites that `flce join`.
 
     Paths and your own modules are looked up in this working folder when the app runs.
     """

@@ -1,7 +1,7 @@
 """flce compare"""
 
 from flce.pipelines.comparison.settings import CompareSettings
-from flce.pipelines.report.settings import Flagging, Paying
+from flce.pipelines.estimate.settings import NOT_FOR_COMPARISONS, PayoutSettings
 from flce.pipelines.settings.shared import SECTIONS, Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
@@ -13,15 +13,15 @@ from flce.training.execution import Execution
     {
         **SECTIONS,
         "Methods": [CompareSettings, MethodSettings],
-        "Payouts": [Paying, Flagging],
+        "Payouts": [PayoutSettings],
         "Execution": [Execution],
         "Output": [Output],
     },
-    without={"method"},
+    without={"method", *NOT_FOR_COMPARISONS},
 )
 def compare(values: Values) -> None:
     """Run several methods on one game, and rank them. A budget binds the methods that sample."""
-    take(values, Paying).amount()  # A bad one is refused before any work.
+    take(values, PayoutSettings)  # A bad pot is refused before any work.
     from flce.pipelines.comparison.run import publish_comparison, run_compare
     from flce.pipelines.terminal.comparisons import show_comparison
     from flce.pipelines.terminal.jobs import job, print_result

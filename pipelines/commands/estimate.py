@@ -1,7 +1,7 @@
 """flce estimate"""
 
 from flce.core.errors import InputError
-from flce.pipelines.report.settings import Flagging, Paying, Settling
+from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.settings.shared import SECTIONS, Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
@@ -13,7 +13,7 @@ from flce.training.execution import Execution
     {
         **SECTIONS,
         "Method": [MethodSettings],
-        "Payouts": [Paying, Flagging, Settling],
+        "Payouts": [PayoutSettings],
         "Execution": [Execution],
         "Output": [Output],
     },
@@ -25,25 +25,23 @@ def estimate(values: Values) -> None:
     \b
     flce estimate --data north.csv --data south.csv --target outcome --pot 1000 --output result
     """
-    pot, output = take(values, Paying).amount(), take(values, Output).output
-    flags, settling = take(values, Flagging).flags, take(values, Settling)
-    settling.check(has_pot=pot is not None, has_flags=flags)
-    if settling.statements and not (output or take(values, Output).tracking):
+    payout, output = take(values, PayoutSettings), take(values, Output).output
+    if payout.statements and not (output or take(values, Output).tracking):
         raise InputError("--statements has nowhere to write to. Add --output FOLDER.")
-    from flce.pipelines.estimate.run import publish_estimate, run_estimate
-    from flce.pipelines.report.notices import collecting_warnings
+    from flce.pipelines.estimate.publish import publish_estimate
+    from flce.pipelines.estimate.run import collecting_warnings, run_estimate
     from flce.pipelines.terminal.console import show_link
     from flce.pipelines.terminal.jobs import job, print_result
     from flce.pipelines.terminal.valuations import show_files, show_valuation
 
     with collecting_warnings() as warnings, job("estimate", values) as (inputs, run, progress):
-        result = run_estimate(inputs, progress, pot=pot, flags=flags, settling=settling, warnings=warnings)
+        result = run_estimate(inputs, payout, progress, warnings)
         result = publish_estimate(result, run, output, progress)
 
     def show() -> None:
         show_valuation(result.valuation, result.audit)
         if output and not result.unsaved:
-            show_files(output, statements=result.statements)
+            show_files(output, statements=payout.statements)
         show_link(run, run.link)
 
     as_json = {**result.valuation.to_dict(), **result.audit.summary(), "run_id": run.id}

@@ -1,14 +1,15 @@
 """flce report"""
 
-from flce.pipelines.report.settings import Paying, Reporting, Settling, Stored
+from flce.pipelines.estimate.settings import PayoutSettings
+from flce.pipelines.report.settings import Reporting, Stored
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 
 
 @command(
-    {"Options": [Stored, Paying, Settling, Reporting, Output]},
-    without={"tracking", "experiment"},
+    {"Options": [Stored, PayoutSettings, Reporting, Output]},
+    without={"flags", "tracking", "experiment"},
     argument="result",
 )
 def report(values: Values) -> None:
@@ -16,21 +17,18 @@ def report(values: Values) -> None:
 
     The pot, its currency, --withhold-flagged and --statements stay as they were, unless you give them.
     """
-    from flce.pipelines.report.files import PAGE
     from flce.pipelines.estimate.rewrite import rewrite_report
+    from flce.pipelines.report.files import PAGE
     from flce.pipelines.terminal.jobs import print_result
     from flce.pipelines.terminal.valuations import show_files, show_valuation
 
     result, folder, run_id = rewrite_report(
-        take(values, Stored).result,
-        take(values, Paying),
-        take(values, Settling),
-        take(values, Reporting).output,
+        take(values, Stored).result, values, take(values, Reporting).output
     )
 
     def show() -> None:
         show_valuation(result.valuation, result.audit)
-        show_files(folder, statements=result.statements)
+        show_files(folder, statements=result.settings.statements)
 
     unchecked = {"flags": None} if result.audit.flags is None else {}
     print_result(

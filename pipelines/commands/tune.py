@@ -28,7 +28,7 @@ def tune(values: Values) -> None:
     from flce.pipelines.tuning.run import publish_tuning, run_tune
 
     with job("tune", values) as (inputs, run, progress):
-        tuning = run_tune(values, inputs.source, inputs.settings, inputs.provenance, run, progress)
+        tuning = run_tune(values, inputs.subject, inputs.settings, inputs.provenance, run, progress)
         tuning = publish_tuning(tuning, run, take(values, Output).output)
     print_result(
         values, {**tuning.summary, "run_id": run.id}, lambda: show_tuning(tuning, run), tuning.unsaved

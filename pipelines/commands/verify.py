@@ -36,9 +36,9 @@ def verify(values: Values) -> int:
     """Recompute RESULT, a run's id or a folder, from its record. The status is 1 if anything differs.
 
     Given the data, the recording or the table, also compute a sample of the utilities again. The result
-    says how they were loaded, unless it was saved from Python: then add the flags that say so.
+    says how they were loaded, unless it was saved from Python: then add the options that say so.
 
-    A user's own method, utility, attack or strategy runs only if you name it with its flag.
+    A user's own method, utility, attack or strategy runs only if you name it with its option.
     """
     from flce.audit.stored import load_audit
     from flce.pipelines.report.files import open_result

@@ -50,7 +50,7 @@ def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stag
         own = {**values, "dataset": dataset}
         try:
             with run.child(f"tune on {dataset}", "tune") as child, open_inputs(own, progress) as inputs:
-                tuning = run_tune(own, inputs.source, inputs.settings, inputs.provenance, child, progress)
+                tuning = run_tune(own, inputs.subject, inputs.settings, inputs.provenance, child, progress)
                 stage.tuning = publish_tuning(tuning, child, output and output / dataset / "tune"), child
             with (
                 run.child(f"compare on {dataset}", "compare") as child,

@@ -38,7 +38,7 @@ class Contest:
         self._inputs, self._settings, self._progress = inputs, inputs.settings, progress
         for name in sorted({"precision", "half_rows"} & inputs.settings.model_fields_set)[:1]:
             raise InputError(f"--{name.replace('_', '-')} applies to flce estimate alone. Leave it out.")
-        self._game = SharedGame(inputs.source, inputs.settings, progress)
+        self._game = SharedGame(inputs.subject, inputs.settings, progress)
         self._source = self._game.first.source
 
     def run(self, methods: Sequence[Choice], n_seeds: int, *, retrain: bool = True) -> Comparison:
@@ -162,7 +162,7 @@ class Contest:
     ) -> list[MethodEntry]:
         """Add the held-out removal gap to each attempt. Return exact Shapley as a control, if known."""
         repeats, seed, added = self._settings.repeats, self._settings.seed, []
-        other = SharedGame(self._inputs.source, self._settings.for_repeat(repeats), self._progress)
+        other = SharedGame(self._inputs.subject, self._settings.for_repeat(repeats), self._progress)
         if self._game.table is not None:
             attempt = self._score(other.value("shapley", seed + repeats), seed + repeats)
             added.append(MethodEntry(OTHER_SEEDS, [attempt], self._needs(Method("shapley", {}))))

@@ -24,13 +24,13 @@ from flce.pipelines.comparison.leaderboard import (
 from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.comparison.view import REMOVED, log_overview, log_scores, log_standing
 from flce.pipelines.estimate.open import Inputs
+from flce.pipelines.estimate.pay import pay, source_facts
+from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.outputs.folders import LEADERBOARD, STANDINGS, folder_name
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.outputs.valuation_files import write_valuation
-from flce.pipelines.estimate.run import make_audit
 from flce.pipelines.report.files import write_report
-from flce.pipelines.report.settings import Flagging, Paying
 from flce.pipelines.settings.values import Values, take
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
@@ -76,7 +76,7 @@ def run_compare(
     values: Values, inputs: Inputs, progress: Progress, methods: Sequence[Choice] = ()
 ) -> AuditedComparison:
     """Compare the `methods`, or else those that `values` names."""
-    compare, pot = take(values, CompareSettings), take(values, Paying).amount()
+    compare, payout = take(values, CompareSettings), take(values, PayoutSettings)
     comparison = Contest(inputs, progress).run(
         methods or compare.methods, compare.seeds, retrain=compare.other_seeds
     )
@@ -84,10 +84,10 @@ def run_compare(
     # The clients are examined once for all methods. Screening does the most for a valuation that has no
     # contributions by round, and learns the most from the longest record.
     examined = min(valuations.values(), key=lambda v: (v.record.by_round is not None, -v.evaluations))
-    screening = (
-        screen(examined, inputs.source, inputs.settings, progress) if take(values, Flagging).flags else None
-    )
-    audits = {name: make_audit(valuation, inputs, screening, pot) for name, valuation in valuations.items()}
+    screening = screen(examined, inputs.subject, inputs.settings, progress) if payout.flags else None
+    audits = {
+        name: pay(each, screening, payout, source_facts(each, inputs)) for name, each in valuations.items()
+    }
     return AuditedComparison(comparison, audits)
 
 

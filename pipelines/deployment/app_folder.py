@@ -18,7 +18,7 @@ from flce.estimators.method import Method
 from flce.live.protocol.settings import LiveSettings
 from flce.models.catalogue import model_factory
 from flce.pipelines.deployment.settings import AppSettings
-from flce.pipelines.report.settings import Flagging, Paying, Settling
+from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.settings.config import typed
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
@@ -49,7 +49,7 @@ clientapp = "flce_app:client"
 [tool.flwr.app.config]
 # Change any of these for one run with --run-config.
 sites = $sites
-# estimate, compare or "verify RESULT", with any flags, which win over settings.yaml.
+# estimate, compare or "verify RESULT", with any options, which win over settings.yaml.
 command = "estimate"
 # Where the command runs, on the SuperLink's machine: relative paths, mlflow.db and your own modules are here.
 workdir = $workdir
@@ -67,7 +67,7 @@ log = logging.getLogger("flce")
 
 
 def make_app(values: Values) -> Path:
-    """Check the flags of `flce app`, write the app and return its folder."""
+    """Check the options of `flce app`, write the app and return its folder."""
     app = take(values, AppSettings)
     if app.folder is None or app.sites is None:
         raise InputError("Name the folder and the number of sites, as in: flce app valuation --sites 4")
@@ -88,8 +88,7 @@ def _check(values: Values) -> None:
         log.warning("There is no %s here. The SuperLink's machine must have it when the app runs.", test)
     take(values, LiveSettings)
     take(values, Output)
-    pot = take(values, Paying).amount()
-    take(values, Settling).check(has_pot=pot is not None, has_flags=take(values, Flagging).flags)
+    take(values, PayoutSettings)
     settings = take(values, Settings)
     model_factory(settings)
     build_strategy(settings)
@@ -108,7 +107,7 @@ def _write(folder: Path, n_sites: int, settings: Mapping[str, Any]) -> None:
     texts = {
         "pyproject.toml": f"# {MARK}.\n{Template(PROJECT).substitute(sites=n_sites, workdir=workdir)}",
         MODULE: f"# {MARK}.\n{CODE}",
-        SETTINGS: f"# {MARK}. These are the flags of `flce estimate`.\n{_as_config(settings)}",
+        SETTINGS: f"# {MARK}. These are the options of `flce estimate`.\n{_as_config(settings)}",
         "README.md": f"<!-- {MARK}. -->\n{readme.substitute(sites=n_sites, app=shlex.quote(str(folder)))}",
     }
     if folder.exists() and not folder.is_dir():
@@ -129,14 +128,14 @@ def _as_config(settings: Mapping[str, Any]) -> str:
     """Write settings so that `read_config` gives them back."""
     config = {}
     for name, value in settings.items():
-        flag = name.rstrip("_").replace("_", "-")
+        option = name.rstrip("_").replace("_", "-")
         if value in ("", "~", "null"):
             raise InputError(
-                f"In {SETTINGS}, {value!r} would set nothing. Give --{flag} in the command of --run-config."
+                f"In {SETTINGS}, {value!r} would set nothing. Give --{option} in the command of --run-config."
             )
         if isinstance(value, dict):
             value = {key: _as_option(option) for key, option in value.items()}
-        config[flag] = list(value) if isinstance(value, tuple) else value
+        config[option] = list(value) if isinstance(value, tuple) else value
     return yaml.safe_dump(config, allow_unicode=True, sort_keys=False)
 
 

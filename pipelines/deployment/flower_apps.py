@@ -20,11 +20,12 @@ from flce.live.protocol.settings import LiveSettings
 from flce.live.transports.flower_grid import GridTransport
 from flce.pipelines import cli
 from flce.pipelines.deployment.settings import AppSettings
+from flce.pipelines.estimate.settings import NOT_FOR_COMPARISONS
 from flce.pipelines.settings.config import read_config
 from flce.pipelines.settings.values import PATHS, Values, take
 
 COMMANDS = ("estimate", "compare", "verify")
-ONLY_FOR_ESTIMATE = {"method", "method_options", "output", "withhold_flagged", "statements"}
+ONLY_FOR_ESTIMATE = {"method", "method_options", "output", *NOT_FOR_COMPARISONS}
 FOR_VERIFYING = {"test", "timeout", "engine", "device", "threads"}
 
 
@@ -58,7 +59,7 @@ def client_app() -> ClientApp:
 def run_on_grid(grid: Grid, run_config: Mapping[str, Any], settings: Path) -> int:
     """Run the run's command over the grid's sites, and return its exit status."""
     try:
-        name, flags = _command(str(run_config["command"]))
+        name, options = _command(str(run_config["command"]))
         workdir = _workdir(str(run_config["workdir"]))
         values = _settings_for(name, read_config(settings), workdir)
         n_sites = take(run_config, AppSettings).sites
@@ -72,19 +73,19 @@ def run_on_grid(grid: Grid, run_config: Mapping[str, Any], settings: Path) -> in
         with TemporaryDirectory() as scratch, chdir(workdir):
             config = Path(scratch, settings.name)
             config.write_text(yaml.safe_dump(values), encoding="utf-8")
-            return cli.run([name, "--live", "flower", "--config", str(config), *flags])
+            return cli.run([name, "--live", "flower", "--config", str(config), *options])
     finally:
         current_transport.reset(token)
 
 
 def _command(line: str) -> tuple[str, list[str]]:
     try:
-        name, *flags = shlex.split(line)
+        name, *options = shlex.split(line)
     except ValueError:
-        name, flags = "", []
+        name, options = "", []
     if name not in COMMANDS:
-        raise InputError(f"Bad command {line!r}. Give estimate, compare or verify RESULT, with any flags.")
-    return name, flags
+        raise InputError(f"Bad command {line!r}. Give estimate, compare or verify RESULT, with any options.")
+    return name, options
 
 
 def _workdir(text: str) -> Path:

@@ -65,7 +65,7 @@ def open_site(values: Values) -> Site:
     return Site(name, data, policy.replace(log=sent), execution, test=test, reading=reading)
 
 
-def _readable(flag: str, path: Path | None, may_be_folder: bool = False) -> Path | None:
+def _readable(option: str, path: Path | None, may_be_folder: bool = False) -> Path | None:
     if path is not None:
         try:
             if (path := path.expanduser()).is_dir() and may_be_folder:
@@ -73,5 +73,5 @@ def _readable(flag: str, path: Path | None, may_be_folder: bool = False) -> Path
             else:
                 path.open("rb").close()
         except OSError as error:
-            raise InputError(f"Cannot read {flag} {path}: {error.strerror}.") from None
+            raise InputError(f"Cannot read {option} {path}: {error.strerror}.") from None
     return path

@@ -1,4 +1,4 @@
-"""The flags of `flce app` and `flce join`."""
+"""The options of `flce app` and `flce join`."""
 
 from pathlib import Path
 from typing import Self

@@ -1,1 +1,1 @@
-"""From settings to the thing to value."""
+"""From settings to a paid result: open what is valued, run the valuation, pay, and publish."""

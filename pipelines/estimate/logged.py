@@ -50,7 +50,7 @@ def plain_settings(valuation: Valuation) -> Values:
 
 
 def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
-    """Return the settings that open the result's source again, from the verifier's flags and the result."""
+    """Return the settings that open the result's source again, from the verifier's options and the result."""
     logged = _logged(valuation)
     is_live = valuation.kind == "live"
     if is_live and not values.get("live"):
@@ -59,7 +59,7 @@ def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
         if logged.get(name) and not values.get(name):
             raise InputError(f"This result was computed from --{name} {logged[name]}. Give --{name}.")
     if not any(logged.get(name) for name in (*SOURCES, "live")):
-        log.info("This result was saved from Python, so its data is loaded as your flags alone say.")
+        log.info("This result was saved from Python, so its data is loaded as your options alone say.")
     for name, code in own_code(valuation).items():
         if name in ("model", "metric") and name not in values:
             raise InputError(

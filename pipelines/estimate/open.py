@@ -39,12 +39,14 @@ log = logging.getLogger("flce")
 
 @dataclass(frozen=True)
 class Inputs:
-    source: "Federation | VerticalFederation | LiveFederation | Game | History"
+    """What is to be valued and how, from which `open_source` makes a source."""
+
+    subject: "Federation | VerticalFederation | LiveFederation | Game | History"
     settings: Settings
     provenance: dict[str, Any] = field(default_factory=dict)
-    """The settings that made the source, which a result keeps so that it can be verified."""
+    """The settings that loaded the subject, which a result keeps so that it can be verified."""
     columns: "Sequence[Column]" = ()
-    """How each column was read, if the source is a table."""
+    """How each column was read, if the subject came from tables."""
     encoding: "Encoding | None" = None
     """How the rows of users' tables were encoded."""
 
@@ -162,7 +164,7 @@ def _open_utilities(values: Values) -> Inputs:
     from flce.games.table import read_utilities
 
     _require("table", values)
-    unused = {*DataSettings.model_fields, "tuned"} - {"encoding", "decimal"}
+    unused = DataSettings.model_fields.keys() - {"encoding", "decimal"}
     _refuse(values, unused, "has no effect on --utilities")
     path, table = str(take(values, UtilitiesFile).utilities), take(values, DataSettings)
     game = read_utilities(Path(path), encoding=table.encoding, decimal=table.decimal)
@@ -174,7 +176,7 @@ def _open_recording(values: Values, progress: Progress) -> Inputs:
 
     _require("recording", values)
     own = RecordingSettings.model_fields.keys()
-    unused = {*DataSettings.model_fields, *Training.model_fields, "tuned", "empty"} - own - {"seed"}
+    unused = {*DataSettings.model_fields, *Training.model_fields, "empty"} - own - {"seed"}
     _refuse(values, unused, "has no effect on a --recording")
     recording = take(values, RecordingSettings)
     settings = take({name: value for name, value in values.items() if name not in own}, Settings)

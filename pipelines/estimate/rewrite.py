@@ -1,4 +1,4 @@
-"""The report of a saved valuation, perhaps for another pot."""
+"""Paying by a saved result again, perhaps from another pot, and writing its report anew."""
 
 import json
 import logging
@@ -11,12 +11,13 @@ from flce.audit.stored import STATEMENTS, Audit, broken_seals, load_audit
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
 from flce.core.valuation import Valuation
+from flce.pipelines.estimate.pay import PaidResult, pay, require_examined
+from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.outputs.folders import RESULT_FILES, VALUATION, check_output
 from flce.pipelines.outputs.saving import results_folder
 from flce.pipelines.outputs.valuation_files import write_views
-from flce.pipelines.estimate.run import Audited, require_examined
 from flce.pipelines.report.files import CSV, PAGE, RECORD, WORKBOOK, open_result, write_report
-from flce.pipelines.report.settings import Paying, Settling
+from flce.pipelines.settings.values import Values, take
 from flce.tracking.runs import Run
 from flce.valuing.saved import load_valuation
 
@@ -24,11 +25,11 @@ log = logging.getLogger("flce")
 
 
 def rewrite_report(
-    result: str | None, paying: Paying, settling: Settling, output: Path | None
-) -> tuple[Audited, Path, str | None]:
+    result: str | None, values: Values, output: Path | None
+) -> tuple[PaidResult, Path, str | None]:
     """Write the report of a folder or run, and return it with its folder and the run's id, if any.
 
-    The pot, its currency, withholding and statements stay as they were, unless they are given.
+    The pot, its currency, withholding and statements stay as they were, unless `values` gives them.
     A run in MLflow is never changed: its report goes to a folder, which can be verified on its own.
     """
     with open_result(result) as (folder, run_id):
@@ -37,11 +38,12 @@ def rewrite_report(
             audit = Audit(screening=screen_record(valuation))
         elif problem := next(broken_seals(audit, valuation, folder), None):
             raise InputError(f"{problem} A report would seal the change. See flce verify {result}.")
-        had_statements = any(name.startswith(f"{STATEMENTS}/") for name in audit.files)
-        settling = settling.with_defaults(
-            {"withhold_flagged": audit.withhold_flagged, "statements": had_statements}
-        )
-        audit = _pay_again(valuation, audit, paying, settling)
+        settings = _settings(audit, values)
+        if settings.withhold_flagged and not audit.withheld_unexamined:  # What is withheld may stay so.
+            require_examined(audit.screening)
+        if settings.money and audit.pot not in (None, str(settings.money.amount)):
+            log.info("The pot was %s, and is now %s.", audit.pot, settings.money.amount)
+        audit = pay(valuation, audit.screening, settings, audit)
         output = output or (Path(f"report-{run_id[:8]}") if run_id else folder)
         in_place = output.exists() and output.samefile(folder)
         if not in_place:
@@ -50,21 +52,15 @@ def rewrite_report(
         with results_folder(Run(), output, adding=in_place) as scratch:
             _gather(valuation, audit, folder, scratch)
             unfiled = audit.model_copy(update={"files": {}})
-            audit = write_report(valuation, unfiled, scratch, statements=settling.statements)
-    return Audited(valuation, audit, statements=settling.statements), output, run_id
+            audit = write_report(valuation, unfiled, scratch, statements=settings.statements)
+    return PaidResult(valuation, audit, settings), output, run_id
 
 
-def _pay_again(valuation: Valuation, audit: Audit, paying: Paying, settling: Settling) -> Audit:
-    pot = paying.amount(earlier=audit.pot)
-    if settling.withhold_flagged and not audit.withhold_flagged:
-        require_examined(audit.screening)
-    settling.check(has_pot=pot is not None, has_flags=True)
-    audit = audit.model_copy(update={"requires_gain": True, "withhold_flagged": settling.withhold_flagged})
-    if pot is None:
-        return audit
-    if audit.pot not in (None, str(pot.amount)):
-        log.info("The pot was %s, and is now %s.", audit.pot, pot.amount)
-    return audit.paying(valuation, pot)
+def _settings(audit: Audit, values: Values) -> PayoutSettings:
+    """Return the settings that the audit was saved with, changed by those that are given."""
+    had_statements = any(name.startswith(f"{STATEMENTS}/") for name in audit.files)
+    saved = {"pot": audit.pot, "withhold_flagged": audit.withhold_flagged, "statements": had_statements}
+    return take(saved | {name: value for name, value in values.items() if value is not None}, PayoutSettings)
 
 
 def _refuse_another_valuation(folder: Path, output: Path) -> None:

@@ -43,7 +43,7 @@ def periods_table(accounts: Accounts) -> pd.DataFrame:
         {"period": name, "client": client, "currency": accounts.currency(name)}
         | asdict(accounts.balances[name][client])
         | {"share": own.share, "contribution": own.contribution, "utility": period.utility, "rows": own.rows}
-        | {"flag": own.flag or ""}
+        | {"flag": own.flag or "", "unexamined": own.unexamined}
         for name, period in accounts.periods.items()
         for client, own in period.clients.items()
     )

@@ -12,9 +12,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from flce.api import as_subject
-from flce.audit.detectors.rules import screen_record
-from flce.audit.detectors.screening import screen
-from flce.audit.money import parse_money
 from flce.audit.verify.replay import is_plug_in, traits
 from flce.core.errors import InputError, suggest
 from flce.core.progress import Progress
@@ -27,6 +24,8 @@ from flce.pipelines.comparison.run import run_compare
 from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.estimate.logged import own_code, plain_settings
 from flce.pipelines.estimate.open import Inputs
+from flce.pipelines.estimate.run import examine_and_pay
+from flce.pipelines.estimate.settings import NOT_FOR_COMPARISONS, PayoutSettings
 from flce.pipelines.outputs.folders import check_output
 from flce.pipelines.python.results import (
     BenchmarkResult,
@@ -36,8 +35,6 @@ from flce.pipelines.python.results import (
     Tracked,
     TuningResult,
 )
-from flce.pipelines.estimate.run import Audited, make_audit, require_examined
-from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.studies.run import plan_studies, run_study
 from flce.pipelines.studies.settings import Selection
@@ -45,6 +42,7 @@ from flce.pipelines.studies.study import find_studies
 from flce.pipelines.tuning import space
 from flce.pipelines.tuning.run import run_tune
 from flce.pipelines.tuning.settings import TuneSettings
+from flce.sources.features import Need, offers
 from flce.sources.open import open_source
 from flce.sources.settings import MethodSettings, Settings
 from flce.tracking.runs import Run, start_run
@@ -88,13 +86,12 @@ def compare(
         output: A folder for the files that `flce compare --output` writes.
         settings: Those of `estimate` but `method`, and also `seeds`, `other_seeds`, `pot` and `flags`.
     """
-    own = {"seeds", "other_seeds", *Paying.model_fields, *Flagging.model_fields}
+    own = {"seeds", "other_seeds", *PayoutSettings.model_fields} - NOT_FOR_COMPARISONS
     _check_names(settings, {*Settings.model_fields, *own, "methods"} - {"method"})
     choices = _methods(methods)
     inputs = Inputs(as_subject(source, clients), _valuation_settings(settings, own))
     folder = _folder(output, "compare", by_name(choices))
-    values = settings | ({"pot": str(settings["pot"])} if settings.get("pot") is not None else {})
-    return _saved(ComparisonResult(run_compare(values, inputs, Progress(), choices)), folder)
+    return _saved(ComparisonResult(run_compare(settings, inputs, Progress(), choices)), folder)
 
 
 @_each_note_once()
@@ -131,7 +128,7 @@ def benchmark(
         study: A bundled study's name, or a YAML file.
         variants: Some of the study's variants, or other methods as names, `module:function` or functions.
         output: The study's tables and figures go to a folder of its name in here.
-        settings: The other flags of `flce benchmark`, such as `dataset`, `seeds` and `rounds`.
+        settings: The other options of `flce benchmark`, such as `dataset`, `seeds` and `rounds`.
     """
     known = {*Selection.model_fields, *DataSettings.model_fields, *Settings.model_fields}
     _check_names(settings, known - {"seed", "repeats", "method", "method_options"})
@@ -166,7 +163,7 @@ def report(
         source: The federation or recording that was valued. Without it, only the record is examined.
         pot: An amount of money to divide, such as 25000 or "€ 25 000".
         currency: The pot's currency, if `pot` names none.
-        withhold_flagged: Hold back the flagged clients' amounts. Nobody else gets them.
+        withhold_flagged: Hold back the amounts of flagged and unexamined clients. Nobody else gets them.
         statements: Add to the files a page for each client that shows only its own figures.
         output: A folder for the report and the record, which `flce verify` can check.
         settings: Your own `model`, `metric`, `utility` or `strategy` if the valuation used one, since code
@@ -174,14 +171,14 @@ def report(
     """
     if not isinstance(valuation, Valuation):
         raise InputError(f"Cannot report a {type(valuation).__name__}. Give what estimate returns.")
-    amount = Paying(currency=currency).amount() if pot is None else parse_money(pot, currency)
-    settling = Settling.parse({"withhold_flagged": withhold_flagged, "statements": statements})
-    settling.check(has_pot=amount is not None, has_flags=True)
+    payout = PayoutSettings.parse(
+        {"pot": pot, "currency": currency, "withhold_flagged": withhold_flagged, "statements": statements}
+    )
     folder = _folder(output, "estimate")
-    if source is None or valuation.utility == "given":
+    if source is None or valuation.kind == "table":
         Settings.parse(settings)  # They have no effect, but a mistyped name is still an error.
-        inputs, screening = None, screen_record(valuation)
-        if traits(valuation).reads_profiles and not is_plug_in(valuation) and "rows" in valuation.data:
+        inputs, has_rows = None, offers(valuation.kind, Need.OWN_ROWS)
+        if traits(valuation).reads_profiles and not is_plug_in(valuation) and has_rows:
             log.warning(
                 "%s read the clients' profiles, so flce verify will need the data. To save the profiles, "
                 "use flce.report(valuation, federation).",
@@ -189,11 +186,7 @@ def report(
             )
     else:
         inputs = _as_valued(valuation, source, settings)
-        screening = screen(valuation, source, inputs.settings, Progress())
-    if settling.withhold_flagged:
-        require_examined(screening)
-    audit = make_audit(valuation, inputs, screening, amount, withhold_flagged=settling.withhold_flagged)
-    return _saved(ReportResult(Audited(valuation, audit, statements=settling.statements)), folder)
+    return _saved(ReportResult(examine_and_pay(valuation, inputs, payout)), folder)
 
 
 def track(result: Valuation | Result, experiment: str | None = None) -> Tracked:
@@ -220,14 +213,15 @@ def track(result: Valuation | Result, experiment: str | None = None) -> Tracked:
 
 def _as_valued(valuation: Valuation, source: Any, given: Values) -> Inputs:
     """Return the source with the settings that it was valued under. Other data would give false flags."""
+    trains = offers(valuation.kind, Need.TRAINING)
     for kind, code in own_code(valuation).items():
         # An attack is part of the federation, and a recording holds its own model, metric and strategy.
-        if kind not in given and (kind == "utility" or (valuation.engine and kind != "attack")):
+        if kind not in given and (kind == "utility" or (trains and kind != "attack")):
             raise InputError(
                 f"This valuation used the {kind} {code}, and report runs no code that a valuation names. "
                 f"Pass it yourself, as {kind}=..."
             )
-    names = Settings.model_fields if valuation.engine else ("utility", "utility_options", "owners")
+    names = Settings.model_fields if trains else ("utility", "utility_options", "owners")
     logged = {name: value for name, value in plain_settings(valuation).items() if name in names}
     inputs = Inputs(source, Settings.parse(logged | given))
     if open_source(source, inputs.settings, Progress()).describe()["digest"] != valuation.data["digest"]:

@@ -16,6 +16,7 @@ from flce.audit.ledger import Decision, Entry, Event, Period, append_entry, brok
 from flce.audit.money import currency_code, parse_money
 from flce.core.errors import InputError
 from flce.pipelines.outputs.ledger_files import draw_ledger, periods_table, totals_table, write_ledger_files
+from flce.pipelines.report.notices import withholding_warning
 from flce.pipelines.verification.ledger import check_ledger, verified_result
 
 Location = str | PathLike[str]
@@ -36,13 +37,19 @@ class Ledger:
         """Enter a result under a period's name. It is a folder or a run's id, and must divide a pot."""
         if not isinstance(result, str | PathLike):
             raise InputError("Give the folder of a saved result, such as the `output` of flce.report.")
-        event = period_of(str(period).strip(), *verified_result(fspath(result)))
+        valuation, audit = verified_result(fspath(result))
+        if audit.paid_unexamined:
+            raise InputError(
+                f"{withholding_warning(audit)} Run flce estimate again, or pay everybody unexamined with "
+                f"flce report {result} --no-withhold-flagged."
+            )
+        event = period_of(str(period).strip(), valuation, audit)
 
         def next_event(entries: list[Entry]) -> Event:
             accounts = _sound_accounts(entries, self.path)
             earlier = list(accounts.periods.values())
             accounts.enter(event)
-            _warn_of_slips(event, earlier)
+            _warn_of_likely_mistakes(event, earlier)
             return event
 
         return append_entry(self.path, next_event).fingerprint
@@ -132,7 +139,7 @@ def _sound_accounts(entries: list[Entry], path: Path) -> Accounts:
     return Accounts(entry.event for entry in entries)
 
 
-def _warn_of_slips(new: Period, earlier: list[Period]) -> None:
+def _warn_of_likely_mistakes(new: Period, earlier: list[Period]) -> None:
     """Point out what is allowed, and more often a mistake."""
     known = {client for period in earlier for client in period.clients}
     spellings = {loosely(client): client for client in sorted(known - new.clients.keys())}

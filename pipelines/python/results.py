@@ -16,9 +16,10 @@ from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.pipelines.comparison.leaderboard import draw_comparison, standings_table
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison
+from flce.pipelines.estimate.pay import PaidResult
+from flce.pipelines.estimate.publish import publish_estimate
 from flce.pipelines.outputs.formats import money
 from flce.pipelines.outputs.saving import NotSaved
-from flce.pipelines.estimate.run import Audited, publish_estimate
 from flce.pipelines.report.files import read_page, write_report
 from flce.pipelines.report.statements import Statements
 from flce.pipelines.report.tables import payment_table
@@ -70,7 +71,7 @@ class ReportResult(Result):
 
     _command = "estimate"
 
-    def __init__(self, result: Audited) -> None:
+    def __init__(self, result: PaidResult) -> None:
         self._result = result
 
     @property
@@ -87,7 +88,7 @@ class ReportResult(Result):
 
     @property
     def withheld(self) -> dict[str, Decimal]:
-        """What is held back from each flagged client, whose payout is then zero."""
+        """What is held back from each flagged or unexamined client, whose payout is then zero."""
         return {client: Decimal(amount) for client, amount in (self._result.audit.withheld or {}).items()}
 
     def to_html(self) -> str:
@@ -115,7 +116,16 @@ class ReportResult(Result):
 
     def _shown(self) -> pd.DataFrame:
         return self.to_frame().filter(
-            ["contribution", "share", "payout", "withheld", "payout_low", "payout_high", "flag"]
+            [
+                "contribution",
+                "share",
+                "payout",
+                "withheld",
+                "withheld_because",
+                "payout_low",
+                "payout_high",
+                "flag",
+            ]
         )
 
     def _caption(self) -> str:

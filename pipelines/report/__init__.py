@@ -1,1 +1,1 @@
-"""A valuation for those who are paid by it: flags, payouts, the page and its spreadsheets."""
+"""The page for those who are paid, the members' statements, and the files that hold them."""

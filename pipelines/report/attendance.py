@@ -7,6 +7,7 @@ import numpy as np
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.valuation_files import presence
+from flce.sources.features import Need, offers
 
 Attendance = dict[int, list[str]]
 """The clients that took part, by the round's number."""
@@ -20,6 +21,11 @@ def attendance_of(valuation: Valuation, audit: Audit) -> Attendance | None:
         return None
     clients = list(valuation.contributions)
     return {number: [clients[i] for i in np.flatnonzero(row)] for number, row in enumerate(present, 1)}
+
+
+def recorded_attendance(valuation: Valuation, audit: Audit) -> Attendance | None:
+    """Return None if flce ran the training itself, since everybody then always took part."""
+    return None if offers(valuation.kind, Need.TRAINING) else attendance_of(valuation, audit)
 
 
 def rounds_by_client(attendance: Attendance, clients: Iterable[str]) -> dict[str, list[int]]:

@@ -1,44 +1,33 @@
 """What anyone who pays by a valuation should read first."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from flce.audit.payouts import NOTHING_GAINED, payout_caveat
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
+from flce.pipelines.outputs.formats import listed
 
-NOBODY_WITHHELD = (
-    "Flagged clients' amounts were to be withheld, but nobody could be examined. Nothing is withheld."
-)
-
-
-class _Listener(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage() not in self.messages:
-            self.messages.append(record.getMessage())
+MOST_NAMES = 10
 
 
-@contextmanager
-def collecting_warnings() -> Iterator[list[str]]:
-    """Yield a list that fills with flce's warnings, which those who are paid would otherwise never see."""
-    logger, listener = logging.getLogger("flce"), _Listener()
-    logger.addHandler(listener)
-    try:
-        yield listener.messages
-    finally:
-        logger.removeHandler(listener)
+def withholding_warning(audit: Audit) -> str | None:
+    """Return a warning if amounts were to be withheld by the flags, and some clients were not examined."""
+    if paid := audit.paid_unexamined:
+        return (
+            "Flagged clients' amounts were to be withheld, but an earlier release paid these clients "
+            f"without examining them: {listed(paid, MOST_NAMES)}."
+        )
+    if held := audit.withheld_unexamined:
+        return (
+            "Nobody is cleared for payment unexamined. These clients could not be examined for flags, so "
+            f"their amounts are withheld: {listed(held, MOST_NAMES)}."
+        )
+    return None
 
 
 def first_warnings(valuation: Valuation, audit: Audit) -> list[str]:
     """Return the warnings that stand above the amounts."""
     warnings = list(valuation.uncertainty["warnings"]) if valuation.uncertainty else []
-    if audit.withhold_flagged and audit.flags is None and not audit.withheld:
-        warnings.append(NOBODY_WITHHELD)
+    if warning := withholding_warning(audit):
+        warnings.append(warning)
     return warnings
 
 

@@ -10,12 +10,12 @@ from flce.audit.payouts import NOTHING_GAINED, RULE, WITHHOLDING, shares_of
 from flce.audit.schemes import other_schemes
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import describe_test_set, number_format, plain_format
+from flce.pipelines.outputs.formats import describe_test_set, plain_format
 from flce.pipelines.report import grids, words
-from flce.pipelines.report.attendance import attendance_of, rounds_by_client, runs
+from flce.pipelines.report.attendance import recorded_attendance, rounds_by_client, runs
 from flce.pipelines.report.glossary import describe_score, terms_in
 from flce.pipelines.report.notices import first_warnings, further_warnings
-from flce.pipelines.report.rendering import LAYOUT, render
+from flce.pipelines.report.rendering import render
 from flce.pipelines.report.tables import payment_table
 
 
@@ -58,13 +58,12 @@ def document(title: str, body: str, annex: str) -> str:
     return render("document.html", title=title, body=Markup(body), terms=terms, annex=Markup(annex))
 
 
-def render_payments(valuation: Valuation, audit: Audit, layout: int = LAYOUT) -> str:
+def render_payments(valuation: Valuation, audit: Audit) -> str:
     """Return the page's table of payments, exactly as it stands there."""
-    template = "payments.html" if layout == LAYOUT else f"payments-layout-{layout}.html"
-    return render(template, **_payments(valuation, audit, layout))
+    return render("payments.html", **_payments(valuation, audit))
 
 
-def _payments(valuation: Valuation, audit: Audit, layout: int = LAYOUT) -> dict[str, Any]:
+def _payments(valuation: Valuation, audit: Audit) -> dict[str, Any]:
     table = payment_table(valuation, audit)
     rows = sorted(table.to_dict("records"), key=lambda row: (-row["contribution"], row["client"]))
     return {
@@ -77,7 +76,7 @@ def _payments(valuation: Valuation, audit: Audit, layout: int = LAYOUT) -> dict[
         "paid": sum(table.get("payout", [])),
         "withheld": sum(map(Decimal, (audit.withheld or {}).values())),
         "widest": table.get("share_high", table["share"]).max() or 1,
-        "number": (number_format if layout == 1 else plain_format)(table["contribution"].abs().max()).format,
+        "number": plain_format(table["contribution"].abs().max()).format,
     }
 
 
@@ -94,8 +93,8 @@ def _ties(valuation: Valuation, order: list[str]) -> dict[str, dict[str, Any]] |
 
 
 def _attendance(valuation: Valuation, audit: Audit) -> dict[str, Any] | None:
-    """Return who took part when. If flce ran the training itself, everybody always did."""
-    if valuation.engine or not (attendance := attendance_of(valuation, audit)):
+    """Return who took part when."""
+    if not (attendance := recorded_attendance(valuation, audit)):
         return None
     rounds = rounds_by_client(attendance, valuation.contributions)
     return {

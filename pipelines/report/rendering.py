@@ -15,17 +15,16 @@ LAYOUT = 2
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(generator=_generator(LAYOUT), **values)
+    return _environment().get_template(template).render(generator=_generator(), **values)
 
 
-def layout_of(page: str) -> int | None:
-    """Return a page's layout, or None if another version of flce made it."""
-    return next((n for n in range(LAYOUT, 0, -1) if f'content="{_generator(n)}"' in page), None)
+def has_this_layout(page: str) -> bool:
+    """Say whether this version of flce would lay out a page's amounts in the same way."""
+    return f'content="{_generator()}"' in page
 
 
-def _generator(layout: int) -> str:
-    """Return how a page names what made it. The first layout had no number."""
-    return f"flce {metadata.version('flce')}" + f", layout {layout}" * (layout > 1)
+def _generator() -> str:
+    return f"flce {metadata.version('flce')}, layout {LAYOUT}"
 
 
 @cache

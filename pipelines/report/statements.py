@@ -20,7 +20,7 @@ from flce.core.errors import choose
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import places, plain_format
 from flce.pipelines.report import words
-from flce.pipelines.report.attendance import attendance_of, rounds_by_client, runs
+from flce.pipelines.report.attendance import recorded_attendance, rounds_by_client, runs
 from flce.pipelines.report.glossary import describe_score
 from flce.pipelines.report.notices import replay_warnings
 from flce.pipelines.report.page import document
@@ -41,7 +41,7 @@ class Statements:
         table = payment_table(valuation, audit)
         self._rows = {row["client"]: row for row in table.to_dict("records")}
         self._gained, self._margins = bool(table["share"].any()), words.has_margins(valuation)
-        attendance = None if valuation.engine else attendance_of(valuation, audit)
+        attendance = recorded_attendance(valuation, audit)
         self._n_rounds = len(attendance or ())
         self._rounds = rounds_by_client(attendance or {}, self._rows)
 
@@ -68,7 +68,7 @@ class Statements:
             folds=words.describe_folds(valuation),
             warnings=list(self._warnings()),
             flags=[flag.headline for flag in audit.flags_on(client)],
-            examined=audit.flags is not None,
+            examined=client in audit.examined,
             parts={title: self._own_parts(table, client) for title, table in parts.items() if table},
             half=(valuation.half_rows or {}).get(client),
             at_own_site=(valuation.by_site or {}).get(client, {}).get(client),

@@ -31,9 +31,11 @@ def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
         table[["payout_low", "payout_high"]] = [[*map(Decimal, intervals[client])] for client in clients]
     if audit.withheld is not None:
         table["withheld"] = [Decimal(audit.withheld.get(client, "0.00")) for client in clients]
+        reasons = audit.withheld_because
+        table["withheld_because"] = [reasons.get(client, "") for client in clients]
     if audit.currency:
         table["currency"] = audit.currency
-    if audit.flags is not None or audit.withheld:
+    if audit.flags is not None:
         flags = [audit.flags_on(client) for client in clients]
         table["flag"] = ["; ".join(flag.kind for flag in own) for own in flags]
         table["evidence"] = [" ".join(flag.evidence for flag in own) for own in flags]
@@ -57,6 +59,7 @@ def workbook_sheets(valuation: Valuation, audit: Audit) -> dict[str, pd.DataFram
         ("Currency", audit.currency),
         ("Rule", audit.payout_rule or RULE),
         ("Withheld", audit.withheld and WITHHOLDING),
+        ("Not examined", audit.withheld_unexamined and audit.screening and " ".join(audit.screening.notes)),
         ("Test set", describe_test_set(valuation)),
         ("How sure", uncertainty and " ".join(uncertainty["summary"])),
         ("Fingerprint", audit.fingerprint),

@@ -1,1 +1,1 @@
-"""What the user set, by flags, in a config file or from Python."""
+"""What the user set, by options, in a config file or from Python."""

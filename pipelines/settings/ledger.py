@@ -1,4 +1,4 @@
-"""The flags of `flce ledger`."""
+"""The options of `flce ledger`."""
 
 from pathlib import Path
 

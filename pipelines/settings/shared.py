@@ -35,4 +35,4 @@ SECTIONS: dict[str, list[type[Validated]]] = {
     "In place of data": [UtilitiesFile, RecordingSettings],
     "Game": [GameSettings],
 }
-"""The flags that say what to value, which `estimate` and `compare` share."""
+"""The options that say what to value, which `estimate` and `compare` share."""

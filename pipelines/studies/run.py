@@ -61,9 +61,9 @@ def plan_studies(
     selection = take(values, Selection)
     if selection.dataset and "data" in values:
         raise InputError("Give only one of --dataset and --data.")
-    flags = {k: v for k, v in values.items() if k not in {*Selection.model_fields, *Output.model_fields}}
-    studies = [study.narrowed(selection, flags, functions) for study in find_studies(selection.study)]
-    return [(study, expand(study, flags.get("model"))) for study in studies]
+    given = {k: v for k, v in values.items() if k not in {*Selection.model_fields, *Output.model_fields}}
+    studies = [study.narrowed(selection, given, functions) for study in find_studies(selection.study)]
+    return [(study, expand(study, given.get("model"))) for study in studies]
 
 
 def run_study(study: Study, cells: list[Cell], values: Values, progress: Progress) -> StudyResult:

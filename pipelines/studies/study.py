@@ -1,4 +1,4 @@
-"""A study as its YAML file declares it, and as flags change it."""
+"""A study as its YAML file declares it, and as options change it."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -104,7 +104,7 @@ class Study(Validated):
     def narrowed(
         self, selection: Selection, settings: Mapping[str, Any], functions: Mapping[str, Any] | None = None
     ) -> Self:
-        """Apply the user's flags. One that names a varied setting fixes it.
+        """Apply the user's options. One that names a varied setting fixes it.
 
         `functions` holds the methods, by name, that the selected variants stand for if they come from Python.
         """

@@ -1,1 +1,1 @@
-"""Parsing flags and printing results. Only the commands import this package."""
+"""Parsing options and printing results. Only the commands import this package."""

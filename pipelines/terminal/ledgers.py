@@ -6,8 +6,9 @@ from typing import Any
 
 from flce.audit.accounts import Accounts, Balance, movements
 from flce.audit.ledger import Entry, Period
-from flce.pipelines.outputs.formats import counted, in_currency, money
+from flce.pipelines.outputs.formats import counted, in_currency, listed, money
 from flce.pipelines.outputs.ledger_files import totals_table
+from flce.pipelines.report.notices import MOST_NAMES
 from flce.pipelines.terminal.console import out, printable, show, table
 
 TITLES = ("Paid", "Withheld", "Forfeited")
@@ -44,4 +45,12 @@ def show_ledger(entries: Sequence[Entry], accounts: Accounts) -> None:
         titles = [printable(in_currency(title, currency)) for title in TITLES]
         out.print()
         show(out, table(["Client", *titles], ([name, *map(money, astuple(own))] for name, own in named)))
+    for name, period in accounts.periods.items():
+        balances = accounts.balances[name]
+        if held := [
+            client for client, own in period.clients.items() if own.unexamined and balances[client].withheld
+        ]:
+            out.print(
+                printable(f"\nWithheld for {name} since they were not examined: {listed(held, MOST_NAMES)}.")
+            )
     out.print(f"\nFingerprint, to keep apart from the ledger: {entries[-1].fingerprint}")

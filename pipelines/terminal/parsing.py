@@ -1,4 +1,4 @@
-"""Commands whose flags and config keys are the fields of settings classes."""
+"""Commands whose options and config keys are the fields of settings classes."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from flce.pipelines.settings.values import PATHS, SOURCES, Values
 
 
 def once(context: click.Context, option: click.Parameter, given: Sequence[Any]) -> Any:
-    """The callback of a flag that takes one value. By itself, click would keep the last and say nothing."""
+    """The callback of an option that takes one value. By itself, click would keep the last and say nothing."""
     if option.secondary_opts and len(set(given)) > 1:
         raise InputError(f"Both {option.opts[0]} and {option.secondary_opts[0]} are given. Keep one.")
     return _only(option.opts[0], given)
@@ -63,7 +63,7 @@ class _Command(click.Command):
             multiple=True,
             callback=once,
             metavar="FILE",
-            help="The same settings in YAML; flags win.",
+            help="The same settings in YAML; options win.",
         )
         self._sections[title].append(config)
         params: list[click.Parameter] = [option for options in self._sections.values() for option in options]
@@ -76,11 +76,11 @@ class _Command(click.Command):
         """Also accept `--local_epochs 2` and `--cache false`, which is how `mlflow run` passes them."""
         tokens: list[str] = []
         for token in args:
-            flag, equals, value = token.partition("=")
+            spelling, equals, value = token.partition("=")
             last = tokens[-1] if tokens and tokens[-1].startswith("--") else ""
             switch = last.removeprefix("--").removeprefix("no-")
             if token.startswith("--"):
-                tokens.append(flag.replace("_", "-") + equals + value)
+                tokens.append(spelling.replace("_", "-") + equals + value)
             elif token.lower() in ("true", "false") and self._switch(switch):
                 on = (token.lower() == "true") != last.startswith("--no-")
                 tokens[-1] = f"--{switch}" if on else f"--no-{switch}"
@@ -97,21 +97,24 @@ class _Command(click.Command):
             with formatter.section(title):
                 formatter.write_dl([row for option in options if (row := option.get_help_record(ctx))])
 
-    def _run(self, config: str | None, positional: Any = None, **flags: Any) -> int | None:
+    def _run(self, config: str | None, positional: Any = None, **options: Any) -> int | None:
         from flce.pipelines.terminal.console import notes
 
         if isinstance(positional, tuple):
-            flags[self._argument] = (*positional, *flags[self._argument])
+            options[self._argument] = (*positional, *options[self._argument])
         elif positional:
-            given = [value for value in (positional, flags[self._argument]) if value is not None]
-            flags[self._argument] = _only(self._argument.upper(), given)
+            given = [value for value in (positional, options[self._argument]) if value is not None]
+            options[self._argument] = _only(self._argument.upper(), given)
         values = self._from_config(Path(config)) if config else {}
-        if any(flags.get(name) for name in SOURCES):  # A flag's source replaces the file's.
+        if any(options.get(name) for name in SOURCES):  # A source on the command line replaces the file's.
             values = {name: value for name, value in values.items() if name not in SOURCES}
-        for name, value in flags.items():  # The file's options are for the file's method, strategy or model.
+        for (
+            name,
+            value,
+        ) in options.items():  # The file's options are for the file's method, strategy or model.
             if value is not None and values.get(name, value) != value:
                 values.pop(f"{name}_options", None)
-        for name, value in flags.items():
+        for name, value in options.items():
             if value is None or value == ():
                 continue
             if get_origin(self._fields[name].annotation) is dict:
@@ -146,7 +149,7 @@ class _Command(click.Command):
         return typed if get_args(self._fields[name].annotation)[1] is Any else lambda text: text
 
     def _switch(self, name: str) -> str | None:
-        """Return the boolean field that a name stands for. The flag --json is the field `json_`."""
+        """Return the boolean field that a name stands for. The option --json is the field `json_`."""
         fields = (field for field, info in self._fields.items() if info.annotation is bool)
         return next((field for field in fields if field.rstrip("_") == name.replace("-", "_")), None)
 
@@ -195,7 +198,7 @@ def _pairs(name: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[
 
 
 def _paths(text: str) -> list[str]:
-    """`mlflow run` passes a flag only once, so several files may also have commas between them."""
+    """`mlflow run` passes an option only once, so several files may also have commas between them."""
     parts = [part.strip() for part in text.split(",")]
     are_files = len(parts) > 1 and all(part and Path(part).exists() for part in parts)
     return parts if are_files else [text]

@@ -19,13 +19,12 @@ from flce.pipelines.outputs.formats import (
 )
 from flce.pipelines.report.attendance import attendance_of, rounds_by_client
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK
-from flce.pipelines.report.notices import first_warnings
+from flce.pipelines.report.notices import MOST_NAMES, first_warnings
 from flce.pipelines.report.words import describe_fitting
 from flce.pipelines.terminal.console import out, printable, show, table
 
 MOST_COLUMNS = 10
 """A wider table is left to the report and to its CSV file."""
-MOST_NAMES = 10
 
 
 def show_valuation(valuation: Valuation, audit: Audit) -> None:
@@ -51,6 +50,8 @@ def show_files(folder: Path, *, statements: bool) -> None:
 def show_flags(audit: Audit) -> None:
     if audit.screening and audit.flags is None:
         out.print(printable(f"Flags: not checked. {' '.join(audit.screening.notes)}"))
+    elif audit.screening and audit.withheld_unexamined:
+        out.print(printable(f"Flags: not all clients were checked. {' '.join(audit.screening.notes)}"))
     for flag in audit.screening.flags if audit.screening else ():
         out.print(printable(f"Flag on {flag.client} ({flag.kind}?): {flag.evidence}"), style="yellow")
 
@@ -146,7 +147,7 @@ def _show_work(valuation: Valuation) -> None:
     out.print(describe_game(valuation))
     if fitting := describe_fitting(valuation):
         out.print(fitting)
-    where = "by the clients" if valuation.traffic else f"on the {valuation.engine} engine"
+    where = "by the clients" if valuation.kind == "live" else f"on the {valuation.engine} engine"
     engine = f", {valuation.trained:,} trained now {where}" if valuation.engine else ""
     out.print(
         f"{valuation.method}: {valuation.evaluations:,} coalitions{engine}, in {valuation.seconds:.2f} s."

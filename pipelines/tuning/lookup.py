@@ -98,7 +98,7 @@ def best_settings(
     if not found:
         raise InputError(
             f"There is no study of {federation.name} for {wanted['model']} under {wanted['strategy']}. "
-            "Make one by running `flce tune` with the same data flags, or leave out --tuned."
+            "Make one by running `flce tune` with the same data options, or leave out --tuned."
         )
     same, current, _, name, params = max(found, key=lambda match: match[:3])
     if not current:

@@ -84,7 +84,7 @@ def run_tune(
     names = sorted(entries.keys() - fixed.keys() - (space.NUMBERS.keys() - source.applies))
     if not names:
         raise InputError(
-            "Every setting of the search space is fixed, or has no effect on this model. Leave some flags "
+            "Every setting of the search space is fixed, or has no effect on this model. Leave some options "
             "out, or give a --space."
         )
     first = space.first_trial(names, Training.part_of(source.settings), estimator)

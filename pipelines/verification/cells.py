@@ -17,7 +17,17 @@ SheetRows = list[list[str]]
 """A table as text, with its header first."""
 
 MONEY = ("payout", "payout_low", "payout_high", "withheld")
-TEXT = ("client", "coalition", "flag", "evidence", "currency", "tied_with", "class", "slice")
+TEXT = (
+    "client",
+    "coalition",
+    "flag",
+    "evidence",
+    "currency",
+    "tied_with",
+    "withheld_because",
+    "class",
+    "slice",
+)
 SPREADSHEET_ROUNDING = 1e-14
 """A spreadsheet saves 15 digits. Amounts of money have no more, so they must be exact."""
 

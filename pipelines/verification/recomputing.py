@@ -27,8 +27,9 @@ from flce.pipelines.outputs.folders import statements_in
 from flce.pipelines.outputs.spreadsheets import write_csv, write_workbook
 from flce.pipelines.outputs.valuation_files import write_views
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, read_page
+from flce.pipelines.report.notices import withholding_warning
 from flce.pipelines.report.page import render_payments
-from flce.pipelines.report.rendering import layout_of
+from flce.pipelines.report.rendering import has_this_layout
 from flce.pipelines.report.statements import Statements, statement_paths
 from flce.pipelines.report.tables import payment_table
 from flce.pipelines.verification.cells import Difference, cells_differ, payment_rows, read_rows
@@ -106,7 +107,7 @@ def _unchecked_tables(valuation: Valuation, reason: str) -> Check:
 def _profiles(valuation: Valuation, audit: Audit | None, inputs: Inputs | None) -> Profiles | None:
     """Return the clients' profiles in the result's order: from the data if it is given, or else as stored."""
     if inputs and traits(valuation).reads_profiles:
-        source = open_source(inputs.source, inputs.settings, Progress())
+        source = open_source(inputs.subject, inputs.settings, Progress())
         if {*source.names} == {*valuation.contributions} and (profiles := source.profiles()):
             order = [source.names.index(client) for client in valuation.contributions]
             return Profiles(**{name: array[order] for name, array in asdict(profiles).items()})
@@ -143,9 +144,9 @@ def _check_money(valuation: Valuation, audit: Audit | None, folder: Path, change
 def _as_sealed(valuation: Valuation, audit: Audit, folder: Path) -> Audit | None:
     """Return the audit with its sealed pot divided again. An edited pot is recovered from a total."""
     seals = audit.seals.get(NAME, {})
-    withholds = seals.get("withhold_flagged") == digest(True)
+    rules = {name: seals.get(name) == digest(True) for name in ("withhold_flagged", "withholds_unexamined")}
     amounts = dict.fromkeys(("pot", "payouts", "withheld", "payout_intervals"))
-    unpaid = audit.model_copy(update={**amounts, "withhold_flagged": withholds})
+    unpaid = audit.model_copy(update=amounts | rules)
     totals = [cell.replace(",", "") for row in payment_rows(read_page(folder))[-1:] for cell in row]
     with suppress(InvalidOperation):
         stated = [*(audit.payouts or {}).values(), *(audit.withheld or {}).values()]
@@ -153,7 +154,7 @@ def _as_sealed(valuation: Valuation, audit: Audit, folder: Path) -> Audit | None
     for pot in (audit.pot, None, *totals):
         if digest(pot) == seals.get("pot"):
             with quietly(), suppress(*MALFORMED):
-                return unpaid if pot is None else unpaid.paying(valuation, pot)
+                return unpaid if pot is None else unpaid.with_payouts(valuation, pot)
     return None
 
 
@@ -167,9 +168,9 @@ def _check_payouts(audit: Audit | None, right: Audit | None) -> Check:
     )
     detail = f"Divided {Decimal(right.pot):,} again, to the cent." if right.pot else "No pot was sealed."
     if right.withheld:
-        detail += (
-            f" Of that, {sum(map(Decimal, right.withheld.values())):,} is withheld from flagged clients."
-        )
+        detail += f" Of that, {sum(map(Decimal, right.withheld.values())):,} is withheld."
+    if warning := withholding_warning(right):
+        detail += f" {warning}"
     return checked("Payouts", detail, problems)
 
 
@@ -187,12 +188,11 @@ def _check_files(valuation: Valuation, audit: Audit | None, folder: Path, flags_
         for name in names:
             found += cells_differ(name, read_rows(folder / name), read_rows(again / name), skip)
     page, checks = read_page(folder) if audit else "", []
-    layout = layout_of(page)
-    if page and layout is None:
+    if page and not has_this_layout(page):
         checks.append(Check("Page", "not checked", OTHER_VERSION))
-    elif audit and layout:
+    elif audit and page:
         names.append(f"the payments in {PAGE}")
-        if (payments := render_payments(valuation, audit, layout)) not in page:
+        if (payments := render_payments(valuation, audit)) not in page:
             found += cells_differ(f"{PAGE}, table of payments", payment_rows(page), payment_rows(payments))
             if not flags_changed:
                 found.append(
@@ -215,7 +215,7 @@ def _check_statements(valuation: Valuation, audit: Audit | None, folder: Path) -
         page = path.read_bytes().decode(errors="replace")
         if name not in owners or name not in audit.files:
             problems.append(f"{name} is not one of this result's statements.")
-        elif layout_of(page) is None:
+        elif not has_this_layout(page):
             unchecked = True
         elif statements.figures(owners[name]) not in page:
             problems.append(f"{name} does not show the figures that the record gives for {owners[name]}.")

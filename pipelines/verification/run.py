@@ -29,11 +29,11 @@ def run_checks(
     values: Values,
     progress: Progress,
 ) -> list[Check]:
-    """Run every check that the verifier's flags allow. Without `inputs`, nothing is trained again."""
+    """Run every check that the verifier's options allow. Without `inputs`, nothing is trained again."""
     verifying = take(values, Verifying)
     for kind, find in (("method", find_method), ("utility", _find_utility), ("strategy", _find_strategy)):
         if values.get(kind):
-            find(values[kind])  # A mistyped flag is the verifier's mistake, and no fault of the result.
+            find(values[kind])  # A mistyped option is the verifier's mistake, and no fault of the result.
     progress.start("Recomputing", None)
     return [
         # Seals come later, since they name only a file or a field, and these name the client and amount.
@@ -101,8 +101,8 @@ def _check_data(
     valuation: Valuation, inputs: Inputs | None, values: Values, progress: Progress
 ) -> list[Check]:
     if not _gives_source(values):
-        flag = next((name for name in ("live", *SOURCES) if valuation.settings.get(name)), "data")
-        reason = f"The utilities are taken on trust. Give --{flag} to test them."
+        option = next((name for name in ("live", *SOURCES) if valuation.settings.get(name)), "data")
+        reason = f"The utilities are taken on trust. Give --{option} to test them."
         return [Check("Retraining", "not checked", reason)]
     if inputs is None:
         reasons = (
@@ -114,7 +114,7 @@ def _check_data(
     verifying = take(values, Verifying)
     return check_source(
         valuation,
-        inputs.source,
+        inputs.subject,
         inputs.settings,
         progress,
         sample=verifying.sample,

@@ -1,4 +1,4 @@
-"""The flags of verification."""
+"""The options of verification."""
 
 from pydantic import Field
 

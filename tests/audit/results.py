@@ -27,6 +27,7 @@ def explained(worth):
 
     return replace(
         additive(worth),
+        kind="pooled",
         utility="auc",
         intervals={c: (0.9 * value, 1.1 * value) for c, value in worth.items()},
         ranks={c: (max(i - 1, 1), min(i + 1, len(names))) for i, c in enumerate(names, 1)},
@@ -65,8 +66,12 @@ def explained(worth):
 def audit_of(valuation, pot, flagged=()):
     """Divide a pot, and withhold from the flagged. Their evidence names every client."""
     evidence = f"It resembles {', '.join(valuation.contributions)}."
-    screening = Screening(flags=[make_flag(client, "shared rows", evidence) for client in flagged], notes=[])
-    return Audit(screening=screening, withhold_flagged=bool(flagged)).paying(valuation, pot)
+    screening = Screening(
+        flags=[make_flag(client, "shared rows", evidence) for client in flagged],
+        notes=[],
+        examined=sorted(valuation.contributions),
+    )
+    return Audit(screening=screening, withhold_flagged=bool(flagged)).with_payouts(valuation, pot)
 
 
 def save(folder, worth, pot, flagged=(), statements=False):

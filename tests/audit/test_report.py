@@ -12,6 +12,7 @@ from flce.audit.schemes import other_schemes
 from flce.pipelines.cli import run
 from flce.testing.rounds import GameHistory
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 NAMES = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "NA", '"><script>alert(1)</script>{{ 7*7 }}']
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 GLOVES = {"a": 0, "b": 0, "c": 0, "a+b": 0, "a+c": 1, "b+c": 1, "a+b+c": 1}
@@ -141,6 +142,7 @@ def test_clients_who_were_examined_are_cleared(gloves):
     assert "No client was flagged" in page_text()
 
 
+@pytest.mark.charts
 def test_a_report_makes_deleted_and_changed_files_again(clinics, flce_json, command, problems):
     result = flce_json(f"{clinics('xy')} --method multi-round --no-tracking --output out")
     before = {path.name for path in Path("out").iterdir()}

@@ -25,6 +25,7 @@ from flce.valuing.uncertainty.intervals import with_uncertainty
 from tests.federations import make_federation
 from tests.recordings import linear, write_recording
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 REUSE = (
     "one-round",
     "multi-round",

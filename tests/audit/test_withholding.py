@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import flce
 from flce.pipelines.cli import run
-from tests.audit.results import additive, save, text_of
+from tests.audit.results import save, text_of
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 WORTH = {"a": 1, "b": 2, "c": 3}
 
 
@@ -84,7 +85,7 @@ def test_verify_names_an_edit_and_never_calls_it_right(problems, change, named):
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"),
+    ("options", "message"),
     [
         ("--pot 5 --withhold-flagged --no-flags", "--no-flags switches off"),
         ("--withhold-flagged", "Add --pot"),
@@ -92,19 +93,13 @@ def test_verify_names_an_edit_and_never_calls_it_right(problems, change, named):
         ("--statements --no-tracking", "Add --output"),
     ],
 )
-def test_flags_that_cannot_work_are_refused_before_any_work(flce_error, flags, message):
-    assert message in flce_error(f"estimate --data absent.csv --target y {flags}")
+def test_options_that_cannot_work_are_refused_before_any_work(flce_error, options, message):
+    assert message in flce_error(f"estimate --data absent.csv --target y {options}")
 
 
-def test_nothing_is_withheld_by_flags_that_nobody_looked_for(flce_error):
-    flce.save_valuation(additive(WORTH), "out")
-    assert "no flags to withhold by" in flce_error("report out --pot 5 --withhold-flagged")
-    with pytest.raises(flce.InputError, match="no flags to withhold by"):
-        flce.report(additive(WORTH), pot=5, withhold_flagged=True)
-
-
-def test_a_page_of_the_first_layout_is_still_compared_with_its_record(problems):
+def test_a_page_of_an_earlier_layout_is_covered_by_its_seal(problems):
     shutil.unpack_archive(Path(__file__).parents[1] / "release" / "6717c59.zip")
+    assert problems("results/table") == {}
     page = Path("results/table/report.html")
     page.write_bytes(page.read_bytes().replace(b"<td>100.0%", b"<td>101.0%"))
-    assert "share is '101.0%'" in problems("results/table")["Tables"]
+    assert "not the page that the fingerprint covers" in problems("results/table")["Seals"]

@@ -12,6 +12,7 @@ from flce.core.errors import InputError
 from flce.pipelines.cli import run
 from flce.pipelines.outputs.valuation_files import write_valuation
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 GAME = "--utilities game.csv --no-tracking"
 COMPARE = f"compare {GAME} --seeds 1 --methods"
 STUDY = """

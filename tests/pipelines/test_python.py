@@ -11,6 +11,7 @@ import flce
 from flce.pipelines.cli import run
 from flce.pipelines.comparison.view import SECONDS
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 DATA = "--dataset tictactoe --clients 3 --rounds 2"
 STUDY = "design: removal\ndatasets: [tictactoe]\nseeds: 2\nsettings: {clients: 3, rounds: 2}\n"
 GLOVES = {"clients": ["a", "b", "<i>$right^$"]}
@@ -63,6 +64,7 @@ def test_a_function_is_compared_quietly_under_any_kind_of_method(capsys):
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.charts
 def test_users_text_stays_text_in_displays_plots_and_folders():
     odd = flce.method("../<b>$x^$")(lambda game: equal(game))
     valuation = flce.estimate(gloves, method=odd, **GLOVES)

@@ -14,10 +14,12 @@ from flce.tracking.runs import _keyed, start_run
 from flce.tracking.valuations import downloaded
 from tests.processes import free_port
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 NAMES = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "NA"]
 SMALL = "estimate --dataset tictactoe --clients 3 --rounds 4"
 
 
+@pytest.mark.charts
 def test_a_run_holds_everything_behind_the_result(mlflow_client, flce_json):
     flce_json(f"{SMALL} --method individual --no-tracking")
     result = flce_json(SMALL)
@@ -39,6 +41,7 @@ def test_a_run_holds_everything_behind_the_result(mlflow_client, flce_json):
     assert [len(members) for members in utilities.members[utilities.trained]] == [2, 2, 2]
 
 
+@pytest.mark.charts
 def test_client_names_stay_text(mlflow_client, flce_json):
     rows = [(name, i % 7, int(i % 7 > 3)) for name in [*NAMES, "$x^$"] for i in range(60)]
     pd.DataFrame(rows, columns=["site", "dose", "cured"]).to_csv("data.csv", index=False)

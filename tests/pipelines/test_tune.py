@@ -11,6 +11,7 @@ from flce.data.federation import Samples
 from flce.data.tables import load
 from flce.pipelines.cli import run
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 DATA = "--dataset tictactoe --clients 3"
 TUNE = f"tune {DATA} --rounds 6"
 
@@ -24,6 +25,7 @@ def trials(folder):
     return pd.read_csv(Path(folder, "trials.csv"))
 
 
+@pytest.mark.charts
 def test_a_study_is_logged_and_then_used(mlflow_client, flce_json):
     tuned = flce_json(f"{TUNE} --trials 4")
     assert tuned["untuned"] == {"lr": 0.008, "hidden": 16, "batch_size": 16, "local_epochs": 1}
@@ -70,7 +72,6 @@ def test_the_search_never_sees_the_test_set(flce_json, monkeypatch):
 
 
 def test_a_continued_study_equals_an_unbroken_one_and_prunes(flce_json, monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)  # Only the tables are compared.
     flce_json(f"{TUNE} --trials 12 --no-tracking --output unbroken")
     monkeypatch.setenv("FLCE_CACHE_DIR", "other")
     flce_json(f"{TUNE} --trials 5 --no-tracking")

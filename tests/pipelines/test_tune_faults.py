@@ -15,6 +15,7 @@ from flce.pipelines.cli import run
 from tests.pipelines.test_faults import postgresql  # noqa: F401
 from tests.processes import finish, start_flce
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 DATA = "--dataset tictactoe --clients 2 --max-rows 100 --rounds 1 --batch-size 64 --no-tracking"
 OWN = f"{DATA} --model faulty_nets:Net"
 TUNE = f"tune {OWN} --space space.yaml --output out"
@@ -95,6 +96,7 @@ def test_any_default_is_the_untuned_trial(default, entry, shown, declare, flce_j
     assert saved.get("model_options", {}).get("option") is None
 
 
+@pytest.mark.charts
 def test_importance_is_drawn_when_the_untuned_trial_lacks_a_setting(declare, flce_json):
     declare("{low: 0.1, high: 0.9, log: true}", "0", "x = x * (1 - self.option)")
     flce_json(f"{TUNE} --trials 4 --utility log-loss")

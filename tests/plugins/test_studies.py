@@ -6,11 +6,7 @@ import pandas as pd
 import pytest
 
 STUDY = "design: removal\ndatasets: [tictactoe]\nseeds: 1\nsettings: {clients: 3, rounds: 2}\n"
-
-
-@pytest.fixture(autouse=True)
-def no_charts(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 @pytest.fixture

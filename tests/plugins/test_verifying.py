@@ -11,11 +11,7 @@ from tests.recordings import write_recording
 
 DATA = "--dataset tictactoe --clients 3"
 ESTIMATE = f"estimate {DATA} --no-tracking --no-flags --output out"
-
-
-@pytest.fixture(autouse=True)
-def no_charts(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 @pytest.fixture

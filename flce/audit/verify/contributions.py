@@ -11,6 +11,7 @@ from flce.core.progress import quietly
 from flce.core.valuation import Valuation
 from flce.extensions.secure_scores.valuation import is_self_reported
 from flce.extensions.secure_scores.verify import check_reports
+from flce.sources.features import Need, offers
 from flce.valuing.uncertainty.averaging import average
 
 
@@ -36,7 +37,9 @@ def check_contributions(
             games = (RecordGame(valuation, r, profiles=profiles) for r in range(count_repeats(valuation)))
             again = average([rerun(valuation, game, repeat) for repeat, game in enumerate(games)])
     except InputError as error:
-        lacks = traits(valuation).reads_profiles and profiles is None and "rows" in valuation.data
+        lacks = (
+            traits(valuation).reads_profiles and profiles is None and offers(valuation.kind, Need.OWN_ROWS)
+        )
         hint = " It may also read the clients' profiles, which are not stored: give the data." * lacks
         return [checked(name, f"{method} could not be replayed.", [f"{error}{hint}"])]
     rows = len(valuation.record.coalitions)

@@ -1,0 +1,89 @@
+"""From a valuation and its screening to payouts. Every command and call that pays comes through `pay`."""
+
+import logging
+from dataclasses import asdict, dataclass
+
+from flce.audit.detectors.flag import Screening
+from flce.audit.payouts import warn_of_caveat
+from flce.audit.stored import Audit
+from flce.audit.verify.replay import traits
+from flce.core.errors import InputError
+from flce.core.valuation import Valuation
+from flce.pipelines.estimate.open import Inputs
+from flce.pipelines.estimate.settings import PayoutSettings
+from flce.pipelines.report.notices import withholding_warning
+from flce.sources.features import Need
+from flce.sources.open import open_source
+
+
+@dataclass(frozen=True, eq=False)
+class PaidResult:
+    valuation: Valuation
+    audit: Audit
+    settings: PayoutSettings
+    inputs: Inputs | None = None
+    """What was valued, if it is at hand."""
+    unsaved: str | None = None
+    """Why the files are not in --output, if writing them failed."""
+
+
+def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSettings, facts: Audit) -> Audit:
+    """Return the audit with the payouts, by today's rules. It keeps all else that `facts` holds.
+
+    With `withhold_flagged`, a client is paid only if the screening examined it and raised no flag.
+    """
+    rules = {
+        "withhold_flagged": settings.withhold_flagged,
+        "requires_gain": True,
+        "withholds_unexamined": True,
+    }
+    audit = facts.model_copy(update={"screening": screening, **rules})
+    if settings.money is None:
+        return audit
+    audit = audit.with_payouts(valuation, settings.money)
+    warn_of_caveat(valuation)
+    if warning := withholding_warning(audit):
+        logging.getLogger("flce").warning("%s", warning)
+    return audit
+
+
+def source_facts(valuation: Valuation, inputs: Inputs | None, warnings: list[str] | None = None) -> Audit:
+    """Return an unpaid audit with what only the source knows: attendance, and the clients' profiles."""
+    facts = Audit(warnings=warnings)
+    if inputs and (attendance := getattr(inputs.subject, "attendance", None)):
+        owner_of = {name: owner for owner, names in inputs.settings.owners.items() for name in names}
+        facts.attendance = {
+            number: sorted({owner_of.get(name, name) for name in names})
+            for number, names in attendance.items()
+        }
+    if inputs and traits(valuation).reads_profiles:
+        profiles = open_source(inputs.subject, inputs.settings).profiles()
+        facts.profiles = profiles and {name: array.tolist() for name, array in asdict(profiles).items()}
+    return facts
+
+
+def require_examinable(inputs: Inputs) -> None:
+    """Refuse to withhold, before any work, where no client could be examined and so none could be paid."""
+    source = open_source(inputs.subject, inputs.settings)
+    source.unload()
+    if source.offers(Need.OWN_COLUMNS):
+        raise _cannot_withhold("With --vertical, clients have no rows, labels or updates of their own.")
+    if source.offers(Need.TRAINING) and source.engine is None:
+        raise _cannot_withhold(
+            f"The utility {source.utility.name} trains no model.", "Use a test metric such as accuracy."
+        )
+
+
+def require_examined(screening: Screening | None) -> None:
+    """Refuse to withhold by a finished screening that examined nobody."""
+    if not (screening and screening.examined):
+        raise _cannot_withhold(
+            " ".join(screening.notes) if screening else "The result was made with --no-flags.",
+            "Run flce estimate with flags on, or in Python give report the federation.",
+        )
+
+
+def _cannot_withhold(cause: str, *remedies: str) -> InputError:
+    problem = "--withhold-flagged pays only clients that were examined, and here none can be."
+    unexamined = "To pay everybody unexamined, use --no-withhold-flagged."
+    return InputError(" ".join([problem, cause, *remedies, unexamined]))

@@ -1,0 +1,41 @@
+"""How a pot is divided, and who is cleared for payment."""
+
+from decimal import Decimal
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from flce.audit.money import Money, parse_money
+from flce.core.errors import InputError
+from flce.core.settings import Validated
+
+NOT_FOR_COMPARISONS = {"withhold_flagged", "statements"}
+"""A comparison shows what each method would pay, and is not itself a payment."""
+
+
+class PayoutSettings(Validated):
+    pot: str | float | None = Field(None, description="An amount to divide, such as 25000.00 or '€ 25 000'.")
+    currency: str | None = Field(None, description="The pot's currency, such as EUR, if --pot names none.")
+    flags: bool = Field(True, description="Look for free riders, harmful clients and cheats.")
+    withhold_flagged: bool = Field(False, description="Hold back flagged clients' amounts, for nobody else.")
+    statements: bool = Field(False, description="Write each client a page that shows only its own figures.")
+
+    @property
+    def money(self) -> Money | None:
+        return None if self.pot is None else parse_money(self.pot, self.currency)
+
+    @field_validator("pot", mode="before")
+    @classmethod
+    def _as_text(cls, pot: object) -> str | None:
+        """Keep an amount from being rounded to a float."""
+        return None if pot is None else str(parse_money(pot).amount if isinstance(pot, Decimal) else pot)
+
+    @model_validator(mode="after")
+    def _can_work(self) -> Self:
+        if self.money is None and self.currency is not None:
+            raise InputError("A currency has no effect without a pot. Add --pot, or leave out --currency.")
+        if self.withhold_flagged and not self.flags:
+            raise InputError("--withhold-flagged needs the flags that --no-flags switches off. Keep one.")
+        if self.withhold_flagged and self.pot is None:
+            raise InputError("--withhold-flagged has no amounts to hold back without a pot. Add --pot.")
+        return self
