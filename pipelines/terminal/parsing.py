@@ -15,7 +15,7 @@ from flce.pipelines.settings.values import PATHS, SOURCES, Values
 
 
 def once(context: click.Context, option: click.Parameter, given: Sequence[Any]) -> Any:
-    """The callback of an option that takes one value. By itself, click would keep the last and say nothing."""
+    """The callback of an option that takes one value. By itself, click would silently keep the last."""
     if option.secondary_opts and len(set(given)) > 1:
         raise InputError(f"Both {option.opts[0]} and {option.secondary_opts[0]} are given. Keep one.")
     return _only(option.opts[0], given)
@@ -111,7 +111,7 @@ class _Command(click.Command):
         for (
             name,
             value,
-        ) in options.items():  # The file's options are for the file's method, strategy or model.
+        ) in options.items():  # The file's `method_options` are for its own method, and so on.
             if value is not None and values.get(name, value) != value:
                 values.pop(f"{name}_options", None)
         for name, value in options.items():

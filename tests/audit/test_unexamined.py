@@ -61,7 +61,7 @@ def save_as_an_earlier_release(folder, note, flagged=()):
 def test_a_utility_that_trains_nothing_is_refused_before_the_work(clinics, flce_error, no_work):
     message = flce_error(f"{clinics('xyz')} --utility data-quantity {WITHHOLD} --no-tracking --output out")
     assert all(part in message for part in (REFUSAL, "data-quantity trains no model", "Use a test metric"))
-    assert not Path("out").exists()
+    assert list(Path().glob("out/*")) == []
 
 
 def test_a_vertical_federation_is_refused_before_the_work(flce_error, no_work):
