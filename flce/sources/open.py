@@ -158,6 +158,8 @@ def _open_recording(history: History, settings: Settings) -> Source:
 
 def _open_table(game: Game, settings: Settings) -> Source:
     require_settings("table", settings)
+    if not needs_test(settings):
+        require("table", FEATURE_OF_UTILITY[choose_utility(settings, ()).reads])
     for name in _unused(settings, ALWAYS_APPLY):
         raise InputError(f"The utilities are given, so {name} has no effect. Leave it out.")
     return Source(

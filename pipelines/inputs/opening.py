@@ -129,8 +129,6 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
         raise InputError(
             "--live flower runs inside a Flower app. Write one with flce app, or use --live local."
         )
-    if ":" in str(settings.model) and has_scikit_interface(resolve("model", str(settings.model))):
-        require("live", "scikit-learn models")
     progress.start("Meeting the clients", None)
     own_model = [str(settings.model)] if ":" in str(settings.model) else []
     hold_out = needs_hold_out(settings)
@@ -186,6 +184,8 @@ def _require(kind: SourceKind, values: Values) -> None:
     """Refuse what a kind of source cannot serve, before any file is read or any site is asked."""
     switches = [*take(values, Tuned), *take(values, MethodSettings)]  # In a config file, "false" is text.
     require_settings(kind, (values | dict(switches)).items())
+    if ":" in (model := str(values.get("model"))) and has_scikit_interface(resolve("model", model)):
+        require(kind, "scikit-learn models")
 
 
 def _refuse(values: Values, names: set[str], reason: str) -> None:

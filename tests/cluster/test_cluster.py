@@ -11,10 +11,12 @@ import pytest
 import flce
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
+from flce.sources.features import OFFERS, refusal
 from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.runner import MethodRunner
 from tests.federations import make_federation
+from tests.sources.pairs import check_pair
 from tests.processes import free_port, start, wait_until
 
 distributed = pytest.importorskip("distributed")
@@ -93,6 +95,11 @@ def test_chunks_repeats_rounds_and_trials_equal_a_local_run(cluster, flce_json, 
 
     with pytest.raises(flce.InputError, match="diverged"):
         flce.estimate(make_federation("regression"), lr=1e30, rounds=3, scheduler=address, repeats=2)
+
+
+def test_every_source_that_can_use_a_cluster_gives_the_pooled_answer(cluster):
+    for kind in (kind for kind in OFFERS if not refusal(kind, "cluster")):
+        check_pair(kind, "cluster", f"--scheduler {cluster[0]} --no-cache")
 
 
 def test_study_cells_equal_a_local_runs(cluster, flce_json):
