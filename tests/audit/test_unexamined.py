@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import flce
-from flce.audit.detectors.flag import Screening, make_flag
+from flce.audit.detectors.flag import Flag, Screening
 from flce.audit.stored import Audit, load_audit
 from flce.core.digests import digest
 from flce.pipelines.cli import run
@@ -37,11 +37,15 @@ def broken_detectors(monkeypatch):
     monkeypatch.setattr("flce.audit.detectors.screening.screen_rows", fail)
 
 
+def flag_on(client):
+    return Flag(client=client, kind="shared rows", evidence="", numbers={})
+
+
 def save_as_an_earlier_release(folder, note, flagged=()):
     """It withheld from the flagged alone, and only a note said who was examined."""
     flce.save_valuation(valuation := additive(WORTH), folder)
     earned = {"a": "10.00", "b": "20.00", "c": "30.00"}
-    flags = [make_flag(client, "shared rows", "").model_dump() for client in flagged]
+    flags = [flag_on(client).model_dump() for client in flagged]
     audit = {
         "format": 1,
         "pot": "60.00",
@@ -113,7 +117,7 @@ def test_an_error_in_the_checks_withholds_all_in_python(broken_detectors, caplog
 
 def test_one_unexamined_client_is_withheld_everywhere(command, problems, mlflow_client, capsys):
     valuation, settings = additive(WORTH), {"pot": 60, "withhold_flagged": True, "statements": True}
-    screening = Screening(flags=[make_flag("a", "free rider", "")], notes=[], examined=["a", "b"])
+    screening = Screening(flags=[flag_on("a")], notes=[], examined=["a", "b"])
     audit = pay(valuation, screening, PayoutSettings.parse(settings), Audit())
     flce.save_valuation(valuation, "out")
     write_report(valuation, audit, Path("out"), statements=True)

@@ -92,6 +92,7 @@ def test_a_models_arguments_can_be_tuned(flce_json):
     )
     Path("space.yaml").write_text("hidden: [4, 8]\nmodel_options:\n  width: {low: 8, high: 30}\n")
     own = f"{DATA} --max-rows 300 --model tuned_nets:net --rounds 2 --utility log-loss --no-tracking"
+    own += " --engine reference"  # The compiled engine would first compile its kernels for such a model.
     tuned = flce_json(f"tune {own} --space space.yaml --trials 3")
     assert tuned["untuned"] == {"model_options.width": 2}
     used = flce_json(f"estimate {own} --tuned")["settings"]

@@ -50,6 +50,7 @@ def endgames() -> Iterator[list[str]]:
     yield from ([*board, "negative"] for board in sorted(boards))
 
 
+@cache  # It is the same in every data folder.
 def tictactoe() -> Table:
     return _parse(pd.DataFrame(endgames(), columns=[*_SQUARES, "class"]), target="class")
 

@@ -1,0 +1,18 @@
+from functools import cache
+
+import alembic.util
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def revisions_loaded_once():
+    """MLflow and Optuna load every revision of their schema for each new database, and each test has one."""
+    load = alembic.util.load_python_file
+    load_once = cache(load)
+
+    def load_file(folder, name):
+        return (load if name == "env.py" else load_once)(folder, name)  # Loading env.py runs the migrations.
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(alembic.util, "load_python_file", load_file)
+        yield
