@@ -58,7 +58,8 @@ def source_facts(valuation: Valuation, inputs: Inputs | None, warnings: list[str
         }
     if inputs and traits(valuation).reads_profiles:
         profiles = open_source(inputs.subject, inputs.settings).profiles()
-        facts.profiles = profiles and {name: array.tolist() for name, array in asdict(profiles).items()}
+        if profiles:
+            facts.profiles = {name: array.tolist() for name, array in asdict(profiles).items()}
     return facts
 
 

@@ -76,6 +76,16 @@ def test_a_vertical_federation_is_refused_before_the_work(flce_error, no_work):
     assert "With --vertical" in flce_error(f"estimate {data} {WITHHOLD} --no-tracking")
 
 
+def test_live_clients_can_be_examined_and_are_paid(clinics, flce_json):
+    clinics("xy")
+    for site, rows in pd.read_csv("clinics.csv").groupby("site"):
+        rows.drop(columns="site").to_csv(f"{site}.csv", index=False)
+    data = "--live local --data x.csv --data y.csv --target cured --rounds 2 --empty zero"
+    result = flce_json(f"estimate {data} {WITHHOLD} --no-tracking")
+    assert result["examined"] == ["x", "y"]
+    assert "not examined" not in result["withheld_because"].values()
+
+
 def test_a_finished_result_in_which_nobody_was_examined_is_refused(flce_error):
     federation = flce.load_dataset("tictactoe", clients=3)
     valuation = flce.estimate(federation, utility="data-quantity")
