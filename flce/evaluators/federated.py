@@ -134,8 +134,8 @@ class FederatedEvaluator(Evaluator):
         return self.test_set
 
     def _train_chunk(self, coalitions: np.ndarray, rows: np.ndarray, advance: Advance) -> Chunk:
-        started = time.perf_counter()
-        progress = AfterStep(lambda module: advance(rows, len(module.played) / self.job.training.rounds))
+        started, rounds = time.perf_counter(), self.job.training.rounds
+        progress = AfterStep(lambda module: advance(rows, len(module.played) / rounds))
         scores = self.train(coalitions[rows], [progress], self.coordinator.at_once(coalitions[rows]))
         return Chunk(rows, scores, time.perf_counter() - started)
 

@@ -121,6 +121,10 @@ def train(
     steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
     with coordinator.client_group.limit_threads():
         module = FederatedTraining(coordinator, test_set, coalitions)
-        fit(module, StepNumbers(steps, len(steps)), job.device, callbacks)
-        with torch.no_grad():
-            return module.final_scores().cpu().numpy()
+        try:
+            fit(module, StepNumbers(steps, len(steps)), job.device, callbacks)
+            with torch.no_grad():
+                return module.final_scores().cpu().numpy()
+        finally:
+            # A Trainer and its module refer to each other, so the module lingers until garbage is collected.
+            vars(module).clear()

@@ -3,7 +3,7 @@
 Every refusal of a feature for a source comes from these two tables, and so does the table in the manual.
 """
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ OFFERS: dict[SourceKind, Offer] = {
     ),
     "vertical": Offer(
         {*_ON_POOLED_DATA, Need.OWN_COLUMNS},
-        "with --vertical, a model is fitted in one piece on its coalition’s columns",
+        "a vertical federation’s clients hold columns of the same rows, and models are fitted in one piece",
     ),
     "recording": Offer(
         {Need.ROUNDS, Need.MOVABLE_WORK}, "a recording holds only the updates of one training"
@@ -65,9 +65,7 @@ FEATURES = {
         (Need.COALITIONS,),
         "Use a method that reads rounds, such as levelled-blend, or --utility cosine-gradient.",
     ),
-    "round methods": Feature(
-        "A method that reads rounds", (Need.ROUNDS,), "Use a method such as shapley, or a torch model."
-    ),
+    "round methods": Feature("A method that reads rounds", (Need.ROUNDS,), "Use a method such as shapley."),
     "row methods": Feature(
         "A method that runs models on the clients’ rows",
         (Need.ROUNDS, Need.POOLED_DATA),
@@ -129,9 +127,8 @@ def require(kind: SourceKind, feature: str) -> None:
         raise InputError(reason)
 
 
-def require_settings(kind: SourceKind, given: Iterable[tuple[str, object]]) -> None:
-    """Refuse any setting, among pairs of name and value, that asks for a feature which cannot be served."""
-    switched_on = {name for name, value in given if value}
+def require_settings(kind: SourceKind, settings: Mapping[str, object]) -> None:
+    """Refuse any of the settings that asks for a feature which cannot be served."""
     for name, feature in FEATURES.items():
-        if feature.setting in switched_on:
+        if feature.setting and settings.get(feature.setting):
             require(kind, name)

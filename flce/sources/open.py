@@ -81,7 +81,7 @@ def with_default_utility(
 def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> Source:
     from flce.sources.learners.catalogue import choose_learner  # It imports torch too.
 
-    require_settings(clients.kind, settings)
+    require_settings(clients.kind, dict(settings))
     settings = settings.with_defaults(clients.schema.defaults)
     is_scored = needs_test(settings) and clients.has_test
     utility = None if is_scored else choose_utility(settings, ())
@@ -125,7 +125,7 @@ def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> S
 
 def _open_recording(history: History, settings: Settings) -> Source:
     applies = ALWAYS_APPLY | UTILITY_SETTINGS
-    require_settings("recording", settings)
+    require_settings("recording", dict(settings))
     for name in _unused(settings, applies):
         raise InputError(
             f"The training is recorded, so {name} has no effect here. Leave it out; open_recording takes "
@@ -157,7 +157,7 @@ def _open_recording(history: History, settings: Settings) -> Source:
 
 
 def _open_table(game: Game, settings: Settings) -> Source:
-    require_settings("table", settings)
+    require_settings("table", dict(settings))
     if not needs_test(settings):
         require("table", FEATURE_OF_UTILITY[choose_utility(settings, ()).reads])
     for name in _unused(settings, ALWAYS_APPLY):

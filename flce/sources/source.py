@@ -84,7 +84,9 @@ class Source:
             started = self.clock()
             game = mean_of_folds(self._games(), self.scheduler.together)
             owner_of = None if self.utility.reads == "history" else self.owners.owner_of
-            self._game = MappedGame(game, self.names, owner_of, self.profiles)
+            # A bound method would tie the game and this source in a circle, which holds the engines' memory.
+            profiles = partial(_profiles, self.clients, self.table, self.owners)
+            self._game = MappedGame(game, self.names, owner_of, profiles)
             self._game.most_batches = self.scheduler.most_batches or game.most_batches
             self.building_seconds = self.clock() - started
         return self._game
@@ -96,12 +98,7 @@ class Source:
         return OwnedHistory(history, self.owners) if self.owners.are_declared else history
 
     def profiles(self) -> Profiles | None:
-        found = self.clients.profiles() if self.clients else self.table.profiles if self.table else None
-        if not (found and self.owners.are_declared):
-            return found
-        rows = self.owners.matrix(self.names, [*self.owners.owner_of]) * found.sizes
-        shares = rows / rows.sum(axis=1, keepdims=True)
-        return Profiles(rows.sum(axis=1), shares @ found.labels, shares @ found.means)
+        return _profiles(self.clients, self.table, self.owners)
 
     def test_set(self) -> TestSetSummary | None:
         """Describe the rows, of all folds, that the utility is scored on."""
@@ -184,3 +181,12 @@ class Source:
         assert self.utility.build is not None
         game = self.utility.build(subject, **self.utility.options)
         return game if isinstance(game, Game) else BatchGame(names, game)
+
+
+def _profiles(clients: Clients | None, table: Game | None, owners: Owners) -> Profiles | None:
+    found = clients.profiles() if clients else table.profiles if table else None
+    if not (found and owners.are_declared):
+        return found
+    rows = owners.matrix([*owners.names], [*owners.owner_of]) * found.sizes
+    shares = rows / rows.sum(axis=1, keepdims=True)
+    return Profiles(rows.sum(axis=1), shares @ found.labels, shares @ found.means)

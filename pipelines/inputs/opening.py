@@ -183,7 +183,7 @@ def _open_recording(values: Values, progress: Progress) -> Inputs:
 def _require(kind: SourceKind, values: Values) -> None:
     """Refuse what a kind of source cannot serve, before any file is read or any site is asked."""
     switches = [*take(values, Tuned), *take(values, MethodSettings)]  # In a config file, "false" is text.
-    require_settings(kind, (values | dict(switches)).items())
+    require_settings(kind, values | dict(switches))
     if ":" in (model := str(values.get("model"))) and has_scikit_interface(resolve("model", model)):
         require(kind, "scikit-learn models")
 

@@ -247,8 +247,8 @@ def test_a_function_takes_options_for_the_steps_of_what_it_makes(importable):
         (LOGISTIC, {"model_options": {"max_itr": 1}}, "no option 'max_itr'. Did you mean 'max_iter'"),
         (LOGISTIC, {"model_options": {"C": -1}}, r"Fitting LogisticRegression failed.*'C' parameter"),
         (KNeighborsClassifier(28), {}, r"Coalition \{c1\}: Fitting KNeighborsClassifier failed"),
-        (LOGISTIC, {"method": "multi-round"}, "fitted in one piece. Use a test metric with a method such as"),
-        (LOGISTIC, {"utility": "cosine-gradient"}, "reads the rounds"),
+        (LOGISTIC, {"method": "multi-round"}, "fitted in one piece.*Use a method such as"),
+        (LOGISTIC, {"utility": "cosine-gradient"}, "needs the rounds"),
         (LOGISTIC, {"engine": "compiled"}, "--engine chooses how torch models are trained"),
     ],
 )
@@ -266,7 +266,7 @@ def test_coalitions_that_were_fitted_before_a_failure_are_kept():
 
 
 def test_an_attack_through_updates_is_refused():
-    with pytest.raises(flce.InputError, match="Client 'c0' attacks through its updates"):
+    with pytest.raises(flce.InputError, match="An attack on the updates needs the rounds"):
         value(flce.attack(make_federation(sizes=SIZES), "free-ride"), LOGISTIC)
 
 

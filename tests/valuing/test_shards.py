@@ -217,7 +217,7 @@ def test_the_commands_pay_compare_and_verify(flce_json):
 
 
 def test_what_cannot_be_cut_is_refused():
-    with pytest.raises(flce.InputError, match="none to cut"):
+    with pytest.raises(flce.InputError, match="each hold rows of their own"):
         flce.estimate(additive_game([1, 2]), method="shard-shapley")
     with pytest.raises(flce.InputError, match="only 1,000 rows"):
         value(EQUAL, method_options={"shard_rows": 5000})

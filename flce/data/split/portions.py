@@ -9,13 +9,13 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from flce.data.federation import Samples
 
 
-class Half(BaseModel, frozen=True):
+class Half(BaseModel, frozen=True, extra="forbid"):
     """A random half of the rows, rounded up, or of the groups if the rows have them."""
 
     kind: Literal["half"] = "half"
 
 
-class Shard(BaseModel, frozen=True):
+class Shard(BaseModel, frozen=True, extra="forbid"):
     """One of `count` shards of exactly `rows` rows, to which the rows are dealt at random.
 
     Rows that are left over are not used. If there are too few, the first ones are dealt again.

@@ -66,7 +66,7 @@ def load_vertical_federation(
     settings: DataSettings, key: str, seed: int, *, needs_test: bool
 ) -> VerticalFederation:
     """Return the federation that the command line's settings describe."""
-    require_settings("vertical", settings)
+    require_settings("vertical", dict(settings))
     for name, reason in NOT_VERTICAL.items():
         if getattr(settings, name):
             raise InputError(f"--{name.replace('_', '-')} does not apply with --vertical. {reason}.")
