@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 
 from flce.core.errors import InputError
+from flce.core.files import replacing
 from flce.tracking.databases import missing_driver, sqlite_path, sqlite_uri
 from flce.tracking.relocation import FILES_FOLDER, follow_moved_files
 from flce.tracking.ui_port import UI_PORT, running_port
@@ -178,5 +179,5 @@ def _create_database(path: Path) -> None:
         if not path.exists():
             log.info("Creating the MLflow store %s.", path)
             MlflowClient(sqlite_uri(Path(folder, "mlflow.db"))).search_experiments(max_results=1)
-            shutil.copy(Path(folder, "mlflow.db"), f"{path}.partial")
-            Path(f"{path}.partial").replace(path)
+            with replacing(path) as partial:
+                shutil.copy(Path(folder, "mlflow.db"), partial)

@@ -1,8 +1,6 @@
 """The ledger's file: an entry on each line, as JSON, which holds the fingerprint of the entry before it."""
 
 import json
-import os
-import shutil
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
+from flce.core.files import refuse_newer_format, replacing
 
 FORMAT = 1
 LOCK_SECONDS = 30
@@ -92,17 +91,16 @@ def read_entries(path: Path) -> list[Entry]:
 def _read_entry(line: bytes, number: int, path: Path) -> Entry:
     try:
         saved = json.loads(line)
-        if saved["format"] <= FORMAT:
-            stated = str(saved.pop("fingerprint"))
-            event = _EVENT.validate_python(saved["event"])
-            return Entry(
-                number, event, str(saved["time"]), saved["previous"], stated, stated == digest(saved)
-            )
+        refuse_newer_format(path, saved["format"], FORMAT)
+        stated = str(saved.pop("fingerprint"))
+        event = _EVENT.validate_python(saved["event"])
+        return Entry(number, event, str(saved["time"]), saved["previous"], stated, stated == digest(saved))
+    except InputError:
+        raise
     except (ValueError, KeyError, TypeError, RecursionError):
         raise Unreadable(
             f"Entry {number} of {path} cannot be read: the file is damaged, or is no ledger. Restore a copy."
         ) from None
-    raise InputError(f"{path} has format {saved['format']}, from a newer flce. Upgrade flce.")
 
 
 def broken_links(entries: list[Entry]) -> Iterator[str]:
@@ -137,21 +135,8 @@ def append_entry(path: Path, next_event: Callable[[list[Entry]], Event]) -> Entr
                 "previous": previous,
             }
             line = json.dumps(saved | {"fingerprint": digest(saved)}).encode()
-            _replace(path, (path.read_bytes().rstrip() + b"\n" if entries else b"") + line + b"\n")
+            with replacing(path) as partial:
+                partial.write_bytes((path.read_bytes().rstrip() + b"\n" if entries else b"") + line + b"\n")
     except Timeout:
         raise InputError(f"Another process is writing to {path}. Try again when it has finished.") from None
     return Entry(len(entries) + 1, event, time, previous, digest(saved), intact=True)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

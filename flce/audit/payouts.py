@@ -8,8 +8,11 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, cast
 
+import numpy as np
+
 from flce.audit.money import Money, parse_money
 from flce.core.errors import InputError, suggest
+from flce.core.shares import pot_shares
 from flce.core.valuation import ROUNDING, Valuation
 
 RULE = (
@@ -125,13 +128,12 @@ def shares_of(valuation: "Valuation | Mapping[str, float]", *, requires_gain: bo
     """Return each client's share of the positive contributions, with intervals where they have them."""
     contributions, intervals, ends = _read(valuation)
     least = ROUNDING * max(map(abs, [*contributions.values(), *ends]))
-    counted = {client: Fraction(value if value > least else 0) for client, value in contributions.items()}
-    if requires_gain and ends and gained_nothing(cast("Valuation", valuation)):
-        counted = dict.fromkeys(counted, Fraction(0))
-    total = sum(counted.values(), Fraction(0))
-    if not total:
-        return Shares(counted, None)
-    values = {client: value / total for client, value in counted.items()}
+    exact = np.array([Fraction(value) for value in contributions.values()])
+    has_gain = not (requires_gain and ends and gained_nothing(cast("Valuation", valuation)))
+    is_paid = (exact > least) & has_gain
+    values = dict(zip(contributions, map(Fraction, pot_shares(exact, is_paid)), strict=True))
+    if not (total := exact[is_paid].sum()):
+        return Shares(values, None)
     if isinstance(valuation, Valuation) and valuation.uncertainty:
         known = valuation.uncertainty["shares"]
         return Shares(values, {c: (Fraction(known[c][0]), Fraction(known[c][1])) for c in values})

@@ -19,6 +19,7 @@ from flce.audit.money import parse_money
 from flce.audit.payouts import Shares, divide_by_shares, payout_caveat, shares_of, warn_of_caveat
 from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError
+from flce.core.files import refuse_newer_format
 from flce.core.game import Profiles
 from flce.core.valuation import Valuation
 from flce.valuing.saved import to_json
@@ -124,12 +125,13 @@ def load_audit(folder: Path) -> Audit | None:
         return None
     try:
         saved = json.loads((folder / NAME).read_bytes())
-        if saved["format"] <= FORMAT:
-            return Audit.model_validate({"requires_gain": False, **saved})
+        refuse_newer_format(f"{NAME} in {folder}", saved["format"], FORMAT)
+        return Audit.model_validate({"requires_gain": False, **saved})
+    except InputError:
+        raise
     except (ValueError, KeyError, TypeError) as error:
         cause = " ".join(str(error).split())[:120]
         raise InputError(f"{NAME} in {folder} is damaged ({cause}). Get a new copy of the result.") from None
-    raise InputError(f"{NAME} in {folder} has format {saved['format']}, from a newer flce. Upgrade flce.")
 
 
 def changed_parts(audit: Audit, valuation: Valuation, folder: Path) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import platformdirs
 
+USE_ANOTHER_CACHE = "set FLCE_CACHE_DIR to another folder"
+"""The remedy for a cache that this flce cannot read."""
+
 
 def cache_dir() -> Path:
     """Return the folder of cached utilities and studies: FLCE_CACHE_DIR, or the user's cache."""

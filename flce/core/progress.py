@@ -1,8 +1,8 @@
 """How long work reports its progress, without the library knowing about terminals."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 
 class Progress:
@@ -28,16 +28,30 @@ def describe_bytes(count: float) -> str:
     return f"{count / size:,.1f} {unit}"
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
+def quietly() -> AbstractContextManager[None]:
     """Silence flce's log, so that users get no advice about a run that they did not ask for."""
+    return _logging_only(lambda record: False)
+
+
+@contextmanager
+def each_message_once() -> Iterator[None]:
+    """Drop repeats from flce's log, since every fold, seed or method may raise the same warning."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_seen = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not was_seen
+
+    with _logging_only(is_new):
+        yield
+
+
+@contextmanager
+def _logging_only(is_wanted: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
     log = logging.getLogger("flce")
-
-    def drop(record: logging.LogRecord) -> bool:
-        return False
-
-    log.addFilter(drop)
+    log.addFilter(is_wanted)
     try:
         yield
     finally:
-        log.removeFilter(drop)
+        log.removeFilter(is_wanted)

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.core.tasks import Task
+from flce.core.text import as_flag
 from flce.data.attacks.catalogue import ATTACKS, check_ratio, find_attack
 from flce.data.builtin.catalogue import DATASETS, IMAGE_DATASETS, DatasetConfig, dataset_config
 from flce.data.federation import Weighting
@@ -224,7 +225,7 @@ class DataSettings(TableSettings):
     def _refuse(self, names: tuple[str, ...], reason: str) -> None:
         for name in names:
             if getattr(self, name) != DataSettings.model_fields[name].default:
-                raise InputError(f"--{name.replace('_', '-')} {reason}.")
+                raise InputError(f"{as_flag(name)} {reason}.")
 
     @property
     def _config(self) -> DatasetConfig:

@@ -7,14 +7,16 @@ import logging
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
-from flce.core.errors import InputError
+from flce.core.digests import digest
+from flce.core.files import refuse_newer_format
+from flce.core.paths import USE_ANOTHER_CACHE
 
 FORMAT = 1
 log = logging.getLogger("flce")
@@ -51,16 +53,22 @@ class Cache:
             with self._connection() as connection:
                 connection.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", rows)
 
+    def get_or_compute(self, key: Sequence[object], compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Return the array of floats under a key of JSON-like values. On a miss, compute it and store it."""
+        hashed = bytes.fromhex(digest("array", *key))
+        if (stored := self.get([hashed]).get(hashed)) is None:
+            array = compute()
+            stored = np.concatenate([[array.ndim], array.shape, array.ravel()], dtype=np.float64)
+            self.put({hashed: stored})
+        shape, numbers = np.split(stored[1:], [int(stored[0])])
+        return numbers.reshape(shape.astype(int)).copy()
+
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         # No write-ahead log: it does not work on the network file systems where clusters keep homes.
         with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:
             (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT:
-                raise InputError(
-                    f"The cache {self.path} has format {version}, from a newer flce. "
-                    "Upgrade flce, or set FLCE_CACHE_DIR to another folder."
-                )
+            refuse_newer_format(f"The cache {self.path}", version, FORMAT, otherwise=USE_ANOTHER_CACHE)
             if version == 0:
                 connection.execute("BEGIN IMMEDIATE")
                 connection.execute(

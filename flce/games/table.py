@@ -14,6 +14,7 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.core.game import MOST_CLIENTS, Game
+from flce.core.text import listed
 
 Row = tuple[str, list[str], float]
 """Where a coalition stands in its source, its members, and its utility."""
@@ -46,8 +47,8 @@ def read_utilities(
     exact = to_text(table[EXACT_MEMBERS]).tolist() if EXACT_MEMBERS in table else [""] * len(table)
     cells = zip(table.index, to_text(table["coalition"]).tolist(), exact, utilities, strict=True)
     rows = (
-        (f"row {row}", _listed(listed, cell, f"row {row} of {source}") if listed else _names(cell), utility)
-        for row, cell, listed, utility in cells
+        (f"row {row}", _listed(text, cell, f"row {row} of {source}") if text else _names(cell), utility)
+        for row, cell, text, utility in cells
     )
     series = [name for name in ("repeat", "round") if name in table and table[name].nunique() > 1]
     return TableGame(rows, str(source), series=series, cut="repeat" in table and len(table) == PREVIEW_ROWS)
@@ -94,7 +95,7 @@ class TableGame(Game):
         if not bits:
             raise InputError(f"No client is named in {where}. List coalitions such as A, B and A+B.")
         if repeats:
-            logging.getLogger("flce").warning("Ignored repeats in %s: %s.", where, _some(repeats))
+            logging.getLogger("flce").warning("Ignored repeats in %s: %s.", where, listed(repeats, 5))
         super().__init__(bits)
         self._utilities.setdefault(0, 0.0)
         self._check_spellings()
@@ -126,8 +127,8 @@ class TableGame(Game):
                 )
 
     def _missing(self, coalitions: np.ndarray) -> InputError:
-        listed = _some([_spell(self.members(row)) for row in coalitions[:5]], len(coalitions))
-        message = f"There is no utility in {self._where} for {listed}, which this valuation needs."
+        some = listed([_spell(self.members(row)) for row in coalitions[:5]], 5, total=len(coalitions))
+        message = f"There is no utility in {self._where} for {some}, which this valuation needs."
         if self._cut:
             return InputError(
                 f"{message} A result's utilities.csv ends after {PREVIEW_ROWS:,} rows. For all of them, "
@@ -138,7 +139,7 @@ class TableGame(Game):
         strays = [repr(client) for i, client in enumerate(self.clients) if not fullest >> i & 1]
         if strays and len(strays) < fullest.bit_count():
             return InputError(
-                f"{message} The largest coalition lacks {_some(strays)}: correct or remove what is not a "
+                f"{message} The largest coalition lacks {listed(strays, 5)}: correct or remove what is not a "
                 "client's name, or add the missing rows."
             )
         return InputError(f"{message} Add those rows, or choose a method that needs fewer.")
@@ -186,8 +187,3 @@ def _number(value: Any) -> float:
 
 def _spell(names: list[str]) -> str:
     return repr("+".join(names[:20]) + "+..." * (len(names) > 20))
-
-
-def _some(items: list[str], count: int | None = None) -> str:
-    more = (count or len(items)) - 5
-    return ", ".join(items[:5]) + (f" and {more:,} more" if more > 0 else "")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
+from flce.core.text import as_flag
 from flce.data.settings import DataSettings, TableSettings
 from flce.data.tables.federate import check_test_is_used
 from flce.live.protocol.settings import LiveSettings
@@ -45,8 +46,7 @@ def open_live(
     refused = (*POOLED_ONLY, *(LOCAL_ONLY if transport else ()))
     for name in (name for name in refused if values.get(name)):
         raise InputError(
-            f"--{name.replace('_', '-')} does not apply to live clients, each of which reads its own file. "
-            "Leave it out."
+            f"{as_flag(name)} does not apply to live clients, each of which reads its own file. Leave it out."
         )
     live, table = take(LiveSettings), take(TableSettings)
     if table.target is None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from flce.core.errors import InputError
+from flce.core.text import listed
 from flce.recording.manifest import Slot
 
 ModelArrays = Mapping[str, Any] | Sequence[Any]
@@ -84,7 +85,7 @@ def match_names(names: Collection[str], known: Collection[str]) -> dict[str, str
 
 def list_names(names: Sequence[str]) -> str:
     """Quote the first few names for a message."""
-    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    return listed([repr(name) for name in names], 8)
 
 
 def arrange(arrays: ModelArrays, layout: list[Slot], what: str) -> dict[str, np.ndarray]:

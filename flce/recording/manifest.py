@@ -6,7 +6,6 @@ reader that comes while the run goes on, finds whole rounds only.
 
 import json
 import math
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, Literal
@@ -16,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
+from flce.core.files import refuse_newer_format, replacing
 
 VERSION = 1
 MANIFEST = "recording.json"
@@ -91,11 +91,8 @@ def read_manifest(directory: Path) -> Manifest:
     except ValueError as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy the recording again.") from None
     version = content.get("version") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > VERSION:
-        raise InputError(
-            f"{directory} is a recording of version {version}, and this flce reads up to {VERSION}. "
-            "Upgrade flce."
-        )
+    if isinstance(version, int):
+        refuse_newer_format(f"The recording {directory}", version, VERSION)
     try:
         return Manifest.model_validate(content)
     except ValidationError as error:
@@ -153,12 +150,5 @@ def read_array(
 
 
 def _replace(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        write(file)

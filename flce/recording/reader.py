@@ -11,6 +11,7 @@ import numpy as np
 from flce.core.errors import InputError, suggest
 from flce.core.progress import Progress
 from flce.core.tasks import Task
+from flce.core.text import as_flag
 from flce.data.read.cells import to_numbers
 from flce.data.read.tables import read_table
 from flce.recording import manifest as files
@@ -117,7 +118,7 @@ def _open(
         ]
         for name in [*given, *["test"] * (test is not None)][:1]:
             raise InputError(
-                f"--{name.replace('_', '-')} has no effect without the model that was trained. "
+                f"{as_flag(name)} has no effect without the model that was trained. "
                 "Add --model package.module:Factory."
             )
         scorer = (

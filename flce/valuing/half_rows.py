@@ -4,7 +4,10 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from flce.core.progress import quietly
+from flce.core.shares import pot_shares
 from flce.core.valuation import Valuation
 
 
@@ -17,7 +20,7 @@ def value_half_rows(
         logging.getLogger("flce").info("Half of the rows of client %d of %d.", number, len(halves))
         with quietly():
             halved = value(subject)
-        own, total = halved.contributions[client], sum(max(each, 0) for each in halved.contributions.values())
-        is_paid = own > 0 and halved.grand_utility > halved.empty_utility
-        found[client] = {"contribution": own, "share": own / total if is_paid else 0.0}
+        own, has_gain = halved.contributions, halved.grand_utility > halved.empty_utility
+        shares = dict(zip(own, pot_shares(np.array([*own.values()]), has_gain).tolist(), strict=True))
+        found[client] = {"contribution": own[client], "share": shares[client]}
     return replace(valuation, half_rows=found)

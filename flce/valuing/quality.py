@@ -4,6 +4,7 @@ import numpy as np
 from scipy import stats
 
 from flce.core.game import Game
+from flce.core.shares import pot_shares
 
 
 def removal_curves(game: Game, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -46,16 +47,9 @@ def agreement(values: np.ndarray, exact: np.ndarray) -> dict[str, float]:
     }
 
 
-def payout_shares(values: np.ndarray) -> np.ndarray:
-    """Return each client's share of a pot, along the last axis. Negative contributions are paid nothing."""
-    positive = np.maximum(values, 0.0)
-    totals = positive.sum(axis=-1, keepdims=True)
-    return np.asarray(positive / np.where(totals > 0, totals, 1))
-
-
 def misallocated(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """Return the share of a pot that goes to the wrong clients: half the L1 distance between the shares."""
-    return np.asarray(np.abs(payout_shares(values) - payout_shares(reference)).sum(axis=-1) / 2)
+    return np.asarray(np.abs(pot_shares(values) - pot_shares(reference)).sum(axis=-1) / 2)
 
 
 def _highest_curve(table: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flce.core.errors import InputError
+from flce.core.files import refuse_newer_format, replacing
 from flce.core.shard_ownership import ShardOwnership
 from flce.core.valuation import Record, TestNoise, Valuation
 
@@ -31,9 +32,8 @@ def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
     arrays["test_noise"] = record.test_noise and vars(record.test_noise)
     if record.ownership:
         arrays["stakes"] = vars(record.ownership)
-    partial = folder / "valuation.json.partial"
-    partial.write_text(to_json({"format": FORMAT, **valuation.to_dict(), **arrays}), encoding="utf-8")
-    partial.replace(folder / "valuation.json")
+    with replacing(folder / "valuation.json") as partial:
+        partial.write_text(to_json({"format": FORMAT, **valuation.to_dict(), **arrays}), encoding="utf-8")
 
 
 def load_valuation(folder: str | PathLike[str]) -> Valuation:
@@ -41,8 +41,7 @@ def load_valuation(folder: str | PathLike[str]) -> Valuation:
     folder = Path(folder)
     try:
         saved = json.loads((folder / "valuation.json").read_bytes())
-        if saved["format"] > FORMAT:
-            raise InputError(f"{folder} has format {saved['format']}, from a newer flce. Upgrade flce.")
+        refuse_newer_format(folder, saved["format"], FORMAT)
         saved = dict.fromkeys((*ADDED_FIELDS, *ARRAYS[2:])) | saved
         values = {field.name: saved[field.name] for field in fields(Valuation) if field.name != "record"}
         for name in ("intervals", "ranks"):

@@ -11,6 +11,7 @@ from flce.audit.payouts import shares_of
 from flce.core.errors import InputError
 from flce.core.options import keyword_options
 from flce.core.progress import Progress
+from flce.core.text import as_flag
 from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method, method_names
 from flce.estimators.method import Method
@@ -37,7 +38,7 @@ class Contest:
     def __init__(self, inputs: Inputs, progress: Progress) -> None:
         self._inputs, self._settings, self._progress = inputs, inputs.settings, progress
         for name in sorted({"precision", "half_rows"} & inputs.settings.model_fields_set)[:1]:
-            raise InputError(f"--{name.replace('_', '-')} applies to flce estimate alone. Leave it out.")
+            raise InputError(f"{as_flag(name)} applies to flce estimate alone. Leave it out.")
         self._game = MeanGame(inputs, range(inputs.settings.repeats), progress)
         self._source = self._game.source
 

@@ -13,6 +13,7 @@ import yaml
 
 from flce.core.errors import InputError, choose
 from flce.core.tasks import TEST_METRICS
+from flce.core.text import as_flag
 from flce.data.settings import TableSettings
 from flce.estimators.method import Method
 from flce.live.protocol.settings import LiveSettings
@@ -129,14 +130,14 @@ def _as_config(settings: Mapping[str, Any]) -> str:
     """Write settings so that `read_config` gives them back."""
     config = {}
     for name, value in settings.items():
-        flag = name.rstrip("_").replace("_", "-")
+        flag = as_flag(name)
         if value in ("", "~", "null"):
             raise InputError(
-                f"In {SETTINGS}, {value!r} would set nothing. Give --{flag} in the command of --run-config."
+                f"In {SETTINGS}, {value!r} would set nothing. Give {flag} in the command of --run-config."
             )
         if isinstance(value, dict):
             value = {key: _as_option(option) for key, option in value.items()}
-        config[flag] = list(value) if isinstance(value, tuple) else value
+        config[flag.removeprefix("--")] = list(value) if isinstance(value, tuple) else value
     return yaml.safe_dump(config, allow_unicode=True, sort_keys=False)
 
 

@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.scikit import refuse_scikit_model
+from flce.core.text import as_flag
 from flce.core.user_code import resolve
 from flce.data.settings import DataSettings, TableSettings
 from flce.extensions.vertical.settings import VerticalSettings
@@ -183,4 +184,4 @@ def _open_recording(values: Values, progress: Progress) -> Inputs:
 
 def _refuse(values: Values, names: set[str], reason: str) -> None:
     for name in sorted(names & values.keys())[:1]:
-        raise InputError(f"--{name.replace('_', '-')} {reason}. Leave it out.")
+        raise InputError(f"{as_flag(name)} {reason}. Leave it out.")

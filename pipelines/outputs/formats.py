@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from flce.core.tasks import NEGATED
+from flce.core.text import listed
 from flce.core.valuation import Valuation
 
 
@@ -19,11 +20,6 @@ def in_currency(title: str, currency: str | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(names: Sequence[str], most: int) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
 
 
 def places(ranks: Sequence[int]) -> str:

@@ -4,8 +4,7 @@ They print nothing, and write results only to an `output` folder that is given. 
 """
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
@@ -17,7 +16,7 @@ from flce.audit.detectors.screening import screen
 from flce.audit.money import parse_money
 from flce.audit.verify.replay import is_plug_in, traits
 from flce.core.errors import InputError, suggest
-from flce.core.progress import Progress
+from flce.core.progress import Progress, each_message_once
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
 from flce.data.settings import DataSettings
@@ -54,24 +53,7 @@ R = TypeVar("R", bound=Result)
 log = logging.getLogger("flce")
 
 
-@contextmanager
-def _each_note_once() -> Iterator[None]:
-    """Every method, seed and cell may raise the same warning."""
-    seen: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in seen
-        seen.add(record.getMessage())
-        return new
-
-    log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
-
-
-@_each_note_once()
+@each_message_once()
 def compare(
     source: Any,
     methods: Sequence[str | Callable[..., Any]] = (),
@@ -97,7 +79,7 @@ def compare(
     return _saved(ComparisonResult(run_compare(values, inputs, Progress(), choices)), folder)
 
 
-@_each_note_once()
+@each_message_once()
 def tune(
     federation: Federation | VerticalFederation, *, output: Folder | None = None, **settings: Any
 ) -> TuningResult:
@@ -119,7 +101,7 @@ def tune(
     return _saved(TuningResult(tuning, given.given() | space.as_settings(tuning.best, {})), folder)
 
 
-@_each_note_once()
+@each_message_once()
 def benchmark(
     study: str | PathLike[str],
     *,

@@ -6,8 +6,9 @@ import pandas as pd
 
 from flce.audit.payouts import RULE, WITHHOLDING
 from flce.audit.stored import Audit
+from flce.core.text import listed
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import describe_test_set, listed
+from flce.pipelines.outputs.formats import describe_test_set
 from flce.pipelines.outputs.valuation_files import breakdown_tables
 from flce.pipelines.report.notices import first_warnings, further_warnings
 

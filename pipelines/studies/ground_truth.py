@@ -10,6 +10,7 @@ from pydantic import Field
 
 from flce.core.errors import WrongTask
 from flce.core.figures import COLOURS, figure, shorten
+from flce.core.shares import pot_shares
 from flce.core.valuation import Valuation
 from flce.pipelines.studies.cell import Cell, CellRows, run_method
 from flce.pipelines.studies.panels import Findings
@@ -18,7 +19,7 @@ from flce.pipelines.studies.statistics import summarise, summarise_measures
 from flce.pipelines.studies.study import Study
 from flce.pipelines.studies.suite import plant
 from flce.utilities.choice import needs_test
-from flce.valuing.quality import misallocated, payout_shares
+from flce.valuing.quality import misallocated
 from flce.valuing.runner import MethodRunner
 
 VERSION = 1
@@ -127,7 +128,7 @@ def score_cells(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     labels, records = ["dataset", *by, "seed", "variant"], []
     for key, cell in rows.groupby(labels, sort=False):
         values, quality = cell.contribution.to_numpy(float), cell.quality.to_numpy(float)
-        shares, is_better = payout_shares(values), quality[:, None] > quality
+        shares, is_better = pot_shares(values), quality[:, None] > quality
         leads = np.sign(values[:, None] - values)[is_better]
         twin, long, idle = (shares[cell.role.to_numpy() == role] for role in ("twin", "long", "idle"))
         # Retraining is itself misled by a lengthened update, and is then no truth to go by.

@@ -5,10 +5,10 @@ Format 1 is a JSON file per cell, named after its key: `{"format": 1, "rows": [.
 
 import json
 import logging
-import uuid
 from pathlib import Path
 
-from flce.core.errors import InputError
+from flce.core.files import refuse_newer_format, replacing
+from flce.core.paths import USE_ANOTHER_CACHE
 from flce.pipelines.studies.cell import CellRows
 
 FORMAT = 1
@@ -28,22 +28,17 @@ class CellStore:
             return None
         match content:
             case {"format": int(version)} if version > FORMAT:
-                raise InputError(
-                    f"{self._path(key)} has format {version}, from a newer flce. "
-                    "Upgrade flce, or set FLCE_CACHE_DIR to another folder."
-                )
+                refuse_newer_format(self._path(key), version, FORMAT, otherwise=USE_ANOTHER_CACHE)
             case {"format": 1, "rows": list(rows)}:
                 return rows
         return None
 
     def put(self, key: str, rows: CellRows) -> None:
-        """Write under another name and rename, so that a kill or a second writer leaves a whole file."""
         path = self._path(key)
-        partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_text(json.dumps({"format": FORMAT, "rows": rows}), "utf-8")
-            partial.replace(path)
+            with replacing(path) as partial:
+                partial.write_text(json.dumps({"format": FORMAT, "rows": rows}), "utf-8")
         except OSError as error:
             log.warning(
                 "Cells cannot be kept in %s (%s), so they will not resume.", self.folder, error.strerror

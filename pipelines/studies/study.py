@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from flce.core.errors import InputError, choose
 from flce.core.plugins import ENTRY_POINT_GROUPS
 from flce.core.settings import Validated
+from flce.core.text import as_flag
 from flce.data.builtin.catalogue import DATASETS
 from flce.data.settings import SPLITTING
 from flce.estimators.catalogue import method_names
@@ -110,7 +111,7 @@ class Study(Validated):
         """
         for name in sorted(settings.keys() & self.compared)[:1]:
             raise InputError(
-                f"The variants of {self.name} differ in {name}, so --{name.replace('_', '-')} cannot set it. "
+                f"The variants of {self.name} differ in {name}, so {as_flag(name)} cannot set it. "
                 f"Choose among them with --variants: {', '.join(self.variants)}."
             )
         for dataset in selection.dataset:

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from flce.core.errors import InputError, suggest
 from flce.core.settings import Validated
+from flce.core.text import as_flag
 from flce.pipelines.settings.config import read_config, typed
 from flce.pipelines.settings.values import PATHS, SOURCES, Values
 
@@ -159,22 +160,19 @@ def _is_on(name: str, value: Any) -> bool:
 
 
 def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
-    flag, origin, text = name.replace("_", "-").rstrip("-"), get_origin(field.annotation), field.description
+    flag, origin, text = as_flag(name), get_origin(field.annotation), field.description
     if field.annotation is bool:
         default = f" [default: {'on' if field.default else 'off'}]"
-        return click.Option(
-            [f"--{flag}/--no-{flag}", name], multiple=True, default=(), callback=once, help=f"{text}{default}"
-        )
+        switch = f"{flag}/{as_flag('no_' + name)}"
+        return click.Option([switch, name], multiple=True, default=(), callback=once, help=f"{text}{default}")
     if origin is dict:
-        return click.Option(
-            [f"--{flag.removesuffix('s')}", name], multiple=True, metavar="KEY=VALUE", help=text
-        )
+        return click.Option([flag.removesuffix("s"), name], multiple=True, metavar="KEY=VALUE", help=text)
     kinds = [field.annotation, *get_args(field.annotation)]
     choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     metavar = "|".join(choices) or ("N" if int in kinds else "X" if float in kinds else "NAME")
     shown = isinstance(field.default, str | int | float)
     return click.Option(
-        [f"--{flag}", name],
+        [flag, name],
         multiple=True,
         callback=None if origin is tuple else once,
         metavar="PATH" if name in PATHS else metavar,
@@ -184,7 +182,7 @@ def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
 
 
 def _pairs(name: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[str, Any]:
-    flag = f"--{name.replace('_', '-').removesuffix('s')}"
+    flag = as_flag(name).removesuffix("s")
     pairs: dict[str, list[Any]] = {}
     for text in texts:
         key, equals, value = text.partition("=")

@@ -7,12 +7,12 @@ from pathlib import Path
 from flce.audit.payouts import NOTHING_GAINED, WITHHOLDING
 from flce.audit.stored import STATEMENTS, Audit
 from flce.core.progress import describe_bytes
+from flce.core.text import listed
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import (
     describe_game,
     describe_test_set,
     in_currency,
-    listed,
     money,
     number_format,
     places,

@@ -10,6 +10,7 @@ from filelock import FileLock
 from sqlalchemy.exc import SQLAlchemyError
 
 from flce.core.errors import InputError
+from flce.core.files import replacing
 from flce.core.paths import cache_dir
 from flce.tracking.databases import missing_driver, sqlite_path, sqlite_uri
 
@@ -69,8 +70,6 @@ def _open(address: str) -> optuna.storages.RDBStorage:
     if not path.exists():
         with lock():
             if not path.exists():  # A kill must not leave a half-made database behind.
-                partial = path.with_suffix(".partial")
-                partial.unlink(missing_ok=True)
-                optuna.storages.RDBStorage(sqlite_uri(partial)).engine.dispose()
-                partial.rename(path)
+                with replacing(path) as partial:
+                    optuna.storages.RDBStorage(sqlite_uri(partial)).engine.dispose()
     return optuna.storages.RDBStorage(address, {"connect_args": {"timeout": 60}})

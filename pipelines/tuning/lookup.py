@@ -16,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError
+from flce.core.files import refuse_newer_format
 from flce.core.scikit import has_scikit_interface
 from flce.core.user_code import resolve
 from flce.data.federation import Federation
@@ -85,8 +86,7 @@ def best_settings(
             agrees = {key for key in wanted if about.get(key) == wanted[key]}
             # A study that was made from Python knows the federation, but not the files behind it.
             if {"model", "strategy"} <= agrees and agrees & {"data", "federation"}:
-                if about["format"] > FORMAT:
-                    raise InputError(f"The study {study.study_name} is from a newer flce. Upgrade flce.")
+                refuse_newer_format(f"The study {study.study_name}", about["format"], FORMAT)
                 trials = storage.get_all_trials(storage.get_study_id_from_name(study.study_name))
                 if trial := best_trial(trials):
                     if trial.number == study.user_attrs.get(REJECTED):

@@ -7,6 +7,7 @@ from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.retraining import check_source
 from flce.core.errors import InputError
 from flce.core.progress import Progress
+from flce.core.text import as_flag
 from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method
 from flce.pipelines.inputs.logged import own_code, settings_to_reopen
@@ -48,9 +49,7 @@ def retraining_settings(valuation: Valuation, values: Values) -> Values | None:
     """Return the settings that open the source, or None if it is not given or needs unnamed code."""
     if not _gives_source(values):
         for name in sorted(values.keys() - {"result", "json_", "threads", "method"})[:1]:
-            raise InputError(
-                f"--{name.replace('_', '-')} has no effect without the data. Add it, or leave this out."
-            )
+            raise InputError(f"{as_flag(name)} has no effect without the data. Add it, or leave this out.")
         return None
     settings = settings_to_reopen(valuation, values)
     return settings if own_code(valuation).keys() <= values.keys() else None

@@ -117,3 +117,12 @@ def test_a_cache_of_format_1_still_hits_and_still_holds_what_training_gives():
     assert cached.trained == 0
     fresh = value(fixture_federation(), utility="log-loss", cache=False)
     assert cached.contributions == pytest.approx(fresh.contributions, abs=1e-5)
+
+
+def test_an_array_is_computed_once_for_each_key_and_keeps_its_shape(tmp_path):
+    table = np.array([[1.0, np.nan, 3.0], [4.0, 5.0, 6.0]])
+    for key, array in ((["table", {"version": 1}], table), (["table", {"version": 2}], np.empty((0, 3)))):
+        computed = Cache(tmp_path).get_or_compute(key, array.copy)
+        stored = Cache(tmp_path).get_or_compute(key, lambda: pytest.fail("It was computed again."))
+        for found in (computed, stored):
+            np.testing.assert_array_equal(found, array, strict=True)

@@ -219,7 +219,7 @@ def test_a_recording_is_never_unpickled():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(version=2), "version 2.*Upgrade flce"),
+        (lambda m: m.update(version=2), "format 2.*Upgrade flce"),
         (lambda m: m.update(format="other"), "invalid at format"),
         (lambda m: m.update(strategy="os:system"), "runs no code that a recording names"),
         (lambda m: m.update(rounds=[]), "holds no rounds"),

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from flce.core.errors import InputError
+from flce.core.text import listed
 from flce.data.columns.inference import Variable, find_labels
 from flce.data.encode.format import EmbeddedEncoding, Encoding, FeatureEncoding, LabelEncoding, NumberEncoding
 from flce.data.federation import Column
@@ -61,7 +62,7 @@ class CategoryEncoder:
         """`trained` and `tested` count the rows of each of the variable's levels, and last the missing."""
         levels, held = np.array([*variable.levels, "(missing)"], dtype=object), trained > 0
         positions = np.where(held, held.cumsum() - 1, -1)
-        detail = listed(levels[held].tolist())
+        detail = listed(levels[held].tolist(), 4)
         labels, rows = int(held[:-1].sum()), int(trained.sum())
         if labels > MANY_LABELS and labels * rows > MANY_VALUES and not variable.keeps_all_levels:
             positions = _group_rare_labels(trained)
@@ -73,7 +74,7 @@ class CategoryEncoder:
                 *(variable.name, f"{labels:,}", KEPT_LABELS, 4e-9 * labels * (rows + tested.sum())),
             )
         if (untrained := (tested > 0) & ~held).any():
-            detail += f"; only in the test set: {listed(levels[untrained].tolist())}"
+            detail += f"; only in the test set: {listed(levels[untrained].tolist(), 4)}"
         return cls(
             Column(variable.name, "category", int(positions.max()) + 1, int(trained[-1]), detail), positions
         )
@@ -191,7 +192,3 @@ def encode_features(
         for encoder, values, end in zip(encoders, columns, ends, strict=True):
             encoder.write(values[rows[block]], features[block, end - encoder.column.width : end])
     return features
-
-
-def listed(levels: Sequence[str]) -> str:
-    return ", ".join(levels[:4]) + (f" and {len(levels) - 4:,} more" if len(levels) > 4 else "")

@@ -8,6 +8,7 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.core.tasks import Task
+from flce.core.text import listed
 from flce.data.columns.inference import Variable
 from flce.data.columns.row_facts import RowFacts
 from flce.data.encode.features import (
@@ -19,7 +20,6 @@ from flce.data.encode.features import (
     encode_features,
     encoders_for,
     encoding_of,
-    listed,
 )
 from flce.data.encode.format import Encoding, SavedEncoding
 from flce.data.federation import Column, Federation, Samples, Weighting
@@ -167,5 +167,5 @@ def target_column(name: str, task: Task, classes: Sequence[str], missing: int) -
     if task == "binary":
         detail = f"binary: {classes[0]}, {classes[1]} (positive)"
     else:
-        detail = f"multiclass, {len(classes)} classes: {listed(classes)}" if classes else "regression"
+        detail = f"multiclass, {len(classes)} classes: {listed(classes, 4)}" if classes else "regression"
     return Column(name, "target", 0, missing, detail)

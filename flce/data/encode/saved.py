@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from flce.core.errors import InputError
-from flce.data.encode.features import listed
+from flce.core.files import refuse_newer_format
+from flce.core.text import listed
 from flce.data.encode.format import (
     FORMAT,
     Description,
@@ -37,12 +38,8 @@ def read_encoding(result: Path) -> SavedEncoding:
         if path.stat().st_size > MOST_BYTES:
             raise ValueError("It is too large")
         content = json.loads(text := path.read_bytes())
-        if (
-            isinstance(content, dict)
-            and isinstance(content.get("format"), int)
-            and content["format"] > FORMAT
-        ):
-            raise InputError(f"{path} has format {content['format']}, from a newer flce. Upgrade flce.")
+        if isinstance(content, dict) and isinstance(content.get("format"), int):
+            refuse_newer_format(path, content["format"], FORMAT)
         return SavedEncoding.model_validate_json(text.removeprefix(b"\xef\xbb\xbf"))
     except InputError:
         raise
@@ -81,7 +78,7 @@ def warn_of_untested(newcomers: Iterable[str]) -> None:
     log.warning(
         "To keep the earlier test set, no rows are held out from %s. If their rows are of another "
         "kind than the others', that undervalues them: give a --test file that covers all, or %s.",
-        *(listed([repr(name) for name in newcomers]), AFRESH),
+        *(listed([repr(name) for name in newcomers], 4), AFRESH),
     )
 
 

@@ -14,6 +14,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 from xlsxwriter.utility import xl_cell_to_rowcol
 
 from flce.core.errors import InputError
+from flce.core.text import listed
 from flce.data.limits import check_table
 from flce.data.read.cells import spell
 from flce.data.read.headers import HEADER_ROWS, check_header, find_header
@@ -42,14 +43,14 @@ def check_no_errors(parts: Mapping[str, pd.Series], remedy: str) -> None:
         errors = cells[error_cells(cells)]
         if errors.empty:
             continue
-        listed = ", ".join(f"{error!r} in row {row}" for row, error in errors.head(5).items())
-        listed += f" and {len(errors) - 5:,} more" if len(errors) > 5 else ""
+        first = [f"{error!r} in row {row}" for row, error in errors.head(5).items()]
+        places = listed(first, 5, total=len(errors))
         if errors.eq(UNCALCULATED).any():
             raise InputError(
-                f"Column {cells.name!r} of {where} holds formulas with no stored value: {listed}. Open the "
+                f"Column {cells.name!r} of {where} holds formulas with no stored value: {places}. Open the "
                 "workbook in a spreadsheet program, recalculate it and save it."
             )
-        raise InputError(f"Column {cells.name!r} of {where} holds spreadsheet errors: {listed}. {remedy}")
+        raise InputError(f"Column {cells.name!r} of {where} holds spreadsheet errors: {places}. {remedy}")
 
 
 def read_workbook(path: Path, expect: Sequence[str]) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from flce.core.errors import InputError
+from flce.core.text import as_flag
 from flce.data.columns.groups import warn_of_parted_groups, warn_of_parted_ids
 from flce.data.columns.slices import slice_rows
 from flce.data.encode.fit import Table, encode, fit_encoding
@@ -73,7 +74,7 @@ def check_test_is_used(settings: DataSettings, *, has_test: bool) -> None:
     for name in () if has_test else ("folds", "latest", "explain_by"):
         if getattr(settings, name) is not None:
             raise InputError(
-                f"--{name.replace('_', '-')} concerns the test rows, and this valuation uses none. Leave it "
+                f"{as_flag(name)} concerns the test rows, and this valuation uses none. Leave it "
                 "out, or choose a utility that is scored on a test set."
             )
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from flce.core.text import listed
 from flce.data.columns.inference import ASKED, FEW, Variable, find_labels
 from flce.data.columns.outliers import warn_of_outliers
 from flce.data.columns.task_guess import warn_of_guessed_task
-from flce.data.encode.features import listed
 from flce.data.encode.fit import Table
 from flce.data.encode.format import Encoding, LabelEncoding
 from flce.data.encode.saved import AFRESH
@@ -69,7 +69,7 @@ def _warn_of_new_values(table: Table, earlier: Encoding) -> None:
                     *(
                         f"{len(new):,}",
                         column.name,
-                        listed([variable.levels[i] for i in np.unique(new)]),
+                        listed([variable.levels[i] for i in np.unique(new)], 4),
                         AFRESH,
                     ),
                 )

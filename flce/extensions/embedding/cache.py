@@ -8,12 +8,12 @@ import hashlib
 import logging
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from uuid import uuid4
 
 import numpy as np
 import safetensors.numpy
 
 from flce.core.digests import file_digest
+from flce.core.files import replacing
 from flce.core.paths import cache_dir
 
 FORMAT = 1
@@ -42,14 +42,11 @@ class EmbeddingCache:
     def put(self, vectors: Mapping[bytes, np.ndarray]) -> None:
         keys = np.frombuffer(b"".join(vectors), np.uint8).reshape(len(vectors), -1)
         content = safetensors.numpy.save({"keys": keys, "vectors": np.stack(list(vectors.values()))})
-        partial = self.folder / f"{uuid4().hex}.partial"
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(content)
-            partial.replace(self.folder / f"{hashlib.sha256(content).hexdigest()}.safetensors")
+            with replacing(self.folder / f"{hashlib.sha256(content).hexdigest()}.safetensors") as partial:
+                partial.write_bytes(content)
         except OSError as error:
-            with suppress(OSError):
-                partial.unlink()
             if not self._warned:
                 log.warning(
                     "Embeddings cannot be kept in %s (%s). Going on without.", self.folder, error.strerror

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
+from flce.core.text import as_flag
 from flce.data.read.files import Source, check_distinct, client_names, read_source
 from flce.data.settings import DataSettings, TableSettings
 from flce.data.split.hold_out import in_every_fold
@@ -65,7 +66,7 @@ def load_vertical_federation(
     """Return the federation that the command line's settings describe."""
     for name, reason in NOT_VERTICAL.items():
         if getattr(settings, name):
-            raise InputError(f"--{name.replace('_', '-')} does not apply with --vertical. {reason}.")
+            raise InputError(f"{as_flag(name)} does not apply with --vertical. {reason}.")
     return _load(_named(settings.data), key, settings, settings.test, seed, needs_test)
 
 

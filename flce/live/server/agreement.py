@@ -2,14 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
+from flce.core.progress import each_message_once
 from flce.data.columns.groups import warn_of_shared_groups, warn_of_shared_ids
 from flce.data.encode.format import Description, Encoding, SavedEncoding
 from flce.data.encode.saved import check_sites_fit, encodings_by_fold, warn_of_untested
@@ -62,7 +62,7 @@ def agree(
         check_sites_fit(earlier, first, table)
         encodings = encodings_by_fold(earlier, n_folds)
     else:
-        with _each_warning_once():
+        with each_message_once():
             encodings = [merge_descriptions(fold, table) for fold in described]
     _warn_of_parted_ids(replies.values(), sum(each.n_test_rows for each in first.values()), table.group)
     explained = table.explain_by if request.hold_out else None
@@ -117,23 +117,6 @@ def _by_fold(by_client: Mapping[str, Sequence[T | None]], n_folds: int) -> list[
     for name in (name for name, parts in present.items() if len(parts) != n_folds):
         raise malformed(name, "it lacks what was asked for")
     return [{name: parts[fold] for name, parts in present.items()} for fold in range(n_folds)]
-
-
-@contextmanager
-def _each_warning_once() -> Iterator[None]:
-    """Every fold would warn of the same columns."""
-    seen: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        was_seen = record.getMessage() in seen
-        seen.add(record.getMessage())
-        return not was_seen
-
-    log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
 
 
 def _checked(name: str, held: Holdings, encoding: Encoding) -> Holdings:

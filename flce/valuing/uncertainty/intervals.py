@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
+from flce.core.shares import pot_shares
 from flce.core.valuation import ROUNDING, Uncertainty, Valuation
 from flce.valuing.uncertainty.advice import describe_uncertainty
 from flce.valuing.uncertainty.repeats import average, distinct_pairs
@@ -135,11 +136,7 @@ def _left_out(valuation: Valuation, counted: dict[str, float]) -> list[str]:
 def _share_intervals(centres: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Return (clients, 2), by dividing a pot for each draw as payouts do: nothing without a gain."""
     draws = np.vstack([centres, centres + errors])
-    positive = np.where(
-        (draws[:, :-1] > 0) & (draws[:, -1:] > ROUNDING * np.abs(centres).max()), draws[:, :-1], 0
-    )
-    totals = positive.sum(axis=1, keepdims=True)
-    shares = np.divide(positive, totals, out=np.zeros(positive.shape), where=totals > 0)
+    shares = pot_shares(draws[:, :-1], draws[:, -1:] > ROUNDING * np.abs(centres).max())
     low, high = np.quantile(shares[1:], [0.025, 0.975], axis=0)
     return np.column_stack([np.minimum(low, shares[0]), np.maximum(high, shares[0])])
 

@@ -1,0 +1,36 @@
+"""Writing a file so that nobody finds half of it, and refusing a file from a newer flce."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+from flce.core.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to. When the block ends without an error, that file takes the place of `path`.
+
+    A reader, a second writer or a crash thus finds the old file or the new one, and never a part of either.
+    The new file keeps the old one's permissions.
+    """
+    partial = path.with_name(f".{uuid4().hex}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def refuse_newer_format(what: object, found: int, known: int, *, otherwise: str = "") -> None:
+    """Raise if `what` was stored in a later format than this flce knows. `otherwise` is a second remedy."""
+    if found > known:
+        remedy = f"Upgrade flce, or {otherwise}." if otherwise else "Upgrade flce."
+        raise InputError(f"{what} has format {found}, from a newer flce. {remedy}")

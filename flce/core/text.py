@@ -1,0 +1,14 @@
+"""Phrases that many messages share."""
+
+from collections.abc import Sequence
+
+
+def listed(items: Sequence[str], most: int, *, total: int | None = None) -> str:
+    """Name the first few items, as in "a, b and 3 more". Give `total` if `items` are only the first ones."""
+    more = (len(items) if total is None else total) - most
+    return ", ".join(items[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def as_flag(setting: str) -> str:
+    """Spell a setting as on the command line: `local_epochs` is --local-epochs, and `from_` is --from."""
+    return "--" + setting.rstrip("_").replace("_", "-")
