@@ -17,11 +17,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 from threadpoolctl import threadpool_limits
 
 import flce
 from flce.data.federation import Federation
-from flce.evaluators.fitted.cores import dismiss_helpers
 
 CLIENTS = 8
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -68,7 +68,7 @@ def by_flce(federation: Federation, model: str, options: dict[str, Any], threads
 
 
 def timed(function: Callable[[], dict[str, float]]) -> tuple[float, dict[str, float]]:
-    dismiss_helpers()
+    get_reusable_executor().shutdown()  # Each run pays for starting its workers.
     started = time.perf_counter()
     values = function()
     return time.perf_counter() - started, values

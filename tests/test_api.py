@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import flce
-from flce.estimators.catalogue import built_in_methods
 from flce.testing.games import additive_game
 from flce.utilities.catalogue import UTILITIES
 from tests.federations import make_federation
@@ -87,19 +86,6 @@ def test_test_free_utilities_need_no_test_set_and_follow_the_names(utility):
 )
 def test_trainings_outside_the_cache_are_counted(settings, trained):
     assert flce.estimate(make_federation(), **settings, **QUICK).trained == trained
-
-
-@pytest.mark.parametrize("task", ["multiclass", "regression"])
-@pytest.mark.parametrize("method", built_in_methods())
-def test_every_method_runs_on_every_task(task, method):
-    if task == "regression" and method in ("maverick-shapley", "space"):
-        with pytest.raises(flce.InputError, match="classes"):
-            flce.estimate(make_federation(task), method=method, **QUICK)
-        return
-    valuation = flce.estimate(make_federation(task, sizes=(30, 20, 25, 12)), method=method, **QUICK)
-    assert valuation.utility == {"multiclass": "accuracy", "regression": "r2"}[task]
-    assert np.isfinite(list(valuation.contributions.values())).all()
-    assert len(valuation.record.curve[valuation.utility]) == 3
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def name_of(choice: str | Callable[..., Any]) -> str:
 
 
 def first_parameter(function: Callable[..., Any]) -> str:
-    """Return the name by which a method or utility says what it reads, such as `game` or `history`."""
+    """Return the name by which a method or utility says what it reads, such as `game` or `rounds`."""
     return next(iter(inspect.signature(function).parameters), "")
 
 

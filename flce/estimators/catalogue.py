@@ -1,4 +1,4 @@
-"""The methods by name. A built-in one is any function in this package that is decorated with `@method`.
+"""The methods by name: each function in this package that is decorated with `@method`, and the extensions'.
 
 A method is a function whose first parameter is `game` or, to read one training's rounds, `rounds`. It is also
 given `budget` and `rng` if it has parameters of those names. Its other keyword-only parameters, which have
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core import plugins
+from flce.core.options import describe
 from flce.estimators.traits import traits_of
 
 LISTED_FIRST = (
@@ -22,22 +23,39 @@ LISTED_FIRST = (
 )
 """These modules' methods come first, in this order, which programs that read a comparison may rely on."""
 
+IN_EXTENSIONS = {
+    "fair-private": "flce.extensions.secure_scores.methods:fair_private",
+    "everybody-else": "flce.extensions.secure_scores.methods:everybody_else",
+    "beta-shapley": "flce.extensions.baselines.beta_shapley:beta_shapley",
+    "cgsv": "flce.extensions.baselines.cgsv:cgsv",
+    "comfedsv": "flce.extensions.baselines.comfedsv:comfedsv",
+    "fedce": "flce.extensions.baselines.fedce:fedce",
+    "fedif": "flce.extensions.baselines.fedif:fedif",
+    "in-run-shapley": "flce.extensions.baselines.in_run:in_run_shapley",
+    "ipss": "flce.extensions.baselines.ipss:ipss",
+    "maverick-shapley": "flce.extensions.baselines.maverick:maverick_shapley",
+    "shapley-fl": "flce.extensions.baselines.shapley_fl:shapley_fl",
+    "space": "flce.extensions.baselines.space:space",
+}
+"""Each of these is imported only when it is asked for."""
+
 
 @cache
-def built_in_methods() -> dict[str, Callable[..., Any]]:
+def built_in_methods() -> dict[str, str]:
+    """Return each built-in method's "module:function" by its name."""
     prefix = f"{__package__}."
     found = [module.name for module in pkgutil.walk_packages([str(Path(__file__).parent)], prefix)]
-    baselines = Path(__file__).parents[1] / "extensions" / "baselines"
-    found += ["flce.extensions.secure_scores.methods"]
-    found += [f"flce.extensions.baselines.{module.name}" for module in pkgutil.iter_modules([str(baselines)])]
-    found.remove("flce.extensions.baselines.inspection")
-    names = dict.fromkeys([*(prefix + name for name in LISTED_FIRST.split()), *found])
+    modules = dict.fromkeys([*(prefix + name for name in LISTED_FIRST.split()), *found])
     return {
-        declared: function
-        for name in names
-        for function in list(vars(importlib.import_module(name)).values())
-        if getattr(function, "__module__", None) == name and (declared := traits_of(function).name)
-    }
+        name: describe(function)
+        for module in modules
+        for function in list(vars(importlib.import_module(module)).values())
+        if getattr(function, "__module__", None) == module and (name := traits_of(function).name)
+    } | IN_EXTENSIONS
+
+
+def built_in_method(name: str) -> Callable[..., Any] | None:
+    return pkgutil.resolve_name(built_in_methods()[name]) if name in built_in_methods() else None
 
 
 def method_names() -> list[str]:
@@ -46,5 +64,5 @@ def method_names() -> list[str]:
 
 
 def find_method(choice: str | Callable[..., Any]) -> Callable[..., Any]:
-    function: Callable[..., Any] = plugins.find("method", choice, built_in_methods())
-    return function
+    found = plugins.find("method", choice, built_in_methods())
+    return pkgutil.resolve_name(found) if isinstance(found, str) else found

@@ -11,7 +11,7 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.core.options import describe, first_parameter, name_of, resolve_options
 from flce.core.user_code import blame
-from flce.estimators.catalogue import built_in_methods, find_method
+from flce.estimators.catalogue import built_in_method, find_method
 from flce.estimators.estimate import Estimate
 from flce.estimators.rounds import Rounds
 from flce.estimators.score_log import ScoreLog
@@ -23,9 +23,9 @@ class Method:
         self.function = find_method(choice)
         self.traits = traits_of(self.function)
         self.name = choice if isinstance(choice, str) else self.traits.name or name_of(choice)
-        self.is_built_in = built_in_methods().get(self.name) is inspect.unwrap(self.function)
+        self.is_built_in = built_in_method(self.name) is inspect.unwrap(self.function)
         self.options = resolve_options(self.name, self.function, options)
-        self.reads_rounds = first_parameter(self.function) in ("rounds", "history")
+        self.reads_rounds = first_parameter(self.function) == "rounds"
         self._parameters = inspect.signature(self.function).parameters
         self.is_random = "rng" in self._parameters
         self.samples = "budget" in self._parameters
@@ -51,10 +51,10 @@ class Method:
         self, subject: Any, *, budget: int | None, seed: int, metric: int = 0, in_detail: bool = False
     ) -> Estimate:
         """Run on a game or a history, and check what comes back. `in_detail` keeps the rounds' noise."""
-        offered = {"budget": budget, "rng": np.random.default_rng([seed, 1]), "metric": metric}
+        offered = {"budget": budget, "rng": np.random.default_rng([seed, 1])}
         wanted = {name: value for name, value in offered.items() if name in self._parameters}
         rounds = None
-        if first_parameter(self.function) == "rounds":
+        if self.reads_rounds:
             rounds = Rounds(subject, metric, budget, ScoreLog(subject, metric) if in_detail else None)
         with blame(f"The method {self.name}") if self._explains_errors else nullcontext():
             result = self.function(subject if rounds is None else rounds, **{**self.options, **wanted})

@@ -9,8 +9,8 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 
 from flce.core.errors import InputError
-from flce.flower.names import NAME_KEY, NodeNames
 from flce.recording.arrays import ModelArrays, checked_test_set
+from flce.recording.node_names import NAME_KEY, NodeNames
 from flce.recording.writer import Recorder, check_strategy
 
 log = logging.getLogger("flce")

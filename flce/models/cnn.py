@@ -5,10 +5,10 @@ from torch.nn import functional
 
 from flce.core.errors import InputError
 from flce.core.tasks import AnyTask
-from flce.models.learner import Learner
+from flce.models.built_in import BuiltInModel
 
 
-class CNN(Learner):
+class CNN(BuiltInModel):
     """Two 5×5 convolutions of 6 and 16 channels, each pooled by 2, then layers of 120 and 84 units."""
 
     def __init__(self, task: AnyTask, input_shape: tuple[int, ...], n_outputs: int, lr: float) -> None:

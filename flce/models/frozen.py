@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from flce.core.errors import InputError
-from flce.models.learner import Learner
+from flce.models.built_in import BuiltInModel
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -30,7 +30,7 @@ def shared_weights(model: nn.Module) -> dict[str, nn.Parameter]:
     ones. So it keeps them as its own state, unless they outnumber the trainable ones.
     """
     frozen = {name: tensor for name, tensor in model.named_parameters() if not tensor.requires_grad}
-    if not frozen or isinstance(model, Learner) or not hasattr(model, "training_step"):
+    if not frozen or isinstance(model, BuiltInModel) or not hasattr(model, "training_step"):
         return frozen
     return frozen if 2 * _count(frozen.values()) > _count(model.parameters()) else {}
 

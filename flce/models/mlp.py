@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 
 from flce.core.tasks import AnyTask
-from flce.models.learner import Learner
+from flce.models.built_in import BuiltInModel
 
 
-class MLP(Learner):
+class MLP(BuiltInModel):
     """The fast engines rely on the flat order: hidden weight, hidden bias, output weight, output bias."""
 
     def __init__(self, task: AnyTask, n_features: int, hidden: int, n_outputs: int, lr: float) -> None:

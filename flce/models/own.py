@@ -10,16 +10,16 @@ from torch import Tensor, nn
 from flce.core.errors import InputError
 from flce.data.lazy import ModelInputs
 from flce.data.schema import Schema
+from flce.models.built_in import BuiltInModel
 from flce.models.feeding import FEED, Feed, feed_of
 from flce.models.flat import state_tensors
 from flce.models.frozen import CPU, copy_model, hold_once, shared_weights
-from flce.models.learner import Learner
 from flce.models.outputs import find_feed, output_reader, run_forward
 from flce.models.pitfalls import check_ties, warn_of_idle_biases
 from flce.models.randomness import seeded
 
 
-class Plain(Learner):
+class Plain(BuiltInModel):
     """Gives a plain nn.Module the task's loss and Adam."""
 
     def __init__(self, network: nn.Module, schema: Schema, lr: float) -> None:

@@ -1,18 +1,8 @@
-"""Recordings: a real federation's rounds on disk, to be valued without the clients' data."""
+"""Recordings: a real federation's rounds on disk, to be valued without the clients' data.
 
-import pkgutil
-from typing import TYPE_CHECKING, Any
+The names in `__init__.pyi` are imported on first use, since writing a recording needs no torch.
+"""
 
-if TYPE_CHECKING:
-    from flce.recording.reader import open_recording
-    from flce.recording.writer import Recorder
+import lazy_loader
 
-# Imported on first use: writing a recording needs no torch.
-_MODULES = {"Recorder": "writer", "open_recording": "reader"}
-__all__ = ["Recorder", "open_recording"]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return pkgutil.resolve_name(f"{__name__}.{_MODULES[name]}:{name}")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

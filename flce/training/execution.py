@@ -13,6 +13,3 @@ class Execution(Validated):
     threads: int | None = Field(None, ge=1, le=1_024, description="CPU threads; by default every core.")
     scheduler: str | None = Field(None, description="Train on the Dask cluster at this address.")
     cache: bool = Field(True, description="Reuse and store trained coalitions' scores.")
-    refresh_cache: bool = Field(
-        False, description="Train again what the cache holds without the test rows' noise."
-    )

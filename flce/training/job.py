@@ -14,10 +14,10 @@ from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.tasks import TASK_METRICS
 from flce.data.schema import Schema
+from flce.models.built_in import BuiltInModel
 from flce.models.catalogue import build_model, ignored_settings, is_built_in, model_factory
 from flce.models.fingerprint import code_digest
 from flce.models.flat import count_trainable, flatten
-from flce.models.learner import Learner
 from flce.models.outputs import OutputReader, output_reader
 from flce.models.own import Plain
 from flce.models.stacks import StackLayer, read_stack
@@ -54,7 +54,9 @@ class Job:
     @cached_property
     def read_outputs(self) -> OutputReader:
         """Turns what the model's `forward` returns into (rows, outputs) of logits or predictions."""
-        return OutputReader() if isinstance(self.model, Learner) else output_reader(self.model, self.schema)
+        return (
+            OutputReader() if isinstance(self.model, BuiltInModel) else output_reader(self.model, self.schema)
+        )
 
     @cached_property
     def n_trainable(self) -> int:
@@ -82,7 +84,8 @@ class Job:
         """Digest all that a coalition's scores depend on, except its rows. `test` is the test rows' digest.
 
         Settings and strategy options at their defaults are left out, so that a release can add new ones
-        and keep users' caches. One that changes a default has to change the cache's format version.
+        and still find users' tuning studies and cells, whose keys hold this digest. One that changes a
+        default has to change the cache's format version.
         """
         schema, training = self.schema, self.training
         data: list[object] = [test, schema.task, schema.n_outputs, schema.target_scale]

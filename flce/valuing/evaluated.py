@@ -77,7 +77,7 @@ class EvaluatedSource(Source):
     @cached_property
     def _scores(self) -> Scores:
         cache = Cache(cache_dir()) if self.settings.cache else None
-        return Scores(self.evaluator, cache, refresh=self.settings.refresh_cache)
+        return Scores(self.evaluator, cache)
 
     def game(self) -> Game:
         games = [

@@ -33,7 +33,6 @@ from flce.valuing.owned_source import open_by_owner
 from flce.valuing.shards import add_up_shards, explain_shards, shard_epochs
 from flce.valuing.uncertainty.intervals import conclude, warn_of_missing_details
 from flce.valuing.uncertainty.parts import (
-    FROM_OLD_CACHE,
     READS_UPDATES,
     UNDEFINED_METRIC,
     game_response,
@@ -262,9 +261,9 @@ class MethodRunner:
             method, estimate, by_name, sorted_coalitions, entries, game.breakdown, run_again
         )
         gain = entries[sizes == n][0] - entries[sizes == 0][0]
-        is_from_old_cache = np.isnan(entries[~details.get("trained", sizes > 0), -1]).any()
-        why = FROM_OLD_CACHE if is_from_old_cache and not self.settings.metric else UNDEFINED_METRIC
-        return with_breakdown(valuation, method, game.breakdown, response[by_name.restore], gain, why)
+        return with_breakdown(
+            valuation, method, game.breakdown, response[by_name.restore], gain, UNDEFINED_METRIC
+        )
 
     def _value_rounds(self, method: Method, budget: int | None, seed: int, in_detail: bool) -> Valuation:
         utility = self.source.utility
@@ -287,10 +286,7 @@ class MethodRunner:
         in_detail = in_detail and history.breakdown.n_blocks > 0
         estimate = run(history, metric=history.metrics.index(utility.name), in_detail=in_detail)
         seconds, reuse = self._clock() - started, estimate.reuse
-        if reuse is None:
-            raise InputError(
-                f"The method {method.name} must call its first parameter `rounds` to read rounds."
-            )
+        assert reuse is not None
         order = [history.clients.index(client) for client in self.source.clients]
         columns = {
             "repeat": np.zeros(len(reuse.rounds), int),

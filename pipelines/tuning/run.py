@@ -73,7 +73,8 @@ def run_tune(
     # This comes first, as it does for --tuned: running a user's model may change its code's digest.
     about = lookup.identity(federation, provenance, given)
     validation = _validation_split(federation, given.seed)
-    source = open_source(validation, _with_utility(federation, given), progress)
+    asked = _with_utility(federation, given)
+    source = open_source(validation, asked, progress)
     if source.utility.reads != "test":
         raise InputError(f"Tuning needs a test metric such as accuracy, not {source.utility.name}.")
     assert isinstance(source, EvaluatedSource)
@@ -91,8 +92,12 @@ def run_tune(
         )
     first = space.first_trial(names, Training.part_of(source.settings), estimator)
     distributions = {name: space.distribution(name, entries[name], first) for name in names}
-    subject = digest(federation.digest, source.evaluator.fingerprint, metric, repr(distributions))
-    name = f"{federation.name}-{subject[:8]}"
+
+    def name_of(opened: Any) -> str:
+        subject = digest(federation.digest, opened.evaluator.fingerprint, metric, repr(distributions))
+        return f"{federation.name}-{subject[:8]}"
+
+    name = lookup.study_name(name_of(source), lambda: name_of(open_source(validation, asked, Progress())))
 
     def log_settings(run: Run) -> None:
         run.tags({"mlflow.runName": f"tune on {federation.name}"})

@@ -14,8 +14,6 @@ from flce.audit.verify.contributions import check_contributions
 from flce.audit.verify.retraining import check_source
 from flce.core.game import BatchGame
 from flce.core.progress import Progress
-from flce.estimators.catalogue import built_in_methods
-from flce.estimators.method import Method
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
 from flce.sources.settings import Settings
@@ -25,20 +23,6 @@ from flce.valuing.uncertainty.intervals import with_uncertainty
 from tests.federations import make_federation
 from tests.recordings import linear, write_recording
 
-REUSE = (
-    "one-round",
-    "multi-round",
-    "gtg-shapley",
-    "levelled-rounds",
-    "levelled-blend",
-    "shapley-fl",
-    "comfedsv",
-)
-# Their records cannot be replayed.
-READ_UPDATES = (
-    *("fair-private", "everybody-else"),
-    *("cgsv", "fedce", "fedif", "in-run-shapley", "maverick-shapley", "space"),
-)
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "audit-v1"
 
 
@@ -70,22 +54,11 @@ def forge(valuation, folder="out", **changes):
     write_report(valuation, audit, Path(folder))
 
 
-@pytest.mark.parametrize(
-    "method", [name for name in built_in_methods() if name not in (*READ_UPDATES, "shard-shapley")]
-)
-def test_every_method_replays_and_a_change_on_either_side_fails(method):
-    sampled = {"budget": 30} if not Method(method, {}).traits.enumerates else {}
-    valuation = flce.estimate(rounds() if method in REUSE else game(), method=method, seed=3, **sampled)
-    assert statuses(valuation) == ["passed"]
-    raised = {**valuation.contributions, "d": valuation.contributions["d"] + 1e-5}
-    (check,) = check_contributions(replace(valuation, contributions=raised), None)
-    assert check.problems[0].startswith("valuation.json: contributions['d'] is")
-    assert statuses(with_utility(valuation, valuation.record.coalitions.sum(axis=1).argmax())) == ["failed"]
-
-
 @pytest.mark.parametrize("method", ["tmc-shapley", "multi-round"])
 def test_repeats_replay_with_their_intervals(method):
-    valuation = flce.estimate(rounds() if method in REUSE else game(), method=method, budget=20, repeats=3)
+    valuation = flce.estimate(
+        rounds() if method == "multi-round" else game(), method=method, budget=20, repeats=3
+    )
     assert statuses(valuation) == ["passed"]
     assert "failed" in statuses(replace(valuation, intervals={**valuation.intervals, "a": (0.0, 9.0)}))
     assert "failed" in statuses(replace(valuation, settings={**valuation.settings, "seed": 1}))

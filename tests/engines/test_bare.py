@@ -8,6 +8,7 @@ from benchmarks.bare import DEFAULTS
 from flce.training.settings import Training
 
 ABSENT = "pydantic pydantic_core psutil numba pandas sklearn mlflow optuna platformdirs pooch click rich"
+ABSENT += " lazy_loader"
 
 
 def test_bare_jobs_have_the_real_defaults():

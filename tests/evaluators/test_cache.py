@@ -110,13 +110,13 @@ def fixture_federation():
     return Federation({"a": rows(0, 30), "b": rows(30, 12)}, rows(50, 35), "binary", ("no", "yes"))
 
 
-def test_a_cache_of_format_1_still_hits_and_still_holds_what_training_gives():
+def test_a_cache_of_the_first_release_opens_and_is_added_to(caplog):
     cache_dir().mkdir()
     shutil.copy(FIXTURES / "cache-1.sqlite", cache_dir() / "utilities.sqlite")
-    cached = value(fixture_federation(), utility="log-loss")
-    assert cached.trained == 0
+    first, again = (value(fixture_federation(), utility="log-loss") for _ in range(2))
+    assert (again.trained, "cache" in caplog.text) == (0, False)
     fresh = value(fixture_federation(), utility="log-loss", cache=False)
-    assert cached.contributions == pytest.approx(fresh.contributions, abs=1e-5)
+    assert first.contributions == again.contributions == fresh.contributions
 
 
 def test_an_array_is_computed_once_for_each_key_and_keeps_its_shape(tmp_path):

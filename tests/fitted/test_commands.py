@@ -4,8 +4,6 @@ import os
 import re
 import shlex
 import threading
-import time
-from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,11 +19,7 @@ from sklearn.tree import ExtraTreeClassifier
 import flce
 from flce.data.split.halves import with_half_rows
 from flce.data.split.hold_out import validation_split, with_hold_out
-from flce.evaluators.fitted.cores import dismiss_helpers, fit_on_cores
-from flce.evaluators.fitted.evaluator import scikit_fitter
-from flce.evaluators.fitted.fitter import StackedRows
 from flce.evaluators.fitted.scikit_fitter import ScikitFitter
-from flce.training.settings import Training
 from tests.federations import make_federation
 from tests.fitted.test_vertical import load, make_tables
 
@@ -167,51 +161,43 @@ def test_clients_own_test_rows_are_scored_site_by_site(weighting):
     assert valuation.grand_utility == pytest.approx(np.average(list(scores.values()), weights=weights))
 
 
-def test_a_helper_process_gives_the_same_values_and_its_death_is_explained(tmp_path):
+def test_workers_give_the_same_values_and_failures_there_are_explained(tmp_path, monkeypatch, caplog):
     main, helped, fatal = os.getpid(), tmp_path / "helped", tmp_path / "fatal"
 
-    class Patient(ExtraTreeClassifier):
-        """In the main process it waits until a helper has taken a coalition."""
-
+    class Watched(ExtraTreeClassifier):
         def fit(self, features, targets):
             if os.getpid() != main:
                 helped.touch()
                 if fatal.exists():
                     os._exit(1)
-            deadline = time.monotonic() + 240
-            while not helped.exists() and time.monotonic() < deadline:
-                time.sleep(0.02)
             return super().fit(features, targets)
 
-    try:
-        found = flce.estimate(FEDERATION, model=Patient, threads=2, cache=False, repeats=2)
-        assert helped.exists()
-        plain = flce.estimate(FEDERATION, model=ExtraTreeClassifier, threads=1, repeats=2)
-        assert found.contributions == plain.contributions
-        helped.rename(fatal)
-        with pytest.raises(flce.InputError, match="A process died while it fitted a coalition"):
-            flce.estimate(FEDERATION, model=Patient, threads=2, cache=False)
-    finally:
-        dismiss_helpers()
+    class Unsendable(Watched):
+        lock = threading.Lock()
 
+    class Unloadable(Watched):
+        def __setstate__(self, state):
+            assert os.getpid() == main
+            super().__setstate__(state)
 
-def test_no_helper_is_left_half_started_when_the_work_is_done(monkeypatch):
-    begun, ended = threading.Event(), threading.Event()
+    def value(model):
+        return flce.estimate(FEDERATION, model=model, threads=2, cache=False, repeats=2).contributions
 
-    def start_slowly(*arguments):
-        begun.set()
-        time.sleep(0.5)
-        ended.set()
-        return Future()
+    monkeypatch.setattr(ScikitFitter, "start_seconds", 3_600)
+    plain = value(Watched)
+    assert not helped.exists()
 
-    monkeypatch.setattr("flce.evaluators.fitted.cores.ProcessPoolExecutor.submit", start_slowly)
-    monkeypatch.setattr(ScikitFitter, "patience_seconds", 0)
-    parts = StackedRows(FEDERATION.clients, [FEDERATION.test])
-    fitter = scikit_fitter(FEDERATION.schema, Training(model=GaussianNB))
-    for _ in fit_on_cores(parts, fitter, np.eye(3, dtype=bool), cores=2):
-        assert begun.wait(60)
-    assert ended.is_set()
-    dismiss_helpers()
+    monkeypatch.setattr(ScikitFitter, "start_seconds", 1e-9)
+    monkeypatch.setattr("flce.evaluators.fitted.cores.BATCH_SECONDS", 1e-9)
+    assert value(Watched) == plain
+    helped.unlink()
+    for model in (Unloadable, Unsendable):
+        caplog.clear()
+        assert value(model) == plain
+        assert caplog.text.count("so one core fits it") == 2
+    fatal.touch()
+    with pytest.raises(flce.InputError, match="A process died while it fitted a coalition"):
+        value(Watched)
 
 
 def test_a_cluster_gives_the_same_values_and_the_same_errors():

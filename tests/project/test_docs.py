@@ -61,8 +61,15 @@ def test_the_own_models_snippets_run(monkeypatch):
 
 @pytest.mark.parametrize("line", [line for line in COMMANDS if re.match(ON_ITS_OWN, line)])
 def test_commands_that_need_no_files_run(line, flce_json):
-    short = re.sub(r" --rounds \d+", "", line)
-    assert flce_json(f"{short} --rounds 3 --no-tracking")["contributions"]
+    """Only what sets the amount of work is lowered: rounds, repeats, and a budget that the line leaves open."""
+    short = re.sub(r" --repeats \d+", " --repeats 2", re.sub(r" --rounds \d+", "", line))
+    if "surrogate" in line and "--budget" not in line:
+        short += " --budget 60"
+    result = flce_json(f"{short} --rounds 2 --no-tracking")
+    assert result["contributions"]
+    assert bool(result["payouts"]) == ("--pot" in line)
+    for setting, value in re.findall(r"--(method|utility|strategy) (\S+)", line):
+        assert result["settings"][setting] == value
 
 
 def test_the_clinics_are_paid_as_the_guide_says(mlflow_client, capsys):

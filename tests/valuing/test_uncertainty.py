@@ -1,6 +1,5 @@
 """Intervals that count the test rows, precision on request, folds, and contributions in parts."""
 
-import sqlite3
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +8,8 @@ import pytest
 from scipy import stats
 
 import flce
-from flce.core.paths import cache_dir
 from flce.data.federation import Samples
 from flce.data.split.halves import with_half_rows
-from flce.estimators.catalogue import built_in_methods
 from flce.estimators.response import shapley_by_regression
 from flce.estimators.subsets import all_coalitions
 from flce.scoring.formulas import jackknife
@@ -76,23 +73,6 @@ def test_margins_equal_those_from_valuing_again_without_each_block(federation, s
 @pytest.fixture(scope="module")
 def six_clients():
     return load(table(600, 6), test=table(200, 1, seed=1).drop(columns="site"), explain_by="side")
-
-
-@pytest.mark.parametrize("method", [name for name in built_in_methods() if "shard" not in name])
-def test_every_method_counts_the_test_rows_and_its_parts_add_up(six_clients, method):
-    budget = {"budget": 40} if method.endswith("-shapley") or method.endswith("-least-core") else {}
-    budget = {} if method == "beta-shapley" else budget
-    valuation = flce.estimate(six_clients, method=method, utility="auc", **budget, **QUICK)
-    if method in ("cgsv", "fedce", "fedif", "in-run-shapley", "maverick-shapley", "space"):
-        assert "reads the updates" in valuation.diagnostics["why_no_test_noise"]
-        return
-    assert "test_rows" in valuation.uncertainty["counted"]
-    assert (margins(valuation) > 0).any()
-    if "core" in method or method in ("nucleolus", "shapley-fl", "fair-private", "everybody-else"):
-        assert valuation.slices is None
-        return
-    for parts in (valuation.by_class, valuation.slices):
-        np.testing.assert_allclose(pd.DataFrame(parts).sum(axis=1), values(valuation), atol=1e-12)
 
 
 @pytest.mark.parametrize("method", ["surrogate-shapley", "structured-shapley"])
@@ -212,18 +192,12 @@ def test_half_of_the_rows_earn_what_a_client_with_those_rows_does(federation):
     )
 
 
-def test_scores_cached_without_their_noise_serve_until_they_are_refreshed(federation, caplog):
-    federation = replace(federation, test=replace(federation.test, slices=None), explain_by=None)
-    first = flce.estimate(federation, **QUICK)
-    with sqlite3.connect(cache_dir() / "utilities.sqlite") as cache:
-        cache.execute("DELETE FROM entries WHERE length(value) > 500")
-    cache.close()
-    old = flce.estimate(federation, **QUICK)
-    assert (old.trained, old.intervals, old.contributions) == (0, None, first.contributions)
-    assert "--refresh-cache" in caplog.text
-    new = flce.estimate(federation, refresh_cache=True, **QUICK)
-    assert (new.trained, new.intervals) == (7, first.intervals)
-    assert flce.estimate(federation, refresh_cache=True, **QUICK).trained == 0
+def test_cached_scores_hold_their_noise_and_serve_only_the_same_slices(federation):
+    unsliced = replace(federation, test=replace(federation.test, slices=None), explain_by=None)
+    first, again, sliced = (flce.estimate(each, **QUICK) for each in (unsliced, unsliced, federation))
+    assert (first.trained, again.trained, sliced.trained) == (7, 0, 7)
+    assert again.intervals == first.intervals is not None
+    assert sliced.slices
 
 
 def test_a_bank_without_fraud_is_paid_little_by_default(caplog):

@@ -1,5 +1,6 @@
 """Recomputing a valuation's contributions from its record alone."""
 
+import pkgutil
 from dataclasses import replace
 
 from flce.audit.verify.checks import Check, checked, differences
@@ -9,8 +10,6 @@ from flce.core.errors import InputError
 from flce.core.game import Profiles
 from flce.core.progress import quietly
 from flce.core.valuation import Valuation
-from flce.extensions.secure_scores.valuation import is_self_reported
-from flce.extensions.secure_scores.verify import check_reports
 from flce.valuing.uncertainty.repeats import average
 
 
@@ -24,8 +23,8 @@ def check_contributions(
             reason = f"{method} is not part of flce. If you trust its code, name it with --method."
             return [Check(name, "not checked", reason)]
         valuation = replace(valuation, method=named)
-    if is_self_reported(valuation):
-        return [check_reports(valuation)]
+    if valuation.settings.get("self_reported"):
+        return [pkgutil.resolve_name("flce.extensions.secure_scores.verify:check_reports")(valuation)]
     if valuation.diagnostics.get("replayable") is False:
         reason = f"{method} reads the updates themselves, which a result does not hold. Give the data."
         return [Check(name, "not checked", reason)]

@@ -1,198 +1,118 @@
-"""Fitting coalitions on several cores: in this process, and in helper processes that join it.
+"""Fitting coalitions on this machine: in this process if the job is short, and else in a process per core.
 
-Threads would not do, since most fits hold Python's lock. This process starts on the work at once, so a
-short job never waits for a helper, and a long one loses only the second that a helper takes to start.
+Threads would not do, since most fits hold Python's lock.
 """
 
 import logging
 import math
+import pickle
 import signal
-import threading
-import time
-from collections import deque
-from collections.abc import Iterator
-from queue import SimpleQueue
+import warnings
+from collections import defaultdict
+from collections.abc import Generator, Iterator
 
-import cloudpickle
 import numpy as np
 import psutil
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib import Parallel, delayed, parallel_config
+from joblib.externals.loky.process_executor import BrokenProcessPool, TerminatedWorkerError
 
 from flce.core.errors import InputError
 from flce.core.user_code import summarise
 from flce.evaluators.fitted.fitter import CoalitionData, Fitted, Fitter, fit_coalitions
 
-STAGGER_SECONDS = 0.1
-"""Helpers start this far apart, so that a brief job does not start dozens."""
 BATCH_SECONDS = 0.25
 """A process takes about this much work at a time, beside which passing it over costs little."""
 MOST_BATCH_BYTES = 2**25
 IDLE_SECONDS = 60
-"""A helper with nothing to do ends after this long. That also ends those of a process that was killed."""
-HELPER_BYTES = 2**29
-"""The memory to allow for a helper's libraries and model, besides the data."""
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+"""A worker with nothing to do ends after this long. That also ends those of a process that was killed."""
+WORKER_BYTES = 2**29
+"""The memory to allow for a worker's libraries and model, besides the data."""
 log = logging.getLogger("flce")
 
 Done = tuple[np.ndarray, Fitted]
 """Some coalitions' positions among those asked for, and their outputs."""
 
-
-class _Backlog:
-    """The coalitions that no process has taken yet, largest first, so that all finish together."""
-
-    def __init__(self, parts: CoalitionData, coalitions: np.ndarray, n_processes: int) -> None:
-        self.coalitions, self._n_processes = coalitions, n_processes
-        self.done: SimpleQueue[Done | BaseException] = SimpleQueue()
-        self.closed = threading.Event()
-        self._left = deque(np.argsort(-(coalitions @ parts.sizes), kind="stable").tolist())
-        self._lock, self._batch = threading.Lock(), 1.0
-
-    def take(self) -> np.ndarray:
-        """Return the positions of the next few coalitions, or none if all are taken."""
-        with self._lock:
-            left = 0 if self.closed.is_set() else len(self._left)
-            count = min(max(1, int(self._batch)), math.ceil(left / (2 * self._n_processes)))
-            return np.array([self._left.popleft() for _ in range(count)], dtype=int)
-
-    def finish(self, rows: np.ndarray, fitted: Fitted) -> None:
-        room = min(BATCH_SECONDS / max(fitted.seconds, 1e-6), MOST_BATCH_BYTES / fitted.outputs.nbytes)
-        self._batch = len(rows) * min(room, 4)
-        self.done.put((rows, fitted))
-
-
-class _Helper:
-    """A process that holds the data, and the thread here that passes it work."""
-
-    def __init__(self, parts: CoalitionData) -> None:
-        self._process = ProcessPoolExecutor(
-            1, timeout=IDLE_SECONDS, initializer=_hold, initargs=(parts,), env=ONE_THREAD
-        )
-        self.is_started = False
-        self._starting = threading.Lock()
-
-    def serve(self, backlog: _Backlog, fitter: bytes, delay: float) -> None:
-        if not self.is_started and backlog.closed.wait(delay):
-            return
-        try:
-            with self._starting:
-                if backlog.closed.is_set():
-                    return
-                self.is_started, loading = True, self._process.submit(_load, fitter)
-            loading.result()  # It takes no work until its imports are done.
-        except Exception as error:
-            if not backlog.closed.is_set():
-                log.warning("A helper process could not start (%s). Going on without it.", summarise(error))
-            return
-        try:
-            while len(rows := backlog.take()):
-                backlog.finish(rows, self._process.submit(_fit, fitter, backlog.coalitions[rows]).result())
-        except BrokenProcessPool:
-            backlog.done.put(
-                InputError(
-                    "A process died while it fitted a coalition, most likely for lack of memory. Lower "
-                    "--threads and run again: finished coalitions are kept."
-                )
-            )
-        except BaseException as error:
-            backlog.done.put(error)
-
-    def finish_starting(self) -> None:
-        """Wait if the process is half made. If Python ended now, that process would print a traceback."""
-        with self._starting:
-            pass
-
-    def stop(self) -> None:
-        self._process.shutdown(wait=False, kill_workers=True)
-
-
-class _Crew:
-    """The helpers of the data that was fitted last. Repeats and batches of one valuation share them."""
-
-    def __init__(self) -> None:
-        self._key: object = None
-        self._helpers: list[_Helper] = []
-        self.seconds = 0.0
-        """The time that has gone on fitting this data."""
-
-    def helpers(self, parts: CoalitionData, count: int) -> list[_Helper]:
-        if self._key != (parts.digest, parts.names):
-            self.dismiss()
-            self._key = (parts.digest, parts.names)
-        # A helper holds the data, a coalition's copy of it, and the model's own in double precision.
-        room = psutil.virtual_memory().available // (HELPER_BYTES + 16 * int(parts.sizes.sum()))
-        self._helpers += [_Helper(parts) for _ in range(min(count - len(self._helpers), room))]
-        return self._helpers[:count]
-
-    def dismiss(self) -> None:
-        for helper in self._helpers:
-            helper.stop()
-        self._key, self._helpers, self.seconds = None, [], 0.0
-
-
-_crew = _Crew()
+_seconds_spent: defaultdict[str, float] = defaultdict(float)
+"""By the data's digest. Many short jobs on the same data, such as repeats, add up to a long one."""
 
 
 def fit_on_cores(parts: CoalitionData, fitter: Fitter, coalitions: np.ndarray, cores: int) -> Iterator[Done]:
-    """Fit every coalition, and yield batches as they are done. The results do not depend on `cores`."""
-    packed = _packed(fitter) if min(cores, len(coalitions)) > 1 else None
-    helpers = _crew.helpers(parts, min(cores, len(coalitions)) - 1) if packed else []
-    backlog = _Backlog(parts, coalitions, 1 + len(helpers))
-    left, started = len(coalitions), time.perf_counter()
-    for place, helper in enumerate(helpers):
-        delay = fitter.patience_seconds + place * STAGGER_SECONDS - _crew.seconds
-        threading.Thread(target=helper.serve, args=(backlog, packed, delay), daemon=True).start()
+    """Fit every coalition, and yield batches as they are done. The results do not depend on `cores`.
+
+    Fits are timed in this process. Workers take over if each would work for longer than it takes to start.
+    """
+    # A worker holds the data, a coalition's copy of it, and the model's own in double precision.
+    room = psutil.virtual_memory().available // (WORKER_BYTES + 16 * int(parts.sizes.sum()))
+    most_workers, batch = min(cores, room), 1
+    # The smallest comes first, as a cheap trial. Then come the largest, so that all workers finish together.
+    left = np.roll(np.argsort(-(coalitions @ parts.sizes), kind="stable"), 1)
+    while len(left):
+        rows, left = left[:batch], left[batch:]
+        fitted = fit_coalitions(parts, fitter, coalitions[rows])
+        yield rows, fitted
+        full_batch = _batch_size(fitted)
+        batch = min(full_batch, len(coalitions) - len(left))
+        # The very first fit also loads libraries, which takes no longer than a worker's start.
+        seconds = fitted.seconds - (0 if parts.digest in _seconds_spent else fitter.start_seconds)
+        _seconds_spent[parts.digest] += fitted.seconds
+        ahead = seconds / len(rows) * len(left)
+        n_workers = min(
+            most_workers, len(left), int((_seconds_spent[parts.digest] + ahead) / fitter.start_seconds)
+        )
+        if n_workers > 1 and ahead > BATCH_SECONDS:
+            n_batches = min(len(left), max(4 * n_workers, math.ceil(len(left) / full_batch)))
+            left = yield from _fit_in_workers(
+                parts, fitter, coalitions, np.array_split(left, n_batches), n_workers
+            )
+            most_workers = 1
+
+
+def _batch_size(fitted: Fitted) -> int:
+    """Return how many more fits like these make a batch."""
+    scale = min(BATCH_SECONDS / max(fitted.seconds, 1e-6), MOST_BATCH_BYTES / fitted.outputs.nbytes)
+    return max(1, int(scale * len(fitted.outputs)))
+
+
+def _fit_in_workers(
+    parts: CoalitionData, fitter: Fitter, coalitions: np.ndarray, batches: list[np.ndarray], n_workers: int
+) -> Generator[Done, None, np.ndarray]:
+    """Yield batches as they are done. Return the positions that are left if the model cannot be sent."""
+    left = np.concatenate(batches)
+    # joblib keeps its workers while these arguments stay the same, so other data get fresh ones.
+    with parallel_config(
+        "loky", inner_max_num_threads=1, initializer=_start_worker, initargs=(parts.digest,)
+    ):
+        workers = Parallel(
+            n_workers, return_as="generator_unordered", batch_size=1, idle_worker_timeout=IDLE_SECONDS
+        )
+    results = workers(delayed(_fit)(rows, parts, fitter, coalitions[rows]) for rows in batches)
     try:
-        while left:
-            if backlog.done.empty() and len(rows := backlog.take()):
-                backlog.finish(rows, fit_coalitions(parts, fitter, coalitions[rows]))
-            if isinstance(done := backlog.done.get(), BaseException):
-                raise done
-            left -= len(done[0])
-            yield done
-    finally:
-        backlog.closed.set()
-        for helper in helpers:
-            helper.finish_starting()
-        _crew.seconds += time.perf_counter() - started
-        if left and helpers:
-            _crew.dismiss()
-
-
-def dismiss_helpers() -> None:
-    """End the helper processes now. Otherwise they wait a minute for more work on the same data."""
-    _crew.dismiss()
-
-
-def _packed(fitter: Fitter) -> bytes | None:
-    try:
-        return bytes(cloudpickle.dumps(fitter))
-    except Exception as error:  # A user's model may hold anything, such as a lock.
+        for rows, fitted in results:
+            left = left[~np.isin(left, rows)]
+            _seconds_spent[parts.digest] += fitted.seconds
+            yield rows, fitted
+    except TerminatedWorkerError:
+        raise InputError(
+            "A process died while it fitted a coalition, most likely for lack of memory. Lower --threads and "
+            "run again: finished coalitions are kept."
+        ) from None
+    except (
+        pickle.PicklingError,
+        BrokenProcessPool,
+    ) as error:  # A user's model may hold anything, such as a lock.
         log.warning(
             "The model cannot be sent to other processes (%s), so one core fits it.", summarise(error)
         )
-        return None
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # joblib warns of the work that an error cuts short.
+            results.close()
+    return left
 
 
-# What follows runs in a helper.
-
-_parts: CoalitionData
-_fitters: dict[bytes, Fitter] = {}
-
-
-def _hold(parts: CoalitionData) -> None:
-    global _parts
-    _parts = parts
+def _start_worker(data_digest: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process, which ends this one.
     log.disabled = True  # The main process gives the same notes.
 
 
-def _load(packed: bytes) -> None:
-    if packed not in _fitters:
-        _fitters.clear()
-        _fitters[packed] = cloudpickle.loads(packed)
-
-
-def _fit(packed: bytes, coalitions: np.ndarray) -> Fitted:
-    _load(packed)
-    return fit_coalitions(_parts, _fitters[packed], coalitions)
+def _fit(rows: np.ndarray, parts: CoalitionData, fitter: Fitter, coalitions: np.ndarray) -> Done:
+    return rows, fit_coalitions(parts, fitter, coalitions)

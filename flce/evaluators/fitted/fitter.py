@@ -1,6 +1,6 @@
 """Fitting one model for a coalition: which part of the data it gets, and what does the fitting.
 
-Helper processes import this module, and must start quickly. So it imports no torch.
+Worker processes import this module, and must start quickly. So it imports no torch.
 """
 
 import threading
@@ -42,8 +42,8 @@ class Fitter(ABC):
     fingerprint: str
     """A digest of the model's code and settings, the same in every process."""
 
-    patience_seconds: ClassVar[float]
-    """How long fitting must last for a second process to be worth its imports."""
+    start_seconds: ClassVar[float]
+    """About how long a new process takes to import the model's libraries."""
 
     @property
     def has_probabilities(self) -> bool:

@@ -35,7 +35,7 @@ class ScikitFitter(Fitter):
     n_classes: int
     seed: int
 
-    patience_seconds = 0.3
+    start_seconds = 1.5
 
     @property
     def has_probabilities(self) -> bool:

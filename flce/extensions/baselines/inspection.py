@@ -11,7 +11,7 @@ from flce.core.errors import InputError, WrongTask
 from flce.core.user_code import blame
 from flce.data.federation import Samples, join_rows
 from flce.data.schema import Schema
-from flce.models.learner import task_loss
+from flce.models.built_in import task_loss
 from flce.models.outputs import split_test_rows
 from flce.models.randomness import seeded
 from flce.scoring.metrics import score_outputs

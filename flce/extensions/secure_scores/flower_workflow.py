@@ -14,7 +14,7 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.extensions.secure_scores.flower_mod import MODEL, QUERY, ROUND, SCORES, Score, check_score
 from flce.extensions.secure_scores.reports import Reports
-from flce.flower.names import NAME_KEY, NodeNames
+from flce.recording.node_names import NAME_KEY, NodeNames
 
 if TYPE_CHECKING:
     from flce.core.valuation import Valuation

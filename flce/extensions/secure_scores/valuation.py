@@ -82,10 +82,6 @@ def value_self_reported(
     )
 
 
-def is_self_reported(valuation: Valuation) -> bool:
-    return bool(valuation.settings.get("self_reported"))
-
-
 def stored_reports(valuation: Valuation) -> list[Reports]:
     """Read the rounds back from a record. A round without reports has only the learning curve's scores."""
     record, curve = valuation.record, valuation.record.curve[valuation.utility]

@@ -26,7 +26,7 @@ class TorchFitter(Fitter):
     training: Training
     execution: Execution
 
-    patience_seconds = 5.0
+    start_seconds = 5.0
 
     def outputs(self, problem: Problem) -> np.ndarray:
         schema = replace(self.schema, example=problem.features.take(range(EXAMPLE_ROWS), axis=0, mode="wrap"))

@@ -20,13 +20,7 @@ from flce.estimators.score_log import ScoreLog
 from flce.games.metered import coalition_keys
 from flce.rounds.history import History
 
-FROM_OLD_CACHE = (
-    "An earlier flce cached some scores without their noise. Add --refresh-cache to train those again."
-)
-UNDEFINED_METRIC = (
-    "The metric is not defined on all subsets of the test rows, or an earlier flce cached its scores: "
-    "try --refresh-cache."
-)
+UNDEFINED_METRIC = "The metric is not defined on all subsets of the test rows."
 READS_UPDATES = "The method reads the updates in a way that flce cannot repeat for other test rows."
 TOO_FEW_ROWS = "The test set needs at least two rows, or two groups."
 

@@ -20,7 +20,7 @@ def task_loss(task: AnyTask, outputs: Tensor, targets: Tensor) -> Tensor:
     return functional.mse_loss(outputs[:, 0], targets)
 
 
-class Learner(pl.LightningModule):
+class BuiltInModel(pl.LightningModule):
     """A subclass defines `forward`, from a batch of features to (rows, outputs)."""
 
     def __init__(self, task: AnyTask, lr: float) -> None:
