@@ -61,7 +61,7 @@ def test_the_own_models_snippets_run(monkeypatch):
 
 @pytest.mark.parametrize("line", [line for line in COMMANDS if re.match(ON_ITS_OWN, line)])
 def test_commands_that_need_no_files_run(line, flce_json):
-    """Only what sets the amount of work is lowered: rounds, repeats, and a budget that the line leaves open."""
+    """Only the amount of work is lowered: rounds, repeats, and a budget that the line leaves open."""
     short = re.sub(r" --repeats \d+", " --repeats 2", re.sub(r" --rounds \d+", "", line))
     if "surrogate" in line and "--budget" not in line:
         short += " --budget 60"
