@@ -10,7 +10,7 @@ from flce.core.errors import InputError
 from flce.core.game import Profiles
 from flce.core.progress import quietly
 from flce.core.valuation import Valuation
-from flce.valuing.uncertainty.repeats import average
+from flce.valuing.uncertainty.averaging import average
 
 
 def check_contributions(
