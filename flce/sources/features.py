@@ -131,7 +131,7 @@ def require(kind: SourceKind, feature: str) -> None:
 
 def require_settings(kind: SourceKind, given: Iterable[tuple[str, object]]) -> None:
     """Refuse any setting, among pairs of name and value, that asks for a feature which cannot be served."""
-    switched_on = {name for name, value in given if value}
+    values = dict(given)
     for name, feature in FEATURES.items():
-        if feature.setting in switched_on:
+        if feature.setting and values.get(feature.setting):
             require(kind, name)

@@ -257,12 +257,18 @@ def test_what_cannot_work_is_refused_with_its_cause(model, settings, message):
         value(make_federation(sizes=SIZES), model, **settings)
 
 
+class FailsOn55Rows(DecisionTreeClassifier):
+    def fit(self, features, targets):
+        assert len(targets) != 55
+        return super().fit(features, targets)
+
+
 def test_coalitions_that_were_fitted_before_a_failure_are_kept():
     federation = make_federation(sizes=SIZES)
-    with pytest.raises(flce.InputError):
-        value(federation, KNeighborsClassifier(28))
+    with pytest.raises(flce.InputError, match="c1, c2"):
+        value(federation, FailsOn55Rows)
     pair = replace(federation, clients={name: federation.clients[name] for name in ("c0", "c2")})
-    assert value(pair, KNeighborsClassifier(28)).trained < 3
+    assert value(pair, FailsOn55Rows).trained < 3
 
 
 def test_an_attack_through_updates_is_refused():
@@ -284,3 +290,7 @@ def test_each_warning_is_given_once(model, settings, warning, caplog):
     with caplog.at_level(logging.INFO, "flce"):
         value(make_federation(sizes=SIZES), model, **settings)
     assert caplog.text.count(warning) == caplog.text.count("This values pooled training") == 1
+
+
+def test_an_unfitted_ensemble_is_a_model_although_it_has_no_length_yet():
+    assert flce.estimate(make_federation(), model=RandomForestClassifier(2), threads=1).trained == 7

@@ -35,7 +35,7 @@ class ScikitFitter(Fitter):
     n_classes: int
     seed: int
 
-    start_seconds = 1.5
+    start_seconds = 2.0
 
     @property
     def has_probabilities(self) -> bool:
