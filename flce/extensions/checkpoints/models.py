@@ -8,7 +8,7 @@ from numpy.linalg import norm
 
 from flce.core.errors import InputError
 from flce.extensions.checkpoints.files import read_checkpoint
-from flce.extensions.checkpoints.names import SavedRun, Shards
+from flce.extensions.checkpoints.names import ModelFiles, SavedRun
 from flce.extensions.checkpoints.settings import CheckpointSettings
 from flce.extensions.checkpoints.weights import ClientWeights
 from flce.recording.arrays import arrange, flatten, layout_of, split
@@ -47,7 +47,7 @@ class SavedModels:
         learnt = np.repeat(learnt_arrays(self.layout), [slot.size for slot in self.layout])
         self._learnt = learnt & np.isfinite(self._example)
 
-    def read_model(self, shards: Shards, rest: np.ndarray | None = None) -> np.ndarray:
+    def read_model(self, shards: ModelFiles, rest: np.ndarray | None = None) -> np.ndarray:
         """Return a flat model. Arrays that its file leaves out come from `rest`."""
         arrays = read_checkpoint(shards, self._settings.entry).arrays
         return flatten(arrays, self.layout, str(shards[0]), self._example if rest is None else rest)
@@ -94,7 +94,7 @@ class SavedModels:
                 "differences from it. Add --clients-saved differences or --clients-saved models."
             )
 
-    def results(self) -> dict[int, Shards]:
+    def results(self) -> dict[int, ModelFiles]:
         """Return the saved global models by the round that each resulted from."""
         shift = 1 if self._globals_saved() == "before" else 0
         results = {number - shift: shards for number, shards in self._run.global_models.items()}

@@ -15,7 +15,7 @@ from flce.recording.arrays import list_names
 
 log = logging.getLogger("flce")
 
-Shards = list[Path]
+ModelFiles = list[Path]
 """The files of one model: usually one, but `model-00001-of-00002.safetensors` has a second."""
 PathLabels = dict[str, tuple[int, str | None]]
 """By path: the round, and the client or None for the global model."""
@@ -38,11 +38,11 @@ USE_PATTERN = "Say how the files are named with --pattern, as in 'round_{round}/
 
 @dataclass
 class SavedRun:
-    clients: dict[int, dict[str, Shards]] = field(default_factory=dict)
+    clients: dict[int, dict[str, ModelFiles]] = field(default_factory=dict)
     """By round, in ascending order, and then by name."""
-    global_models: dict[int, Shards] = field(default_factory=dict)
+    global_models: dict[int, ModelFiles] = field(default_factory=dict)
     """By the number in the path."""
-    initial: Shards | None = None
+    initial: ModelFiles | None = None
 
 
 def find_checkpoints(settings: CheckpointSettings) -> SavedRun:
@@ -87,11 +87,11 @@ def find_checkpoints(settings: CheckpointSettings) -> SavedRun:
     return run
 
 
-def _model_files(folder: Path) -> dict[str, Shards]:
+def _model_files(folder: Path) -> dict[str, ModelFiles]:
     """Return each saved model by its path within the folder. Hidden files and folders are skipped."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the checkpoints.")
-    files: dict[str, Shards] = defaultdict(list)
+    files: dict[str, ModelFiles] = defaultdict(list)
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
@@ -108,7 +108,7 @@ def _model_files(folder: Path) -> dict[str, Shards]:
     return dict(files)
 
 
-def _sort_into(run: SavedRun, labels: PathLabels, files: dict[str, Shards]) -> None:
+def _sort_into(run: SavedRun, labels: PathLabels, files: dict[str, ModelFiles]) -> None:
     seen: dict[tuple[int, str | None], str] = {}
     for path, (number, client) in sorted(labels.items(), key=lambda item: item[1][0]):
         if (other := seen.setdefault((number, client), path)) != path:

@@ -13,7 +13,7 @@ import torch
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.extensions.checkpoints.models import SavedModels
-from flce.extensions.checkpoints.names import SavedRun, Shards, find_checkpoints
+from flce.extensions.checkpoints.names import ModelFiles, SavedRun, find_checkpoints
 from flce.extensions.checkpoints.settings import CheckpointSettings
 from flce.recording.arrays import split, unflatten
 from flce.recording.writer import Recorder
@@ -96,7 +96,7 @@ def _record(settings: CheckpointSettings, run: SavedRun, folder: Path, progress:
     return Recorded(numbers, rebuilt, dict(sorted(counts.items())), dict(sorted(rows.items())))
 
 
-def _check_gaps(numbers: list[int], results: dict[int, Shards]) -> None:
+def _check_gaps(numbers: list[int], results: dict[int, ModelFiles]) -> None:
     for last, number in pairwise(numbers):
         if number - 1 == last:
             continue
@@ -113,7 +113,7 @@ def _check_gaps(numbers: list[int], results: dict[int, Shards]) -> None:
 
 
 def _start(
-    settings: CheckpointSettings, numbers: list[int], saved: SavedModels, results: dict[int, Shards]
+    settings: CheckpointSettings, numbers: list[int], saved: SavedModels, results: dict[int, ModelFiles]
 ) -> tuple[list[int], np.ndarray]:
     """Return the rounds that can be valued, and the model that the first of them started from."""
     first, *later = numbers
