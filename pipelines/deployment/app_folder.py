@@ -13,6 +13,7 @@ import yaml
 
 from flce.core.errors import InputError, choose
 from flce.core.tasks import TEST_METRICS
+from flce.core.text import as_option
 from flce.data.settings import TableSettings
 from flce.estimators.method import Method
 from flce.live.protocol.settings import LiveSettings
@@ -128,16 +129,16 @@ def _as_config(settings: Mapping[str, Any]) -> str:
     """Write settings so that `read_config` gives them back."""
     config = {}
     for name, value in settings.items():
-        option = name.rstrip("_").replace("_", "-")
+        option = as_option(name)
         if value in ("", "~", "null"):
             raise InputError(
-                f"In {SETTINGS}, {value!r} would set nothing. Give --{option} in the command of --run-config."
+                f"In {SETTINGS}, {value!r} would set nothing. Give {option} in the command of --run-config."
             )
         if isinstance(value, dict):
-            value = {key: _as_option(option) for key, option in value.items()}
-        config[option] = list(value) if isinstance(value, tuple) else value
+            value = {key: _as_typed(entry) for key, entry in value.items()}
+        config[option.removeprefix("--")] = list(value) if isinstance(value, tuple) else value
     return yaml.safe_dump(config, allow_unicode=True, sort_keys=False)
 
 
-def _as_option(option: Any) -> str:
+def _as_typed(option: Any) -> str:
     return option if isinstance(option, str) and typed(option) == option else json.dumps(option)

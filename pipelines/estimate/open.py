@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.scikit import has_scikit_interface
+from flce.core.text import as_option
 from flce.core.user_code import resolve
 from flce.core.valuation import SourceKind
 from flce.data.settings import DataSettings, TableSettings
@@ -185,11 +186,11 @@ def _open_recording(values: Values, progress: Progress) -> Inputs:
 def _require(kind: SourceKind, values: Values) -> None:
     """Refuse what a kind of source cannot serve, before any file is read or any site is asked."""
     switches = [*take(values, Tuned), *take(values, MethodSettings)]  # In a config file, "false" is text.
-    require_settings(kind, (values | dict(switches)).items())
+    require_settings(kind, values | dict(switches))
     if ":" in (model := str(values.get("model"))) and has_scikit_interface(resolve("model", model)):
         require(kind, "scikit-learn models")
 
 
 def _refuse(values: Values, names: set[str], reason: str) -> None:
     for name in sorted(names & values.keys())[:1]:
-        raise InputError(f"--{name.replace('_', '-')} {reason}. Leave it out.")
+        raise InputError(f"{as_option(name)} {reason}. Leave it out.")

@@ -2,8 +2,8 @@
 
 from flce.audit.payouts import NOTHING_GAINED, payout_caveat
 from flce.audit.stored import Audit
+from flce.core.text import listed
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.formats import listed
 
 MOST_NAMES = 10
 

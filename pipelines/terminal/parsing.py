@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from flce.core.errors import InputError, suggest
 from flce.core.settings import Validated
+from flce.core.text import as_option
 from flce.pipelines.settings.config import read_config, typed
 from flce.pipelines.settings.values import PATHS, SOURCES, Values
 
@@ -162,22 +163,19 @@ def _is_on(name: str, value: Any) -> bool:
 
 
 def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
-    flag, origin, text = name.replace("_", "-").rstrip("-"), get_origin(field.annotation), field.description
+    spelling, origin, text = as_option(name), get_origin(field.annotation), field.description
     if field.annotation is bool:
         default = f" [default: {'on' if field.default else 'off'}]"
-        return click.Option(
-            [f"--{flag}/--no-{flag}", name], multiple=True, default=(), callback=once, help=f"{text}{default}"
-        )
+        switch = f"{spelling}/{as_option('no_' + name)}"
+        return click.Option([switch, name], multiple=True, default=(), callback=once, help=f"{text}{default}")
     if origin is dict:
-        return click.Option(
-            [f"--{flag.removesuffix('s')}", name], multiple=True, metavar="KEY=VALUE", help=text
-        )
+        return click.Option([spelling.removesuffix("s"), name], multiple=True, metavar="KEY=VALUE", help=text)
     kinds = [field.annotation, *get_args(field.annotation)]
     choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     metavar = "|".join(choices) or ("N" if int in kinds else "X" if float in kinds else "NAME")
     shown = isinstance(field.default, str | int | float)
     return click.Option(
-        [f"--{flag}", name],
+        [spelling, name],
         multiple=True,
         callback=None if origin is tuple else once,
         metavar="PATH" if name in PATHS else metavar,
@@ -187,14 +185,14 @@ def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
 
 
 def _pairs(name: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[str, Any]:
-    flag = f"--{name.replace('_', '-').removesuffix('s')}"
+    spelling = as_option(name).removesuffix("s")
     pairs: dict[str, list[Any]] = {}
     for text in texts:
         key, equals, value = text.partition("=")
         if not equals:
-            raise InputError(f"Write {flag} as KEY=VALUE, not {text!r}.")
+            raise InputError(f"Write {spelling} as KEY=VALUE, not {text!r}.")
         pairs.setdefault(key.strip(), []).append(read(value.strip()))
-    return {key: _only(f"{flag} {key}", given) for key, given in pairs.items()}
+    return {key: _only(f"{spelling} {key}", given) for key, given in pairs.items()}
 
 
 def _paths(text: str) -> list[str]:
