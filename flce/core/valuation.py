@@ -114,7 +114,7 @@ class Record:
 class Valuation:
     """Each client's contribution, how sure it is, and what it cost."""
 
-    kind: SourceKind
+    kind: SourceKind = "table"
     method: str
     contributions: dict[str, float]
     intervals: dict[str, tuple[float, float]] | None

@@ -1,13 +1,9 @@
-"""What a function's bytecode says: the names and modules that it uses, and the source that it came from."""
+"""What a function's bytecode says about the names and modules that it uses."""
 
-import ast
 import dis
 import importlib
-import linecache
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 
@@ -60,34 +56,6 @@ class Bytecode:
                 if (store := next(later, step)).opname.startswith("STORE_") and _names(store)[0] in whole:
                     whole.add(step.argval.partition(".")[0])
         return whole
-
-
-def source_of(code: CodeType) -> str | None:
-    """Return a function's source without comments, or None if its file does not compile to this very code."""
-    linecache.checkcache(code.co_filename)
-    tree, compiled = _compiled("".join(linecache.getlines(code.co_filename)))
-    # Several lambdas may start on one line. Their sources all count, with the place of this one among them.
-    on_its_line = [
-        c for c in compiled if (c.co_firstlineno, c.co_name) == (code.co_firstlineno, code.co_name)
-    ]
-    sources = [
-        ast.unparse(node)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.FunctionDef | ast.Lambda)
-        and code.co_firstlineno == min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
-    ]
-    if code not in on_its_line or not sources:
-        return None
-    return repr([code.co_qualname, code.co_freevars, on_its_line.index(code), sources])
-
-
-@lru_cache(maxsize=32)
-def _compiled(text: str) -> tuple[ast.AST, list[CodeType]]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text), list(_nested(compile(text, "", "exec", dont_inherit=True)))
-    except (SyntaxError, ValueError):
-        return ast.parse(""), []
 
 
 def _names(step: dis.Instruction) -> list[str]:

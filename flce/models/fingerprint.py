@@ -1,9 +1,11 @@
 """A digest of users' objects and of the code that they can reach, the same in every process.
 
-It follows the live objects. So it serves scripts and notebooks too, it sees values that were set at run time,
-and comments and unrelated code do not count. Where the code does not show which part of a module it uses,
-the whole module counts. A function counts by its source, which every version of Python reads alike. If
-there is none, or the file has been edited since it was imported, the function counts by its bytecode.
+It reads the live objects, not their files. So it serves notebooks too, it describes the code that will
+run even if the file has since been edited, and comments and unrelated code in a script do not count.
+Where the code does not show which part of a module it uses, the whole module counts.
+
+Users' tuning studies and study cells are found by keys that hold these digests, so a digest must not change.
+That includes the module paths of `Plain` and `OutputReader`, which wrap a user's model.
 """
 
 import hashlib
@@ -11,7 +13,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import cache
 from importlib import metadata
 from itertools import chain
@@ -24,14 +25,17 @@ import torch
 from torch import Tensor, nn
 
 from flce.core.user_code import FRAMEWORKS
-from flce.models.bytecode import Bytecode, source_of
+from flce.models.bytecode import Bytecode
 from flce.models.feeding import FEED
+
+STEP_COUNTS = {"estimated_stepping_batches", "num_training_batches", "max_steps"}
+"""Code that reads these of its Trainer has a mark in its digest, which stored keys hold."""
 
 
 def code_digest(root: Any, *others: Any) -> str:
     """Digest objects. The package that defines `root` counts as the user's even if it is installed."""
     package = (getattr(root, "__module__", None) or "").partition(".")[0]
-    return walk_in_use.get()(package).digest((root, *others)).hex()
+    return _Walk(package).digest((root, *others)).hex()
 
 
 class _Contents(NamedTuple):
@@ -40,9 +44,7 @@ class _Contents(NamedTuple):
     numbers: memoryview
 
 
-class Walk:
-    """Digests an object from the digests of its parts."""
-
+class _Walk:
     def __init__(self, package: str) -> None:
         self._package = package
         self._seen: dict[int, tuple[Any, bytes]] = {}  # Holding each object keeps its id from being reused.
@@ -113,7 +115,7 @@ class Walk:
     def _class(self, cls: type) -> list[Any]:
         # A class that was made on the fly can name any module as its own: `exec` says builtins.
         if not self._is_own(cls.__module__) and hasattr(sys.modules.get(cls.__module__), cls.__name__):
-            return [self._home(cls), cls.__qualname__, _source(cls.__module__)]
+            return [cls.__module__, cls.__qualname__, _source(cls.__module__)]
         members = {
             name: member
             for name, member in vars(cls).items()
@@ -135,7 +137,7 @@ class Walk:
             self._used_part(name, value, code, ()) for name, value in (*cells.items(), *read, *code.imports())
         ]
         parts: list[Any] = [
-            self._code(function.__code__),
+            function.__code__,
             function.__defaults__,
             function.__kwdefaults__,
             vars(function),
@@ -143,14 +145,9 @@ class Walk:
         ]
         if code.finds_code_by_text:
             parts += [_members(function.__globals__), _files_beside(function)]
+        if "trainer" in {*code.names, *function.__code__.co_varnames} and STEP_COUNTS & {*code.names}:
+            parts.append("the Trainer knows its number of steps")
         return parts
-
-    def _code(self, code: CodeType) -> Any:
-        return source_of(code) or code
-
-    def _home(self, cls: type) -> str:
-        """Return a library class's module. flce's own may move from one file to another."""
-        return "flce" if cls.__module__.startswith("flce.") else cls.__module__
 
     def _used_part(self, name: str, value: Any, code: Bytecode, within: tuple[ModuleType, ...]) -> Any:
         """Narrow one of the user's modules down to the attributes that a function names, if it names them."""
@@ -169,9 +166,6 @@ class Walk:
         package = module.partition(".")[0]
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         return package not in FRAMEWORKS and (package == self._package or not _is_installed(package, file))
-
-
-walk_in_use: ContextVar[type[Walk]] = ContextVar("walk_in_use", default=Walk)
 
 
 @cache

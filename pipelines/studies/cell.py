@@ -1,7 +1,7 @@
 """A cell: the unit of a study that is run, stored and retried on its own."""
 
 import importlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
@@ -43,8 +43,6 @@ class Cell:
     """The name of a federation of the suite, which then stands in place of `data`."""
     resume: bool = field(default=True, compare=False)
     """Whether it may read parts of its result that were stored before."""
-    earlier: dict[str, Any] = field(default_factory=dict, compare=False)
-    """The `context` and `own_code` under which earlier releases stored this cell."""
 
     @cached_property
     def key(self) -> str:
@@ -58,10 +56,6 @@ class Cell:
         # Stored cells of this option may come from weights that left the last round out.
         linear = ["last round counts"] if self.settings.method_options.get("combine") == "linear" else []
         return digest(self.design, data, settings, self.options, self.context, *own_code, *linear)
-
-    @property
-    def keys_to_resume(self) -> tuple[str, str]:
-        return self.key, replace(self, **self.earlier).key
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -23,7 +23,6 @@ from flce.engines.catalogue import ENGINES
 from flce.estimators.catalogue import built_in_methods
 from flce.estimators.method import Method
 from flce.models.catalogue import MODELS, is_built_in
-from flce.models.earlier_digests import earlier_digests
 from flce.models.fingerprint import code_digest
 from flce.pipelines.settings.values import take
 from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design
@@ -86,12 +85,8 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
             raise
         # The other data sets go on.
         federation, name, content, unreadable = None, whole.dataset or planted, None, str(error)
-    machine: Any = is_timed(study.design) and _machine(take(study.settings, Execution))
-    # An earlier release had one more execution setting, which its timed cells' keys hold.
-    context, earlier_context = (
-        digest(content, metadata.version("flce"), design.VERSION, each, *[planted] * bool(planted))
-        for each in (machine, machine and [*machine[:-1], machine[-1] | {"refresh_cache": False}])
-    )
+    machine = is_timed(study.design) and _machine(take(study.settings, Execution))
+    context = digest(content, metadata.version("flce"), design.VERSION, machine, *[planted] * bool(planted))
     unused = SPLITTING if whole.resolved().clients is None else ()
     if any(key in unused for key in (*study.settings, *study.vary)):
         log.info("%s comes with its own clients, so it is not split as the study says.", name)
@@ -102,28 +97,16 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
             values = source | study.settings | dict(zip(study.vary, point, strict=True)) | own
             values = {key: value for key, value in values.items() if key not in unused}
             data, settings = take(values, DataSettings), _checked(values, allowed_model)
-            own_code = _own_code(data, settings, options, federation)
-            with earlier_digests():
-                earlier = {
-                    "context": earlier_context,
-                    "own_code": _own_code(data, settings, options, federation),
-                }
+            own_code = _check_own_code(settings, federation) if federation else ""
+            if plug_ins := _plug_in_digests(data, settings, options):
+                own_code = digest(own_code, plug_ins)
             if study.design == "attack" and data.attack is None:
                 raise InputError("The design `attack` needs an attack. Set or vary `attack`.")
             parsed = data.given() | take(values, Settings).given()
             labels = {"dataset": name, "seed": 0, **{key: parsed.get(key, NOT_SPLIT) for key in study.vary}}
             labels["variant"] = variant or settings.method
             cells[tuple(labels.values())] = Cell(
-                study.design,
-                data,
-                settings,
-                options,
-                context,
-                labels,
-                unreadable,
-                own_code,
-                planted,
-                earlier=earlier,
+                study.design, data, settings, options, context, labels, unreadable, own_code, planted
             )
     return list(cells.values())
 
@@ -134,14 +117,6 @@ def _content(federation: Federation, whole: DataSettings) -> list[Any]:
     files = (*whole.data, whole.test, *whole.client_test)  # An encoding may miss an edit.
     content += map(file_digest, filter(None, files))
     return content
-
-
-def _own_code(
-    data: DataSettings, settings: Settings, options: dict[str, Any], federation: Federation | None
-) -> str:
-    own_code = _check_own_code(settings, federation) if federation else ""
-    plug_ins = _plug_in_digests(data, settings, options)
-    return digest(own_code, plug_ins) if plug_ins else own_code
 
 
 def _check_own_code(settings: Settings, federation: Federation) -> str:
@@ -172,7 +147,10 @@ def _plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, 
 
 
 def _machine(execution: Execution) -> list[Any]:
-    return [platform.node(), platform.machine(), os.cpu_count(), execution.model_dump(exclude={"cache"})]
+    settings = execution.model_dump(exclude={"cache"}) | {
+        "refresh_cache": False
+    }  # Stored cells' keys hold it.
+    return [platform.node(), platform.machine(), os.cpu_count(), settings]
 
 
 def _checked(values: dict[str, Any], allowed_model: str | None) -> Settings:

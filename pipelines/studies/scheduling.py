@@ -52,7 +52,7 @@ def run_cells(
     """Return an outcome per cell. Each success is stored at once; a failure is tried again next time."""
     outcomes: dict[str, CellOutcome] = {}
     for cell in cells:
-        if store and resume and (rows := store.get(*cell.keys_to_resume)) is not None:
+        if store and resume and (rows := store.get(cell.key)) is not None:
             outcomes[cell.key] = CellOutcome("resumed", rows)
     remaining = list({c.key: replace(c, resume=resume) for c in cells if c.key not in outcomes}.values())
     progress.start(f"{name}: {len(remaining):,} of {len(cells):,} cells to run", len(remaining))

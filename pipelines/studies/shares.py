@@ -51,7 +51,7 @@ def _stored(
         cell, design="shares", settings=settings.replace(strategy_options=spelt_out), options=options
     )
     store = CellStore(cache_dir() / "studies") if settings.cache else None
-    rows = store.get(*single.keys_to_resume) if store and cell.resume else None
+    rows = store.get(single.key) if store and cell.resume else None
     if rows is None:
         rows = compute(single, *options.values())
         if store:

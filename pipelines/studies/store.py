@@ -21,11 +21,7 @@ class CellStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def get(self, *keys: str) -> CellRows | None:
-        """Return the rows under the first of these keys that has any."""
-        return next((rows for key in keys if (rows := self._read(key)) is not None), None)
-
-    def _read(self, key: str) -> CellRows | None:
+    def get(self, key: str) -> CellRows | None:
         try:
             content = json.loads(self._path(key).read_bytes())
         except (OSError, ValueError):

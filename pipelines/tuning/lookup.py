@@ -8,7 +8,7 @@ A trial that raised an error has the attribute `error`.
 """
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,6 @@ from flce.core.user_code import resolve
 from flce.data.federation import Federation
 from flce.extensions.vertical.federation import VerticalFederation
 from flce.models.catalogue import is_built_in, model_factory
-from flce.models.earlier_digests import earlier_digests
 from flce.models.fingerprint import code_digest
 from flce.pipelines.tuning.database import open_storage
 from flce.pipelines.tuning.space import as_settings, fixed_params
@@ -39,32 +38,15 @@ def identity(
 ) -> dict[str, Any]:
     """Say what a study is for. `data` is the same however the rows are split, sampled or attacked."""
     files = [file_digest(Path(path)) for path in provenance.get("data", ())]
+    own_strategy = settings.strategy not in STRATEGIES
     return {
         "format": FORMAT,
         "data": digest(provenance.get("dataset"), sorted(files), provenance.get("target"), federation.task),
         "federation": federation.digest,
-        **_code_digests(settings),
-        **settings.with_defaults(federation.defaults).model_dump(mode="json", include={"model", "strategy"}),
-    }
-
-
-def study_name(name: str, name_again: Callable[[], str]) -> str:
-    """Return `name`, unless an earlier release began this study under another one."""
-    with open_storage() as storage:
-        stored = {study.study_name for study in storage.get_all_studies()}
-    if name in stored or not stored:
-        return name
-    with earlier_digests():
-        earlier = name_again()
-    return earlier if earlier in stored else name
-
-
-def _code_digests(settings: Settings) -> dict[str, Any]:
-    own_strategy = settings.strategy not in STRATEGIES
-    return {
         "model_code": None if is_built_in(settings) else _model_digest(model_factory(settings)),
         "metric_code": settings.metric and code_digest(resolve("metric", settings.metric)),
         "strategy_code": code_digest(find_strategy(settings.strategy)) if own_strategy else None,
+        **settings.with_defaults(federation.defaults).model_dump(mode="json", include={"model", "strategy"}),
     }
 
 
@@ -98,8 +80,6 @@ def best_settings(
     Within each of these, a study of today's code comes before one of other code.
     """
     wanted, found = identity(federation, provenance, settings), []
-    with earlier_digests():
-        earlier = _code_digests(settings)
     with open_storage() as storage:
         for study in storage.get_all_studies():
             about = study.user_attrs.get("flce", {})
@@ -113,7 +93,7 @@ def best_settings(
                         trial = untuned_trial([t for t in trials if t.state == TrialState.COMPLETE])
                     same = about["federation"] == wanted["federation"]
                     params = {**about["fixed"], **trial.params}
-                    current = _has_same_code(about, wanted) or _has_same_code(about, earlier)
+                    current = _has_same_code(about, wanted)
                     found.append((same, current, about.get("last_run", 0), study.study_name, params))
     if not found:
         raise InputError(

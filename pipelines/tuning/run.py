@@ -72,8 +72,7 @@ def run_tune(
     # This comes first, as it does for --tuned: running a user's model may change its code's digest.
     about = lookup.identity(federation, provenance, given)
     validation = clients.on(validation_split(clients.table, given.seed))
-    asked = _with_utility(clients, given)
-    source = open_source(validation, asked, progress)
+    source = open_source(validation, _with_utility(clients, given), progress)
     if source.utility.reads != "test":
         raise InputError(f"Tuning needs a test metric such as accuracy, not {source.utility.name}.")
     metric, fixed, estimator = source.utility.name, space.fixed_params(given), _estimator(source)
@@ -90,12 +89,8 @@ def run_tune(
         )
     first = space.first_trial(names, Training.part_of(source.settings), estimator)
     distributions = {name: space.distribution(name, entries[name], first) for name in names}
-
-    def name_of(opened: Source) -> str:
-        key = digest(federation.digest, opened.learners[0].evaluator.fingerprint, metric, repr(distributions))
-        return f"{federation.name}-{key[:8]}"
-
-    name = lookup.study_name(name_of(source), lambda: name_of(open_source(validation, asked, Progress())))
+    key = digest(federation.digest, source.learners[0].evaluator.fingerprint, metric, repr(distributions))
+    name = f"{federation.name}-{key[:8]}"
 
     def log_settings(run: Run) -> None:
         run.tags({"mlflow.runName": f"tune on {federation.name}"})

@@ -77,27 +77,6 @@ FILES = {
     "key_helpers": "def squash(x): return x.tanh()\ndef unused(): return 12",
     "key_losses": "def loss(outputs, targets): return (outputs[:, 0] - targets).square().mean()",
 }
-PLAIN = """
-import math
-SCALE = 2
-first, second = lambda x: x + 1, lambda x: x - 1
-
-class Base:
-    def size(self, x):
-        return math.fabs(x)
-
-class Scaled(Base):
-    @staticmethod
-    def scale():
-        return SCALE
-
-    def size(self, x):
-        return super().size(x) * self.scale()
-
-def total(rows, start=0):
-    from operator import add
-    return add(start, sum([Scaled().size(first(row)) for row in rows]))
-"""
 TEST_DIGEST = "the test rows"
 OWN = {"model": "key_nets:Net", "metric": "key_nets:metric"}
 
@@ -174,24 +153,6 @@ def test_a_file_that_was_edited_after_its_import_does_not_speak_for_the_running_
     key_after()
     Path("key_nets.py").write_text(NETS.replace(".relu()", ".sigmoid()"))
     assert job_for(**OWN).fingerprint(TEST_DIGEST) != edited
-
-
-def test_a_function_counts_by_its_source_and_not_by_pythons_bytecode(importable):
-    """Every version of Python must give this digest. The two lambdas differ only in their place."""
-    importable("plain", PLAIN)
-    module = resolve("metric", "plain:total").__globals__
-    assert code_digest(module["total"])[:16] == "0a857805c030a568"
-    assert code_digest(module["first"]) != code_digest(module["second"])
-
-
-def test_a_notebooks_cell_counts_by_its_own_source(monkeypatch):
-    def key(number, cell):
-        file = f"<cell {number}>"  # IPython keeps the source of each cell here.
-        monkeypatch.setitem(linecache.cache, file, (len(cell), None, cell.splitlines(keepends=True), file))
-        exec(compile(cell, file, "exec"), names := {"__name__": "__main__"})
-        return code_digest(names["total"])
-
-    assert key(1, PLAIN) == key(2, f"unrelated = 1\n{PLAIN}") != key(3, PLAIN.replace("x + 1", "x + 2"))
 
 
 def test_a_library_that_pip_put_in_a_target_folder_is_not_walked_through(importable):

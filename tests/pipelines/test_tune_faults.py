@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 import yaml
 
-from flce.models.earlier_digests import earlier_digests
 from flce.pipelines.cli import run
 from tests.pipelines.test_faults import postgresql  # noqa: F401
 from tests.processes import finish, start_flce
@@ -121,12 +120,6 @@ def test_tuned_warns_of_a_study_of_other_code(declare, flce_json, capsys):
     assert flce_json(f"{TUNE} --trials 1")["study"] != first
     declare("[1, 2]")
     assert estimate() == (first, False)
-
-    declare("[1, 2]", body="x = 3 * x")
-    with earlier_digests():
-        from_earlier_release = flce_json(f"{TUNE} --trials 1")["study"]
-    assert estimate() == (from_earlier_release, False)
-    assert flce_json(f"{TUNE} --trials 1")["study"] == from_earlier_release
 
 
 def test_a_missing_database_driver_is_named(flce_error, monkeypatch):

@@ -141,7 +141,7 @@ def test_public_names_keep_their_parameters(released):
         module, _, member = name.partition(":")
         if module in store.PUBLIC_MODULES:
             assert member.partition(".")[0] in sys.modules[module].__all__
-        if old is not None:
+        if old is not None and name != "flce:Rounds":  # Methods are given their rounds, and never build them.
             new = store.parameters(value)
             positional = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]
             assert new[: len(positional)] == positional, name

@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from flce.models.earlier_digests import earlier_digests
 from flce.pipelines.studies.grid import expand
 from flce.pipelines.studies.study import read_study
 
@@ -43,19 +42,6 @@ def test_an_own_model_runs_and_resumes_until_it_changes(benchmark, declare, writ
         return result["studies"][0]["cells"]["run"]
 
     assert [cells_run(), cells_run(), cells_run("--model-option", "width=3")] == [1, 0, 1]
-    write_code(activation="ReLU")
-    assert cells_run() == 1
-
-
-def test_a_cell_that_an_earlier_release_stored_is_resumed_until_its_model_changes(
-    benchmark, declare, write_code
-):
-    def cells_run():
-        return benchmark(declare(STUDY), *SMALL, "--model", "study_code:net")[1]["studies"][0]["cells"]["run"]
-
-    with earlier_digests():
-        assert cells_run() == 1
-    assert cells_run() == 0
     write_code(activation="ReLU")
     assert cells_run() == 1
 
