@@ -28,8 +28,8 @@ def estimate(
     """Return each client's contribution.
 
     `source` is a federation, pooled or live, a recording, a game, or a function from a frozenset of the names
-    in `clients` to that coalition's utility. The settings are the options of `flce estimate` for training, the
-    game, the method and execution, with underscores for dashes.
+    in `clients` to that coalition's utility. The settings are the options of `flce estimate` for training,
+    the game, the method and execution, with underscores for dashes.
     """
     return value_repeats(as_subject(source, clients), Settings.parse(settings), Progress())
 

@@ -46,7 +46,7 @@ def open_live(
     refused = (*POOLED_ONLY, *(LOCAL_ONLY if transport else ()))
     for name in (name for name in refused if values.get(name)):
         raise InputError(
-            f"{as_option(name)} does not apply to live clients, each of which reads its own file. Leave it out."
+            f"{as_option(name)} does not apply to live clients, which read their own files. Leave it out."
         )
     live, table = take(LiveSettings), take(TableSettings)
     if table.target is None:
