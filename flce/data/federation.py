@@ -118,8 +118,6 @@ class Federation:
     """Whether flce drew the test rows at random from the clients' rows, so that folds could rotate them."""
     other_folds: tuple["Federation", ...] = ()
     """The same clients under the other turns of a rotating hold-out. No two folds share a test row."""
-    untested_rows: Mapping[str, int] = field(default_factory=dict)
-    """By client, the rows that no fold tests, such as all of a newcomer's."""
     explain_by: str | None = None
     """The column that the test rows' `slices` come from."""
     form: RowForm = field(default_factory=RowForm)
@@ -127,6 +125,8 @@ class Federation:
     """If the target is an array: how many outputs it needs, for a row or for each of its positions."""
     encoding: Any = None
     """How a table's columns became features: a `SavedEncoding`, which a later period can use again."""
+    untested_rows: Mapping[str, int] = field(default_factory=dict)
+    """By client, the rows that no fold tests, such as all of a newcomer's."""
 
     @cached_property
     def schema(self) -> Schema:

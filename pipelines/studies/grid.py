@@ -147,9 +147,8 @@ def _plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, 
 
 
 def _machine(execution: Execution) -> list[Any]:
-    settings = execution.model_dump(exclude={"cache"}) | {
-        "refresh_cache": False
-    }  # Stored cells' keys hold it.
+    # The setting is gone, but the keys of stored cells hold it.
+    settings = execution.model_dump(exclude={"cache"}) | {"refresh_cache": False}
     return [platform.node(), platform.machine(), os.cpu_count(), settings]
 
 
