@@ -103,7 +103,7 @@ class Trial:
         clients = dict(self.federation.clients)
         for name in self.names:
             rows = clients[name]
-            if rows.cheat:
+            if rows.cheat and rows.cheat.kind != "free-ride":
                 clients[name] = replace(rows, cheat=replace(rows.cheat, noise=UPDATE_NOISE))
             else:
                 noise = rng.normal(0, ROW_NOISE, rows.features.shape).astype(np.float32)

@@ -28,7 +28,7 @@ from flce.core.digests import digest
 from flce.core.progress import Progress
 from flce.data.builtin.catalogue import dataset_config
 from flce.data.builtin.tables import builtin_table
-from flce.data.split import hold_out as splits
+from flce.data.split.partition import partition
 from flce.live.connect import open_live
 from flce.live.protocol.settings import SitePolicy
 from flce.live.protocol.transport import NoReply, Transport
@@ -116,7 +116,7 @@ def deal(dataset: str, split: Any, seed: int) -> tuple[dict[str, pd.DataFrame], 
     table = as_cells(dataset).drop_duplicates().sample(frac=1, random_state=seed)
     test, rest = table[:TEST_ROWS], table[TEST_ROWS : TEST_ROWS + TRAINING_ROWS]
     targets = rest.y.to_numpy() if builtin_table(dataset).task == "regression" else pd.factorize(rest.y)[0]
-    parts = splits.partition(targets, MEMBERS, split, dataset_config(dataset).alpha.get(split), seed)
+    parts = partition(targets, MEMBERS, split, dataset_config(dataset).alpha.get(split), seed)
     return {name: rest.iloc[rows] for name, rows in parts.items()}, test
 
 

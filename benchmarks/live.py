@@ -18,7 +18,7 @@ from flce.core.tasks import METRICS
 from flce.data.builtin.catalogue import dataset_config
 from flce.data.builtin.tables import builtin_table
 from flce.data.columns.inference import Variable
-from flce.data.split import hold_out as splits
+from flce.data.split.partition import partition as deal_rows
 
 CONVENTIONS = {"empty": "constant", "checkpoint": "last"}
 FEDERATIONS: dict[str, tuple[str, str | None, int]] = {
@@ -55,7 +55,7 @@ def write_clients(folder: Path, dataset: str, partition: str | None, n_clients: 
     clients = table.clients
     if partition is not None:
         alpha = dataset_config(dataset).alpha[partition]
-        clients = splits.partition(table.target.values, n_clients, partition, alpha, seed)
+        clients = deal_rows(table.target.values, n_clients, partition, alpha, seed)
     assert clients is not None
     for name, rows in clients.items():
         frame.iloc[rows].to_csv(folder / f"{name}.csv", index=False)

@@ -14,8 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from flce.data.settings import DataSettings
-from flce.data.tables.load import load_federation
+from flce.data.load.federation import load_federation
+from flce.data.load.settings import DataSettings
 
 SHAPES = ((56_863, 29), (568_630, 29), (2_000, 2_000))
 """Rows and feature columns. The second is the size of the full Credit-Card file."""

@@ -7,7 +7,7 @@ import sys
 import time
 
 from flce.core.progress import Progress
-from flce.data.tables.load import load_dataset
+from flce.data.load.federation import load_dataset
 from flce.sources.settings import Settings
 from flce.valuing.training_sources import PooledData
 

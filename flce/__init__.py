@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from flce.data.arrays.load import load_arrays
     from flce.data.attacks.catalogue import attack
     from flce.data.federation import Federation
-    from flce.data.tables.load import load_dataset, load_table
+    from flce.data.load.federation import load_dataset
+    from flce.data.tables.load import load_table
     from flce.estimators.estimate import Estimate
     from flce.estimators.rounds import Rounds
     from flce.estimators.traits import method
@@ -54,7 +55,7 @@ _MODULES = {
     "divide_pot": "audit.payouts",
     "estimate": "api",
     "load_arrays": "data.arrays.load",
-    "load_dataset": "data.tables.load",
+    "load_dataset": "data.load.federation",
     "load_table": "data.tables.load",
     "load_valuation": "valuing.saved",
     "load_vertical": "extensions.vertical.load",

@@ -15,7 +15,7 @@ import numpy as np
 
 from flce.core.game import BatchGame, Game, Profiles
 from flce.core.paths import cache_dir
-from flce.data.settings import DataSettings
+from flce.data.load.settings import DataSettings
 from flce.estimators.subsets import all_coalitions
 from flce.sources.settings import Settings
 
@@ -105,7 +105,7 @@ def table(recipe: Recipe) -> Table:
 
 def retraining_game(recipe: Recipe, threads: int | None = None) -> Game:
     """Return the game itself, with its profiles and no cache."""
-    from flce.data.tables.load import load_federation
+    from flce.data.load.federation import load_federation
     from flce.valuing.runner import MethodRunner
 
     data = {name: value for name, value in recipe.items() if name in DataSettings.model_fields}

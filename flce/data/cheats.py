@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
-CheatKind = Literal["scale", "echo", "copy", "overstate", "swap", "lie"]
+CheatKind = Literal["free-ride", "scale", "echo", "copy", "overstate", "swap", "lie"]
 LIVE_ONLY = ("swap", "lie")
 """These act on a stack of coalitions' models, which only a live client is sent."""
 
 
 @dataclass(frozen=True)
 class Cheat:
-    """Its `repr` is part of the client's digest, so a new field changes the keys of cached results.
+    """Its `repr` is part of the client's digest, so a new field changes the digests that results store.
 
+    free-ride  It does not train, and sends Gaussian noise of deviation `strength`, which may be 0.
     scale      It trains, and multiplies its update by `strength`.
     echo       It does not train, and sends `strength` times the last step of the global model.
     copy       It does not train, and sends `strength` times the update of the round's largest other client.
@@ -27,9 +28,20 @@ class Cheat:
 
     @property
     def trains(self) -> bool:
-        return self.kind not in ("echo", "copy")
+        return self.kind not in ("free-ride", "echo", "copy")
 
 
 def claimed_rows(n_rows: int, cheat: Cheat | None) -> int:
     """Return the count of rows that a client reports, by which the server weighs its updates."""
     return round(n_rows * cheat.strength) if cheat and cheat.kind == "overstate" else n_rows
+
+
+def free_ride_deviation(cheat: Cheat | None) -> float | None:
+    """Return the deviation of a free rider's updates, or None for any other client."""
+    return cheat.strength if cheat and cheat.kind == "free-ride" else None
+
+
+def digested_parts(cheat: Cheat | None) -> list[object]:
+    """Return what stands for a cheat in its client's digest. Stored results are verified against this."""
+    deviation = free_ride_deviation(cheat)
+    return [None, repr(cheat)] if cheat and deviation is None else [deviation]

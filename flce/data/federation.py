@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from flce.core.digests import digest
 from flce.core.tasks import AnyTask
-from flce.data.cheats import Cheat
+from flce.data.cheats import Cheat, digested_parts
 from flce.data.lazy import LazyRows, content_digest, read_rows
 from flce.data.row_form import RowForm
-from flce.data.schema import EXAMPLE_ROWS, Schema
+from flce.data.schema import EXAMPLE_ROWS, Column, Schema
+
+if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
+    from flce.data.encoding import SavedEncoding
 
 UNNAMED = "own"
 """The name of a user's data that no single file names."""
@@ -30,9 +33,8 @@ class Samples:
     """
     targets: np.ndarray
     """(rows,): int64 class numbers, or float32 standardised values. In an `ArrayTask`, (rows, ...)."""
-    free_ride: float | None = None
-    """If set, the client does not train, and sends Gaussian noise of this deviation as its update."""
     cheat: Cheat | None = None
+    """How the client that holds these rows cheats, in a simulated attack."""
     groups: np.ndarray | None = None
     """(rows,): whole numbers. Rows that share one, such as a patient's visits, are resampled together."""
     slices: np.ndarray | None = None
@@ -47,8 +49,7 @@ class Samples:
     def digest(self) -> str:
         """A fingerprint of everything that training reads. It does not depend on any name."""
         content = content_digest(self.features, self.targets, as_stored=self.digests_type)
-        cheat = [repr(self.cheat)] if self.cheat else []
-        return digest(content, self.features.shape, self.free_ride, *cheat)
+        return digest(content, self.features.shape, *digested_parts(self.cheat))
 
     def take(self, rows: np.ndarray) -> "Samples":
         """Return the rows at some positions."""
@@ -65,19 +66,6 @@ def join_rows(parts: Iterable[Samples]) -> Samples:
     """Return just the features and targets of several holders' rows, which must be in memory, as one."""
     features, targets = zip(*((part.features, part.targets) for part in parts), strict=True)
     return Samples(np.concatenate(features), np.concatenate(targets))
-
-
-@dataclass(frozen=True)
-class Column:
-    """How one column of a table was read."""
-
-    name: str
-    kind: str
-    """Such as "number", "category", "target" or "ignored"."""
-    width: int = 0
-    """How many encoded features it became; features follow the order of the columns."""
-    missing: int = 0
-    detail: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +90,14 @@ class Federation:
     held_out: bool = False
     """Whether flce drew the test rows at random from the clients' rows, so that folds could rotate them."""
     other_folds: tuple["Federation", ...] = ()
-    """The same clients under the other turns of a rotating hold-out. No two folds share a test row."""
+    """The same clients in the other folds of a rotating hold-out. No two folds share a test row."""
     explain_by: str | None = None
     """The column that the test rows' `slices` come from."""
     form: RowForm = field(default_factory=RowForm)
     target_width: int = 0
     """If the target is an array: how many outputs it needs, for a row or for each of its positions."""
-    encoding: Any = None
-    """How a table's columns became features: a `SavedEncoding`, which a later period can use again."""
+    encoding: "SavedEncoding | None" = None
+    """How the columns of users' tables became features. The first fold holds that of all folds."""
 
     @cached_property
     def schema(self) -> Schema:

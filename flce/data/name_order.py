@@ -1,11 +1,17 @@
-"""The order in which a reader expects names: those of clients, and those of the test set's slices."""
+"""How names are compared and sorted: those of clients, of labels and of the test set's slices."""
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 EMPTY, OTHERS = "(missing)", "(others)"
 """The slices of rows without a value, and of rows with a rare one."""
+
+
+def label_key(text: str) -> str:
+    """Return a form of a label in which case, spacing and Unicode composition make no difference."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def natural_order(text: str) -> list[str | tuple[int, str]]:

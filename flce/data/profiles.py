@@ -1,4 +1,8 @@
-"""A summary of what each client holds."""
+"""A summary of what a client holds: its mix of labels and its mean row, whether it is pooled or live."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,39 +10,75 @@ from flce.core.game import Profiles
 from flce.core.tasks import DENSE_TASKS
 from flce.data.federation import Federation, Samples
 from flce.data.lazy import named_arrays, rows_at_once
-from flce.data.split.hold_out import strata
+from flce.data.schema import Schema
 
 GRID = 4
 """Mean images are pooled to at most this many cells along each axis after the first."""
 SAMPLED_ROWS = 256
 """The mean of rows that are read as they are needed, and the mix of masks or tokens, come from this many."""
-LABEL_GROUPS = 32
+DENSE_GROUPS = 32
 """Tokens' and masks' classes are counted in this many groups."""
+NORMAL_QUARTILES = tuple(NormalDist().inv_cdf(share) for share in (0.25, 0.5, 0.75))
+"""Those of a standardised target if it were normal. Without pooling, nobody knows the real ones."""
+
+
+class ClientSummary(NamedTuple):
+    label_shares: list[float]
+    """The share of the rows in each class, or in each quarter of the range of a target that is an amount."""
+    mean_row: list[float]
+
+
+def summarise_client(
+    rows: Samples, schema: Schema, cuts: Sequence[float] = NORMAL_QUARTILES, fewest_rows: int = 0
+) -> ClientSummary:
+    """`cuts` part amounts into groups. The mean of a feature that under `fewest_rows` rows have becomes 0."""
+    counts, mean = _label_counts(rows.targets, schema, cuts), _mean_row(rows)
+    if fewest_rows:  # A missing number and an absent label are 0, so the mean would show the few others.
+        mean = mean * (np.count_nonzero(rows.features, axis=0) >= fewest_rows)
+    return ClientSummary((counts / counts.sum()).tolist(), mean.tolist())
 
 
 def profiles(federation: Federation) -> Profiles:
-    """Return each client's size, label mix and mean row."""
-    counts, means = _label_counts(federation), [_mean_row(samples) for samples in federation.clients.values()]
+    """Return each pooled client's size, label mix and mean row."""
+    clients, cuts = federation.clients.values(), list[float]()
+    if federation.task not in (*DENSE_TASKS, "multilabel"):
+        targets = np.concatenate([rows.targets for rows in clients])
+        cuts = [np.median(targets[:, 0])] if federation.task == "survival" else quartiles(targets)
+    shares, means = zip(*(summarise_client(rows, federation.schema, cuts) for rows in clients), strict=True)
     if len({len(mean) for mean in means}) > 1:  # Each client's rows were padded to another length.
-        means = [mean.mean(keepdims=True) for mean in means]
-    return Profiles(federation.sizes, counts / counts.sum(axis=1, keepdims=True), np.array(means))
+        means = tuple([np.mean(mean)] for mean in means)
+    return Profiles(federation.sizes, np.array(shares), np.array(means))
 
 
-def _label_counts(federation: Federation) -> np.ndarray:
-    """Return (clients, groups): how often each client has each kind of target."""
-    task, parts = federation.task, [samples.targets for samples in federation.clients.values()]
-    if task == "multilabel":
-        return np.array([np.append(part.sum(axis=0), np.sum(~part.any(axis=1))) for part in parts], float)
-    if task in DENSE_TASKS:
-        groups = (part[_spread(len(part), SAMPLED_ROWS)].ravel() % LABEL_GROUPS for part in parts)
-        return np.array([np.bincount(group, minlength=LABEL_GROUPS) for group in groups])
-    targets = np.concatenate(parts)
-    if task == "survival":
-        kinds = (targets[:, 0] > np.median(targets[:, 0])) + 2 * targets[:, 1].astype(int)
+def n_label_groups(schema: Schema) -> int:
+    """Return the length of `label_shares`, in a task with one class or number a row."""
+    return len(schema.classes) or len(NORMAL_QUARTILES) + 1
+
+
+def quartiles(targets: np.ndarray) -> list[float]:
+    return list(np.quantile(_one_number(targets), [0.25, 0.5, 0.75]))
+
+
+def label_groups(targets: np.ndarray, cuts: Sequence[float]) -> np.ndarray:
+    """Return each row's class or, if targets are amounts, how many of the cuts lie below its target."""
+    return np.searchsorted(cuts, _one_number(targets)) if targets.dtype.kind == "f" else targets
+
+
+def _one_number(targets: np.ndarray) -> np.ndarray:
+    return targets if targets.ndim == 1 else targets.reshape(len(targets), -1).mean(axis=1)
+
+
+def _label_counts(targets: np.ndarray, schema: Schema, cuts: Sequence[float]) -> np.ndarray:
+    if schema.task == "multilabel":
+        return np.append(targets.sum(axis=0), np.sum(~targets.any(axis=1))).astype(float)
+    if schema.task in DENSE_TASKS:
+        groups = targets[_spread(len(targets), SAMPLED_ROWS)].ravel() % DENSE_GROUPS
+        return np.bincount(groups, minlength=DENSE_GROUPS)
+    if schema.task == "survival":
+        groups = label_groups(targets[:, 0], cuts) + 2 * targets[:, 1].astype(int)
     else:
-        kinds = strata(targets if targets.ndim == 1 else targets.reshape(len(targets), -1).mean(axis=1))
-    by_client = np.split(kinds, federation.sizes.cumsum()[:-1])
-    return np.array([np.bincount(own, minlength=len(federation.classes) or 4) for own in by_client])
+        groups = label_groups(targets, cuts)
+    return np.bincount(groups, minlength=n_label_groups(schema))
 
 
 def _mean_row(samples: Samples) -> np.ndarray:

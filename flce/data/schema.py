@@ -1,4 +1,4 @@
-"""What a model must know about the data, without any client's rows."""
+"""What the data are like, without any client's rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,8 +12,23 @@ EXAMPLE_ROWS = 5
 """More than one, and a count that few models will also have as a width."""
 
 
+@dataclass(frozen=True)
+class Column:
+    """How one column of a table was read."""
+
+    name: str
+    kind: str
+    """Such as "number", "category", "target" or "ignored"."""
+    width: int = 0
+    """How many encoded features it became; features follow the order of the columns."""
+    missing: int = 0
+    detail: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """What a model must know about the data."""
+
     task: AnyTask
     example: ModelInputs
     """Features (EXAMPLE_ROWS, ...) to try a model on. A server that holds no rows uses zeros."""

@@ -1,41 +1,40 @@
-"""Which data to load, how to read them and how to split them among clients."""
+"""The plain parts of the data's settings: how to read tables, hold rows out and partition them."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.core.tasks import Task
-from flce.data.attacks.catalogue import ATTACKS, check_ratio, find_attack
-from flce.data.builtin.catalogue import DATASETS, IMAGE_DATASETS, DatasetConfig, dataset_config
 from flce.data.federation import Weighting
 from flce.data.limits import MAX_CLIENTS, MAX_FOLDS
 
 Partition = Literal["iid", "quantity", "label"]
 
 SPLITTING = ("clients", "partition", "alpha")
-_READING = (
-    "target",
-    "client_column",
-    "test",
-    "client_test",
-    "task",
-    "positive",
-    "ignore",
-    "categorical",
-    "numeric",
-    "missing",
-    "group",
-    "latest",
-    "text",
-    "image",
-    "encoder",
-    "encoding_from",
-)
+DEFAULT_CLIENTS = 8
+DEFAULT_ALPHA = {"quantity": 0.5, "label": 0.8}
+"""The Dirichlet concentration of each skewed partition."""
 IMAGE_COLUMN, IMAGE_TARGET = "image", "label"
 """The columns of the table that a folder of images is read as."""
+
+
+def _one_or_many(value: Any) -> Any:
+    return (value,) if isinstance(value, str | int | float | Path) else value
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)]
+
+
+def refuse_given(settings: Validated, names: Iterable[str], reason: str) -> None:
+    """Raise an error about the first of these settings that is not at its default."""
+    for name in names:
+        if getattr(settings, name) != type(settings).model_fields[name].default:
+            raise InputError(f"--{name.replace('_', '-')} {reason}.")
 
 
 class TableSettings(Validated):
@@ -45,14 +44,12 @@ class TableSettings(Validated):
     client_column: str | None = Field(None, description="The column that names each row's client.")
     task: Task | None = Field(None, description="The kind of target, if the inferred one is wrong.")
     positive: str | None = Field(None, description="The positive label of a binary target.")
-    ignore: tuple[str, ...] = Field((), description="A column to leave out.")
-    categorical: tuple[str, ...] = Field((), description="A column to read as categories, whatever it holds.")
-    numeric: tuple[str, ...] = Field(
-        (), description="A column to read as numbers, even if it looks like an ID."
-    )
-    missing: tuple[str, ...] = Field((), description="A code that means missing, such as -999.")
-    text: tuple[str, ...] = Field((), description="A column of text, to embed with --encoder.")
-    image: tuple[str, ...] = Field((), description="A column of paths of images, to embed with --encoder.")
+    ignore: Texts = Field((), description="A column to leave out.")
+    categorical: Texts = Field((), description="A column to read as categories, whatever it holds.")
+    numeric: Texts = Field((), description="A column to read as numbers, even if it looks like an ID.")
+    missing: Texts = Field((), description="A code that means missing, such as -999.")
+    text: Texts = Field((), description="A column of text, to embed with --encoder.")
+    image: Texts = Field((), description="A column of paths of images, to embed with --encoder.")
     encoder: str | None = Field(
         None, min_length=1, description="A pretrained model: its name on the Hugging Face hub, or its folder."
     )
@@ -63,23 +60,6 @@ class TableSettings(Validated):
     explain_by: str | None = Field(None, description="Break each contribution down by this column's values.")
     encoding: str = Field("utf-8", description="The encoding of text files, such as cp1252 or utf-16.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where 1,234 is ambiguous.")
-
-    @field_validator(
-        "ignore",
-        "categorical",
-        "numeric",
-        "missing",
-        "text",
-        "image",
-        "data",
-        "client_test",
-        "attacker",
-        mode="before",
-        check_fields=False,
-    )
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str | int | float | Path) else value
 
     @model_validator(mode="before")
     @classmethod
@@ -97,6 +77,11 @@ class TableSettings(Validated):
             raise InputError(f"Name a pretrained model to embed with, such as --encoder {example}.")
         return self
 
+    def required_target(self) -> str:
+        if self.target is None:
+            raise InputError("Name the column to predict with --target.")
+        return self.target
+
     @property
     def reads_folders(self) -> bool:
         """Whether each source is a folder of images, as it is when an encoder has no column to embed."""
@@ -107,17 +92,9 @@ class TableSettings(Validated):
         return (IMAGE_COLUMN,) if self.reads_folders else self.image
 
 
-class DataSettings(TableSettings):
-    """Where a federation comes from. A field left at None takes the data set's own default."""
+class HoldOutSettings(Validated):
+    """Which rows are tested, and how they count. An earlier result matters because its test set is kept."""
 
-    dataset: str | None = Field(None, description=f"A built-in data set: {', '.join(DATASETS)}.")
-    data: tuple[Path, ...] = Field(
-        (), description="Your CSV, Parquet or Excel file, or folder of images; repeat for one per client."
-    )
-    test: Path | None = Field(None, description="The test set. Default: a seeded 10% of the rows.")
-    client_test: tuple[Path, ...] = Field(
-        (), description="A client's own test set; give one for each --data, in the same order."
-    )
     weighting: Weighting | None = Field(
         None, description="Score on each client's own test rows, and count every row or every site alike."
     )
@@ -128,6 +105,11 @@ class DataSettings(TableSettings):
     folds: int | None = Field(
         None, ge=2, le=MAX_FOLDS, description="Rotate the hold-out, so that every row is a test row once."
     )
+
+
+class PartitionSettings(Validated):
+    """How many rows to use, and how to deal one table's rows among simulated clients."""
+
     clients: int | None = Field(None, ge=1, le=MAX_CLIENTS, description="Clients to split into. Default: 8.")
     partition: Partition | None = Field(None, description="How to split rows among clients. Default: iid.")
     alpha: float | None = Field(
@@ -137,115 +119,53 @@ class DataSettings(TableSettings):
         description="Dirichlet concentration; less is more skewed. Default: per data set.",
     )
     max_rows: int | None = Field(None, ge=2, description="Use a random sample of at most this many rows.")
-    attack: str | None = Field(
-        None, description=f"Make some clients adverse: {', '.join(ATTACKS)}, or module:function."
-    )
-    attackers: int | None = Field(
-        None, ge=1, description="How many clients attack, from the first. Default: 1."
-    )
-    attacker: tuple[str, ...] = Field((), description="An attacking client's name, in place of --attackers.")
-    attack_ratio: float | None = Field(
-        None,
-        ge=0,
-        description="The attack's share of rows, number of names or factor. Default: per attack.",
-    )
 
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if self.dataset is not None:
-            self._refuse(("data",), "names your own data and --dataset a built-in set. Give one of them")
-            self._refuse((*_READING, "encoding", "decimal"), "applies to your own --data, not to --dataset")
-            if self._config.clients is None:
-                self._refuse(SPLITTING, f"does not apply: {self.dataset} comes with its own clients")
-        elif self.data:
-            if self.target is None:
-                raise InputError("Name the column to predict with --target.")
-            if not self._needs_partition:
-                self._refuse(SPLITTING, "does not apply: the files or --client-column name the clients")
-        else:
-            others = (*SPLITTING, *_READING, "weighting", "folds", "explain_by", "max_rows", "attack")
-            self._refuse(others, "applies to a data set. Add --dataset or --data")
+    def check_partition(self, why_not: str | None) -> None:
+        """Refuse settings that have no effect. `why_not` is the reason if the clients are given."""
+        if why_not:
+            refuse_given(self, SPLITTING, f"does not apply: {why_not}")
         if self.partition in (None, "iid"):
-            self._refuse(("alpha",), "has no effect on an even split. Add --partition quantity or label")
-        return self
+            refuse_given(self, ["alpha"], "has no effect on an even split. Add --partition quantity or label")
 
-    @model_validator(mode="after")
-    def _check_test_sets(self) -> Self:
-        if self.client_test:
-            self._refuse(
-                ("test",), "names one test set and --client-test one for each client. Give one of them"
-            )
-            if len(self.client_test) != len(self.data):
-                raise InputError(
-                    f"There are {len(self.data)} --data and {len(self.client_test)} --client-test files. "
-                    "Give one for each, in the same order; one that holds only the header means no test rows."
-                )
-            if self._needs_partition:
-                self._refuse(("client_test",), "needs named clients. Give a --data for each, or use --test")
-        elif self.test is not None and self.client_column is None:
-            self._refuse(
-                ("weighting",),
+    def with_partition(
+        self, clients: int | None = DEFAULT_CLIENTS, alpha: Mapping[str, float] = DEFAULT_ALPHA
+    ) -> Self:
+        """Fill in the defaults of a partition."""
+        kind = self.partition or "iid"
+        filled = {
+            "clients": self.clients or clients,
+            "partition": kind,
+            "alpha": self.alpha or alpha.get(kind),
+        }
+        return self.model_copy(update=filled)
+
+
+class FederationSettings(PartitionSettings, HoldOutSettings, TableSettings):
+    """How tables become a federation, wherever they come from. The checks are told what was given."""
+
+    def check_own_tables(self, *, names_clients: bool) -> None:
+        self.required_target()
+        self.check_partition("the files or --client-column name the clients" if names_clients else None)
+
+    def check_hold_out(self, *, shared_test: bool, client_tests: bool = False) -> None:
+        """Refuse what contradicts the test set that the user gave, or those that the clients have."""
+        if shared_test and self.client_column is None:
+            reason = (
                 "needs to know whose each test row is. Give --client-test in place of --test, or name a "
-                "--client-column that the test set has too",
+                "--client-column that the test set has too"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _check_hold_out(self) -> Self:
-        if self.test is not None or self.client_test:
-            self._refuse(
-                ("folds", "latest"),
-                "applies to a hold-out that flce makes, and you gave a test set. Leave one out",
-            )
+            refuse_given(self, ["weighting"], reason)
+        if shared_test or client_tests:
+            reason = "applies to a hold-out that flce makes, and you gave a test set. Leave one out"
+            refuse_given(self, ["folds", "latest"], reason)
         if self.latest is not None:
-            self._refuse(("folds",), "tests on every row and --latest on the latest only. Give one of them")
-        if self.dataset in IMAGE_DATASETS:
-            self._refuse(("explain_by",), "needs a table. Images are broken down by class without it")
-            if self.weighting is None:
-                self._refuse(
-                    ("folds",),
-                    "cannot rotate the official test images. Add --weighting rows to hold others out",
-                )
-        return self
+            reason = "tests on every row and --latest on the latest only. Give one of them"
+            refuse_given(self, ["folds"], reason)
 
-    @model_validator(mode="after")
-    def _check_attack(self) -> Self:
-        if self.attack is None:
-            self._refuse(("attackers", "attacker", "attack_ratio"), "has no effect without --attack")
-        elif find_attack(self.attack).max_ratio is None:
-            is_rider = self.attack.startswith("free-ride")
-            self._refuse(("attack_ratio",), f"has no effect on {'a free rider' if is_rider else self.attack}")
-        elif self.attack_ratio is not None:
-            check_ratio(self.attack, self.attack_ratio)
-        if self.attacker:
-            self._refuse(("attackers",), "counts the attackers and --attacker names them. Give one of them")
-        return self
-
-    def _refuse(self, names: tuple[str, ...], reason: str) -> None:
-        for name in names:
-            if getattr(self, name) != DataSettings.model_fields[name].default:
-                raise InputError(f"--{name.replace('_', '-')} {reason}.")
-
-    @property
-    def _config(self) -> DatasetConfig:
-        return DatasetConfig() if self.dataset is None else dataset_config(self.dataset)
-
-    @property
-    def _needs_partition(self) -> bool:
-        if self.dataset is not None:
-            return self._config.clients is not None
-        return len(self.data) == 1 and self.client_column is None
-
-    def resolved(self) -> Self:
-        """Return these settings with every default that applies filled in."""
-        defaults: dict[str, Any] = {}
-        if self._needs_partition:
-            alpha = self._config.alpha.get(self.partition or "iid")
-            defaults |= {"clients": self._config.clients, "partition": "iid", "alpha": alpha}
-        if self.client_test:
-            defaults["weighting"] = "rows"
-        if self.attack is not None:
-            found = find_attack(self.attack)
-            ratio = None if found.max_ratio is None else found.default_ratio
-            defaults |= {"attackers": None if self.attacker else 1, "attack_ratio": ratio}
-        return self.model_copy(update={k: v for k, v in defaults.items() if getattr(self, k) is None})
+    def check_test_is_used(self, *, has_test: bool) -> None:
+        if not has_test:
+            reason = (
+                "concerns the test rows, and this valuation uses none. Leave it out, or choose a utility "
+                "that is scored on a test set"
+            )
+            refuse_given(self, ["folds", "latest", "explain_by"], reason)

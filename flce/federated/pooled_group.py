@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from flce.core.tasks import METRICS
-from flce.data.cheats import claimed_rows
+from flce.data.cheats import claimed_rows, free_ride_deviation
 from flce.data.federation import Samples
 from flce.engines.catalogue import choose_engine
 from flce.engines.engine import Engine
@@ -44,10 +44,10 @@ class PooledGroup(ClientGroup):
         super().__init__(job, members)
         self._rows, self._tests, self._engine_choice = list(clients.values()), tests or {}, engine
         self.pooled_rows = self._rows
-        self._free_riders = [i for i, rows in enumerate(self._rows) if rows.free_ride is not None]
+        self._free_ride_noise = [free_ride_deviation(rows.cheat) or 0.0 for rows in self._rows]
         self._draws = Draws([member.digest for member in members], job.training.seed)
         self._cheaters = Cheaters(job, self._rows, self._draws)
-        self.averages_updates = not (self._free_riders or self._cheaters.cheats or job.training.clip_norm)
+        self.averages_updates = not (self._cheaters.cheats or job.training.clip_norm)
 
     @property
     def engine_name(self) -> str:
@@ -70,14 +70,13 @@ class PooledGroup(ClientGroup):
 
     def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
         training, trainers = self.job.training, members.copy()
-        trainers[:, self._free_riders + self._cheaters.idle] = False
+        trainers[:, self._cheaters.idle] = False
         updates = self.engine.updates(params, trainers, self._batches(number))
         trainable = updates[..., : self.job.n_trainable]
         if self._cheaters.cheats:
             self._cheaters.alter(updates, params, members, trainers, number)
-        if self._free_riders:
-            deviations = [rows.free_ride or 0.0 for rows in self._rows]
-            self._add_noise(trainable, members & ~trainers, deviations, b"free ride", number)
+        if any(self._free_ride_noise):
+            self._add_noise(trainable, members & ~trainers, self._free_ride_noise, b"free ride", number)
         if limit := training.clip_norm:
             clip(trainable, limit)
             if deviation := training.noise_multiplier * limit:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
-from flce.data.settings import DataSettings, TableSettings
-from flce.data.tables.federate import check_test_is_used
+from flce.data.load.settings import DataSettings
+from flce.data.settings import FederationSettings, TableSettings
+from flce.data.sites.checks import check_groups_are_separate
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
 from flce.live.server.clients import LiveSource
@@ -48,34 +49,36 @@ def open_live(
             f"--{name.replace('_', '-')} does not apply to live clients, each of which reads its own file. "
             "Leave it out."
         )
-    live, table = take(LiveSettings), take(TableSettings)
-    if table.target is None:
-        raise InputError("Name the column to predict with --target.")
-    test, weighting = values.get("test"), values.get("weighting")
-    if weighting not in (None, "rows", "site") or (test and (weighting or values.get("client_test"))):
+    live, test, client_test = take(LiveSettings), values.get("test"), bool(values.get("client_test"))
+    if test and (values.get("weighting") or client_test):
         raise InputError(
             "Give either the server's own --test file, or --weighting rows or site for clients' test rows."
         )
-    # The sites of a transport have files of their own. One stands in for them, so that the flags are checked.
-    files = {} if transport is None else {"data": ["site"]}
-    given = {name: value for name, value in values.items() if name in DataSettings.model_fields}
-    data = DataSettings.parse(given | files)
-    hold_out = hold_out or bool(data.client_test)
-    check_test_is_used(data, has_test=hold_out or bool(test))
+    settings: FederationSettings = take(FederationSettings)
+    settings.required_target()
+    settings.check_hold_out(shared_test=bool(test), client_tests=client_test)
+    hold_out = hold_out or client_test
+    settings.check_test_is_used(has_test=hold_out or bool(test))
     if transport is None:
-        transport = local_clients(data, live.site_options, take(Execution), allow_model)
-    return LiveFederation(
+        transport = local_clients(take(DataSettings), live.site_options, take(Execution), allow_model)
+    federation = LiveFederation(
         transport,
-        table,
+        settings,
         test=Path(test).expanduser() if test else None,
         hold_out=hold_out,
-        weighting=weighting or "rows",
+        weighting=settings.weighting or "rows",
         seed=seed,
         timeout=live.timeout,
-        folds=data.folds,
-        encoding_from=data.encoding_from,
-        has_test_files=bool(data.client_test),
+        folds=settings.folds,
+        encoding_from=settings.encoding_from,
+        has_test_files=client_test,
     )
+    try:
+        check_groups_are_separate(federation.descriptions, settings, is_confirmed=live.separate_groups)
+    except InputError:
+        transport.close()
+        raise
+    return federation
 
 
 def connect(
@@ -92,8 +95,8 @@ def connect(
 
     Use it in a `with` block. `allow_model` names the models of your own that clients may train. The other
     options are those of `load_table` that say how to read a file and hold rows out, and `client_test`,
-    `timeout`, `site_options`, `attack` with its options, `engine`, `device` and `threads`, as on the command
-    line.
+    `timeout`, `site_options`, `separate_groups`, `attack` with its options, `engine`, `device` and `threads`,
+    as on the command line.
     """
     known = {
         *TableSettings.model_fields,
@@ -102,6 +105,7 @@ def connect(
         "folds",
         "encoding_from",
         "timeout",
+        "separate_groups",
         *LOCAL_ONLY,
     } - {"data"}
     for name in sorted(options.keys() - known - {"engine", "device", "threads"}):

@@ -15,6 +15,7 @@ from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.core.tasks import Task
 from flce.core.user_code import blame
+from flce.data.columns.task_guess import guess_task
 from flce.data.federation import Federation, Samples
 from flce.extensions.baselines.inspection import Inspector
 from flce.models.catalogue import factory_arguments, model_factory
@@ -273,11 +274,7 @@ def _describe_task(
     if len(values) < 2:
         raise InputError("The test set's target has a single value, which cannot tell good models from bad.")
     whole = bool(((values == values.round()) & (values >= 0) & (values < 2**20)).all())
-    if task is None:
-        if len(values) == 2 and (width or 1) <= 2:
-            task = "binary"
-        else:
-            task = "multiclass" if (whole if width is None else width > 1) else "regression"
+    task = task or guess_task(len(values), whole, are_class_numbers=whole, n_outputs=width)
     test = Samples(features, targets.astype(np.float32), digests_type=True)
     federation = Federation({"test": test}, test, task)
     if task == "regression":

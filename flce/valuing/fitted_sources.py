@@ -121,7 +121,7 @@ class FittedRows(FittedSource):
                 f"{federation.task}. Use a torch model, or value one target at a time."
             )
         for name, rows in federation.clients.items():
-            if rows.free_ride is not None or rows.cheat:
+            if rows.cheat:
                 raise InputError(
                     f"Client {name!r} attacks through its updates, and a scikit-learn model has none. Choose "
                     "an attack on the rows, or a torch model."

@@ -1,6 +1,7 @@
 """flce app"""
 
-from flce.data.settings import DataSettings, TableSettings
+from flce.data.load.settings import DataSettings
+from flce.data.settings import TableSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.deployment.settings import AppSettings
 from flce.pipelines.report.settings import Flagging, Paying, Settling

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import click
 
-from flce.data.settings import DataSettings
+from flce.data.load.settings import DataSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.studies.catalogue import STUDIES

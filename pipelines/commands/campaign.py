@@ -1,6 +1,7 @@
 """flce campaign"""
 
-from flce.data.settings import DataSettings, TableSettings
+from flce.data.load.settings import DataSettings
+from flce.data.settings import TableSettings
 from flce.pipelines.comparison.settings import CampaignSettings, CompareSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take

@@ -1,6 +1,6 @@
 """flce tune"""
 
-from flce.data.settings import DataSettings
+from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import asdict
 
-from flce.data.settings import DataSettings
+from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.report.settings import Stored

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.data.federation import Federation
-from flce.data.settings import DataSettings
+from flce.data.load.settings import DataSettings
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison, run_compare
 from flce.pipelines.comparison.settings import CampaignSettings
 from flce.pipelines.inputs.opening import open_inputs

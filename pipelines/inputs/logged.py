@@ -12,7 +12,7 @@ from flce.core.errors import InputError
 from flce.core.tasks import ALL_METRICS
 from flce.core.valuation import Valuation
 from flce.data.attacks.catalogue import ATTACKS
-from flce.data.settings import DataSettings
+from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.pipelines.settings.values import PATHS, SOURCES, Values, take
 from flce.recording.settings import RecordingSettings

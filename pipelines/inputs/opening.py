@@ -13,7 +13,8 @@ from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.scikit import refuse_scikit_model
 from flce.core.user_code import resolve
-from flce.data.settings import DataSettings, TableSettings
+from flce.data.load.settings import DataSettings
+from flce.data.settings import TableSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.settings.shared import Tuned, UtilitiesFile
@@ -26,8 +27,9 @@ from flce.utilities.choice import needs_hold_out
 
 if TYPE_CHECKING:
     from flce.core.game import Game
-    from flce.data.encode.format import Encoding
-    from flce.data.federation import Column, Federation
+    from flce.data.encoding import Encoding
+    from flce.data.federation import Federation
+    from flce.data.schema import Column
     from flce.extensions.vertical.federation import VerticalFederation
     from flce.live.server.federation import LiveFederation
     from flce.rounds.history import History
@@ -77,7 +79,7 @@ def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
 
 
 def _open_data(values: Values, progress: Progress) -> Inputs:
-    from flce.data.tables.load import load_federation
+    from flce.data.load.federation import load_federation
 
     settings, data = take(values, Settings), take(values, DataSettings)
     progress.start("Reading the data", None)
@@ -148,6 +150,7 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
             "client_test",
             "weighting",
             "site_options",
+            "separate_groups",
             "folds",
             "encoding_from",
             "attack",

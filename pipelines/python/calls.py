@@ -20,7 +20,7 @@ from flce.core.errors import InputError, suggest
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
-from flce.data.settings import DataSettings
+from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.federation import VerticalFederation
 from flce.pipelines.comparison.contest import Choice, by_name
 from flce.pipelines.comparison.run import run_compare

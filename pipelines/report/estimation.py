@@ -15,8 +15,8 @@ from flce.audit.verify.replay import traits
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.data.encode.format import Encoding
-from flce.data.federation import Column
+from flce.data.encoding import Encoding
+from flce.data.schema import Column
 from flce.pipelines.inputs.opening import Inputs
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv

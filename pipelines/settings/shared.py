@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from flce.core.settings import Validated
-from flce.data.settings import DataSettings
+from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.recording.settings import RecordingSettings

@@ -8,9 +8,10 @@ from typing import Any
 
 from flce.core.digests import digest
 from flce.core.valuation import Valuation
+from flce.data.attacks.settings import attack_as_set
 from flce.data.federation import Federation
-from flce.data.settings import DataSettings
-from flce.data.tables.load import attack_as_set, load_federation
+from flce.data.load.federation import load_federation
+from flce.data.load.settings import DataSettings
 from flce.pipelines.studies.catalogue import DESIGNS
 from flce.pipelines.studies.study import ATTACKING
 from flce.pipelines.studies.suite import plant

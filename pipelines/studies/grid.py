@@ -17,8 +17,9 @@ from flce.core.options import resolve_options
 from flce.core.tasks import TEST_METRICS
 from flce.data.attacks.catalogue import ATTACKS
 from flce.data.federation import Federation
-from flce.data.settings import SPLITTING, DataSettings, TableSettings
-from flce.data.tables.load import load_federation
+from flce.data.load.federation import load_federation
+from flce.data.load.settings import DataSettings
+from flce.data.settings import SPLITTING, TableSettings
 from flce.engines.catalogue import ENGINES
 from flce.estimators.catalogue import built_in_methods
 from flce.estimators.method import Method

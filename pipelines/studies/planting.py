@@ -9,7 +9,7 @@ from flce.core.errors import InputError
 from flce.data.attacks.catalogue import shuffle_labels
 from flce.data.cheats import Cheat
 from flce.data.federation import Federation, Samples, join_rows
-from flce.data.split.hold_out import partition
+from flce.data.split.partition import partition
 
 N_CLIENTS = 6
 SIZE_ALPHA, CLASS_ALPHA = 1.0, 0.8
@@ -98,7 +98,7 @@ def long_updates(pool: Federation, rng: np.random.Generator) -> Planted:
 def idle(pool: Federation, rng: np.random.Generator) -> Planted:
     """Unequal numbers of rows, and one client that sends zeros."""
     first, *others = _deal(pool, "quantity", SIZE_ALPHA, rng)
-    return Planted([replace(first, free_ride=0.0), *others], roles={0: "idle"})
+    return Planted([replace(first, cheat=Cheat("free-ride", 0.0)), *others], roles={0: "idle"})
 
 
 def sites(pool: Federation, rng: np.random.Generator) -> Planted:

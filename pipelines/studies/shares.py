@@ -13,7 +13,7 @@ from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.paths import cache_dir
 from flce.core.valuation import Valuation
-from flce.data.split import hold_out as splits
+from flce.data.split.sampling import sample
 from flce.estimators.reuse.combine import Combine, combine_rounds
 from flce.pipelines.studies.cell import Cell, CellRows, run_method
 from flce.pipelines.studies.statistics import mean
@@ -83,7 +83,7 @@ def _run_with_noise(cell: Cell, run: int, test_rows: int | None) -> CellRows:
 def _open_run(cell: Cell, run: int, test_rows: int | None) -> MethodRunner:
     federation, settings = cell.federation(), cell.settings
     if federation.test is not None and test_rows is not None:
-        kept = splits.sample(np.arange(len(federation.test)), test_rows, settings.seed)
+        kept = sample(np.arange(len(federation.test)), test_rows, settings.seed)
         federation = replace(federation, test=federation.test.take(kept), client_tests={})
     # Strategies share a run's seed, and the points of the grid do not: their noise is independent.
     data = sorted(samples.digest for samples in federation.clients.values())

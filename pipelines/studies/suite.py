@@ -12,8 +12,8 @@ from flce.core.errors import InputError, choose
 from flce.core.paths import data_dir
 from flce.data.builtin.catalogue import DATASETS, IMAGE_DATASETS, dataset_config
 from flce.data.federation import Federation, Samples, join_rows
-from flce.data.split.hold_out import generator
-from flce.data.tables.load import load_dataset
+from flce.data.load.federation import load_dataset
+from flce.data.split.sampling import generator
 from flce.pipelines.studies.planting import PLANTINGS, Planted
 
 MOST_ROWS = 3_200
@@ -82,13 +82,13 @@ def _halved(images: Samples) -> Samples:
 
 def _banking77(folder: Path) -> Federation:
     """A bank's customers' questions (Casanueva et al., 2020): every seventh of the 77 intents, embedded."""
-    from flce.extensions.embedding.embedder import open_embedder, tidy_text
+    from flce.data.columns.embedders import find_embedder, tidy_text
 
     table = _read(folder / "banking77" / "train.csv", "PolyAI-LDN/task-specific-datasets", "text", "category")
     intents = sorted(table.category.unique())
     intents = intents[:: max(1, len(intents) // TEXT_CLASSES)]
     table = table[table.category.isin(intents)]
-    features = open_embedder(TEXT_ENCODER, "text").embed([tidy_text(text) for text in table.text])
+    features = find_embedder(TEXT_ENCODER, "text").embed([tidy_text(text) for text in table.text])
     rows = Samples(features.astype(np.float32), np.array([intents.index(name) for name in table.category]))
     return Federation({"all": rows}, None, "multiclass", tuple(intents))
 

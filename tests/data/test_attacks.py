@@ -5,9 +5,11 @@ import pytest
 
 from flce.core.errors import InputError
 from flce.data.attacks.catalogue import ATTACKS, attack, names_of
+from flce.data.cheats import Cheat
 from flce.data.federation import Samples
-from flce.data.settings import DataSettings
-from flce.data.tables.load import load_dataset, load_federation, load_table
+from flce.data.load.federation import load_dataset, load_federation
+from flce.data.load.settings import DataSettings
+from flce.data.tables.load import load_table
 from tests.federations import make_federation
 
 TASKS = ["binary", "multiclass", "regression"]
@@ -77,7 +79,7 @@ def test_random_rows_are_valid_rows(patients):
 def test_free_riders_keep_their_rows():
     for kind, deviation in ("free-ride", 0), ("free-ride-noise", 0.01):
         before, after = before_and_after(kind, 0.3)
-        assert (after.free_ride, len(after)) == (deviation, len(before))
+        assert (after.cheat, len(after)) == (Cheat("free-ride", deviation), len(before))
 
 
 def test_users_pass_their_own_attack():

@@ -7,9 +7,9 @@ import flce
 from flce.core.errors import InputError
 from flce.data.builtin import images
 from flce.data.federation import Samples
-from flce.data.settings import DataSettings
+from flce.data.load.federation import load_federation
+from flce.data.load.settings import DataSettings
 from flce.data.split.hold_out import pool, validation_split
-from flce.data.tables.load import load_federation
 
 BY_SITE = {"target": "outcome", "client_column": "site"}
 
@@ -68,7 +68,7 @@ def test_arrays_tuning_and_attacks_keep_the_test_sets_by_client():
     tuning = validation_split(attacked, 0)
     assert (sizes(tuning), tuning.weighting) == ({"a": 3, "b": 2}, "site")
     assert tuning.test.features.max() < 50
-    assert tuning.client_tests["a"].free_ride is None
+    assert tuning.client_tests["a"].cheat is None
     for options, message in [
         ({"test": {"c": (x, y)}}, "'c', which is not a client"),
         ({"test": (x, y), "weighting": "rows"}, "whose each test row is"),

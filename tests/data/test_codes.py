@@ -6,7 +6,7 @@ import pytest
 
 from flce.core.errors import InputError
 from flce.data.arrays.load import load_arrays
-from flce.data.settings import DataSettings
+from flce.data.load.settings import DataSettings
 from flce.data.tables.load import load_table
 
 

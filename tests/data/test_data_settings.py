@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from flce.core.errors import InputError
-from flce.data.settings import DataSettings
-from flce.data.tables.load import load_federation
+from flce.data.load.federation import load_federation
+from flce.data.load.settings import DataSettings
 
 OWN = {"data": "a.csv", "target": "y"}
 
@@ -54,6 +54,17 @@ def test_resolved_settings_hold_the_defaults_and_can_be_read_back(values, filled
 
 
 def test_the_settings_import_nothing_heavy():
-    code = "import sys, flce.data.settings; print({'pandas', 'pyarrow', 'scipy', 'torch'} & set(sys.modules))"
+    code = (
+        "import sys, flce.data.load.settings; print({'pandas', 'pyarrow', 'scipy', 'torch'} & {*sys.modules})"
+    )
     root = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "set()"
+
+
+def test_a_plain_table_loads_no_extension():
+    code = (
+        "import sys, flce, pandas; flce.load_table(pandas.DataFrame({'x': [0.5, 2] * 20, 'y': [0, 1] * 20}), "
+        "target='y'); print([name for name in sys.modules if name.startswith('flce.extensions')])"
+    )
+    root = Path(__file__).parents[2]
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "[]"

@@ -15,8 +15,8 @@ from flce.core.paths import data_dir
 from flce.data.builtin import tables as builtin
 from flce.data.builtin.catalogue import DATASETS, IMAGE_DATASETS, dataset_config
 from flce.data.builtin.download import fetch
-from flce.data.settings import DataSettings
-from flce.data.tables.load import load_dataset, load_federation
+from flce.data.load.federation import load_dataset, load_federation
+from flce.data.load.settings import DataSettings
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ import torch
 
 import flce
 from flce.core.errors import InputError
-from flce.data.read.image_folders import read_image
 from flce.extensions.embedding import embedder as embedding
 from flce.extensions.embedding.cache import EmbeddingCache
+from flce.extensions.embedding.images import read_image
 from flce.extensions.embedding.model_files import find_encoder
 from flce.live.connect import open_live
 from flce.live.protocol.settings import SitePolicy

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 from flce.core.errors import InputError
 from flce.data import limits
+from flce.data.load.federation import load_federation
+from flce.data.load.settings import DataSettings
 from flce.data.read.tables import read_table
-from flce.data.settings import DataSettings
-from flce.data.tables.load import load_federation, load_table
+from flce.data.tables.load import load_table
 
 
 def load(source, **options):

@@ -6,11 +6,13 @@ import pytest
 
 import flce
 from flce.core.errors import InputError
+from flce.data.cheats import Cheat
 from flce.data.columns.dates import read_dates
 from flce.data.columns.groups import read_groups
-from flce.data.settings import DataSettings
-from flce.data.split.hold_out import hold_outs, validation_split
-from flce.data.tables.load import load_federation
+from flce.data.load.federation import load_federation
+from flce.data.load.settings import DataSettings
+from flce.data.split.fold_assignment import hold_outs
+from flce.data.split.hold_out import validation_split
 
 
 def visits(rows=240, patients=60, seed=0):
@@ -164,6 +166,8 @@ def test_the_latest_rows_of_each_client_are_held_out(caplog):
         "%d.%m.%Y",
         "%d-%b-%y",
         "%B %d, %Y",
+        "%d%m%Y",
+        "%Y-%m-%dT%H:%M:%SZ",
         "%m/%d/%Y %I:%M %p",
     ],
 )
@@ -178,7 +182,9 @@ def test_dates_are_read_in_any_form(form):
     ("cells", "message"),
     [
         (["01/02/2024", "03/04/2024"], "'01/02/2024', and the others do not settle"),
-        (["13/02/2024", "02/13/2024"], "do not settle"),
+        (["13/02/2024", "02/13/2024"], "'02/13/2024' in row 1, which is not a date in the column's format"),
+        (["2024-02-01", "13/02/2024"], "'13/02/2024' in row 1"),
+        (["2024-02-01 10:00", "2024-02-01 25:00"], "'2024-02-01 25:00' in row 1"),
         (["2024-02-01", "soon"], "'soon' in row 1"),
         (["2024-02-01", "2024-02-30"], "'2024-02-30' in row 1"),
         (["2024-02-01", "2024-13-01"], "'2024-13-01' in row 1"),
@@ -187,6 +193,56 @@ def test_dates_are_read_in_any_form(form):
 def test_doubtful_dates_are_refused(cells, message):
     with pytest.raises(InputError, match=message):
         read_dates({"a.csv": pd.Series(cells, name="seen")})
+
+
+def test_a_date_may_have_a_time_of_day_or_none():
+    cells = ["1970-01-02", "1970-01-02 9:30", "1970-01-02T01:00:00+02:00", "1970-01-02, 1:00 PM"]
+    assert (read_dates({"a.csv": pd.Series(cells)}) / 3600).tolist() == [24, 33.5, 23, 37]
+
+
+def latest_rows(cells):
+    """Return the positions of the rows that `latest` holds out, given the cells of its column."""
+    rows = np.arange(len(cells))
+    table = pd.DataFrame({"site": "a", "seen": list(cells), "row": rows + 0.5, "y": rows % 2})
+    return sides(load(table, latest="seen"))[1].tolist()
+
+
+DAYS = pd.date_range("2020-09-01", periods=40, freq="5D")
+MONTHS = pd.date_range("2020-01-01", periods=40, freq="MS")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        DAYS.strftime("%d%m%Y"),
+        DAYS.strftime("%d%m%Y").astype(int),
+        DAYS.strftime("%m%d%Y"),
+        DAYS.strftime("%Y%m%d").astype(int),
+        DAYS.strftime("%m/%d/%y"),
+        (DAYS - pd.DateOffset(years=22)).strftime("%y-%m-%d"),
+        MONTHS.strftime("%m.%Y"),
+        MONTHS.strftime("%m.%Y").astype(float),
+        MONTHS.strftime("%m/%Y"),
+        MONTHS.strftime("%d/%m/%Y"),  # With the month first, these are in the same order.
+    ],
+    ids=lambda cells: repr(cells[0]),
+)
+def test_the_latest_rows_are_found_however_dates_are_written(cells):
+    assert latest_rows(cells) == [36, 37, 38, 39]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (DAYS.strftime("%y-%m-%d"), "'20-09-01', .* whether that is 2001-09-20 or 2020-09-01"),
+        (DAYS.strftime("%d-%m-%y"), "do not settle"),
+        (["01022021", "02012021"] * 20, "whether that is 2021-02-01 or 2021-01-02"),
+        ([*DAYS.strftime("%d%m%Y"), "31022021"], "'31022021' in row 40"),
+    ],
+)
+def test_no_rows_are_held_out_by_dates_whose_order_is_in_doubt(cells, message):
+    with pytest.raises(InputError, match=message):
+        latest_rows(cells)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +265,7 @@ def test_every_fold_has_the_defaults_and_the_attack():
     federation = load_federation(settings, 0)
     for fold in federation.other_folds:
         assert (fold.name, fold.defaults) == ("tictactoe", federation.defaults)
-        assert [own.free_ride for own in fold.clients.values()] == [0, None, None]
+        assert [own.cheat for own in fold.clients.values()] == [Cheat("free-ride", 0), None, None]
     assert len(federation.other_folds) == 2 and federation.defaults
 
 

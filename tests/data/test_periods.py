@@ -10,9 +10,10 @@ import pytest
 import flce
 from flce.core.errors import InputError
 from flce.data.encode.saved import encodings_by_fold, read_encoding
-from flce.data.settings import DataSettings, TableSettings
+from flce.data.load.federation import load_federation
+from flce.data.load.settings import DataSettings
+from flce.data.settings import TableSettings
 from flce.data.sites.table import SiteTable
-from flce.data.tables.load import load_federation
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "encoding-1.json"
 

@@ -1,12 +1,19 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm
 
 import flce
 from flce.core.errors import InputError
 from flce.data.columns.inference import Variable
-from flce.data.columns.slices import slice_rows
+from flce.data.columns.slices import name_ranges, slice_rows
 from flce.data.name_order import in_reading_order
+from flce.data.settings import TableSettings
+from flce.data.sites.merge import merge_descriptions
+from flce.data.sites.slices import slice_edges
+from flce.data.sites.table import SiteTable
 
 
 def slices_of(cells, **options):
@@ -82,3 +89,22 @@ def test_the_test_set_needs_the_column(patients):
     with pytest.raises(InputError, match="the test set has no column 'site' for --explain-by"):
         test = patients.drop(columns="site")
         flce.load_table(patients, target="outcome", client_column="site", test=test, explain_by="site")
+
+
+@pytest.mark.parametrize(
+    ("mean", "deviation", "whole", "expected"),
+    [(520, 300, False, [200, 440, 590, 770]), (50, 4, True, [47, 49, 52, 54])],
+)
+def test_sites_round_the_quintiles_of_a_normal_column_as_pooling_does(mean, deviation, whole, expected):
+    """The quintiles are 0.84 and 0.25 deviations from the mean: 268, 444, 596, 772 and 46.6, 49, 51, 53.4."""
+    values = norm.ppf((np.arange(2000) + 0.5) / 2000, mean, deviation)
+    values = values.round() if whole else values
+    pd.DataFrame({"v": values, "y": np.arange(2000) % 2}).to_csv("site.csv", index=False)
+    settings = TableSettings(target="y")
+    told = SiteTable(Path("site.csv"), settings, seed=0, hold_out=False).describe(1, True)
+    edges = slice_edges("v", [told], merge_descriptions({"site": told}, settings))
+    assert edges == expected
+    if not whole:
+        assert (
+            name_ranges(values, edges) == slice_rows(Variable("v", "number", values), np.arange(2000))
+        ).all()

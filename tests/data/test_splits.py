@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from flce.core.errors import InputError
 from flce.data.federation import Federation, Samples
 from flce.data.profiles import profiles
-from flce.data.split.hold_out import partition, validation_split
+from flce.data.split.hold_out import validation_split
+from flce.data.split.partition import partition
 from tests.federations import make_federation
 
 

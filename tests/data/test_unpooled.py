@@ -10,9 +10,10 @@ from pydantic import ValidationError
 import flce
 from flce.core.errors import InputError
 from flce.data.builtin import tables as builtin
-from flce.data.encode.format import Description, Encoding
+from flce.data.encoding import Encoding
 from flce.data.read.files import client_names
 from flce.data.settings import TableSettings
+from flce.data.sites.description import Description
 from flce.data.sites.merge import encode_test_file, merge_descriptions
 from flce.data.sites.table import SiteTable
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from flce.data.cheats import Cheat
 from flce.engines.engine import Engine
 from flce.federated import coordinator as coordinator_module
 from flce.federated.coordinator import Coordinator
@@ -74,7 +75,7 @@ def test_a_model_depends_on_its_members_data_alone(settings, monkeypatch):
     """Not on names, order, batch-mates, non-members or the groups' size; with twins and a free rider."""
     monkeypatch.setattr(coordinator_module, "_MOST_FLOATS", 1000)
     a, b, c, d, _ = FEDERATION.clients.values()
-    clients = [a, b, a, c, replace(d, free_ride=0.1)]
+    clients = [a, b, a, c, replace(d, cheat=Cheat("free-ride", 0.1))]
     coalitions = np.array(list(itertools.product([False, True], repeat=5))[1:])
     together = train(make_rounds(dict(zip("abcde", clients, strict=True)), **settings), coalitions)
     for members, model in zip(coalitions[::3], together[::3], strict=True):
@@ -136,7 +137,7 @@ def test_noise_has_the_stated_deviation_and_is_new_for_each_client_and_round():
 
 
 def test_a_free_rider_sends_noise_which_is_clipped_like_any_update():
-    clients = {"rider": replace(FEDERATION.clients["c0"], free_ride=0.3)}
+    clients = {"rider": replace(FEDERATION.clients["c0"], cheat=Cheat("free-ride", 0.3))}
     assert first_updates(make_rounds(clients, hidden=1000)).std() == pytest.approx(0.3, rel=0.05)
     assert first_updates(make_rounds(clients, hidden=1000, clip_norm=1)).norm() == pytest.approx(1)
 

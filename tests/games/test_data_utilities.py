@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from flce.core.errors import InputError
 from flce.core.options import first_parameter, resolve_options
 from flce.data.federation import Federation, Samples
-from flce.data.tables.load import load_dataset
+from flce.data.load.federation import load_dataset
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
 from flce.utilities import gram

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flce.core.errors import InputError
+from flce.data.cheats import Cheat
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
 from flce.utilities.cosine import cosine_gradient
@@ -39,7 +40,7 @@ def test_cosine_gradient_is_the_papers_formula_with_absent_clients_and_buffers(s
 
 def test_cosine_gradient_needs_no_test_set_and_pays_a_silent_free_rider_nothing():
     federation = make_federation()
-    clients = {**federation.clients, "c1": replace(federation.clients["c1"], free_ride=0.0)}
+    clients = {**federation.clients, "c1": replace(federation.clients["c1"], cheat=Cheat("free-ride", 0.0))}
     values = shapley(cosine_gradient(trained_history(replace(federation, clients=clients, test=None))))
     assert values[1] == pytest.approx(0, abs=1e-12) and values.sum() == pytest.approx(1)
 

@@ -40,7 +40,7 @@ def write_files(task="binary", sizes=SIZES, seed=0):
 
 
 def make_site(path, attack=None, **policy):
-    policy = SitePolicy.parse({"min_label_rows": 1, "min_part_rows": 1, **policy})
+    policy = SitePolicy.parse({"min_label_rows": 1, "min_part_rows": 1, "share_groups": True, **policy})
     return Site(Path(path).stem, Path(path), policy, Execution(threads=1, device="cpu"), attack=attack)
 
 

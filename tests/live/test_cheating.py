@@ -14,7 +14,7 @@ from flce.audit.detectors.screening import value_and_screen
 from flce.audit.detectors.summaries import screen_summaries
 from flce.core.progress import Progress
 from flce.data.columns.inference import NumberPattern
-from flce.data.encode.format import ColumnSummary, Description, Moments, NumberSummary
+from flce.data.sites.description import ColumnSummary, Description, Moments, NumberSummary
 from flce.engines.reference import predict_rows
 from flce.federated.permuted_models import twin_orders
 from flce.live.site.simulated_attacks import SiteAttack

@@ -47,6 +47,33 @@ def test_hold_outs_intervals_and_parts_are_those_of_the_pooled_rows(files, data)
     assert live.traffic["exchanges"] == 2 + 2 + 1  # All folds share each message.
 
 
+LATEST_PATIENTS = {"latest": "day", "group": "patient"}
+
+
+def test_sites_that_share_no_patient_hold_out_the_latest_ones_as_when_pooled(files):
+    pooled = flce.load_table(files, target="y", weighting="rows", **LATEST_PATIENTS)
+    expected = flce.estimate(pooled, **QUICK).contributions
+    silent = {"south": {"share_groups": False}}
+    with pytest.raises(flce.InputError, match=r"'south' does not tell which it holds.*--separate-groups"):
+        meet(files, silent, **LATEST_PATIENTS)
+    confirmed = meet(files, silent, **LATEST_PATIENTS, separate_groups=True)
+    assert confirmed.descriptions["south"].groups is None
+    for live in (confirmed, meet(files, **LATEST_PATIENTS)):
+        assert live.n_test_rows == 39
+        assert flce.estimate(live, **QUICK).contributions == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("is_confirmed", [False, True])
+def test_the_latest_patients_are_not_held_out_by_sites_that_share_some(files, is_confirmed):
+    """The newest two patients of south were among the first of north, which would train on them."""
+    table = pd.read_csv(files[1])
+    table.loc[144:, "patient"] = ["secret NORTH 0"] * 3 + ["Secret north 1"] * 3
+    table.to_csv(files[1], index=False)
+    with pytest.raises(flce.InputError, match=r"'north' and 'south' share 2 of the values.*Pool the files"):
+        meet(files, **LATEST_PATIENTS, separate_groups=is_confirmed)
+    assert all(site.groups is None for site in meet(files, group="patient").descriptions.values())
+
+
 @pytest.mark.parametrize(("column", "ending"), [("age", " or more"), ("day", " Q1")])
 def test_sites_agree_on_the_ranges_of_numbers_and_dates(files, column, ending):
     north, south = (set(site.division.slices) for site in meet(files, explain_by=column).test_sites.values())

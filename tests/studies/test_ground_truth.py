@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.data.cheats import Cheat
 from flce.pipelines.studies import suite
 from flce.pipelines.studies.ground_truth import SEED_GAP, paired_gaps, score_cells, with_controls
 from flce.pipelines.studies.planting import PLANTINGS
@@ -34,7 +35,7 @@ def test_a_sole_owner_twins_and_an_idle_client_are_what_they_are_called():
     assert len(owner - set.union(*others)) == 1
     first, second, *_ = (rows.features[:, 1] for rows in planted("twins").clients)
     assert sorted(first) == sorted(second) and list(first) != list(second)
-    assert [rows.free_ride for rows in planted("idle").clients] == [0] + [None] * 5
+    assert [rows.cheat for rows in planted("idle").clients] == [Cheat("free-ride", 0)] + [None] * 5
 
 
 def test_no_test_row_is_a_clients():

@@ -5,14 +5,13 @@ Honest tables hold equal rows too, so each count is set against what chance woul
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from math import sqrt
 
 import numpy as np
 
 from flce.audit.detectors.flag import Flag, Screening, make_flag
 from flce.data.federation import Federation, Samples
-from flce.data.lazy import named_arrays, read_rows, rows_at_once
+from flce.data.split.repeated_rows import keys_of, row_pieces
 
 GRID = 0.5
 """Rows are compared as they are, and again rounded to multiples of this, which a little noise survives."""
@@ -37,30 +36,18 @@ class RowCounts:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, hashes: np.ndarray) -> "RowCounts":
-        return cls(*np.unique(hashes, return_counts=True))
+    def of(cls, keys: np.ndarray) -> "RowCounts":
+        """Half of each key is enough to tell rows apart, and whole numbers sort faster than bytes."""
+        return cls(*np.unique(keys.view(np.uint64)[::2], return_counts=True))
 
 
 def count_rows(samples: Samples) -> tuple[RowCounts, RowCounts]:
     """Count the distinct rows as they are, and after rounding. The rows are read once, a few at a time."""
-    size, exact, rounded = rows_at_once(read_rows(samples.features, np.arange(1))), [], []
-    for rows in np.split(np.arange(len(samples)), range(size, len(samples), size)):
-        arrays = [samples.targets[rows], *named_arrays(read_rows(samples.features, rows)).values()]
-        values = np.concatenate([a.reshape(len(rows), -1) for a in arrays], axis=1, dtype=np.float32)
-        exact.append(_hashes(values))
-        rounded.append(_hashes(np.rint(values / GRID)))
+    exact, rounded = [], []
+    for fields in row_pieces(samples):
+        exact.append(keys_of(fields))
+        rounded.append(keys_of([np.rint(field.astype(np.float32) / GRID) for field in fields]))
     return RowCounts.of(np.concatenate(exact)), RowCounts.of(np.concatenate(rounded))
-
-
-def _hashes(values: np.ndarray) -> np.ndarray:
-    """Return a random linear function, modulo 2⁶⁴, of each row's bits."""
-    bits = (values + np.float32(0)).view(np.uint32)  # Adding zero turns −0 into 0.
-    return np.einsum("rw,w->r", bits, _factors(values.shape[1]))
-
-
-@lru_cache(maxsize=4)
-def _factors(width: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(2**63, size=width, dtype=np.uint64) * 2 + 1
 
 
 def overlap(one: RowCounts, other: RowCounts) -> tuple[int, float, float]:

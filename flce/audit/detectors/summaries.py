@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import chdtr
 
 from flce.audit.detectors.flag import Flag, Screening, make_flag
-from flce.data.encode.format import ColumnSummary, Description
-from flce.data.read.cells import fold
+from flce.data.name_order import label_key
 from flce.data.read.headers import header_key
+from flce.data.sites.description import ColumnSummary, Description
 
 FALSE_ALARMS = 1e-3
 """The chance of flagging a client whose rows, like all others, are a sample of their own."""
@@ -65,7 +65,7 @@ def _means(columns: Sequence[ColumnSummary | None]) -> np.ndarray:
     The mean of a column of labels is the share of the commonest label.
     """
     labels = [
-        {fold(label.text): label.rows or 0 for label in column.words.labels}
+        {label_key(label.text): label.rows or 0 for label in column.words.labels}
         if column and column.words
         else {}
         for column in columns

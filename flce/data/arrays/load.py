@@ -21,7 +21,7 @@ from flce.data.lazy import named_arrays, read_rows
 from flce.data.limits import MAX_CLASSES, check_client_count
 from flce.data.read.cells import read_numbers
 from flce.data.row_form import Key, RowForm
-from flce.data.settings import DataSettings
+from flce.data.settings import HoldOutSettings
 from flce.data.split.hold_out import check_weighting_applies, with_hold_out, with_test_parts
 from flce.data.tables.parse import check_test_owners
 
@@ -62,7 +62,7 @@ def load_arrays(
         raise InputError("Give the clients as a mapping from distinct names to (features, targets).")
     check_client_count(len(clients))
     check_weighting_applies(weighting, has_test=hold_out or test is not None)
-    DataSettings.parse({"data": ["a", "b"], "target": "y", "folds": folds})
+    HoldOutSettings.parse({"folds": folds})
     if folds and (test is not None or not hold_out):
         raise InputError("Folds rotate a hold-out that flce makes. Leave out test= and hold_out=False.")
     names = [str(name) for name in clients]

@@ -10,11 +10,12 @@ import numpy as np
 from flce.core import plugins
 from flce.core.errors import InputError, choose
 from flce.core.user_code import blame
-from flce.data.attacks import for_pay as gaming
+from flce.data.attacks import for_pay
+from flce.data.cheats import Cheat
 from flce.data.federation import Federation, Samples
 from flce.data.lazy import LazyRows
 from flce.data.limits import check_client_count, check_encoded
-from flce.data.split.hold_out import generator
+from flce.data.split.sampling import generator
 
 Alteration = Callable[[Samples, Federation, float, np.random.Generator], Samples | list[Samples]]
 """From (the attacker's samples, the federation, the ratio, a generator) to what it holds instead.
@@ -26,13 +27,6 @@ _STREAM = 0xA77AC
 DEFAULT_RATIO = 0.3
 NOISE = 0.01
 """The deviation of a noisy free rider's updates: the order of a round of honest Adam steps."""
-
-
-class _Default(float):
-    """A default that can be told from the same number given by a caller."""
-
-
-_NOT_GIVEN = _Default(DEFAULT_RATIO)
 
 
 def replicate(samples: Samples, federation: Federation, ratio: float, rng: np.random.Generator) -> Samples:
@@ -87,14 +81,14 @@ def flip_labels(samples: Samples, federation: Federation, ratio: float, rng: np.
 
 def free_ride(samples: Samples, federation: Federation, ratio: float, rng: np.random.Generator) -> Samples:
     """Claim the rows, and send the global model back untrained."""
-    return replace(samples, free_ride=0.0)
+    return replace(samples, cheat=Cheat("free-ride", 0.0))
 
 
 def free_ride_noise(
     samples: Samples, federation: Federation, ratio: float, rng: np.random.Generator
 ) -> Samples:
     """Claim the rows, and send Gaussian noise as the update."""
-    return replace(samples, free_ride=NOISE)
+    return replace(samples, cheat=Cheat("free-ride", NOISE))
 
 
 @dataclass(frozen=True)
@@ -119,18 +113,18 @@ ATTACKS = {
     "flip-labels": Attack(flip_labels, 1),
     "free-ride": Attack(free_ride, None),
     "free-ride-noise": Attack(free_ride_noise, None),
-    "split": _under_names(gaming.split),
-    "split-sorted": _under_names(gaming.split_sorted),
-    "split-small": _under_names(gaming.split_small),
-    "clone": _under_names(gaming.clone),
-    "clone-update": _under_names(gaming.clone_update),
-    "add-test-rows": Attack(gaming.add_test_rows, 1, default_ratio=0.5),
-    "overstate-rows": Attack(gaming.cheating("overstate"), 1000, default_ratio=3, min_ratio=1),
-    "scale-update": Attack(gaming.cheating("scale"), 1000, default_ratio=3),
-    "echo-update": Attack(gaming.cheating("echo"), 1000, default_ratio=2),
-    "copy-update": Attack(gaming.cheating("copy"), 1000, default_ratio=1),
-    "swap-model": Attack(gaming.cheating("swap"), 1, default_ratio=1),
-    "lie-scores": Attack(gaming.cheating("lie"), 1, default_ratio=1),
+    "split": _under_names(for_pay.split),
+    "split-sorted": _under_names(for_pay.split_sorted),
+    "split-small": _under_names(for_pay.split_small),
+    "clone": _under_names(for_pay.clone),
+    "clone-update": _under_names(for_pay.clone_update),
+    "add-test-rows": Attack(for_pay.add_test_rows, 1, default_ratio=0.5),
+    "overstate-rows": Attack(for_pay.cheating("overstate"), 1000, default_ratio=3, min_ratio=1),
+    "scale-update": Attack(for_pay.cheating("scale"), 1000, default_ratio=3),
+    "echo-update": Attack(for_pay.cheating("echo"), 1000, default_ratio=2),
+    "copy-update": Attack(for_pay.cheating("copy"), 1000, default_ratio=1),
+    "swap-model": Attack(for_pay.cheating("swap"), 1, default_ratio=1),
+    "lie-scores": Attack(for_pay.cheating("lie"), 1, default_ratio=1),
 }
 
 
@@ -139,16 +133,16 @@ def attack(
     kind: str | Alteration,
     *,
     attackers: int | str | Sequence[str] = 1,
-    ratio: float | None = _NOT_GIVEN,
+    ratio: float | None = None,
     seed: int = 0,
 ) -> Federation:
     """Return a federation in which some clients, the first so many or those named, are adverse.
 
     The other clients and the test set are untouched, so cached utilities without an attacker still hit.
-    Without a ratio, an attack that takes a count of names or a factor uses a default of its own.
+    Without a ratio, the attack uses its default, which is 0.3 for most shares of rows.
     """
     found = find_attack(kind)
-    if ratio is None or ratio is _NOT_GIVEN or found.max_ratio is None:
+    if ratio is None or found.max_ratio is None:
         ratio = found.default_ratio
     if isinstance(kind, str):
         check_ratio(kind, ratio)

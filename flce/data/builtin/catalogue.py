@@ -8,6 +8,7 @@ import yaml
 
 from flce.core.errors import choose
 from flce.core.settings import Validated
+from flce.data.settings import DEFAULT_ALPHA, DEFAULT_CLIENTS
 
 DATASETS = {
     path.name.removesuffix(".yaml"): path
@@ -18,14 +19,14 @@ IMAGE_DATASETS = ("mnist", "fashion-mnist", "cifar10", "cifar100")
 
 
 class DatasetConfig(Validated):
-    """How a data set is usually split and trained on. Users' own data get these defaults."""
+    """How a data set is usually split and trained on."""
 
     description: str = ""
-    clients: int | None = 8
+    clients: int | None = DEFAULT_CLIENTS
     """None if the data come with their own clients."""
-    alpha: dict[str, float] = {"quantity": 0.5, "label": 0.8}  # noqa: RUF012 (pydantic copies defaults)
+    alpha: dict[str, float] = DEFAULT_ALPHA
     """The Dirichlet concentration of each skewed partition."""
-    defaults: dict[str, Any] = {}  # noqa: RUF012
+    defaults: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     """Training and game settings."""
 
 

@@ -8,8 +8,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from flce.data.columns.inference import ASKED, FEW, FREE_TEXT, ID_NUMBERS, CellsByTable, Variable, has_id_name
-from flce.data.read.cells import MISSING, fold, to_text
+from flce.data.columns.inference import ASKED, FREE_TEXT, ID_NUMBERS, CellsByTable, Variable, has_id_name
+from flce.data.columns.task_guess import FEW
+from flce.data.name_order import label_key
+from flce.data.read.cells import MISSING, to_text
 from flce.data.read.headers import header_key
 
 LEAST_SHARE = 0.02
@@ -37,7 +39,7 @@ def read_groups(parts: Sequence[pd.Series]) -> np.ndarray:
 
 
 def _group_number(spelling: str) -> int:
-    label = fold(spelling)
+    label = label_key(spelling)
     if label in MISSING:
         return -1
     if number := _PADDED_NUMBER.fullmatch(label):

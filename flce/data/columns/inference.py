@@ -10,15 +10,16 @@ import pandas as pd
 
 from flce.core.errors import InputError, suggest
 from flce.core.tasks import Task
+from flce.data.columns.embedders import Embedder, find_embedder, tidy_text
+from flce.data.columns.task_guess import FEW, are_amounts
+from flce.data.encoding import Medium
 from flce.data.limits import MAX_CLASSES
-from flce.data.read.cells import LARGEST_EXACT, MISSING, Numbers, fold, read_numbers, spell, to_text
-from flce.extensions.embedding.embedder import Embedder, Medium, open_embedder, tidy_text
+from flce.data.name_order import label_key
+from flce.data.read.cells import LARGEST_EXACT, MISSING, Numbers, read_numbers, spell, to_text
 
 CellsByTable = Mapping[str, pd.Series]
 """One column's cells in each table, by the table's name in messages."""
 
-FEW = 20
-"""Up to this many distinct values are taken for labels: whole-number targets, or numbers among words."""
 
 ASKED = "as asked"
 EMPTY = "it is empty"
@@ -186,12 +187,6 @@ def read_target(
     return target, task
 
 
-def are_amounts(distinct: int, whole: bool, task: Task | None) -> bool:
-    """Tell whether a target of so many different numbers is one for regression."""
-    labels = distinct <= 2 or (distinct <= FEW and whole)
-    return distinct > 1 and (task == "regression" or (task is None and not labels))
-
-
 def check_no_positive(name: str, positive: str | None) -> None:
     if positive is not None:
         raise InputError(f"--positive applies to a binary target, and {name!r} holds numbers.")
@@ -217,15 +212,15 @@ def settle_classes(
         )
     if count > 2 and (task == "binary" or positive is not None):
         raise InputError(f"The target {name!r} is not binary: it has {count} classes ({shown}). Merge some.")
-    if positive is not None and fold(positive) != fold(levels[1]):
-        if fold(positive) != fold(levels[0]):
+    if positive is not None and label_key(positive) != label_key(levels[1]):
+        if label_key(positive) != label_key(levels[0]):
             raise InputError(f"The target has no label {positive!r}. {suggest(positive, levels)}")
         levels = levels[::-1]
     return levels, task or ("binary" if count == 2 else "multiclass")
 
 
 def _meaning(label: str) -> str:
-    word = fold(label).rstrip(".")
+    word = label_key(label).rstrip(".")
     return "1" if word in ("y", "yes", "t", "true") else "0" if word in ("n", "no", "f", "false") else word
 
 
@@ -273,7 +268,7 @@ def read_words(name: str, parts: CellsByTable, minus_is_label: bool | None = Non
     Unless `minus_is_label` settles it, a lone - is a label beside +, and otherwise means missing.
     """
     codes, spellings = pd.factorize(pd.concat([to_text(cells) for cells in parts.values()]))
-    keys = [fold(spelling) for spelling in spellings.tolist()]
+    keys = [label_key(spelling) for spelling in spellings.tolist()]
     if minus_is_label is None:
         minus_is_label = "+" in keys
     missing = MISSING - {"-"} if minus_is_label else MISSING
@@ -291,18 +286,18 @@ def read_embedded(name: str, parts: CellsByTable, encoder: str, medium: Medium) 
     codes, levels = pd.factorize(cells.mask(cells.eq("")))
     if levels.empty:
         raise InputError(f"Column {name!r} of {next(iter(parts))} is empty. Check --{medium}.")
-    return Variable(name, "embedded", codes, tuple(levels), embedder=open_embedder(encoder, medium))
+    return Variable(name, "embedded", codes, tuple(levels), embedder=find_embedder(encoder, medium))
 
 
 def find_labels(levels: Sequence[str], labels: Sequence[str]) -> list[int]:
     """Return where each level is among the labels, or -1."""
-    position = {fold(label): i for i, label in enumerate(labels)}
-    return [position.get(fold(level), -1) for level in levels]
+    position = {label_key(label): i for i, label in enumerate(labels)}
+    return [position.get(label_key(level), -1) for level in levels]
 
 
 def commonest_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """Return each label's commonest spelling, by its folded form. Of equals, the first in order wins."""
+    """Return each label's commonest spelling, by its `label_key`. Of equals, the first in order wins."""
     shown: dict[str, str] = {}
     for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
-        shown.setdefault(fold(spelling), spelling)
+        shown.setdefault(label_key(spelling), spelling)
     return shown

@@ -61,12 +61,6 @@ def warn_of_outliers(
         log.warning("More columns hold such values: %d, starting with %s.", len(unreported), unreported[0])
 
 
-def lying_apart(values: np.ndarray, gap: float) -> np.ndarray:
-    """Return the few lowest and highest values that lie more than `gap` times the others' range from them."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    return _lying_apart(distinct, counts, gap)
-
-
 def _suspect_values(values: np.ndarray) -> np.ndarray:
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     is_code = np.isin(distinct, CODES.astype(distinct.dtype))
@@ -83,6 +77,7 @@ def _suspect_values(values: np.ndarray) -> np.ndarray:
 
 
 def _lying_apart(distinct: np.ndarray, counts: np.ndarray, gap: float) -> np.ndarray:
+    """Return the few lowest and highest values that lie more than `gap` times the others' range from them."""
     lowest = _highest_apart(-distinct[::-1].astype(float), counts[::-1], gap)
     highest = _highest_apart(distinct.astype(float), counts, gap)
     return np.concatenate([distinct[:lowest], distinct[len(distinct) - highest :]])
@@ -110,8 +105,11 @@ def has_extreme_targets(federation: Federation) -> bool:
     Standardising then leaves the other targets nearly equal. An honest client's model learns next to nothing
     from them, and puts test rows in the right or the wrong order by chance.
     """
-    if federation.task != "regression":
-        return False
-    targets = np.concatenate([samples.targets for samples in federation.clients.values()])
-    ordinary = targets[~np.isin(targets, lying_apart(targets, CODE_GAP))]
-    return bool(ordinary.std() < DROWNED * targets.std())
+    clients = federation.clients.values()
+    return federation.task == "regression" and are_drowned(np.concatenate([rows.targets for rows in clients]))
+
+
+def are_drowned(targets: np.ndarray) -> bool:
+    """Tell whether the targets would vary far less without the few that lie apart."""
+    apart = _lying_apart(*np.unique(targets, return_counts=True), CODE_GAP)
+    return bool(targets[~np.isin(targets, apart)].std() < DROWNED * targets.std())

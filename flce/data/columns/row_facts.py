@@ -93,7 +93,7 @@ def _read_times(parts: CellsByTable, decimal: str | None) -> np.ndarray:
         numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
         if is_numeric(numbers):
             return joined(numbers, "Correct or empty the cell.")
-    return read_dates(parts)
+    return read_dates(parts, only_order=True)
 
 
 def _read_names(name: str, parts: CellsByTable) -> Variable:

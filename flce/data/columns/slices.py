@@ -17,6 +17,8 @@ MOST_SLICES = 30
 MOST_POINTS = 12
 """Beyond this many different numbers or dates, they are put in ranges."""
 RANGES = 5
+EDGE_SHARES = np.arange(1, RANGES) / RANGES
+"""The share of the rows that should lie below each edge between two ranges."""
 
 _PERIODS = {"D": "%Y-%m-%d", "M": "%Y-%m", "Q": "%Y Q%q", "Y": "%Y"}
 
@@ -37,7 +39,7 @@ def slice_rows(column: Variable, rows: np.ndarray) -> np.ndarray:
     if column.kind == "number":
         distinct = np.unique(values[~np.isnan(values)])
         if len(distinct) > MOST_POINTS:
-            return name_ranges(values, _edges(values[~np.isnan(values)]))
+            return name_ranges(values, round_edges(_equal_parts(values[~np.isnan(values)]), distinct[0]))
         names = np.array([*map(_spell, distinct), EMPTY])[np.searchsorted(distinct, values)]
     elif column.kind == "date":
         fitting = (
@@ -73,22 +75,23 @@ def pool_rare(names: np.ndarray) -> np.ndarray:
     return np.where(np.isin(names, kept), names, OTHERS)
 
 
-def _edges(values: np.ndarray) -> list[float]:
-    """Return round numbers that part the values into ranges of about equal counts."""
-    shares = np.arange(1, RANGES) / RANGES
-    points = np.unique(np.quantile(values, shares, method="higher"))
-    if (
-        points[0] == values.min()
-    ):  # As in a column that is mostly 0. The lowest value gets a range of its own.
-        rest = values[values > values.min()]
-        points = np.unique(np.quantile(rest, [0, 1 / 3, 2 / 3], method="higher"))
-    gaps = np.diff(points, prepend=values.min())
+def round_edges(points: np.ndarray, lowest: float) -> list[float]:
+    """Return a round number at or just below each of some rising points, which all exceed `lowest`."""
     # An edge is rounded down by less than half its distance from the one before, so they stay in order.
-    digits = np.ceil(-np.log10(gaps / 2)).astype(int).tolist()
+    digits = np.ceil(-np.log10(np.diff(points, prepend=lowest) / 2)).astype(int).tolist()
     return [
         round(math.floor(point * 10.0**d + 1e-9) / 10.0**d, d)
         for point, d in zip(points, digits, strict=True)
     ]
+
+
+def _equal_parts(values: np.ndarray) -> np.ndarray:
+    """Return the values that part all of them into ranges of about equal counts."""
+    points = np.unique(np.quantile(values, EDGE_SHARES, method="higher"))
+    if points[0] > values.min():
+        return points
+    # As in a column that is mostly 0. The lowest value gets a range of its own.
+    return np.unique(np.quantile(values[values > values.min()], [0, 1 / 3, 2 / 3], method="higher"))
 
 
 def _spell(number: float) -> str:

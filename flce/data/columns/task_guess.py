@@ -1,13 +1,14 @@
-"""Whole-number targets may be classes or amounts. These checks say when the guess is in doubt."""
+"""Guessing whether a target of numbers holds classes or amounts, and saying when the guess is in doubt."""
 
 import logging
 
 import numpy as np
 
 from flce.core.tasks import Task
-from flce.data.columns.inference import FEW
 from flce.data.limits import MAX_CLASSES
 
+FEW = 20
+"""Up to this many distinct values are taken for labels: whole-number targets, or numbers among words."""
 LEAST_AMOUNTS = 4
 """Fewer distinct whole numbers than this are taken for classes without remark."""
 UNEVEN = 4
@@ -16,6 +17,26 @@ ROWS_PER_CLASS = 3
 """Values that repeat less often than this, on average, are not classes."""
 
 log = logging.getLogger("flce")
+
+
+def guess_task(
+    distinct: int, whole: bool, *, are_class_numbers: bool = False, n_outputs: int | None = None
+) -> Task:
+    """Guess the task of a target with so many different numbers, which may all be `whole`.
+
+    `are_class_numbers` says that they count from 0 as classes do, so that there may be many. If a model is
+    given with the targets, its `n_outputs` for a row decide.
+    """
+    if distinct <= 2 and (n_outputs or 1) <= 2:
+        return "binary"
+    if n_outputs is not None:
+        return "multiclass" if n_outputs > 1 else "regression"
+    return "multiclass" if whole and (distinct <= FEW or are_class_numbers) else "regression"
+
+
+def are_amounts(distinct: int, whole: bool, task: Task | None) -> bool:
+    """Tell whether a target of so many different numbers is one for regression. `task` is the user's word."""
+    return distinct > 1 and (task or guess_task(distinct, whole)) == "regression"
 
 
 def warn_of_guessed_task(name: str, values: np.ndarray, task: Task, option: str) -> None:

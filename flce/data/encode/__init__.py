@@ -1,1 +1,1 @@
-"""From a table's columns to float32 features, and the stored description of that step."""
+"""From a table's columns to float32 features: fitting an encoding, applying it, and using a saved one."""

@@ -18,8 +18,8 @@ from flce.data.columns.inference import (
     read_words,
 )
 from flce.data.encode.features import encode_features, encoders_for
-from flce.data.encode.format import EmbeddedEncoding, Encoding, NumberEncoding, SavedEncoding
 from flce.data.encode.saved import AFRESH
+from flce.data.encoding import EmbeddedEncoding, Encoding, NumberEncoding, SavedEncoding
 from flce.data.federation import Samples
 from flce.data.read.cells import read_numbers
 from flce.data.read.headers import header_key

@@ -9,9 +9,9 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.data.columns.inference import Variable, find_labels
-from flce.data.encode.format import EmbeddedEncoding, Encoding, FeatureEncoding, LabelEncoding, NumberEncoding
-from flce.data.federation import Column
+from flce.data.encoding import EmbeddedEncoding, Encoding, FeatureEncoding, LabelEncoding, NumberEncoding
 from flce.data.limits import MAX_WIDTH, check_encoded
+from flce.data.schema import Column
 
 _BLOCK = 1 << 20
 """Values encoded at a time: a block that stays in cache while its columns are written one by one."""

@@ -21,8 +21,9 @@ from flce.data.encode.features import (
     encoding_of,
     listed,
 )
-from flce.data.encode.format import Encoding, SavedEncoding
-from flce.data.federation import Column, Federation, Samples, Weighting
+from flce.data.encoding import Encoding, SavedEncoding
+from flce.data.federation import Federation, Samples, Weighting
+from flce.data.schema import Column
 from flce.data.split.hold_out import with_test_parts
 
 
@@ -115,10 +116,10 @@ def encode(
     clients: Mapping[str, np.ndarray],
     tests: Mapping[str, np.ndarray],
     weighting: Weighting | None,
-    slices: np.ndarray | None = None,
-    encoding: Encoding | None = None,
+    slices: np.ndarray | None,
+    encoding: Encoding,
 ) -> Federation:
-    """Encode the clients' rows and the parts of the test set. Without an `encoding`, fit one.
+    """Encode the clients' rows and the parts of the test set.
 
     With a `weighting`, each part of the test set stays with the client that its key names. `slices` names
     the slice of each of the table's rows that is tested.
@@ -128,7 +129,6 @@ def encode(
     targets = table.target.values[rows]
     if np.ptp(targets[: bounds[len(clients) - 1]]) == 0:
         raise constant_target(table.target.name)
-    encoding = encoding or fit_encoding(table, clients, tests)
     used = table.used
     features = encode_features(encoders_for(encoding, used, rows), [v.values for v in used], rows)
     targets = encoding.scale_targets(targets)
@@ -142,7 +142,6 @@ def encode(
         encoding.classes,
         encoding.target_scale,
         columns=_columns(table, [column for column, _ in encoding.used]),
-        encoding=encoding,
     )
     held = dict(zip(tests, samples[len(clients) :], strict=True))
     if slices is not None:

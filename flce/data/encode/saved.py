@@ -2,22 +2,15 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from flce.core.errors import InputError
 from flce.data.encode.features import listed
-from flce.data.encode.format import (
-    FORMAT,
-    Description,
-    EmbeddedEncoding,
-    Encoding,
-    NumberEncoding,
-    SavedEncoding,
-)
-from flce.data.read.cells import fold
+from flce.data.encoding import FORMAT, EmbeddedEncoding, Encoding, NumberEncoding, SavedEncoding
+from flce.data.name_order import label_key
 from flce.data.read.headers import header_key
 from flce.data.settings import TableSettings
 
@@ -58,19 +51,6 @@ def read_encoding(result: Path) -> SavedEncoding:
         ) from None
 
 
-def check_sites_fit(
-    saved: SavedEncoding, descriptions: Mapping[str, Description], settings: TableSettings
-) -> None:
-    """Refuse settings that contradict an earlier encoding, and warn of live clients' new columns."""
-    check_settings_fit(saved, settings)
-    described = [column for client in descriptions.values() for column in client.columns]
-    asked = set(map(header_key, filter(None, (*settings.ignore, settings.group, settings.latest))))
-    for name in new_columns(
-        saved, (column.name for column in described if header_key(column.name) not in asked)
-    ):
-        log.warning("Column %r is left out: %s.", name, NEW)
-
-
 def encodings_by_fold(earlier: SavedEncoding, n_folds: int) -> list[Encoding]:
     if 1 + len(earlier.other_folds) == n_folds:
         return [earlier.alone(), *earlier.other_folds]
@@ -95,11 +75,6 @@ def warn_of_other_test_set(earlier: SavedEncoding | None, test_digest: str | Non
         )
 
 
-def new_columns(encoding: Encoding, names: Iterable[str]) -> list[str]:
-    known = {header_key(column.name) for column in encoding.columns}
-    return list({header_key(name): name for name in names if header_key(name) not in known}.values())
-
-
 def check_settings_fit(encoding: Encoding, settings: TableSettings) -> None:
     """Refuse a setting that reads a column otherwise than the encoding does. Repeating one is fine."""
 
@@ -111,7 +86,9 @@ def check_settings_fit(encoding: Encoding, settings: TableSettings) -> None:
         raise refuse(f"--target {settings.target}", f"whose target is {target!r}")
     if settings.task not in (None, encoding.task):
         raise refuse(f"--task {settings.task}", f"whose task is {encoding.task}")
-    if settings.positive is not None and [fold(settings.positive)] != list(map(fold, encoding.classes[1:])):
+    if settings.positive is not None and [label_key(settings.positive)] != list(
+        map(label_key, encoding.classes[1:])
+    ):
         raise refuse(f"--positive {settings.positive}", f"whose target is {encoding.columns[0].detail}")
     earlier = {header_key(column.name): "ignore" for column in encoding.columns[1:]}
     for column, feature in encoding.used:

@@ -1,7 +1,6 @@
 """What a cell means: a number, a label or nothing, however it was spelled."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flce.core.errors import InputError
+from flce.data.name_order import label_key
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "(null)", "\\n", "(blank)", "missing"}
@@ -26,11 +26,6 @@ _MAY_BE_NUMBER = re.compile(r"(?=.*\d)[^a-df-zA-DF-Z]*", re.DOTALL)
 """It has a digit, and no letter but an exponent's."""
 _POINT = r"[+-]?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)"
 _COMMA = r"[+-]?([1-9]\d{0,2}(\.\d{3})+(,\d*)?|(\d+,?\d*|,\d+)(e[+-]?\d+)?)"
-
-
-def fold(text: str) -> str:
-    """Return a form of a label in which case, spacing and Unicode composition make no difference."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def spell(value: object) -> str:
@@ -115,9 +110,9 @@ def without_codes(cells: pd.Series, codes: Sequence[str], decimal: str | None) -
         return cells.mask(np.isin(read_numbers(cells).values, numbers))
     text = to_text(cells)
     positions, spellings = pd.factorize(text)
-    words = {fold(code) for code in codes}
+    words = {label_key(code) for code in codes}
     is_code = np.isin(read_numbers(pd.Series(spellings), decimal).values, numbers)
-    is_code |= np.array([fold(spelling) in words for spelling in spellings.tolist()], bool)
+    is_code |= np.array([label_key(spelling) in words for spelling in spellings.tolist()], bool)
     return text.mask(is_code[positions], "")
 
 

@@ -14,11 +14,11 @@ from flce.data.read.image_folders import list_images, locate_images
 from flce.data.read.tables import empty_codes, read_cells, tidy_table
 from flce.data.settings import IMAGE_COLUMN, TableSettings
 
-Source: TypeAlias = pd.DataFrame | str | Path
+TableSource: TypeAlias = pd.DataFrame | str | Path
 
 
 def read_source(
-    source: Source, role: str, settings: TableSettings, expect: Sequence[str]
+    source: TableSource, role: str, settings: TableSettings, expect: Sequence[str]
 ) -> tuple[str, pd.DataFrame]:
     """Return what messages call a table in this role, and the tidy table."""
     if isinstance(source, pd.DataFrame):

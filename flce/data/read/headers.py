@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from flce.core.errors import InputError
-from flce.data.read.cells import fold
+from flce.data.name_order import label_key
 
 HEADER_ROWS = 50
 """The header must be among a file's first rows."""
@@ -14,7 +14,7 @@ HEADER_ROWS = 50
 
 def header_key(name: str) -> str:
     """Return a form of a column's name in which `Client ID` and `client_id` are the same."""
-    return fold(name.replace("_", " "))
+    return label_key(name.replace("_", " "))
 
 
 def find_header(rows: Sequence[Sequence[str]], expect: Sequence[str]) -> tuple[tuple[int, int], int]:

@@ -1,20 +1,14 @@
-"""Users' own images: a folder of them as a table, and the pixels of one."""
+"""Users' own images: a folder of them as a table, and the paths that a table gives."""
 
 import logging
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from flce.core.errors import InputError
 
-if TYPE_CHECKING:
-    from PIL import Image
-
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "TIFF", "WEBP")
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 
 log = logging.getLogger("flce")
@@ -74,21 +68,3 @@ def locate_images(cells: pd.Series, folder: Path, where: str) -> pd.Series:
                     f"in {folder.absolute()}. Correct the path, or empty the cell."
                 )
     return cells.map(located)
-
-
-def read_image(path: Path) -> "Image.Image":
-    """Return an image upright and in RGB. One with more than 8 bits a pixel is scaled to its own range."""
-    from PIL import Image, ImageOps
-
-    try:
-        with Image.open(path, formats=_FORMATS) as opened:
-            image = ImageOps.exif_transpose(opened)
-            if image.mode[0] in "IF":  # Converting would clip every value above 255 to white.
-                pixels = np.nan_to_num(np.asarray(image, np.float64))
-                scaled = 255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)
-                image = Image.fromarray(np.rint(scaled).astype(np.uint8))
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            return image.convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {path}: {error}. Replace or remove it.") from None

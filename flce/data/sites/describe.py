@@ -12,12 +12,10 @@ from flce.data.columns.groups import may_name_a_person
 from flce.data.columns.inference import (
     ASKED,
     DATES,
-    FEW,
     FREE_TEXT,
     CellsByTable,
     NumberPattern,
     Variable,
-    are_amounts,
     are_dates,
     has_id_name,
     is_free_text,
@@ -25,10 +23,12 @@ from flce.data.columns.inference import (
     read_codes,
     read_words,
 )
+from flce.data.columns.task_guess import FEW, are_amounts
 from flce.data.encode.features import embedding_of
 from flce.data.encode.fit import count_levels, moments
-from flce.data.encode.format import ColumnSummary, Label, LabelSummary, Moments, NumberSummary
-from flce.data.read.cells import Numbers, fold, read_numbers, to_text
+from flce.data.name_order import label_key
+from flce.data.read.cells import Numbers, read_numbers, to_text
+from flce.data.sites.description import ColumnSummary, Label, LabelSummary, Moments, NumberSummary
 
 SOLVABLE = 3
 """A count, a sum and a sum of squares tell how many rows hold each of up to this many known values."""
@@ -124,7 +124,7 @@ class Describer:
                 text=text,
                 in_training=bool(trained[i]),
                 rows=int(trained[i]) if self.share_label_counts else None,
-                spellings=spellings.get(fold(text), {}),
+                spellings=spellings.get(label_key(text), {}),
             )
             for i, text in enumerate(variable.levels)
             if (looks_like is None and held[i] >= self.min_label_rows)
@@ -140,7 +140,7 @@ class Describer:
         spellings: dict[str, dict[str, int]] = {}
         # Sorted, because the order of first occurrence would tell about the first rows.
         for spelling, count in sorted(counts[counts >= self.min_label_rows].items()):
-            spellings.setdefault(fold(str(spelling)), {})[str(spelling)] = int(count)
+            spellings.setdefault(label_key(str(spelling)), {})[str(spelling)] = int(count)
         return spellings
 
 

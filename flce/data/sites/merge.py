@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,24 +15,18 @@ from flce.data.columns import inference as rules
 from flce.data.columns.inference import NumberPattern, Variable
 from flce.data.columns.row_facts import read_row_facts
 from flce.data.columns.slices import slice_rows
-from flce.data.columns.task_guess import warn_of_guessed_task_by_counts
+from flce.data.columns.task_guess import are_amounts, warn_of_guessed_task_by_counts
 from flce.data.encode.apply import encode_rows, read_features_as, read_target_as
 from flce.data.encode.features import CategoryEncoder, NumberEncoder, checked_width, embedded_column
 from flce.data.encode.fit import constant_target, target_column
-from flce.data.encode.format import (
-    ColumnSummary,
-    Description,
-    Encoding,
-    FeatureEncoding,
-    LabelEncoding,
-    NumberEncoding,
-    NumberSummary,
-)
-from flce.data.federation import Column, Samples
-from flce.data.read.cells import fold
+from flce.data.encoding import Encoding, FeatureEncoding, LabelEncoding, NumberEncoding
+from flce.data.federation import Samples
+from flce.data.name_order import label_key
 from flce.data.read.files import read_source
 from flce.data.read.headers import header_key
+from flce.data.schema import Column
 from flce.data.settings import TableSettings
+from flce.data.sites.description import ColumnSummary, Description, NumberSummary
 from flce.data.tables.parse import (
     check_all_have,
     check_test_has_rows,
@@ -45,7 +39,7 @@ Summaries = Mapping[str, ColumnSummary]
 """One column at each client that has it, by what messages call the client."""
 Merged = tuple[Column, FeatureEncoding | None]
 
-UNNAMED = "no client names a label of it (IDs, dates, free text and rare labels are never named)"
+NO_LABEL_NAMED = "no client names a label of it (IDs, dates, free text and rare labels are never named)"
 
 log = logging.getLogger("flce")
 
@@ -116,23 +110,23 @@ def _merge_labels(summaries: Summaries) -> _Labels:
     spellings, rows = Counter[str](), Counter[str]()
     for label in (label for part in parts for label in part.labels):
         spellings.update(label.spellings or {label.text: 1})
-        rows[fold(label.text)] += label.rows or label.in_training
+        rows[label_key(label.text)] += label.rows or label.in_training
     shown = rules.commonest_spellings(spellings)
     missing, filled = sum(part.missing for part in parts), sum(part.filled for part in parts)
     if "-" in shown and "+" not in shown:
         missing, filled = missing + rows["-"], filled - spellings[shown.pop("-")]
     keys = sorted(shown, key=float) if are_codes else sorted(shown)
     fewest = max(
-        len(keys), *(part.unnamed + sum(fold(x.text) in shown for x in part.labels) for part in parts)
+        len(keys), *(part.unnamed + sum(label_key(x.text) in shown for x in part.labels) for part in parts)
     )
     trained = np.array([*(rows[key] for key in keys), missing])
     unnamed = sum(part.unnamed for part in parts)
     return _Labels(tuple(shown[key] for key in keys), are_codes, trained, filled, unnamed, fewest)
 
 
-def _merge_moments(numbers: Mapping[str, NumberSummary]) -> tuple[float, float] | None:
+def merge_moments(numbers: Iterable[NumberSummary]) -> tuple[float, float] | None:
     """Return the pooled mean and deviation (Chan et al., 1979), or None if no client tells its own."""
-    parts = [summary.moments for summary in numbers.values() if summary.moments]
+    parts = [summary.moments for summary in numbers if summary.moments]
     if not parts:
         return None
     count = sum(part.count for part in parts)
@@ -196,8 +190,8 @@ def _are_amounts(name: str, summaries: Summaries, numbers: Mapping[str, NumberSu
     if any(summary.words is None for summary in summaries.values()):
         return True  # One client's values alone are too many for classes.
     labels, whole = _merge_labels(summaries), all(summary.pattern.whole for summary in numbers.values())
-    answer = rules.are_amounts(labels.fewest, whole, None)
-    if answer != rules.are_amounts(labels.most, whole, None):
+    answer = are_amounts(labels.fewest, whole, None)
+    if answer != are_amounts(labels.most, whole, None):
         raise InputError(
             f"The clients name too few values of the target {name!r} to tell classes from amounts. Pass "
             "--task regression or --task multiclass."
@@ -209,7 +203,7 @@ def _target_moments(name: str, numbers: Mapping[str, NumberSummary]) -> tuple[fl
     silent = ", ".join(where for where, summary in numbers.items() if summary.moments is None)
     cause = f"The mean of the target {name!r} would tell the label counts that are withheld by {silent}"
     remedy = "Pass --task regression if you have not, or have the counts shared."
-    if (found := _merge_moments(numbers)) is None or (silent and not found[1]):
+    if (found := merge_moments(numbers.values())) is None or (silent and not found[1]):
         raise InputError(f"{cause}. {remedy}")
     if not found[1]:
         raise constant_target(name)
@@ -297,7 +291,7 @@ def _number(name: str, summaries: Summaries, role: str | None, clients: Mapping[
             f"Column {name!r} looks like an ID at {where} only. Pass it to --numeric or --ignore."
         )
     silent = [w for w, part in numbers.items() if part.moments is None and part.missing < clients[w].n_rows]
-    found = _merge_moments(numbers)
+    found = merge_moments(numbers.values())
     if found is None and silent:
         return _left_out(name, "no client has enough numbers in it to tell their mean")
     mean, deviation = found or (0.0, 0.0)
@@ -310,7 +304,7 @@ def _number(name: str, summaries: Summaries, role: str | None, clients: Mapping[
 
 def _category(name: str, labels: _Labels, keeps_all_levels: bool) -> Merged:
     if labels.unnamed and not labels.trained[:-1].any():
-        return _left_out(name, UNNAMED)
+        return _left_out(name, NO_LABEL_NAMED)
     variable = Variable(name, "category", np.empty(0), labels.levels, keeps_all_levels=keeps_all_levels)
     # A named label that no training row has is in some held-out row.
     encoder = CategoryEncoder.fit(variable, labels.trained, np.append(labels.trained[:-1] == 0, False))

@@ -1,6 +1,5 @@
 """Slices that have the same names at every site, although no site sees another's rows."""
 
-import math
 from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 
@@ -8,10 +7,19 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.data.columns.inference import Variable
-from flce.data.columns.slices import MOST_POINTS, RANGES, name_periods, name_ranges, pool_rare, slice_rows
-from flce.data.encode.format import Description, Encoding, LabelEncoding, NumberEncoding
-from flce.data.read.cells import fold
+from flce.data.columns.slices import (
+    EDGE_SHARES,
+    MOST_POINTS,
+    name_periods,
+    name_ranges,
+    pool_rare,
+    round_edges,
+    slice_rows,
+)
+from flce.data.encoding import Encoding, LabelEncoding, NumberEncoding
+from flce.data.name_order import label_key
 from flce.data.read.headers import header_key
+from flce.data.sites.description import Description
 
 
 def slice_edges(name: str, descriptions: Iterable[Description], encoding: Encoding) -> list[float]:
@@ -28,10 +36,12 @@ def slice_edges(name: str, descriptions: Iterable[Description], encoding: Encodi
         scales[header_key(encoding.columns[0].name)] = encoding.target_mean, encoding.target_scale
     if key not in scales or all(pattern.distinct <= MOST_POINTS for pattern in patterns):
         return []
-    normal, digits = NormalDist(*scales[key]), 1 - math.floor(math.log10(scales[key][1]))
+    mean, deviation = scales[key]
+    points = np.array([NormalDist(mean, deviation).inv_cdf(share) for share in EDGE_SHARES])
     if all(pattern.whole for pattern in patterns):
-        digits = min(0, digits)
-    return sorted({round(normal.inv_cdf(part / RANGES), digits) for part in range(1, RANGES)})
+        points = np.ceil(points)
+    # Nobody knows the lowest value either. A deviation below the first point stands in for it.
+    return round_edges(np.unique(points), points[0] - deviation)
 
 
 def shared_slices(
@@ -54,6 +64,6 @@ def shared_slices(
     for used, feature in encoding.used:
         if isinstance(feature, LabelEncoding) and header_key(used.name) == header_key(column.name):
             labels = list(feature.labels)
-    spellings = {fold(label): label[:80] for label in labels}
+    spellings = {label_key(label): label[:80] for label in labels}
     names, places = np.unique(slice_rows(column, rows), return_inverse=True)
-    return np.asarray(np.array([spellings.get(fold(name), name) for name in names.tolist()])[places])
+    return np.asarray(np.array([spellings.get(label_key(name), name) for name in names.tolist()])[places])

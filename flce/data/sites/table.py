@@ -19,27 +19,29 @@ from flce.data.columns.inference import (
     STRAY_IN_TARGET,
     CellsByTable,
     Variable,
-    are_amounts,
     is_numeric,
     joined,
     read_words,
 )
+from flce.data.columns.outliers import are_drowned
 from flce.data.columns.row_facts import RowFacts, read_row_facts
+from flce.data.columns.task_guess import are_amounts
 from flce.data.encode.apply import encode_rows
 from flce.data.encode.fit import Table
-from flce.data.encode.format import Description, Encoding
+from flce.data.encoding import Encoding
 from flce.data.federation import Samples
 from flce.data.read.cells import read_numbers, spell
 from flce.data.read.files import read_path, tidy_cells
 from flce.data.read.headers import header_key
 from flce.data.read.tables import NoRowsError
-from flce.data.read.workbooks import check_no_errors
+from flce.data.read.workbooks import ERRORS_IN_TARGET, check_no_errors
 from flce.data.settings import TableSettings
 from flce.data.sites.describe import Describer
+from flce.data.sites.description import MOST_GROUPS, Description
 from flce.data.sites.slices import shared_slices
-from flce.data.split import hold_out as splits
-from flce.data.tables.parse import ERRORS_IN_TARGET, check_test_has_rows, read_features
-from flce.data.tables.table_warnings import warn_of_slips
+from flce.data.split.fold_assignment import hold_outs
+from flce.data.tables.parse import check_test_has_rows, read_features
+from flce.data.tables.table_warnings import warn_about_table
 
 log = logging.getLogger("flce")
 
@@ -63,15 +65,13 @@ class SiteTable:
         private: Sequence[str] = (),
         folds: int | None = None,
     ) -> None:
-        if settings.target is None:
-            raise InputError("Name the column to predict with --target.")
-        self._settings = settings
+        self._settings, target = settings, settings.required_target()
         self._tables = {str(path): _read(path, settings, private, is_test=False)}
         if hold_out and test is not None:
             with suppress(NoRowsError):  # A client may have no test rows.
                 self._tables[f"the test set ({test})"] = _read(test, settings, private, is_test=True)
-        self._target_cells = {where: table[settings.target] for where, table in self._tables.items()}
-        self._target = _read_own_target(settings.target, self._target_cells, settings)
+        self._target_cells = {where: table[target] for where, table in self._tables.items()}
+        self._target = _read_own_target(target, self._target_cells, settings)
         self._features = read_features(self._tables, self._settings_for_own_columns())
         held = {header_key(name) for table in self._tables.values() for name in (*table, *private)}
         named = (*settings.ignore, *settings.categorical, *settings.numeric)
@@ -82,14 +82,12 @@ class SiteTable:
         if not len(own):
             raise InputError(f"No row of {path} has a value in {settings.target!r}. Check --target.")
         if len(self._tables) > 1:
-            check_test_has_rows(list(self._tables)[1], settings.target, tested)
+            check_test_has_rows(list(self._tables)[1], target, tested)
         self._facts = self._read_facts(hold_out)
         self._splits = [(own, tested)] * (folds or 1)
         if hold_out and test is None:
             groups, dates = self._facts.groups, self._facts.dates
-            held_out = splits.hold_outs(
-                {"": own}, seed, folds=folds, groups=groups, dates=dates, sees_all=False
-            )
+            held_out = hold_outs({"": own}, seed, folds=folds, groups=groups, dates=dates, sees_all=False)
             self._splits = [(kept[""], held[""]) for kept, held in held_out]
         self._own, (self._training, self._test) = own, self._splits[0]
         self._warn(own, tested)
@@ -110,7 +108,9 @@ class SiteTable:
             table._training, table._test = split
         return tables
 
-    def describe(self, min_label_rows: int, share_label_counts: bool) -> Description:
+    def describe(
+        self, min_label_rows: int, share_label_counts: bool, share_groups: bool = False
+    ) -> Description:
         """Summarise the table, naming only the labels that at least `min_label_rows` of its rows share."""
         if len(self._training) < min_label_rows:
             raise InputError(
@@ -119,16 +119,22 @@ class SiteTable:
             )
         settings = self._settings
         describer = Describer(self._training, max(1, min_label_rows), share_label_counts, settings.decimal)
-        own = next(iter(self._tables))
+        own, target = (
+            next(iter(self._tables)),
+            describer.target(self._target, self._target_cells, settings.task),
+        )
+        tells_mean = bool(target.numbers and target.numbers.moments)
         return Description(
             n_rows=len(self._training),
             n_test_rows=self.n_test_rows,
             n_unlabelled_rows=int(self._target.missing.sum()),
-            target=describer.target(self._target, self._target_cells, settings.task),
+            target=target,
             columns=tuple(
                 describer.feature(feature, parts) for feature, parts in self._features if own in parts
             ),
             absent=self._absent,
+            has_extreme_targets=tells_mean and are_drowned(self._target.values[self._training]),
+            groups=self._listed_groups() if share_groups and settings.latest else None,
         )
 
     def encode(self, encoding: Encoding, edges: Sequence[float] = ()) -> tuple[Samples, Samples | None]:
@@ -173,6 +179,13 @@ class SiteTable:
         keys = map(header_key, [*ids, self._settings.group or ""])
         return header_key(explained.name) in keys or may_name_a_person(explained.name)
 
+    def _listed_groups(self) -> tuple[int, ...] | None:
+        if self._facts.groups is None:
+            return None
+        groups = np.unique(self._facts.groups[self._own])
+        named = groups[groups >= 0]  # A row with an empty cell belongs with no other.
+        return tuple(named.tolist()) if len(named) <= MOST_GROUPS else None
+
     def _read_facts(self, hold_out: bool) -> RowFacts:
         (where, own), *tests = self._tables.items()
         settings = self._settings
@@ -202,7 +215,7 @@ class SiteTable:
         table = Table(
             features, target, settings.task or "regression", own, test=tested if len(tested) else None
         )
-        warn_of_slips(table, settings, {where: rows.index for where, rows in self._tables.items()})
+        warn_about_table(table, settings, {where: rows.index for where, rows in self._tables.items()})
         (where, rows), *tests = self._tables.items()
         if any(rows.equals(test) for _, test in tests):
             log.warning("The test set has the very rows of %s, which flatters that data.", where)

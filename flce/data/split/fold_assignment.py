@@ -1,39 +1,115 @@
-"""Whose turn it is to be tested, when rows belong together or have dates.
+"""Which rows each fold tests: rows drawn at random, whole groups, or the latest rows.
 
-A row's turn is the number of the fold that tests it. A single hold-out has only the turn 0.
+Each row is assigned the number of the one fold that tests it. A single hold-out has only the fold 0.
 """
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from flce.core.errors import InputError
+from flce.data.split.sampling import TEST_STREAM, RowsByClient, generator
+
 NEVER = -1
-"""The turn of a row that is trained on in every fold."""
+"""What is assigned to a row that no fold tests."""
 TEST_SHARE = 0.1
 TOLERANCE = 2
 """A fold is uneven if its share of the groups is this many times too small or too large."""
 
+log = logging.getLogger("flce")
 
-def group_turns(
-    clients: Sequence[np.ndarray], key: int, folds: int | None, *, even_out: bool = True
+
+def hold_outs(
+    clients: Mapping[str, np.ndarray],
+    seed: int,
+    *,
+    folds: int | None = None,
+    groups: np.ndarray | None = None,
+    dates: np.ndarray | None = None,
+    stream: int = TEST_STREAM,
+    sees_all: bool = True,
+) -> list[tuple[RowsByClient, RowsByClient]]:
+    """Split each client's rows into (kept, held out): a tenth, or in each of the `folds` another part.
+
+    `groups` and `dates` are indexed by the rows. A group stays on one side, and with dates the latest rows
+    are held out. A site that splits its own rows sets `sees_all` to false: it then agrees with the other
+    sites on every group, even if that leaves it without test rows.
+    """
+    parts = list(clients.values())
+    grouped = None if groups is None else [groups[rows] for rows in parts]
+    if dates is not None:
+        assigned = _assign_latest([dates[rows] for rows in parts], grouped)
+    elif grouped is not None:
+        key = int(generator(seed, stream).integers(2**63))
+        assigned = _assign_groups(grouped, key, folds, even_out=sees_all)
+    else:
+        assigned = [_assign_rows(len(rows), seed, folds, stream) for rows in parts]
+    if sees_all:
+        _check_every_fold_tests(
+            np.concatenate(assigned), folds, has_groups=groups is not None, has_dates=dates is not None
+        )
+    own = list(zip(clients, parts, assigned, strict=True))
+    return [
+        ({name: rows[t != fold] for name, rows, t in own}, {name: rows[t == fold] for name, rows, t in own})
+        for fold in range(folds or 1)
+    ]
+
+
+def _check_every_fold_tests(
+    assigned: np.ndarray, folds: int | None, *, has_groups: bool, has_dates: bool
+) -> None:
+    if not np.bincount(assigned[assigned != NEVER], minlength=folds or 1).all():
+        if folds:
+            raise InputError(
+                f"There are too few {'groups' if has_groups else 'rows'} for {folds} folds. Use fewer "
+                "--folds."
+            )
+        if has_dates:
+            raise InputError(
+                "No rows are late enough to hold out: a client needs five rows and two different dates, and "
+                "with --group a group that starts later than another. Check --latest, or give a --test file."
+            )
+        if has_groups:
+            raise InputError(
+                "No group can be held out without leaving a client empty. Check --group, or give a --test "
+                "file."
+            )
+    if folds and (untested := np.sum(assigned == NEVER)):
+        log.warning("Rows that no fold tests, because their client would have none left: %d.", untested)
+
+
+def _assign_rows(count: int, seed: int, folds: int | None, stream: int) -> np.ndarray:
+    """Return the fold of each of a client's rows. It depends on the seed and their number alone."""
+    rng, assigned = generator(seed, count, stream), np.full(count, NEVER)
+    if folds is None:
+        assigned[rng.permutation(count)[: int(TEST_SHARE * count + 0.5)]] = 0
+    elif count > 1:
+        # Dealing starts at a random fold, or the first would get every client's spare row.
+        assigned = (rng.permutation(count) + rng.integers(folds)) % folds
+    return assigned
+
+
+def _assign_groups(
+    clients: Sequence[np.ndarray], key: int, folds: int | None, *, even_out: bool
 ) -> list[np.ndarray]:
-    """Give each group a turn, and return the turns of each client's rows. `clients` holds their groups.
+    """Assign each group a fold, and return those of each client's rows. `clients` holds their groups.
 
-    A group's turn follows from its number and the `key` alone, so clients that never meet agree on it.
+    A group's fold follows from its number and the `key` alone, so clients that never meet agree on it.
     Few groups may fall unevenly that way. With `even_out` they are then dealt in equal numbers.
     """
     groups, members = _numbered(clients)
     places = _scatter(groups, key)
-    turns = _turns_at(places, folds)
-    counts = np.bincount(turns[turns != NEVER], minlength=folds or 1)
+    assigned = _folds_at(places, folds)
+    counts = np.bincount(assigned[assigned != NEVER], minlength=folds or 1)
     shares_of_due = counts / len(groups) / (1 / folds if folds else TEST_SHARE)
     if even_out and not (1 / TOLERANCE <= shares_of_due.min() <= shares_of_due.max() <= TOLERANCE):
-        turns = _turns_at(np.argsort(np.argsort(places)) / len(groups), folds)
-    _leave_each_client_rows(turns, members, folds)
-    return [turns[own] for own in members]
+        assigned = _folds_at(np.argsort(np.argsort(places)) / len(groups), folds)
+    _leave_each_client_rows(assigned, members, folds)
+    return [assigned[own] for own in members]
 
 
-def latest_turns(dates: Sequence[np.ndarray], groups: Sequence[np.ndarray] | None) -> list[np.ndarray]:
+def _assign_latest(dates: Sequence[np.ndarray], groups: Sequence[np.ndarray] | None) -> list[np.ndarray]:
     """Test about the latest tenth of each client's rows. Rows of one date stay together; NaN is never tested.
 
     With `groups`, a row counts by the first date of its group, so the newest groups are tested whole.
@@ -43,11 +119,11 @@ def latest_turns(dates: Sequence[np.ndarray], groups: Sequence[np.ndarray] | Non
     distinct, members = _numbered(groups)
     first = np.full(len(distinct), np.nan)
     np.fmin.at(first, np.concatenate(members), np.concatenate(dates))
-    turns = np.full(len(distinct), NEVER)
+    assigned = np.full(len(distinct), NEVER)
     for own in members:
-        turns[own[_is_latest(first[own])]] = 0
-    _leave_each_client_rows(turns, members, None)
-    return [turns[own] for own in members]
+        assigned[own[_is_latest(first[own])]] = 0
+    _leave_each_client_rows(assigned, members, None)
+    return [assigned[own] for own in members]
 
 
 def _is_latest(dates: np.ndarray) -> np.ndarray:
@@ -74,18 +150,18 @@ def _scatter(numbers: np.ndarray, key: int) -> np.ndarray:
     return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-def _turns_at(places: np.ndarray, folds: int | None) -> np.ndarray:
+def _folds_at(places: np.ndarray, folds: int | None) -> np.ndarray:
     if folds is None:
         return np.where(places < TEST_SHARE, 0, NEVER)
     # Evenly spaced places lie on the folds' borders, and rounding must not move them to the fold before.
     return np.minimum(places * folds + 1e-9, folds - 1).astype(int)
 
 
-def _leave_each_client_rows(turns: np.ndarray, members: Sequence[np.ndarray], folds: int | None) -> None:
-    """Change the turn of one group of each client whose groups all have the same, so that it can train."""
+def _leave_each_client_rows(assigned: np.ndarray, members: Sequence[np.ndarray], folds: int | None) -> None:
+    """Move one group of each client whose groups are all in the same fold, so that it can train there."""
     clients = sorted((np.unique(own) for own in members), key=lambda own: (len(own), own.tolist()))
     for may_move in (folds is not None, False):  # Moving a group can upset another client that shares it.
         for own in clients:
-            turn = turns[own[0]]
-            if turn != NEVER and (turns[own] == turn).all():
-                turns[own[0]] = (turn + 1) % folds if folds and may_move and len(own) > 1 else NEVER
+            fold = assigned[own[0]]
+            if fold != NEVER and (assigned[own] == fold).all():
+                assigned[own[0]] = (fold + 1) % folds if folds and may_move and len(own) > 1 else NEVER

@@ -1,25 +1,34 @@
 """Keeping one copy of each row, whoever holds the others: a client, its other names, or the test set."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from flce.data.federation import Federation, Samples
-from flce.data.lazy import LazyRows, named_arrays
+from flce.data.lazy import named_arrays, read_rows, rows_at_once
 from flce.data.split.hold_out import with_test_parts
 
 
 def row_keys(samples: Samples) -> np.ndarray:
-    """Return a digest of each row's features and target."""
-    features = samples.features
-    targets, keys = iter(samples.targets + 0), []  # Adding zero turns −0 into 0.
-    for piece in features.pieces() if isinstance(features, LazyRows) and len(samples) else [features]:
-        for fields in zip(*(array + 0 for array in named_arrays(piece).values()), strict=True):
-            content = b"".join(field.tobytes() for field in (*fields, next(targets)))
-            keys.append(hashlib.blake2b(content, digest_size=16).digest())
-    return np.array(keys, dtype="S16")
+    """Return a digest of each row's features and target. The rows are read a few at a time."""
+    return np.concatenate([np.array([], dtype="S16"), *map(keys_of, row_pieces(samples))])
+
+
+def row_pieces(samples: Samples) -> Iterator[list[np.ndarray]]:
+    """Yield a few rows at a time, as an array for each field of the features and then the targets."""
+    step = rows_at_once(read_rows(samples.features, np.arange(1))) if len(samples) else 1
+    for first in range(0, len(samples), step):
+        rows = np.arange(first, min(first + step, len(samples)))
+        yield [*named_arrays(read_rows(samples.features, rows)).values(), samples.targets[rows]]
+
+
+def keys_of(fields: Sequence[np.ndarray]) -> np.ndarray:
+    """Digest the bytes of each row of some arrays. The order of rows in shards depends on these digests."""
+    numbers = (np.ascontiguousarray(field.reshape(len(field), -1) + 0) for field in fields)  # −0 + 0 is 0.
+    content = np.hstack([field.view(np.uint8) for field in numbers])
+    return np.array([hashlib.blake2b(row, digest_size=16).digest() for row in content], dtype="S16")
 
 
 def without_repeats(federation: Federation) -> Federation:

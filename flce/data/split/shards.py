@@ -101,7 +101,7 @@ def _by_owner(fold: Federation, owners: Mapping[str, Sequence[str]]) -> Federati
 
 
 def _misbehaves(samples: Samples) -> bool:
-    return samples.cheat is not None or samples.free_ride is not None
+    return samples.cheat is not None
 
 
 def _joined(parts: Sequence[Samples]) -> Samples:

@@ -9,32 +9,34 @@ from flce.core.errors import InputError
 from flce.data.columns.groups import warn_of_parted_groups, warn_of_parted_ids
 from flce.data.columns.slices import slice_rows
 from flce.data.encode.fit import Table, encode, fit_encoding
-from flce.data.encode.format import Encoding, SavedEncoding
 from flce.data.encode.saved import AFRESH, encodings_by_fold, warn_of_other_test_set, warn_of_untested
+from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.federation import Federation
 from flce.data.limits import check_folds
-from flce.data.settings import DataSettings
-from flce.data.split import hold_out as splits
-from flce.data.split.hold_out import RowsByClient
+from flce.data.settings import FederationSettings
+from flce.data.split.fold_assignment import hold_outs
+from flce.data.split.hold_out import as_folds
+from flce.data.split.partition import partition_as_set
+from flce.data.split.sampling import RowsByClient, sample_clients
 
 
-def federate(table: Table, settings: DataSettings, seed: int, *, hold_out: bool) -> Federation:
-    """Split and encode a table as resolved settings say. It is tested on its own test rows if it has some."""
+def federate(table: Table, settings: FederationSettings, seed: int, *, hold_out: bool) -> Federation:
+    """Split and encode a table as the settings say. It is tested on its own test rows if it has some."""
     holds_out = hold_out and table.test is None
     earlier, names = table.earlier, list(table.clients or ())
     if holds_out and earlier is not None and set() < set(earlier.tested_clients) < set(names):
         # If the earlier clients' rows give the earlier test set, their coalitions are in the cache.
         federation = _federate(table, settings, seed, holds_out, tested=earlier.tested_clients)
-        if federation.encoding.test_digest == earlier.test_digest:
+        if _test_digest(federation) == earlier.test_digest:
             warn_of_untested([name for name in names if name not in earlier.tested_clients])
             return federation
     federation = _federate(table, settings, seed, holds_out, tested=names)
-    warn_of_other_test_set(earlier, federation.encoding.test_digest, holds_out)
+    warn_of_other_test_set(earlier, _test_digest(federation), holds_out)
     return federation
 
 
 def _federate(
-    table: Table, settings: DataSettings, seed: int, holds_out: bool, tested: Sequence[str]
+    table: Table, settings: FederationSettings, seed: int, holds_out: bool, tested: Sequence[str]
 ) -> Federation:
     """`tested` names the clients from which rows are held out, if the table has named clients."""
     folds = _split(table, settings, seed, holds_out, tested)
@@ -57,10 +59,14 @@ def _federate(
     saved = SavedEncoding.of(
         encodings[0],
         other_folds=tuple(encodings[1:]),
-        test_digest=None if first.test is None else first.test.digest,
+        test_digest=_test_digest(first),
         tested_clients=tuple(sorted(tested)) if holds_out else (),
     )
-    return splits.as_folds([replace(first, encoding=saved), *others])
+    return as_folds([replace(first, encoding=saved), *others])
+
+
+def _test_digest(federation: Federation) -> str | None:
+    return None if federation.test is None else federation.test.digest
 
 
 def _encodings(table: Table, folds: Sequence[tuple[RowsByClient, RowsByClient]]) -> list[Encoding]:
@@ -69,22 +75,8 @@ def _encodings(table: Table, folds: Sequence[tuple[RowsByClient, RowsByClient]])
     return encodings_by_fold(earlier, len(folds))
 
 
-def check_test_is_used(settings: DataSettings, *, has_test: bool) -> None:
-    for name in () if has_test else ("folds", "latest", "explain_by"):
-        if getattr(settings, name) is not None:
-            raise InputError(
-                f"--{name.replace('_', '-')} concerns the test rows, and this valuation uses none. Leave it "
-                "out, or choose a utility that is scored on a test set."
-            )
-
-
-def partition(targets: np.ndarray, settings: DataSettings, seed: int) -> RowsByClient:
-    assert settings.clients and settings.partition, "The settings must be resolved."
-    return splits.partition(targets, settings.clients, settings.partition, settings.alpha, seed)
-
-
 def _split(
-    table: Table, settings: DataSettings, seed: int, holds_out: bool, tested: Sequence[str]
+    table: Table, settings: FederationSettings, seed: int, holds_out: bool, tested: Sequence[str]
 ) -> list[tuple[RowsByClient, RowsByClient]]:
     """Return each fold's training rows by client, and the parts of its test set."""
 
@@ -92,26 +84,28 @@ def _split(
         if table.clients is not None:
             return clients
         (rows,) = clients.values()
-        return {name: rows[i] for name, i in partition(table.target.values[rows], settings, seed).items()}
+        return {
+            name: rows[i] for name, i in partition_as_set(table.target.values[rows], settings, seed).items()
+        }
 
-    def hold_outs(clients: RowsByClient) -> list[tuple[RowsByClient, RowsByClient]]:
+    def held_out(clients: RowsByClient) -> list[tuple[RowsByClient, RowsByClient]]:
         facts = table.facts
-        return splits.hold_outs(clients, seed, folds=settings.folds, groups=facts.groups, dates=facts.dates)
+        return hold_outs(clients, seed, folds=settings.folds, groups=facts.groups, dates=facts.dates)
 
-    clients = splits.sample_clients(table.clients or {"": table.rows}, settings.max_rows, seed)
+    clients = sample_clients(table.clients or {"": table.rows}, settings.max_rows, seed)
     if not holds_out:
         return [
             (dealt(clients), dict(table.client_tests or ({} if table.test is None else {"": table.test})))
         ]
     if newcomers := [name for name in table.clients or () if name not in tested]:
-        folds = hold_outs({name: clients[name] for name in tested})
+        folds = held_out({name: clients[name] for name in tested})
         new = {name: clients[name] for name in newcomers}
         return [(_with_newcomers(table, kept, held, new), held) for kept, held in folds]
     if settings.weighting is None and settings.folds is None:
-        ((kept, held),) = hold_outs(clients)
+        ((kept, held),) = held_out(clients)
         return [(dealt(kept), held)]
     # Dealt first, a client's test rows are like its others, and it holds the same rows in every fold.
-    return hold_outs(dealt(clients))
+    return held_out(dealt(clients))
 
 
 def _with_newcomers(
@@ -139,7 +133,9 @@ def _slices(table: Table, tests: Sequence[np.ndarray]) -> np.ndarray | None:
     return slices
 
 
-def _warn_of_leaks(table: Table, settings: DataSettings, clients: RowsByClient, tests: RowsByClient) -> None:
+def _warn_of_leaks(
+    table: Table, settings: FederationSettings, clients: RowsByClient, tests: RowsByClient
+) -> None:
     if not tests:
         return
     training, test = (np.concatenate(list(parts.values())) for parts in (clients, tests))

@@ -1,117 +1,38 @@
-"""Loading a federation: table, then sample, hold-out, partition, encoding and attack."""
+"""Reading users' files or DataFrames as one parsed table, and making a federation of them."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
-from flce.data.attacks.catalogue import attack
-from flce.data.builtin.catalogue import IMAGE_DATASETS, dataset_config
-from flce.data.builtin.tables import builtin_table
 from flce.data.encode.fit import Table
-from flce.data.encode.format import SavedEncoding
 from flce.data.encode.saved import read_encoding
-from flce.data.federation import UNNAMED, Federation, Weighting
-from flce.data.read.files import Source, check_distinct, client_names, file_stem, read_source
+from flce.data.encoding import SavedEncoding
+from flce.data.federation import Federation, Weighting
+from flce.data.read.files import TableSource, check_distinct, client_names, read_source
 from flce.data.read.headers import header_key
 from flce.data.read.tables import NoRowsError
-from flce.data.settings import SPLITTING, DataSettings, Partition, TableSettings
-from flce.data.split import hold_out as splits
-from flce.data.tables.federate import check_test_is_used, federate, partition
+from flce.data.settings import FederationSettings, TableSettings
+from flce.data.split.hold_out import check_weighting_applies
+from flce.data.tables.federate import federate
 from flce.data.tables.parse import TestOwners, parse_tables
-from flce.data.tables.table_warnings import warn_of_slips
-
-MIN_TEST_IMAGES = 1_000
+from flce.data.tables.table_warnings import warn_about_table
 
 log = logging.getLogger("flce")
 
 
-def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = True) -> Federation:
-    """Return the federation that the settings describe.
-
-    Without `needs_test`, users' own clients keep all their rows. Built-in data keep their hold-out, so
-    that their clients are the same under every utility.
-    """
-    settings = settings.resolved()
-    check_test_is_used(settings, has_test=needs_test)
-    if settings.dataset is not None:
-        if settings.dataset in IMAGE_DATASETS:
-            federation = _image_federation(settings.dataset, settings, seed)
-        else:
-            table = builtin_table(settings.dataset, explain_by=settings.explain_by)
-            federation = replace(federate(table, settings, seed, hold_out=True), encoding=None)
-        name, defaults = settings.dataset, dataset_config(settings.dataset).defaults
-    elif settings.data:
-        reading = TableSettings.part_of(settings)
-        tests = settings.client_test or ((settings.test,) if settings.test else ())
-        content = tuple(map(_fingerprint, (*settings.data, *tests)))
-        earlier = read_encoding(settings.encoding_from) if settings.encoding_from else None
-        parse = (
-            _parse_files.__wrapped__ if settings.encoder else _parse_files
-        )  # Its files may have changed too.
-        table = parse(settings.data, tests, settings.weighting is not None, reading, earlier, content)
-        federation = federate(table, settings, seed, hold_out=needs_test)
-        name, defaults = file_stem(settings.data[0]) if len(settings.data) == 1 else UNNAMED, {}
-    else:
-        raise InputError("Name the data: --dataset NAME, or --data FILE --target COLUMN.")
-    federation = splits.in_every_fold(
-        federation, lambda fold: replace(fold, name=name, defaults={**fold.defaults, **defaults})
-    )
-    return attack_as_set(federation, settings, seed)
-
-
-def attack_as_set(federation: Federation, settings: DataSettings, seed: int) -> Federation:
-    """Apply the attack that resolved settings name, if any."""
-    if settings.attack is None:
-        return federation
-    attackers = settings.attackers or settings.attacker
-    return attack(federation, settings.attack, attackers=attackers, ratio=settings.attack_ratio, seed=seed)
-
-
-def load_dataset(
-    name: str,
-    *,
-    clients: int | None = None,
-    partition: Partition | None = None,
-    alpha: float | None = None,
-    max_rows: int | None = None,
-    weighting: Weighting | None = None,
-    folds: int | None = None,
-    explain_by: str | None = None,
-    seed: int = 0,
-) -> Federation:
-    """Split a built-in data set among clients: 8 equal ones, unless told otherwise or it has its own.
-
-    With a `weighting`, "rows" or "site", each client keeps a tenth of its rows as its own test set. `folds`
-    rotates the hold-out, and `explain_by` names a column to break contributions down by.
-    """
-    values = {
-        "dataset": name,
-        "clients": clients,
-        "partition": partition,
-        "alpha": alpha,
-        "max_rows": max_rows,
-        "weighting": weighting,
-        "folds": folds,
-        "explain_by": explain_by,
-    }
-    return load_federation(DataSettings.parse(values), seed)
-
-
 def load_table(
-    data: Source | Sequence[str | Path] | Mapping[str, Source],
+    data: TableSource | Sequence[str | Path] | Mapping[str, TableSource],
     *,
     target: str | None,
     client_column: str | None = None,
-    test: Source | Mapping[str, Source] | None = None,
+    test: TableSource | Mapping[str, TableSource] | None = None,
     weighting: Weighting | None = None,
     hold_out: bool = True,
     encoding_from: Federation | str | Path | None = None,
@@ -141,25 +62,35 @@ def load_table(
         names = _file_clients(sources, client_column)
     if not sources:
         raise InputError("There is no table to load. Give at least one.")
-    if unknown := options.keys() - {*TableSettings.model_fields, *SPLITTING, "max_rows", "folds"}:
+    if unknown := options.keys() - FederationSettings.model_fields.keys():
         raise InputError(f"load_table has no option {min(unknown)!r}. Its docstring lists them.")
-    # The settings' checks only count the sources; named clients are never one table to split.
-    stand_ins = ["table"] * (len(sources) if names is None else 2)
-    values = {**options, "data": stand_ins, "target": target, "client_column": client_column}
+    names_clients = names is not None or client_column is not None
     if isinstance(test, Mapping):
-        if not test or (names is None and client_column is None):
+        if not test or not names_clients:
             raise InputError("Test sets by client need named clients, and a table for at least one of them.")
         tests, weighting = list(test.values()), weighting or "rows"
         owners: TestOwners = [str(name) for name in test]
-        values["client_test"] = stand_ins
     else:
         tests, owners = [] if test is None else [test], "column" if weighting else None
-        values["test"] = "table" if tests else None
-    settings = DataSettings.parse({**values, "weighting": weighting})
-    splits.check_weighting_applies(weighting, has_test=hold_out or bool(tests))
-    check_test_is_used(settings, has_test=hold_out or bool(tests))
+    named = {"target": target, "client_column": client_column, "weighting": weighting}
+    settings = FederationSettings.parse(options | named)
+    settings.check_own_tables(names_clients=names_clients)
+    by_client = isinstance(test, Mapping)
+    settings.check_hold_out(shared_test=bool(tests) and not by_client, client_tests=by_client)
+    check_weighting_applies(weighting, has_test=hold_out or bool(tests))
+    settings.check_test_is_used(has_test=hold_out or bool(tests))
     table = _parse(sources, names, tests, owners, settings, _earlier_encoding(encoding_from))
-    return federate(table, settings.resolved(), seed, hold_out=hold_out)
+    return federate(table, settings.with_partition(), seed, hold_out=hold_out)
+
+
+def parse_files(paths: tuple[Path, ...], tests: tuple[Path, ...], settings: FederationSettings) -> Table:
+    """Parse files once for all seeds, unless they have been edited."""
+    content = tuple(map(_fingerprint, (*paths, *tests)))
+    earlier = _earlier_encoding(settings.encoding_from)
+    parse = _parse_files.__wrapped__ if settings.encoder else _parse_files  # Images may have changed too.
+    return parse(
+        paths, tests, settings.weighting is not None, TableSettings.part_of(settings), earlier, content
+    )
 
 
 def _earlier_encoding(source: Federation | str | Path | None) -> SavedEncoding | None:
@@ -168,24 +99,6 @@ def _earlier_encoding(source: Federation | str | Path | None) -> SavedEncoding |
     if source is not None and not isinstance(getattr(source, "encoding", None), SavedEncoding):
         raise InputError("Give encoding_from a result's folder, or a federation that load_table has made.")
     return None if source is None else source.encoding
-
-
-def _image_federation(name: str, settings: DataSettings, seed: int) -> Federation:
-    """Split the official training images, and test on the official test images or the clients' own."""
-    from flce.data.builtin.images import load_images, standardise
-
-    train, test, classes = load_images(name)
-    rows = splits.sample(np.arange(len(train)), settings.max_rows, seed)
-    if len(rows) < len(train):
-        test = test.take(splits.sample(np.arange(len(test)), max(MIN_TEST_IMAGES, len(rows) // 5), seed))
-    clients = {
-        client: standardise(train.take(rows[positions]), name)
-        for client, positions in partition(train.targets[rows], settings, seed).items()
-    }
-    if settings.weighting is not None:
-        federation = Federation(clients, None, "multiclass", classes)
-        return splits.with_hold_out(federation, seed, weighting=settings.weighting, folds=settings.folds)
-    return Federation(clients, standardise(test, name), "multiclass", classes)
 
 
 @lru_cache(maxsize=2)
@@ -197,15 +110,15 @@ def _parse_files(
     earlier: SavedEncoding | None,
     content: tuple[str | None, ...],
 ) -> Table:
-    """Parse files once for all seeds. `content` is part of the key, so an edited file is read again."""
+    """`content` is part of the cache's key, so an edited file is read again."""
     names = _file_clients(paths, settings.client_column)
     return _parse(paths, names, tests, (names or "column") if by_client else None, settings, earlier)
 
 
 def _parse(
-    sources: Sequence[Source],
+    sources: Sequence[TableSource],
     names: Sequence[str] | None,
-    tests: Sequence[Source],
+    tests: Sequence[TableSource],
     owners: TestOwners,
     settings: TableSettings,
     earlier: SavedEncoding | None,
@@ -222,14 +135,14 @@ def _parse(
         raise InputError("The same file is given twice. Name it once.")
     held, owners = _read_tests(tests, owners, settings, expect)
     table = parse_tables(tables, settings, names=names, tests=held, test_owners=owners, earlier=earlier)
-    warn_of_slips(table, settings, {where: rows.index for where, rows in (tables | held).items()})
+    warn_about_table(table, settings, {where: rows.index for where, rows in (tables | held).items()})
     for where in (where for where, rows in tables.items() if any(map(rows.equals, held.values()))):
         log.warning("The test set has the very rows of %s, which flatters that data.", where)
     return table
 
 
 def _read_tests(
-    tests: Sequence[Source], owners: TestOwners, settings: TableSettings, expect: Sequence[str]
+    tests: Sequence[TableSource], owners: TestOwners, settings: TableSettings, expect: Sequence[str]
 ) -> tuple[dict[str, pd.DataFrame], TestOwners]:
     """Read the test sets. Clients' own may be empty, and are then left out, as are their owners."""
     if not tests or owners is None:
@@ -249,7 +162,7 @@ def _read_tests(
     return held, "column" if by_column else holders
 
 
-def _file_clients(sources: Sequence[Source], client_column: str | None) -> list[str] | None:
+def _file_clients(sources: Sequence[TableSource], client_column: str | None) -> list[str] | None:
     """Name clients after their files, unless a column names them or there is one table to split."""
     if len(sources) == 1:
         return None

@@ -21,11 +21,11 @@ from flce.data.columns.inference import (
 from flce.data.columns.row_facts import read_row_facts
 from flce.data.encode.apply import read_features_as, read_target_as
 from flce.data.encode.fit import Table
-from flce.data.encode.format import SavedEncoding
 from flce.data.encode.saved import NEW, check_settings_fit
+from flce.data.encoding import SavedEncoding
 from flce.data.limits import check_client_count
-from flce.data.name_order import natural_order
-from flce.data.read.cells import LARGEST_EXACT, fold, to_text
+from flce.data.name_order import label_key, natural_order
+from flce.data.read.cells import LARGEST_EXACT, to_text
 from flce.data.read.headers import header_key
 from flce.data.read.workbooks import ERRORS_IN_FEATURE, ERRORS_IN_TARGET, check_no_errors, error_cells
 from flce.data.settings import TableSettings
@@ -231,10 +231,10 @@ def _read_clients(tables: Mapping[str, pd.DataFrame], column: str) -> tuple[np.n
             raise InputError(f"Row {row} of {where} names no client in {column!r}. Fill it in or remove it.")
     codes, found = pd.factorize(pd.concat(parts.values()))
     check_client_count(len(found))
-    names = sorted(found.tolist(), key=lambda name: (natural_order(fold(name)), name))
+    names = sorted(found.tolist(), key=lambda name: (natural_order(label_key(name)), name))
     spellings: dict[str, str] = {}
     for name in names:
-        if (other := spellings.setdefault(fold(name), name)) != name:
+        if (other := spellings.setdefault(label_key(name), name)) != name:
             raise InputError(
                 f"Column {column!r} holds both {other!r} and {name!r}. Spell them alike if they are one "
                 "client, or rename one."

@@ -1,4 +1,4 @@
-"""Warnings about users' tables: what was left out, and what looks like a slip but may be meant."""
+"""Warnings about users' tables: what was left out, and what looks like a mistake but may be meant."""
 
 import itertools
 import logging
@@ -8,13 +8,13 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from flce.data.columns.inference import ASKED, FEW, Variable, find_labels
+from flce.data.columns.inference import ASKED, Variable, find_labels
 from flce.data.columns.outliers import warn_of_outliers
-from flce.data.columns.task_guess import warn_of_guessed_task
+from flce.data.columns.task_guess import FEW, warn_of_guessed_task
 from flce.data.encode.features import listed
 from flce.data.encode.fit import Table
-from flce.data.encode.format import Encoding, LabelEncoding
 from flce.data.encode.saved import AFRESH
+from flce.data.encoding import Encoding, LabelEncoding
 from flce.data.read.cells import read_numbers
 from flce.data.read.headers import header_key
 from flce.data.settings import TableSettings
@@ -25,7 +25,7 @@ _MAYBE_ID = re.compile(r"^id(?!le|ea|en)|(?<![aou])(?<!lip|val|hum|sol)(?<!ac)id
 log = logging.getLogger("flce")
 
 
-def warn_of_slips(table: Table, settings: TableSettings, row_numbers: Mapping[str, pd.Index]) -> None:
+def warn_about_table(table: Table, settings: TableSettings, row_numbers: Mapping[str, pd.Index]) -> None:
     """Log the warnings. `row_numbers` holds the index of each source table, by its name in messages."""
     target, clients = table.target, table.clients or {}
     parts = {f"client {name!r}": rows for name, rows in clients.items()} or {"the table": table.rows}

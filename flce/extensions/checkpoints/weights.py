@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from flce.core.errors import InputError, suggest
-from flce.data.read.cells import fold, spell, to_numbers
+from flce.data.name_order import label_key
+from flce.data.read.cells import spell, to_numbers
 from flce.data.read.tables import read_table
 from flce.extensions.checkpoints.names import SavedRun
 
@@ -43,21 +44,21 @@ class ClientWeights:
 def _read_weights(path: Path, run: SavedRun) -> dict[tuple[int, str], float]:
     table = read_table(path, expect=["client", "rows"])
     rounds: list[float | None] = [None] * len(table)
-    for column in (column for column in table if fold(column) == "round"):
+    for column in (column for column in table if label_key(column) == "round"):
         rounds = list(to_numbers(table[column], where=str(path)))
     listed: dict[tuple[float | None, str], float] = {}
     counts = to_numbers(table["rows"], where=str(path), decimal=table.attrs.get("decimal"))
     for number, name, count in zip(rounds, map(spell, table["client"]), counts, strict=True):
         if not 0 < count < math.inf:
             raise InputError(f"{path} gives {name!r} no positive number of rows. Correct it.")
-        if listed.setdefault((number, fold(name)), count) != count:
+        if listed.setdefault((number, label_key(name)), count) != count:
             raise InputError(f"{path} gives {name!r} two row counts. Keep one, or add a column `round`.")
     weights = {}
     for number, clients in run.clients.items():
         for name in clients:
-            count = listed.get((number, fold(name))) or listed.get((None, fold(name)))
+            count = listed.get((number, label_key(name))) or listed.get((None, label_key(name)))
             if count is None:
-                known = {client for _, client in listed} - {fold(other) for other in clients}
+                known = {client for _, client in listed} - {label_key(other) for other in clients}
                 raise InputError(
                     f"{path} has no row count for {name!r} in round {number}. Add it under that name."
                     + f" {suggest(name, sorted(known))}" * bool(known)

@@ -3,21 +3,19 @@
 import hashlib
 import logging
 import time
-import unicodedata
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError
 from flce.core.progress import describe_duration
+from flce.data.encoding import Medium
 from flce.extensions.embedding.cache import EmbeddingCache
 from flce.extensions.embedding.model_files import encoder_digest, find_encoder
-
-Medium = Literal["text", "image"]
 
 STEP = {"text": 1024, "image": 64}
 """Items that are embedded and saved at a time. An interruption loses no more."""
@@ -26,11 +24,12 @@ REPORT_SECONDS = 30
 log = logging.getLogger("flce")
 
 
-class Embedder:
+class PretrainedEmbedder:
     """One encoder, for texts or for paths of images. Its model is loaded only if the cache lacks an item."""
 
     def __init__(self, name: str, folder: Path, medium: Medium) -> None:
-        self.name, self.medium, self._folder = name, medium, folder
+        self.name, self._folder = name, folder
+        self.medium: Medium = medium
         self.digest = digest(medium, encoder_digest(folder))
 
     def embed(self, items: Sequence[str]) -> np.ndarray:
@@ -83,18 +82,13 @@ class Embedder:
         return (vectors / np.where(size > 0, size, 1)).astype(np.float16)
 
 
-def open_embedder(name: str, medium: Medium) -> Embedder:
+def open_embedder(name: str, medium: Medium) -> PretrainedEmbedder:
     folder = find_encoder(name).absolute()
     stats = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
     return _opened(name, folder, medium, tuple((n, stat.st_mtime_ns, stat.st_size) for n, stat in stats))
 
 
-def tidy_text(text: str) -> str:
-    """Return a form of a text in which line endings, spacing and Unicode composition make no difference."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
 @lru_cache(maxsize=1)
-def _opened(name: str, folder: Path, medium: Medium, versions: object) -> Embedder:
+def _opened(name: str, folder: Path, medium: Medium, versions: object) -> PretrainedEmbedder:
     """`versions` tells when the files have been replaced."""
-    return Embedder(name, folder, medium)
+    return PretrainedEmbedder(name, folder, medium)

@@ -17,7 +17,7 @@ import transformers
 
 from flce.core.errors import InputError
 from flce.core.user_code import summarise
-from flce.data.read.image_folders import read_image
+from flce.extensions.embedding.images import read_image
 from flce.extensions.embedding.model_files import POOLING
 
 MOST_TOKENS = 512

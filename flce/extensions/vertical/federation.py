@@ -9,7 +9,8 @@ import numpy as np
 
 from flce.core.digests import digest
 from flce.core.tasks import AnyTask
-from flce.data.federation import Column, Federation, Samples
+from flce.data.federation import Federation, Samples
+from flce.data.schema import Column
 
 
 @dataclass(frozen=True, eq=False)

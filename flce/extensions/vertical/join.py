@@ -16,7 +16,7 @@ from flce.data.read.headers import header_key
 from flce.data.read.workbooks import check_no_errors
 from flce.data.settings import TableSettings
 from flce.data.tables.parse import ERRORS_IN_TARGET, no_feature, read_features
-from flce.data.tables.table_warnings import warn_of_slips
+from flce.data.tables.table_warnings import warn_about_table
 from flce.extensions.vertical.keys import ABSENT, match_keys
 
 JOINED = "all clients"
@@ -80,7 +80,7 @@ def join_tables(
         raise no_feature(target.name, {feature.name: feature.reason for _, feature in features})
     own_rows = np.flatnonzero(~target.missing)
     own_table = Table(tuple(read[holder]), target, task, own_rows)
-    warn_of_slips(own_table, settings, {clients[holder].where: clients[holder].cells.index})
+    warn_about_table(own_table, settings, {clients[holder].where: clients[holder].cells.index})
     _warn_of_gaps(clients, read, places, holder)
 
     target = _by_person(target, places[holder])

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
-from flce.data.read.files import Source, check_distinct, client_names, read_source
-from flce.data.settings import DataSettings, TableSettings
+from flce.data.load.settings import DataSettings
+from flce.data.read.files import TableSource, check_distinct, client_names, read_source
+from flce.data.settings import FederationSettings, TableSettings
 from flce.data.split.hold_out import in_every_fold
-from flce.data.tables.federate import check_test_is_used, federate
+from flce.data.tables.federate import federate
 from flce.extensions.vertical.federation import VerticalFederation
 from flce.extensions.vertical.join import ClientTable, join_tables
 
@@ -27,11 +28,11 @@ OPTIONS = {*TableSettings.model_fields, "max_rows", "folds"} - NOT_VERTICAL.keys
 
 
 def load_vertical(
-    data: Mapping[str, Source] | Sequence[str | Path],
+    data: Mapping[str, TableSource] | Sequence[str | Path],
     *,
     key: str,
     target: str,
-    test: Source | None = None,
+    test: TableSource | None = None,
     hold_out: bool = True,
     seed: int = 0,
     **options: Any,
@@ -53,9 +54,9 @@ def load_vertical(
         sources = _named([Path(path) for path in data])
     else:
         raise InputError("Give the tables as a mapping from each client's name to its table, or as files.")
-    # The settings' checks only count the sources.
-    stand_ins = {"data": ["table"] * 2, "test": None if test is None else "table"}
-    settings = DataSettings.parse({**options, **stand_ins, "target": target})
+    settings = FederationSettings.parse({**options, "target": target})
+    settings.check_own_tables(names_clients=True)
+    settings.check_hold_out(shared_test=test is not None)
     return _load(sources, str(key), settings, test, seed, hold_out)
 
 
@@ -69,15 +70,15 @@ def load_vertical_federation(
     return _load(_named(settings.data), key, settings, settings.test, seed, needs_test)
 
 
-def _named(paths: Sequence[Path]) -> dict[str, Source]:
+def _named(paths: Sequence[Path]) -> dict[str, TableSource]:
     return dict(zip(client_names(paths), paths, strict=True))
 
 
 def _load(
-    sources: Mapping[str, Source],
+    sources: Mapping[str, TableSource],
     key: str,
-    settings: DataSettings,
-    test: Source | None,
+    settings: FederationSettings,
+    test: TableSource | None,
     seed: int,
     hold_out: bool,
 ) -> VerticalFederation:
@@ -85,7 +86,7 @@ def _load(
         raise InputError("A vertical federation needs two clients or more. Give --data once for each.")
     if settings.reads_folders:
         raise InputError("--encoder has nothing to embed. Name a column with --text, or leave it out.")
-    check_test_is_used(settings, has_test=hold_out or test is not None)
+    settings.check_test_is_used(has_test=hold_out or test is not None)
     # As with a client column, no key is ever taken for a code that means missing.
     reading = settings.model_copy(update={"client_column": key})
     clients = {

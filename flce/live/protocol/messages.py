@@ -15,12 +15,13 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 from flce.core.digests import digest
 from flce.data.columns.slices import RANGES
-from flce.data.encode.format import Description, Encoding
+from flce.data.encoding import Encoding
 from flce.data.limits import MAX_FOLDS
+from flce.data.sites.description import Description
 from flce.scoring.divisions import BlockPlan
 from flce.scoring.scorer import N_BLOCKS
 
-PROTOCOL = 2
+PROTOCOL = 3
 MOST_MESSAGE_BYTES = 2**30
 MOST_HEADER_BYTES = 2**24
 MOST_SLICES = 200

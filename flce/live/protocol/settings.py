@@ -18,6 +18,9 @@ class LiveSettings(Validated):
         {},
         description="Under --live local, a setting of flce join for every client, such as min-label-rows=5.",
     )
+    separate_groups: bool = Field(
+        False, description="Confirm that no two live clients share a value of --group, as --latest needs."
+    )
 
 
 class SitePolicy(Validated):
@@ -48,6 +51,9 @@ class SitePolicy(Validated):
     log: Path | None = Field(None, description="Append a line of JSON to this file for each message sent.")
     share_errors: bool = Field(
         False, description="Send the server errors and warnings, which can quote cells."
+    )
+    share_groups: bool = Field(
+        False, description="Under --latest, send a hash of each --group value. A guessed ID can be confirmed."
     )
 
     @field_validator("allow_model", "allow_encoder", "private", mode="before")

@@ -11,14 +11,17 @@ import numpy as np
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.data.columns.groups import warn_of_shared_groups, warn_of_shared_ids
-from flce.data.encode.format import Description, Encoding, SavedEncoding
-from flce.data.encode.saved import check_sites_fit, encodings_by_fold, warn_of_untested
+from flce.data.encode.saved import encodings_by_fold, warn_of_untested
+from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.federation import Weighting
+from flce.data.profiles import n_label_groups
 from flce.data.settings import TableSettings
+from flce.data.sites.checks import check_sites_fit
+from flce.data.sites.description import Description
 from flce.data.sites.merge import merge_descriptions
 from flce.data.sites.slices import slice_edges
 from flce.live.protocol.messages import Holdings, Reply, Request, TestSets, pack
-from flce.live.protocol.schemas import n_label_groups, schema_of
+from flce.live.protocol.schemas import schema_of
 from flce.live.server.connection import Connection, malformed, printable
 from flce.scoring.divisions import Division, plan_blocks
 from flce.scoring.tallies import CONSTANTS

@@ -12,15 +12,17 @@ import numpy as np
 from flce.core.digests import digest
 from flce.core.game import Profiles
 from flce.core.paths import cache_dir
-from flce.data.encode.format import Encoding, SavedEncoding
 from flce.data.encode.saved import read_encoding, warn_of_other_test_set
+from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.federation import Weighting
+from flce.data.profiles import n_label_groups
 from flce.data.schema import Schema
 from flce.data.settings import TableSettings
+from flce.data.sites.checks import sites_have_extreme_targets
 from flce.data.sites.merge import encode_test_file
 from flce.federated.client_group import Member
 from flce.live.protocol.messages import Half, Holdings, Portion, Request, holdings_digest
-from flce.live.protocol.schemas import n_label_groups, schema_of
+from flce.live.protocol.schemas import schema_of
 from flce.live.protocol.transport import Transport
 from flce.live.server.agreement import agree, division_of
 from flce.live.server.connection import Connection
@@ -173,6 +175,10 @@ class LiveFederation:
         counts += [site.summary.sums for site in self.test_sites.values()]
         counts += [np.bincount(self.test.targets, minlength=n_classes)] if self.test else []
         return np.sum(counts, axis=0).astype(int) if counts else None
+
+    @property
+    def has_extreme_targets(self) -> bool:
+        return self.schema.task == "regression" and sites_have_extreme_targets(self.descriptions)
 
     def profiles(self) -> Profiles:
         """A client that withholds its counts is taken to be like the others together."""

@@ -10,11 +10,12 @@ from flce.core.errors import InputError
 from flce.core.user_code import resolve
 from flce.data.cheats import claimed_rows
 from flce.data.federation import Samples
+from flce.data.profiles import summarise_client
 from flce.data.schema import Schema
 from flce.data.split.halves import half_of
+from flce.data.split.repeated_rows import row_keys
 from flce.data.split.shards import cut_rows, distinct_rows
 from flce.live.protocol.messages import Half, Holdings, Portion, TestSets
-from flce.live.protocol.schemas import label_shares
 from flce.live.protocol.settings import SitePolicy
 from flce.models.fingerprint import code_digest
 from flce.scoring.divided_rows import DividedRows
@@ -45,18 +46,19 @@ class SiteRows:
         self.test = DividedRows(test, schema, blocks, policy.min_label_rows) if test else None
         self._shards = lru_cache(maxsize=1)(self._cut)
         self._n_half_rows = len(half := half_of(rows, self._seed))
+        summary = summarise_client(rows, schema, fewest_rows=policy.min_label_rows)
         self.holdings = Holdings(
             n_rows=claimed_rows(len(rows), rows.cheat),
             n_half_rows=claimed_rows(self._n_half_rows, rows.cheat),
-            n_distinct_rows=claimed_rows(_count_distinct(rows), rows.cheat),
+            n_distinct_rows=claimed_rows(len(np.unique(row_keys(rows))), rows.cheat),
             rows_digest=_digest(rows, policy),
             half_digest=_digest(half, policy),
             test_digest=test.digest if test else None,
             n_test_rows=len(test) if test else 0,
             test_sums=summarise_targets(test.targets, schema).sums.tolist() if test else [],
             test_sets=_test_sets(self.test.division) if self.test else None,
-            label_shares=label_shares(rows.targets, schema).tolist() if policy.label_counts else None,
-            mean_row=_mean_row(rows, policy.min_label_rows) if policy.label_counts else None,
+            label_shares=summary.label_shares if policy.label_counts else None,
+            mean_row=summary.mean_row if policy.label_counts else None,
             is_noisy=bool(policy.noise),
             models={name: code_digest(resolve("model", name)) for name in policy.allow_model},
         )
@@ -89,11 +91,6 @@ def _digest(rows: Samples, policy: SitePolicy) -> str:
     return digest(rows.digest, policy.clip, policy.noise) if policy.clip else rows.digest
 
 
-def _count_distinct(rows: Samples) -> int:
-    table = np.column_stack([rows.features.reshape(len(rows), -1), rows.targets.astype(np.float32)]) + 0
-    return len(np.unique(table.view(f"V{table[0].nbytes}")))
-
-
 def _test_sets(division: Division) -> TestSets:
     return TestSets(
         n_blocks=division.n_blocks,
@@ -101,9 +98,3 @@ def _test_sets(division: Division) -> TestSets:
         targets=division.targets.tolist(),
         digest=division.digest,
     )
-
-
-def _mean_row(rows: Samples, fewest: int) -> list[float]:
-    """A missing number and an absent label are encoded as 0. The mean of fewer others would show them."""
-    is_common = np.count_nonzero(rows.features, axis=0) >= fewest
-    return [*map(float, rows.features.mean(axis=0, dtype=np.float64) * is_common)]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flce.core.errors import InputError
 from flce.data.attacks.catalogue import ATTACKS, attack, check_ratio
-from flce.data.encode.format import Encoding
+from flce.data.encoding import Encoding
 from flce.data.federation import Federation, Samples
 from flce.federated.client import Client
 from flce.live.site.rows import Refusal

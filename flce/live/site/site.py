@@ -121,7 +121,10 @@ class Site:
             self._tables.cache_clear()  # A new valuation begins, and the file may have been edited.
             self._prepared = None
             tables = self._tables_for(request)
-            first, *others = (table.describe(policy.min_label_rows, policy.label_counts) for table in tables)
+            first, *others = (
+                table.describe(policy.min_label_rows, policy.label_counts, policy.share_groups)
+                for table in tables
+            )
             parted = dict(islice(tables[0].parted_ids().items(), MOST_ID_COLUMNS))
             return {"description": first, "other_descriptions": others, "parted_ids": parted}, {}
         prepared = self._prepare(request)

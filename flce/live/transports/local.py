@@ -7,8 +7,8 @@ from itertools import zip_longest
 from typing import Any
 
 from flce.core.errors import InputError, choose
+from flce.data.load.settings import DataSettings
 from flce.data.read.files import client_names
-from flce.data.settings import DataSettings
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.simulated_attacks import SiteAttack
 from flce.live.site.site import Site
@@ -26,7 +26,7 @@ def local_clients(
     for name in (name for name in names if names.count(name) > 1):
         raise InputError(f"Two clients are named {name!r}. Rename one, or its file.")
     # Whoever runs this can read the files anyway, so by default nothing is withheld.
-    trusting = {"min_label_rows": 1, "share_errors": True, "allow_model": allow_model}
+    trusting = {"min_label_rows": 1, "share_errors": True, "share_groups": True, "allow_model": allow_model}
     trusting |= {"min_part_rows": 1, "allow_encoder": [data.encoder] if data.encoder else []}
     policy = SitePolicy.parse(trusting | {name.replace("-", "_"): value for name, value in options.items()})
     if policy.log:

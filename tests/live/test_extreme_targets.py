@@ -1,0 +1,30 @@
+"""Live sites know, as pooled rows do, when a few far values set the scale of a regression target."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import flce
+from flce.data.columns.outliers import has_extreme_targets
+from tests.live.sites import meet, write_files
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, False),
+        ({"east": lambda y: y.mask(y.index == 5, 9999)}, True),
+        (dict.fromkeys(["north", "south", "east"], lambda y: y.mask(y.index % 9 == 0, -999)), True),
+        (dict.fromkeys(["north", "south", "east"], lambda y: np.exp(y / 25)), False),
+        ({"east": lambda y: 100 * y}, False),
+        ({"east": lambda y: (y / 1000).mask(y.index == 5, 20)}, False),  # It is far only at that site.
+    ],
+    ids=["plain", "one code", "codes at all sites", "skewed", "another unit", "usual elsewhere"],
+)
+def test_sites_find_extreme_targets_where_pooling_does(changes, expected):
+    files = write_files("regression")
+    for name, change in changes.items():
+        table = pd.read_csv(f"{name}.csv")
+        table.assign(y=change(table.y)).to_csv(f"{name}.csv", index=False)
+    assert has_extreme_targets(flce.load_table(files, target="y", hold_out=False)) == expected
+    assert meet(files, hold_out=False).has_extreme_targets == expected
