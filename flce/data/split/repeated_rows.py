@@ -31,6 +31,11 @@ def keys_of(fields: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([hashlib.blake2b(row, digest_size=16).digest() for row in content], dtype="S16")
 
 
+def distinct_rows(samples: Samples) -> Samples:
+    """Return each row once, in an order that depends on the rows' content alone."""
+    return samples.take(np.unique(row_keys(samples), return_index=True)[1])
+
+
 def without_repeats(federation: Federation) -> Federation:
     """Return one fold with each row in one place. A client may be left with no rows.
 
