@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,23 +12,17 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.data.columns import inference as rules
 from flce.data.columns.inference import NumberPattern, Variable
-from flce.data.columns.row_facts import read_row_facts
-from flce.data.columns.slices import slice_rows
 from flce.data.columns.task_guess import are_amounts, warn_of_guessed_task_by_counts
-from flce.data.encode.apply import encode_rows, read_features_as, read_target_as
 from flce.data.encode.features import CategoryEncoder, NumberEncoder, checked_width, embedded_column
 from flce.data.encode.fit import constant_target, target_column
 from flce.data.encoding import Encoding, FeatureEncoding, LabelEncoding, NumberEncoding
-from flce.data.federation import Samples
 from flce.data.name_order import label_key
-from flce.data.read.files import read_source
 from flce.data.read.headers import header_key
 from flce.data.schema import Column
 from flce.data.settings import TableSettings
 from flce.data.sites.description import ColumnSummary, Description, NumberSummary
 from flce.data.tables.parse import (
     check_all_have,
-    check_test_has_rows,
     column_roles,
     in_feature_order,
     no_feature,
@@ -62,24 +55,6 @@ def merge_descriptions(descriptions: Mapping[str, Description], settings: TableS
     first = target_column(settings.target, target["task"], target.get("classes", ()), unlabelled)
     features = tuple(feature for _, feature in merged if feature)
     return Encoding(**target, width=checked_width(used), columns=(first, *used, *left_out), features=features)
-
-
-def encode_test_file(path: Path, settings: TableSettings, encoding: Encoding) -> Samples:
-    """Encode the server's own test set as the clients encode their rows."""
-    target = encoding.columns[0].name
-    where, table = read_source(path, "the test set", settings, [target])
-    samples, rows = encode_rows(where, table, encoding, settings.decimal, settings.encoder)
-    check_test_has_rows(where, target, rows)
-    if len(rows) < len(table):
-        log.warning("Rows of %s left out because they have no %r: %d.", where, target, len(table) - len(rows))
-    read = read_features_as(encoding, {where: table}, settings.decimal, settings.encoder)
-    targets = read_target_as(encoding, {where: table}, settings.decimal)
-    facts = read_row_facts({}, {where: table}, settings.model_copy(update={"latest": None}), targets, read)
-    return replace(
-        samples,
-        groups=None if facts.groups is None else facts.groups[rows],
-        slices=None if facts.explained is None else slice_rows(facts.explained, rows),
-    )
 
 
 @dataclass(frozen=True, eq=False)

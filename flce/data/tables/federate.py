@@ -15,7 +15,7 @@ from flce.data.federation import Federation
 from flce.data.limits import check_folds
 from flce.data.settings import FederationSettings
 from flce.data.split.fold_assignment import hold_outs
-from flce.data.split.hold_out import as_folds
+from flce.data.split.hold_out import as_folds, count_untested
 from flce.data.split.partition import partition_as_set
 from flce.data.split.sampling import RowsByClient, sample_clients
 
@@ -52,7 +52,7 @@ def _federate(
         replace(
             encode(table, clients, tests, settings.weighting, slices, encoding),
             held_out=is_random,
-            untested_rows=splits.count_untested(folds),
+            untested_rows=count_untested(folds),
             explain_by=explained.name if explained else None,
         )
         for (clients, tests), encoding in zip(folds, encodings, strict=True)

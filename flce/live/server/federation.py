@@ -19,7 +19,7 @@ from flce.data.profiles import n_label_groups
 from flce.data.schema import Schema
 from flce.data.settings import TableSettings
 from flce.data.sites.checks import sites_have_extreme_targets
-from flce.data.sites.merge import encode_test_file
+from flce.data.sites.server_test_set import encode_test_file
 from flce.data.split.portions import Half, Portion
 from flce.federated.client_group import Member
 from flce.live.protocol.messages import Holdings, Request, holdings_digest

@@ -117,7 +117,7 @@ def test_each_text_is_embedded_once_and_the_cache_changes_nothing(bert, monkeypa
 
 def test_stored_embeddings_still_open():
     cache = EmbeddingCache("sample")
-    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "embeddings-1", cache.folder.parent)
+    shutil.copytree(Path(__file__).parents[2] / "fixtures" / "embeddings-1", cache.folder.parent)
     assert {key: vector.tolist() for key, vector in cache.get([b"a" * 32, b"c" * 32]).items()} == {
         b"a" * 32: [1, -1]
     }
@@ -263,7 +263,7 @@ def test_sites_whose_copies_of_the_encoder_differ_are_named(bert):
 
 
 def test_the_manuals_images_are_valued_and_verified(vit, flce_json):
-    page = (Path(__file__).parents[2] / "docs/text-and-images.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/text-and-images.md").read_text("utf-8")
     exec(*re.findall(r"```python\n(.*?)```", page, re.S), {})
     (flags,) = re.findall(r"flce estimate (--data north .*)facebook/dinov2-small", page)
     result = flce_json(f"estimate {flags}{vit} --rounds 2 --no-tracking --output result")

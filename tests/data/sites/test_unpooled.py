@@ -14,7 +14,8 @@ from flce.data.encoding import Encoding
 from flce.data.read.files import client_names
 from flce.data.settings import TableSettings
 from flce.data.sites.description import Description
-from flce.data.sites.merge import encode_test_file, merge_descriptions
+from flce.data.sites.merge import merge_descriptions
+from flce.data.sites.server_test_set import encode_test_file
 from flce.data.sites.table import SiteTable
 
 

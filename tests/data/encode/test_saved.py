@@ -15,7 +15,7 @@ from flce.data.load.settings import DataSettings
 from flce.data.settings import TableSettings
 from flce.data.sites.table import SiteTable
 
-SAMPLE = Path(__file__).parents[1] / "fixtures" / "encoding-1.json"
+SAMPLE = Path(__file__).parents[2] / "fixtures" / "encoding-1.json"
 
 
 def member(seed, rows=40):

@@ -57,7 +57,7 @@ def test_the_settings_import_nothing_heavy():
     code = (
         "import sys, flce.data.load.settings; print({'pandas', 'pyarrow', 'scipy', 'torch'} & {*sys.modules})"
     )
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "set()"
 
 
@@ -66,5 +66,5 @@ def test_a_plain_table_loads_no_extension():
         "import sys, flce, pandas; flce.load_table(pandas.DataFrame({'x': [0.5, 2] * 20, 'y': [0, 1] * 20}), "
         "target='y'); print([name for name in sys.modules if name.startswith('flce.extensions')])"
     )
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "[]"
