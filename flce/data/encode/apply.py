@@ -1,6 +1,6 @@
 """Reading tables as an encoding says: that of live clients, or that of an earlier period."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from flce.data.columns.inference import (
     read_embedded,
     read_words,
 )
+from flce.data.columns.row_facts import Tables
 from flce.data.encode.features import encode_features, encoders_for
 from flce.data.encode.saved import AFRESH
 from flce.data.encoding import EmbeddedEncoding, Encoding, NumberEncoding, SavedEncoding
@@ -24,8 +25,6 @@ from flce.data.federation import Samples
 from flce.data.read.cells import read_numbers
 from flce.data.read.headers import header_key
 from flce.data.read.workbooks import ERRORS_IN_FEATURE, ERRORS_IN_TARGET, check_no_errors
-
-Tables = Mapping[str, pd.DataFrame]
 
 
 def encode_rows(

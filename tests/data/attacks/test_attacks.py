@@ -157,3 +157,9 @@ def test_added_test_rows_come_from_the_test_set_of_each_fold():
     attacked = attack(federation, "add-test-rows")
     for fold in (attacked, *attacked.other_folds):
         assert len({*rows_of(fold.clients["c0"])} & {*rows_of(fold.test)}) == 30
+
+
+def test_without_a_ratio_each_attack_has_its_own_default():
+    honest = load_dataset("tictactoe", clients=1, max_rows=111)
+    assert attack(honest, "replicate").sizes.tolist() == [130]
+    assert len(attack(honest, "clone").clients) == 3
