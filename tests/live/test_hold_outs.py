@@ -146,7 +146,7 @@ def test_a_site_trains_on_no_portion_under_its_minimum(files):
             "number": 0,
             "count": count,
             "rows": rows,
-            "seed": 0,
+            "seed": [0],
             "keep_repeats": False,
         }
         found = unpack(site.answer(pack(Request.model_validate(header), arrays)))[0]["error"]
