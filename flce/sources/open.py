@@ -1,5 +1,6 @@
 """From what a user passes to its `Source`."""
 
+import logging
 from collections.abc import Sequence
 from functools import singledispatch
 
@@ -14,6 +15,7 @@ from flce.data.federation import Federation
 from flce.rounds.history import History
 from flce.sources.clients import Clients
 from flce.sources.features import Need, offers, require, require_settings
+from flce.sources.learner import Learner
 from flce.sources.scheduler import Scheduler
 from flce.sources.settings import MethodSettings, Settings
 from flce.sources.source import Source
@@ -32,6 +34,8 @@ FEATURE_OF_UTILITY = {
     "columns": "column utilities",
 }
 """By what a utility reads."""
+
+log = logging.getLogger("flce")
 
 
 def open_source(subject: object, settings: Settings, progress: Progress | None = None) -> Source:
@@ -95,12 +99,7 @@ def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> S
     else:
         evaluator = first.evaluator
         utility = choose_utility(settings, evaluator.metrics, evaluator.own_metric)
-        for learner in learners:
-            if not (targets := learner.evaluator.targets).varies(clients.schema):
-                raise InputError(
-                    f"The target has a single value in all {targets.n_rows} test rows, which cannot tell "
-                    "good models from bad. Give a larger test set with --test."
-                )
+        learners = _with_varied_targets(learners)
 
     applies, engine = ALWAYS_APPLY | UTILITY_SETTINGS, None
     if utility.reads in ("test", "history"):
@@ -121,6 +120,23 @@ def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> S
         engine=engine,
         why_utility=why_utility,
     )
+
+
+def _with_varied_targets(learners: list[Learner]) -> list[Learner]:
+    """Leave out the folds whose test rows all have one target, as can happen if a class is rare."""
+    kept = [each for each in learners if each.evaluator.targets.varies(each.clients.schema)]
+    if not kept:
+        raise InputError(
+            f"The target has a single value in all {learners[0].evaluator.targets.n_rows} test rows, which "
+            "cannot tell good models from bad. Give a larger test set with --test."
+        )
+    if len(kept) < len(learners):
+        log.warning(
+            "Left out %d of %d folds, whose test rows all have one target and so cannot tell good models "
+            "from bad. Use fewer --folds to have every row tested.",
+            *(len(learners) - len(kept), len(learners)),
+        )
+    return kept
 
 
 def _open_recording(history: History, settings: Settings) -> Source:

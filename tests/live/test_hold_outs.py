@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.live.connect import open_live
 from flce.live.protocol.messages import Request, pack, unpack
-from tests.live.sites import make_site, meet, write_files
+from tests.live.sites import InProcess, make_site, meet, write_files
 
 QUICK = {"rounds": 2, "lr": 0.05, "threads": 1, "utility": "log-loss"}
 
@@ -218,3 +219,27 @@ def test_a_rare_class_changes_the_default_utility(files):
         table = pd.read_csv(path)
         table.assign(y=np.where(table.index % 25, "no", "yes")).to_csv(path, index=False)
     assert flce.estimate(meet(files, folds=2), rounds=1, threads=1).utility == "average-precision"
+
+
+@pytest.mark.parametrize("utility", [None, "auc"])
+def test_a_fold_without_a_row_of_the_rare_class_is_left_out_of_the_mean(utility, caplog):
+    """Of 1,200 rows, 12 are positive. The seed is the first under which the first fold tests none of them."""
+    files = write_files(sizes={"north": 500, "south": 400, "east": 300})
+    for path in files:
+        table = pd.read_csv(path)
+        table.assign(y=(table.dose.rank(ascending=False) <= len(table) / 100).astype(int)).to_csv(
+            path, index=False
+        )
+    splits = (flce.load_table(files, target="y", weighting="rows", folds=5, seed=seed) for seed in range(99))
+    seed, pooled = next((seed, split) for seed, split in enumerate(splits) if not split.test.targets.any())
+    settings = {"rounds": 2, "lr": 0.05, "threads": 1, "seed": seed, "utility": utility}
+    scored = [fold for fold in pooled.folds if fold.test.targets.any()]
+    by_fold = [list(flce.estimate(fold, **settings).contributions.values()) for fold in scored]
+    expected = dict(zip(pooled.names, np.mean(by_fold, axis=0), strict=True))
+    live = open_live({"target": "y", "folds": 5}, InProcess(map(make_site, files)), seed=seed)
+    for federation in (pooled, live):
+        found = flce.estimate(federation, **settings)
+        assert found.contributions == pytest.approx(expected, abs=1e-5)
+        assert found.test_set["folds"] == len(scored) and found.test_set["classes"]["1"] == 12
+        assert found.data["rows"] == {"north": 500, "south": 400, "east": 300}
+    assert f"Left out {5 - len(scored)} of 5 folds" in caplog.text

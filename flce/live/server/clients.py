@@ -82,7 +82,7 @@ class LiveClients(RowClients):
 
     @property
     def has_extreme_targets(self) -> bool:
-        return False
+        return self.federation.has_extreme_targets
 
     def training_rows(self) -> np.ndarray:
         return np.array([[member.n_rows for member in fold.members()] for fold in self._folds])
