@@ -7,7 +7,7 @@ from .core.valuation import Valuation as Valuation
 from .data.arrays.load import load_arrays as load_arrays
 from .data.attacks.catalogue import attack as attack
 from .data.federation import Federation as Federation
-from .data.tables.load import load_dataset as load_dataset
+from .data.load.federation import load_dataset as load_dataset
 from .data.tables.load import load_table as load_table
 from .estimators.estimate import Estimate as Estimate
 from .estimators.rounds import Rounds as Rounds
