@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.core.tasks import Task
+from flce.core.text import as_flag
 from flce.data.federation import Weighting
 from flce.data.limits import MAX_CLIENTS, MAX_FOLDS
 
@@ -34,7 +35,7 @@ def refuse_given(settings: Validated, names: Iterable[str], reason: str) -> None
     """Raise an error about the first of these settings that is not at its default."""
     for name in names:
         if getattr(settings, name) != type(settings).model_fields[name].default:
-            raise InputError(f"--{name.replace('_', '-')} {reason}.")
+            raise InputError(f"{as_flag(name)} {reason}.")
 
 
 class TableSettings(Validated):
