@@ -36,10 +36,10 @@ class AlteredGame(Game):
 def slopes(value: Callable[[np.ndarray], np.ndarray], at: np.ndarray, changes: np.ndarray) -> np.ndarray:
     """Return the derivatives (clients, changes) of `value` at some utilities, along each of the changes."""
     start, scale = value(at), np.abs(at).max() or 1.0
-    steps = [TINY_STEP * scale / (np.abs(change).max() or scale) for change in changes.T]
-    found = [
-        (value(at + step * change) - start) / step for step, change in zip(steps, changes.T, strict=True)
-    ]
+    found = []
+    for change in changes.T:
+        step = TINY_STEP * scale / (np.abs(change).max() or scale)
+        found.append((value(at + step * change) - start) / step)
     return np.array(found).reshape(-1, len(start)).T
 
 

@@ -1,6 +1,7 @@
 """Sets of coalitions, and the limits on how many a method may ask for."""
 
 import math
+from itertools import combinations
 
 import numpy as np
 
@@ -27,6 +28,14 @@ def all_coalitions(n_clients: int, *, instead: str = "tmc-shapley") -> np.ndarra
     check_clients(n_clients, MOST_EXACT_CLIENTS, "A method that evaluates every coalition", instead)
     masks = np.arange(2**n_clients, dtype="<u4").view(np.uint8).reshape(-1, 4)
     return np.unpackbits(masks, axis=1, count=n_clients, bitorder="little").view(bool)
+
+
+def all_of_size(n_clients: int, size: int) -> np.ndarray:
+    """Return every coalition of one size, in the order of `itertools.combinations`."""
+    members = np.array(list(combinations(range(n_clients), size)), dtype=int)
+    coalitions = np.zeros((len(members), n_clients), dtype=bool)
+    np.put_along_axis(coalitions, members, True, axis=1)
+    return coalitions
 
 
 def gains(game: Game, coalitions: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The least core over a sample of its constraints (Yan and Procaccia, 2021)."""
 
-import itertools
 import math
 
 import numpy as np
@@ -9,7 +8,7 @@ from flce.core.game import Game
 from flce.estimators.estimate import Estimate
 from flce.estimators.least_core import MOST_CORE_CLIENTS, solve_least_core
 from flce.estimators.sampling.blocks import random_orders
-from flce.estimators.subsets import affords_all, check_budget, check_clients, gains
+from flce.estimators.subsets import affords_all, all_of_size, check_budget, check_clients, gains
 from flce.estimators.traits import CORE_ESTIMATE, method
 from flce.games.metered import coalition_keys
 
@@ -40,10 +39,7 @@ def mc_least_core(game: Game, budget: int, rng: np.random.Generator) -> Estimate
 def _distinct_coalitions(n_clients: int, size: int, count: int, rng: np.random.Generator) -> np.ndarray:
     """Draw `count` different coalitions of `size` clients uniformly, or all if there are fewer."""
     if math.comb(n_clients, size) <= 2 * count:  # Too few to find by chance.
-        members = rng.permutation(list(itertools.combinations(range(n_clients), size)))[:count]
-        coalitions = np.zeros((len(members), n_clients), dtype=bool)
-        np.put_along_axis(coalitions, members, True, axis=1)
-        return coalitions
+        return rng.permutation(all_of_size(n_clients, size))[:count]
     found: dict[bytes, np.ndarray] = {}
     while len(found) < count:
         drawn = random_orders((count - len(found),), n_clients, rng) < size

@@ -5,7 +5,6 @@ Here is the sampler. `flce/data/split/shards.py` cuts the shards, and `flce/valu
 
 import math
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 from pydantic import PositiveInt
@@ -17,7 +16,7 @@ from flce.core.valuation import ROUNDING
 from flce.estimators.estimate import Estimate
 from flce.estimators.sampling.intervals import exact, summarise
 from flce.estimators.semivalues import shapley
-from flce.estimators.subsets import affords_all, check_budget, gains
+from flce.estimators.subsets import affords_all, all_of_size, check_budget, gains
 from flce.estimators.traits import among_shards, method
 
 MOST_SHARDS = 500
@@ -119,12 +118,9 @@ def _sample(n: int, budget: int, rng: np.random.Generator) -> np.ndarray:
 def _of_size(n: int, size: int, count: int, rng: np.random.Generator) -> np.ndarray:
     """Draw distinct coalitions of one size, each as likely as any other."""
     if math.comb(n, size) <= 2 * count:
-        members = rng.permutation(np.array(list(combinations(range(n), size))))[:count]
-    else:
-        drawn: dict[tuple[int, ...], None] = {}
-        while len(drawn) < count:
-            drawn[tuple(sorted(rng.permutation(n)[:size].tolist()))] = None
-        members = np.array(list(drawn))
-    coalitions = np.zeros((count, n), dtype=bool)
-    np.put_along_axis(coalitions, members, True, axis=1)
-    return coalitions
+        return rng.permutation(all_of_size(n, size))[:count]
+    drawn: dict[bytes, np.ndarray] = {}
+    while len(drawn) < count:
+        coalition = rng.permutation(n).argsort() < size
+        drawn[coalition.tobytes()] = coalition
+    return np.array(list(drawn.values()), dtype=bool).reshape(count, n)

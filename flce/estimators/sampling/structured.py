@@ -3,6 +3,8 @@
 After van Campen et al. (2018), as Chen et al. describe it in section 5.1.1.
 """
 
+from functools import partial
+
 import numpy as np
 
 from flce.core.game import Game
@@ -31,15 +33,11 @@ def structured_shapley(
     metered, clients = MeteredGame(game, budget), np.arange(n)
     edges = position_strata(n, min(n, (budget - 1) // (n + 1)))
     metered(np.ones((1, n), dtype=bool))
-
-    def draw(count: int) -> np.ndarray:
-        return predecessors(count, edges, clients, rng)
+    draw = partial(predecessors, edges=edges, clients=clients, rng=rng)
+    marginals = partial(swapped_marginals, metered, clients=clients, truncation=truncation)
 
     def coalitions(before: np.ndarray) -> np.ndarray:
         return np.stack([before, before | np.eye(n, dtype=bool)], axis=1)
-
-    def marginals(before: np.ndarray) -> np.ndarray:
-        return swapped_marginals(metered, before, clients, truncation)
 
     # Positions differ in cost, so among strata of several the budget's cut-off would favour the cheap ones.
     merged = len(edges) - 1 < n

@@ -58,9 +58,8 @@ def subsampled_shapley(
     orders = left // (m + 2)
     edges = position_strata(n, min(n, orders // 2))
     before = predecessors(orders // (len(edges) - 1), edges, valued, rng)
-    measured, error = stratified_mean(
-        swapped_marginals(metered, before, valued, truncation), np.diff(edges) / n
-    )
+    samples = swapped_marginals(metered, before, valued, truncation)
+    measured, error = stratified_mean(samples, np.diff(edges) / n)
     assert error is not None  # There are at least two blocks.
 
     values, margin = _predict(features, valued, measured)
@@ -83,9 +82,8 @@ def _describe(profiles: Profiles) -> list[np.ndarray]:
 
 def _predict(features: np.ndarray, known: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Predict all rows from the `known` ones; leave-one-out errors give the penalty and the 95% margin."""
-    from sklearn.linear_model import (
-        RidgeCV,
-    )  # Slow to import, and unused where every coalition is affordable.
+    # Slow to import, and unused where every coalition is affordable.
+    from sklearn.linear_model import RidgeCV
     from sklearn.preprocessing import scale
 
     features = scale(features)

@@ -12,7 +12,7 @@ MOST_CHOSEN = 1024
 _CANDIDATES = 800
 
 
-@on_one_thread
+@on_one_thread()
 def next_batch(posterior: Posterior, count: int, rng: np.random.Generator) -> np.ndarray:
     """Return `count` coalitions not yet evaluated."""
     known = posterior.coalitions

@@ -58,7 +58,7 @@ class Explorer:
         self.coalitions, self.gain = np.vstack([self.coalitions, batch]), np.append(self.gain, gain)
         self._fit()
 
-    @on_one_thread
+    @on_one_thread()
     def mean(self, coalitions: np.ndarray) -> np.ndarray:
         """Return the expected gains of coalitions not yet evaluated."""
         if self.is_additive:
@@ -92,7 +92,7 @@ class Explorer:
         constant = (alone.sum() - self.total) / (self.n_clients - 1)
         return constant + coalitions @ (alone - constant)
 
-    @on_one_thread
+    @on_one_thread()
     def _fit(self) -> None:
         scale = np.abs(self.gain).max() or 1.0  # Squares of very large or small gains would be lost.
         misfit = np.abs(self._additive(self.coalitions) - self.gain).max()

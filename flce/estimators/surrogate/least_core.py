@@ -42,7 +42,7 @@ def surrogate_least_core(game: Game, budget: int, rng: np.random.Generator) -> E
     return Estimate(values, diagnostics=diagnostics | explorer.check_fit())
 
 
-@on_one_thread
+@on_one_thread()
 def _solve(
     explorer: Explorer, pool_size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, float, np.ndarray]:

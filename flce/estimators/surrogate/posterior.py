@@ -35,11 +35,7 @@ class Posterior:
         self._coefficients = self._whitener.T @ (self._root.T @ (self._root @ projected))
 
     def mean(self, coalitions: np.ndarray) -> np.ndarray:
-        parts = [
-            summed_covariance(self._coefficients, self._anchors, points)
-            for _, points in self._chunks(coalitions)
-        ]
-        return np.concatenate(parts)
+        return np.concatenate([self._mean(points) for _, points in self._chunks(coalitions)])
 
     def predict(self, coalitions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the deviation of the utilities of coalitions not yet evaluated."""
@@ -75,21 +71,23 @@ class Posterior:
         for rows, points in self._chunks(self.coalitions):
             basis, noise = self._basis(points)
             rooted = _times(self._root, basis)
-            residuals = self.utilities[rows] - summed_covariance(self._coefficients, self._anchors, points)
+            residuals = self.utilities[rows] - self._mean(points)
             left_out = residuals / np.maximum(1 - (rooted**2).sum(axis=1) / noise, 1e-9)
             pulls[:, rows] = unknown @ rooted.T / noise
             jackknife += pulls[:, rows] ** 2 @ left_out**2
         return (unknown**2).sum(axis=1), jackknife, pulls
+
+    def _mean(self, points: Points) -> np.ndarray:
+        return summed_covariance(self._coefficients, self._anchors, points)
 
     def _shapley_of_basis(self, rule: Band) -> tuple[np.ndarray, np.ndarray]:
         """Return each regressor's Shapley values (clients, anchors), and a root of their covariance.
 
         The root leaves out the evaluated coalitions' terms, which are known.
         """
-        known = Band(self.coalitions, shapley_weights(self.coalitions), 0)
-        whole, part = (
-            _times(self._whitener, self._shapley_of_covariance(band, self._anchors)) for band in (rule, known)
-        )
+        known = Band(self.coalitions, shapley_weights(self.coalitions))
+        whole = _times(self._whitener, self._shapley_of_covariance(rule, self._anchors))
+        part = _times(self._whitener, self._shapley_of_covariance(known, self._anchors))
         return whole, _times(self._root, whole - part)
 
     def _shapley_of_covariance(self, rule: Band, others: Points) -> np.ndarray:

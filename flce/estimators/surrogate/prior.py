@@ -57,9 +57,8 @@ class Points:
     def factors(self) -> tuple[np.ndarray, np.ndarray]:
         """One set's first factor times the transpose of another's second gives their squared distances."""
         ones, squares = np.ones(len(self.position)), (self.position**2).sum(axis=1)
-        return np.column_stack([-2 * self.position, squares, ones]), np.column_stack(
-            [self.position, ones, squares]
-        )
+        first = np.column_stack([-2 * self.position, squares, ones])
+        return first, np.column_stack([self.position, ones, squares])
 
 
 def covariance(first: Points, second: Points) -> np.ndarray:

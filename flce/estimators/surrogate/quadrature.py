@@ -29,7 +29,7 @@ class Band:
     """(nodes, clients)."""
     weights: np.ndarray
     """(clients, nodes)."""
-    n_sampled_sizes: int
+    n_sampled_sizes: int = 0
     """0 where there is no sampling error to report."""
 
     def variance(self, utilities: np.ndarray) -> np.ndarray:
@@ -52,7 +52,7 @@ def bands(n: int, nodes: int, rng: np.random.Generator) -> list[Band]:
     """Cover the sizes 1..n by at most `nodes` coalitions a band: one for each doubling of k / (n − k)."""
     totals = stratum_sizes(n)
     whole = [whole_stratum(n, size) for size in range(1, n + 1) if totals[size] <= nodes]
-    result = [Band(members, shapley_weights(members), 0) for members in whole]
+    result = [Band(members, shapley_weights(members)) for members in whole]
     large = np.flatnonzero(totals > nodes)
     octaves = np.floor(np.log2(large / (n - large)))
     for sizes in (large[octaves == octave] for octave in np.unique(octaves)):
@@ -75,7 +75,7 @@ def fine_rule(n: int, rng: np.random.Generator) -> list[Band]:
 def coarse_rule(n: int, rng: np.random.Generator) -> Band:
     """Join small bands into one rule, which is close enough for variances and for choosing coalitions."""
     parts = bands(n, max(256, (2 if n > MANY_CLIENTS else 8) * n), rng)
-    return Band(np.vstack([b.coalitions for b in parts]), np.hstack([b.weights for b in parts]), 0)
+    return Band(np.vstack([b.coalitions for b in parts]), np.hstack([b.weights for b in parts]))
 
 
 def _centred(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:

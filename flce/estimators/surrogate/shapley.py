@@ -91,7 +91,7 @@ def _doubling_stages(n: int, budget: int) -> list[int]:
     return stages
 
 
-@on_one_thread
+@on_one_thread()
 def _value(explorer: Explorer, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the Shapley values, their 95% margins, and their weights on the evaluated coalitions' gains."""
     n, known = explorer.n_clients, explorer.coalitions

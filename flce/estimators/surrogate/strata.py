@@ -1,10 +1,10 @@
 """Coalitions by size."""
 
-import itertools
 import math
 
 import numpy as np
 
+from flce.estimators.subsets import all_of_size
 from flce.games.metered import coalition_keys
 
 
@@ -14,13 +14,8 @@ def stratum_sizes(n: int) -> np.ndarray:
 
 
 def whole_stratum(n: int, size: int) -> np.ndarray:
-    """Return every coalition of one size."""
-    if 2 * size > n:
-        return ~whole_stratum(n, n - size)
-    chosen = np.array(list(itertools.combinations(range(n), size)), dtype=int)
-    members = np.zeros((len(chosen), n), dtype=bool)
-    np.put_along_axis(members, chosen, True, axis=1)
-    return members
+    """Return every coalition of one size. Large ones are quicker to list by who is missing."""
+    return ~all_of_size(n, n - size) if 2 * size > n else all_of_size(n, size)
 
 
 def random_coalitions(n: int, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
