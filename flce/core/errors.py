@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -13,6 +14,16 @@ class InputError(ValueError):
 
 class WrongTask(InputError):
     """A method or a utility is defined for other tasks than the one at hand."""
+
+
+class ClusterError(InputError):
+    """The fault is a Dask cluster's, so a training with other settings would fail too."""
+
+
+def require_extra(extra: str, need: str, *modules: str) -> None:
+    """Raise unless the modules of one of flce's extras are installed. `need` says what needs them."""
+    if not all(map(find_spec, modules)):
+        raise InputError(f'{need}. Install flce with its extra: pip install ".[{extra}]"')
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

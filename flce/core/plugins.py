@@ -1,5 +1,6 @@
 """Finding a method, utility, attack or strategy: built in, in a user's module, or in an installed package."""
 
+import pkgutil
 from collections.abc import Callable, Mapping
 from importlib import metadata
 from typing import Any, Literal
@@ -24,12 +25,14 @@ def installed(kind: PluginKind) -> dict[str, metadata.EntryPoint]:
 def find(kind: PluginKind, choice: str | Callable[..., Any], built_in: Mapping[str, Any]) -> Any:
     """Return what a user chose: an object, a built-in's name, `module:name`, or an entry point's name.
 
+    A built-in may be listed as "module:name", so that it is imported only now.
     This imports and runs code, so never call it on a name that comes from a stored result.
     """
     if not isinstance(choice, str) or ":" in choice:
         return resolve(kind, choice)
     if choice in built_in:
-        return built_in[choice]
+        found = built_in[choice]
+        return pkgutil.resolve_name(found) if isinstance(found, str) else found
     entry = choose(kind, choice, {**built_in, **installed(kind)})
     with blame(f"Loading the {kind} {choice!r} from {entry.value}", "Repair or remove its package."):
         return entry.load()

@@ -10,7 +10,7 @@ import pkgutil
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from flce.core import plugins
 from flce.core.options import describe
@@ -54,15 +54,10 @@ def built_in_methods() -> dict[str, str]:
     } | IN_EXTENSIONS
 
 
-def built_in_method(name: str) -> Callable[..., Any] | None:
-    return pkgutil.resolve_name(built_in_methods()[name]) if name in built_in_methods() else None
-
-
 def method_names() -> list[str]:
     """Return the names of the built-in methods, and then those of installed packages."""
     return list({**built_in_methods(), **plugins.installed("method")})
 
 
 def find_method(choice: str | Callable[..., Any]) -> Callable[..., Any]:
-    found = plugins.find("method", choice, built_in_methods())
-    return pkgutil.resolve_name(found) if isinstance(found, str) else found
+    return cast(Callable[..., Any], plugins.find("method", choice, built_in_methods()))

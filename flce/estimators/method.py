@@ -11,7 +11,7 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.core.options import describe, first_parameter, name_of, resolve_options
 from flce.core.user_code import blame
-from flce.estimators.catalogue import built_in_method, find_method
+from flce.estimators.catalogue import built_in_methods, find_method
 from flce.estimators.estimate import Estimate
 from flce.estimators.rounds import Rounds
 from flce.estimators.score_log import ScoreLog
@@ -23,7 +23,8 @@ class Method:
         self.function = find_method(choice)
         self.traits = traits_of(self.function)
         self.name = choice if isinstance(choice, str) else self.traits.name or name_of(choice)
-        self.is_built_in = built_in_method(self.name) is inspect.unwrap(self.function)
+        namesake = find_method(self.name) if self.name in built_in_methods() else None
+        self.is_built_in = namesake is inspect.unwrap(self.function)
         self.options = resolve_options(self.name, self.function, options)
         self.reads_rounds = first_parameter(self.function) == "rounds"
         self._parameters = inspect.signature(self.function).parameters

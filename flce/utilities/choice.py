@@ -1,10 +1,9 @@
 """Which utility a valuation uses, and whether its source can supply it."""
 
 import logging
-import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from flce.core import plugins
 from flce.core.errors import InputError, choose
@@ -43,9 +42,7 @@ def needs_hold_out(settings: GameSettings) -> bool:
 
 def find_utility(choice: str | Callable[..., Any]) -> Callable[..., Any]:
     """Return the function that builds a utility's game."""
-    found = plugins.find("utility", choice, UTILITIES)
-    build: Callable[..., Any] = pkgutil.resolve_name(found) if isinstance(found, str) else found
-    return build
+    return cast(Callable[..., Any], plugins.find("utility", choice, UTILITIES))
 
 
 def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | None = None) -> Utility:
@@ -57,11 +54,9 @@ def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | No
         assert settings.utility is not None
         name = name_of(settings.utility)
         build = find_utility(settings.utility)
-        if first_parameter(build) not in ("federation", "history", "columns"):
+        if (reads := first_parameter(build)) not in ("federation", "history", "columns"):
             raise InputError(f"The first parameter of the utility {name} must be `federation` or `history`.")
-        return Utility(
-            name, first_parameter(build), build, resolve_options(name, build, settings.utility_options)
-        )
+        return Utility(name, reads, build, resolve_options(name, build, settings.utility_options))
 
     name = str(settings.utility or own or next(iter(metrics), "accuracy"))
     choose("utility", name, dict.fromkeys([*metrics, *ALL_METRICS, *EXTRA_METRICS, *UTILITIES]))

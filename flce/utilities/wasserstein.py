@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from types import ModuleType
 
 import numpy as np
 from pydantic import PositiveInt
 
-from flce.core.errors import InputError, WrongTask
+from flce.core.errors import WrongTask, require_extra
 from flce.core.game import BatchGame, Game
 from flce.core.tasks import METRICS
 from flce.data.federation import Federation, Samples
@@ -23,7 +22,9 @@ def wasserstein(federation: Federation, *, rows: PositiveInt = 500) -> Game:
     Each side is sampled down to about `rows`. Without a test set, the clients' barycentre stands in for it.
     A coalition costs one exact transport problem.
     """
-    ot = _import_pot()
+    require_extra("transport", "The utility wasserstein needs POT", "ot")
+    import ot
+
     if federation.task not in METRICS:
         raise WrongTask(f"wasserstein needs one class or number a row, and the task is {federation.task}.")
     has_classes, clients = federation.task != "regression", list(federation.clients.values())
@@ -61,13 +62,3 @@ def labelled_points(holders: Sequence[Samples], most: int, has_classes: bool) ->
         own = targets == label
         means[own], deviations[own] = features[own].mean(axis=0), features[own].std(axis=0)
     return np.hstack([features, means, deviations])
-
-
-def _import_pot() -> ModuleType:
-    try:
-        import ot
-    except ImportError:
-        raise InputError(
-            'The utility wasserstein needs POT. Install flce with its extra: pip install ".[transport]"'
-        ) from None
-    return ot

@@ -14,10 +14,9 @@ import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from flce.core.errors import InputError
+from flce.core.errors import ClusterError, InputError
 from flce.core.progress import Progress
 from flce.core.user_code import summarise
-from flce.evaluators.cluster.errors import ClusterError
 from flce.evaluators.federated import FederatedEvaluator
 from flce.federated.loop import AfterStep, FederatedTraining
 from flce.pipelines.tuning.database import STORAGE_ERRORS, lock

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
-from flce.core.errors import InputError
+from flce.core.errors import require_extra
 
 if TYPE_CHECKING:
     from flce.evaluators.cluster.connection import Cluster
@@ -15,8 +14,7 @@ Returned = TypeVar("Returned")
 
 
 def cluster_at(scheduler: str) -> "Cluster":
-    if find_spec("distributed") is None:
-        raise InputError('--scheduler needs Dask. Install flce with its extra: pip install ".[dask]"')
+    require_extra("dask", "--scheduler needs Dask", "distributed")
     from flce.evaluators.cluster.connection import connect
 
     return connect(scheduler)

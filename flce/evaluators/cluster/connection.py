@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import distributed
 
-from flce.evaluators.cluster.errors import ClusterError
+from flce.core.errors import ClusterError
 
 CONNECT_SECONDS = 10
 log = logging.getLogger("flce")

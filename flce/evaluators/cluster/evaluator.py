@@ -14,12 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flce.core.errors import InputError
+from flce.core.errors import ClusterError, InputError
 from flce.data.federation import Federation, Samples
 from flce.engines.engine import Engine
 from flce.evaluators.cluster import worker
 from flce.evaluators.cluster.connection import Cluster
-from flce.evaluators.cluster.errors import ClusterError
 from flce.evaluators.evaluator import Advance, Chunk
 from flce.evaluators.federated import FederatedEvaluator, by_digest, pooled_test_set
 from flce.federated.pooled_group import PooledGroup

@@ -1,11 +1,10 @@
 """Finding a pretrained encoder's files, in a folder or on the Hugging Face hub. None is code or a pickle."""
 
-import importlib.util
 from functools import cache
 from pathlib import Path
 
 from flce.core.digests import digest, file_digest
-from flce.core.errors import InputError
+from flce.core.errors import InputError, require_extra
 from flce.core.user_code import summarise
 
 _SUFFIXES = (".json", ".safetensors", ".txt", ".model")
@@ -15,10 +14,7 @@ POOLING = "1_Pooling/config.json"
 
 def find_encoder(name: str) -> Path:
     """Return the folder of that name, or else download the hub's model of that name."""
-    if not all(map(importlib.util.find_spec, ("transformers", "PIL"))):
-        raise InputError(
-            '--encoder needs Transformers. Install flce with its extra: pip install ".[encoders]"'
-        )
+    require_extra("encoders", "--encoder needs Transformers", "transformers", "PIL")
     folder = Path(name).expanduser()
     if not folder.is_dir():
         if folder.is_absolute() or name.startswith(".") or folder.exists():
