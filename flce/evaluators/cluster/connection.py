@@ -7,13 +7,15 @@ import threading
 import uuid
 import weakref
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 import distributed
+import numpy as np
 
-from flce.core.errors import ClusterError
+from flce.core.errors import ClusterError, InputError
 
 CONNECT_SECONDS = 10
 log = logging.getLogger("flce")
@@ -105,6 +107,24 @@ class Cluster:
                 del self._registered[name]
             return data
 
+    def deal(
+        self, task: Callable[..., Any], *arguments: Any, coalitions: np.ndarray, sizes: np.ndarray, count: int
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """Run `task(*arguments, part)` on `count` parts of the coalitions, whose members have `sizes`.
+
+        Yield each part's positions and its result when it is done. Dask repeats a dead worker's tasks.
+        """
+        # Dealing the coalitions in order of size gives every task the same amount of work.
+        by_size = np.argsort(coalitions @ sizes, kind="stable")
+        parts = [by_size[first::count] for first in range(count)]
+        tasks = {self.client.submit(task, *arguments, coalitions[rows], pure=False): rows for rows in parts}
+        try:
+            with explained():
+                for done in distributed.as_completed(list(tasks), loop=self.client.loop):
+                    yield tasks.pop(done), done.result()
+        finally:
+            tasks.clear()  # Dask cancels the tasks whose futures nobody holds.
+
     @property
     def is_open(self) -> bool:
         return bool(self.client.status == "running")
@@ -127,6 +147,22 @@ def connect(address: str) -> Cluster:
         if address not in _clusters or not _clusters[address].is_open:
             _clusters[address] = Cluster(address)
         return _clusters[address]
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn the loss of the workers or of the scheduler into an error with a remedy."""
+    try:
+        yield
+    except distributed.KilledWorker:
+        raise InputError(
+            "A task killed every worker that tried it, most likely for lack of memory. "
+            "Raise the workers' --memory-limit and run again: finished chunks are kept."
+        ) from None
+    except (CancelledError, distributed.comm.CommClosedError):
+        raise ClusterError(
+            "The Dask scheduler went away. Run again once it is back: finished chunks are kept."
+        ) from None
 
 
 def _check_installed(node: str, version: str | None) -> None:

@@ -5,20 +5,16 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
 from typing import Any
 
-import distributed
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flce.core.errors import ClusterError, InputError
 from flce.data.federation import Federation, Samples
 from flce.engines.engine import Engine
 from flce.evaluators.cluster import worker
-from flce.evaluators.cluster.connection import Cluster
+from flce.evaluators.cluster.connection import Cluster, explained
 from flce.evaluators.evaluator import Advance, Chunk
 from flce.evaluators.federated import FederatedEvaluator, by_digest, pooled_test_set
 from flce.federated.pooled_group import PooledGroup
@@ -53,34 +49,24 @@ class ClusterEvaluator(FederatedEvaluator):
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run one task, if possible on the worker that already has this job's engine."""
+        at_home = {"workers": [self._home], "allow_other_workers": True, "pure": False}
         with explained():
-            return self._submit(function, *arguments, workers=[self._home], allow_other_workers=True).result()
+            return self._cluster.client.submit(function, self._order, *arguments, **at_home).result()
 
     def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
         n, n_workers = len(coalitions), len(self._cluster.workers())
-        n_chunks = min(n, n_workers * math.ceil(n / self.capacity / n_workers))
-        # Dealing the rows in order of size gives every chunk the same amount of work.
-        by_size = np.argsort(coalitions @ self.client_group.sizes, kind="stable")
-        parts = [by_size[first::n_chunks] for first in range(n_chunks)]
-        tasks = {self._submit(worker.train_chunk, coalitions[rows]): rows for rows in parts}
-        try:
-            with explained():
-                for task in distributed.as_completed(list(tasks), loop=self._cluster.client.loop):
-                    scores, seconds = task.result()
-                    rows = tasks.pop(task)
-                    advance(rows, 1.0)
-                    yield Chunk(rows, scores, seconds)
-        finally:
-            tasks.clear()  # Dask cancels the tasks whose futures nobody holds.
+        count = min(n, n_workers * math.ceil(n / self.capacity / n_workers))
+        for rows, (scores, seconds) in self._cluster.deal(
+            worker.train_chunk, self._order, coalitions=coalitions, sizes=self.client_group.sizes, count=count
+        ):
+            advance(rows, 1.0)
+            yield Chunk(rows, scores, seconds)
 
     def learning_curve(self) -> np.ndarray:
         return np.asarray(self.ask(worker.ask_evaluator, "learning_curve"))
 
     def seconds_per_coalition(self) -> float:
         return float(self.ask(worker.ask_evaluator, "seconds_per_coalition")) / len(self._cluster.workers())
-
-    def _submit(self, function: Callable[..., Any], *arguments: Any, **placement: Any) -> Any:
-        return self._cluster.client.submit(function, self._order, *arguments, pure=False, **placement)
 
 
 class _ClientsOnWorker(PooledGroup):
@@ -132,18 +118,3 @@ class _RemoteEngine(Engine):
 
     def _ask(self, method: str, params: Tensor, *arguments: Any) -> Tensor:
         return torch.tensor(self._ask_worker(worker.ask_engine, method, params.numpy(), *arguments))
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    try:
-        yield
-    except distributed.KilledWorker:
-        raise InputError(
-            "A task killed every worker that tried it, most likely for lack of memory. "
-            "Raise the workers' --memory-limit and run again: finished chunks are kept."
-        ) from None
-    except (CancelledError, distributed.comm.CommClosedError):
-        raise ClusterError(
-            "The Dask scheduler went away. Run again once it is back: finished chunks are kept."
-        ) from None

@@ -74,12 +74,10 @@ def _federation(order: Order) -> Federation:
 def _evaluator(order: Order) -> FederatedEvaluator:
     if (evaluator := _evaluators.pop(order.token, None)) is None:
         worker: Any = distributed.get_worker()
-        device = worker_device(
-            order.execution, order.places.get(worker.address, 0), torch.cuda.device_count()
-        )
-        execution = order.execution.replace(
-            device=device, threads=order.execution.threads or worker.state.nthreads
-        )
+        place = order.places.get(worker.address, 0)
+        device = worker_device(order.execution, place, torch.cuda.device_count())
+        threads = order.execution.threads or worker.state.nthreads
+        execution = order.execution.replace(device=device, threads=threads)
         evaluator = pooled_evaluator(_federation(order), order.training, execution)
     _evaluators[order.token] = evaluator
     while len(_evaluators) > KEPT_EVALUATORS:

@@ -56,14 +56,12 @@ def fit_on_cores(parts: CoalitionData, fitter: Fitter, coalitions: np.ndarray, c
         seconds = fitted.seconds - (0 if parts.digest in _seconds_spent else fitter.start_seconds)
         _seconds_spent[parts.digest] += fitted.seconds
         ahead = seconds / len(rows) * len(left)
-        n_workers = min(
-            most_workers, len(left), int((_seconds_spent[parts.digest] + ahead) / fitter.start_seconds)
-        )
+        starts_worth = int((_seconds_spent[parts.digest] + ahead) / fitter.start_seconds)
+        n_workers = min(most_workers, len(left), starts_worth)
         if n_workers > 1 and ahead > BATCH_SECONDS:
             n_batches = min(len(left), max(4 * n_workers, math.ceil(len(left) / full_batch)))
-            left = yield from _fit_in_workers(
-                parts, fitter, coalitions, np.array_split(left, n_batches), n_workers
-            )
+            batches = np.array_split(left, n_batches)
+            left = yield from _fit_in_workers(parts, fitter, coalitions, batches, n_workers)
             most_workers = 1
 
 
@@ -96,13 +94,9 @@ def _fit_in_workers(
             "A process died while it fitted a coalition, most likely for lack of memory. Lower --threads and "
             "run again: finished coalitions are kept."
         ) from None
-    except (
-        pickle.PicklingError,
-        BrokenProcessPool,
-    ) as error:  # A user's model may hold anything, such as a lock.
-        log.warning(
-            "The model cannot be sent to other processes (%s), so one core fits it.", summarise(error)
-        )
+    except (pickle.PicklingError, BrokenProcessPool) as error:
+        cause = summarise(error)  # A user's model may hold anything, such as a lock.
+        log.warning("The model cannot be sent to other processes (%s), so one core fits it.", cause)
     finally:
         with warnings.catch_warnings(action="ignore"):  # joblib warns of the work that an error cuts short.
             results.close()
