@@ -17,6 +17,11 @@ log = logging.getLogger("flce")
 S = TypeVar("S")
 
 _ADAM = {"eta": "server_lr", "beta_1": "beta1", "beta_2": "beta2", "tau": "tau"}
+_KRUM = {
+    "num_malicious_nodes": "malicious",
+    "num_malicious_clients": "malicious",
+    "num_clients_to_keep": "keep",
+}
 _KNOWN: dict[str, tuple[str, dict[str, str]]] = {
     # Flower's class: flce's strategy, and flce's option for each attribute of the current or legacy class.
     "FedAvg": ("fedavg", {}),
@@ -30,14 +35,7 @@ _KNOWN: dict[str, tuple[str, dict[str, str]]] = {
     "FedMedian": ("fedmedian", {}),
     "FedTrimmedAvg": ("fedtrimmedavg", {"beta": "trim"}),
     "MultiKrum": ("krum", {"num_malicious_nodes": "malicious", "num_nodes_to_select": "keep"}),
-    "Krum": (
-        "krum",
-        {
-            "num_malicious_nodes": "malicious",
-            "num_malicious_clients": "malicious",
-            "num_clients_to_keep": "keep",
-        },
-    ),
+    "Krum": ("krum", _KRUM),
 }
 
 
@@ -61,9 +59,8 @@ def record(
         names: Clients' names by node id. They win over the names that clients send. Several ids may share
             a name, as for a client that reconnected.
     """
-    if isinstance(strategy, type) or not any(
-        hasattr(strategy, m) for m in ("aggregate_train", "aggregate_fit")
-    ):
+    is_current = hasattr(strategy, "aggregate_train")
+    if isinstance(strategy, type) or not (is_current or hasattr(strategy, "aggregate_fit")):
         raise InputError(f"{strategy!r} is not a Flower strategy. Pass an instance, such as FedAvg().")
     name, options = _recognise(strategy)
     recorder = partial(
@@ -74,7 +71,7 @@ def record(
         test=None if test is None else checked_test_set(test),
         source=f"Flower {version('flwr')}, {type(strategy).__name__}",
     )
-    wrap = _wrap_current if hasattr(strategy, "aggregate_train") else _wrap_legacy
+    wrap = _wrap_current if is_current else _wrap_legacy
     wrap(strategy, _Run(recorder, NodeNames(names)))
     return strategy
 

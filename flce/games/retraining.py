@@ -33,7 +33,6 @@ class RetrainingGame(Game):
         self._progress = progress
         self._planned = False
         self._trained: set[bytes] = set()
-
         self.affordable = evaluator.affordable
 
     def begin(self, n_coalitions: int | None) -> None:
@@ -81,10 +80,8 @@ class RetrainingGame(Game):
         return self._evaluator.seconds(n_coalitions)
 
     def _entries(self, coalitions: np.ndarray, keys: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
-        scores, seconds = (
-            np.tile(self._empty[: self.breakdown.at_sites.stop], (len(coalitions), 1, 1)),
-            np.zeros(len(coalitions)),
-        )
+        scores = np.tile(self._empty[: self.breakdown.at_sites.stop], (len(coalitions), 1, 1))
+        seconds = np.zeros(len(coalitions))
         filled = coalitions.any(axis=1)
         scores[filled], seconds[filled] = self._scores.entries(keys)
         return scores, seconds

@@ -98,9 +98,8 @@ def _reporting(method: Method, game: str) -> Iterator[None]:
     except _Failure as failure:
         raise AssertionError(f"{method.name} fails {game}: {failure}") from None
     except Exception as error:
-        raise AssertionError(
-            f"{method.name} fails {game}: it raised {type(error).__name__}: {error}"
-        ) from error
+        cause = f"{type(error).__name__}: {error}"
+        raise AssertionError(f"{method.name} fails {game}: it raised {cause}") from error
 
 
 def _check_solved_game(method: Method, solved: Solved) -> None:
@@ -114,13 +113,13 @@ def _check_solved_game(method: Method, solved: Solved) -> None:
 
 
 def _check_sampled_game(method: Method, solved: Solved, copies: int) -> None:
-    game, ownership = side_by_side(solved.game, copies), np.arange(1, copies + 1)
+    game, stakes = side_by_side(solved.game, copies), np.arange(1, copies + 1)
     estimates = _play_each_seed(method, game, SAMPLED_BUDGET)
     if method.traits.scheme in ("least-core", "nucleolus"):
         # Copies of a game with a core have a deficit of 0. Otherwise the copies' deficits add up.
-        _check_core(method, estimates, game, ownership.sum() * max(solved.deficit, 0))
+        _check_core(method, estimates, game, stakes.sum() * max(solved.deficit, 0))
     elif method.traits.scheme is not None:
-        answer = np.outer(ownership, getattr(solved, method.traits.scheme)).ravel()
+        answer = np.outer(stakes, getattr(solved, method.traits.scheme)).ravel()
         mean = np.mean([estimate.values for estimate in estimates], axis=0)
         error = np.sqrt(np.mean((mean - answer) ** 2)) / answer.mean()
         if error > (allowed := LINEAR_ERROR if method.traits.linear else OTHER_ERROR):

@@ -8,6 +8,7 @@ from pydantic import Field
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game
 from flce.rounds.history import History, Round
+from flce.rounds.normalise import inner_products
 from flce.utilities.chunked import in_chunks
 
 
@@ -18,7 +19,7 @@ def cosine_gradient(history: History, *, beta: Annotated[float, Field(ge=0, lt=1
     training; a zero vector has cosine 0. Rounds in which nobody took part are not counted. The history is
     read once, and only the inner products of each round's updates are kept.
     """
-    rounds = [(r.present, _inner_products(history, r)) for r in history if r.present.any()]
+    rounds = [(r.present, _weighted_products(history, r)) for r in history if r.present.any()]
     if not rounds:
         raise InputError("No client took part in any round, so there are no updates to compare.")
 
@@ -32,11 +33,10 @@ def cosine_gradient(history: History, *, beta: Annotated[float, Field(ge=0, lt=1
     return BatchGame(history.clients, in_chunks(utilities, len(history.clients)))
 
 
-def _inner_products(history: History, round_: Round) -> np.ndarray:
-    """Return ⟨wᵢuᵢ, wⱼuⱼ⟩ for the clients present, summed in float64 over slices of the parameters."""
+def _weighted_products(history: History, round_: Round) -> np.ndarray:
+    """Return ⟨wᵢuᵢ, wⱼuⱼ⟩ for the clients present."""
     round_ = round_.without_absent()
-    parts = history.trainable(round_.updates).split(max(1, 2**22 // len(round_.weights)), dim=1)
-    products = sum((part.double() @ part.double().T).cpu().numpy() for part in parts)
+    products = inner_products(history.trainable(round_.updates))
     if not np.isfinite(products).all():
         raise InputError(f"An update of round {round_.number} is not finite: training diverged. Lower --lr.")
     return products * np.outer(round_.weights.astype(float), round_.weights)

@@ -29,9 +29,8 @@ def parameter_distance(history: History) -> Game:
         keys = coalition_keys(coalitions)
         new = {key: row for row, key in enumerate(keys) if key not in distances}
         gaps = (history.trainable(models) - grand for models in history.retrain(coalitions[[*new.values()]]))
-        distances.update(
-            zip(new, (d for gap in gaps for d in gap.double().norm(dim=1).tolist()), strict=True)
-        )
+        lengths = (length for gap in gaps for length in gap.double().norm(dim=1).tolist())
+        distances.update(zip(new, lengths, strict=True))
         return 1 / (1 + np.array([distances[key] for key in keys]) / travelled)
 
     return BatchGame(history.clients, utilities)

@@ -21,13 +21,8 @@ def pooled_rows(federation: Federation) -> tuple[np.ndarray, np.ndarray]:
             f"This utility handles at most {MAX_FEATURES:,} features, and the data has {width:,}. "
             "Pass embeddings of the rows, or choose --utility cosine-gradient."
         )
-    rows = np.concatenate(
-        [
-            np.asarray(samples.features, np.float32).reshape(-1, width)
-            for samples in federation.clients.values()
-        ]
-    )
-    return rows, np.repeat(np.arange(len(federation.clients)), federation.sizes)
+    held = [np.asarray(rows.features, np.float32).reshape(-1, width) for rows in federation.clients.values()]
+    return np.concatenate(held), np.repeat(np.arange(len(held)), federation.sizes)
 
 
 def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

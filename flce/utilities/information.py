@@ -66,9 +66,8 @@ def label_information_gain(
         return _student_entropy(shape, scale, width * outputs) - outputs * np.linalg.slogdet(precision)[1] / 2
 
     prior = entropy(np.zeros((1, len(sizes))))
-    return BatchGame(
-        federation.names, in_chunks(lambda coalitions: prior - entropy(coalitions), grams[0].size)
-    )
+    utilities = in_chunks(lambda coalitions: prior - entropy(coalitions), grams[0].size)
+    return BatchGame(federation.names, utilities)
 
 
 def _student_entropy(shape: np.ndarray, scale: np.ndarray, count: int) -> np.ndarray:
