@@ -84,14 +84,11 @@ def _from_bfloat16(array: np.ndarray) -> np.ndarray:
 
 
 def _row_count(content: Mapping[Any, Any], path: Path) -> float | None:
-    for name in (name for name in ROW_ENTRIES if name in content and not np.ndim(content[name])):
-        try:
-            return float(content[name])
-        except (TypeError, ValueError):
-            raise InputError(
-                f"{path} has {name} {content[name]!r}. Save a number, or leave it out."
-            ) from None
-    return None
+    name = next((name for name in ROW_ENTRIES if name in content and not np.ndim(content[name])), None)
+    try:
+        return None if name is None else float(content[name])
+    except (TypeError, ValueError):
+        raise InputError(f"{path} has {name} {content[name]!r}. Save a number, or leave it out.") from None
 
 
 def _is_array(value: object) -> bool:

@@ -120,11 +120,11 @@ def _sort_into(run: SavedRun, labels: PathLabels, files: dict[str, ModelFiles]) 
             run.clients.setdefault(number, {})[client] = files[path]
 
 
-def _match(paths: Collection[str], pattern: str, flag: str, find_global: bool = False) -> PathLabels:
+def _match(paths: Collection[str], pattern: str, option: str, find_global: bool = False) -> PathLabels:
     """Label the paths that fit a pattern, in which * stands for any text within one name."""
-    needed = ["{client}", "{round}"] if flag == "--pattern" else ["{round}"]
+    needed = ["{client}", "{round}"] if option == "--pattern" else ["{round}"]
     if sorted(set(re.findall(r"\{.*?\}", pattern))) != needed:
-        raise InputError(f"{flag} {pattern!r} must hold {' and '.join(needed)}, and no other braces.")
+        raise InputError(f"{option} {pattern!r} must hold {' and '.join(needed)}, and no other braces.")
     expression = re.escape(pattern.removeprefix("./")).replace(r"\*", "[^/]*?")
     for name, text in (("round", r"\d+"), ("client", "[^/]+?")):
         before, found, after = expression.partition(rf"\{{{name}\}}")
@@ -140,7 +140,7 @@ def _match(paths: Collection[str], pattern: str, flag: str, find_global: bool = 
                     client = None
             labels[path] = int(match["round"]), client
     if not labels:
-        raise InputError(f"{flag} {pattern!r} fits no file. Write it to fit {list_names(list(paths))}.")
+        raise InputError(f"{option} {pattern!r} fits no file. Write it to fit {list_names(list(paths))}.")
     return labels
 
 
@@ -182,10 +182,8 @@ def _take_round(path: str) -> tuple[int, str] | None:
         found = [number for number in bare if not CLIENT_WORD.search(stem[: number.start()])]
         if not found:
             return None
-        numbers, rest = (
-            [int(number[0]) for number in found],
-            stem[: found[-1].start()] + stem[found[-1].end() :],
-        )
+        numbers = [int(number[0]) for number in found]
+        rest = stem[: found[-1].start()] + stem[found[-1].end() :]
     if len(set(numbers)) > 1:
         raise InputError(f"Cannot tell which number in {path} is the round. {USE_PATTERN}")
     return numbers[0], rest

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,20 +52,14 @@ def record_checkpoints(settings: CheckpointSettings, progress: Progress | None =
 
 
 def _record(settings: CheckpointSettings, run: SavedRun, folder: Path, progress: Progress) -> Recorded:
-    choices = {"strategy": settings.strategy, "strategy_options": settings.strategy_options}
+    choices: dict[str, Any] = {"strategy": settings.strategy, "strategy_options": settings.strategy_options}
     strategy = build_strategy(Training.parse(choices))
     saved = SavedModels(settings, run)
     results = saved.results()
     _check_gaps(list(run.clients), results)
     numbers, model = _start(settings, list(run.clients), saved, results)
     rebuilt = [number for number in numbers if number not in results]
-    recorder = Recorder(
-        folder,
-        unflatten(model, saved.layout),
-        strategy=settings.strategy,
-        strategy_options=settings.strategy_options,
-        source="Checkpoints",
-    )
+    recorder = Recorder(folder, unflatten(model, saved.layout), source="Checkpoints", **choices)
     server = Server(strategy, len(model))
     state = server.init(torch.from_numpy(model)[None])
     counts, rows = Counter[str](), dict[str, float]()

@@ -39,12 +39,8 @@ class PretrainedEmbedder:
         lacking = {key: item for key, item in zip(keys, items, strict=True) if key not in vectors}
         new, step = list(lacking), STEP[self.medium]
         if len(new) > 1:
-            log.info(
-                "Embedding %s %ss with %s. They are kept in the cache.",
-                f"{len(new):,}",
-                self.medium,
-                self.name,
-            )
+            count = f"{len(new):,} {self.medium}s"
+            log.info("Embedding %s with %s. They are kept in the cache.", count, self.name)
         if new:
             model = self._model  # Loading it is no part of the time that is left.
         started = reported = time.monotonic()

@@ -45,11 +45,10 @@ def _download(name: str) -> Path:
     from huggingface_hub.utils import disable_progress_bars
 
     patterns = [f"*{suffix}" for suffix in _SUFFIXES]
+    ignored = ["onnx/*", "openvino/*"]
     try:
         with disable_progress_bars():
-            return Path(
-                snapshot_download(name, allow_patterns=patterns, ignore_patterns=["onnx/*", "openvino/*"])
-            )
+            return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=ignored))
     except Exception as error:  # The hub's client and its HTTP library have no error class in common.
         raise InputError(
             f"The encoder {name} is no folder here, and cannot be fetched from the Hugging Face hub "

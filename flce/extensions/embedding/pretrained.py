@@ -34,9 +34,8 @@ class TextModel:
         self._name = name
         with _blaming(name, "text"):
             model, _ = _load(name, folder)
-            self._model = (
-                model.get_encoder() if model.config.is_encoder_decoder else _tower(model, "text_model")
-            )
+            has_decoder = model.config.is_encoder_decoder
+            self._model = model.get_encoder() if has_decoder else _tower(model, "text_model")
             _check_reads(name, self._model, "input_ids", "text")
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_SAFELY)
             if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
@@ -86,9 +85,8 @@ class ImageModel:
 
     def _embed_batch(self, paths: Sequence[str]) -> np.ndarray:
         images = [read_image(Path(path)) for path in paths]
-        output = self._model(
-            pixel_values=self._processor(images, return_tensors="pt")["pixel_values"].double()
-        )
+        pixels = self._processor(images, return_tensors="pt")["pixel_values"]
+        output = self._model(pixel_values=pixels.double())
         if self._has_pooler and output.get("pooler_output") is not None:
             return output.pooler_output.flatten(1).numpy().copy()
         states = output.last_hidden_state

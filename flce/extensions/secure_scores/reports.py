@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from flce.core.shares import pot_shares
 from flce.estimators.estimate import Estimate
 
 Terms = Literal["both", "include-one-in", "leave-one-out"]
@@ -73,8 +74,7 @@ def everybody_else(reports: Reports) -> np.ndarray:
 
 def shares(scores: np.ndarray, reports: Reports) -> np.ndarray:
     """Return a round's positive scores scaled to add up to 1, or zeros if there are none."""
-    counted = np.where(scores > ROUNDING * max(abs(reports.before), abs(reports.after)), scores, 0.0)
-    return counted / (counted.sum() or 1)
+    return pot_shares(scores, scores > ROUNDING * max(abs(reports.before), abs(reports.after)))
 
 
 def value_reports(rounds: Sequence[Reports], n_clients: int, method: str, terms: Terms = "both") -> Estimate:

@@ -47,6 +47,7 @@ def value_self_reported(
     }
     curve = [rounds[0].before, *(reports.after for reports in rounds)]
     names = [clients[position] for position in reporters]
+    coalitions = reporters[:, None] == np.arange(len(clients))
     return Valuation(
         kind="recording",
         method=method,
@@ -73,13 +74,7 @@ def value_self_reported(
             "name": "clients’ own scores",
             "digest": digest(names, {name: column.tolist() for name, column in columns.items()}),
         },
-        record=Record(
-            reporters[:, None] == np.arange(len(clients)),
-            columns,
-            {utility: curve},
-            estimate.by_round,
-            from_rounds=True,
-        ),
+        record=Record(coalitions, columns, {utility: curve}, estimate.by_round, from_rounds=True),
     )
 
 
@@ -90,11 +85,9 @@ def stored_reports(valuation: Valuation) -> list[Reports]:
     for number in range(1, len(curve)):
         rows = record.columns["round"] == number
         own = {name: column[rows] for name, column in record.columns.items()}
-        before, after = (
-            (own["utility_before"][0], own["utility_after"][0])
-            if rows.any()
-            else curve[number - 1 : number + 1]
-        )
+        before, after = curve[number - 1], curve[number]
+        if rows.any():
+            before, after = own["utility_before"][0], own["utility_after"][0]
         clients = record.coalitions[rows].argmax(axis=1)
         rounds.append(Reports(clients, float(before), float(after), own["utility"], own["utility_without"]))
     return rounds

@@ -59,25 +59,24 @@ def join_tables(
     Each table is read by itself, so two clients may use one name for a column, or two decimal marks.
     """
     _check_named_columns(clients, settings)
-    holder = _target_holder(clients, key, str(settings.target))
-    labelled = {clients[holder].where: clients[holder].column(str(settings.target))}
+    target_name = str(settings.target)
+    holder = _target_holder(clients, key, target_name)
+    labelled = {clients[holder].where: clients[holder].column(target_name)}
     check_no_errors(labelled, ERRORS_IN_TARGET)
-    target, task = read_target(
-        str(settings.target), labelled, settings.task, settings.positive, settings.decimal
-    )
+    target, task = read_target(target_name, labelled, settings.task, settings.positive, settings.decimal)
     keys = {table.where: table.column(key) for table in [*clients.values(), *([test] if test else [])]}
     positions = match_keys(keys, clients[holder].where, ~target.missing)
     places = {name: positions[table.where] for name, table in clients.items()}
 
     read = {name: _read_features(clients[name], key, settings) for name in sorted(clients)}
-    features = [
-        (name, replace(_by_person(feature, places[name]), name=f"{name}: {feature.name}"))
+    features = tuple(
+        replace(_by_person(feature, places[name]), name=f"{name}: {feature.name}")
         for name, own in read.items()
         for feature in own
-    ]
-    owners = tuple(name for name, feature in features if feature.kind != "ignored")
+    )
+    owners = tuple(name for name, own in read.items() for feature in own if feature.kind != "ignored")
     if not owners:
-        raise no_feature(target.name, {feature.name: feature.reason for _, feature in features})
+        raise no_feature(target.name, {feature.name: feature.reason for feature in features})
     own_rows = np.flatnonzero(~target.missing)
     own_table = Table(tuple(read[holder]), target, task, own_rows)
     warn_about_table(own_table, settings, {clients[holder].where: clients[holder].cells.index})
@@ -86,9 +85,7 @@ def join_tables(
     target = _by_person(target, places[holder])
     rows, tested = _split_off_test(target, test, positions)
     facts = _read_facts(clients, holder, places, settings, target)
-    table = Table(
-        tuple(feature for _, feature in features), target, task, rows, {JOINED: rows}, tested, facts=facts
-    )
+    table = Table(features, target, task, rows, {JOINED: rows}, tested, facts=facts)
     return Join(table, owners, {name: int(np.sum(own != ABSENT)) for name, own in places.items()}, holder)
 
 
@@ -160,11 +157,8 @@ def _read_facts(
         if (column := getattr(settings, field)) is not None:
             name = next(name for name in (holder, *sorted(clients)) if clients[name].has(column))
             cells, is_held = clients[name].column(column).iloc[places[name]], places[name] != ABSENT
-            cells = (
-                cells.convert_dtypes().where(is_held)
-                if cells.dtype.kind in "iuf"
-                else cells.where(is_held, "")
-            )
+            is_numeric = cells.dtype.kind in "iuf"
+            cells = cells.convert_dtypes().where(is_held) if is_numeric else cells.where(is_held, "")
             alone = settings.model_copy(update={**dict.fromkeys(_FACTS), field: column})
             found = read_row_facts({clients[name].where: cells.to_frame()}, {}, alone, target, [])
             facts = replace(facts, **{fact: getattr(found, fact)})

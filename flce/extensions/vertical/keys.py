@@ -32,15 +32,10 @@ def match_keys(columns: Mapping[str, pd.Series], holder: str, wanted: np.ndarray
         )
     for where in (where for where in keys if where != holder):
         if (strangers := ~keys[where].isin(keys[holder])).any():
+            examples = _examples(columns[where][strangers.to_numpy()])
             log.warning(
                 "Rows of %s that are left out because %s lacks their keys, such as %s: %d of %d.",
-                *(
-                    where,
-                    holder,
-                    _examples(columns[where][strangers.to_numpy()]),
-                    strangers.sum(),
-                    len(strangers),
-                ),
+                *(where, holder, examples, strangers.sum(), len(strangers)),
             )
     return positions
 

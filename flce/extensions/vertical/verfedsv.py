@@ -103,7 +103,6 @@ class _VerFedSV(Game):
             against = outputs[..., 0] * (1 - 2 * self._targets)
             losses = np.maximum(against, 0) + np.log(1 + np.exp(-np.abs(against)))
         else:
-            losses = (
-                special.logsumexp(outputs, axis=2) - outputs[:, np.arange(len(self._targets)), self._targets]
-            )
+            of_target = outputs[:, np.arange(len(self._targets)), self._targets]
+            losses = special.logsumexp(outputs, axis=2) - of_target
         return np.asarray(losses.mean(axis=1))
