@@ -45,11 +45,14 @@ def relabelled(game, order):
 def shapley_by_definition(game):
     """The mean marginal utility over all n! orders, in a plain loop."""
     n = game.n_clients
-    values = np.zeros(n)
+    utility = {
+        members: game(np.array([members]))[0] for members in itertools.product([False, True], repeat=n)
+    }
+    values = [0.0] * n
     for order in itertools.permutations(range(n)):
-        coalition = np.zeros((1, n), dtype=bool)
+        members = [False] * n
         for client in order:
-            before = game(coalition)[0]
-            coalition[0, client] = True
-            values[client] += game(coalition)[0] - before
-    return values / math.factorial(n)
+            before = utility[tuple(members)]
+            members[client] = True
+            values[client] += utility[tuple(members)] - before
+    return np.array(values) / math.factorial(n)
