@@ -32,6 +32,7 @@ def test_the_survival_example_reads_flambys_files_and_finds_the_region_with_reve
     assert found["region-1"] < 0 < min(found["region-0"], found["region-2"])
 
 
+@pytest.mark.slow
 def test_the_lora_example_trains_only_adapters_and_puts_garbled_text_last():
     pytest.importorskip("peft")
     example = runpy.run_path(str(EXAMPLES / "lora/lora.py"))

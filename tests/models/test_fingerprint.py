@@ -124,6 +124,7 @@ def test_other_edits_leave_the_key(old, new, key_after):
     assert key_after(old, new) == key_after()
 
 
+@pytest.mark.slow
 def test_another_process_finds_the_same_key(key_after):
     code = f"from tests.engines.jobs import job_for; print(job_for(**{OWN}).fingerprint({TEST_DIGEST!r}))"
     environment = {**os.environ, "PYTHONHASHSEED": "1", "PYTHONPATH": str(Path(__file__).parents[2])}

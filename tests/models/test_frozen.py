@@ -35,6 +35,7 @@ def test_only_trainable_weights_belong_to_a_coalition_and_the_frozen_have_one_ho
     assert len({model[2].weight.data_ptr() for model in [instance, *copies]}) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("owners", [{}, {"both": ["c0", "c1"]}])
 def test_a_large_backbone_is_freed_before_the_next_seeds_is_loaded(owners, monkeypatch):
     settings = {"model": with_backbone, "rounds": 1, "repeats": 2, "utility": "log-loss", "cache": False}

@@ -1,5 +1,7 @@
 """What real models hold that small ones do not: schedules, masks, ties, other dtypes and batch statistics."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import pytorch_lightning as pl
@@ -39,6 +41,17 @@ class Scheduled(pl.LightningModule):
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": rate, "interval": self.interval}}
 
 
+@cache
+def scheduled_scores(engine, count):
+    federation = make_federation(sizes=(40, 35, 48))  # Three batches of 16 in each of two epochs.
+    options = {"count": count}
+    return scores(engine, federation, model=Scheduled, model_options=options, local_epochs=2, rounds=2)
+
+
+def six_steps(module):
+    return 6
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     "count",
@@ -49,11 +62,7 @@ class Scheduled(pl.LightningModule):
     ],
 )
 def test_a_schedule_gets_the_rounds_true_count_of_steps(count, engine):
-    federation = make_federation(sizes=(40, 35, 48))  # Three batches of 16 in each of two epochs.
-    found, expected = (
-        scores(engine, federation, model=Scheduled, model_options={"count": given}, local_epochs=2)
-        for given in (count, lambda module: 6)
-    )
+    found, expected = scheduled_scores(engine, count), scheduled_scores(engine, six_steps)
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
@@ -115,9 +124,20 @@ class Holding(nn.Module):
         return self.last(self.second(self.first(features).tanh()).tanh())
 
 
-@pytest.mark.parametrize(
-    "settings", [{"method": "shapley", "strategy": "fedadam"}, {"method": "multi-round"}]
+@pytest.fixture(
+    scope="module", params=[{"method": "shapley", "strategy": "fedadam"}, {"method": "multi-round"}]
 )
+def value_holding(request):
+    """Values the clients with a `Holding` that has some options, and trains the plain one only once."""
+    settings = {"model": Holding, "rounds": 2, "utility": "log-loss", "cache": False, **request.param}
+
+    @cache
+    def value(**options):
+        return flce.estimate(make_federation(), model_options=options, **settings).contributions
+
+    return value
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -129,14 +149,8 @@ class Holding(nn.Module):
         {"dtype": torch.bfloat16},
     ],
 )
-def test_constant_buffers_and_other_dtypes_change_nothing(options, settings):
-    found, expected = (
-        flce.estimate(
-            make_federation(), model=Holding, model_options=given, rounds=2, utility="log-loss", **settings
-        ).contributions
-        for given in (options, {})
-    )
-    assert found == pytest.approx(expected, abs=1e-6)
+def test_constant_buffers_and_other_dtypes_change_nothing(options, value_holding):
+    assert value_holding(**options) == pytest.approx(value_holding(), abs=1e-6)
 
 
 def test_tied_weights_train_alike_on_both_engines():
