@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning as pl
-import torch
 from torch import nn
 
 from flce.core.errors import InputError, suggest
@@ -32,7 +31,7 @@ MODELS: dict[str, Callable[..., pl.LightningModule]] = {"mlp": MLP, "cnn": CNN}
 
 def build_model(schema: Schema, settings: "ModelSettings", seed: int) -> pl.LightningModule:
     """Build the model on the CPU. Its initial weights depend on the seed alone, or are an instance's own."""
-    with seeded(seed, torch.device("cpu")):
+    with seeded(seed):
         factory = model_factory(settings)
         refuse_scikit_model(factory, settings.model)
         arguments = factory_arguments(factory, schema, settings)
@@ -87,11 +86,11 @@ def factory_arguments(
     factory: Callable[..., Any], schema: Schema, settings: "ModelSettings"
 ) -> dict[str, Any]:
     """Return the user's options, and those facts about the job that the factory asks for by name."""
+    model = f"The model {describe(settings.model)}"
     options = {name.replace("-", "_"): value for name, value in settings.model_options.items()}
     if options and (is_built_in(settings) or isinstance(factory, nn.Module)):
         raise InputError(
-            f"The model {describe(settings.model)} has no option {next(iter(options))!r}: "
-            "options are for a class or factory of your own."
+            f"{model} has no option {next(iter(options))!r}: options are for a class or factory of your own."
         )
     if isinstance(factory, nn.Module):
         return {}
@@ -108,9 +107,7 @@ def factory_arguments(
     parameters = {p.name: p for p in declared if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     for name in options:
         if name not in parameters and not any(p.kind is p.VAR_KEYWORD for p in declared):
-            raise InputError(
-                f"The model {describe(settings.model)} has no option {name!r}. {suggest(name, parameters)}"
-            )
+            raise InputError(f"{model} has no option {name!r}. {suggest(name, parameters)}")
     for name in offered.keys() & parameters.keys():
         # A factory's own default for hidden or lr stands until the user sets another.
         unset = name in ("hidden", "lr") and name not in settings.model_fields_set
@@ -119,7 +116,7 @@ def factory_arguments(
     for name, parameter in parameters.items():
         if name not in options and parameter.default is parameter.empty:
             raise InputError(
-                f"The model {describe(settings.model)} needs a value for {name!r}. Give it with "
-                f"--model-option {name}=VALUE, or rename it to one that flce fills in: {', '.join(offered)}."
+                f"{model} needs a value for {name!r}. Give it with --model-option {name}=VALUE, or rename it "
+                f"to one that flce fills in: {', '.join(offered)}."
             )
     return options

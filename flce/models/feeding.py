@@ -35,10 +35,10 @@ class Feed:
 
     def call(self, model: nn.Module, inputs: ModelInputs) -> Any:
         """Run the model. Hugging Face's models, and torchvision's for masks, wrap their logits."""
-        if self.style in ("arguments", "whole"):
-            outputs = (
-                model(*inputs) if self.style == "arguments" and isinstance(inputs, tuple) else model(inputs)
-            )
+        if self.style == "arguments" and isinstance(inputs, tuple):
+            outputs = model(*inputs)
+        elif self.style in ("arguments", "whole"):
+            outputs = model(inputs)
         else:
             fields = inputs if isinstance(inputs, dict) else self.form.by_key(inputs)
             if self.keywords is not None:

@@ -118,7 +118,7 @@ def _output_shapes(schema: Schema, outputs: Tensor) -> list[tuple[int, ...]]:
 
 def output_reader(model: nn.Module, schema: Schema) -> OutputReader:
     """Run a copy of the model once, and see how its outputs were made."""
-    with seeded(0, torch.device("cpu")), torch.enable_grad():
+    with seeded(0), torch.enable_grad():
         outputs = run_forward(copy_model(model).eval(), schema)
     # The values cannot tell: an untrained model's logits often lie between 0 and 1 too.
     last = outputs.grad_fn

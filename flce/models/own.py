@@ -13,7 +13,7 @@ from flce.data.schema import Schema
 from flce.models.built_in import BuiltInModel
 from flce.models.feeding import FEED, Feed, feed_of
 from flce.models.flat import state_tensors
-from flce.models.frozen import CPU, copy_model, hold_once, shared_weights
+from flce.models.frozen import copy_model, hold_once, shared_weights
 from flce.models.outputs import find_feed, output_reader, run_forward
 from flce.models.pitfalls import check_ties, warn_of_idle_biases
 from flce.models.randomness import seeded
@@ -90,7 +90,7 @@ def _check_hooks(model: nn.Module) -> None:
 
 
 def _try_feeds(model: nn.Module, schema: Schema) -> Feed:
-    with seeded(0, CPU):
+    with seeded(0):
         return find_feed(copy_model(model).eval(), schema)[0]
 
 

@@ -49,7 +49,7 @@ def warn_of_idle_biases(model: nn.Module, schema: Schema) -> None:
     for name, layer in traced.named_modules():
         if isinstance(layer, (*BATCH_NORMS, nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)):
             layer.register_forward_hook(partial(note, name))
-    with torch.no_grad(), seeded(0, torch.device("cpu")), suppress(InputError):  # It is reported later.
+    with torch.no_grad(), seeded(0), suppress(InputError):  # It is reported later.
         run_forward(traced, schema)
     if idle:
         logging.getLogger("flce").warning(

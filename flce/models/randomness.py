@@ -10,9 +10,9 @@ import torch
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed the global generators of torch, NumPy and Python, from which dropout and users' code draw."""
-    gpus = [device.index] if device.type == "cuda" else []
+    gpus = [device.index] if device and device.type == "cuda" else []
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     # After a call of seed_everything, every Trainer would seed again from this variable.
     lightning_seed = os.environ.pop("PL_GLOBAL_SEED", None)

@@ -8,7 +8,6 @@ import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import nn
 
 from flce.core.errors import InputError, suggest
@@ -34,7 +33,7 @@ def is_scikit_model(schema: Schema, settings: "ModelSettings") -> bool:
     source = model_factory(settings)
     if has_scikit_interface(source) or isinstance(source, type | nn.Module):
         return has_scikit_interface(source)
-    with seeded(0, torch.device("cpu")):
+    with seeded(0):
         return has_scikit_interface(_make(schema, settings)[0])
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from flce.models.frozen import CPU, copy_model
+from flce.models.frozen import copy_model
 from flce.models.randomness import seeded
 
 ACTIVATIONS = ("identity", "relu", "leaky_relu", "elu", "gelu", "silu", "sigmoid", "tanh")
@@ -55,7 +55,7 @@ def read_stack(network: nn.Module, input_shape: tuple[int, ...]) -> list[StackLa
         return None
     network = copy_model(network)
     try:
-        with seeded(0, CPU), torch.enable_grad():
+        with seeded(0), torch.enable_grad():
             before = _attributes(network.train())
             first, *others = (
                 _read_run(network.train(training), torch.zeros(rows, *input_shape))
