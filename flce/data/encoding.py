@@ -3,6 +3,7 @@
 Results store it and sites receive it, so it is checked in full when it is read.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -23,6 +24,10 @@ Deviation = Annotated[float, Field(strict=True, gt=0, le=1e110)]
 def require(holds: bool, problem: str) -> None:
     if not holds:
         raise ValueError(problem)
+
+
+def are_distinct(labels: Sequence[str]) -> bool:
+    return len(set(map(label_key, labels))) == len(labels)
 
 
 class Checked(BaseModel):
@@ -54,10 +59,9 @@ class LabelEncoding(Checked):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        require(
-            len(self.positions) == len(self.labels) + 1, "each label needs a position, and so does missing"
-        )
-        require(len(set(map(label_key, self.labels))) == len(self.labels), "a label is repeated")
+        needed = len(self.labels) + 1
+        require(len(self.positions) == needed, "each label needs a position, and so does missing")
+        require(are_distinct(self.labels), "a label is repeated")
         return self
 
 
@@ -94,7 +98,7 @@ class Encoding(Checked):
     def _check(self) -> Self:
         count = len(self.classes)
         fits = {"regression": count == 0, "binary": count == 2, "multiclass": count >= 2}[self.task]
-        require(fits and len(set(map(label_key, self.classes))) == count, "the classes do not fit the task")
+        require(fits and are_distinct(self.classes), "the classes do not fit the task")
         kinds = ["target", *(_KINDS[type(feature)] for feature in self.features)]
         kinds += ["ignored"] * (len(self.columns) - len(kinds))
         require([column.kind for column in self.columns] == kinds, "the columns do not fit the features")
@@ -120,9 +124,8 @@ class SavedEncoding(Encoding):
 
     @classmethod
     def of(cls, encoding: Encoding, **more: Any) -> "SavedEncoding":
-        return cls.model_construct(
-            **{name: getattr(encoding, name) for name in Encoding.model_fields}, **more
-        )
+        fields = {name: getattr(encoding, name) for name in Encoding.model_fields}
+        return cls.model_construct(**fields, **more)
 
     def alone(self) -> Encoding:
         """Return the encoding without what it says of other folds and of the test set."""

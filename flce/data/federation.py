@@ -68,7 +68,7 @@ class Samples:
 
 
 def join_rows(parts: Iterable[Samples]) -> Samples:
-    """Return just the features and targets of several holders' rows, which must be in memory, as one."""
+    """Return just the features and targets of several holders' rows, as one."""
     features, targets = zip(*((part.features, part.targets) for part in parts), strict=True)
     return Samples(np.concatenate(features), np.concatenate(targets))
 
@@ -148,10 +148,8 @@ class Federation:
     def rotations(self) -> list["Federation"]:
         """Return this federation with each of its folds first in turn."""
         folds = self.folds
-        return [
-            self,
-            *(replace(folds[k], other_folds=folds[:k] + folds[k + 1 :]) for k in range(1, len(folds))),
-        ]
+        others = (replace(folds[k], other_folds=folds[:k] + folds[k + 1 :]) for k in range(1, len(folds)))
+        return [self, *others]
 
     @property
     def all_rows(self) -> dict[str, int]:
@@ -179,6 +177,5 @@ class Federation:
         return digest(clients, test, self.task, self.classes, self.target_scale, *by_site, *folds)
 
     def __repr__(self) -> str:
-        return (
-            f"<Federation {self.name}: {self.task}, {len(self.clients)} clients, {self.sizes.sum():,} rows>"
-        )
+        size = f"{len(self.clients)} clients, {self.sizes.sum():,} rows"
+        return f"<Federation {self.name}: {self.task}, {size}>"

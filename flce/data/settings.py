@@ -133,12 +133,8 @@ class PartitionSettings(Validated):
     ) -> Self:
         """Fill in the defaults of a partition."""
         kind = self.partition or "iid"
-        filled = {
-            "clients": self.clients or clients,
-            "partition": kind,
-            "alpha": self.alpha or alpha.get(kind),
-        }
-        return self.model_copy(update=filled)
+        filled = {"clients": self.clients or clients, "alpha": self.alpha or alpha.get(kind)}
+        return self.model_copy(update={"partition": kind, **filled})
 
 
 class FederationSettings(PartitionSettings, HoldOutSettings, TableSettings):

@@ -90,11 +90,8 @@ class DatasetRows(BatchSource):
         if len(shapes := sorted({array.shape for array in arrays})) > 1:
             raise uneven_rows(self.where, name, *shapes[:2])
         # One row of a sparse matrix is a matrix.
-        return (
-            np.concatenate(arrays)
-            if hasattr(values[0], "toarray") and arrays[0].ndim == 2
-            else np.array(arrays)
-        )
+        are_matrices = hasattr(values[0], "toarray") and arrays[0].ndim == 2
+        return np.concatenate(arrays) if are_matrices else np.array(arrays)
 
     def _check_fields(self, row: Any) -> None:
         if not isinstance(row, Mapping | tuple | list):
@@ -201,13 +198,10 @@ def _as_arrays(field: Any) -> Any:
     """Convert a field that holds many rows. A tuple of arrays, such as (time, event), gives the columns."""
     if isinstance(field, Mapping):
         return {name: _as_arrays(part) for name, part in field.items()}
-    if isinstance(field, tuple) and len(field) == 2 and all(_is_column(part) for part in field):
+    is_pair = isinstance(field, tuple) and len(field) == 2
+    if is_pair and all(not isinstance(part, tuple) and np.ndim(part) == 1 for part in field):
         return np.column_stack([as_array(part) for part in field])
     return as_array(field)
-
-
-def _is_column(values: Any) -> bool:
-    return not isinstance(values, tuple) and np.ndim(values) == 1
 
 
 def _indexable(field: Any) -> Any:

@@ -13,7 +13,7 @@ from flce.data.arrays.rows import SURVIVAL_NAMES, Scanned, UserRows, is_dict_of_
 from flce.data.arrays.targets import check_survival_test, read_array_targets
 from flce.data.columns.groups import read_groups
 from flce.data.columns.inference import read_target
-from flce.data.columns.outliers import warn_of_outliers
+from flce.data.columns.outliers import locate_row, warn_of_outliers
 from flce.data.columns.task_guess import contradicts, warn_of_guessed_task
 from flce.data.encode.fit import moments
 from flce.data.federation import Federation, Samples, Weighting
@@ -110,9 +110,8 @@ def _test_sources(
 def _with_groups(clients: dict[str, Samples], groups: Mapping[str, Any] | None) -> dict[str, Samples]:
     if groups is None:
         return clients
-    given = (
-        {str(name): np.asarray(ids) for name, ids in groups.items()} if isinstance(groups, Mapping) else {}
-    )
+    named = groups.items() if isinstance(groups, Mapping) else ()
+    given = {str(name): np.asarray(ids) for name, ids in named}
     for name, samples in clients.items():
         if name not in given or given[name].shape != (len(samples),):
             raise InputError(f"Let groups map client {name!r} to {len(samples):,} IDs, one for each row.")
@@ -150,9 +149,8 @@ def _read_all_targets(
 
 def _repeats(labels: np.ndarray, field: np.ndarray) -> bool:
     """Tell whether the labels are a field of token ids, but for padding, as for a language model."""
-    is_alike = (
-        labels.ndim == 2 and labels.shape == field.shape and labels.dtype.kind == field.dtype.kind == "i"
-    )
+    are_ids = labels.dtype.kind == field.dtype.kind == "i"
+    is_alike = are_ids and labels.ndim == 2 and labels.shape == field.shape
     return is_alike and labels.max() > 1 and bool(((labels == field) | (labels == -100)).all())
 
 
@@ -172,39 +170,34 @@ def _read_single_targets(
     parts = {where: rows.targets.ravel() for where, rows in scanned.items()}
     targets, found, classes = _read_targets(parts, task)
     given, scale = np.concatenate(list(parts.values())), 1.0
-    if task is None:
-        _check_guess(given, found)
-    _warn_of_outliers(scanned, given)
+    numbers = read_numbers(pd.Series(given)).values
+    if task is None and given.dtype.kind in "iu" and contradicts(given, found):
+        raise InputError(
+            f"The targets are whole numbers from {given.min()} to {given.max()}, which may be classes or "
+            "amounts. Say which with task='multiclass' or task='regression'."
+        )
+    if task is None and not np.isnan(numbers).any():
+        warn_of_guessed_task("The target", *np.unique(numbers, return_counts=True), found, "task={task!r}")
+    _warn_of_outliers({where: rows.features for where, rows in scanned.items()}, numbers)
     if found == "regression":
         mean, scale = moments(targets[:n_clients], "The target")
         targets = [((part - mean) / scale).astype(np.float32) for part in targets]
     return Federation({}, None, found, classes, scale), targets
 
 
-def _check_guess(targets: np.ndarray, task: Task) -> None:
-    if targets.dtype.kind in "iu" and contradicts(targets, task):
-        raise InputError(
-            f"The targets are whole numbers from {targets.min()} to {targets.max()}, which may be classes or "
-            "amounts. Say which with task='multiclass' or task='regression'."
-        )
-    if not np.isnan(numbers := read_numbers(pd.Series(targets)).values).any():
-        warn_of_guessed_task("The target", numbers, task, "task={task!r}")
-
-
-def _warn_of_outliers(pairs: Mapping[str, Scanned], targets: np.ndarray) -> None:
+def _warn_of_outliers(features: Mapping[str, Any], targets: np.ndarray) -> None:
     """Look at the targets, and at the features if they are a table's columns rather than images."""
-    parts = [features for features, _ in pairs.values()]
-    starts = np.cumsum([0, *map(len, parts)])
+    parts = list(features.values())
 
-    def place(position: int) -> str:
-        part = int(np.searchsorted(starts, position, side="right")) - 1
-        return f"row {position - starts[part]} of {list(pairs)[part]}"
+    def place(row: int) -> str:
+        where, position = locate_row(row, features)
+        return f"row {position} of {where}"
 
     def columns() -> Iterator[tuple[str, np.ndarray]]:
-        yield "The target", read_numbers(pd.Series(targets)).values
+        yield "The target", targets
         is_table = all(isinstance(part, np.ndarray) and part.ndim == 2 for part in parts)
         for i in range(parts[0].shape[1] if is_table else 0):
-            yield f"Feature {i}", np.concatenate([np.asarray(part)[:, i] for part in parts])
+            yield f"Feature {i}", np.concatenate([part[:, i] for part in parts])
 
     remedy = "If it stands for missing, fill it in, remove the row, or use load_table with missing={value}."
     warn_of_outliers(columns(), place, remedy)
@@ -238,9 +231,8 @@ def _read_targets(
         count = int(pooled.max()) + 1
         if task or (pooled.min() == 0 and len(np.unique(pooled)) > max(2, count / 2)):
             return np.split(pooled.astype(np.int64), bounds), "multiclass", tuple(map(str, range(count)))
-    target, task = read_target(
-        "targets", {where: pd.Series(y, name="targets") for where, y in parts.items()}, task
-    )
+    cells = {where: pd.Series(part, name="targets") for where, part in parts.items()}
+    target, task = read_target("targets", cells, task)
     for where, missing in zip(parts, np.split(target.missing, bounds), strict=True):
         if missing.any():
             raise InputError(f"Row {missing.argmax()} of {where} has no target. Label or remove it.")

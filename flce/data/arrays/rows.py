@@ -43,10 +43,9 @@ class UserRows(Reader):
             self.form = _form_of(first, target, where)
             self.first_row, targets = self._split(first)
         self.form = replace(self.form, float_masks=targets.dtype.kind == "f")
-        self.n_values = len(self.source.positions) * sum(
-            a.size for a in named_arrays(self.first_row).values()
-        )
-        self._step = rows_at_once((*named_arrays(self.first_row).values(), targets))
+        fields = named_arrays(self.first_row).values()
+        self.n_values = len(self.source.positions) * sum(field.size for field in fields)
+        self._step = rows_at_once((*fields, targets))
 
     def read(self, positions: np.ndarray) -> ModelInputs:
         return self._inputs(self.source.batch(positions))
@@ -58,10 +57,8 @@ class UserRows(Reader):
             sources: list[Any] = [getattr(store, "source", None) for store, _ in parts]
             if not all(isinstance(source, DatasetRows) and source.collate for source in sources):
                 raise
-            items = [
-                item for source, (_, at) in zip(sources, parts, strict=True) for item in source.items(at)
-            ]
-            return self._inputs(sources[0].batch_of(items))
+            items = (source.items(at) for source, (_, at) in zip(sources, parts, strict=True))
+            return self._inputs(sources[0].batch_of([*chain(*items)]))
 
     def scan(self, *, in_memory: bool) -> Scanned:
         """Read every row once. Keep the targets, and the inputs too if they are to be held in memory."""
@@ -121,7 +118,7 @@ class UserRows(Reader):
         others = earlier[:1]
         if self.source.collate and not earlier:  # A batch of many rows hides that they were padded.
             alone = self.source.positions[:TRIED_ROWS, None]
-            others = [self._split(self.source.batch(position))[1] for position in alone]
+            others = [self._arrays(position)[-1] for position in alone]
         for other in others:
             if other.shape[1:] != part.shape[1:]:
                 raise InputError(
@@ -136,13 +133,18 @@ class UserRows(Reader):
 
     def _check_repeatable(self) -> None:
         positions = self.source.positions[: min(TRIED_ROWS, self._step)]
-        first = _flat(self._split(self.source.batch(positions)))
+        first = self._arrays(positions)
         for _ in range(TRIED_ROWS // len(positions)):
-            if not all(map(_is_same, first, _flat(self._split(self.source.batch(positions))))):
+            if not all(map(_is_same, first, self._arrays(positions))):
                 raise InputError(
                     f"The rows of {self.where} change from one reading to the next, so no coalition's score "
                     "could be repeated or cached. Move random augmentation into the model, which is seeded."
                 )
+
+    def _arrays(self, positions: np.ndarray) -> list[np.ndarray]:
+        """Read some rows as an array for each input, and then the targets."""
+        inputs, targets = self._split(self.source.batch(positions))
+        return [*named_arrays(inputs).values(), targets]
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -201,10 +203,6 @@ def _keys(target: Key | Sequence[Key]) -> tuple[Key, ...]:
     return (target,) if isinstance(target, str | int) else tuple(target)
 
 
-def _flat(rows: tuple[ModelInputs, np.ndarray]) -> list[np.ndarray]:
-    return [*named_arrays(rows[0]).values(), rows[1]]
-
-
 def _is_same(array: np.ndarray, other: np.ndarray) -> bool:
     return np.array_equal(array, other, equal_nan=array.dtype.kind == "f")
 
@@ -250,6 +248,5 @@ def _usual_target(batch: dict[str, Any], where: str) -> tuple[str, ...]:
 
 
 def _is_text(field: Any) -> bool:
-    return isinstance(field, np.ndarray) and not all(
-        isinstance(v, int | float) for v in field.flat[:1].tolist()
-    )
+    first = field.flat[:1].tolist() if isinstance(field, np.ndarray) else []
+    return not all(isinstance(value, int | float) for value in first)

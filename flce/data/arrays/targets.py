@@ -72,9 +72,8 @@ def _numbers(targets: np.ndarray, where: str) -> np.ndarray:
             "0 and 1, as scikit-learn's MultiLabelBinarizer does."
         ) from None
     if targets.dtype.kind == "f":
-        _refuse(
-            ~np.isfinite(targets), where, "has a missing or infinite target. Fill it in, or remove the row"
-        )
+        complaint = "has a missing or infinite target. Fill it in, or remove the row"
+        _refuse(~np.isfinite(targets), where, complaint)
     return targets
 
 
@@ -86,11 +85,11 @@ def _guess(parts: TargetsByHolder, shape: tuple[int, ...], are_inputs: bool) -> 
         choices, guess = "segmentation or multioutput", "segmentation" if are_whole else None
     else:
         pooled = np.concatenate(list(parts.values()))
-        choices, is_flag = "multioutput, survival or tokens", np.isin(pooled, (0, 1)).all(axis=0)
-        if is_flag.all():
+        choices, is_binary = "multioutput, survival or tokens", np.isin(pooled, (0, 1)).all(axis=0)
+        if is_binary.all():
             return "multiclass" if (pooled.sum(axis=1) == 1).all() else "multilabel"
         are_shares = pooled.min() >= 0 and np.allclose(pooled.sum(axis=1), 1, atol=1e-2)
-        guess = None if are_whole or is_flag.any() or are_shares else "multioutput"
+        guess = None if are_whole or is_binary.any() or are_shares else "multioutput"
     if guess is None:
         raise InputError(
             f"A row's target has shape {shape}, and its values do not show what it is. Say so with task=, "
@@ -139,13 +138,11 @@ def _masks(parts: TargetsByHolder) -> tuple[list[np.ndarray], int]:
     for where, part in parts.items():
         if part.dtype not in (np.uint8, np.int16):
             wrong = (part != np.round(part.astype(float))) | (np.abs(part.astype(float)) > UNLABELLED)
-            _refuse(
-                wrong, where, "has a mask that is not class numbers. Round it, or resize it by nearest pixel"
-            )
+            complaint = "has a mask that is not class numbers. Round it, or resize it by nearest pixel"
+            _refuse(wrong, where, complaint)
             part = part.astype(np.int16 if part.min() < 0 else np.uint8)
-        _refuse(
-            part > UNLABELLED, where, f"has a class above {UNLABELLED - 1}, the limit. Number them from 0"
-        )
+        complaint = f"has a class above {UNLABELLED - 1}, the limit. Number them from 0"
+        _refuse(part > UNLABELLED, where, complaint)
         masks.append(part)
     highest = max(int(part.max(initial=0, where=part != UNLABELLED)) for part in masks)
     if highest == 0:  # Black and white, as in a PNG file.

@@ -11,8 +11,7 @@ from flce.core import plugins
 from flce.core.errors import InputError, choose
 from flce.core.user_code import blame
 from flce.data.attacks import for_pay
-from flce.data.cheats import Cheat
-from flce.data.federation import Federation, Samples
+from flce.data.federation import Federation, Samples, join_rows
 from flce.data.lazy import LazyRows
 from flce.data.limits import check_client_count, check_encoded
 from flce.data.split.sampling import generator
@@ -56,7 +55,7 @@ def random_data(samples: Samples, federation: Federation, ratio: float, rng: np.
         targets = rng.integers(len(federation.classes), size=count)
     else:
         targets = rng.normal(samples.targets.mean(), samples.targets.std(), count).astype(np.float32)
-    return Samples(np.concatenate([samples.features, features]), np.concatenate([samples.targets, targets]))
+    return join_rows([samples, Samples(features, targets)])
 
 
 def shuffle_labels(
@@ -79,18 +78,6 @@ def flip_labels(samples: Samples, federation: Federation, ratio: float, rng: np.
     return replace(samples, targets=targets)
 
 
-def free_ride(samples: Samples, federation: Federation, ratio: float, rng: np.random.Generator) -> Samples:
-    """Claim the rows, and send the global model back untrained."""
-    return replace(samples, cheat=Cheat("free-ride", 0.0))
-
-
-def free_ride_noise(
-    samples: Samples, federation: Federation, ratio: float, rng: np.random.Generator
-) -> Samples:
-    """Claim the rows, and send Gaussian noise as the update."""
-    return replace(samples, cheat=Cheat("free-ride", NOISE))
-
-
 @dataclass(frozen=True)
 class Attack:
     alter: Alteration
@@ -111,8 +98,8 @@ ATTACKS = {
     "random-data": Attack(random_data, 1000),
     "shuffle-labels": Attack(shuffle_labels, 1),
     "flip-labels": Attack(flip_labels, 1),
-    "free-ride": Attack(free_ride, None),
-    "free-ride-noise": Attack(free_ride_noise, None),
+    "free-ride": Attack(for_pay.cheating("free-ride", 0.0), None),
+    "free-ride-noise": Attack(for_pay.cheating("free-ride", NOISE), None),
     "split": _under_names(for_pay.split),
     "split-sorted": _under_names(for_pay.split_sorted),
     "split-small": _under_names(for_pay.split_small),

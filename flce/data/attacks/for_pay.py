@@ -10,7 +10,7 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.data.cheats import Cheat, CheatKind
-from flce.data.federation import Federation, Samples
+from flce.data.federation import Federation, Samples, join_rows
 
 SMALL_NAME_ROWS = 4
 
@@ -57,17 +57,14 @@ def add_test_rows(
     """Add this share of the test set, with its targets."""
     if (test := federation.test) is None:
         raise InputError("There is no test set whose rows the attacker could add. Give one with --test.")
-    added = test.take(rng.permutation(len(test))[: round(ratio * len(test))])
-    return Samples(
-        np.concatenate([samples.features, added.features]), np.concatenate([samples.targets, added.targets])
-    )
+    return join_rows([samples, test.take(rng.permutation(len(test))[: round(ratio * len(test))])])
 
 
-def cheating(kind: CheatKind) -> Callable[[Samples, Federation, float, np.random.Generator], Samples]:
-    """Return the attack that keeps the rows, and cheats with the ratio as its strength."""
+def cheating(kind: CheatKind, strength: float | None = None) -> Callable[..., Samples]:
+    """Return the attack that keeps the rows and cheats. Without a `strength`, the ratio is that."""
 
     def alter(samples: Samples, federation: Federation, ratio: float, rng: np.random.Generator) -> Samples:
-        return replace(samples, cheat=Cheat(kind, float(ratio)))
+        return replace(samples, cheat=Cheat(kind, float(ratio) if strength is None else strength))
 
     return alter
 

@@ -30,15 +30,13 @@ class AttackSettings(Validated):
             refuse_given(self, ["attackers", "attacker", "attack_ratio"], "has no effect without --attack")
         elif find_attack(self.attack).max_ratio is None:
             is_rider = self.attack.startswith("free-ride")
-            refuse_given(
-                self, ["attack_ratio"], f"has no effect on {'a free rider' if is_rider else self.attack}"
-            )
+            reason = f"has no effect on {'a free rider' if is_rider else self.attack}"
+            refuse_given(self, ["attack_ratio"], reason)
         elif self.attack_ratio is not None:
             check_ratio(self.attack, self.attack_ratio)
         if self.attacker:
-            refuse_given(
-                self, ["attackers"], "counts the attackers and --attacker names them. Give one of them"
-            )
+            reason = "counts the attackers and --attacker names them. Give one of them"
+            refuse_given(self, ["attackers"], reason)
         return self
 
     def with_attack_defaults(self) -> Self:

@@ -139,10 +139,8 @@ def builtin_table(name: str, explain_by: str | None = None) -> Table:
             owners[rows] = number
         columns.append(Variable("client", "category", owners, tuple(table.clients)))
     if (explained := find_variable(explain_by, columns)) is None:
-        names = [column.name for column in columns]
-        raise InputError(
-            f"{name} has no column {explain_by!r} for --explain-by. {suggest(explain_by, names)}"
-        )
+        hint = suggest(explain_by, [column.name for column in columns])
+        raise InputError(f"{name} has no column {explain_by!r} for --explain-by. {hint}")
     return replace(table, facts=replace(table.facts, explained=explained))
 
 
@@ -157,12 +155,8 @@ def _parse(table: pd.DataFrame, **settings: Any) -> Table:
 
 def _uci(dataset: str, address: str, members: Sequence[str], **dialect: Any) -> list[pd.DataFrame]:
     """Read members of a UCI archive."""
-    path = fetch(
-        dataset,
-        f"{UCI}/{address}",
-        SHA256[dataset],
-        content=lambda p: b"".join(_unzip(p, m) for m in members),
-    )
+    url, checksum = f"{UCI}/{address}", SHA256[dataset]
+    path = fetch(dataset, url, checksum, content=lambda file: b"".join(_unzip(file, m) for m in members))
     try:
         return [
             pd.read_csv(io.BytesIO(_unzip(path, member)), na_values="?", skipinitialspace=True, **dialect)

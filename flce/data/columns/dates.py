@@ -7,7 +7,7 @@ import pandas as pd
 
 from flce.core.errors import InputError
 from flce.data.columns.inference import DATE
-from flce.data.read.cells import NO_NUMBER, to_text
+from flce.data.read.cells import NO_NUMBER, CellsByTable, text_of, to_text
 
 FORMATS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d"),
@@ -24,15 +24,13 @@ _DAY_AND_TIME = r"(?s)^(?P<day>.*?)(?:(?:(?<=\d)T|[ ,]+(?=\d\d?:))(?P<time>.*))?
 _EPOCH = pd.Timestamp(0, tz="UTC")
 
 
-def hold_dates(parts: Mapping[str, pd.Series]) -> bool:
+def hold_dates(parts: CellsByTable) -> bool:
     """Tell whether most of the different cells of a column look like dates."""
-    text = pd.Series(
-        pd.concat([to_text(cells) for cells in parts.values()]).unique(), dtype="str"
-    ).str.lower()
+    text = pd.Series(text_of(parts).unique(), dtype="str").str.lower()
     return bool(text[~text.isin(NO_NUMBER)].str.fullmatch(f"{DATE}|{_MONTHS}|{_NO_SEPARATORS}").mean() > 0.5)
 
 
-def read_dates(parts: Mapping[str, pd.Series], *, only_order: bool = False) -> np.ndarray:
+def read_dates(parts: CellsByTable, *, only_order: bool = False) -> np.ndarray:
     """Return one column of several tables as seconds since 1970, with NaN where a cell is empty.
 
     Two formats that fit must give the same dates or, with `only_order`, put the rows in the same order.

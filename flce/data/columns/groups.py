@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from flce.data.columns.inference import ASKED, FREE_TEXT, ID_NUMBERS, CellsByTable, Variable, has_id_name
+from flce.data.columns.inference import ASKED, FREE_TEXT, ID_NUMBERS, Variable, has_id_name
 from flce.data.columns.task_guess import FEW
 from flce.data.name_order import label_key
-from flce.data.read.cells import MISSING, to_text
+from flce.data.read.cells import MISSING, CellsByTable, to_text
 from flce.data.read.headers import header_key
 
 LEAST_SHARE = 0.02
@@ -71,17 +71,10 @@ def find_ids(
     return ids
 
 
-def warn_of_parted_ids(
-    ids: Mapping[str, np.ndarray], clients: Sequence[np.ndarray], training: np.ndarray, test: np.ndarray
-) -> None:
-    """Warn of each ID that test rows share with training rows. `clients` holds each one's own rows."""
-    warn_of_shared_ids(count_parted_ids(ids, clients, training, test), len(test))
-
-
 def count_parted_ids(
     ids: Mapping[str, np.ndarray], clients: Sequence[np.ndarray], training: np.ndarray, test: np.ndarray
 ) -> dict[str, int]:
-    """Return, by column, how many test rows have an ID that a training row has too."""
+    """Count, by column, the test rows whose ID a training row has too. `clients` holds each one's rows."""
     shared = {name: count_parted(codes, training, test) for name, codes in ids.items()}
     return {name: n for name, n in shared.items() if n and not _only_numbers_rows(ids[name], clients, test)}
 
@@ -97,12 +90,8 @@ def warn_of_shared_ids(counts: Mapping[str, int], n_test_rows: int) -> None:
             )
 
 
-def warn_of_parted_groups(name: str, groups: np.ndarray, training: np.ndarray, test: np.ndarray) -> None:
-    """Warn if a test set that the user gave holds groups that are trained on."""
-    warn_of_shared_groups(name, count_parted(groups, training, test), len(test))
-
-
 def warn_of_shared_groups(name: str, shared: int, n_test_rows: int) -> None:
+    """Warn if a test set that the user gave holds groups that are trained on."""
     if shared:
         log.warning(
             "%s of %s test rows share their %r with a training row, so a client may be paid for what the "

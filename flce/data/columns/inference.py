@@ -15,11 +15,16 @@ from flce.data.columns.task_guess import FEW, are_amounts
 from flce.data.encoding import Medium
 from flce.data.limits import MAX_CLASSES
 from flce.data.name_order import label_key
-from flce.data.read.cells import LARGEST_EXACT, MISSING, Numbers, read_numbers, spell, to_text
-
-CellsByTable = Mapping[str, pd.Series]
-"""One column's cells in each table, by the table's name in messages."""
-
+from flce.data.read.cells import (
+    LARGEST_EXACT,
+    MISSING,
+    CellsByTable,
+    Numbers,
+    joined,
+    numbers_of,
+    spell,
+    text_of,
+)
 
 ASKED = "as asked"
 EMPTY = "it is empty"
@@ -121,11 +126,9 @@ def ignored(name: str, reason: str) -> Variable:
     return Variable(name, "ignored", np.empty(0), reason=reason)
 
 
-def read_feature(
-    name: str, parts: CellsByTable, kind: str | None = None, decimal: str | None = None
-) -> Variable:
+def read_feature(name: str, parts: CellsByTable, kind: str | None, decimal: str | None) -> Variable:
     """Read a column as the `kind` that the user asked for, or else as what it holds."""
-    numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
+    numbers = numbers_of(parts, decimal)
     if kind == "category":
         return replace(read_codes(name, parts, numbers) or read_words(name, parts), keeps_all_levels=True)
     if kind == "number" or is_numeric(numbers):
@@ -164,14 +167,10 @@ def check_no_units(name: str, levels: Sequence[str]) -> None:
 
 
 def read_target(
-    name: str,
-    parts: CellsByTable,
-    task: Task | None = None,
-    positive: str | None = None,
-    decimal: str | None = None,
+    name: str, parts: CellsByTable, task: Task | None, positive: str | None = None, decimal: str | None = None
 ) -> tuple[Variable, Task]:
     """Read the target: as classes if it holds words, two values or a few whole numbers."""
-    numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
+    numbers = numbers_of(parts, decimal)
     if task == "regression" or is_numeric(numbers, labels=task is not None):
         values = joined(numbers, STRAY_IN_TARGET)
         distinct = np.unique(values[~np.isnan(values)])
@@ -237,10 +236,6 @@ def is_numeric(numbers: Mapping[str, Numbers], labels: bool = False) -> bool:
     return strays <= max(1, len(values) / 20) or len(distinct) > FEW or bool((distinct % 1).any())
 
 
-def joined(numbers: Mapping[str, Numbers], remedy: str = "") -> np.ndarray:
-    return np.concatenate([part.check(where, remedy) for where, part in numbers.items()])
-
-
 def _is_identifier(name: str, parts: Sequence[np.ndarray]) -> bool:
     # Counting distinct values takes a sort, which most columns can do without.
     if not (has_id_name(name) or all((np.diff(part) == 1).all() for part in parts)):
@@ -254,7 +249,7 @@ def read_codes(name: str, parts: CellsByTable, numbers: Mapping[str, Numbers]) -
         return None
     values = joined(numbers)
     if (is_long := np.abs(values) >= LARGEST_EXACT).any():
-        text = pd.concat([to_text(cells) for cells in parts.values()])[is_long]
+        text = text_of(parts)[is_long]
         rounded = text.to_numpy() != [spell(value) for value in values[is_long]]
         if (rounded & text.str.fullmatch(r"-?\d+").to_numpy(bool)).any():
             return None
@@ -267,7 +262,7 @@ def read_words(name: str, parts: CellsByTable, minus_is_label: bool | None = Non
 
     Unless `minus_is_label` settles it, a lone - is a label beside +, and otherwise means missing.
     """
-    codes, spellings = pd.factorize(pd.concat([to_text(cells) for cells in parts.values()]))
+    codes, spellings = pd.factorize(text_of(parts))
     keys = [label_key(spelling) for spelling in spellings.tolist()]
     if minus_is_label is None:
         minus_is_label = "+" in keys
@@ -280,7 +275,7 @@ def read_words(name: str, parts: CellsByTable, minus_is_label: bool | None = Non
 
 def read_embedded(name: str, parts: CellsByTable, encoder: str, medium: Medium) -> Variable:
     """Read texts, or the paths of images. They are embedded once it is known which rows are used."""
-    cells = pd.concat([to_text(cells) for cells in parts.values()])
+    cells = text_of(parts)
     if medium == "text":
         cells = cells.map(tidy_text)
     codes, levels = pd.factorize(cells.mask(cells.eq("")))

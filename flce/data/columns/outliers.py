@@ -4,7 +4,7 @@ One such cell stretches the scale of the whole column, and so changes what every
 """
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sized
 
 import numpy as np
 
@@ -38,16 +38,14 @@ def warn_of_outliers(
     `columns` yields each column's name in messages, and its values. `place` describes the row at a position.
     In `remedy`, `{value}` stands for the first suspect value.
     """
-    unreported = []
-    warnings = 0
+    suspected = []
     for name, values in columns:
         suspect = np.isin(values, _suspect_values(values))
         if not suspect.any():
             continue
-        if warnings == MOST_WARNINGS:
-            unreported.append(name)
+        suspected.append(name)
+        if len(suspected) > MOST_WARNINGS:
             continue
-        warnings += 1
         first, others = int(suspect.argmax()), values[~suspect]
         found = f"{name} holds {spell(values[first])} in {place(first)}"
         if (count := suspect.sum()) > 1:
@@ -57,8 +55,15 @@ def warn_of_outliers(
             "contribution. %s",
             *(found, np.nanmin(others), np.nanmax(others), remedy.format(value=spell(values[first]))),
         )
-    if unreported:
+    if unreported := suspected[MOST_WARNINGS:]:
         log.warning("More columns hold such values: %d, starting with %s.", len(unreported), unreported[0])
+
+
+def locate_row(row: int, parts: Mapping[str, Sized]) -> tuple[str, int]:
+    """Return which of some joined parts holds a row, and the row's position in it."""
+    starts = np.cumsum([0, *map(len, parts.values())])
+    part = int(np.searchsorted(starts, row, side="right")) - 1
+    return list(parts)[part], int(row - starts[part])
 
 
 def _suspect_values(values: np.ndarray) -> np.ndarray:

@@ -10,17 +10,15 @@ import pandas as pd
 from flce.core.errors import InputError, suggest
 from flce.data.columns.dates import hold_dates, read_dates
 from flce.data.columns.groups import find_ids, read_groups
-from flce.data.columns.inference import CellsByTable, Variable, is_numeric, joined
+from flce.data.columns.inference import Variable, is_numeric
 from flce.data.columns.slices import read_any_column
-from flce.data.read.cells import read_numbers, to_text
+from flce.data.read.cells import CellsByTable, joined, numbers_of, text_of
 from flce.data.read.headers import header_key
 from flce.data.read.workbooks import check_no_errors
 from flce.data.settings import TableSettings
 
 Tables = Mapping[str, pd.DataFrame]
 """Tidy tables, by what messages call them."""
-
-_ERRORS = "Correct them, or name them with --missing."
 
 log = logging.getLogger("flce")
 
@@ -46,12 +44,12 @@ def read_row_facts(
     features: Sequence[tuple[Variable, CellsByTable]],
 ) -> RowFacts:
     """Read the columns that `group`, `latest` and `explain_by` name."""
-    everything = {**tables, **tests}
+    everything, decimal = {**tables, **tests}, settings.decimal
     groups = dates = explained = None
     if settings.group is not None:
         groups = read_groups(list(_cells(settings.group, "--group", everything, tables).values()))
     if settings.latest is not None:
-        dates = _read_times(_cells(settings.latest, "--latest", everything, tables), settings.decimal)
+        dates = _read_times(_cells(settings.latest, "--latest", everything, tables), decimal)
         if undated := np.sum(np.isnan(dates) & ~target.missing):
             log.warning("Rows that are never tested because they have no %r: %d.", settings.latest, undated)
     if (name := settings.explain_by) is not None:
@@ -59,9 +57,7 @@ def read_row_facts(
         if explained is None:
             parts = _cells(name, "--explain-by", everything, tests or tables)
             is_client = header_key(name) == header_key(settings.client_column or "")
-            explained = (
-                _read_names(name, parts) if is_client else read_any_column(name, parts, settings.decimal)
-            )
+            explained = _read_names(name, parts) if is_client else read_any_column(name, parts, decimal)
     sizes = {where: len(table) for where, table in everything.items()}
     return RowFacts(groups, dates, explained, find_ids(features, sizes) if groups is None else {})
 
@@ -72,32 +68,35 @@ def find_variable(name: str, variables: Sequence[Variable]) -> Variable | None:
     return next((variable for variable in read if header_key(variable.name) == header_key(name)), None)
 
 
-def _cells(name: str, flag: str, tables: Tables, needed_in: Tables) -> CellsByTable:
+def find_column(table: pd.DataFrame, name: str) -> pd.Series | None:
+    """Return a tidy table's column, however its header spells the name."""
+    title = name if name in table else next((t for t in table if header_key(t) == header_key(name)), None)
+    return None if title is None else table[title]
+
+
+def _cells(name: str, option: str, tables: Tables, needed_in: Tables) -> CellsByTable:
     """Return a column of each table. It is empty in those that lack it and need not have it."""
     parts = {}
     for where, table in tables.items():
-        header = {header_key(title): title for title in table}
-        if header_key(name) in header:
-            parts[where] = table[header[header_key(name)]]
+        if (cells := find_column(table, name)) is not None:
+            parts[where] = cells
         elif where in needed_in:
-            raise InputError(f"{where} has no column {name!r} for {flag}. {suggest(name, table)}")
+            raise InputError(f"{where} has no column {name!r} for {option}. {suggest(name, table)}")
         else:
             parts[where] = pd.Series("", table.index, dtype="str", name=name)
-    check_no_errors(parts, _ERRORS)
+    check_no_errors(parts, "Correct them, or name them with --missing.")
     return parts
 
 
 def _read_times(parts: CellsByTable, decimal: str | None) -> np.ndarray:
     """Read dates, or numbers such as years."""
-    if not hold_dates(parts):
-        numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
-        if is_numeric(numbers):
-            return joined(numbers, "Correct or empty the cell.")
+    if not hold_dates(parts) and is_numeric(numbers := numbers_of(parts, decimal)):
+        return joined(numbers, "Correct or empty the cell.")
     return read_dates(parts, only_order=True)
 
 
 def _read_names(name: str, parts: CellsByTable) -> Variable:
     """Read clients' names, which stay text: NA and 007 are names like any other."""
-    text = pd.concat([to_text(cells) for cells in parts.values()])
+    text = text_of(parts)
     codes, names = pd.factorize(text.mask(text.eq("")))
     return Variable(name, "category", codes, tuple(names))

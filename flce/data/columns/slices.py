@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from flce.data.columns.dates import hold_dates, read_dates
-from flce.data.columns.inference import CellsByTable, Variable, is_numeric, joined, read_words
+from flce.data.columns.inference import Variable, is_numeric, read_words
 from flce.data.name_order import EMPTY, OTHERS
-from flce.data.read.cells import read_numbers
+from flce.data.read.cells import CellsByTable, joined, numbers_of
 
 MOST_SLICES = 30
 """Beyond this many values, the rarer ones share a slice."""
@@ -25,7 +25,7 @@ _PERIODS = {"D": "%Y-%m-%d", "M": "%Y-%m", "Q": "%Y Q%q", "Y": "%Y"}
 
 def read_any_column(name: str, parts: CellsByTable, decimal: str | None) -> Variable:
     """Read a column as numbers, dates or labels, even if it would not do as a feature."""
-    numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
+    numbers = numbers_of(parts, decimal)
     if is_numeric(numbers, labels=True):
         return Variable(name, "number", joined(numbers))
     if hold_dates(parts):
@@ -42,9 +42,8 @@ def slice_rows(column: Variable, rows: np.ndarray) -> np.ndarray:
             return name_ranges(values, round_edges(_equal_parts(values[~np.isnan(values)]), distinct[0]))
         names = np.array([*map(_spell, distinct), EMPTY])[np.searchsorted(distinct, values)]
     elif column.kind == "date":
-        fitting = (
-            p for p in _PERIODS if len(set(name_periods(np.unique(values), p)) - {EMPTY}) <= MOST_POINTS
-        )
+        dates = np.unique(values[~np.isnan(values)])
+        fitting = (period for period in _PERIODS if len(set(name_periods(dates, period))) <= MOST_POINTS)
         names = name_periods(values, next(fitting, "Y"))
     else:
         # Long texts are cut, since every row's name takes the room of the longest.
@@ -79,10 +78,7 @@ def round_edges(points: np.ndarray, lowest: float) -> list[float]:
     """Return a round number at or just below each of some rising points, which all exceed `lowest`."""
     # An edge is rounded down by less than half its distance from the one before, so they stay in order.
     digits = np.ceil(-np.log10(np.diff(points, prepend=lowest) / 2)).astype(int).tolist()
-    return [
-        round(math.floor(point * 10.0**d + 1e-9) / 10.0**d, d)
-        for point, d in zip(points, digits, strict=True)
-    ]
+    return [round(math.floor(p * 10.0**d + 1e-9) / 10.0**d, d) for p, d in zip(points, digits, strict=True)]
 
 
 def _equal_parts(values: np.ndarray) -> np.ndarray:

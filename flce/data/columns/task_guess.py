@@ -39,29 +39,24 @@ def are_amounts(distinct: int, whole: bool, task: Task | None) -> bool:
     return distinct > 1 and (task or guess_task(distinct, whole)) == "regression"
 
 
-def warn_of_guessed_task(name: str, values: np.ndarray, task: Task, option: str) -> None:
-    """Warn if the other task is plausible too. In `option`, `{task}` stands for that task."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    warn_of_guessed_task_by_counts(name, distinct, counts, task, option)
+def warn_of_guessed_task(name: str, values: np.ndarray, counts: np.ndarray, task: Task, option: str) -> None:
+    """Warn if the other task is plausible too, given the sorted distinct `values` and the rows of each.
 
-
-def warn_of_guessed_task_by_counts(
-    name: str, distinct: np.ndarray, counts: np.ndarray, task: Task, option: str
-) -> None:
-    """The same, from the sorted distinct values and the rows that hold each."""
-    if len(distinct) < LEAST_AMOUNTS or (distinct % 1).any():
+    In `option`, `{task}` stands for that task.
+    """
+    if len(values) < LEAST_AMOUNTS or (values % 1).any():
         return
     if task == "regression":
-        in_doubt = len(distinct) <= min(MAX_CLASSES, counts.sum() / ROWS_PER_CLASS)
+        in_doubt = len(values) <= min(MAX_CLASSES, counts.sum() / ROWS_PER_CLASS)
         read_as, meant, other = "amounts", "classes", "multiclass"
     else:
-        in_doubt = len(distinct) > FEW or counts.max() > UNEVEN * counts.min()
+        in_doubt = len(values) > FEW or counts.max() > UNEVEN * counts.min()
         read_as, meant, other = "classes", "counts or scores", "regression"
     if in_doubt:
         log.warning(
             "%s holds %d different whole numbers from %d to %d, which are read as %s. If they are %s, pass "
             "%s; %s confirms the guess.",
-            *(name, len(distinct), distinct[0], distinct[-1], read_as, meant),
+            *(name, len(values), values[0], values[-1], read_as, meant),
             *(option.format(task=other), option.format(task=task)),
         )
 

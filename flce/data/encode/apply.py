@@ -9,26 +9,23 @@ from flce.core.errors import InputError, suggest
 from flce.data.columns.inference import (
     STRAY_IN_FEATURE,
     STRAY_IN_TARGET,
-    CellsByTable,
     Variable,
     find_labels,
-    joined,
     read_codes,
     read_embedded,
     read_words,
 )
-from flce.data.columns.row_facts import Tables
-from flce.data.encode.features import encode_features, encoders_for
+from flce.data.columns.row_facts import Tables, find_column
+from flce.data.encode.features import encode_features
 from flce.data.encode.saved import AFRESH
 from flce.data.encoding import EmbeddedEncoding, Encoding, NumberEncoding, SavedEncoding
 from flce.data.federation import Samples
-from flce.data.read.cells import read_numbers
-from flce.data.read.headers import header_key
+from flce.data.read.cells import CellsByTable, joined, numbers_of
 from flce.data.read.workbooks import ERRORS_IN_FEATURE, ERRORS_IN_TARGET, check_no_errors
 
 
 def encode_rows(
-    where: str, table: pd.DataFrame, encoding: Encoding, decimal: str | None, encoder: str | None = None
+    where: str, table: pd.DataFrame, encoding: Encoding, decimal: str | None, encoder: str | None
 ) -> tuple[Samples, np.ndarray]:
     """Encode the rows of a tidy table that have a target, and return their positions too.
 
@@ -37,7 +34,7 @@ def encode_rows(
     target = read_target_as(encoding, {where: table}, decimal)
     variables = [variable for variable, _ in read_features_as(encoding, {where: table}, decimal, encoder)]
     rows = np.flatnonzero(~target.missing)
-    features = encode_features(encoders_for(encoding, variables, rows), [v.values for v in variables], rows)
+    features = encode_features(encoding, variables, rows)
     return Samples(features, encoding.scale_targets(target.values[rows])), rows
 
 
@@ -46,7 +43,7 @@ def read_target_as(encoding: Encoding, tables: Tables, decimal: str | None) -> V
     name = encoding.columns[0].name
     parts = _cells(encoding, name, tables, ERRORS_IN_TARGET)
     if encoding.task == "regression":
-        return _read_numbers(name, parts, decimal, STRAY_IN_TARGET)
+        return Variable(name, "number", joined(numbers_of(parts, decimal), STRAY_IN_TARGET))
     numbered = []
     for where, cells in parts.items():
         target = _read_labels(name, {where: cells}, encoding.classes, encoding.classes_are_codes, decimal)
@@ -65,7 +62,7 @@ def read_features_as(
     for column, feature in encoding.used:
         name, parts = column.name, _cells(encoding, column.name, tables, ERRORS_IN_FEATURE)
         if isinstance(feature, NumberEncoding):
-            variable = _read_numbers(name, parts, decimal, STRAY_IN_FEATURE)
+            variable = Variable(name, "number", joined(numbers_of(parts, decimal), STRAY_IN_FEATURE))
         elif isinstance(feature, EmbeddedEncoding):
             variable = _read_embedded(name, parts, feature, encoder)
         else:
@@ -75,10 +72,9 @@ def read_features_as(
 
 
 def _cells(encoding: Encoding, name: str, tables: Tables, remedy: str) -> CellsByTable:
-    parts, key = {}, header_key(name)
+    parts = {}
     for where, table in tables.items():
-        title = name if name in table else next((t for t in table if header_key(t) == key), None)
-        if title is None:
+        if (cells := find_column(table, name)) is None:
             if isinstance(encoding, SavedEncoding):
                 user, way_out = "the earlier encoding uses", AFRESH
             else:
@@ -86,7 +82,7 @@ def _cells(encoding: Encoding, name: str, tables: Tables, remedy: str) -> CellsB
             raise InputError(
                 f"{where} has no column {name!r}, which {user}. Add or rename the column, or {way_out}."
             )
-        parts[where] = table[title]
+        parts[where] = cells
     check_no_errors(parts, remedy)
     return parts
 
@@ -104,16 +100,11 @@ def _unknown_class(encoding: Encoding, where: str, label: str) -> InputError:
     )
 
 
-def _read_numbers(name: str, parts: CellsByTable, decimal: str | None, remedy: str) -> Variable:
-    numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
-    return Variable(name, "number", joined(numbers, remedy))
-
-
 def _read_labels(
     name: str, parts: CellsByTable, labels: Sequence[str], are_codes: bool, decimal: str | None
 ) -> Variable:
     if are_codes:
-        numbers = {where: read_numbers(cells, decimal) for where, cells in parts.items()}
+        numbers = numbers_of(parts, decimal)
         joined(numbers, "The clients hold numbers there. Correct or empty the cell.")
         if codes := read_codes(name, parts, numbers):
             return codes

@@ -1,9 +1,8 @@
 """How one column becomes float32 features: a z-score, a feature per label, or an embedding."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -21,103 +20,43 @@ MANY_LABELS, MANY_VALUES = 1_000, 100_000_000
 KEPT_LABELS = 100
 """Of such a column, this many of the commonest labels get a feature each, and the others share one."""
 
+Writer = Callable[[np.ndarray, np.ndarray], None]
+"""Writes some of a column's values into their features, which start as zeros."""
+
 log = logging.getLogger("flce")
 
 
-@dataclass(frozen=True, eq=False)
-class NumberEncoder:
+def fit_number(name: str, mean: float, deviation: float, missing: int) -> tuple[Column, NumberEncoding]:
     """A z-score. A missing value becomes the mean, with a 1 in a second feature."""
-
-    column: Column
-    mean: float
-    deviation: float
-
-    @classmethod
-    def fit(cls, name: str, mean: float, deviation: float, missing: int) -> "NumberEncoder":
-        detail = f"mean {mean:.4g}, deviation {deviation:.4g}"
-        return cls(Column(name, "number", 1 + bool(missing), missing, detail), mean, deviation)
-
-    def write(self, values: np.ndarray, out: np.ndarray) -> None:
-        scores = (values - self.mean) / self.deviation
-        missing = np.isnan(scores)
-        if (np.abs(scores) > 1e30).any():
-            raise InputError(
-                f"The test set's {self.column.name!r} is far beyond the clients' values. Correct it."
-            )
-        out[:, 0] = np.where(missing, 0, scores)
-        if self.column.width == 2:
-            out[:, 1] = missing
+    column = Column(name, "number", 1 + bool(missing), missing, f"mean {mean:.4g}, deviation {deviation:.4g}")
+    return column, NumberEncoding(mean=mean, deviation=deviation)
 
 
-@dataclass(frozen=True, eq=False)
-class CategoryEncoder:
-    """A feature per level that clients hold, missing included. Other levels become all zeros."""
+def fit_labels(variable: Variable, trained: np.ndarray, tested: np.ndarray) -> tuple[Column, LabelEncoding]:
+    """A feature per level that clients hold, missing included. Other levels become all zeros.
 
-    column: Column
-    positions: np.ndarray
-    """The feature of each level, or -1 for none. The last entry, which code -1 indexes, is for missing."""
-
-    @classmethod
-    def fit(cls, variable: Variable, trained: np.ndarray, tested: np.ndarray) -> "CategoryEncoder":
-        """`trained` and `tested` count the rows of each of the variable's levels, and last the missing."""
-        levels, held = np.array([*variable.levels, "(missing)"], dtype=object), trained > 0
-        positions = np.where(held, held.cumsum() - 1, -1)
-        detail = listed(levels[held].tolist(), 4)
-        labels, rows = int(held[:-1].sum()), int(trained.sum())
-        if labels > MANY_LABELS and labels * rows > MANY_VALUES and not variable.keeps_all_levels:
-            positions = _group_rare_labels(trained)
-            detail = f"the {KEPT_LABELS} commonest of {labels:,} labels, and one feature for the others"
-            log.warning(
-                "Column %r has %s labels, too many for a feature each. The %d commonest keep theirs, and the "
-                "others share one. Pass the column to --ignore if it is an ID, or to --categorical to keep "
-                "every label, which takes %.1f GB.",
-                *(variable.name, f"{labels:,}", KEPT_LABELS, 4e-9 * labels * (rows + tested.sum())),
-            )
-        if (untrained := (tested > 0) & ~held).any():
-            detail += f"; only in the test set: {listed(levels[untrained].tolist(), 4)}"
-        return cls(
-            Column(variable.name, "category", int(positions.max()) + 1, int(trained[-1]), detail), positions
+    `trained` and `tested` count the rows of each of the variable's levels, and last the missing.
+    """
+    levels, held = np.array([*variable.levels, "(missing)"], dtype=object), trained > 0
+    positions = np.where(held, held.cumsum() - 1, -1)
+    detail = listed(levels[held].tolist(), 4)
+    labels, rows = int(held[:-1].sum()), int(trained.sum())
+    if labels > MANY_LABELS and labels * rows > MANY_VALUES and not variable.keeps_all_levels:
+        positions = _group_rare_labels(trained)
+        detail = f"the {KEPT_LABELS} commonest of {labels:,} labels, and one feature for the others"
+        log.warning(
+            "Column %r has %s labels, too many for a feature each. The %d commonest keep theirs, and the "
+            "others share one. Pass the column to --ignore if it is an ID, or to --categorical to keep "
+            "every label, which takes %.1f GB.",
+            *(variable.name, f"{labels:,}", KEPT_LABELS, 4e-9 * labels * (rows + tested.sum())),
         )
-
-    def write(self, codes: np.ndarray, out: np.ndarray) -> None:
-        positions = self.positions[codes]
-        known = np.flatnonzero(positions >= 0)
-        out[known, positions[known]] = 1
-
-
-@dataclass(frozen=True, eq=False)
-class EmbeddingEncoder:
-    """A pretrained encoder's vector for each text or image. An empty cell becomes all zeros."""
-
-    column: Column
-    variable: Variable
-    rows: np.ndarray
-    """The rows that will be written. No others are embedded."""
-
-    @classmethod
-    def fit(cls, variable: Variable, rows: np.ndarray) -> "EmbeddingEncoder":
-        assert variable.embedder is not None
-        missing = int(variable.missing[rows].sum())
-        return cls(
-            embedded_column(variable.name, embedding_of(variable), variable.embedder.name, missing),
-            variable,
-            rows,
-        )
-
-    @cached_property
-    def _embedded(self) -> tuple[np.ndarray, np.ndarray]:
-        """The codes that the rows hold, in order, and the vector of each."""
-        assert self.variable.embedder is not None
-        codes = np.setdiff1d(self.variable.values[self.rows], [-1])
-        return codes, self.variable.embedder.embed([self.variable.levels[code] for code in codes])
-
-    def write(self, codes: np.ndarray, out: np.ndarray) -> None:
-        if (filled := codes >= 0).any():
-            embedded, vectors = self._embedded
-            out[filled] = vectors[np.searchsorted(embedded, codes[filled])]
-
-
-Encoder = NumberEncoder | CategoryEncoder | EmbeddingEncoder
+    if (untrained := (tested > 0) & ~held).any():
+        detail += f"; only in the test set: {listed(levels[untrained].tolist(), 4)}"
+    column = Column(variable.name, "category", int(positions.max()) + 1, int(trained[-1]), detail)
+    # Validation would refuse too many labels before `checked_width` could name the remedy.
+    return column, LabelEncoding.model_construct(
+        are_codes=variable.are_codes, labels=variable.levels, positions=tuple(positions.tolist())
+    )
 
 
 def embedding_of(variable: Variable) -> EmbeddedEncoding:
@@ -130,31 +69,6 @@ def embedding_of(variable: Variable) -> EmbeddedEncoding:
 
 def embedded_column(name: str, feature: EmbeddedEncoding, encoder: str, missing: int = 0) -> Column:
     return Column(name, "embedded", feature.width, missing, f"{feature.medium}, by {encoder}")
-
-
-def encoding_of(encoder: Encoder, variable: Variable) -> FeatureEncoding:
-    """Return what it takes to encode other rows as this encoder does."""
-    if isinstance(encoder, NumberEncoder):
-        return NumberEncoding(mean=encoder.mean, deviation=encoder.deviation)
-    if isinstance(encoder, EmbeddingEncoder):
-        return embedding_of(variable)
-    positions = tuple(encoder.positions.tolist())
-    return LabelEncoding(are_codes=variable.are_codes, labels=variable.levels, positions=positions)
-
-
-def encoders_for(encoding: Encoding, variables: Sequence[Variable], rows: np.ndarray) -> list[Encoder]:
-    """Return the encoders that an encoding stands for, for some rows of the columns that it uses."""
-    encoders: list[Encoder] = []
-    for (column, feature), variable in zip(encoding.used, variables, strict=True):
-        if isinstance(feature, NumberEncoding):
-            encoders.append(NumberEncoder(column, feature.mean, feature.deviation))
-        elif isinstance(feature, EmbeddedEncoding):
-            encoders.append(EmbeddingEncoder(column, variable, rows))
-        else:
-            found = find_labels(variable.levels, feature.labels)
-            positions = [feature.positions[i] if i >= 0 else -1 for i in found]
-            encoders.append(CategoryEncoder(column, np.array([*positions, feature.positions[-1]])))
-    return encoders
 
 
 def _group_rare_labels(counts: np.ndarray) -> np.ndarray:
@@ -178,17 +92,52 @@ def checked_width(columns: Sequence[Column]) -> int:
     return width
 
 
-def encode_features(
-    encoders: Sequence[Encoder], columns: Sequence[np.ndarray], rows: np.ndarray
-) -> np.ndarray:
-    """Encode some rows of the columns, each of which has its encoder."""
-    width = checked_width([encoder.column for encoder in encoders])
-    check_encoded(len(rows), width)
-    ends = np.cumsum([encoder.column.width for encoder in encoders])
-    features = np.zeros((len(rows), width), np.float32)
-    step = max(1024, _BLOCK // width)
+def encode_features(encoding: Encoding, variables: Sequence[Variable], rows: np.ndarray) -> np.ndarray:
+    """Encode some rows of the columns that an encoding uses."""
+    check_encoded(len(rows), encoding.width)
+    writers = [_writer(feature, v, rows) for feature, v in zip(encoding.features, variables, strict=True)]
+    features = np.zeros((len(rows), encoding.width), np.float32)
+    outs = np.split(features, np.cumsum([column.width for column, _ in encoding.used])[:-1], axis=1)
+    step = max(1024, _BLOCK // encoding.width)
     for start in range(0, len(rows), step):
         block = slice(start, start + step)
-        for encoder, values, end in zip(encoders, columns, ends, strict=True):
-            encoder.write(values[rows[block]], features[block, end - encoder.column.width : end])
+        for write, variable, out in zip(writers, variables, outs, strict=True):
+            write(variable.values[rows[block]], out[block])
     return features
+
+
+def _writer(feature: FeatureEncoding, variable: Variable, rows: np.ndarray) -> Writer:
+    if isinstance(feature, NumberEncoding):
+        return partial(_write_numbers, variable.name, feature)
+    if isinstance(feature, LabelEncoding):
+        found = find_labels(variable.levels, feature.labels)
+        positions = [feature.positions[i] if i >= 0 else -1 for i in found]
+        return partial(_write_labels, np.array([*positions, feature.positions[-1]]))
+    assert variable.embedder is not None
+    held = np.setdiff1d(variable.values[rows], [-1])  # Only what these rows hold is embedded.
+    items = [variable.levels[code] for code in held]
+    vectors = variable.embedder.embed(items) if items else np.empty((0, feature.width))
+    return partial(_write_vectors, held, vectors)
+
+
+def _write_numbers(name: str, feature: NumberEncoding, values: np.ndarray, out: np.ndarray) -> None:
+    scores = (values - feature.mean) / feature.deviation
+    missing = np.isnan(scores)
+    if (np.abs(scores) > 1e30).any():
+        raise InputError(f"The test set's {name!r} is far beyond the clients' values. Correct it.")
+    out[:, 0] = np.where(missing, 0, scores)
+    if out.shape[1] == 2:
+        out[:, 1] = missing
+
+
+def _write_labels(positions: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+    """`positions` holds the feature of each level, or -1. Its last, which code -1 indexes, is for missing."""
+    features = positions[codes]
+    known = np.flatnonzero(features >= 0)
+    out[known, features[known]] = 1
+
+
+def _write_vectors(held: np.ndarray, vectors: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+    """`vectors` has a row for each of the sorted codes in `held`. An empty cell stays all zeros."""
+    filled = codes >= 0
+    out[filled] = vectors[np.searchsorted(held, codes[filled])]

@@ -12,19 +12,18 @@ from flce.core.text import listed
 from flce.data.columns.inference import Variable
 from flce.data.columns.row_facts import RowFacts
 from flce.data.encode.features import (
-    CategoryEncoder,
-    EmbeddingEncoder,
-    Encoder,
-    NumberEncoder,
     checked_width,
+    embedded_column,
+    embedding_of,
     encode_features,
-    encoders_for,
-    encoding_of,
+    fit_labels,
+    fit_number,
 )
-from flce.data.encoding import Encoding, SavedEncoding
+from flce.data.encoding import Encoding, FeatureEncoding, SavedEncoding
 from flce.data.federation import Federation, Samples, Weighting
 from flce.data.schema import Column
 from flce.data.split.hold_out import with_test_parts
+from flce.data.split.sampling import RowsByClient
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,29 +72,25 @@ def count_levels(variable: Variable, rows: np.ndarray) -> np.ndarray:
     return np.roll(np.bincount(variable.values[rows] + 1, minlength=len(variable.levels) + 1), -1)
 
 
-def _fit_number(variable: Variable, rows: np.ndarray, bounds: np.ndarray) -> NumberEncoder:
-    values = variable.values[rows]
-    mean, deviation = moments(np.split(values, bounds), f"Column {variable.name!r}")
-    return NumberEncoder.fit(variable.name, mean, deviation, int(np.isnan(values).sum()))
-
-
-def fit_encoding(
-    table: Table, clients: Mapping[str, np.ndarray], tests: Mapping[str, np.ndarray]
-) -> Encoding:
+def fit_encoding(table: Table, clients: RowsByClient, tests: RowsByClient) -> Encoding:
     """Take means, deviations and labels from the clients' rows, never from the test set."""
     train, bounds = np.concatenate(list(clients.values())), np.cumsum(list(map(len, clients.values())))
     test = np.concatenate([train[:0], *tests.values()])
     # A partition moves no row in or out of the pool, so it must not move the statistics either.
     fitted, pieces = (train, bounds[:-1]) if table.clients else (np.sort(train), bounds[:0])
 
-    def fit(variable: Variable) -> Encoder:
+    def fit(variable: Variable) -> tuple[Column, FeatureEncoding]:
         if variable.kind == "number":
-            return _fit_number(variable, fitted, pieces)
-        if variable.kind == "embedded":
-            return EmbeddingEncoder.fit(variable, train)
-        return CategoryEncoder.fit(variable, count_levels(variable, train), count_levels(variable, test))
+            values = variable.values[fitted]
+            mean, deviation = moments(np.split(values, pieces), f"Column {variable.name!r}")
+            return fit_number(variable.name, mean, deviation, int(np.isnan(values).sum()))
+        if variable.embedder is not None:
+            feature, missing = embedding_of(variable), int(variable.missing[train].sum())
+            return embedded_column(variable.name, feature, variable.embedder.name, missing), feature
+        return fit_labels(variable, count_levels(variable, train), count_levels(variable, test))
 
-    encoders, target = [fit(variable) for variable in table.used], table.target
+    columns, features = zip(*map(fit, table.used), strict=True)
+    target = table.target
     mean, scale = 0.0, 1.0
     if table.task == "regression":
         mean, scale = moments(np.split(target.values[fitted], pieces), f"The target {target.name!r}")
@@ -105,16 +100,16 @@ def fit_encoding(
         classes_are_codes=target.are_codes,
         target_mean=mean,
         target_scale=scale,
-        width=checked_width([encoder.column for encoder in encoders]),
-        columns=_columns(table, [encoder.column for encoder in encoders]),
-        features=tuple(map(encoding_of, encoders, table.used)),
+        width=checked_width(columns),
+        columns=_columns(table, columns),
+        features=features,
     )
 
 
 def encode(
     table: Table,
-    clients: Mapping[str, np.ndarray],
-    tests: Mapping[str, np.ndarray],
+    clients: RowsByClient,
+    tests: RowsByClient,
     weighting: Weighting | None,
     slices: np.ndarray | None,
     encoding: Encoding,
@@ -129,9 +124,7 @@ def encode(
     targets = table.target.values[rows]
     if np.ptp(targets[: bounds[len(clients) - 1]]) == 0:
         raise constant_target(table.target.name)
-    used = table.used
-    features = encode_features(encoders_for(encoding, used, rows), [v.values for v in used], rows)
-    targets = encoding.scale_targets(targets)
+    features, targets = encode_features(encoding, table.used, rows), encoding.scale_targets(targets)
     samples = list(map(Samples, np.split(features, bounds[:-1]), np.split(targets, bounds[:-1])))
     if (groups := table.facts.groups) is not None:
         samples = [replace(own, groups=groups[part]) for own, part in zip(samples, parts, strict=True)]

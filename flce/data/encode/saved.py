@@ -75,17 +75,16 @@ def warn_of_other_test_set(earlier: SavedEncoding | None, test_digest: str | Non
 def check_settings_fit(encoding: Encoding, settings: TableSettings) -> None:
     """Refuse a setting that reads a column otherwise than the encoding does. Repeating one is fine."""
 
-    def refuse(flag: str, earlier: str) -> InputError:
-        return InputError(f"{flag} contradicts the earlier encoding, {earlier}. Change it, or {AFRESH}.")
+    def refuse(option: str, earlier: str) -> InputError:
+        return InputError(f"{option} contradicts the earlier encoding, {earlier}. Change it, or {AFRESH}.")
 
     target = encoding.columns[0].name
     if header_key(settings.target or "") != header_key(target):
         raise refuse(f"--target {settings.target}", f"whose target is {target!r}")
     if settings.task not in (None, encoding.task):
         raise refuse(f"--task {settings.task}", f"whose task is {encoding.task}")
-    if settings.positive is not None and [label_key(settings.positive)] != list(
-        map(label_key, encoding.classes[1:])
-    ):
+    positives = [label_key(label) for label in encoding.classes[1:]]
+    if settings.positive is not None and [label_key(settings.positive)] != positives:
         raise refuse(f"--positive {settings.positive}", f"whose target is {encoding.columns[0].detail}")
     earlier = {header_key(column.name): "ignore" for column in encoding.columns[1:]}
     for column, feature in encoding.used:
@@ -95,22 +94,17 @@ def check_settings_fit(encoding: Encoding, settings: TableSettings) -> None:
                     f"The earlier encoding embeds {column.name!r} ({column.detail}). Name its encoder with "
                     f"--encoder, or {AFRESH}."
                 )
-            earlier[header_key(column.name)] = feature.medium
+            reading: str = feature.medium
         else:
-            earlier[header_key(column.name)] = (
-                "numeric" if isinstance(feature, NumberEncoding) else "categorical"
-            )
-    said = [
-        (flag, flag, getattr(settings, flag))
-        for flag in ("ignore", "numeric", "categorical", "text", "image")
-    ]
+            reading = "numeric" if isinstance(feature, NumberEncoding) else "categorical"
+        earlier[header_key(column.name)] = reading
+    readings = ("ignore", "numeric", "categorical", "text", "image")
+    said = [(reading, reading, getattr(settings, reading)) for reading in readings]
     said += [("group", "ignore", [settings.group]), ("client-column", "ignore", [settings.client_column])]
-    for flag, reading, names in said:
+    for option, reading, names in said:
         for name in filter(None, names):
-            if (before := earlier.get(header_key(name), "ignore")) != reading:
-                how = (
-                    "does not use that column"
-                    if before == "ignore"
-                    else f"reads that column as --{before} does"
-                )
-                raise refuse(f"--{flag} {name}", f"which {how}")
+            before = earlier.get(header_key(name), "ignore")
+            if before == "ignore" and reading != "ignore":
+                raise refuse(f"--{option} {name}", "which does not use that column")
+            if before != reading:
+                raise refuse(f"--{option} {name}", f"which reads that column as --{before} does")

@@ -38,9 +38,8 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
         name, defaults = settings.dataset, dataset_config(settings.dataset).defaults
     elif settings.data:
         tests = settings.client_test or ((settings.test,) if settings.test else ())
-        federation = federate(
-            parse_files(settings.data, tests, settings), settings, seed, hold_out=needs_test
-        )
+        table = parse_files(settings.data, tests, settings)
+        federation = federate(table, settings, seed, hold_out=needs_test)
         name, defaults = file_stem(settings.data[0]) if len(settings.data) == 1 else UNNAMED, {}
     else:
         raise InputError("Name the data: --dataset NAME, or --data FILE --target COLUMN.")
@@ -67,17 +66,9 @@ def load_dataset(
     With a `weighting`, "rows" or "site", each client keeps a tenth of its rows as its own test set. `folds`
     rotates the hold-out, and `explain_by` names a column to break contributions down by.
     """
-    values = {
-        "dataset": name,
-        "clients": clients,
-        "partition": partition,
-        "alpha": alpha,
-        "max_rows": max_rows,
-        "weighting": weighting,
-        "folds": folds,
-        "explain_by": explain_by,
-    }
-    return load_federation(DataSettings.parse(values), seed)
+    splitting = {"clients": clients, "partition": partition, "alpha": alpha, "max_rows": max_rows}
+    testing = {"weighting": weighting, "folds": folds, "explain_by": explain_by}
+    return load_federation(DataSettings.parse({"dataset": name, **splitting, **testing}), seed)
 
 
 def _image_federation(name: str, settings: DataSettings, seed: int) -> Federation:
@@ -88,10 +79,8 @@ def _image_federation(name: str, settings: DataSettings, seed: int) -> Federatio
     rows = sample(np.arange(len(train)), settings.max_rows, seed)
     if len(rows) < len(train):
         test = test.take(sample(np.arange(len(test)), max(MIN_TEST_IMAGES, len(rows) // 5), seed))
-    clients = {
-        client: standardise(train.take(rows[positions]), name)
-        for client, positions in partition_as_set(train.targets[rows], settings, seed).items()
-    }
+    dealt = partition_as_set(rows, train.targets, settings, seed)
+    clients = {client: standardise(train.take(own), name) for client, own in dealt.items()}
     if settings.weighting is not None:
         federation = Federation(clients, None, "multiclass", classes)
         return with_hold_out(federation, seed, weighting=settings.weighting, folds=settings.folds)

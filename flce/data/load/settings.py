@@ -1,4 +1,4 @@
-"""All of the data's flags: where the data come from, and the parts that say what to do with them."""
+"""All of the data's options: where the data come from, and the parts that say what to do with them."""
 
 from pathlib import Path
 from typing import Self
@@ -33,7 +33,7 @@ class DataOrigin(Validated):
 
 
 class DataSettings(AttackSettings, FederationSettings, DataOrigin, TableSettings):
-    """A field left at None takes the data set's default. The help lists the last base's flags first."""
+    """A field left at None takes the data set's default. The help lists the last base's options first."""
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
@@ -41,9 +41,8 @@ class DataSettings(AttackSettings, FederationSettings, DataOrigin, TableSettings
             refuse_given(self, ["data"], "names your own data and --dataset a built-in set. Give one of them")
             reading = (*_NEEDS_OWN_DATA, "encoding", "decimal")
             refuse_given(self, reading, "applies to your own --data, not to --dataset")
-            self.check_partition(
-                None if self._needs_partition else f"{self.dataset} comes with its own clients"
-            )
+            why_not = None if self._needs_partition else f"{self.dataset} comes with its own clients"
+            self.check_partition(why_not)
         elif self.data:
             self.check_own_tables(names_clients=not self._needs_partition)
         else:
@@ -54,18 +53,16 @@ class DataSettings(AttackSettings, FederationSettings, DataOrigin, TableSettings
     @model_validator(mode="after")
     def _check_test_sets(self) -> Self:
         if self.client_test:
-            refuse_given(
-                self, ["test"], "names one test set and --client-test one for each client. Give one of them"
-            )
+            reason = "names one test set and --client-test one for each client. Give one of them"
+            refuse_given(self, ["test"], reason)
             if len(self.client_test) != len(self.data):
                 raise InputError(
                     f"There are {len(self.data)} --data and {len(self.client_test)} --client-test files. "
                     "Give one for each, in the same order; one that holds only the header means no test rows."
                 )
             if self._needs_partition:
-                refuse_given(
-                    self, ["client_test"], "needs named clients. Give a --data for each, or use --test"
-                )
+                reason = "needs named clients. Give a --data for each, or use --test"
+                refuse_given(self, ["client_test"], reason)
         self.check_hold_out(shared_test=self.test is not None, client_tests=bool(self.client_test))
         return self
 
@@ -74,11 +71,8 @@ class DataSettings(AttackSettings, FederationSettings, DataOrigin, TableSettings
         if self.dataset in IMAGE_DATASETS:
             refuse_given(self, ["explain_by"], "needs a table. Images are broken down by class without it")
             if self.weighting is None:
-                refuse_given(
-                    self,
-                    ["folds"],
-                    "cannot rotate the official test images. Add --weighting rows to hold others out",
-                )
+                reason = "cannot rotate the official test images. Add --weighting rows to hold others out"
+                refuse_given(self, ["folds"], reason)
         return self
 
     @property

@@ -1,7 +1,7 @@
 """What a cell means: a number, a label or nothing, however it was spelled."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,9 @@ NO_NUMBER = MISSING | {"none", "nil", "unknown"}
 """Among labels these three are levels like any other; among numbers they can only mean missing."""
 LARGEST_EXACT = 2**53
 """From here on, a float cannot tell neighbouring whole numbers apart."""
+
+CellsByTable = Mapping[str, pd.Series]
+"""One column's cells in each table, by the table's name in messages."""
 
 _NO_NUMBER = pa.array([form for word in NO_NUMBER for form in (word, word.upper(), word.title())])
 _MAY_BE_NUMBER = re.compile(r"(?=.*\d)[^a-df-zA-DF-Z]*", re.DOTALL)
@@ -43,6 +46,10 @@ def to_text(cells: pd.Series) -> pd.Series:
         return cells.fillna("").str.strip()
     text = cells.astype(object).map(spell, na_action="ignore")
     return text.astype("str").fillna("")
+
+
+def text_of(parts: CellsByTable) -> pd.Series:
+    return pd.concat([to_text(cells) for cells in parts.values()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +78,15 @@ class Numbers:
                     f"in row {self.cells.index[row]}, {problem}"
                 )
         return self.values
+
+
+def numbers_of(parts: CellsByTable, decimal: str | None) -> dict[str, Numbers]:
+    return {where: read_numbers(cells, decimal) for where, cells in parts.items()}
+
+
+def joined(numbers: Mapping[str, Numbers], remedy: str = "") -> np.ndarray:
+    """Return the values of all tables, or raise an error about the first cell that has none."""
+    return np.concatenate([part.check(where, remedy) for where, part in numbers.items()])
 
 
 def to_numbers(cells: pd.Series, *, where: str, decimal: str | None = None) -> np.ndarray:

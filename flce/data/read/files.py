@@ -8,10 +8,10 @@ from typing import TypeAlias
 import pandas as pd
 
 from flce.core.errors import InputError
-from flce.data.read.cells import to_text
+from flce.data.read.cells import decimal_mark, spell, to_text, without_codes
 from flce.data.read.headers import header_key
 from flce.data.read.image_folders import list_images, locate_images
-from flce.data.read.tables import empty_codes, read_cells, tidy_table
+from flce.data.read.tables import read_cells, tidy_table
 from flce.data.settings import IMAGE_COLUMN, TableSettings
 
 TableSource: TypeAlias = pd.DataFrame | str | Path
@@ -52,13 +52,24 @@ def tidy_cells(
     cells: pd.DataFrame, where: str, settings: TableSettings, expect: Sequence[str], folder: Path = Path()
 ) -> pd.DataFrame:
     """`folder` is what the paths of images are relative to."""
-    cells = empty_codes(
-        cells, settings.missing, decimal=settings.decimal, client_column=settings.client_column
-    )
-    table, images = tidy_table(cells, where, expect), set(map(header_key, settings.image))
+    table = tidy_table(_empty_codes(cells, settings), where, expect)
+    images = set(map(header_key, settings.image))
     for name in [name for name in table if header_key(name) in images]:
         table[name] = locate_images(to_text(table[name]), folder, where)
     return table
+
+
+def _empty_codes(table: pd.DataFrame, settings: TableSettings) -> pd.DataFrame:
+    """Empty the cells of an untidied table that hold a code for missing. Clients' names are never codes."""
+    if not settings.missing:
+        return table
+    client_column = settings.client_column
+    decimal = settings.decimal or decimal_mark(table) or table.attrs.get("decimal")
+    emptied = table.copy(deep=False)
+    for position, (title, cells) in enumerate(table.items()):
+        if client_column is None or header_key(spell(title)) != header_key(client_column):
+            emptied.isetitem(position, without_codes(cells, settings.missing, decimal).array)
+    return emptied
 
 
 def client_names(paths: Sequence[Path]) -> list[str]:

@@ -16,7 +16,7 @@ from python_calamine import CalamineError
 
 from flce.core.errors import InputError, suggest
 from flce.data.limits import check_table
-from flce.data.read.cells import decimal_mark, spell, to_text, without_codes
+from flce.data.read.cells import decimal_mark, spell, to_text
 from flce.data.read.headers import HEADER_ROWS, check_header, find_header, header_key
 from flce.data.read.workbooks import read_workbook
 
@@ -42,29 +42,26 @@ def read_table(path: str | Path, *, encoding: str = "utf-8", expect: Sequence[st
 
 def read_cells(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame:
     """Return the cells below a file's header, before they are tidied."""
-    if not path.is_file():
+    if path.is_dir():
         raise InputError(
             f"{path} is a folder. Name the files in it. For a folder of images, give --encoder without "
             "--text or --image."
-            if path.is_dir()
-            else f"{path} does not exist. Check the path."
         )
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Check the path.")
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
-            table = _read_parquet(path)
-        elif path.suffix.lower() in WORKBOOKS:
-            table = read_workbook(path, expect)
-        else:
-            table = _read_text(path, encoding, expect)
+            return _read_parquet(path)
+        if path.suffix.lower() in WORKBOOKS:
+            return read_workbook(path, expect)
+        return _read_text(path, encoding, expect)
     except UnicodeError as error:
         raise _not_text(path, encoding) from error
     except (OSError, csv.Error, pa.ArrowException, CalamineError) as error:
         if "invalid UTF8" in str(error):
             raise _not_text(path, encoding) from error
-        raise InputError(
-            f"Cannot read {path}: {str(error)[:200]}. Check the file, or save it again."
-        ) from error
-    return table
+        cause = str(error)[:200]
+        raise InputError(f"Cannot read {path}: {cause}. Check the file, or save it again.") from error
 
 
 def tidy_table(table: pd.DataFrame, where: str, expect: Sequence[str] = ()) -> pd.DataFrame:
@@ -95,20 +92,6 @@ def tidy_table(table: pd.DataFrame, where: str, expect: Sequence[str] = ()) -> p
     if decimal := decimal_mark(tidy) or table.attrs.get("decimal"):
         tidy.attrs["decimal"] = decimal
     return tidy
-
-
-def empty_codes(
-    table: pd.DataFrame, codes: Sequence[str], *, decimal: str | None, client_column: str | None
-) -> pd.DataFrame:
-    """Empty the cells of an untidied table that hold a code for missing. Clients' names are never codes."""
-    if not codes:
-        return table
-    decimal = decimal or decimal_mark(table) or table.attrs.get("decimal")
-    emptied = table.copy(deep=False)
-    for position, (title, cells) in enumerate(table.items()):
-        if client_column is None or header_key(spell(title)) != header_key(client_column):
-            emptied.isetitem(position, without_codes(cells, codes, decimal).array)
-    return emptied
 
 
 def _filler_rows(table: pd.DataFrame) -> np.ndarray:

@@ -16,7 +16,7 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 from flce.core.errors import InputError
 from flce.core.text import listed
 from flce.data.limits import check_table
-from flce.data.read.cells import spell
+from flce.data.read.cells import CellsByTable, spell
 from flce.data.read.headers import HEADER_ROWS, check_header, find_header
 
 UNCALCULATED = "#UNCALCULATED!"
@@ -37,7 +37,7 @@ def error_cells(cells: pd.Series) -> np.ndarray:
     return cells.str.fullmatch(_ERROR).to_numpy(bool)
 
 
-def check_no_errors(parts: Mapping[str, pd.Series], remedy: str) -> None:
+def check_no_errors(parts: CellsByTable, remedy: str) -> None:
     """Refuse a column, given by table, that holds spreadsheet errors."""
     for where, cells in parts.items():
         errors = cells[error_cells(cells)]
@@ -56,9 +56,9 @@ def check_no_errors(parts: Mapping[str, pd.Series], remedy: str) -> None:
 def read_workbook(path: Path, expect: Sequence[str]) -> pd.DataFrame:
     """Read the one visible sheet whose header holds the expected columns."""
     with CalamineWorkbook.from_path(path) as workbook:
-        listed = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        hidden = [sheet.name for sheet in listed if sheet.visible != SheetVisibleEnum.Visible]
-        sheets = {s.name: workbook.get_sheet_by_name(s.name) for s in listed if s.name not in hidden}
+        tabs = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        hidden = [sheet.name for sheet in tabs if sheet.visible != SheetVisibleEnum.Visible]
+        sheets = {s.name: workbook.get_sheet_by_name(s.name) for s in tabs if s.name not in hidden}
     headers = {name: find_header(_rows(path, sheet, HEADER_ROWS), expect) for name, sheet in sheets.items()}
     fitting = [name for name, ((found, _), _) in headers.items() if found == len(expect)]
     if len(fitting) > 1:
@@ -73,17 +73,16 @@ def read_workbook(path: Path, expect: Sequence[str]) -> pd.DataFrame:
     check_table(str(path), sheets[name].total_height, sheets[name].width)
     rows, header = _rows(path, sheets[name]), headers[name][1]
     check_header(str(path), rows[:HEADER_ROWS], header, expect)
+    titles = rows[header]
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         _fill_in(path, rows, _unread_cells(path, name))
-    elif any(
-        title and not row[i] for row in rows[header:] if any(row) for i, title in enumerate(rows[header])
-    ):
+    elif any(title and not row[i] for row in filter(any, rows[header:]) for i, title in enumerate(titles)):
         log.warning(
             "%s has empty cells, and in its format errors such as #DIV/0! can look empty too. Save it as "
             ".xlsx to have them found.",
             path,
         )
-    return pd.DataFrame(rows[header + 1 :], range(header + 2, len(rows) + 1), rows[header], dtype="str")
+    return pd.DataFrame(rows[header + 1 :], range(header + 2, len(rows) + 1), titles, dtype="str")
 
 
 def _rows(path: Path, sheet: CalamineSheet, count: int | None = None) -> list[list[str]]:

@@ -39,10 +39,8 @@ def check_groups_are_separate(
     if settings.group is None or settings.latest is None:
         return
     remedy = "leave out --latest, or save the latest patients' rows as test files"
-    listed = {
-        name: set(site.groups) for name, site in sorted(descriptions.items()) if site.groups is not None
-    }
-    for one, other in combinations(listed, 2):
+    listed = {name: set(site.groups) for name, site in descriptions.items() if site.groups is not None}
+    for one, other in combinations(sorted(listed), 2):
         if shared := listed[one] & listed[other]:
             raise InputError(
                 f"Clients {one!r} and {other!r} share {len(shared):,} of the values of {settings.group!r}. "

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from flce.data.columns.inference import (
     ASKED,
     DATES,
     FREE_TEXT,
-    CellsByTable,
     NumberPattern,
     Variable,
     are_dates,
@@ -27,13 +25,11 @@ from flce.data.columns.task_guess import FEW, are_amounts
 from flce.data.encode.features import embedding_of
 from flce.data.encode.fit import count_levels, moments
 from flce.data.name_order import label_key
-from flce.data.read.cells import Numbers, read_numbers, to_text
-from flce.data.sites.description import ColumnSummary, Label, LabelSummary, Moments, NumberSummary
+from flce.data.read.cells import CellsByTable, Numbers, numbers_of, to_text
+from flce.data.sites.description import ColumnSummary, Label, LabelSummary, LooksLike, Moments, NumberSummary
 
 SOLVABLE = 3
 """A count, a sum and a sum of squares tell how many rows hold each of up to this many known values."""
-
-LooksLike = Literal["id", "dates", "text"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +48,7 @@ class Describer:
             return ColumnSummary(name=name)
         if feature.kind == "embedded":
             return ColumnSummary(name=name, embedded=embedding_of(feature))
-        numbers = {where: read_numbers(cells, self.decimal) for where, cells in parts.items()}
+        numbers = numbers_of(parts, self.decimal)
         if feature.kind == "category" or feature.reason in (DATES, FREE_TEXT):
             looks_like = _likeness(name, parts, numbers)
             if self.min_label_rows > 1 and may_name_a_person(name):  # Each patient may have many rows.
@@ -74,15 +70,14 @@ class Describer:
     def target(self, target: Variable, parts: CellsByTable, task: Task | None) -> ColumnSummary:
         """Describe the target, which reads here as `target`. Other clients' values may change the task."""
         name = target.name
-        numbers = {where: read_numbers(cells, self.decimal) for where, cells in parts.items()}
+        numbers = numbers_of(parts, self.decimal)
         looks_like = _likeness(name, parts, numbers)
         if target.kind == "category":
             words = self._labels(target, parts, looks_like, count_spellings=True)
             return ColumnSummary(name=name, words=words, looks_like=looks_like)
         distinct = np.unique(target.values[~target.missing])
-        may_be_classes = task != "regression" and not are_amounts(
-            len(distinct), not (distinct % 1).any(), task
-        )
+        whole = not (distinct % 1).any()
+        may_be_classes = task != "regression" and not are_amounts(len(distinct), whole, task)
         trained = len(np.unique(target.values[self.training]))
         tells_counts = may_be_classes or trained <= SOLVABLE
         summary = self._numbers(f"The target {name!r}", numbers, tells_counts and not self.share_label_counts)
@@ -109,9 +104,8 @@ class Describer:
 
     def _words(self, name: str, parts: CellsByTable, looks_like: LooksLike) -> LabelSummary:
         # Whether - means missing depends on whether any client has a +.
-        return self._labels(
-            read_words(name, parts, minus_is_label=True), parts, looks_like, count_spellings=True
-        )
+        words = read_words(name, parts, minus_is_label=True)
+        return self._labels(words, parts, looks_like, count_spellings=True)
 
     def _labels(
         self, variable: Variable, parts: CellsByTable, looks_like: LooksLike, count_spellings: bool = False
@@ -130,10 +124,8 @@ class Describer:
             if (looks_like is None and held[i] >= self.min_label_rows)
             or (text == "-" and "+" not in variable.levels)
         )
-        filled = int(np.sum(~variable.missing))
-        return LabelSummary(
-            labels=labels, distinct=len(variable.levels), filled=filled, missing=int(trained[-1])
-        )
+        filled, missing = int(np.sum(~variable.missing)), int(trained[-1])
+        return LabelSummary(labels=labels, distinct=len(variable.levels), filled=filled, missing=missing)
 
     def _spellings(self, cells: pd.Series) -> dict[str, dict[str, int]]:
         counts = to_text(cells).value_counts()
@@ -152,9 +144,8 @@ def _likeness(name: str, parts: CellsByTable, numbers: Mapping[str, Numbers]) ->
     """Tell whether a column's values must not be named. No setting of the server's changes the answer."""
     if is_numeric(numbers):
         pattern = _pattern(numbers)
-        distinct = len(
-            np.unique(np.concatenate([part.values[~np.isnan(part.values)] for part in numbers.values()]))
-        )
+        values = np.concatenate([part.values for part in numbers.values()])
+        distinct = len(np.unique(values[~np.isnan(values)]))
         is_id = pattern.is_identifier(name) or is_free_text(distinct, pattern.filled)
         return "id" if distinct and (is_id or (has_id_name(name) and distinct > FEW)) else None
     words = read_words(name, parts)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 
 from flce.data.columns.inference import NumberPattern
-from flce.data.encoding import Checked, EmbeddedEncoding, Mean, require
+from flce.data.encoding import Checked, EmbeddedEncoding, Mean, are_distinct, require
 from flce.data.limits import MAX_CELLS, MAX_WIDTH
 from flce.data.name_order import label_key
 from flce.data.read.headers import header_key
@@ -15,6 +15,7 @@ MOST_GROUPS = 500_000
 """More would not fit in a message."""
 Count = Annotated[int, Field(strict=True, ge=0, le=2 * MAX_CELLS)]
 """Rows of a client's table and its test file."""
+LooksLike = Literal["id", "dates", "text"] | None
 
 
 class Moments(Checked):
@@ -54,10 +55,8 @@ class Label(Checked):
     @model_validator(mode="after")
     def _check(self) -> Self:
         require(self.rows is None or bool(self.rows) == self.in_training, "rows contradicts in_training")
-        require(
-            all(label_key(s) == label_key(self.text) for s in self.spellings),
-            "a spelling is of another label",
-        )
+        keys = set(map(label_key, self.spellings))
+        require(keys <= {label_key(self.text)}, "a spelling is of another label")
         return self
 
 
@@ -78,9 +77,7 @@ class LabelSummary(Checked):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        require(
-            len({label_key(label.text) for label in self.labels}) == len(self.labels), "a label is repeated"
-        )
+        require(are_distinct([label.text for label in self.labels]), "a label is repeated")
         require(len(self.labels) <= self.distinct <= self.filled, "there are more labels than rows")
         return self
 
@@ -94,7 +91,7 @@ class ColumnSummary(Checked):
     """Numbers as labels, so that 1 and 1.0 are one."""
     words: LabelSummary | None = None
     embedded: EmbeddedEncoding | None = None
-    looks_like: Literal["id", "dates", "text"] | None = None
+    looks_like: LooksLike = None
     """If set, the client names none of its values."""
 
     @model_validator(mode="after")
@@ -134,7 +131,6 @@ class Description(Checked):
                 require(0 <= filled <= numbers.pattern.filled, problem)
                 require(numbers.moments is None or numbers.moments.count == filled, problem)
             for summary in filter(None, (column.codes, column.words)):
-                require(
-                    summary.missing + sum(label.rows or 0 for label in summary.labels) <= self.n_rows, problem
-                )
+                labelled = sum(label.rows or 0 for label in summary.labels)
+                require(summary.missing + labelled <= self.n_rows, problem)
         return self

@@ -12,21 +12,16 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.data.columns import inference as rules
 from flce.data.columns.inference import NumberPattern, Variable
-from flce.data.columns.task_guess import are_amounts, warn_of_guessed_task_by_counts
-from flce.data.encode.features import CategoryEncoder, NumberEncoder, checked_width, embedded_column
+from flce.data.columns.task_guess import are_amounts, warn_of_guessed_task
+from flce.data.encode.features import checked_width, embedded_column, fit_labels, fit_number
 from flce.data.encode.fit import constant_target, target_column
-from flce.data.encoding import Encoding, FeatureEncoding, LabelEncoding, NumberEncoding
+from flce.data.encoding import Encoding, FeatureEncoding
 from flce.data.name_order import label_key
 from flce.data.read.headers import header_key
 from flce.data.schema import Column
 from flce.data.settings import TableSettings
 from flce.data.sites.description import ColumnSummary, Description, NumberSummary
-from flce.data.tables.parse import (
-    check_all_have,
-    column_roles,
-    in_feature_order,
-    no_feature,
-)
+from flce.data.tables.parse import check_all_have, column_roles, in_feature_order, no_feature
 
 Summaries = Mapping[str, ColumnSummary]
 """One column at each client that has it, by what messages call the client."""
@@ -143,9 +138,7 @@ def _merge_target(name: str, clients: Mapping[str, Description], settings: Table
             return {"task": "regression", "target_mean": mean, "target_scale": scale}
     labels = _merge_labels(summaries)
     if len(labels.levels) < 2 and labels.unnamed:
-        holder = next(
-            where for where, summary in summaries.items() if summary.words and summary.words.unnamed
-        )
+        holder = next(where for where, each in summaries.items() if each.words and each.words.unnamed)
         raise InputError(
             f"The clients name fewer than two classes of the target {name!r}: those of {holder} are too rare "
             "to name, or look like IDs, dates or free text. Check --target, or have the client lower its "
@@ -157,7 +150,7 @@ def _merge_target(name: str, clients: Mapping[str, Description], settings: Table
         raise constant_target(name)
     if task is None and labels.are_codes:
         values, counts = np.array(labels.levels, float), labels.trained[:-1]
-        warn_of_guessed_task_by_counts(f"The target {name!r}", values, counts, settled, "--task {task}")
+        warn_of_guessed_task(f"The target {name!r}", values, counts, settled, "--task {task}")
     return {"task": settled, "classes": classes, "classes_are_codes": labels.are_codes}
 
 
@@ -195,13 +188,8 @@ def _merge_features(clients: Mapping[str, Description], settings: TableSettings)
     spelled = {key: min(summary.name for summary in summaries.values()) for key, summaries in columns.items()}
     # A column that no client describes may be private. It is mistyped only if every client says it has none.
     absent = set.intersection(*(set(client.absent) for client in clients.values()))
-    named = (
-        settings.target,
-        settings.client_column,
-        *settings.ignore,
-        *settings.categorical,
-        *settings.numeric,
-    )
+    named = [settings.target, settings.client_column]
+    named += [*settings.ignore, *settings.categorical, *settings.numeric]
     known = {header_key(name): name for name in named if name and name not in absent}
     roles = column_roles(settings, known | spelled)
     merged = []
@@ -270,21 +258,18 @@ def _number(name: str, summaries: Summaries, role: str | None, clients: Mapping[
     if found is None and silent:
         return _left_out(name, "no client has enough numbers in it to tell their mean")
     mean, deviation = found or (0.0, 0.0)
-    encoder = NumberEncoder.fit(name, mean, deviation or 1.0, sum(part.missing for part in numbers.values()))
-    column = encoder.column
+    column, feature = fit_number(name, mean, deviation or 1.0, sum(part.missing for part in numbers.values()))
     if silent:
         column = replace(column, detail=f"{column.detail}, without the few numbers of {', '.join(silent)}")
-    return column, NumberEncoding(mean=encoder.mean, deviation=encoder.deviation)
+    return column, feature
 
 
 def _category(name: str, labels: _Labels, keeps_all_levels: bool) -> Merged:
     if labels.unnamed and not labels.trained[:-1].any():
         return _left_out(name, NO_LABEL_NAMED)
-    variable = Variable(name, "category", np.empty(0), labels.levels, keeps_all_levels=keeps_all_levels)
+    variable = Variable(name, "category", np.empty(0), labels.levels, "", keeps_all_levels, labels.are_codes)
     # A named label that no training row has is in some held-out row.
-    encoder = CategoryEncoder.fit(variable, labels.trained, np.append(labels.trained[:-1] == 0, False))
-    column = encoder.column
+    column, feature = fit_labels(variable, labels.trained, np.append(labels.trained[:-1] == 0, False))
     if labels.unnamed:
         column = replace(column, detail=f"{column.detail}; labels that no client names become all zeros")
-    positions = tuple(encoder.positions.tolist())
-    return column, LabelEncoding(are_codes=labels.are_codes, labels=labels.levels, positions=positions)
+    return column, feature

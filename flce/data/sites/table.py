@@ -1,6 +1,5 @@
 """One client's own table, which it describes and encodes without showing anyone a row."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
@@ -17,20 +16,18 @@ from flce.data.columns.inference import (
     FREE_TEXT,
     ID_NUMBERS,
     STRAY_IN_TARGET,
-    CellsByTable,
     Variable,
     is_numeric,
-    joined,
     read_words,
 )
 from flce.data.columns.outliers import are_drowned
-from flce.data.columns.row_facts import RowFacts, read_row_facts
+from flce.data.columns.row_facts import Tables, read_row_facts
 from flce.data.columns.task_guess import are_amounts
 from flce.data.encode.apply import encode_rows
 from flce.data.encode.fit import Table
 from flce.data.encoding import Encoding
 from flce.data.federation import Samples
-from flce.data.read.cells import read_numbers, spell
+from flce.data.read.cells import CellsByTable, joined, numbers_of, spell
 from flce.data.read.files import read_path, tidy_cells
 from flce.data.read.headers import header_key
 from flce.data.read.tables import NoRowsError
@@ -40,10 +37,8 @@ from flce.data.sites.describe import Describer
 from flce.data.sites.description import MOST_GROUPS, Description
 from flce.data.sites.slices import shared_slices
 from flce.data.split.fold_assignment import hold_outs
-from flce.data.tables.parse import check_test_has_rows, read_features
+from flce.data.tables.parse import check_test_has_rows, labelled_rows, read_features
 from flce.data.tables.table_warnings import warn_about_table
-
-log = logging.getLogger("flce")
 
 
 class SiteTable:
@@ -66,10 +61,11 @@ class SiteTable:
         folds: int | None = None,
     ) -> None:
         self._settings, target = settings, settings.required_target()
-        self._tables = {str(path): _read(path, settings, private, is_test=False)}
+        tables, tests = {str(path): _read(path, settings, private, is_test=False)}, {}
         if hold_out and test is not None:
             with suppress(NoRowsError):  # A client may have no test rows.
-                self._tables[f"the test set ({test})"] = _read(test, settings, private, is_test=True)
+                tests[f"the test set ({test})"] = _read(test, settings, private, is_test=True)
+        self._tables = tables | tests
         self._target_cells = {where: table[target] for where, table in self._tables.items()}
         self._target = _read_own_target(target, self._target_cells, settings)
         self._features = read_features(self._tables, self._settings_for_own_columns())
@@ -77,20 +73,18 @@ class SiteTable:
         named = (*settings.ignore, *settings.categorical, *settings.numeric)
         self._absent = tuple(name for name in named if header_key(name) not in held)
 
-        labelled = np.flatnonzero(~self._target.missing)
-        own, tested = np.split(labelled, [np.searchsorted(labelled, len(self._tables[str(path)]))])
-        if not len(own):
-            raise InputError(f"No row of {path} has a value in {settings.target!r}. Check --target.")
-        if len(self._tables) > 1:
-            check_test_has_rows(list(self._tables)[1], target, tested)
-        self._facts = self._read_facts(hold_out)
+        own, tested = labelled_rows(self._target, tables)
+        for where in tests:
+            check_test_has_rows(where, target, tested)
+        asked = settings if hold_out else settings.model_copy(update={"latest": None, "explain_by": None})
+        self._facts = read_row_facts(tables, tests, asked, self._target, self._features)
         self._splits = [(own, tested)] * (folds or 1)
         if hold_out and test is None:
             groups, dates = self._facts.groups, self._facts.dates
             held_out = hold_outs({"": own}, seed, folds=folds, groups=groups, dates=dates, sees_all=False)
             self._splits = [(kept[""], held[""]) for kept, held in held_out]
         self._own, (self._training, self._test) = own, self._splits[0]
-        self._warn(own, tested)
+        self._warn(tables, tests, tested)
 
     @property
     def n_test_rows(self) -> int:
@@ -112,26 +106,22 @@ class SiteTable:
         self, min_label_rows: int, share_label_counts: bool, share_groups: bool = False
     ) -> Description:
         """Summarise the table, naming only the labels that at least `min_label_rows` of its rows share."""
+        own = next(iter(self._tables))
         if len(self._training) < min_label_rows:
             raise InputError(
-                f"{next(iter(self._tables))} has {len(self._training)} training rows, and a summary of fewer "
-                f"than {min_label_rows} would give them away. Add rows, or lower that minimum."
+                f"{own} has {len(self._training)} training rows, and a summary of fewer than "
+                f"{min_label_rows} would give them away. Add rows, or lower that minimum."
             )
         settings = self._settings
         describer = Describer(self._training, max(1, min_label_rows), share_label_counts, settings.decimal)
-        own, target = (
-            next(iter(self._tables)),
-            describer.target(self._target, self._target_cells, settings.task),
-        )
+        target = describer.target(self._target, self._target_cells, settings.task)
         tells_mean = bool(target.numbers and target.numbers.moments)
         return Description(
             n_rows=len(self._training),
             n_test_rows=self.n_test_rows,
             n_unlabelled_rows=int(self._target.missing.sum()),
             target=target,
-            columns=tuple(
-                describer.feature(feature, parts) for feature, parts in self._features if own in parts
-            ),
+            columns=tuple(describer.feature(each, parts) for each, parts in self._features if own in parts),
             absent=self._absent,
             has_extreme_targets=tells_mean and are_drowned(self._target.values[self._training]),
             groups=self._listed_groups() if share_groups and settings.latest else None,
@@ -139,11 +129,9 @@ class SiteTable:
 
     def encode(self, encoding: Encoding, edges: Sequence[float] = ()) -> tuple[Samples, Samples | None]:
         """Return the training rows, and the test rows if there are any. `edges` are those of their slices."""
-        encoded, start = [], 0
+        encoded, start, settings = [], 0, self._settings
         for where, table in self._tables.items():
-            samples, rows = encode_rows(
-                where, table, encoding, self._settings.decimal, self._settings.encoder
-            )
+            samples, rows = encode_rows(where, table, encoding, settings.decimal, settings.encoder)
             described = np.flatnonzero(~self._target.missing[start : start + len(table)])
             if len(disputed := np.setxor1d(rows, described)):
                 raise InputError(
@@ -186,13 +174,6 @@ class SiteTable:
         named = groups[groups >= 0]  # A row with an empty cell belongs with no other.
         return tuple(named.tolist()) if len(named) <= MOST_GROUPS else None
 
-    def _read_facts(self, hold_out: bool) -> RowFacts:
-        (where, own), *tests = self._tables.items()
-        settings = self._settings
-        if not hold_out:
-            settings = settings.model_copy(update={"latest": None, "explain_by": None})
-        return read_row_facts({where: own}, dict(tests), settings, self._target, self._features)
-
     def _settings_for_own_columns(self) -> TableSettings:
         """Leave out the columns that the settings name and only other clients may have."""
         held = {header_key(name) for table in self._tables.values() for name in table}
@@ -204,45 +185,36 @@ class SiteTable:
             changes["client_column"] = None
         return self._settings.model_copy(update=changes)
 
-    def _warn(self, own: np.ndarray, tested: np.ndarray) -> None:
-        target, settings = self._target, self._settings
+    def _warn(self, tables: Tables, tests: Tables, tested: np.ndarray) -> None:
+        target, settings, own = self._target, self._settings, self._own
         distinct = np.unique(target.values[own])
         if target.levels or not are_amounts(len(distinct), not (distinct % 1).any(), None):
             # Only the server, which hears from every client, can guess the task.
             settings = settings.model_copy(update={"task": "multiclass"})
         # The server decides which columns are left out, and says so once.
         features = tuple(feature for feature, _ in self._features if feature.kind != "ignored")
-        table = Table(
-            features, target, settings.task or "regression", own, test=tested if len(tested) else None
-        )
-        warn_about_table(table, settings, {where: rows.index for where, rows in self._tables.items()})
-        (where, rows), *tests = self._tables.items()
-        if any(rows.equals(test) for _, test in tests):
-            log.warning("The test set has the very rows of %s, which flatters that data.", where)
+        table = Table(features, target, settings.task or "regression", own, test=tested if tests else None)
+        warn_about_table(table, settings, tables, tests)
 
 
 def _read(path: Path, settings: TableSettings, private: Sequence[str], is_test: bool) -> pd.DataFrame:
-    assert settings.target is not None
-    path, hidden = path.expanduser(), set(map(header_key, private))
-    if header_key(settings.target) in hidden:
-        raise InputError(
-            f"The target {settings.target!r} cannot be private. Choose another target, or share it."
-        )
-    cells = read_path(path, settings, [settings.target])
+    path, target, hidden = path.expanduser(), settings.required_target(), set(map(header_key, private))
+    if header_key(target) in hidden:
+        raise InputError(f"The target {target!r} cannot be private. Choose another target, or share it.")
+    cells = read_path(path, settings, [target])
     titles = [spell(title) for title in cells.columns]
     keys = list(map(header_key, titles))
     for name in private:
         if header_key(name) not in keys and not is_test:  # A mistyped name would leave its column exposed.
             raise InputError(f"{path} has no column {name!r} to keep private. {suggest(name, titles)}")
-    return tidy_cells(
-        cells.loc[:, [key not in hidden for key in keys]], str(path), settings, [settings.target], path.parent
-    )
+    shared = cells.loc[:, [key not in hidden for key in keys]]
+    return tidy_cells(shared, str(path), settings, [target], path.parent)
 
 
 def _read_own_target(name: str, parts: CellsByTable, settings: TableSettings) -> Variable:
     """Read the target as numbers or as words. Whether numbers are classes depends on the other clients."""
     check_no_errors(parts, ERRORS_IN_TARGET)
-    numbers = {where: read_numbers(cells, settings.decimal) for where, cells in parts.items()}
+    numbers = numbers_of(parts, settings.decimal)
     if settings.task == "regression" or is_numeric(numbers, labels=settings.task is not None):
         target = Variable(name, "number", joined(numbers, STRAY_IN_TARGET))
         if settings.task == "regression" or not target.missing.all():

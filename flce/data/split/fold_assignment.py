@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.data.split.sampling import TEST_STREAM, RowsByClient, generator
+from flce.data.split.sampling import TEST_STREAM, Split, generator
 
 NEVER = -1
 """What is assigned to a row that no fold tests."""
@@ -29,7 +29,7 @@ def hold_outs(
     dates: np.ndarray | None = None,
     stream: int = TEST_STREAM,
     sees_all: bool = True,
-) -> list[tuple[RowsByClient, RowsByClient]]:
+) -> list[Split]:
     """Split each client's rows into (kept, held out): a tenth, or in each of the `folds` another part.
 
     `groups` and `dates` are indexed by the rows. A group stays on one side, and with dates the latest rows
@@ -46,9 +46,7 @@ def hold_outs(
     else:
         assigned = [_assign_rows(len(rows), seed, folds, stream) for rows in parts]
     if sees_all:
-        _check_every_fold_tests(
-            np.concatenate(assigned), folds, has_groups=groups is not None, has_dates=dates is not None
-        )
+        _check_every_fold_tests(np.concatenate(assigned), folds, groups is not None, dates is not None)
     own = list(zip(clients, parts, assigned, strict=True))
     return [
         ({name: rows[t != fold] for name, rows, t in own}, {name: rows[t == fold] for name, rows, t in own})
@@ -56,21 +54,17 @@ def hold_outs(
     ]
 
 
-def _check_every_fold_tests(
-    assigned: np.ndarray, folds: int | None, *, has_groups: bool, has_dates: bool
-) -> None:
+def _check_every_fold_tests(assigned: np.ndarray, folds: int | None, grouped: bool, dated: bool) -> None:
     if not np.bincount(assigned[assigned != NEVER], minlength=folds or 1).all():
         if folds:
-            raise InputError(
-                f"There are too few {'groups' if has_groups else 'rows'} for {folds} folds. Use fewer "
-                "--folds."
-            )
-        if has_dates:
+            units = "groups" if grouped else "rows"
+            raise InputError(f"There are too few {units} for {folds} folds. Use fewer --folds.")
+        if dated:
             raise InputError(
                 "No rows are late enough to hold out: a client needs five rows and two different dates, and "
                 "with --group a group that starts later than another. Check --latest, or give a --test file."
             )
-        if has_groups:
+        if grouped:
             raise InputError(
                 "No group can be held out without leaving a client empty. Check --group, or give a --test "
                 "file."

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.data.federation import Federation, Samples, Weighting
+from flce.data.federation import Federation, Samples, Weighting, join_rows
 from flce.data.split.fold_assignment import hold_outs
-from flce.data.split.sampling import TEST_STREAM, VALIDATION_STREAM, RowsByClient
+from flce.data.split.sampling import TEST_STREAM, VALIDATION_STREAM, RowsByClient, Split
 
 
 def pool(parts: Iterable[Samples]) -> Samples:
@@ -18,12 +18,8 @@ def pool(parts: Iterable[Samples]) -> Samples:
         raise InputError(
             "No client has the five rows that it takes to hold one out. Add rows, or a --test file."
         )
-    return Samples(
-        np.concatenate([part.features for part in parts]),
-        np.concatenate([part.targets for part in parts]),
-        groups=_joined([part.groups for part in parts]),
-        slices=_joined([part.slices for part in parts]),
-    )
+    groups, slices = _joined([part.groups for part in parts]), _joined([part.slices for part in parts])
+    return replace(join_rows(parts), groups=groups, slices=slices)
 
 
 def _joined(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
@@ -71,22 +67,19 @@ def with_hold_out(
     splits = hold_outs(rows, seed, folds=folds, groups=groups, stream=stream)
     split = replace(federation, held_out=True, untested_rows=count_untested(splits))
     return as_folds(
-        [
-            with_test_parts(replace(split, clients=taken(kept)), taken(held), weighting)
-            for kept, held in splits
-        ]
+        with_test_parts(replace(split, clients=taken(kept)), taken(held), weighting) for kept, held in splits
     )
 
 
-def count_untested(splits: Sequence[tuple[RowsByClient, RowsByClient]]) -> dict[str, int]:
-    """Count each client's rows that are kept in every one of some (kept, held out)."""
+def count_untested(splits: Sequence[Split]) -> dict[str, int]:
+    """Count each client's rows that are kept in every split."""
     (kept, _), *others = splits
     return {
         name: len(rows) - sum(len(held.get(name, ())) for _, held in others) for name, rows in kept.items()
     }
 
 
-def as_folds(federations: Sequence[Federation]) -> Federation:
+def as_folds(federations: Iterable[Federation]) -> Federation:
     """Return the first federation, with the others as its other folds."""
     first, *others = (replace(federation, other_folds=()) for federation in federations)
     return replace(first, other_folds=tuple(others))

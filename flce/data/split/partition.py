@@ -35,9 +35,13 @@ def partition(targets: np.ndarray, clients: int, kind: str, alpha: float | None,
     return {f"c{i}": part for i, part in enumerate(rows)}
 
 
-def partition_as_set(targets: np.ndarray, settings: PartitionSettings, seed: int) -> RowsByClient:
+def partition_as_set(
+    rows: np.ndarray, targets: np.ndarray, settings: PartitionSettings, seed: int
+) -> RowsByClient:
+    """Deal some of the rows that have these targets."""
     assert settings.clients and settings.partition, "The partition's defaults must be filled in."
-    return partition(targets, settings.clients, settings.partition, settings.alpha, seed)
+    dealt = partition(targets[rows], settings.clients, settings.partition, settings.alpha, seed)
+    return {name: rows[positions] for name, positions in dealt.items()}
 
 
 def _dirichlet_counts(sizes: np.ndarray, clients: int, alpha: float, rng: np.random.Generator) -> np.ndarray:

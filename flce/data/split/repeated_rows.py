@@ -43,9 +43,8 @@ def without_repeats(federation: Federation) -> Federation:
     rows. One that flce held out takes its turn too, as if the copies had been removed before the hold-out.
     """
     clients = dict(sorted(federation.clients.items()))
-    tests = dict(sorted(federation.client_tests.items())) or (
-        {"": federation.test} if federation.test else {}
-    )
+    whole_test = {"": federation.test} if federation.test else {}
+    tests = dict(sorted(federation.client_tests.items())) or whole_test
     client_keys, test_keys = ([row_keys(rows) for rows in side.values()] for side in (clients, tests))
     tested = test_keys
     if federation.held_out and tests:

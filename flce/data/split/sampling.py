@@ -11,6 +11,8 @@ SAMPLE_STREAM, TEST_STREAM, VALIDATION_STREAM, PARTITION_STREAM = range(0x5B117,
 
 RowsByClient = dict[str, np.ndarray]
 """Positions of rows, by client."""
+Split = tuple[RowsByClient, RowsByClient]
+"""The rows that are kept for training, and those that are held out."""
 
 
 def generator(seed: int, *stream: int) -> np.random.Generator:

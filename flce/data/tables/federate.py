@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.data.columns.groups import warn_of_parted_groups, warn_of_parted_ids
+from flce.data.columns.groups import count_parted, count_parted_ids, warn_of_shared_groups, warn_of_shared_ids
 from flce.data.columns.slices import slice_rows
 from flce.data.encode.fit import Table, encode, fit_encoding
 from flce.data.encode.saved import AFRESH, encodings_by_fold, warn_of_other_test_set, warn_of_untested
-from flce.data.encoding import Encoding, SavedEncoding
+from flce.data.encoding import SavedEncoding
 from flce.data.federation import Federation
 from flce.data.limits import check_folds
 from flce.data.settings import FederationSettings
 from flce.data.split.fold_assignment import hold_outs
 from flce.data.split.hold_out import as_folds, count_untested
 from flce.data.split.partition import partition_as_set
-from flce.data.split.sampling import RowsByClient, sample_clients
+from flce.data.split.sampling import RowsByClient, Split, sample_clients
 
 
 def federate(table: Table, settings: FederationSettings, seed: int, *, hold_out: bool) -> Federation:
@@ -40,13 +40,15 @@ def _federate(
 ) -> Federation:
     """`tested` names the clients from which rows are held out, if the table has named clients."""
     folds = _split(table, settings, seed, holds_out, tested)
-    _warn_of_leaks(table, settings, *folds[0])
+    _warn_of_leaks(table, settings.group, *folds[0])
     slices = _slices(table, [rows for _, tests in folds for rows in tests.values()])
-    encodings = _encodings(table, folds)
+    if table.earlier is None:
+        encodings = [fit_encoding(table, clients, tests) for clients, tests in folds]
+    else:
+        encodings = encodings_by_fold(table.earlier, len(folds))
     if len(folds) > 1:
-        check_folds(
-            len(folds), sum(len(rows) for side in folds[0] for rows in side.values()), encodings[0].width
-        )
+        n_rows = sum(len(rows) for side in folds[0] for rows in side.values())
+        check_folds(len(folds), n_rows, encodings[0].width)
     explained, is_random = table.facts.explained, holds_out and settings.latest is None
     first, *others = (
         replace(
@@ -70,34 +72,25 @@ def _test_digest(federation: Federation) -> str | None:
     return None if federation.test is None else federation.test.digest
 
 
-def _encodings(table: Table, folds: Sequence[tuple[RowsByClient, RowsByClient]]) -> list[Encoding]:
-    if (earlier := table.earlier) is None:
-        return [fit_encoding(table, clients, tests) for clients, tests in folds]
-    return encodings_by_fold(earlier, len(folds))
-
-
 def _split(
     table: Table, settings: FederationSettings, seed: int, holds_out: bool, tested: Sequence[str]
-) -> list[tuple[RowsByClient, RowsByClient]]:
+) -> list[Split]:
     """Return each fold's training rows by client, and the parts of its test set."""
 
     def dealt(clients: RowsByClient) -> RowsByClient:
         if table.clients is not None:
             return clients
         (rows,) = clients.values()
-        return {
-            name: rows[i] for name, i in partition_as_set(table.target.values[rows], settings, seed).items()
-        }
+        return partition_as_set(rows, table.target.values, settings, seed)
 
-    def held_out(clients: RowsByClient) -> list[tuple[RowsByClient, RowsByClient]]:
+    def held_out(clients: RowsByClient) -> list[Split]:
         facts = table.facts
         return hold_outs(clients, seed, folds=settings.folds, groups=facts.groups, dates=facts.dates)
 
     clients = sample_clients(table.clients or {"": table.rows}, settings.max_rows, seed)
     if not holds_out:
-        return [
-            (dealt(clients), dict(table.client_tests or ({} if table.test is None else {"": table.test})))
-        ]
+        tests = table.client_tests or ({} if table.test is None else {"": table.test})
+        return [(dealt(clients), dict(tests))]
     if newcomers := [name for name in table.clients or () if name not in tested]:
         folds = held_out({name: clients[name] for name in tested})
         new = {name: clients[name] for name in newcomers}
@@ -134,12 +127,11 @@ def _slices(table: Table, tests: Sequence[np.ndarray]) -> np.ndarray | None:
     return slices
 
 
-def _warn_of_leaks(
-    table: Table, settings: FederationSettings, clients: RowsByClient, tests: RowsByClient
-) -> None:
+def _warn_of_leaks(table: Table, group: str | None, clients: RowsByClient, tests: RowsByClient) -> None:
     if not tests:
         return
     training, test = (np.concatenate(list(parts.values())) for parts in (clients, tests))
-    if table.facts.groups is not None:
-        warn_of_parted_groups(str(settings.group), table.facts.groups, training, test)
-    warn_of_parted_ids(table.facts.ids, list((table.clients or {"": table.rows}).values()), training, test)
+    if (groups := table.facts.groups) is not None:
+        warn_of_shared_groups(str(group), count_parted(groups, training, test), len(test))
+    own_rows = list((table.clients or {"": table.rows}).values())
+    warn_of_shared_ids(count_parted_ids(table.facts.ids, own_rows, training, test), len(test))

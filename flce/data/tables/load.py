@@ -1,9 +1,8 @@
 """Reading users' files or DataFrames as one parsed table, and making a federation of them."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +22,6 @@ from flce.data.split.hold_out import check_weighting_applies
 from flce.data.tables.federate import federate
 from flce.data.tables.parse import TestOwners, parse_tables
 from flce.data.tables.table_warnings import warn_about_table
-
-log = logging.getLogger("flce")
 
 
 def load_table(
@@ -88,9 +85,8 @@ def parse_files(paths: tuple[Path, ...], tests: tuple[Path, ...], settings: Fede
     content = tuple(map(_fingerprint, (*paths, *tests)))
     earlier = _earlier_encoding(settings.encoding_from)
     parse = _parse_files.__wrapped__ if settings.encoder else _parse_files  # Images may have changed too.
-    return parse(
-        paths, tests, settings.weighting is not None, TableSettings.part_of(settings), earlier, content
-    )
+    by_client = settings.weighting is not None
+    return parse(paths, tests, by_client, TableSettings.part_of(settings), earlier, content)
 
 
 def _earlier_encoding(source: Federation | str | Path | None) -> SavedEncoding | None:
@@ -128,16 +124,12 @@ def _parse(
     if len({header_key(name) for name in expect}) < len(expect):
         raise InputError(f"Column {expect[0]!r} cannot be both target and client. Name it once.")
     roles = [f"client {name!r}" for name in names] if names else ["the table"] * len(sources)
-    tables = dict(
-        read_source(source, role, settings, expect) for source, role in zip(sources, roles, strict=True)
-    )
+    tables = dict(map(partial(read_source, settings=settings, expect=expect), sources, roles))
     if len(tables) < len(sources):
         raise InputError("The same file is given twice. Name it once.")
     held, owners = _read_tests(tests, owners, settings, expect)
     table = parse_tables(tables, settings, names=names, tests=held, test_owners=owners, earlier=earlier)
-    warn_about_table(table, settings, {where: rows.index for where, rows in (tables | held).items()})
-    for where in (where for where, rows in tables.items() if any(map(rows.equals, held.values()))):
-        log.warning("The test set has the very rows of %s, which flatters that data.", where)
+    warn_about_table(table, settings, tables, held)
     return table
 
 
@@ -168,9 +160,7 @@ def _file_clients(sources: Sequence[TableSource], client_column: str | None) -> 
         return None
     if not all(isinstance(source, str | Path) for source in sources):
         raise InputError("Give several tables as a mapping from each client's name to its table.")
-    if client_column is not None:
-        return None
-    return client_names([Path(str(source)) for source in sources])
+    return client_names([Path(str(source)) for source in sources]) if client_column is None else None
 
 
 def _fingerprint(path: Path) -> str | None:

@@ -9,23 +9,15 @@ import numpy as np
 import pandas as pd
 
 from flce.core.errors import InputError, suggest
-from flce.data.columns.inference import (
-    ASKED,
-    CellsByTable,
-    Variable,
-    ignored,
-    read_embedded,
-    read_feature,
-    read_target,
-)
-from flce.data.columns.row_facts import read_row_facts
+from flce.data.columns.inference import ASKED, Variable, ignored, read_embedded, read_feature, read_target
+from flce.data.columns.row_facts import Tables, read_row_facts
 from flce.data.encode.apply import read_features_as, read_target_as
 from flce.data.encode.fit import Table
 from flce.data.encode.saved import NEW, check_settings_fit
 from flce.data.encoding import SavedEncoding
 from flce.data.limits import check_client_count
 from flce.data.name_order import label_key, natural_order
-from flce.data.read.cells import LARGEST_EXACT, to_text
+from flce.data.read.cells import LARGEST_EXACT, CellsByTable, to_text
 from flce.data.read.headers import header_key
 from flce.data.read.workbooks import ERRORS_IN_FEATURE, ERRORS_IN_TARGET, check_no_errors, error_cells
 from flce.data.settings import TableSettings
@@ -37,11 +29,11 @@ log = logging.getLogger("flce")
 
 
 def parse_tables(
-    tables: Mapping[str, pd.DataFrame],
+    tables: Tables,
     settings: TableSettings,
     *,
     names: Sequence[str] | None = None,
-    tests: Mapping[str, pd.DataFrame] | None = None,
+    tests: Tables | None = None,
     test_owners: TestOwners = None,
     earlier: SavedEncoding | None = None,
 ) -> Table:
@@ -50,15 +42,14 @@ def parse_tables(
     Features are sorted by name, so neither the order of the columns nor that of the tables matters.
     Rows without a target are left out. With an `earlier` encoding, each column is read as that one says.
     """
-    assert settings.target is not None
-    everything = {**tables, **(tests or {})}
+    name, everything = settings.required_target(), {**tables, **(tests or {})}
     if earlier is None:
-        targets = {where: table[settings.target] for where, table in everything.items()}
+        targets = {where: table[name] for where, table in everything.items()}
         check_no_errors(targets, ERRORS_IN_TARGET)
-        target, task = read_target(
-            settings.target, targets, settings.task, settings.positive, settings.decimal
-        )
-        read = _read_features(everything, settings)
+        target, task = read_target(name, targets, settings.task, settings.positive, settings.decimal)
+        read = read_features(everything, settings)
+        if all(feature.kind == "ignored" for feature, _ in read):
+            raise no_feature(name, {feature.name: feature.reason for feature, _ in read})
     else:
         check_settings_fit(earlier, settings)
         target, task = read_target_as(earlier, everything, settings.decimal), earlier.task
@@ -66,9 +57,7 @@ def parse_tables(
     features = tuple(feature for feature, _ in read)
     facts = read_row_facts(tables, tests or {}, settings, target, read)
     sizes = [len(table) for table in tables.values()]
-    rows, test_rows = np.split(np.flatnonzero(~target.missing), [np.sum(~target.missing[: sum(sizes)])])
-    if not len(rows):
-        raise InputError(f"No row of {', '.join(tables)} has a value in {target.name!r}. Check --target.")
+    rows, test_rows = labelled_rows(target, tables)
     clients = None
     if settings.client_column is not None:
         clients = _group(rows, *_read_clients(tables, settings.client_column))
@@ -92,6 +81,15 @@ def parse_tables(
     return replace(parsed, test=test_rows, client_tests=client_tests)
 
 
+def labelled_rows(target: Variable, tables: Tables) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of the rows that have a target: those in the tables, and those in test files."""
+    rows = np.flatnonzero(~target.missing)
+    is_own = rows < sum(map(len, tables.values()))
+    if not is_own.any():
+        raise InputError(f"No row of {', '.join(tables)} has a value in {target.name!r}. Check --target.")
+    return rows[is_own], rows[~is_own]
+
+
 def check_test_owners(owners: Iterable[str], clients: Collection[str]) -> None:
     for name in owners:
         if name not in clients:
@@ -101,17 +99,8 @@ def check_test_owners(owners: Iterable[str], clients: Collection[str]) -> None:
             )
 
 
-def _read_features(
-    tables: Mapping[str, pd.DataFrame], settings: TableSettings
-) -> list[tuple[Variable, CellsByTable]]:
-    read = read_features(tables, settings)
-    if all(feature.kind == "ignored" for feature, _ in read):
-        raise no_feature(str(settings.target), {feature.name: feature.reason for feature, _ in read})
-    return read
-
-
 def _read_as_earlier(
-    tables: Mapping[str, pd.DataFrame], settings: TableSettings, earlier: SavedEncoding
+    tables: Tables, settings: TableSettings, earlier: SavedEncoding
 ) -> list[tuple[Variable, CellsByTable]]:
     """Read the columns that an earlier encoding uses, and leave the others out."""
     read = read_features_as(earlier, tables, settings.decimal, settings.encoder)
@@ -119,15 +108,12 @@ def _read_as_earlier(
     reasons = {header_key(column.name): column.detail for column in earlier.columns}
     for name, role, parts in _columns(tables, settings):
         if header_key(name) not in used:
-            read.append(
-                (ignored(name, ASKED if role == "ignored" else reasons.get(header_key(name), NEW)), parts)
-            )
+            reason = ASKED if role == "ignored" else reasons.get(header_key(name), NEW)
+            read.append((ignored(name, reason), parts))
     return read
 
 
-def read_features(
-    tables: Mapping[str, pd.DataFrame], settings: TableSettings
-) -> list[tuple[Variable, CellsByTable]]:
+def read_features(tables: Tables, settings: TableSettings) -> list[tuple[Variable, CellsByTable]]:
     """Return every column but the target and the client column, each with its cells."""
     features: list[tuple[Variable, CellsByTable]] = []
     for name, role, parts in _columns(tables, settings):
@@ -144,9 +130,7 @@ def read_features(
     return features
 
 
-def _columns(
-    tables: Mapping[str, pd.DataFrame], settings: TableSettings
-) -> Iterator[tuple[str, str | None, CellsByTable]]:
+def _columns(tables: Tables, settings: TableSettings) -> Iterator[tuple[str, str | None, CellsByTable]]:
     """Yield the name, role and cells of every column but the target and the client column."""
     headers = {where: {header_key(name): name for name in table} for where, table in tables.items()}
     spelled = {key: name for header in reversed(headers.values()) for key, name in header.items()}
@@ -206,16 +190,16 @@ def column_roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[st
                 raise InputError(f"The data have no column {name!r}. {suggest(name, spelled.values())}")
             if (earlier := roles.setdefault(header_key(name), role)) != role:
                 raise InputError(f"Column {name!r} cannot be both {earlier} and {role}. Name it once.")
-    for flag, name, allowed in (
+    for option, name, allowed in (
         ("--group", settings.group, ("ignored",)),
         ("--latest", settings.latest, ("ignored", "category", "number")),
     ):
         if name is not None and (role := roles.setdefault(header_key(name), "ignored")) not in allowed:
-            raise InputError(f"Column {name!r} cannot be both {role} and {flag}. Name it once.")
+            raise InputError(f"Column {name!r} cannot be both {role} and {option}. Name it once.")
     return roles
 
 
-def _read_clients(tables: Mapping[str, pd.DataFrame], column: str) -> tuple[np.ndarray, list[str]]:
+def _read_clients(tables: Tables, column: str) -> tuple[np.ndarray, list[str]]:
     """Return each row's client number, and the names. A name is text: NA and 007 stay as they are."""
     parts = {where: to_text(table[column]) for where, table in tables.items()}
     check_no_errors(parts, "Write the clients' names there.")

@@ -10,7 +10,8 @@ import pandas as pd
 
 from flce.core.text import listed
 from flce.data.columns.inference import ASKED, Variable, find_labels
-from flce.data.columns.outliers import warn_of_outliers
+from flce.data.columns.outliers import locate_row, warn_of_outliers
+from flce.data.columns.row_facts import Tables
 from flce.data.columns.task_guess import FEW, warn_of_guessed_task
 from flce.data.encode.fit import Table
 from flce.data.encode.saved import AFRESH
@@ -25,8 +26,8 @@ _MAYBE_ID = re.compile(r"^id(?!le|ea|en)|(?<![aou])(?<!lip|val|hum|sol)(?<!ac)id
 log = logging.getLogger("flce")
 
 
-def warn_about_table(table: Table, settings: TableSettings, row_numbers: Mapping[str, pd.Index]) -> None:
-    """Log the warnings. `row_numbers` holds the index of each source table, by its name in messages."""
+def warn_about_table(table: Table, settings: TableSettings, tables: Tables, tests: Tables) -> None:
+    """Log the warnings about a table that was parsed from these `tables` and `tests`."""
     target, clients = table.target, table.clients or {}
     parts = {f"client {name!r}": rows for name, rows in clients.items()} or {"the table": table.rows}
     parts |= {} if table.test is None else {"the test set": table.test}
@@ -51,9 +52,12 @@ def warn_about_table(table: Table, settings: TableSettings, row_numbers: Mapping
     lone = [name for name, rows in clients.items() if len(rows) == 1]
     if 0 < len(lone) <= len(clients) / 2:
         log.warning("Only one row has the client %r. Is it mistyped?", lone[0])
-    _warn_of_numbers(table, settings, row_numbers)
+    _warn_of_numbers(table, settings, {**tables, **tests})
     if table.earlier is not None:
         _warn_of_new_values(table, table.earlier)
+    for where, rows in tables.items():
+        if any(map(rows.equals, tests.values())):
+            log.warning("The test set has the very rows of %s, which flatters that data.", where)
 
 
 def _warn_of_new_values(table: Table, earlier: Encoding) -> None:
@@ -63,15 +67,11 @@ def _warn_of_new_values(table: Table, earlier: Encoding) -> None:
             is_new = np.array([*(i < 0 for i in find_labels(variable.levels, feature.labels)), False])
             held = variable.values[table.rows]
             if len(new := held[is_new[held]]):
+                shown = listed([variable.levels[i] for i in np.unique(new)], 4)
                 log.warning(
                     "In %s rows, column %r holds a label that the earlier encoding lacks (%s). They get none "
                     "of its features. If such labels matter, %s.",
-                    *(
-                        f"{len(new):,}",
-                        column.name,
-                        listed([variable.levels[i] for i in np.unique(new)], 4),
-                        AFRESH,
-                    ),
+                    *(f"{len(new):,}", column.name, shown, AFRESH),
                 )
         elif column.kind == "number" and column.width == 1 and (empty := variable.missing[table.rows].sum()):
             log.warning(
@@ -80,19 +80,15 @@ def _warn_of_new_values(table: Table, earlier: Encoding) -> None:
             )
 
 
-def _warn_of_numbers(table: Table, settings: TableSettings, row_numbers: Mapping[str, pd.Index]) -> None:
+def _warn_of_numbers(table: Table, settings: TableSettings, sources: Tables) -> None:
     used = np.flatnonzero(~table.target.missing)
 
     def place(position: int) -> str:
         row = used[position]
         owners = [name for name, rows in (table.clients or {}).items() if row in rows]
         client = f" (client {owners[0]!r})" if owners and settings.client_column else ""
-        sources = iter(row_numbers.items())
-        where, index = next(sources)
-        while row >= len(index):
-            row -= len(index)
-            where, index = next(sources)
-        return f"row {index[row]} of {where}{client}"
+        where, position = locate_row(row, sources)
+        return f"row {sources[where].index[position]} of {where}{client}"
 
     name, targets = f"The target {table.target.name!r}", table.target.values[used]
     if table.target.levels:  # NaN for the classes that are words.
@@ -101,7 +97,7 @@ def _warn_of_numbers(table: Table, settings: TableSettings, row_numbers: Mapping
     remedy = "If it stands for missing, pass --missing {value}. If it is mistyped, correct it."
     warn_of_outliers(itertools.chain([(name, targets)], numbers), place, remedy)
     if settings.task is None and table.earlier is None and not np.isnan(targets).any():
-        warn_of_guessed_task(name, targets, table.task, "--task {task}")
+        warn_of_guessed_task(name, *np.unique(targets, return_counts=True), table.task, "--task {task}")
 
 
 def _may_be_id(feature: Variable) -> bool:

@@ -80,7 +80,7 @@ def join_tables(
         raise no_feature(target.name, {feature.name: feature.reason for _, feature in features})
     own_rows = np.flatnonzero(~target.missing)
     own_table = Table(tuple(read[holder]), target, task, own_rows)
-    warn_about_table(own_table, settings, {clients[holder].where: clients[holder].cells.index})
+    warn_about_table(own_table, settings, {clients[holder].where: clients[holder].cells}, {})
     _warn_of_gaps(clients, read, places, holder)
 
     target = _by_person(target, places[holder])

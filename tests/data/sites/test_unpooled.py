@@ -203,6 +203,18 @@ def test_what_cannot_be_merged_is_refused(tmp_path, a, b, options, message):
         unpooled(save(tmp_path, {"a": a, "b": b}), least=5, **options)
 
 
+def test_more_labels_than_features_are_refused_with_a_remedy(tmp_path):
+    labels = [f"label {i}" for i in range(20_001)]
+    (path,) = save(tmp_path, {"a": plain(c=["p", "q"] * 20)})
+    told = SiteTable(path, TableSettings(target="y"), seed=0, hold_out=False).describe(1, False).model_dump()
+    words = told["columns"][0]["words"]
+    words |= {"labels": [{"text": text, "in_training": True} for text in labels]}
+    words |= {"distinct": len(labels), "filled": len(labels)}
+    settings = TableSettings(target="y", categorical=("c",))
+    with pytest.raises(InputError, match="20,002 features, 20,001 of them from 'c'"):
+        merge_descriptions({"a": Description.model_validate(told)}, settings)
+
+
 def test_a_client_may_have_no_test_rows(tmp_path):
     path, test = save(tmp_path, {"a": plain(), "t": plain(0)})
     told = SiteTable(path, TableSettings(target="y"), seed=0, hold_out=True, test=test).describe(1, True)
