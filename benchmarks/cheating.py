@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 
 import flce
-from benchmarks.as_recorded import AsRecorded
+from benchmarks.as_recorded import as_recorded
 from flce.audit.detectors.screening import screen
 from flce.audit.payouts import shares_of
 from flce.core.errors import InputError
@@ -31,6 +31,7 @@ from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.attacks.catalogue import names_of
 from flce.data.federation import Federation
+from flce.rounds.history import History
 from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
 
@@ -112,8 +113,8 @@ class Trial:
         self.federation = replace(self.federation, clients=clients)
 
     @cached_property
-    def recording(self) -> AsRecorded:
-        return AsRecorded(MethodRunner(self.federation, self.settings).source.history())
+    def recording(self) -> History:
+        return as_recorded(MethodRunner(self.federation, self.settings).source.history())
 
     def subject(self, given: str) -> object:
         return self.federation if given == "pooled" else self.recording

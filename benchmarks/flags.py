@@ -17,7 +17,7 @@ from typing import Any
 import pandas as pd
 
 import flce
-from benchmarks.as_recorded import AsRecorded
+from benchmarks.as_recorded import as_recorded
 from flce.audit.detectors.evidence import gather
 from flce.audit.detectors.rows import screen_rows
 from flce.audit.detectors.rules import free_riders_and_harmful, judge
@@ -51,7 +51,7 @@ def verdicts(
                 else clean
             )
             runner = MethodRunner(federation, settings)
-            history = AsRecorded(runner.source.history()) if recorded else None
+            history = as_recorded(runner.source.history()) if recorded else None
             evidence = gather((MethodRunner(history, settings) if history else runner).source)
             if all_checks:
                 flags = [*judge(evidence).flags, *([] if recorded else screen_rows(federation).flags)]

@@ -19,9 +19,10 @@ from torch import Tensor
 
 from benchmarks.bare import bare_job
 from flce.data.federation import Federation, Samples
-from flce.evaluators.federated import FederatedEvaluator, pooled_test_set
+from flce.evaluators.federated import FederatedEvaluator
 from flce.federated.pooled_group import PooledGroup
-from flce.scoring.metrics import score_outputs
+from flce.scoring.columns import score_outputs
+from flce.scoring.test_sets.pooled import make_test_set
 from flce.training.batches import shuffled_batches
 from flce.training.job import Job
 
@@ -70,7 +71,7 @@ def synthetic(case: Case, n_clients: int) -> Federation:
 
 def batched_evaluator(job: Job, federation: Federation) -> FederatedEvaluator:
     clients = PooledGroup(job, federation.clients, "batched")
-    return FederatedEvaluator(clients, pooled_test_set(federation, clients))
+    return FederatedEvaluator(clients, make_test_set(federation))
 
 
 def plain_loop(job: Job, federation: Federation, rounds: int) -> Tensor:

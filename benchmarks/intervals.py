@@ -19,7 +19,7 @@ import pandas as pd
 
 import flce
 from flce.data.federation import Federation, Samples
-from flce.scoring.test_set import ServerTestSet
+from flce.federated.group_scorer import GroupScorer, _AtServer
 from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
 
@@ -140,10 +140,10 @@ def coverage(draws: int, repeats: int, first_seed: int, save: str | None) -> boo
 def without_intervals(federation: Federation, settings: dict[str, Any]) -> None:
     """Value as `flce.estimate` does, but score each model on all test rows only."""
 
-    def plain_scores(judge: ServerTestSet, params: Any, wanted: Any = None) -> Any:
-        return judge.score(params).expand(-1, judge.breakdown.size, -1)
+    def plain_scores(scorer: GroupScorer, params: Any, wanted: Any = None) -> Any:
+        return scorer.score(params)[:, None].repeat(scorer.breakdown.size, axis=1)
 
-    with mock.patch.object(ServerTestSet, "score_in_detail", plain_scores):
+    with mock.patch.object(_AtServer, "entries", plain_scores):
         runner = MethodRunner(federation, Settings.parse(settings))
         runner.value_with_curve(settings["method"], budget=settings.get("budget"))
 

@@ -12,8 +12,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
-from flce.core.tasks import NEGATED
-
 _TABLEAU = [matplotlib.colors.to_hex(matplotlib.colormaps["tab20"](i)) for i in range(20)]
 COLOURS = _TABLEAU[::2] + _TABLEAU[1::2]
 STYLE: dict[Any, Any] = {
@@ -86,11 +84,11 @@ def draw_contributions(frame: pd.DataFrame, title: str, utility: str) -> Figure:
     return drawing
 
 
-def draw_learning_curve(scores: list[float], metric: str) -> Figure:
+def draw_learning_curve(scores: list[float], metric: str, is_negated: bool) -> Figure:
     with figure(6.5, 3.2) as drawing:
         axes = drawing.subplots()
         axes.plot(scores)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        label = f"−{metric}" if metric in NEGATED else metric
+        label = f"−{metric}" if is_negated else metric
         axes.set(title="The model of all clients together", xlabel="Round", ylabel=f"Test {label}")
     return drawing

@@ -1,4 +1,8 @@
-"""The tasks, and their test metrics in the order in which engines return and the cache stores them."""
+"""The tasks, and the test metrics that every result has, in the order in which engines return them.
+
+The metrics themselves are in `flce/scoring/metrics`. One that is not listed here is scored when it is the
+utility. One that is listed for a task of tables also needs a kernel in the compiled engine.
+"""
 
 from typing import Literal
 
@@ -27,11 +31,8 @@ TASK_METRICS: dict[str, tuple[str, ...]] = {
     task: metrics for table in (METRICS, ARRAY_METRICS) for task, metrics in table.items()
 }
 
-DENSE_TASKS = ("segmentation", "tokens", "next-token")
+DENSE_TASKS: tuple[ArrayTask, ...] = ("segmentation", "tokens", "next-token")
 """The tasks with a class at each position of a row: a pixel, or a token."""
 
 TEST_METRICS = tuple(dict.fromkeys(metric for metrics in METRICS.values() for metric in metrics))
 ALL_METRICS = tuple(dict.fromkeys(metric for metrics in TASK_METRICS.values() for metric in metrics))
-
-NEGATED = ("log-loss", "rmse", "mae")
-"""Errors, which are negated so that more is better for every metric."""

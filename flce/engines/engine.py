@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from flce.data.federation import Samples
-from flce.scoring.metrics import score_outputs
-from flce.scoring.scorer import Scorer
+from flce.scoring.columns import score_outputs
+from flce.scoring.test_sets.at_server import ServerTestSet
 from flce.training.batches import Batches
 from flce.training.job import Job
 from flce.training.strategies import weighted_mean
@@ -90,14 +90,10 @@ class Engine(ABC):
 
     def score(self, params: Tensor, rows: Samples) -> Tensor:
         """Return every test metric of each model on some rows, as float64 (coalitions, metrics)."""
-        own_metric, targets, scores = self.job.own_metric, self._targets(rows), []
-        for outputs in self.predict_in_groups(params, rows):
-            columns = score_outputs(outputs, targets, self.job.schema)
-            scores.append(
-                torch.column_stack([columns, own_metric(outputs, targets)]) if own_metric else columns
-            )
-        return torch.cat(scores)
+        targets, schema, extra = self._targets(rows), self.job.schema, self.job.own_metric
+        groups = self.predict_in_groups(params, rows)
+        return torch.cat([score_outputs(outputs, targets, schema, extra) for outputs in groups])
 
-    def score_in_detail(self, params: Tensor, rows: Samples, scorer: Scorer) -> np.ndarray:
-        """Return (coalitions, entries, metrics): the scores, with their noise and their parts."""
-        return np.concatenate([scorer.score(outputs) for outputs in self.predict_in_groups(params, rows)])
+    def score_in_detail(self, params: Tensor, rows: Samples, test_set: ServerTestSet) -> np.ndarray:
+        """Return (coalitions, entries, metrics): the scores on a test set, with their noise and parts."""
+        return np.concatenate([test_set.score(outputs) for outputs in self.predict_in_groups(params, rows)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,13 +15,14 @@ from flce.core.game import BatchGame
 from flce.estimators.estimate import Estimate, Reuse
 from flce.estimators.subsets import default_budget
 from flce.games.metered import MeteredGame
-from flce.rounds.history import History, Round, StepsOfRound
+from flce.rounds.history import History, Inspector, Round
+from flce.rounds.replay import StepsOfRound, adding_steps, best_along, rebuild, replay_all
+from flce.rounds.scored import ScoredRounds
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from flce.estimators.score_log import ScoreLog
-    from flce.extensions.baselines.inspection import Inspector
 
 MOST_RECORD_BYTES = 2**25
 """The size of the record of evaluations. Once it is full, further ones are counted but not kept."""
@@ -30,6 +32,8 @@ ROUND_FLOATS = 2**22
 """A round's models are rebuilt and scored in chunks of about this many parameters."""
 TRAINING_FLOATS = 2**24
 """Whole trainings are replayed in chunks of about this many parameters. Each chunk reads all rounds."""
+INSPECTION = "flce.extensions.baselines.inspection:inspect_history"
+"""It is loaded only if a method looks inside the model."""
 
 
 class RoundView:
@@ -52,7 +56,13 @@ class RoundView:
         history, active = self._rounds._history, self._round.without_absent()
         chunk = max(1, ROUND_FLOATS // len(active.start))
         self._rounds._own_steps = steps is not None
-        build = partial(history.rebuild, active) if steps is None else history.adding(active, steps)
+        build: Callable[[np.ndarray], Tensor]
+        if isinstance(history, ScoredRounds):
+            build = partial(history.labels, self.number, self.present)
+        else:
+            build = (
+                partial(rebuild, history, active) if steps is None else adding_steps(history, active, steps)
+            )
         return self._rounds._open_game(self.number, self.present, build, chunk)
 
     def models(self, coalitions: np.ndarray) -> Tensor:
@@ -60,7 +70,7 @@ class RoundView:
         active, rows = self._raw().without_absent(), np.flatnonzero(coalitions.any(axis=1))
         models = active.start.repeat(len(coalitions), 1)
         if len(rows):
-            models[rows] = self._rounds._history.rebuild(active, coalitions[rows])
+            models[rows] = rebuild(self._rounds._history, active, coalitions[rows])
         return models
 
     @property
@@ -96,7 +106,7 @@ class Rounds:
         self, history: History, metric: int, budget: int | None, score_log: ScoreLog | None = None
     ) -> None:
         if not history.metrics:
-            raise InputError(history.why_unscored)
+            raise InputError(history.scorer.why_unscored)
         self.clients = history.clients
         """The clients' names, in the order of every array's client axis."""
         self.attendance = np.zeros((history.n_rounds, len(self.clients)), dtype=bool)
@@ -132,10 +142,15 @@ class Rounds:
 
         With `steps`, S's members' steps are added up, and v(S) is the best score along the way.
         """
-        chunk = max(1, TRAINING_FLOATS // len(self._history.initial()))
+        history, everyone = self._history, np.ones(len(self.clients), dtype=bool)
+        chunk = max(1, TRAINING_FLOATS // len(history.initial()))
         self._own_steps = self._plays_best = steps is not None
-        build = self._replay if steps is None else partial(self._history.best_along, steps, self._metric)
-        return self._open_game(0, np.ones(len(self.clients), dtype=bool), build, chunk)
+        build: Callable[[np.ndarray], Tensor]
+        if isinstance(history, ScoredRounds):
+            build = partial(history.labels, 0, everyone)
+        else:
+            build = self._replay if steps is None else partial(best_along, history, steps, self._metric)
+        return self._open_game(0, everyone, build, chunk)
 
     def score(self, models: Tensor) -> np.ndarray:
         """Return the utility of each of some flat models (models, params)."""
@@ -147,7 +162,7 @@ class Rounds:
         """Return each model's recall (models, classes) of each class that the test set holds."""
         self._reads_models = True
         self._evaluations += len(models)
-        return self._history.recalls(models)
+        return self._history.scorer.recalls(models)
 
     def gradient(self, model: Tensor, along: Tensor | None = None) -> Tensor:
         """Return the gradient (params,) of the mean test loss or, given `along`, Hessian · along."""
@@ -216,7 +231,7 @@ class Rounds:
     @cached_property
     def _inspector(self) -> Inspector:
         self._reads_models = True
-        return self._history.inspector()
+        return self._history.inspector or pkgutil.resolve_name(INSPECTION)(self._history)
 
     def _read_rounds(self) -> Iterator[Round]:
         """Read the rounds. On the first pass, add each global model to the learning curve."""
@@ -233,7 +248,7 @@ class Rounds:
             yield round_
 
     def _replay(self, coalitions: np.ndarray) -> Tensor:
-        return self._history.replay_all(self._read_rounds(), coalitions)
+        return replay_all(self._history, self._read_rounds(), coalitions)
 
     def _open_game(
         self, number: int, players: np.ndarray, build: Callable[[np.ndarray], Tensor], chunk: int

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,12 +9,11 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.estimators.response import shapley_by_regression
-from flce.rounds.history import History, Round
+from flce.federated.scorer import Scorer
+from flce.rounds.history import History, Round, history_of
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from flce.training.strategies import State
 
 MOST_NUMBERS = 2**23
 
@@ -35,7 +33,7 @@ class ScoreLog:
 
     def score(self, models: Tensor) -> np.ndarray:
         """Return and keep the entries (models, entries)."""
-        entries = self._history.score_in_detail(models, self._metric)
+        entries = self._history.scorer.score_in_detail(models, self._metric)
         self._n_numbers += entries.size
         if self._n_numbers <= MOST_NUMBERS:
             self._scores.append(entries)
@@ -62,26 +60,22 @@ class ScoreLog:
 
     def replay(self, scores: np.ndarray) -> History:
         """Return the same rounds without their models, which are given these scores in turn."""
-        return _Replay(self._history, list(self._rounds.values()), scores)
+        from flce.training.server import Server  # A table of utilities is valued without torch.
+        from flce.training.strategies import FedAvg
+
+        rounds = list(self._rounds.values())
+        return history_of(self._history.clients, Server(FedAvg(), 1), rounds, _ScoresInTurn(scores))
 
 
-class _Replay(History):
+class _ScoresInTurn(Scorer):
     metrics = ("replayed",)
 
-    def __init__(self, real: History, rounds: list[Round], scores: np.ndarray) -> None:
-        self.clients, self.n_rounds, self.server = real.clients, real.n_rounds, real.server
-        self._rounds, self._left = rounds, scores
-
-    def __iter__(self) -> Iterator[Round]:
-        return iter(self._rounds)
+    def __init__(self, scores: np.ndarray) -> None:
+        super().__init__()
+        self._left = scores
 
     def score(self, params: Tensor) -> np.ndarray:
         scores, self._left = np.split(self._left, [len(params)])
         if len(scores) < len(params):
             raise InputError("The method asked for more scores than it did the first time.")
         return scores[:, None]
-
-    def replay(
-        self, round_: Round, coalitions: np.ndarray, params: Tensor, state: State
-    ) -> tuple[Tensor, State]:
-        return params.new_zeros(len(coalitions), 1), state

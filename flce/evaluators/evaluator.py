@@ -8,7 +8,7 @@ import numpy as np
 
 from flce.core.breakdown import Breakdown
 from flce.federated.client_group import Member
-from flce.scoring.tallies import TargetSummary
+from flce.scoring.sums.targets import TargetSummary
 
 Advance = Callable[[np.ndarray, float], None]
 """Reports progress: the positions of some coalitions, and the share of their training just done."""

@@ -17,12 +17,13 @@ from flce.data.federation import Federation, Samples
 from flce.evaluators.evaluator import Advance, Chunk, Evaluator
 from flce.federated.client_group import ClientGroup
 from flce.federated.coordinator import Coordinator
+from flce.federated.group_scorer import GroupScorer, group_scorer
 from flce.federated.loop import AfterStep, train
 from flce.federated.pooled_group import PooledGroup
-from flce.scoring.score_queue import ScoreQueue
-from flce.scoring.site_test_set import pooled_site_test_set
-from flce.scoring.test_set import ServerTestSet, TestSet
-from flce.training.job import make_job
+from flce.federated.score_queue import ScoreQueue
+from flce.scoring.test_sets.pooled import make_test_set
+from flce.scoring.test_sets.test_set import TestSet
+from flce.training.job import Job, make_job
 
 if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
     from flce.training.execution import Execution
@@ -89,14 +90,15 @@ class FederatedEvaluator(Evaluator):
         self, coalitions: np.ndarray, callbacks: Sequence[pl.Callback] = (), stride: int = 1
     ) -> np.ndarray:
         """Train coalitions as one chunk, and return their scores (coalitions, entries, metrics)."""
-        return train(self.coordinator, self._test_set, coalitions, callbacks, stride=stride)
+        return train(self.coordinator, self._scorer, coalitions, callbacks, stride=stride)
 
     def constant_scores(self) -> np.ndarray:
-        return self._test_set.constant_scores()
+        assert self.test_set is not None
+        return self.test_set.constant_scores()
 
     def learning_curve(self) -> np.ndarray:
         curve: list[torch.Tensor] = []
-        queue = ScoreQueue(self._test_set.score, self._test_set.floats_per_scoring)
+        queue = ScoreQueue(self._scorer.score_on_device, self._scorer.floats_per_scoring)
         params, state = self.coordinator.start(1)
         grand = np.ones((1, len(self.members)), dtype=bool)
         with self.client_group.limit_threads(), torch.no_grad():
@@ -105,7 +107,7 @@ class FederatedEvaluator(Evaluator):
                 params, state = self.coordinator.play(params, state, grand, number)
                 queue.add(params, curve.append)
             queue.flush()
-        return torch.cat(curve)[:, 0].cpu().numpy()
+        return torch.cat(curve).cpu().numpy()
 
     def seconds(self, n_coalitions: int) -> float | None:
         """Predict the time from one timed round. Return None if the job is too short to be worth timing."""
@@ -128,10 +130,10 @@ class FederatedEvaluator(Evaluator):
                 return seconds / size * self.job.training.rounds
             size = min(4 * size, capacity)
 
-    @property
-    def _test_set(self) -> TestSet:
+    @cached_property
+    def _scorer(self) -> GroupScorer:
         assert self.test_set is not None, "A utility that needs a test set is refused without one."
-        return self.test_set
+        return group_scorer(self.client_group, self.test_set)
 
     def _train_chunk(self, coalitions: np.ndarray, rows: np.ndarray, advance: Advance) -> Chunk:
         started = time.perf_counter()
@@ -145,8 +147,8 @@ def pooled_evaluator(
 ) -> FederatedEvaluator:
     """Return the evaluator of a federation whose rows are all in this process."""
     job = make_job(federation.schema, training, execution)
-    clients = PooledGroup(job, by_digest(federation), execution.engine, federation.client_tests)
-    return FederatedEvaluator(clients, pooled_test_set(federation, clients))
+    test_set = pooled_test_set(federation, job)
+    return FederatedEvaluator(PooledGroup(job, by_digest(federation), execution.engine, test_set), test_set)
 
 
 def by_digest(federation: Federation) -> dict[str, Samples]:
@@ -154,11 +156,5 @@ def by_digest(federation: Federation) -> dict[str, Samples]:
     return dict(sorted(federation.clients.items(), key=lambda item: (item[1].digest, item[0])))
 
 
-def pooled_test_set(federation: Federation, clients: PooledGroup) -> TestSet | None:
-    if tests := federation.client_tests:
-        return pooled_site_test_set(clients, tests, federation.weighting)
-    return (
-        None
-        if federation.test is None
-        else ServerTestSet(clients.job, federation.test, lambda: clients.engine)
-    )
+def pooled_test_set(federation: Federation, job: Job) -> TestSet | None:
+    return make_test_set(federation, job.own_metric) if federation.test or federation.client_tests else None

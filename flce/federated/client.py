@@ -5,9 +5,9 @@ from torch import Tensor
 
 from flce.data.federation import Samples
 from flce.federated.client_group import Member
-from flce.federated.pooled_group import PooledGroup
-from flce.scoring.divided_rows import DividedRows, Report
-from flce.scoring.tallies import Tally
+from flce.federated.pooled_group import PooledGroup, concordances, make_report
+from flce.scoring.sites.divided_rows import DividedRows
+from flce.scoring.sites.report import Report, ReportForm
 from flce.training.job import Job
 
 
@@ -15,10 +15,10 @@ class Client:
     """Trains and scores stacks of flat models (models, params). It is not told whose models they are."""
 
     def __init__(
-        self, name: str, job: Job, rows: Samples, test: Samples | None, engine: str = "auto"
+        self, name: str, job: Job, rows: Samples, test: DividedRows | None, engine: str = "auto"
     ) -> None:
-        self.name, self.job, self.rows = name, job, rows
-        self._alone = PooledGroup(job, {name: rows}, engine, {} if test is None else {name: test})
+        self.name, self.job, self.rows, self._test = name, job, rows, test
+        self._alone = PooledGroup(job, {name: rows}, engine)
 
     def describe(self) -> Member:
         """Return its name, its count of rows and their digest."""
@@ -33,20 +33,17 @@ class Client:
         with self._alone.limit_threads():
             return self._alone.updates(stack, np.ones((len(stack), 1), dtype=bool), round_number)[:, 0]
 
-    def score(self, stack: Tensor, *, sums: bool) -> Tally:
+    def report(self, stack: Tensor, form: ReportForm) -> Report:
         """Score each model on the held-out rows."""
+        assert self._test is not None
         with self._alone.limit_threads():
-            return self._alone.tally(stack, sums=sums)[self.name]
-
-    def report(self, stack: Tensor, test: DividedRows, *, sums: bool) -> Report:
-        """Score each model on the held-out rows, and sum over each of their sets."""
-        with self._alone.limit_threads():
-            return test.report(self._alone.engine, stack, sums=sums)
+            return make_report(self._alone.engine, stack, self._test, form)
 
     def order_test_rows(self, stack: Tensor) -> np.ndarray:
         """Return each regression model's concordance on the held-out rows."""
+        assert self._test is not None
         with self._alone.limit_threads():
-            return self._alone.order_test_rows(stack)[self.name]
+            return concordances(self._alone.engine, stack, self._test.rows)
 
     def order_training_rows(self, stack: Tensor) -> np.ndarray:
         """Return (models, 2): each binary model's AUC on the training rows, and its variance."""

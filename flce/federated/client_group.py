@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from flce.data.federation import Samples
-from flce.scoring.tallies import Tally
+from flce.engines.engine import Engine
+from flce.scoring.sites.report import Report, ReportForm
 from flce.training.job import Job
 from flce.training.strategies import weighted_mean
 
@@ -51,6 +52,11 @@ class ClientGroup(ABC):
     @abstractmethod
     def engine_name(self) -> str: ...
 
+    @property
+    @abstractmethod
+    def engine(self) -> Engine:
+        """It runs models on rows that are in this process, such as the server's test rows."""
+
     @abstractmethod
     def capacity(self) -> int:
         """Return the most coalitions to train at once."""
@@ -80,7 +86,7 @@ class ClientGroup(ABC):
         return torch.stack([params := params + self.mean_update(params, weights, n) for n in numbers])
 
     @abstractmethod
-    def tally(self, params: Tensor, *, sums: bool) -> dict[str, Tally]:
+    def reports(self, params: Tensor, form: ReportForm) -> dict[str, Report]:
         """Have each client that holds test rows score the models on them."""
 
     @abstractmethod

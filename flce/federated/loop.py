@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from flce.federated.coordinator import Coordinator
-from flce.scoring.score_queue import ScoreQueue
-from flce.scoring.test_set import TestSet
+from flce.federated.group_scorer import GroupScorer
+from flce.federated.score_queue import ScoreQueue
 from flce.training.trainer import StepNumbers, fit
 
 
@@ -21,11 +21,11 @@ class FederatedTraining(pl.LightningModule):
     # Lightning sets some 30 attributes a step, and Module would test each for being a parameter.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
-    def __init__(self, coordinator: Coordinator, test_set: TestSet, coalitions: np.ndarray) -> None:
+    def __init__(self, coordinator: Coordinator, scorer: GroupScorer, coalitions: np.ndarray) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.coordinator = coordinator
-        self.test_set = test_set
+        self.scorer = scorer
         self.coalitions = coalitions
         self.played = range(0)
         """The numbers of the latest step's rounds."""
@@ -36,7 +36,7 @@ class FederatedTraining(pl.LightningModule):
         """(coalitions, metrics, params): the models that had those scores."""
         self.rounds = torch.empty(0)
         """(coalitions, metrics): which of the scored rounds those models come from."""
-        self.queue = ScoreQueue(test_set.score, test_set.floats_per_scoring)
+        self.queue = ScoreQueue(scorer.score_on_device, scorer.floats_per_scoring)
         self._round_scores: Tensor | None = None
         self._n_scored = 0
 
@@ -57,29 +57,29 @@ class FederatedTraining(pl.LightningModule):
         if training.checkpoint == "best" and len(scored):
             self.queue.add(scored.flatten(0, 1), partial(self._keep_best, scored))
 
-    def final_scores(self) -> Tensor:
+    def final_scores(self) -> np.ndarray:
         """Return the checkpoint's scores (coalitions, entries, metrics). Each metric has its own round."""
         self.queue.flush()
         if self.best is None:
-            return self.test_set.score_in_detail(self.params)
+            return self.scorer.entries(self.params)
         same = (self.rounds[:, :, None] == self.rounds[:, None]).int().argmax(dim=2)
         is_first = same == torch.arange(same.shape[1], device=same.device)
         is_best_at = (self.rounds[:, :, None] == self.rounds[:, None])[is_first]
-        scores = self.test_set.score_in_detail(self.best[is_first], is_best_at.cpu().numpy())
-        places = (is_first.flatten().cumsum(0) - 1).view_as(same).gather(1, same).to(scores.device)
-        return scores[places].diagonal(dim1=1, dim2=3)
+        scores = self.scorer.entries(self.best[is_first], is_best_at.cpu().numpy())
+        places = (is_first.flatten().cumsum(0) - 1).view_as(same).gather(1, same).cpu().numpy()
+        return scores[places].diagonal(axis1=1, axis2=3).copy()
 
     def round_scores(self) -> Tensor:
         """Return the current models' scores (coalitions, metrics), computed at most once a round."""
         if self._round_scores is None:
-            self._round_scores = self.test_set.score(self.params)
-        return self._round_scores[:, 0]
+            self._round_scores = self.scorer.score_on_device(self.params)
+        return self._round_scores
 
     def _keep_best(self, models: Tensor, scores: Tensor) -> None:
         """Note each metric's best round so far, from models (rounds, coalitions, params) and their scores."""
         by_round = scores.unflatten(0, models.shape[:2])
         self._round_scores = by_round[-1]
-        top, rounds = by_round[:, :, 0].to(models.device).max(dim=0)  # NaN counts as the greatest.
+        top, rounds = by_round.to(models.device).max(dim=0)  # NaN counts as the greatest.
         if self.scores is None or self.best is None:
             self.scores, self.rounds = torch.full_like(top, -torch.inf), torch.zeros_like(rounds)
             self.best = models[0, :, None].repeat(1, top.shape[1], 1)
@@ -106,7 +106,7 @@ class AfterStep(pl.Callback):
 
 def train(
     coordinator: Coordinator,
-    test_set: TestSet,
+    scorer: GroupScorer,
     coalitions: np.ndarray,
     callbacks: Sequence[pl.Callback] = (),
     *,
@@ -120,7 +120,7 @@ def train(
     numbers = range(1, job.training.rounds + 1)
     steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
     with coordinator.client_group.limit_threads():
-        module = FederatedTraining(coordinator, test_set, coalitions)
+        module = FederatedTraining(coordinator, scorer, coalitions)
         fit(module, StepNumbers(steps, len(steps)), job.device, callbacks)
         with torch.no_grad():
-            return module.final_scores().cpu().numpy()
+            return module.final_scores()

@@ -15,7 +15,7 @@ from flce.data.lazy import first_array
 from flce.engines.reference import predict_rows
 from flce.federated.coordinator import Coordinator
 from flce.models.flat import flatten, state_tensors
-from flce.scoring.site_test_set import SiteTestSet
+from flce.scoring.test_sets.at_sites import SiteTestSet
 from flce.training.job import Job
 
 FEWEST_UNITS = 4
@@ -93,7 +93,8 @@ def measure_twins(coordinator: Coordinator, test_set: SiteTestSet | None) -> Twi
         erased[present, number - 1] = (-surplus @ gap / (gap @ gap)).numpy()[present]
         alignment[present, number - 1] = torch.cosine_similarity(-surplus, gap[None]).numpy()[present]
         params, state = played.params, played.state
-    reports = test_set.claims(torch.cat([params, params[:, scored]])) if test_set else {}
+    pair = torch.cat([params, params[:, scored]])
+    reports = test_set.claims(client_group.reports(pair, test_set.form(in_detail=True))) if test_set else {}
     unmeasured = np.full((2, 2 * len(job.metrics)), np.nan)
     scores = np.stack([reports.get(name, unmeasured) for name in client_group.names], axis=1)
     return TwinEvidence(erased, alignment, *scores)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.core.tasks import METRICS
 from flce.data.cheats import claimed_rows
 from flce.data.federation import Samples
 from flce.engines.catalogue import choose_engine
@@ -18,8 +17,11 @@ from flce.engines.reference import predict_rows
 from flce.federated.client_group import ClientGroup, Member
 from flce.federated.draws import Draws
 from flce.federated.simulated_cheats import Cheaters
-from flce.scoring.metrics import auc_variance, kendall_concordance, score_outputs
-from flce.scoring.tallies import Tally, make_tally
+from flce.scoring.concordance import concordance
+from flce.scoring.metrics.auc import auc_variance
+from flce.scoring.sites.divided_rows import DividedRows
+from flce.scoring.sites.report import Report, ReportForm
+from flce.scoring.test_sets.test_set import TestSet
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 
@@ -31,18 +33,16 @@ class PooledGroup(ClientGroup):
     """Does the clients' side of a round: minibatches, training, simulated cheats, clipping and noise."""
 
     def __init__(
-        self,
-        job: Job,
-        clients: Mapping[str, Samples],
-        engine: str,
-        tests: Mapping[str, Samples] | None = None,
+        self, job: Job, clients: Mapping[str, Samples], engine: str, test_set: TestSet | None = None
     ) -> None:
+        """The clients score on their parts of `test_set`, if they hold it."""
         members = [
             Member(name, claimed_rows(len(rows), rows.cheat), rows.digest, not np.ptp(rows.targets))
             for name, rows in clients.items()
         ]
         super().__init__(job, members)
-        self._rows, self._tests, self._engine_choice = list(clients.values()), tests or {}, engine
+        self._rows, self._engine_choice = list(clients.values()), engine
+        self._tests = test_set.held_by_sites if test_set else {}
         self.pooled_rows = self._rows
         self._free_riders = [i for i, rows in enumerate(self._rows) if rows.free_ride is not None]
         self._draws = Draws([member.digest for member in members], job.training.seed)
@@ -95,27 +95,20 @@ class PooledGroup(ClientGroup):
     def average_rounds(self, params: Tensor, weights: np.ndarray, numbers: range) -> Tensor:
         return self.engine.average_rounds(params, weights, [self._batches(number) for number in numbers])
 
-    def tally(self, params: Tensor, *, sums: bool) -> dict[str, Tally]:
-        engine, tallies = self.engine, {}
-        for name, rows in self._tests.items():
-            scores, groups = engine.score(params, rows), engine.predict_in_groups(params, rows)
-            tallies[name] = make_tally(scores, groups, rows.targets, self.job.schema, sums)
-        return tallies
+    def reports(self, params: Tensor, form: ReportForm) -> dict[str, Report]:
+        return {name: make_report(self.engine, params, test, form) for name, test in self._tests.items()}
 
     def order_test_rows(self, params: Tensor) -> dict[str, np.ndarray]:
-        return {name: concordances(self.engine, params, rows) for name, rows in self._tests.items()}
+        return {name: concordances(self.engine, params, test.rows) for name, test in self._tests.items()}
 
     def order_training_rows(self, model: Tensor) -> np.ndarray:
         found = np.full((len(self._rows), 2), np.nan)
         for client, rows in enumerate(self._rows):
             sample = rows.take(np.random.default_rng(0).permutation(len(rows))[:MOST_ORDERED_ROWS])
             if np.ptp(sample.targets):
-                outputs = predict_rows(self.job, model, sample.features).cpu()
-                (scores,) = score_outputs(outputs[None], torch.tensor(sample.targets), self.job.schema)
-                found[client] = (
-                    scores[METRICS["binary"].index("auc")],
-                    auc_variance(np.bincount(sample.targets)),
-                )
+                outputs = predict_rows(self.job, model, sample.features)[None]
+                (auc,) = concordance(outputs, sample.targets, self.job.schema)
+                found[client] = auc, auc_variance(np.bincount(sample.targets))
         return found
 
     def limit_threads(self) -> AbstractContextManager[None]:
@@ -144,8 +137,11 @@ def clip(updates: Tensor, limit: float) -> None:
     updates *= limit / updates.norm(dim=-1, keepdim=True).clamp(min=limit)
 
 
+def make_report(engine: Engine, params: Tensor, test: DividedRows, form: ReportForm) -> Report:
+    return test.report(engine.score(params, test.rows), engine.predict_in_groups(params, test.rows), form)
+
+
 def concordances(engine: Engine, params: Tensor, rows: Samples) -> np.ndarray:
-    """Return the share of pairs of rows that each regression model puts in the right order."""
-    if len(rows) < 2:
-        return np.full(len(params), np.nan)
-    return np.array([kendall_concordance(engine.predict(m[None], rows)[0], rows.targets) for m in params])
+    """Return the share of pairs of rows that each model puts in the right order."""
+    groups = engine.predict_in_groups(params, rows)
+    return np.concatenate([concordance(outputs, rows.targets, engine.job.schema) for outputs in groups])

@@ -1,10 +1,8 @@
-"""A recording as the history that gradient reuse and the cosine utility read."""
+"""A recording as the history that gradient reuse and some utilities read."""
 
-import copy
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -15,7 +13,6 @@ from torch import Tensor
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.progress import Progress
-from flce.extensions.baselines.inspection import Inspector
 from flce.recording import manifest as files
 from flce.recording.arrays import list_names
 from flce.recording.learnt import learnt_arrays, possible_statistics
@@ -24,11 +21,10 @@ from flce.recording.masks import MaskCheck
 from flce.recording.replies import ReplySampler, near_zero, refuse_differences
 from flce.recording.scoring import RecordingScorer
 from flce.rounds.history import History, Round
-from flce.scoring.extra_metrics import ExtraMetric
+from flce.rounds.replay import replay
 from flce.training.server import Server
 from flce.training.settings import Training
 from flce.training.strategies import State, build_strategy
-from flce.training.threads import torch_threads
 
 log = logging.getLogger("flce")
 
@@ -45,34 +41,39 @@ class RecordedHistory(History):
         manifest: Manifest,
         initial: np.ndarray,
         scorer: RecordingScorer,
-        threads: int | None,
         progress: Progress,
         first_round: int = 1,
     ) -> None:
         self._directory, self._manifest, self._scorer = directory, manifest, scorer
-        self._threads, self._progress = threads, progress
+        self._progress = progress
         for number, entry in enumerate(manifest.rounds, 1):
             if problem := files.size_problem(directory / files.round_file(number), entry.file):
                 raise self._damaged(number, problem)
         valued = manifest.rounds[first_round - 1 :]
-        self.clients = tuple(sorted({name for entry in valued for name in entry.weights}))
-        if not self.clients:
+        clients = tuple(sorted({name for entry in valued for name in entry.weights}))
+        if not clients:
             raise InputError(
                 f"No client took part in any valued round of {directory}, so there is nothing to value. "
                 "If clients replied, the warnings of the recorded run say why they counted as absent."
             )
-        self.n_rounds, self.first_round, self.levelled = len(valued), first_round, manifest.levelled
         self._initial = initial
         training = {"strategy": manifest.strategy or "fedavg", "strategy_options": manifest.strategy_options}
         # Flower steps every array, buffers too, so here all of them count as the strategy's parameters.
-        self.server = Server(build_strategy(Training.parse(training)), manifest.n_params)
-        self.metrics, self.own_metric = scorer.metrics, scorer.own_metric
-        self.why_unscored, self.breakdown = scorer.why_unscored, scorer.breakdown
-        self.class_counts, self.n_test_rows = scorer.class_counts, scorer.n_test_rows
+        server = Server(build_strategy(Training.parse(training)), manifest.n_params)
         range_ = {"first_round": first_round} if first_round > 1 else {}
-        self.digest = digest(manifest.model_dump(mode="json", exclude_defaults=True) | range_, scorer.digest)
-        self.diagnostics = {"strategy": training["strategy"], "strategy_assumed": manifest.strategy is None}
-        self.diagnostics |= range_
+        super().__init__(
+            clients,
+            server,
+            len(valued),
+            self._read_rounds,
+            partial(self._model_after, first_round - 1),
+            scorer,
+            first_round,
+            digest(manifest.model_dump(mode="json", exclude_defaults=True) | range_, scorer.digest),
+            {"strategy": training["strategy"], "strategy_assumed": manifest.strategy is None, **range_},
+            learnt=self._mark_learnt,
+            limit_threads=scorer.limit_threads,
+        )
         learnt, sizes = learnt_arrays(manifest.layout), [slot.size for slot in manifest.layout]
         self._possible_statistics = possible_statistics(manifest.layout)
         if scorer.buffers is not None and not all(scorer.buffers):
@@ -80,7 +81,6 @@ class RecordedHistory(History):
         self._learnt = None if all(learnt) else torch.from_numpy(np.repeat(learnt, sizes))
         self._integers = torch.from_numpy(np.repeat([slot.integer for slot in manifest.layout], sizes))
         self._checked = False
-        self._n_scored, self._distinct_scores = 0, set[bytes]()
         if manifest.source.startswith("Flower"):
             _warn_of_split_clients(self.clients)
         if manifest.strategy is None:
@@ -95,7 +95,7 @@ class RecordedHistory(History):
         """Who took part in each valued round, by the round's number in the recording."""
         return {number: sorted(entry.weights) for number, entry in self._valued()}
 
-    def __iter__(self) -> Iterator[Round]:
+    def _read_rounds(self) -> Iterator[Round]:
         start, state = self.initial(), self._first_state
         gaps: dict[int, float] = {}
         sampler, masks, shrunk = ReplySampler(self._manifest), MaskCheck(), set[str]()
@@ -113,8 +113,8 @@ class RecordedHistory(History):
             del rows
             if entry.weights:
                 active = round_.without_absent()
-                replayed, state = self.replay(
-                    active, np.ones((1, len(entry.weights)), bool), start[None], state
+                replayed, state = replay(
+                    self, active, np.ones((1, len(entry.weights)), bool), start[None], state
                 )
                 if not self._checked:
                     gaps[number] = _gap(replayed[0], active, self._integers)
@@ -125,36 +125,7 @@ class RecordedHistory(History):
             masks.finish()
             self._report(gaps, sorted(shrunk))
 
-    def score(self, params: Tensor) -> np.ndarray:
-        with self.limit_threads():
-            scores = self._scorer.score(params)
-        self._n_scored += len(scores)
-        if len(self._distinct_scores) < 2:
-            self._distinct_scores.update(row.tobytes() for row in scores)
-        return scores
-
-    def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
-        with self.limit_threads():
-            return self._scorer.score_in_detail(params, metric)
-
-    def with_metric(self, metric: ExtraMetric) -> History:
-        history = copy.copy(self)
-        history._scorer = scorer = self._scorer.with_metric(metric)
-        history.metrics, history.own_metric = scorer.metrics, scorer.own_metric
-        return history
-
-    def concordance(self, params: Tensor) -> np.ndarray:
-        with self.limit_threads():
-            shares = self._scorer.regression_concordance(params)
-        return super().concordance(params) if shares is None else shares
-
-    def inspector(self) -> Inspector:
-        return self._scorer.inspector() or super().inspector()
-
-    def initial(self) -> Tensor:
-        return self._model_after(self.first_round - 1)
-
-    def trainable(self, params: Tensor) -> Tensor:
+    def _mark_learnt(self) -> Tensor | None:
         if self._possible_statistics:
             log.warning(
                 "The recorded arrays have no names, and those at positions %s may be a normalisation layer's "
@@ -162,10 +133,7 @@ class RecordedHistory(History):
                 list_names(self._possible_statistics),
             )
             self._possible_statistics = []
-        return params if self._learnt is None else params[..., self._learnt]
-
-    def limit_threads(self) -> AbstractContextManager[None]:
-        return torch_threads(self._threads)
+        return self._learnt
 
     def _valued(self) -> Iterator[tuple[int, RoundEntry]]:
         return enumerate(self._manifest.rounds[self.first_round - 1 :], self.first_round)
@@ -187,7 +155,7 @@ class RecordedHistory(History):
             if entry.weights:
                 weights = np.array(list(entry.weights.values()))
                 round_ = Round(number, start, stored[1:], weights, state, stored[0], entry.step)
-                state = self.replay(round_, np.ones((1, len(weights)), bool), start[None], state)[1]
+                state = replay(self, round_, np.ones((1, len(weights)), bool), start[None], state)[1]
             start = stored[0]
         return state
 
@@ -215,11 +183,7 @@ class RecordedHistory(History):
     def _report(self, gaps: dict[int, float], shrunk: list[str]) -> None:
         self._checked = True
         wrong = [number for number, gap in gaps.items() if gap > TOLERANCE]
-        self.diagnostics = {
-            **self.diagnostics,
-            "replay_gap": max(gaps.values()),
-            "rounds_not_replayed": len(wrong),
-        }
+        self.diagnostics.update(replay_gap=max(gaps.values()), rounds_not_replayed=len(wrong))
         if wrong:
             log.warning(
                 "%s does not replay the recorded model in %d of %d rounds, first in round %d (off by %.0f%% "
@@ -233,7 +197,7 @@ class RecordedHistory(History):
                 "the contributions are wrong: record the global model plus each difference.",
                 list_names(shrunk),
             )
-        if self._n_scored > 1 and len(self._distinct_scores) == 1:
+        if self._scorer.scored_all_alike:
             log.warning(
                 "Every model got the same score, so every contribution is 0. Check that training changed the "
                 "model, and that `evaluate` or the model's forward uses the recorded arrays."

@@ -71,8 +71,7 @@ class Manifest(_Entry):
     test: tuple[StoredArray, StoredArray] | None
     rounds: list[RoundEntry]
     levelled: bool = False
-    """Whether its updates are levelled by default. Recordings begun by earlier releases lack it, so that the
-    command that once paid by one of them still gives the same amounts."""
+    """It has no effect. It is kept because it is part of the digest of each recording that has it."""
 
     @property
     def n_params(self) -> int:

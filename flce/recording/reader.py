@@ -17,7 +17,7 @@ from flce.recording import manifest as files
 from flce.recording.arrays import checked_test_set
 from flce.recording.history import RecordedHistory
 from flce.recording.manifest import Manifest
-from flce.recording.scoring import Evaluate, FunctionScorer, ModelScorer, RecordingScorer
+from flce.recording.scoring import Evaluate, FunctionScorer, RecordingScorer, TorchScorer
 from flce.recording.settings import RecordingSettings
 from flce.rounds.history import History
 from flce.training.execution import Execution
@@ -140,12 +140,11 @@ def _open(
             {n: getattr(settings, n) for n in names if getattr(settings, n) is not None}
         )
         device = choose_device(execution)
-        scorer = ModelScorer(
+        scorer = TorchScorer(
             training, checked_test_set(test), settings.task, manifest.layout, initial, device
         )
-    return RecordedHistory(
-        directory, manifest, initial, scorer, execution.threads, progress, settings.from_round
-    )
+    scorer.threads = execution.threads
+    return RecordedHistory(directory, manifest, initial, scorer, progress, settings.from_round)
 
 
 def _adjusted(manifest: Manifest, settings: RecordingSettings) -> Manifest:

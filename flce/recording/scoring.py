@@ -2,21 +2,23 @@
 
 import copy
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flce.core.breakdown import Breakdown
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.core.tasks import Task
 from flce.core.user_code import blame
+from flce.data.columns.inference import are_amounts
 from flce.data.federation import Federation, Samples
-from flce.extensions.baselines.inspection import Inspector
+from flce.federated.scorer import NO_TEST_SET, RunnableModel, Scorer
 from flce.models.catalogue import factory_arguments, model_factory
 from flce.models.fingerprint import code_digest
 from flce.models.outputs import output_reader, split_test_rows
@@ -24,48 +26,47 @@ from flce.models.randomness import seeded
 from flce.recording.arrays import list_names, rounded_integers, split, unflatten
 from flce.recording.manifest import Slot
 from flce.recording.matching import match, model_arrays, unrecorded
-from flce.scoring.extra_metrics import ExtraMetric
-from flce.scoring.metrics import kendall_concordance
-from flce.scoring.own_metric import OwnMetric
-from flce.scoring.scorer import Scorer
+from flce.scoring.concordance import concordance
+from flce.scoring.metrics.metric import Metric
+from flce.scoring.own_metric import make_metric
+from flce.scoring.test_sets.at_server import ServerTestSet
 from flce.training.settings import Training
+from flce.training.threads import torch_threads
 
 log = logging.getLogger("flce")
 
 Evaluate = Callable[[dict[str, np.ndarray]], float | Mapping[str, float]]
 
 
-class RecordingScorer:
-    """Scores nothing, and says what is missing."""
+class RecordingScorer(Scorer):
+    """Scores flat models in a recording's layout. This base scores nothing, and says what is missing."""
 
-    metrics: tuple[str, ...] = ()
-    own_metric: str | None = None
-    breakdown = Breakdown()
-    class_counts: Mapping[str, int] = {}
-    n_test_rows = 0
     digest = ""
+    threads: int | None = None
     buffers: list[bool] | None = None
     """Which of the recorded arrays are no parameters, if there is a model to say."""
 
-    def __init__(self, why_unscored: str = "") -> None:
-        self.why_unscored = why_unscored
+    def __init__(self, why_unscored: str = NO_TEST_SET) -> None:
+        super().__init__(why_unscored)
+        self._first_scores = Counter[bytes]()
 
     def score(self, params: Tensor) -> np.ndarray:
-        """Return the metrics (models, metrics) of flat models in the recording's layout."""
+        with self.limit_threads():
+            scores = self._score(params)
+        if len(self._first_scores) < 2:
+            self._first_scores.update(row.tobytes() for row in scores)
+        return scores
+
+    @property
+    def scored_all_alike(self) -> bool:
+        """Whether it has scored several models, and they all got the same scores."""
+        return len(self._first_scores) == 1 and self._first_scores.total() > 1
+
+    def limit_threads(self) -> AbstractContextManager[None]:
+        return torch_threads(self.threads)
+
+    def _score(self, params: Tensor) -> np.ndarray:
         raise InputError(self.why_unscored)
-
-    def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
-        return self.score(params)[:, [metric]]
-
-    def with_metric(self, metric: ExtraMetric) -> "RecordingScorer":
-        raise InputError(f"The utility {metric.name} needs the model's outputs. Give a model and a test set.")
-
-    def regression_concordance(self, params: Tensor) -> np.ndarray | None:
-        """Return each model's `kendall_concordance`, or None without a regression's predictions."""
-        return None
-
-    def inspector(self) -> Inspector | None:
-        return None
 
 
 class FunctionScorer(RecordingScorer):
@@ -83,7 +84,7 @@ class FunctionScorer(RecordingScorer):
         self.metrics = tuple(first)
         self.digest = digest(code_digest(evaluate), first)
 
-    def score(self, params: Tensor) -> np.ndarray:
+    def _score(self, params: Tensor) -> np.ndarray:
         scores = [self._scores(model) for model in params.numpy()]
         if any(each.keys() != set(self.metrics) for each in scores):
             raise InputError(
@@ -98,8 +99,10 @@ class FunctionScorer(RecordingScorer):
             return {str(name): float(value) for name, value in named.items()}
 
 
-class ModelScorer(RecordingScorer):
+class TorchScorer(RecordingScorer):
     """Loads each flat model into one copy of the user's torch model, and runs it over the test set."""
+
+    test_set: ServerTestSet
 
     def __init__(
         self,
@@ -121,9 +124,9 @@ class ModelScorer(RecordingScorer):
         remedy = f"It is given test features of shape {features.shape}, which must be encoded as in training."
         with blame("The model's forward", remedy), torch.no_grad():
             width = model(torch.tensor(features.take(range(5), axis=0, mode="wrap")))[0].numel()
-        self._federation = _describe_task(features, targets, task, width)
-        assert self._federation.test is not None
-        self._read = output_reader(model, self._federation.schema)
+        tested = _describe_task(features, targets, task, width)
+        assert tested.test is not None
+        self._read = output_reader(model, tested.schema)
         code = code_digest(model)
         _warn_of_unrecorded(model, self._names, lambda: _build(training, federation, seed=1))
         self._model, self._device = model.to(device), device
@@ -133,52 +136,32 @@ class ModelScorer(RecordingScorer):
         self._exact = _exact_integers(self._tensors, layout, initial)
         self._ties = _ties(self._tensors)
         self._features = split_test_rows(torch.tensor(features, device=device))
-        self._targets = torch.tensor(self._federation.test.targets, device=device)
-        schema, rows = self._federation.schema, self._federation.test
-        own = None if training.metric is None else OwnMetric(training.metric, schema)
-        self._score_by(own)
-        self.n_test_rows = len(rows)
-        if schema.classes:
-            counts = np.bincount(rows.targets, minlength=len(schema.classes)).tolist()
-            self.class_counts = dict(zip(schema.classes, counts, strict=True))
-        self.digest = digest(code, self._federation.digest, [code_digest(own.function)] if own else [])
-
-    def score(self, params: Tensor) -> np.ndarray:
-        return self._in_groups(params, lambda outputs: self._outputs.score_all_rows(outputs).cpu().numpy())
+        own = make_metric(training.metric, tested.schema)
+        self._use(ServerTestSet(tested.schema, tested.test, own))
+        self.digest = digest(code, tested.digest, [own.fingerprint] if own else [])
 
     def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
-        return self._in_groups(params, self._outputs.only(metric).score)[..., metric]
+        return self._in_groups(params, self.test_set.only(metric).score)[..., metric]
 
-    def with_metric(self, metric: ExtraMetric) -> RecordingScorer:
+    def concordance(self, params: Tensor) -> np.ndarray:
+        schema, (rows,) = self.test_set.schema, self.test_set.rows
+        return self._in_groups(params, lambda outputs: concordance(outputs, rows.targets, schema))
+
+    def with_metric(self, metric: Metric) -> Scorer:
         scorer = copy.copy(self)
-        scorer._score_by(metric)
+        scorer._use(ServerTestSet(self.test_set.schema, self.test_set.rows[0], metric))
         return scorer
 
-    @torch.no_grad()
-    def regression_concordance(self, params: Tensor) -> np.ndarray | None:
-        if self._federation.task != "regression":
-            return None
-        targets = self._targets.cpu().numpy()
-        with seeded(0, self._device), blame("The model's forward"):
-            return np.array([kendall_concordance(self._predict(model), targets) for model in params])
+    def runnable_model(self) -> RunnableModel:
+        return RunnableModel(self._model, self._tensors, lambda model, rows: self._read(model(rows)))
 
-    def inspector(self) -> Inspector:
-        schema, test = self._federation.schema, self._federation.test
-        assert test is not None
-        return Inspector(
-            self._model, self._tensors, lambda model, rows: self._read(model(rows)), schema, test
-        )
-
-    def _score_by(self, own: OwnMetric | ExtraMetric | None) -> None:
-        assert self._federation.test is not None
-        self._outputs = Scorer(self._federation.schema, self._federation.test, own)
-        self.metrics, self.breakdown = self._outputs.metrics, self._outputs.breakdown
-        self.own_metric = own.name if own else None
+    def _score(self, params: Tensor) -> np.ndarray:
+        return self._in_groups(params, lambda outputs: self.test_set.score_all_rows(outputs).cpu().numpy())
 
     @torch.no_grad()
     def _in_groups(self, params: Tensor, score: Callable[[Tensor], np.ndarray]) -> np.ndarray:
-        size = max(1, 2**21 // (len(self._targets) * self._federation.n_outputs))
-        with seeded(0, self._device), blame("The model's forward"):
+        size = max(1, 2**21 // (self.test_set.targets.n_rows * self.test_set.schema.n_outputs))
+        with self.limit_threads(), seeded(0, self._device), blame("The model's forward"):
             groups = (torch.stack([self._predict(model) for model in part]) for part in params.split(size))
             return np.concatenate([score(outputs) for outputs in groups])
 
@@ -268,16 +251,18 @@ def _ties(tensors: list[Tensor]) -> list[tuple[int, int]]:
 def _describe_task(
     features: np.ndarray, targets: np.ndarray, task: Task | None, width: int | None
 ) -> Federation:
-    """Infer the task from the targets and the model's outputs per row, once those are known."""
+    """Guess the task as for any other targets. Once the model is built, its `width` of outputs settles it."""
     values = np.unique(targets).astype(float)
     if len(values) < 2:
         raise InputError("The test set's target has a single value, which cannot tell good models from bad.")
     whole = bool(((values == values.round()) & (values >= 0) & (values < 2**20)).all())
-    if task is None:
-        if len(values) == 2 and (width or 1) <= 2:
-            task = "binary"
-        else:
-            task = "multiclass" if (whole if width is None else width > 1) else "regression"
+    if task is None and width is None:
+        is_regression = are_amounts(len(values), whole, None)
+        task = "regression" if is_regression else "binary" if len(values) == 2 else "multiclass"
+    elif task is None:
+        task = (
+            "binary" if len(values) == 2 and width in (1, 2) else "regression" if width == 1 else "multiclass"
+        )
     test = Samples(features, targets.astype(np.float32), digests_type=True)
     federation = Federation({"test": test}, test, task)
     if task == "regression":

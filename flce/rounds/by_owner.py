@@ -1,70 +1,40 @@
 """One training's rounds, with the names of each owner as one client."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from flce.core.owners import Owners
+from flce.data.federation import Samples, join_rows
 from flce.rounds.history import History, Round
 
-if TYPE_CHECKING:
-    from torch import Tensor
 
-    from flce.extensions.baselines.inspection import Inspector
-
-SAME_FACTS = (
-    *("n_rounds", "server", "metrics", "own_metric", "why_unscored", "breakdown", "class_counts"),
-    *("n_test_rows", "digest", "floats_per_scoring", "first_round", "levelled"),
-)
-
-
-class OwnedHistory(History):
+def by_owner(history: History, owners: Owners) -> History:
     """An owner sends the weighted mean of its names' updates, with the sum of their weights.
 
     A server that averages would have made the same models from those.
     """
+    clients = tuple(sorted(owners.names))
+    holds = owners.matrix(clients, history.clients)
 
-    def __init__(self, history: History, owners: Owners) -> None:
-        self.clients, self._history = tuple(sorted(owners.names)), history
-        self._holds = owners.matrix(self.clients, history.clients)
-        for fact in SAME_FACTS:
-            setattr(self, fact, getattr(history, fact))
-
-    @property
-    def diagnostics(self) -> Mapping[str, Any]:  # type: ignore[override]
-        return self._history.diagnostics
-
-    def __iter__(self) -> Iterator[Round]:
-        for round_ in self._history:
-            weights = self._holds @ round_.weights
+    def read() -> Iterator[Round]:
+        for round_ in history:
+            weights = holds @ round_.weights
             updates = round_.updates.new_zeros(len(weights), len(round_.start))
             for client in np.flatnonzero(round_.present):
-                owner = self._holds[:, client].argmax()
+                owner = holds[:, client].argmax()
                 updates[owner] += float(round_.weights[client] / weights[owner]) * round_.updates[client]
             yield replace(round_, updates=updates, weights=weights)
 
-    def score(self, params: Tensor) -> np.ndarray:
-        return self._history.score(params)
+    def client_rows() -> list[Samples]:
+        assert history.client_rows is not None
+        rows = history.client_rows()
+        return [join_rows(rows[client] for client in np.flatnonzero(own).tolist()) for own in holds]
 
-    def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
-        return self._history.score_in_detail(params, metric)
-
-    def inspector(self) -> Inspector:
-        return self._history.inspector().by_owner(self._holds)
-
-    def initial(self) -> Tensor:
-        return self._history.initial()
-
-    def trainable(self, params: Tensor) -> Tensor:
-        return self._history.trainable(params)
-
-    def limit_threads(self) -> AbstractContextManager[None]:
-        return self._history.limit_threads()
-
-    def retrain(self, coalitions: np.ndarray) -> Iterator[Tensor]:
-        return self._history.retrain(coalitions @ self._holds)
+    return history.with_changes(
+        clients=clients,
+        read=read,
+        retrain=lambda coalitions: history.retrain(coalitions @ holds),
+        client_rows=history.client_rows and client_rows,
+    )

@@ -19,7 +19,7 @@ SAME_DIRECTION = 0.01
 _FLOATS_AT_ONCE = 2**22
 
 
-def levelled_steps(history: History, round_: Round) -> Tensor:
+def normalised_steps(history: History, round_: Round) -> Tensor:
     """Return a step (clients, params) for each client of a round in which all are present.
 
     Each update is brought to the median length, whatever weight its client claims. The k clients that sent

@@ -1,18 +1,16 @@
 """The history of a training that flce runs itself."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from flce.core.progress import Progress
-from flce.extensions.baselines.inspection import Inspector
 from flce.federated.coordinator import Coordinator
-from flce.models.feeding import feed_of
-from flce.models.flat import state_tensors
+from flce.federated.group_scorer import group_scorer
+from flce.federated.scorer import Scorer
 from flce.rounds.history import History, Round
-from flce.scoring.test_set import TestSet
+from flce.scoring.test_sets.test_set import TestSet
 
 
 class TrainedHistory(History):
@@ -25,25 +23,27 @@ class TrainedHistory(History):
         clients: tuple[str, ...],
         progress: Progress | None = None,
     ) -> None:
-        job = coordinator.job
-        self.clients, self.client_group, self.test_set = clients, coordinator.client_group, test_set
-        self.n_rounds = job.training.rounds
-        self.server = coordinator.server
-        self.metrics = job.metrics if test_set else ()
-        self.own_metric = job.own_metric.name if job.own_metric else None
-        self.floats_per_scoring = test_set.floats_per_scoring if test_set else 0
-        self.breakdown = test_set.breakdown if test_set else self.breakdown
-        if test_set and test_set.rows is not None and self.breakdown.classes:
-            counts = np.bincount(test_set.rows.targets, minlength=len(self.breakdown.classes))
-            self.class_counts = dict(zip(self.breakdown.classes, counts.tolist(), strict=True))
+        self.client_group = group = coordinator.client_group
+        self.test_set = test_set
         self.trained = 0
         """How many coalitions have been trained so far, counting each pass as one."""
         self.order = [self.client_group.names.index(client) for client in clients]
         """For each of `clients`, its position among the client group's members."""
         self._coordinator = coordinator
-        self._progress = progress or Progress()
+        self._progress, pooled = progress or Progress(), group.pooled_rows
+        super().__init__(
+            clients,
+            coordinator.server,
+            coordinator.job.training.rounds,
+            self._train,
+            lambda: coordinator.start(1)[0][0],
+            group_scorer(group, test_set) if test_set else Scorer(),
+            limit_threads=group.limit_threads,
+            retrain=self._retrain,
+            client_rows=(lambda: [pooled[place] for place in self.order]) if pooled else None,
+        )
 
-    def __iter__(self) -> Iterator[Round]:
+    def _train(self) -> Iterator[Round]:
         self.trained += 1
         params, state = self._coordinator.start(1)
         grand = np.ones((1, len(self.clients)), dtype=bool)
@@ -56,41 +56,7 @@ class TrainedHistory(History):
             params, state = played.params, played.state
             self._progress.advance(1)
 
-    def score(self, params: Tensor) -> np.ndarray:
-        assert self.test_set is not None
-        with self.limit_threads():
-            return self.test_set.score(params)[:, 0].cpu().numpy()
-
-    def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
-        assert self.test_set is not None
-        with self.limit_threads():
-            return self.test_set.score_one_in_detail(params, metric)
-
-    def concordance(self, params: Tensor) -> np.ndarray:
-        if self.test_set is None or self.client_group.job.schema.task != "regression":
-            return super().concordance(params)
-        with self.limit_threads():
-            return self.test_set.regression_concordance(params)
-
-    def inspector(self) -> Inspector:
-        if self.test_set is None or self.test_set.rows is None:
-            return super().inspector()
-        job, pooled = self.client_group.job, self.client_group.pooled_rows
-        tensors, clients = list(state_tensors(job.model).values()), pooled and [pooled[i] for i in self.order]
-
-        def run(model: nn.Module, features: Tensor) -> Tensor:
-            feed = feed_of(job.model)
-            return job.read_outputs(feed.call(model, feed.typed(features)))
-
-        return Inspector(job.model, tensors, run, job.schema, self.test_set.rows, clients)
-
-    def initial(self) -> Tensor:
-        return self._coordinator.start(1)[0][0]
-
-    def limit_threads(self) -> AbstractContextManager[None]:
-        return self.client_group.limit_threads()
-
-    def retrain(self, coalitions: np.ndarray) -> Iterator[Tensor]:
+    def _retrain(self, coalitions: np.ndarray) -> Iterator[Tensor]:
         self.trained += len(coalitions)
         size = self.client_group.capacity()
         self._progress.start("Coalitions", len(coalitions))

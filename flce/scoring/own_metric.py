@@ -13,8 +13,7 @@ from flce.core.tasks import DENSE_TASKS, TASK_METRICS, TEST_METRICS
 from flce.core.user_code import blame, resolve
 from flce.data.schema import Schema
 from flce.models.fingerprint import code_digest
-from flce.scoring.extra_metrics import ExtraMetric
-from flce.scoring.metrics import constant_outputs
+from flce.scoring.metrics.metric import Metric
 
 TAKEN = (
     *TEST_METRICS,
@@ -30,7 +29,7 @@ TAKEN = (
 """The names of other utilities, and of the other columns of a valuation's record."""
 
 
-class OwnMetric:
+class OwnMetric(Metric):
     """Calls `function(outputs, targets)` with CPU tensors, for a number of which more is better.
 
     Outputs are (rows, columns) for classes, or for several labels or amounts. A single output is (rows,),
@@ -44,8 +43,12 @@ class OwnMetric:
         name = name_of(self.function).strip("<>")
         self.name = f"own-{name}" if name in (*TAKEN, *TASK_METRICS[schema.task]) else name
 
-    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Score outputs (models, rows, outputs) as float64 (models,). A diverged model scores NaN."""
+    @property
+    def fingerprint(self) -> str:
+        return code_digest(self.function)
+
+    def __call__(self, outputs: Tensor, targets: Tensor, schema: Schema) -> Tensor:
+        """A diverged model scores NaN, and is not shown to the function."""
         if self._schema.task in DENSE_TASKS:  # Each row's summary ends in the result of `by_row`.
             return outputs[..., -1].mean(dim=1, dtype=torch.float64)
         targets = targets.cpu()
@@ -62,17 +65,12 @@ class OwnMetric:
         rows = zip(logits.cpu().split(1), targets.long().cpu().split(1), strict=True)
         return logits.new_tensor([self._checked_score(*row) for row in rows])
 
-    def best_constant(self, targets: Tensor) -> Tensor | None:
-        """Return the constant output that scores best: the class shares or one class, or the mean or median.
-
-        There is none if the metric is undefined for them all, as a correlation is, nor for masks and tokens.
-        """
-        if self._schema.task in DENSE_TASKS:
+    def best_constant(self, usual: Tensor, targets: Tensor, schema: Schema) -> Tensor | None:
+        """Masks and tokens have none, nor has a function that is undefined for constants."""
+        if schema.task in DENSE_TASKS:
             return None
-        constants = constant_outputs(targets, self._schema)
-        if self._schema.task in ("binary", "multiclass", "multilabel"):
-            # A metric may ask for more confidence than one half.
-            constants = torch.cat([constants, 16 * constants])
+        # A function may ask for more confidence than one half.
+        constants = [*usual, *16 * usual] if schema.task in ("binary", "multiclass", "multilabel") else usual
         scores = [self._score(constant.expand(len(targets), -1), targets) for constant in constants]
         best = max(filter(math.isfinite, scores), default=None)
         return None if best is None else constants[scores.index(best)]
@@ -101,12 +99,6 @@ class OwnMetric:
             return float(self.function(outputs.clone(memory_format=torch.contiguous_format), targets.clone()))
 
 
-def make_metric(choice: str | Callable[..., Any] | None, schema: Schema) -> OwnMetric | ExtraMetric | None:
+def make_metric(choice: str | Callable[..., Any] | None, schema: Schema) -> Metric | None:
     """Return the one metric that is scored beside the task's usual ones, if the `metric` setting has one."""
-    return choice if choice is None or isinstance(choice, ExtraMetric) else OwnMetric(choice, schema)
-
-
-def metric_digest(metric: OwnMetric | ExtraMetric | None) -> str | None:
-    if isinstance(metric, OwnMetric):
-        return code_digest(metric.function)
-    return None if metric is None else repr(metric)
+    return choice if choice is None or isinstance(choice, Metric) else OwnMetric(choice, schema)

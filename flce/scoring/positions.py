@@ -1,19 +1,16 @@
-"""Scoring masks and tokens, which have a class at each position of a row.
+"""Summaries of masks and tokens, which have a class at each position of a row.
 
 A test set's logits would not fit in memory. So each batch's are summed up by row as soon as they are made,
-and it is those summaries that engines return as outputs.
+and it is those summaries that engines return as outputs. `SUMMARY` in `sums/tensors.py` names their columns.
 """
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flce.core.tasks import TASK_METRICS
 from flce.data.schema import Schema
 from flce.models.losses import IGNORED, position_labels
 
-SUMMARY = ("positions", "hits", "loss", "dice", "iou")
-"""The columns of a row's summary. A user's own metric for the row follows them."""
 _POSITIONS_AT_ONCE = 2**22
 
 
@@ -22,23 +19,6 @@ def summarise_logits(logits: Tensor, targets: Tensor, schema: Schema) -> Tensor:
     labels = position_labels(schema.task, targets)
     losses = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
     return _summarise(logits.argmax(dim=2), losses.view_as(labels), labels, schema)
-
-
-def score_summaries(summaries: Tensor, schema: Schema) -> list[Tensor]:
-    """Score (models, rows, summary). For masks every image counts alike, and otherwise every token."""
-    columns = dict(zip(SUMMARY, summaries.double().unbind(dim=2), strict=False))
-    counts = columns["positions"]
-    if schema.task == "segmentation":
-        weights = 1 / (counts.clamp(min=1) * counts.count_nonzero(dim=1).clamp(min=1)[:, None])
-    else:
-        weights = 1 / counts.sum(dim=1, keepdim=True).clamp(min=1)
-    totals = {
-        "accuracy": columns["hits"],
-        "log-loss": -columns["loss"],
-        "dice": counts * columns["dice"],
-        "iou": counts * columns["iou"],
-    }
-    return [(weights * totals[metric]).sum(dim=1) for metric in TASK_METRICS[schema.task]]
 
 
 def constant_summaries(targets: Tensor, schema: Schema) -> Tensor:

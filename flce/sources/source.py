@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game, Profiles
 from flce.core.progress import Progress
@@ -173,17 +171,18 @@ class RecordedTraining(Source):
                 "the rounds, the strategy, the model and the metric."
             )
         if settings.utility is None and not history.metrics:
-            settings = settings.replace(utility="levelled-cosine" if history.levelled else "cosine-gradient")
-        classes, counts = tuple(history.class_counts), np.array([*history.class_counts.values()])
-        is_named = settings.utility or settings.utility_options or history.own_metric
-        if classes and not is_named and (found := default_for_rare_class(classes, counts)):
-            settings, self.why_utility = settings.replace(**found[0]), found[1]
-        if extra := extra_metric(settings, classes):
-            history = history.with_metric(extra)
+            settings = settings.replace(utility="levelled-cosine")
+        if test_set := history.scorer.test_set:
+            classes, counts = tuple(test_set.class_counts), test_set.targets.sums
+            is_named = settings.utility or settings.utility_options or test_set.own_metric
+            if classes and not is_named and (found := default_for_rare_class(classes, counts)):
+                settings, self.why_utility = settings.replace(**found[0]), found[1]
+            if extra := extra_metric(settings, test_set.schema):
+                history = history.with_changes(scorer=history.scorer.with_metric(extra))
         self.clients, self.settings = history.clients, settings
         if needs_test(settings) and not history.metrics:
-            raise InputError(history.why_unscored)
-        self.utility = choose_utility(settings, history.metrics, history.own_metric)
+            raise InputError(history.scorer.why_unscored)
+        self.utility = choose_utility(settings, history.metrics, history.scorer.own_metric)
         if self.utility.reads == "federation":
             raise InputError(
                 f"The utility {self.utility.name} reads the clients' data, which a recording does not hold. "
@@ -207,9 +206,9 @@ class RecordedTraining(Source):
         return {"name": "recording", "digest": self._history.digest}
 
     def test_set(self) -> TestSetSummary | None:
-        rows, classes = self._history.n_test_rows, dict(self._history.class_counts)
-        if self.utility.reads != "test" or not rows:
+        if self.utility.reads != "test" or (test_set := self._history.scorer.test_set) is None:
             return None
+        rows, classes = test_set.targets.n_rows, test_set.class_counts
         return TestSetSummary(
             rows=rows, classes=classes, rows_by_site={}, folds=1, could_rotate=False, explain_by=None
         )

@@ -196,10 +196,10 @@ def _check_repeatable(method: Method) -> None:
 
 
 def _check_absence(method: Method) -> None:
-    from flce.testing.rounds import GameHistory
+    from flce.testing.rounds import game_history
 
     game = SOLVED["glove"].game
-    history = GameHistory(game, game, present=[[False, True, True], [False, False, False]])
+    history = game_history(game, game, present=[[False, True, True], [False, False, False]])
     absent = method(history, budget=AMPLE_BUDGET, seed=0).values[0]
     if method.traits.scheme is not None and abs(absent) > ROUNDING:
         raise _Failure(f"it gives {absent:.6g} to a client that never took part.")
@@ -222,10 +222,10 @@ def _play(method: Method, game: Game, budget: int, seed: int) -> Estimate:
     limit = budget if method.samples else None
     if not method.reads_rounds:
         return method(MeteredGame(game, limit), budget=limit, seed=seed)
-    from flce.testing.rounds import GameHistory  # It imports torch, which other methods do without.
+    from flce.testing.rounds import game_history  # It imports torch, which other methods do without.
 
     half = BatchGame(game.clients, lambda coalitions: game(coalitions) / 2)
-    return method(GameHistory(half, half), budget=limit, seed=seed)
+    return method(game_history(half, half), budget=limit, seed=seed)
 
 
 def _is_exact(method: Method) -> bool:

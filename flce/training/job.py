@@ -21,8 +21,8 @@ from flce.models.learner import Learner
 from flce.models.outputs import OutputReader, output_reader
 from flce.models.own import Plain
 from flce.models.stacks import StackLayer, read_stack
-from flce.scoring.extra_metrics import ExtraMetric
-from flce.scoring.own_metric import OwnMetric, make_metric, metric_digest
+from flce.scoring.metrics.metric import Metric
+from flce.scoring.own_metric import make_metric
 from flce.training.strategies import STRATEGIES, FedAvg, build_strategy, find_strategy
 from flce.training.threads import torch_threads
 
@@ -43,7 +43,7 @@ class Job:
     strategy: FedAvg
     device: torch.device
     threads: int
-    own_metric: OwnMetric | ExtraMetric | None = None
+    own_metric: Metric | None = None
     """The user's function, or a built-in metric that is scored only on request."""
 
     @property
@@ -108,7 +108,7 @@ class Job:
         else:
             model = code_digest(model_factory(training), sorted(training.model_options.items()), self.model)
             data += schema.form.key
-        return digest(data, settings, strategy, model, metric_digest(self.own_metric))
+        return digest(data, settings, strategy, model, self.own_metric and self.own_metric.fingerprint)
 
     def limit_threads(self) -> AbstractContextManager[None]:
         return torch_threads(self.threads)

@@ -9,8 +9,10 @@ from typing import Any
 from flce.core import plugins
 from flce.core.errors import InputError, choose
 from flce.core.options import first_parameter, name_of, resolve_options
-from flce.core.tasks import ALL_METRICS, NEGATED
-from flce.scoring.extra_metrics import EXTRA_METRICS, ExtraMetric
+from flce.core.tasks import ALL_METRICS
+from flce.data.schema import Schema
+from flce.scoring.metrics.catalogue import extra_metrics, is_negated
+from flce.scoring.metrics.metric import Metric
 from flce.utilities.catalogue import UTILITIES
 from flce.utilities.settings import GameSettings
 
@@ -64,7 +66,7 @@ def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | No
         )
 
     name = str(settings.utility or own or next(iter(metrics), "accuracy"))
-    choose("utility", name, dict.fromkeys([*metrics, *ALL_METRICS, *EXTRA_METRICS, *UTILITIES]))
+    choose("utility", name, dict.fromkeys([*metrics, *ALL_METRICS, *extra_metrics(), *UTILITIES]))
     if not metrics:
         raise InputError(
             f"The utility {name} needs a test set. Give one, or choose from: {', '.join(UTILITIES)}."
@@ -72,11 +74,11 @@ def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | No
     if name not in metrics:
         raise InputError(f"The utility {name} does not suit this task. Choose from: {', '.join(metrics)}.")
     options = {}
-    if name in EXTRA_METRICS:
-        options = resolve_options(name, EXTRA_METRICS[name], settings.utility_options)
+    if name in extra_metrics():
+        options = resolve_options(name, extra_metrics()[name].build, settings.utility_options)
     elif settings.utility_options:
         raise InputError(f"The utility {name} has no options. Leave out --utility-option.")
-    if name in (*NEGATED, "cost") and settings.empty == "zero":
+    if is_negated(name) and settings.empty == "zero":
         log.warning(
             "With --empty zero, no model at all counts as a perfect %s, so contributions sum to a loss. "
             "Use --empty constant.",
@@ -85,9 +87,15 @@ def choose_utility(settings: GameSettings, metrics: Sequence[str], own: str | No
     return Utility(name, "test", options=options)
 
 
-def extra_metric(settings: GameSettings, classes: Sequence[str]) -> ExtraMetric | None:
+def extra_metric(settings: GameSettings, schema: Schema) -> Metric | None:
     """Return the metric that must be scored beside the usual ones, if the utility is such a one."""
-    if not (isinstance(settings.utility, str) and classes and settings.utility in EXTRA_METRICS):
+    if not isinstance(settings.utility, str) or (kind := extra_metrics().get(settings.utility)) is None:
         return None
-    build = EXTRA_METRICS[settings.utility]
-    return build(tuple(classes), **resolve_options(settings.utility, build, settings.utility_options))
+    if kind.tasks == ("binary",) and schema.task == "multiclass":
+        raise InputError(
+            f"The utility {kind.name} needs two classes, and the target has {len(schema.classes)}. "
+            "Choose balanced-accuracy, macro-f1, auc or cost."
+        )
+    if schema.task not in kind.tasks:
+        return None
+    return kind.build(schema.classes, **resolve_options(kind.name, kind.build, settings.utility_options))

@@ -137,7 +137,7 @@ def class_counts(federation: Federation) -> np.ndarray | None:
 
 def training_of(settings: Settings, schema: Schema) -> Training:
     """Return the training settings. A utility that is scored only on request becomes their `metric`."""
-    training, extra = Training.part_of(settings), extra_metric(settings, schema.classes)
+    training, extra = Training.part_of(settings), extra_metric(settings, schema)
     if extra and training.metric:
         raise InputError(f"The utility is {extra.name}, so --metric has no effect. Leave one of them out.")
     return training.replace(metric=extra) if extra else training

@@ -28,8 +28,9 @@ from flce.evaluators.fitted.evaluator import FittedEvaluator, Spread, scikit_fit
 from flce.evaluators.fitted.fitter import CoalitionData, Fitter, StackedRows
 from flce.models.catalogue import model_factory
 from flce.models.scikit import declared_arguments, is_scikit_model
-from flce.scoring.output_scores import OutputScores, output_scores
 from flce.scoring.own_metric import make_metric
+from flce.scoring.test_sets.pooled import make_test_set
+from flce.scoring.test_sets.test_set import TestSet
 from flce.sources.settings import Settings
 from flce.sources.source import Source
 from flce.training.execution import Execution
@@ -76,7 +77,7 @@ class FittedSource(EvaluatedSource):
         return [results[repeat] for repeat in range(count)]
 
     @abstractmethod
-    def _parts(self, scores: OutputScores) -> CoalitionData: ...
+    def _parts(self, test_set: TestSet) -> CoalitionData: ...
 
     def _class_counts(self) -> np.ndarray | None:
         return class_counts(self.table)
@@ -106,8 +107,8 @@ class FittedSource(EvaluatedSource):
 
     def _make_evaluator(self, training: Training, execution: Execution) -> FittedEvaluator:
         fitter = self._fitter(training, execution)
-        scores = output_scores(self.table, make_metric(training.metric, self.schema))
-        return FittedEvaluator(self._parts(scores), fitter, scores, _spread(execution))
+        test_set = make_test_set(self.table, make_metric(training.metric, self.schema))
+        return FittedEvaluator(self._parts(test_set), fitter, test_set, _spread(execution))
 
 
 class FittedRows(FittedSource):
@@ -163,9 +164,9 @@ class FittedRows(FittedSource):
     def has_extreme_targets(self) -> bool:
         return has_extreme_targets(self.federation)
 
-    def _parts(self, scores: OutputScores) -> CoalitionData:
+    def _parts(self, test_set: TestSet) -> CoalitionData:
         clients = {name: _in_memory(rows) for name, rows in self.federation.clients.items()}
-        return StackedRows(clients, [_in_memory(rows) for rows in scores.rows])
+        return StackedRows(clients, [_in_memory(rows) for rows in test_set.rows])
 
 
 def open_rows(federation: Federation, settings: Settings, progress: Progress) -> PooledData | FittedRows:

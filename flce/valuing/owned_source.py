@@ -9,7 +9,7 @@ from flce.core.progress import Progress
 from flce.core.shard_ownership import ShardOwnership
 from flce.core.valuation import TestSetSummary, Valuation
 from flce.games.owned import OwnedGame
-from flce.rounds.by_owner import OwnedHistory
+from flce.rounds.by_owner import by_owner
 from flce.rounds.history import History
 from flce.sources.open import open_source
 from flce.sources.settings import Settings
@@ -43,7 +43,7 @@ class OwnedSource(Source):
         return OwnedGame(self.by_name.game(), self.owners)
 
     def history(self) -> History:
-        return OwnedHistory(self.by_name.history(), self.owners)
+        return by_owner(self.by_name.history(), self.owners)
 
     def describe(self) -> dict[str, Any]:
         facts = self.by_name.describe()

@@ -161,7 +161,7 @@ class MethodRunner:
         """Choose by counts, never by timings, so that a command gives one result on every machine."""
         if not self.source.has_game:
             history = self.source.history()
-            method = "levelled-blend" if history.levelled else "multi-round"
+            method = "levelled-blend"
             log.info("Method: %s, from the %d recorded rounds.", method, history.n_rounds)
             return method
         n = self.game.n_clients
@@ -269,7 +269,7 @@ class MethodRunner:
     def _value_rounds(self, method: Method, budget: int | None, seed: int, in_detail: bool) -> Valuation:
         utility = self.source.utility
         if not (self.source.trains or self.source.history().metrics):
-            raise InputError(self.source.history().why_unscored)
+            raise InputError(self.source.history().scorer.why_unscored)
         if utility.reads != "test":
             raise InputError(
                 f"{method.name} scores rebuilt models on a test set, so it cannot use the utility "
@@ -284,7 +284,7 @@ class MethodRunner:
         history = self.source.history()
         self.source.announce(1, 1)
         run = partial(method, budget=budget, seed=seed)
-        in_detail = in_detail and history.breakdown.n_blocks > 0
+        in_detail = in_detail and history.scorer.breakdown.n_blocks > 0
         estimate = run(history, metric=history.metrics.index(utility.name), in_detail=in_detail)
         seconds, reuse = self._clock() - started, estimate.reuse
         if reuse is None:
@@ -315,9 +315,9 @@ class MethodRunner:
         )
         if reuse.score_log is None:
             return valuation
-        response = rounds_response(method, estimate, history.breakdown, run)[order]
+        response = rounds_response(method, estimate, history.scorer.breakdown, run)[order]
         gain = reuse.score_log.globals[-1] - reuse.score_log.globals[0]
-        return with_breakdown(valuation, method, history.breakdown, response, gain, READS_UPDATES)
+        return with_breakdown(valuation, method, history.scorer.breakdown, response, gain, READS_UPDATES)
 
     def _shared_fields(
         self,

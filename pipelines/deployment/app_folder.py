@@ -22,7 +22,7 @@ from flce.pipelines.report.settings import Flagging, Paying, Settling
 from flce.pipelines.settings.config import typed
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
-from flce.scoring.extra_metrics import EXTRA_METRICS
+from flce.scoring.metrics.catalogue import extra_metrics
 from flce.sources.settings import Settings
 from flce.training.strategies import build_strategy
 from flce.utilities.choice import UTILITIES, find_utility, needs_test
@@ -98,7 +98,7 @@ def _check(values: Values) -> None:
     if settings.utility is not None and not needs_test(settings):
         find_utility(settings.utility)
     elif settings.utility is not None and settings.metric is None:
-        choose("utility", str(settings.utility), dict.fromkeys([*TEST_METRICS, *EXTRA_METRICS, *UTILITIES]))
+        choose("utility", str(settings.utility), dict.fromkeys([*TEST_METRICS, *extra_metrics(), *UTILITIES]))
 
 
 def _write(folder: Path, n_sites: int, settings: Mapping[str, Any]) -> None:

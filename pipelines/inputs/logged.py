@@ -16,7 +16,7 @@ from flce.data.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.pipelines.settings.values import PATHS, SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
-from flce.scoring.extra_metrics import EXTRA_METRICS
+from flce.scoring.metrics.catalogue import extra_metrics
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.catalogue import UTILITIES
@@ -30,7 +30,7 @@ def own_code(valuation: Valuation) -> Values:
     logged, utility = _logged(valuation), str(valuation.settings.get("utility"))
     built_in = {"model": ["mlp", "cnn"], "metric": [], "utility": [], "attack": list(ATTACKS)}
     if "utility_source" not in logged:  # Otherwise it was a function, which may have a built-in's name.
-        built_in["utility"] += [*ALL_METRICS, *EXTRA_METRICS, *UTILITIES]
+        built_in["utility"] += [*ALL_METRICS, *extra_metrics(), *UTILITIES]
         if "metric" in logged and ":" not in utility and utility not in plugins.installed("utility"):
             built_in["utility"].append(utility)  # It is the name of the user's metric.
     if "strategy" in logged:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from decimal import Decimal
 
-from flce.core.tasks import NEGATED
 from flce.core.valuation import Valuation
+from flce.scoring.metrics.catalogue import is_negated
 
 
 def money(amount: str | Decimal, currency: str | None = None) -> str:
@@ -44,7 +44,7 @@ def describe_game(valuation: Valuation) -> str:
     """State the conventions that contributions depend on."""
     settings, name = valuation.settings, valuation.utility
     conventions = " ".join(f"--{key} {settings[key]}" for key in ("checkpoint", "empty") if key in settings)
-    label = f"{name}, negated" if name in NEGATED else name
+    label = f"{name}, negated" if is_negated(name) else name
     return (
         f"Utility ({label}): {valuation.grand_utility:.4g} with all clients, {valuation.empty_utility:.4g} "
         f"with none{conventions and f' ({conventions})'}."

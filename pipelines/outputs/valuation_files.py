@@ -10,6 +10,7 @@ from flce.core.figures import draw_learning_curve
 from flce.core.valuation import Valuation
 from flce.games.table import EXACT_MEMBERS, PREVIEW_ROWS, reads_back
 from flce.pipelines.outputs.spreadsheets import as_text, write_csv
+from flce.scoring.metrics.catalogue import is_negated
 from flce.valuing.saved import save_valuation, utility_table
 
 
@@ -39,7 +40,8 @@ def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> 
     if figures:
         valuation.plot().savefig(folder / "contributions.png")
         if scores := valuation.record.curve.get(valuation.utility):
-            draw_learning_curve(scores, valuation.utility).savefig(folder / "learning_curve.png")
+            curve = draw_learning_curve(scores, valuation.utility, is_negated(valuation.utility))
+            curve.savefig(folder / "learning_curve.png")
 
 
 def breakdown_tables(valuation: Valuation) -> dict[str, pd.DataFrame]:

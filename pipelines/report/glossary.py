@@ -2,6 +2,8 @@
 
 import re
 
+from flce.scoring.metrics.catalogue import all_metrics
+
 TERMS = {
     "Client": "A member of the consortium that trained the shared model on its own data.",
     "Federation": "All the clients together. In federated training, each keeps its data to itself.",
@@ -34,18 +36,7 @@ TERMS = {
 }
 
 SCORES = {
-    "accuracy": "the part of the test rows that it gets right, from 0 to 1",
-    "balanced-accuracy": "the part of each class that it gets right, averaged so that rare ones count fully",
-    "f1": "how well it finds the cases of interest without false alarms, from 0 to 1",
-    "macro-f1": "how well it finds each class without false alarms, averaged over the classes, from 0 to 1",
-    "auc": "how often it ranks a true case above another row: 0.5 is guessing, and 1 is perfect",
-    "average-precision": "how few false alarms come before the true cases in its ranking, from 0 to 1",
-    "recall-at-false-alarm-rate": "the part of the true cases that it finds at a set rate of false alarms",
-    "cost": "what its mistakes cost, with a minus sign. A contribution is therefore money saved",
-    "log-loss": "a penalty for being sure of wrong answers, with a minus sign, so that 0 is perfect",
-    "r2": "the part of the variation in the true values that it predicts: 0 is guessing, and 1 is perfect",
-    "rmse": "its typical error, in which large errors weigh more, with a minus sign",
-    "mae": "its average error, with a minus sign",
+    **{name: metric.meaning for name, metric in all_metrics().items()},
     "data-quantity": "the number of rows that it was trained on, whatever their quality",
     "cgsv": "how well its members’ updates agreed with the others’, with no test of its predictions",
     "wasserstein": "how closely its rows and labels resemble those of the test set or of all clients",

@@ -15,7 +15,7 @@ from flce.data.federation import Federation, Samples
 from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
 from tests.federations import make_federation
-from tests.histories import UpdateHistory
+from tests.histories import update_history
 
 HONEST = make_federation(sizes=(100, 90, 80, 70, 60), categories=3, test_rows=200)
 
@@ -33,7 +33,7 @@ def with_client(name, rows):
 
 
 def given(updates, weights=None):
-    return evidence_of(UpdateHistory(updates, np.ones(updates.shape[:2]) if weights is None else weights))
+    return evidence_of(update_history(updates, np.ones(updates.shape[:2]) if weights is None else weights))
 
 
 def drifting(rounds=8, clients=5, size=300):

@@ -14,7 +14,7 @@ from flce.recording import Recorder
 from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
 from tests.federations import make_federation
-from tests.histories import UpdateHistory
+from tests.histories import update_history
 from tests.recordings import write_recording
 
 SETTINGS = {"rounds": 8, "threads": 1, "method": "individual"}
@@ -30,7 +30,7 @@ def kinds(screening):
 
 
 def of_updates(updates, weights=None):
-    history = UpdateHistory(updates, np.ones(updates.shape[:2]) if weights is None else weights)
+    history = update_history(updates, np.ones(updates.shape[:2]) if weights is None else weights)
     return evidence.gather(MethodRunner(history, Settings()).source)
 
 

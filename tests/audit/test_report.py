@@ -10,7 +10,7 @@ import pytest
 import flce
 from flce.audit.schemes import other_schemes
 from flce.pipelines.cli import run
-from flce.testing.rounds import GameHistory
+from flce.testing.rounds import game_history
 
 NAMES = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "NA", '"><script>alert(1)</script>{{ 7*7 }}']
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
@@ -86,7 +86,7 @@ def test_other_schemes_come_from_the_record_or_are_left_out():
     assert schemes["banzhaf"] == {"a": 0.25, "b": 0.25, "c": 0.75}
     assert schemes["least-core"] == pytest.approx({"a": 0, "b": 0, "c": 1}, abs=1e-7)
     assert list(other_schemes(flce.estimate(game, method="individual"))) == ["equal"]
-    by_rounds = other_schemes(flce.estimate(GameHistory(game, game)))
+    by_rounds = other_schemes(flce.estimate(game_history(game, game)))
     assert by_rounds["rounds-linear"] == pytest.approx({"a": 1 / 6, "b": 1 / 6, "c": 2 / 3})
 
 

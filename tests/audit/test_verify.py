@@ -19,7 +19,7 @@ from flce.estimators.method import Method
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
 from flce.sources.settings import Settings
-from flce.testing.rounds import GameHistory
+from flce.testing.rounds import game_history
 from flce.valuing.runner import MethodRunner
 from flce.valuing.uncertainty.intervals import with_uncertainty
 from tests.federations import make_federation
@@ -48,7 +48,7 @@ def game(power=0.5, clients="fbdace"):
 
 
 def rounds():
-    return GameHistory(*(game(p, "abcdef") for p in (0.5, 0.3, 0.7)), present=[[1] * 6, [0, 1] * 3, [1] * 6])
+    return game_history(*(game(p, "abcdef") for p in (0.5, 0.3, 0.7)), present=[[1] * 6, [0, 1] * 3, [1] * 6])
 
 
 def statuses(valuation):

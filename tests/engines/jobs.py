@@ -8,9 +8,10 @@ import torch
 from flce.data.federation import Federation, Samples
 from flce.engines.batched.engine import BatchedEngine
 from flce.engines.reference import ReferenceEngine
-from flce.evaluators.federated import FederatedEvaluator, pooled_test_set
+from flce.evaluators.federated import FederatedEvaluator
 from flce.federated.pooled_group import PooledGroup
 from flce.models.flat import count_trainable, flatten
+from flce.scoring.test_sets.pooled import make_test_set
 from flce.training.batches import shuffled_batches
 from flce.training.job import Job, make_job
 from tests.federations import make_federation
@@ -46,7 +47,7 @@ def engine_for(engine_type, job):
 def evaluator_for(engine_type, job):
     """Unlike `pooled_evaluator`, this keeps the clients in the order given."""
     clients = PooledGroup(job, job.federation.clients, engine_type.name)
-    return FederatedEvaluator(clients, pooled_test_set(job.federation, clients))
+    return FederatedEvaluator(clients, make_test_set(job.federation, job.own_metric))
 
 
 def images(shape=(1, 16, 16), sizes=(20, 12, 5)):

@@ -19,7 +19,7 @@ from flce.engines.compiled.rows import encode_rows
 from flce.engines.engine import Engine
 from flce.engines.reference import ReferenceEngine
 from flce.models.mlp import MLP
-from flce.scoring.metrics import score_outputs
+from flce.scoring.columns import score_outputs
 from flce.training.batches import Batches
 from flce.training.strategies import weighted_mean
 from tests.engines.jobs import batches_of, engine_for, evaluator_for, images, job_for, starts

@@ -14,15 +14,16 @@ from flce.core.game import BatchGame
 from flce.data.federation import Federation, Samples
 from flce.estimators.method import Method
 from flce.estimators.rounds import Rounds
-from flce.extensions.baselines.inspection import Inspector
-from flce.rounds.history import History, Round
+from flce.extensions.baselines.inspection import TorchInspector
+from flce.federated.scorer import RunnableModel, Scorer
+from flce.rounds.history import Round, history_of
 from flce.testing.games import additive_game, airport_game, glove_game, names
-from flce.testing.rounds import GameHistory
+from flce.testing.rounds import game_history
 from flce.training.server import Server
 from flce.training.strategies import FedAvg
 from flce.utilities.wasserstein import wasserstein
 from tests.federations import make_federation
-from tests.histories import UpdateHistory, trained_history
+from tests.histories import trained_history, update_history
 from tests.recordings import TEST, accuracy, linear, write_recording
 
 
@@ -34,28 +35,25 @@ def rows(features, targets):
     return Samples(np.array(features, np.float32), np.array(targets))
 
 
-class LinearRound(History):
-    """One round from a linear model of zeros, with given updates and equal weights."""
-
+class Zeros(Scorer):
     metrics = ("unused",)
-
-    def __init__(self, updates, test, clients=None, task="regression"):
-        self.updates, self.n_rounds = torch.tensor(updates, dtype=torch.float32), 1
-        self.clients, self.server = tuple(names(len(updates))), Server(FedAvg(), len(updates[0]))
-        model = nn.Linear(len(updates[0]), 1, bias=False)
-        schema = Federation({"test": test}, test, task, ("no", "yes") if task == "binary" else ()).schema
-        self._inspector = Inspector(model, [model.weight], nn.Module.__call__, schema, test, clients)
-
-    def __iter__(self):
-        yield Round(
-            1, 0 * self.updates[0], self.updates, np.ones(len(self.clients)), (), self.updates.mean(0)
-        )
 
     def score(self, params):
         return np.zeros((len(params), 1))
 
-    def inspector(self):
-        return self._inspector
+
+def linear_round(updates, test, clients=None, task="regression"):
+    """Return one round from a linear model of zeros, with given updates and equal weights."""
+    updates = torch.tensor(updates, dtype=torch.float32)
+    n, size = updates.shape
+    model = nn.Linear(size, 1, bias=False)
+    schema = Federation({"test": test}, test, task, ("no", "yes") if task == "binary" else ()).schema
+    runnable = RunnableModel(model, [model.weight], nn.Module.__call__)
+    rounds = [Round(1, 0 * updates[0], updates, np.ones(n), (), updates.mean(0))]
+    history = history_of(names(n), Server(FedAvg(), size), rounds, Zeros())
+    return history.with_changes(
+        inspector=TorchInspector(runnable, schema, test, clients and (lambda: clients))
+    )
 
 
 def test_beta_shapley_of_the_glove_game():
@@ -81,7 +79,7 @@ def test_ipss_is_exact_once_the_utility_has_levelled_off():
 
 def test_cgsv_of_two_rounds_with_and_without_a_test_set():
     """Directions x, x and y have cosines 2 : 2 : 1 with their mean. Then (0.8, 0.2) has 0.8 : 0.8 : 0.2."""
-    history = UpdateHistory([[[1, 0], [7, 0], [0, 3]]] * 2, [[1, 1, 1]] * 2)
+    history = update_history([[[1, 0], [7, 0], [0, 3]]] * 2, [[1, 1, 1]] * 2)
     expected = np.array([0.4, 0.4, 0.2]) + np.array([0.8, 0.8, 0.2]) / math.hypot(0.8, 0.2)
     valuation = flce.estimate(history, utility="cgsv", utility_options={"memory": 0.5})
     assert list(valuation.contributions.values()) == pytest.approx(expected / expected.sum())
@@ -96,14 +94,14 @@ def test_fedce_pays_the_client_that_differs(join, expected):
     """Each update is opposed to the others' sum, whose model is wrong on the last client's row alone."""
     positive, negative = rows([[1, 0]], [1]), rows([[1, 0]], [0])
     mine = [rows([[0, -1]], [1]), rows([[0, 1]], [1]), negative]
-    history = LinearRound([[1, 1], [1, -1], [-2, 0]], positive, mine, "binary")
+    history = linear_round([[1, 1], [1, -1], [-2, 0]], positive, mine, "binary")
     assert run("fedce", history, join=join) == pytest.approx(expected, abs=2e-3)
 
 
 def test_shapley_fl_stretches_each_round_and_leaves_the_absent_alone():
     """From 0.5, values (0, 1/4, 1) give (0.25, 0.375, 0.75). Then the second is best, with one absent."""
     games = additive_game([1, 2, 5]), additive_game([9, 4, 3]), additive_game([2, 2, 2])
-    history = GameHistory(*games, present=[[1, 1, 1], [0, 1, 1], [1, 1, 1]])
+    history = game_history(*games, present=[[1, 1, 1], [0, 1, 1], [1, 1, 1]])
     expected = np.array([0.25, 0.6875, 0.375])
     assert run("shapley-fl", history, rate=0.5) == pytest.approx(expected / expected.sum())
 
@@ -111,14 +109,14 @@ def test_shapley_fl_stretches_each_round_and_leaves_the_absent_alone():
 @pytest.mark.parametrize("budget", [None, 14])
 def test_comfedsv_pays_twins_alike_though_one_missed_rounds(budget):
     games = [additive_game(scale * np.array([3.0, 3, 1, 2])) for scale in (1, 0.5, 0.25)]
-    history = GameHistory(*games, present=[[1, 1, 1, 1], [1, 0, 1, 1], [1, 0, 1, 0]])
+    history = game_history(*games, present=[[1, 1, 1, 1], [1, 0, 1, 1], [1, 0, 1, 0]])
     found = run("comfedsv", history, budget, rank=1, penalty=1e-4)
     assert found == pytest.approx(1.75 * np.array([3, 3, 1, 2]), rel=0.01)
     assert run("multi-round", history)[:2] == pytest.approx([5.25, 3])
 
 
 def test_comfedsv_needs_a_round_with_everyone():
-    history = GameHistory(glove_game(), glove_game(), present=[[1, 0, 1], [0, 1, 1]])
+    history = game_history(glove_game(), glove_game(), present=[[1, 0, 1], [0, 1, 1]])
     with pytest.raises(flce.InputError, match="one round in which every client took part"):
         run("comfedsv", history)
 
@@ -133,21 +131,21 @@ def test_in_run_shapley_is_the_shapley_value_of_a_quadratic_loss():
     game = BatchGame(
         names(4), lambda c: -((c @ updates / 4 @ test.features.T - test.targets) ** 2).mean(axis=1)
     )
-    found = run("in-run-shapley", LinearRound(updates, test))
+    found = run("in-run-shapley", linear_round(updates, test))
     assert found == pytest.approx(run("shapley", game), abs=1e-6) and found[3] == 0
     slopes = updates / 4 @ (2 * test.features.T @ test.targets / 1100)
-    assert run("in-run-shapley", LinearRound(updates, test), order=1) == pytest.approx(slopes, abs=1e-6)
+    assert run("in-run-shapley", linear_round(updates, test), order=1) == pytest.approx(slopes, abs=1e-6)
 
 
 def test_fedif_reads_directions_alone():
     """The loss falls along x. Cosines of 1, 0 and −1 stretch to 1, 1/2 and 0."""
-    history = LinearRound([[0.1, 0], [0, 5], [-9, 0]], rows([[1, 0]], np.float32([1])))
+    history = linear_round([[0.1, 0], [0, 5], [-9, 0]], rows([[1, 0]], np.float32([1])))
     assert run("fedif", history) == pytest.approx([2 / 3, 1 / 3, 0])
 
 
 def test_maverick_shapley_weighs_the_class_that_one_client_teaches():
     """The second class ends at a recall of 0.4 and the first at 0.9, so it weighs e times as much."""
-    history = GameHistory(glove_game())
+    history = game_history(glove_game())
     history.recalls = lambda models: (models.numpy() > 0) @ np.array([[0.45, 0], [0.45, 0], [0, 0.4]])
     expected = np.array([0.45, 0.45, 0.4 * math.e]) / (1 + math.e)
     assert run("maverick-shapley", history, temperature=0.5) == pytest.approx(expected)
@@ -156,7 +154,7 @@ def test_maverick_shapley_weighs_the_class_that_one_client_teaches():
 def test_space_of_a_right_and_a_mislabelled_row():
     """Both hold class 0's test row, and the second calls it class 1. A class with no rows has cosine 0."""
     test = rows([[1, 0], [0, 1]], [0, 1])
-    history = LinearRound([[0, 0]] * 2, test, [rows([[2, 0]], [0]), rows([[1, 0]], [1])], "binary")
+    history = linear_round([[0, 0]] * 2, test, [rows([[2, 0]], [0]), rows([[1, 0]], [1])], "binary")
     right = math.e / (math.e + 1)
     alone = np.array([(right + 0.5) / 2, (1 - right + 0.5) / 2])
     first, second = 1 / (1 + np.exp(-10 * (alone - 0.5)))  # Together, every class is a toss-up.

@@ -11,6 +11,7 @@ from flce.engines.engine import Engine
 from flce.federated import coordinator as coordinator_module
 from flce.federated.coordinator import Coordinator
 from flce.federated.pooled_group import PooledGroup
+from flce.rounds.replay import rebuild
 from flce.rounds.trained import TrainedHistory
 from flce.training.execution import Execution
 from flce.training.job import make_job
@@ -94,7 +95,7 @@ def test_valuing_each_round_leaves_the_global_model_as_it_was(settings):
     history = TrainedHistory(make_rounds(**settings), None, FEDERATION.names)
     for round_ in history:
         present = round_.weights > 0
-        rebuilt = history.rebuild(round_, np.vstack([np.eye(5, dtype=bool)[present], present]))
+        rebuilt = rebuild(history, round_, np.vstack([np.eye(5, dtype=bool)[present], present]))
         torch.testing.assert_close(rebuilt[-1], round_.end)
     assert torch.equal(round_.end, train(make_rounds(**settings))[0])
 

@@ -11,11 +11,11 @@ from flce.estimators.subsets import all_coalitions
 from flce.utilities.cosine import cosine_gradient
 from flce.utilities.distance import parameter_distance
 from tests.federations import make_federation
-from tests.histories import UpdateHistory, trained_history
+from tests.histories import trained_history, update_history
 
 
 def test_cosine_of_updates_at_right_angles():
-    game = cosine_gradient(UpdateHistory([[[3, 0], [0, 2], [0, 0]]], [[1, 2, 5]]))
+    game = cosine_gradient(update_history([[[3, 0], [0, 2], [0, 0]]], [[1, 2, 5]]))
     np.testing.assert_allclose(game(all_coalitions(3)), [0, 0.6, 0.8, 1, 0, 0.6, 0.8, 1])
 
 
@@ -33,7 +33,7 @@ def test_cosine_gradient_is_the_papers_formula_with_absent_clients_and_buffers(s
 
     factors = [0.8 ** (len(played) - i - 1) * (0.2 if i else 1) for i in range(len(played))]
     expected = [np.dot(factors, [cosine(c, t) for t in played]) for c in all_coalitions(3)]
-    game = cosine_gradient(UpdateHistory(updates, weights, n_trainable=4), beta=0.8)
+    game = cosine_gradient(update_history(updates, weights, n_trainable=4), beta=0.8)
     np.testing.assert_allclose(game(all_coalitions(3)), expected, atol=1e-5)
 
 
@@ -46,9 +46,9 @@ def test_cosine_gradient_needs_no_test_set_and_pays_a_silent_free_rider_nothing(
 
 def test_cosine_gradient_refuses_diverged_and_empty_runs():
     with pytest.raises(InputError, match="round 2 is not finite"):
-        cosine_gradient(UpdateHistory([[[1.0]], [[np.nan]]], [[1], [1]]))
+        cosine_gradient(update_history([[[1.0]], [[np.nan]]], [[1], [1]]))
     with pytest.raises(InputError, match="No client took part"):
-        cosine_gradient(UpdateHistory([[[0.0]]], [[0]]))
+        cosine_gradient(update_history([[[0.0]]], [[0]]))
 
 
 def test_parameter_distance_compares_with_a_federation_of_the_coalition_alone():
@@ -71,4 +71,4 @@ def test_parameter_distance_trains_a_coalition_once():
 
 def test_parameter_distance_needs_the_clients_data():
     with pytest.raises(InputError, match="cosine-gradient"):
-        parameter_distance(UpdateHistory([[[1.0]]], [[1]]))
+        parameter_distance(update_history([[[1.0]]], [[1]]))

@@ -79,10 +79,10 @@ def test_a_range_is_verified_against_the_recording(flce_json):
     assert statuses["Contributions"] == statuses["Retraining"] == "passed"
 
 
-def test_a_recording_of_an_earlier_release_keeps_its_defaults():
+def test_a_recording_of_an_earlier_release_gets_the_same_defaults():
     write_recording("run")
     manifest = json.loads(Path("run/recording.json").read_text())
     del manifest["levelled"]
     Path("run/recording.json").write_text(json.dumps(manifest))
-    assert flce.estimate(open_recording("run", model=linear)).method == "multi-round"
-    assert flce.estimate(open_recording("run")).utility == "cosine-gradient"
+    assert flce.estimate(open_recording("run", model=linear)).method == "levelled-blend"
+    assert flce.estimate(open_recording("run")).utility == "levelled-cosine"

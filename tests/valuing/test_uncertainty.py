@@ -15,8 +15,8 @@ from flce.data.split.halves import with_half_rows
 from flce.estimators.catalogue import built_in_methods
 from flce.estimators.response import shapley_by_regression
 from flce.estimators.subsets import all_coalitions
-from flce.scoring.formulas import jackknife
-from flce.scoring.scorer import assign_blocks
+from flce.scoring.entries import jackknife
+from flce.scoring.sums.row_sets import assign_blocks
 
 QUICK = {"rounds": 2, "threads": 1, "lr": 0.05}
 

@@ -20,9 +20,10 @@ from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.paths import cache_dir
 from flce.evaluators.cache import Cache
+from flce.federated.score_queue import ScoreQueue
 from flce.rounds.history import History, Round
+from flce.rounds.replay import rebuild
 from flce.rounds.trained import TrainedHistory
-from flce.scoring.score_queue import ScoreQueue
 from flce.sources.source import Source
 
 VERSION = 5
@@ -78,7 +79,7 @@ def _measure(source: Source, metric: str | None, rounds: list[int]) -> np.ndarra
     )
 
     def read_rounds() -> list[np.ndarray]:
-        effects, queue = [], ScoreQueue(history.score, history.floats_per_scoring)
+        effects, queue = [], ScoreQueue(history.score, history.scorer.floats_per_scoring)
         for round_ in history:
             for each in (reader, likeness, lengths):
                 each.read(round_)
@@ -159,7 +160,7 @@ class _UpdateReader:
         for step, factor in zip(steps.split(size), start.new_tensor(factors).split(size), strict=True):
             models = start.repeat(len(step), 1)
             models[:, self._learnt] += factor[:, None] * step
-            scores.append(self._history.concordance(models))
+            scores.append(self._history.scorer.concordance(models))
         return np.concatenate(scores)
 
 
@@ -178,7 +179,7 @@ def _queue_effects(history: History, round_: Round, queue: ScoreQueue) -> list[n
         active, others = round_.without_absent(), ~np.eye(n, dtype=bool)
         size = max(1, MOST_FLOATS // len(round_.end))
         for first in range(0, n, size):
-            queue.add(history.rebuild(active, others[first : first + size]), scores.extend)
+            queue.add(rebuild(history, active, others[first : first + size]), scores.extend)
     return scores
 
 

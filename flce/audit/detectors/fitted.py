@@ -12,7 +12,7 @@ from flce.data.federation import Samples
 from flce.evaluators.cache import Cache
 from flce.evaluators.fitted.fitter import StackedRows, fit_coalitions
 from flce.federated.pooled_group import MOST_ORDERED_ROWS
-from flce.scoring.metrics import auc_variance
+from flce.scoring.metrics.auc import auc_variance
 from flce.valuing.fitted_sources import FittedRows
 
 VERSION = 1

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from flce.rounds.trained import TrainedHistory
-from flce.scoring.metrics import auc_variance
+from flce.scoring.metrics.auc import auc_variance
 
 
 def measure_orders(history: TrainedHistory) -> list[np.ndarray]:
@@ -20,7 +20,7 @@ def measure_orders(history: TrainedHistory) -> list[np.ndarray]:
     assert history.test_set is not None
     client_group, n = history.client_group, len(history.clients)
     models = torch.cat(list(history.retrain(np.eye(n, dtype=bool))))
-    alone = history.concordance(models)
+    alone = history.scorer.concordance(models)
     if client_group.job.schema.task == "regression":
         return [alone, *np.full((2, n), np.nan)]
     alone[[client_group.members[place].has_one_label for place in history.order]] = np.nan

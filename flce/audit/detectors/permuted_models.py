@@ -12,7 +12,7 @@ from flce.core.digests import digest
 from flce.core.paths import cache_dir
 from flce.evaluators.cache import Cache
 from flce.federated.permuted_models import TwinEvidence, measure_twins
-from flce.scoring.site_test_set import SiteTestSet
+from flce.scoring.test_sets.at_sites import SiteTestSet
 from flce.sources.source import Source
 from flce.valuing.training_sources import TrainingSource
 

@@ -1,9 +1,6 @@
 """Running a gradient-reuse method again, on rounds whose models score what the record says."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -20,75 +17,34 @@ from flce.audit.verify.replay import (
 )
 from flce.core.valuation import Valuation
 from flce.estimators.reuse.combine import combine_rounds
-from flce.rounds.history import History, Round, StepsOfRound
+from flce.rounds.scored import ScoredRounds
 from flce.valuing.uncertainty.repeats import average, repeat_intervals
 
-Labels = Any
-"""Stands where models would. It is a NumPy array, so that verification needs no torch."""
 
+def recorded_rounds(
+    valuation: Valuation, repeat: int, initial: float, n_rounds: int | None = None
+) -> ScoredRounds:
+    """Return one repeat's rounds. Where all rounds made one game, they are replayed as a single round."""
+    names, by_round = list(valuation.contributions), valuation.record.by_round
+    numbers = [0] if by_round is None else range(1, (n_rounds or len(by_round)) + 1)
+    games = [RecordGame(valuation, repeat, number) for number in numbers]
+    whole, curve = RecordGame(valuation, repeat, 0), [initial]
+    stated = valuation.record.curve[valuation.utility]  # A server can change the model with no clients.
+    for number, game in enumerate(games, 1):
+        players = game.coalitions.any(axis=0)
+        if valuation.diagnostics.get("own_steps"):  # Only the next round's start is the real model.
+            game, players = games[min(number, len(games) - 1)], np.zeros_like(players)
+            is_recorded = number < len(games) and len(game.coalitions) > 0
+        else:
+            is_recorded = players.any()
+        curve.append(float(game(players[None])[0]) if is_recorded else stated[number])
+    order = np.array([names.index(client) for client in sorted(names)])
 
-class RecordHistory(History):
-    """Rounds whose "models" hold no weights: just a 1 for each member, and then the round's number.
+    def table(number: int, coalitions: np.ndarray) -> np.ndarray:
+        return (games[number - 1] if number else whole)(coalitions[:, order.argsort()])
 
-    Scoring such a model looks its coalition up in the record.
-
-    A global model has no members. Where all rounds made one game, they are replayed as a single round.
-    """
-
-    metrics = ("recorded",)
-
-    def __init__(
-        self, valuation: Valuation, repeat: int, initial: float, n_rounds: int | None = None
-    ) -> None:
-        names, by_round = list(valuation.contributions), valuation.record.by_round
-        self.clients = tuple(sorted(names))
-        self._columns = np.array([names.index(client) for client in self.clients])
-        numbers = [0] if by_round is None else range(1, (n_rounds or len(by_round)) + 1)
-        self._games = [RecordGame(valuation, repeat, number) for number in numbers]
-        self._whole = RecordGame(valuation, repeat, 0)
-        self.n_rounds = len(self._games)
-        self.curve = [initial]
-        stated = valuation.record.curve[valuation.utility]  # A server can change the model with no clients.
-        for number, game in enumerate(self._games, 1):
-            players = game.coalitions.any(axis=0)
-            if valuation.diagnostics.get("own_steps"):  # Only the next round's start is the real model.
-                game, players = self._games[min(number, self.n_rounds - 1)], np.zeros_like(players)
-                is_recorded = number < self.n_rounds and len(game.coalitions) > 0
-            else:
-                is_recorded = players.any()
-            self.curve.append(float(game(players[None])[0]) if is_recorded else stated[number])
-
-    def __iter__(self) -> Iterator[Round]:
-        columns: Labels = self._columns[:, None]  # A client's update is its column in the record.
-        for number, game in enumerate(self._games, 1):
-            weights = game.coalitions.any(axis=0)[self._columns].astype(float)
-            yield Round(number, self._global(number - 1), columns, weights, (), self._global(number))
-
-    def rebuild(self, round_: Round, coalitions: np.ndarray) -> Labels:
-        return self._label(round_.number, round_.updates[:, 0], coalitions)
-
-    def adding(self, round_: Round, steps: StepsOfRound) -> Callable[[np.ndarray], Labels]:
-        return partial(self.rebuild, round_)
-
-    def replay_all(self, rounds: Iterator[Round], coalitions: np.ndarray) -> Labels:
-        return self._label(0, self._columns, coalitions)
-
-    def best_along(self, steps: StepsOfRound, metric: int, coalitions: np.ndarray) -> Labels:
-        return self._label(0, self._columns, coalitions)
-
-    def score(self, params: Labels) -> np.ndarray:
-        members, number = params[:, :-1] > 0, int(params[0, -1])
-        game = self._games[number - 1] if number else self._whole
-        scores = game(members) if members.any() else np.array([self.curve[number]])
-        return scores[:, None]
-
-    def _global(self, number: int) -> Labels:
-        return np.array([0] * len(self.clients) + [number])
-
-    def _label(self, number: int, columns: Labels, coalitions: np.ndarray) -> Labels:
-        labels = np.tile(self._global(number), (len(coalitions), 1))
-        labels[:, columns] = coalitions
-        return labels
+    present = np.array([game.coalitions.any(axis=0)[order] for game in games])
+    return ScoredRounds(sorted(names), present, curve, table)
 
 
 def check_rounds(valuation: Valuation) -> list[Check]:
@@ -97,7 +53,7 @@ def check_rounds(valuation: Valuation) -> list[Check]:
     if record.coalitions.any(axis=1).sum() < valuation.evaluations:
         return _check_capped(valuation, repeats)
     histories = [
-        RecordHistory(valuation, repeat, initial)
+        recorded_rounds(valuation, repeat, initial)
         for repeat, initial in enumerate(_initial(valuation, repeats))
     ]
     if not histories:
@@ -133,7 +89,7 @@ def _check_capped(valuation: Valuation, repeats: int) -> list[Check]:
     kept = f"The record keeps {len(record.coalitions):,} of {valuation.evaluations:,} utilities"
     if repeats > 1 or record.by_round is None or whole < 1 or not _combines_rounds(valuation):
         return _check_totals(valuation, f"{kept}.")
-    again = rerun(valuation, RecordHistory(valuation, 0, valuation.empty_utility, whole), 0, combine="sum")
+    again = rerun(valuation, recorded_rounds(valuation, 0, valuation.empty_utility, whole), 0, combine="sum")
     first = replace(valuation, record=replace(record, by_round=record.by_round[:whole]))
     problems = compare_fields(first, {"by_round": again.record.by_round})
     return [

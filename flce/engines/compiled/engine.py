@@ -25,7 +25,7 @@ from flce.engines.compiled.window import make_window
 from flce.engines.engine import Engine
 from flce.models.flat import flatten
 from flce.scoring.own_metric import OwnMetric
-from flce.scoring.scorer import Scorer
+from flce.scoring.test_sets.at_server import ServerTestSet
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 
@@ -156,21 +156,23 @@ class CompiledEngine(Engine):
     def score(self, params: Tensor, rows: Samples) -> Tensor:
         return self._score(params, rows) if self.job.own_metric is None else super().score(params, rows)
 
-    def score_in_detail(self, params: Tensor, rows: Samples, scorer: Scorer) -> np.ndarray:
+    def score_in_detail(self, params: Tensor, rows: Samples, test_set: ServerTestSet) -> np.ndarray:
         if isinstance(self.job.own_metric, OwnMetric):  # A user's function may not be safe in threads.
-            return super().score_in_detail(params, rows, scorer)
+            return super().score_in_detail(params, rows, test_set)
         compiled, models, extra = self._scorer(rows), self._models(params), self.job.own_metric
-        entries = np.empty((len(models), scorer.breakdown.size, len(scorer.metrics)))
-        places, targets = compiled.order.argsort()[scorer.order], torch.tensor(rows.targets[scorer.order])
+        entries = np.empty((len(models), test_set.breakdown.size, len(test_set.metrics)))
+        places, targets = compiled.order.argsort()[test_set.order], torch.tensor(rows.targets[test_set.order])
 
         def run(group: slice) -> None:
             outputs = compiled.outputs(models[group], self._workspace.blocks, self._workspace.scratch)
             ordered = outputs.take(places, axis=2)
             scores = np.zeros((len(outputs), len(TASK_METRICS[self.job.schema.task])))
-            compiled.score(outputs, scores, with_auc="auc" in scorer.wanted)
+            compiled.score(outputs, scores, with_auc="auc" in test_set.wanted)
             if extra:
-                scores = np.column_stack([scores, extra(torch.from_numpy(ordered).mT, targets)])
-            entries[group] = scorer.break_down_ordered(ordered, scores)
+                scores = np.column_stack(
+                    [scores, extra(torch.from_numpy(ordered).mT, targets, self.job.schema)]
+                )
+            entries[group] = test_set.break_down_ordered(ordered, scores)
 
         share_out(run, self._groups(len(models), compiled), self._threads)
         return entries

@@ -1,4 +1,4 @@
-"""The mean of two readings of the levelled updates, whose errors tend to be opposite."""
+"""The mean of two readings of the normalised updates, whose errors tend to be opposite."""
 
 import numpy as np
 
@@ -7,8 +7,8 @@ from flce.estimators.reuse.levelled import levelled_rounds, net_share
 from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.permutations import tmc_shapley
 from flce.estimators.traits import method
-from flce.rounds.history import checkpoints
-from flce.rounds.normalise import levelled_steps
+from flce.rounds.normalise import normalised_steps
+from flce.rounds.replay import checkpoints
 
 STRETCH = 2
 """A coalition holds half the clients on average. Doubled, its steps are then as long as everybody's."""
@@ -22,12 +22,12 @@ STRETCH = 2
 def levelled_blend(rounds: Rounds, budget: int | None, rng: np.random.Generator) -> Estimate:
     """Return the mean of `levelled-rounds` and the Shapley values of one more game, at equal weight.
 
-    In that game, v(S) is the best score that the initial model reaches as S's levelled steps are added up.
+    In that game, v(S) is the best score that the initial model reaches as S's normalised steps are added up.
     One step from the shared model flatters a client with few rows, and a long walk on its own steps is hard
     on it. A client that sends zeros gets exactly 0 from both.
     """
     in_rounds = levelled_rounds(rounds, budget, rng)
-    game = rounds.game(lambda history, round_: STRETCH * levelled_steps(history, round_))
+    game = rounds.game(lambda history, round_: STRETCH * normalised_steps(history, round_))
     on_their_own = tmc_shapley(game, rounds.budget(game.n_clients), rng)
 
     parts = np.array([in_rounds.values, on_their_own.values])

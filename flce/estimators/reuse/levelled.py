@@ -11,7 +11,7 @@ from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.permutations import tmc_shapley
 from flce.estimators.traits import method
 from flce.games.metered import MeteredGame
-from flce.rounds.normalise import levelled_steps
+from flce.rounds.normalise import normalised_steps
 
 
 @method(
@@ -27,7 +27,7 @@ def levelled_rounds(
     combine: Combine = "sum",
     decay: RoundDecay = 0.95,
 ) -> Estimate:
-    """Return the rounds' Shapley values of v(S) = score(θₜ + S's levelled steps), each times its `net_share`.
+    """Return each round's Shapley values of v(S) = score(θₜ + S's normalised steps), times `net_share`.
 
     Steps are added and not averaged, so a client that sends zeros gets exactly 0. It costs what multi-round
     costs. The server's strategy plays no part, and the contributions need not add up to the model's gain.
@@ -39,7 +39,7 @@ def levelled_rounds(
         intervals = None if estimate.intervals is None else factor * estimate.intervals
         return Estimate(factor * estimate.values, intervals)
 
-    estimate = value_rounds(rounds, value, combine, decay, levelled_steps)
+    estimate = value_rounds(rounds, value, combine, decay, normalised_steps)
     return replace(estimate, round_value=lambda shapley_values: net_share(shapley_values) * shapley_values)
 
 

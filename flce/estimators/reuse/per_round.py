@@ -9,7 +9,7 @@ from flce.estimators.reuse.combine import Combine, round_weights
 from flce.estimators.rounds import Rounds
 from flce.estimators.subsets import check_budget
 from flce.games.metered import MeteredGame
-from flce.rounds.history import StepsOfRound
+from flce.rounds.replay import StepsOfRound
 
 PER_ROUND = "the Shapley value of a client’s update in each round of one training, combined over the rounds"
 

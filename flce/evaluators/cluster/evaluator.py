@@ -24,7 +24,8 @@ from flce.evaluators.evaluator import Advance, Chunk
 from flce.evaluators.federated import FederatedEvaluator, by_digest, pooled_test_set
 from flce.federated.pooled_group import PooledGroup
 from flce.models.frozen import has_large_backbone
-from flce.scoring.scorer import Scorer
+from flce.scoring.test_sets.at_server import ServerTestSet
+from flce.scoring.test_sets.test_set import TestSet
 from flce.training.batches import Batches
 from flce.training.execution import Execution
 from flce.training.job import Job, make_job
@@ -49,8 +50,8 @@ class ClusterEvaluator(FederatedEvaluator):
         self._data = cluster.share(federation)
         self._order = worker.Order(uuid.uuid4().hex, self._data.name, training, execution, cluster.workers())
         self._home = cluster.next_worker()
-        clients = _ClientsOnWorker(job, federation, self.ask)
-        super().__init__(clients, pooled_test_set(federation, clients))
+        test_set = pooled_test_set(federation, job)
+        super().__init__(_ClientsOnWorker(job, federation, test_set, self.ask), test_set)
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run one task, if possible on the worker that already has this job's engine."""
@@ -87,8 +88,10 @@ class ClusterEvaluator(FederatedEvaluator):
 class _ClientsOnWorker(PooledGroup):
     """For rounds that the driver follows one by one, as gradient reuse and tuning do."""
 
-    def __init__(self, job: Job, federation: Federation, ask: Callable[..., Any]) -> None:
-        super().__init__(job, by_digest(federation), "", federation.client_tests)
+    def __init__(
+        self, job: Job, federation: Federation, test_set: TestSet | None, ask: Callable[..., Any]
+    ) -> None:
+        super().__init__(job, by_digest(federation), "", test_set)
         self._ask, self._engine_name = ask, ask(worker.ask_evaluator, "client_group.engine_name")
         self.engine = _RemoteEngine(job, self._rows, ask)
 
@@ -125,9 +128,9 @@ class _RemoteEngine(Engine):
     def score(self, params: Tensor, rows: Samples) -> Tensor:
         return self._ask("score", params, rows.digest)
 
-    def score_in_detail(self, params: Tensor, rows: Samples, scorer: Scorer) -> np.ndarray:
+    def score_in_detail(self, params: Tensor, rows: Samples, test_set: ServerTestSet) -> np.ndarray:
         """The scores on all rows come from the worker's engine, so that they round as in a local run."""
-        entries = super().score_in_detail(params, rows, scorer)
+        entries = super().score_in_detail(params, rows, test_set)
         entries[:, 0] = self.score(params, rows).numpy()
         return entries
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from flce.core.digests import digest
 from flce.core.scikit import ENGINE
@@ -17,7 +18,7 @@ from flce.evaluators.fitted.scikit_fitter import ScikitFitter
 from flce.federated.client_group import Member
 from flce.models.fingerprint import code_digest
 from flce.models.scikit import build_estimator, prediction_method
-from flce.scoring.output_scores import OutputScores
+from flce.scoring.test_sets.test_set import TestSet
 from flce.training.settings import Training
 from flce.training.threads import torch_threads
 
@@ -33,27 +34,35 @@ log = logging.getLogger("flce")
 
 
 class FittedEvaluator(Evaluator):
-    def __init__(self, parts: CoalitionData, fitter: Fitter, scores: OutputScores, spread: Spread) -> None:
+    def __init__(self, parts: CoalitionData, fitter: Fitter, test_set: TestSet, spread: Spread) -> None:
         self.parts, self.fitter = parts.by_digest(), fitter
-        self._scores, self.spread = scores, spread
+        self._test_set, self.spread = test_set, spread
         self._warned: set[str] = set()
         self.members = [
             Member(name, len(rows), parts.member_digest(name)) for name, rows in self.parts.members.items()
         ]
         # Margins and bare labels are no probabilities, so they have no log-loss.
         self.metrics = tuple(
-            name for name in scores.metrics if fitter.has_probabilities or name != "log-loss"
+            name for name in test_set.metrics if fitter.has_probabilities or name != "log-loss"
         )
-        self._columns = [scores.metrics.index(name) for name in self.metrics]
-        self.own_metric, self.breakdown = scores.own_metric, scores.breakdown
-        self.targets, self.rows_by_site = scores.targets, scores.rows_by_site
+        self._columns = [test_set.metrics.index(name) for name in self.metrics]
+        self.own_metric, self.breakdown = test_set.own_metric, test_set.breakdown
+        self.targets, self.rows_by_site = test_set.targets, test_set.rows_by_site
         self.affordable = int(np.clip(AFFORDABLE_NUMBERS / (parts.sizes.sum() / 2), 2**8, 2**10))
         if fitter.engine != ENGINE:
             self.divergence_remedy = "Lower --lr, or look for extreme values in their data."
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest("fitted", self.fitter.fingerprint, self.parts.shared_digest, self._scores.digest)
+        test_set, schema, extra = self._test_set, self._test_set.schema, self._test_set.extra
+        scoring = (
+            test_set.weighting,
+            schema.task,
+            schema.n_outputs,
+            schema.target_scale,
+            extra and extra.fingerprint,
+        )
+        return digest("fitted", self.fitter.fingerprint, self.parts.shared_digest, digest(*scoring))
 
     def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
         has_data = coalitions @ self.parts.sizes > 0
@@ -73,7 +82,7 @@ class FittedEvaluator(Evaluator):
     @cached_property
     def _constant_scores(self) -> np.ndarray:
         with torch_threads(1):
-            return self._scores.constant_scores()[:, self._columns]
+            return self._test_set.constant_scores()[:, self._columns]
 
     def _fit_and_score(self, coalitions: np.ndarray, wanted: np.ndarray, advance: Advance) -> Iterator[Chunk]:
         for rows, fitted in self.spread(self.parts, self.fitter, coalitions[wanted]):
@@ -82,7 +91,7 @@ class FittedEvaluator(Evaluator):
                     self._warned.add(note)
                     log.warning("The model warned while it was fitted: %s", note)
             with torch_threads(1):
-                scores = self._scores.score(fitted.outputs)[..., self._columns]
+                scores = self._test_set.score(torch.from_numpy(fitted.outputs))[..., self._columns]
             advance(wanted[rows], 1.0)
             yield Chunk(wanted[rows], scores, fitted.seconds)
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -9,59 +10,61 @@ from torch import Tensor, nn
 
 from flce.core.errors import InputError, WrongTask
 from flce.core.user_code import blame
-from flce.data.federation import Samples, join_rows
+from flce.data.federation import Samples
 from flce.data.schema import Schema
+from flce.federated.scorer import RunnableModel
 from flce.models.learner import task_loss
 from flce.models.outputs import split_test_rows
 from flce.models.randomness import seeded
-from flce.scoring.metrics import score_outputs
+from flce.rounds.history import History, Inspector
+from flce.scoring.columns import score_outputs
 
 MOST_CLIENT_ROWS = 2_000
 """A client with more rows is examined on a fixed random sample of this many."""
 CPU = torch.device("cpu")
 
 
-class Inspector:
-    """Runs flat models (params,) through a torch model of its own, on the CPU."""
+def inspect_history(history: History) -> Inspector:
+    """Return what looks inside a training's models."""
+    model, test_set = history.scorer.runnable_model(), history.scorer.test_set
+    if model is None or test_set is None:
+        raise InputError(
+            "This method looks inside the model, so it needs a torch model and one test set at the server. "
+            "Give those, or use a method such as multi-round."
+        )
+    return TorchInspector(model, test_set.schema, test_set.rows[0], history.client_rows)
+
+
+class TorchInspector:
+    """Runs flat models (params,) through a copy of a torch model, on the CPU."""
 
     def __init__(
         self,
-        model: nn.Module,
-        tensors: Sequence[Tensor],
-        run: Callable[[nn.Module, Tensor], Tensor],
+        model: RunnableModel,
         schema: Schema,
         test: Samples,
-        clients: Sequence[Samples] | None = None,
+        client_rows: Callable[[], Sequence[Samples]] | None,
     ) -> None:
-        """`tensors` are the model's, in the order of a flat model. `clients` holds any pooled rows.
-
-        `run` gives a copy of the model some features, and returns its logits or predictions.
-        """
         if not isinstance(test.features, np.ndarray):
             raise InputError(
                 "This method runs the model on rows that are held as one array, and these have several "
                 "fields or are read lazily. Use a method such as multi-round."
             )
-        self._model, self._tensors = copy.deepcopy((model, list(tensors)))
+        self._model, self._tensors = copy.deepcopy((model.module, list(model.tensors)))
         self._model.to(CPU).eval()
-        self._run, self._schema, self._test, self._clients = run, schema, test, clients
-        last_place = {
-            id(tensor): place for place, tensor in enumerate(self._tensors)
-        }  # Tied ones count once.
+        self._run, self._schema, self._test, self._clients = (
+            model.run,
+            schema,
+            test,
+            client_rows and cache(client_rows),
+        )
+        # Tied tensors count once.
+        last_place = {id(tensor): place for place, tensor in enumerate(self._tensors)}
         self._learnt = [
             place
             for place in last_place.values()
             if isinstance(self._tensors[place], nn.Parameter) and self._tensors[place].is_floating_point()
         ]
-
-    def by_owner(self, holds: np.ndarray) -> "Inspector":
-        """Return the same with clients joined, as the boolean matrix (owners, clients) says."""
-        joined = copy.copy(self)
-        if self._clients is not None:
-            joined._clients = [
-                join_rows([self._clients[int(i)] for i in np.flatnonzero(own)]) for own in holds
-            ]
-        return joined
 
     def gradient(self, params: Tensor, along: Tensor | None = None) -> Tensor:
         """Return the gradient of the mean test loss or, given `along`, the Hessian's product with that."""
@@ -136,7 +139,7 @@ class Inspector:
                 "This method reads the clients' own rows, which a recording or a live federation does not "
                 "give. Value pooled data, or use a method such as multi-round."
             )
-        return self._clients
+        return self._clients()
 
     @staticmethod
     def _sample(rows: Samples) -> Samples:

@@ -13,7 +13,7 @@ from flce.evaluators.fitted.fitter import CoalitionData, Fitter, JoinedColumns
 from flce.extensions.vertical.federation import VerticalFederation
 from flce.extensions.vertical.torch_fitter import TorchFitter
 from flce.models.scikit import is_scikit_model
-from flce.scoring.output_scores import OutputScores
+from flce.scoring.test_sets.test_set import TestSet
 from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import Job, make_job
@@ -94,6 +94,6 @@ class JoinedData(FittedSource):
             engine, job.fingerprint(None), self.schema, job.training, execution.replace(threads=1)
         )
 
-    def _parts(self, scores: OutputScores) -> CoalitionData:
-        (test,) = scores.rows
+    def _parts(self, test_set: TestSet) -> CoalitionData:
+        (test,) = test_set.rows
         return JoinedColumns(self.federation.by_client(self.federation.rows), self.federation.by_client(test))

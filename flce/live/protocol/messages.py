@@ -17,16 +17,16 @@ from flce.core.digests import digest
 from flce.data.columns.slices import RANGES
 from flce.data.encode.format import Description, Encoding
 from flce.data.limits import MAX_FOLDS
-from flce.scoring.divisions import BlockPlan
-from flce.scoring.scorer import N_BLOCKS
+from flce.scoring.sites.divisions import BlockPlan
+from flce.scoring.sums.row_sets import N_BLOCKS
 
-PROTOCOL = 2
+PROTOCOL = 3
 MOST_MESSAGE_BYTES = 2**30
 MOST_HEADER_BYTES = 2**24
 MOST_SLICES = 200
 MOST_ID_COLUMNS = 20
 Arrays = Mapping[str, np.ndarray]
-Action = Literal["train", "score", "report", "order-test", "order-training"]
+Action = Literal["train", "report", "order-test", "order-training"]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -70,6 +70,8 @@ class StackTask(_Part):
     round: NonNegativeInt = 0
     sums: bool = False
     """Whether scores come with the counts that pooling them by rows needs."""
+    in_detail: bool = False
+    """Whether a report covers each set of the test rows, or only all of them together."""
 
 
 class Request(_Part):
@@ -89,7 +91,7 @@ class Request(_Part):
 
 
 class TestSets(_Part):
-    """A `Division` of a client's test rows."""
+    """How a client has divided its test rows, and the `TargetSummary` of those sets."""
 
     n_blocks: Annotated[int, Field(ge=1, le=N_BLOCKS)]
     slices: Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=MOST_SLICES)]

@@ -13,22 +13,14 @@ from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.models.fingerprint import code_digest
 from flce.models.flat import flatten, state_tensors
-from flce.scoring.extra_metrics import (
-    AveragePrecision,
-    BalancedAccuracy,
-    Cost,
-    ExtraMetric,
-    RecallAtFalseAlarmRate,
-)
+from flce.scoring.metrics.catalogue import extra_metrics
+from flce.scoring.metrics.metric import Metric, SummedMetric
 from flce.training.job import Job
 
 CLIENT_SETTINGS = {
     "model", "model_options", "hidden", "lr", "seed", "local_epochs", "batch_size", "clip_norm",
     "noise_multiplier",
 }  # fmt: skip
-METRIC_TYPES: dict[str, type[ExtraMetric]] = {
-    kind.name: kind for kind in (AveragePrecision, BalancedAccuracy, Cost, RecallAtFalseAlarmRate)
-}
 
 
 class ModelPayload:
@@ -71,7 +63,7 @@ class ModelPayload:
     def metric(self) -> str | None:
         """The job's built-in further metric, as JSON. A user's own function never travels."""
         extra = self._job.own_metric
-        return json.dumps([extra.name, asdict(extra)]) if isinstance(extra, ExtraMetric) else None
+        return json.dumps([extra.name, asdict(extra)]) if isinstance(extra, SummedMetric) else None
 
     def shrink(self, vectors: np.ndarray) -> np.ndarray:
         """Leave the frozen weights out of flat models or updates (any, params)."""
@@ -90,7 +82,7 @@ class ModelPayload:
         return np.hstack([before, np.broadcast_to(frozen, (len(stack), len(frozen))), after])
 
 
-def read_metric(text: str) -> ExtraMetric:
+def read_metric(text: str) -> Metric:
     """Undo `ModelPayload.metric`."""
     name, options = json.loads(text)
-    return TypeAdapter(METRIC_TYPES[name]).validate_python(options)
+    return TypeAdapter(extra_metrics()[name]).validate_python(options)

@@ -8,20 +8,22 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from flce.core.breakdown import Breakdown
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.data.columns.groups import warn_of_shared_groups, warn_of_shared_ids
 from flce.data.encode.format import Description, Encoding, SavedEncoding
 from flce.data.encode.saved import check_sites_fit, encodings_by_fold, warn_of_untested
 from flce.data.federation import Weighting
+from flce.data.schema import Schema
 from flce.data.settings import TableSettings
 from flce.data.sites.merge import merge_descriptions
 from flce.data.sites.slices import slice_edges
-from flce.live.protocol.messages import Holdings, Reply, Request, TestSets, pack
+from flce.live.protocol.messages import Holdings, Reply, Request, pack
 from flce.live.protocol.schemas import n_label_groups, schema_of
 from flce.live.server.connection import Connection, malformed, printable
-from flce.scoring.divisions import Division, plan_blocks
-from flce.scoring.tallies import CONSTANTS
+from flce.scoring.sites.divisions import SiteTestRows, class_sets, plan_blocks
+from flce.scoring.sums.targets import TargetSummary
 
 T = TypeVar("T")
 log = logging.getLogger("flce")
@@ -97,8 +99,17 @@ def agree(
     return prepare(replies)
 
 
-def division_of(sets: TestSets) -> Division:
-    return Division(sets.n_blocks, tuple(map(printable, sets.slices)), np.array(sets.targets), sets.digest)
+def site_test_rows(held: Holdings, schema: Schema) -> SiteTestRows:
+    """Return what a client that holds test rows has said of them."""
+    sets = held.test_sets
+    assert held.test_digest and sets
+    slices, is_regression = tuple(map(printable, sets.slices)), schema.task == "regression"
+    return SiteTestRows(
+        held.test_digest,
+        Breakdown((), sets.n_blocks, class_sets(schema), slices, digest=sets.digest),
+        TargetSummary(np.array([held.test_sums], float if is_regression else int), is_regression),
+        TargetSummary(np.array(sets.targets), is_regression),
+    )
 
 
 def _warn_of_parted_ids(replies: Iterable[Reply], n_test_rows: int, group: str | None) -> None:
@@ -138,16 +149,13 @@ def _each_warning_once() -> Iterator[None]:
 
 def _checked(name: str, held: Holdings, encoding: Encoding) -> Holdings:
     schema = schema_of(encoding)
-    n_sums = (len(schema.classes) or 2 + len(CONSTANTS)) * bool(held.test_digest)
-    lengths = [(held.test_sums, n_sums), (held.label_shares, n_label_groups(schema))]
-    if any(v is not None and len(v) != n for v, n in (*lengths, (held.mean_row, encoding.width))):
+    lengths = [(held.label_shares, n_label_groups(schema)), (held.mean_row, encoding.width)]
+    if any(values is not None and len(values) != n for values, n in lengths):
         raise malformed(name, "its summary does not fit the encoding")
-    counts_fit = not schema.classes or (
-        sum(held.test_sums) == held.n_test_rows and min(held.test_sums, default=0) >= 0
-    )
-    if sets := held.test_sets:
+    counts_fit = len({*map(bool, (held.test_digest, held.n_test_rows, held.test_sums, held.test_sets))}) == 1
+    if counts_fit and (sets := held.test_sets):
         is_table = len({len(row) for row in sets.targets}) == 1
-        counts_fit = counts_fit and is_table and division_of(sets).adds_up(schema, held.n_test_rows)
-    if len({bool(held.test_digest), bool(held.n_test_rows), bool(sets)}) > 1 or not counts_fit:
+        counts_fit = is_table and site_test_rows(held, schema).adds_up(schema, held.n_test_rows)
+    if not counts_fit:
         raise malformed(name, "the counts of its test rows do not add up")
     return held

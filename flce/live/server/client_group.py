@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,16 @@ import torch
 from torch import Tensor
 
 from flce.core.errors import InputError
+from flce.engines.catalogue import choose_engine
+from flce.engines.engine import Engine
 from flce.federated.client_group import ClientGroup
 from flce.live.protocol.messages import Action, Portion, StackTask
 from flce.live.protocol.payload import ModelPayload
 from flce.live.server.connection import malformed
 from flce.live.server.federation import LiveFederation
 from flce.live.server.questions import Question, Results, Shapes
-from flce.scoring.divided_rows import Report, counts_add_up, report_shapes
-from flce.scoring.tallies import Tally, n_bins
+from flce.scoring.sites.histograms import n_bins
+from flce.scoring.sites.report import Report, ReportForm, site_metrics
 from flce.training.job import Job
 from flce.training.threads import torch_threads
 
@@ -31,11 +34,11 @@ STACK_BYTES = 2**28
 class LiveGroup(ClientGroup):
     averages_updates = True
 
-    def __init__(self, job: Job, federation: LiveFederation, n_seeds: int) -> None:
-        """`n_seeds` is how many such cohorts, of all seeds and folds, share each message."""
+    def __init__(self, job: Job, federation: LiveFederation, n_seeds: int, engine: str) -> None:
+        """`n_seeds` such groups, of all seeds and folds, share each message. `engine` is the server's own."""
         super().__init__(job, sorted(federation.members(), key=lambda member: (member.digest, member.name)))
         self.payload, self._federation, self._n_seeds = ModelPayload(job), federation, n_seeds
-        connection = federation.connection
+        self._engine_choice, connection = engine, federation.connection
         if not any(connection.limits[name].max_models for name in federation.test_sites):
             self.floats_per_scoring = connection.transport.floats_per_scoring // n_seeds
 
@@ -43,13 +46,23 @@ class LiveGroup(ClientGroup):
     def engine_name(self) -> str:
         return "live"
 
+    @cached_property
+    def engine(self) -> Engine:
+        assert self._federation.test is not None
+        return choose_engine(self._engine_choice, self.job)(self.job, [self._federation.test])
+
     def capacity(self) -> int:
         n_parts = max(Counter(trainee.site for trainee in self._federation.trainees.values()).values())
         room, schema = (
             min(STACK_BYTES // n_parts, CHUNK_BYTES // len(self.members)) // self._n_seeds,
             self.job.schema,
         )
-        reports = (self._report_shapes(name, sums=True).values() for name in self._federation.test_sites)
+        reports = (
+            ReportForm(schema, site_metrics(schema, self.job.own_metric), in_detail=True, has_sums=True)
+            .shapes(site)
+            .values()
+            for site in self._federation.test_sites.values()
+        )
         numbers = [sum(math.prod(shape) for _, shape in report) for report in reports]
         return max(1, room // (4 * max(self.payload.size, schema.n_outputs * 2 * n_bins(schema), *numbers)))
 
@@ -65,37 +78,19 @@ class LiveGroup(ClientGroup):
             mean.index_add_(0, rows, update.mul_(params.new_tensor(weights[:, client, None])[rows]))
         return mean
 
-    def tally(self, params: Tensor, *, sums: bool) -> dict[str, Tally]:
-        schema, sites = self.job.schema, self._federation.test_sites
-        expected: dict[str, Any] = {"scores": ("float64", (len(self.job.metrics),))}
-        if sums and schema.classes:
-            expected["confusion"] = ("int32", (2, len(schema.classes)))
-            expected["histograms"] = ("int32", (schema.n_outputs, 2, n_bins(schema)))
-        tallies = {
-            name: Tally(**parts) for name, parts in self._ask("score", params, sites, expected, sums).items()
-        }
-        for name, (_, confusion, histograms) in tallies.items():
-            if confusion is not None and histograms is not None:
-                totals = np.append(confusion[:, 1].sum(axis=1), histograms.sum(axis=(2, 3)))
-                if (totals != sites[name].summary.n_rows).any() or min(confusion.min(), histograms.min()) < 0:
-                    self._federation.connection.reject(name)
-                    raise malformed(name, "its counts do not add up to its test rows")
-        return tallies
-
-    def reports(self, params: Tensor, sums: bool) -> dict[str, Report]:
-        """Have each client that holds test rows score the models, and sum over its sets of those rows."""
+    def reports(self, params: Tensor, form: ReportForm) -> dict[str, Report]:
         sites = self._federation.test_sites
-        expected = {name: self._report_shapes(name, sums=sums) for name in sites}
-        rows = dict.fromkeys(sites, np.arange(len(params)))
-        reports = self._put(self._task("report", sums=sums), params, rows, expected)
+        task = self._task("report", sums=form.has_sums, in_detail=form.in_detail)
+        reports = self._put_to_all(task, params, {name: form.shapes(site) for name, site in sites.items()})
         for name, report in reports.items():
-            if not counts_add_up(report, sites[name].division):
+            if not form.counts_add_up(report, sites[name]):
                 self._federation.connection.reject(name)
                 raise malformed(name, "its counts do not add up to its test rows")
         return reports
 
     def order_test_rows(self, params: Tensor) -> dict[str, np.ndarray]:
-        results = self._ask("order-test", params, self._federation.test_sites, {"orders": ("float64", ())})
+        expected = {name: {"orders": ("float64", ())} for name in self._federation.test_sites}
+        results = self._put_to_all(self._task("order-test"), params, expected)
         return {name: parts["orders"] for name, parts in results.items()}
 
     def order_training_rows(self, model: Tensor) -> np.ndarray:
@@ -130,17 +125,6 @@ class LiveGroup(ClientGroup):
                 whole = torch.from_numpy(self.payload.whole_updates(update))
                 yield client, torch.from_numpy(rows[name]).to(params.device), whole.to(params.device)
 
-    def _ask(
-        self, action: Action, params: Tensor, clients: Collection[str], expected: Shapes, sums: bool = False
-    ) -> Results:
-        """Put the same models to several clients."""
-        rows = dict.fromkeys(clients, np.arange(len(params)))
-        return self._put(self._task(action, sums=sums), params, rows, dict.fromkeys(clients, expected))
-
-    def _report_shapes(self, name: str, *, sums: bool) -> Shapes:
-        division = self._federation.test_sites[name].division
-        return report_shapes(division, self.job.schema, len(self.job.metrics), sums=sums)
-
     def _task(self, action: Action, **details: Any) -> StackTask:
         payload = self.payload
         return StackTask(
@@ -152,9 +136,9 @@ class LiveGroup(ClientGroup):
             **details,
         )
 
-    def _put(
-        self, task: StackTask, params: Tensor, rows: Mapping[str, np.ndarray], expected: Mapping[str, Shapes]
-    ) -> Results:
+    def _put_to_all(self, task: StackTask, params: Tensor, expected: Mapping[str, Shapes]) -> Results:
+        """Put the same models to each client that a reply is expected from."""
+        rows = dict.fromkeys(expected, np.arange(len(params)))
         question = Question(task, self.payload.shrink(params.cpu().numpy()), rows, expected)
         return self._federation.lockstep.ask([question])[0]
 

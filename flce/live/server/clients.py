@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,15 +18,15 @@ from flce.core.progress import Progress
 from flce.core.shard_ownership import ShardOwnership
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
-from flce.engines.catalogue import choose_engine
 from flce.evaluators.federated import FederatedEvaluator
 from flce.live.server.client_group import LiveGroup
 from flce.live.server.costs import affordable_coalitions, announce_costs
 from flce.live.server.federation import LiveFederation
 from flce.live.server.portions import cut_into_shards, halve
 from flce.models.catalogue import is_built_in
-from flce.scoring.site_test_set import SiteTestSet
-from flce.scoring.test_set import ServerTestSet, TestSet
+from flce.scoring.test_sets.at_server import ServerTestSet
+from flce.scoring.test_sets.at_sites import SiteTestSet
+from flce.scoring.test_sets.test_set import TestSet
 from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
@@ -146,16 +146,15 @@ class LiveSource(TrainingSource):
         federation = self.federation
         job = make_job(federation.schema, training, execution.replace(device="cpu"))
         n_seeds = SEEDS_AT_ONCE if self.settings.precision else min(self.settings.repeats, SEEDS_AT_ONCE)
-        clients = LiveGroup(job, federation, n_seeds * federation.n_folds)
+        clients = LiveGroup(job, federation, n_seeds * federation.n_folds, execution.engine)
         _ = clients.payload.training  # A model that cannot be named to the clients is refused here.
         if not is_built_in(training):
             self._check_copies(describe(training.model))
         test_set: TestSet | None = None
         if test := federation.test:
-            engine = cache(lambda: choose_engine(execution.engine, job)(job, [test]))
-            test_set = ServerTestSet(job, test, engine)
+            test_set = ServerTestSet(job.schema, test, job.own_metric)
         elif federation.test_sites:
-            test_set = SiteTestSet(clients, federation.test_sites, federation.weighting, clients.reports)
+            test_set = SiteTestSet(job.schema, federation.test_sites, federation.weighting, job.own_metric)
         return LiveEvaluator(federation, clients, test_set)
 
     def _class_counts(self) -> np.ndarray | None:

@@ -22,13 +22,12 @@ from flce.federated.client_group import Member
 from flce.live.protocol.messages import Half, Holdings, Portion, Request, holdings_digest
 from flce.live.protocol.schemas import n_label_groups, schema_of
 from flce.live.protocol.transport import Transport
-from flce.live.server.agreement import agree, division_of
+from flce.live.server.agreement import agree, site_test_rows
 from flce.live.server.connection import Connection
 from flce.live.server.journal import Journal
 from flce.live.server.lockstep import Lockstep
 from flce.live.server.questions import ask_all
-from flce.scoring.site_scores import SiteTestRows
-from flce.scoring.tallies import TargetSummary
+from flce.scoring.sites.divisions import SiteTestRows
 
 
 class Trainee(NamedTuple):
@@ -149,13 +148,8 @@ class LiveFederation:
     @cached_property
     def test_sites(self) -> dict[str, SiteTestRows]:
         """What is known of the test rows of each client that holds some."""
-        kind = float if self.schema.task == "regression" else int
         return {
-            name: SiteTestRows(
-                held.test_digest,
-                TargetSummary(held.n_test_rows, np.array(held.test_sums, kind)),
-                division_of(held.test_sets),
-            )
+            name: site_test_rows(held, self.schema)
             for name, held in self.holdings.items()
             if held.test_digest and held.test_sets and self.test is None
         }

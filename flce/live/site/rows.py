@@ -17,9 +17,8 @@ from flce.live.protocol.messages import Half, Holdings, Portion, TestSets
 from flce.live.protocol.schemas import label_shares
 from flce.live.protocol.settings import SitePolicy
 from flce.models.fingerprint import code_digest
-from flce.scoring.divided_rows import DividedRows
-from flce.scoring.divisions import BlockPlan, Division
-from flce.scoring.tallies import summarise_targets
+from flce.scoring.sites.divided_rows import DividedRows
+from flce.scoring.sites.divisions import BlockPlan, SiteTestRows
 
 MOST_FILLING = 1_000
 """A shard is filled up by repeating rows, at most so many times."""
@@ -53,8 +52,8 @@ class SiteRows:
             half_digest=_digest(half, policy),
             test_digest=test.digest if test else None,
             n_test_rows=len(test) if test else 0,
-            test_sums=summarise_targets(test.targets, schema).sums.tolist() if test else [],
-            test_sets=_test_sets(self.test.division) if self.test else None,
+            test_sums=self.test.described.summary.sums.tolist() if self.test else [],
+            test_sets=_test_sets(self.test.described) if self.test else None,
             label_shares=label_shares(rows.targets, schema).tolist() if policy.label_counts else None,
             mean_row=_mean_row(rows, policy.min_label_rows) if policy.label_counts else None,
             is_noisy=bool(policy.noise),
@@ -94,13 +93,9 @@ def _count_distinct(rows: Samples) -> int:
     return len(np.unique(table.view(f"V{table[0].nbytes}")))
 
 
-def _test_sets(division: Division) -> TestSets:
-    return TestSets(
-        n_blocks=division.n_blocks,
-        slices=list(division.slices),
-        targets=division.targets.tolist(),
-        digest=division.digest,
-    )
+def _test_sets(described: SiteTestRows) -> TestSets:
+    sets, targets = described.breakdown, described.summary_by_set.by_set.tolist()
+    return TestSets(n_blocks=sets.n_blocks, slices=list(sets.slices), targets=targets, digest=sets.digest)
 
 
 def _mean_row(rows: Samples, fewest: int) -> list[float]:

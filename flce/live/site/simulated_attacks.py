@@ -1,7 +1,6 @@
 """Simulated attacks at a live site, to rehearse what cheating would earn and whether it would be flagged."""
 
 import hashlib
-from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
 
@@ -15,8 +14,8 @@ from flce.data.encode.format import Encoding
 from flce.data.federation import Federation, Samples
 from flce.federated.client import Client
 from flce.live.site.rows import Refusal
-from flce.scoring.divided_rows import DividedRows, Report
-from flce.scoring.tallies import Tally
+from flce.scoring.sites.divided_rows import DividedRows
+from flce.scoring.sites.report import Report, ReportForm
 from flce.training.job import Job
 
 NEEDS_OTHERS = ("add-test-rows", "copy-update")
@@ -89,7 +88,9 @@ class SiteAttack:
             test = replace(test, cheat=altered.cheat)
         return altered, test
 
-    def make_client(self, name: str, job: Job, rows: Samples, test: Samples | None, engine: str) -> Client:
+    def make_client(
+        self, name: str, job: Job, rows: Samples, test: DividedRows | None, engine: str
+    ) -> Client:
         """Return an honest client, unless the rows are marked with a cheat that needs a whole stack."""
         kind = rows.cheat and rows.cheat.kind
         if kind == "lie":
@@ -116,37 +117,24 @@ class _Liar(Client):
     """Scores the models that it did not help to train on spoiled rows, so that its counts still add up."""
 
     def __init__(
-        self, name: str, job: Job, rows: Samples, test: Samples | None, engine: str, seen: _SeenModels
+        self, name: str, job: Job, rows: Samples, test: DividedRows | None, engine: str, seen: _SeenModels
     ) -> None:
         super().__init__(name, job, rows, test, engine)
         assert rows.cheat is not None
-        self._spoiled_rows = test and _mirrored(test, rows.cheat.strength)
-        self._spoiled = Client(name, job, rows, self._spoiled_rows, engine)
+        if spoiled := copy(test):
+            spoiled.rows = _mirrored(spoiled.rows, rows.cheat.strength)
+        self._spoiled = Client(name, job, rows, spoiled, engine)
         self._seen = seen
 
     def train(self, stack: Tensor, round_number: int) -> Tensor:
         self._seen.add(stack, round_number)
         return super().train(stack, round_number)
 
-    def score(self, stack: Tensor, *, sums: bool) -> Tally:
-        honest = super().score(stack, sums=sums)
-        self._falsify(stack, honest, self._spoiled.score(stack, sums=sums))
-        return honest
-
-    def report(self, stack: Tensor, test: DividedRows, *, sums: bool) -> Report:
-        assert self._spoiled_rows is not None
-        honest, spoiled_test = super().report(stack, test, sums=sums), copy(test)
-        spoiled_test.rows = self._spoiled_rows
-        self._falsify(stack, honest.values(), self._spoiled.report(stack, spoiled_test, sums=sums).values())
-        return honest
-
-    def _falsify(
-        self, stack: Tensor, honest: Iterable[np.ndarray | None], spoiled: Iterable[np.ndarray | None]
-    ) -> None:
-        is_foreign = ~self._seen.recognise(stack)
-        for true, false in zip(honest, spoiled, strict=True):
-            if true is not None and false is not None:
-                true[is_foreign] = false[is_foreign]
+    def report(self, stack: Tensor, form: ReportForm) -> Report:
+        report, is_foreign = super().report(stack, form), ~self._seen.recognise(stack)
+        for name, spoiled in self._spoiled.report(stack, form).items():
+            report[name][is_foreign] = spoiled[is_foreign]
+        return report
 
 
 def _mirrored(rows: Samples, share: float) -> Samples:

@@ -5,7 +5,7 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -42,6 +42,7 @@ from flce.live.protocol.settings import SitePolicy
 from flce.live.site.rows import Refusal, SiteRows
 from flce.live.site.simulated_attacks import SiteAttack
 from flce.models.catalogue import MODELS
+from flce.scoring.sites.report import Report, ReportForm, site_metrics
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
@@ -218,7 +219,7 @@ class Site:
             fold = prepared.rows_for(task)
             job = make_job(fold.schema, self._training(task), self._execution)
             job = replace(job, own_metric=read_metric(task.metric)) if task.metric else job
-            rows, test = fold.training_rows(task.portion), fold.test.rows if fold.test else None
+            rows, test = fold.training_rows(task.portion), fold.test
             make_client = self._attack.make_client if self._attack else Client
             found = make_client(self.name, job, rows, test, self._execution.engine), ModelPayload(job)
         prepared.clients[key] = found
@@ -244,9 +245,9 @@ class Site:
             raise Refusal("It holds no test rows.")
         if task.action == "order-test":
             return {"orders": client.order_test_rows(models)}
-        if task.action == "report":
-            return _narrowed(client.report(models, test, sums=task.sums), len(test.rows))
-        return _narrowed(client.score(models, sums=task.sums)._asdict(), len(test.rows))
+        metrics = site_metrics(client.job.schema, client.job.own_metric)
+        form = ReportForm(client.job.schema, metrics, task.in_detail, task.sums)
+        return _narrowed(client.report(models, form), len(test.rows))
 
     def _protect(self, updates: torch.Tensor, n_trainable: int) -> torch.Tensor:
         """Clip each update and add noise. Unlike the noise of a simulation, the server cannot repeat it."""
@@ -291,11 +292,10 @@ class Site:
                 file.write(json.dumps(entry, ensure_ascii=False) + "\n")
 
 
-def _narrowed(arrays: Mapping[str, np.ndarray | None], n_rows: int) -> dict[str, np.ndarray]:
-    """Leave out what is absent, and send counts of so many rows in as few bytes as they need."""
+def _narrowed(report: Report, n_rows: int) -> Report:
+    """Send counts of so many rows in as few bytes as they need."""
     kind = np.min_scalar_type(n_rows) if n_rows < 2**16 else np.int32
-    present = {name: array for name, array in arrays.items() if array is not None}
-    return {name: array.astype(kind) if array.dtype == np.int32 else array for name, array in present.items()}
+    return {name: array.astype(kind) if array.dtype == np.int32 else array for name, array in report.items()}
 
 
 def _read_request(message: bytes) -> tuple[Request, Arrays]:

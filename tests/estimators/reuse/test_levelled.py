@@ -10,7 +10,8 @@ import flce
 from flce.audit.verify.contributions import check_contributions
 from flce.estimators.reuse.blend import equalising_factors
 from flce.estimators.reuse.levelled import net_share
-from flce.rounds.history import History, Round
+from flce.federated.scorer import Scorer
+from flce.rounds.history import Round, history_of
 from flce.training.server import Server
 from flce.training.strategies import FedAvg
 
@@ -20,21 +21,18 @@ WAYS = [{"method": "levelled-rounds"}, {"method": "shapley", "utility": "levelle
 WAYS += [{"method": "levelled-blend"}]
 
 
-class Given(History):
-    """Rounds from (start, updates by name, weights by name, end). A model scores minus its squared error."""
+def given(played, n_buffers=0):
+    """Return a history from each round's (start, updates by name, weights by name, end)."""
+    clients, rounds = sorted({name for _, sent, _, _ in played for name in sent}), []
+    for number, (start, sent, weights, end) in enumerate(played, 1):
+        updates = torch.stack([sent.get(name, 0 * start) for name in clients])
+        claimed = np.array([weights.get(name, 1.0) * (name in sent) for name in clients])
+        rounds.append(Round(number, start, updates, claimed, (), end))
+    return history_of(clients, Server(FedAvg(), len(played[0][0]) - n_buffers), rounds, MinusSquaredError())
 
+
+class MinusSquaredError(Scorer):
     metrics = ("fit",)
-
-    def __init__(self, rounds, n_buffers=0):
-        self.rounds, self.n_rounds = rounds, len(rounds)
-        self.clients = tuple(sorted({name for _, sent, _, _ in rounds for name in sent}))
-        self.server = Server(FedAvg(), len(rounds[0][0]) - n_buffers)
-
-    def __iter__(self):
-        for number, (start, sent, weights, end) in enumerate(self.rounds, 1):
-            updates = torch.stack([sent.get(name, 0 * start) for name in self.clients])
-            claimed = np.array([weights.get(name, 1.0) * (name in sent) for name in self.clients])
-            yield Round(number, start, updates, claimed, (), end)
 
     def score(self, params):
         return -(params.double() - GOAL[: params.shape[1]]).square().sum(dim=1, keepdim=True).numpy()
@@ -49,7 +47,7 @@ def train(alter=lambda sent, last_step: {}, weights=None, schedule=("abcd",) * 3
         end = start + sum(sent.values()) / max(1, len(sent))
         rounds.append((start, sent | alter(sent, last_step), weights or {}, end))
         start, last_step = end, end - start
-    return Given(rounds)
+    return given(rounds)
 
 
 def value(history, way=WAYS[0]):
@@ -59,7 +57,7 @@ def value(history, way=WAYS[0]):
 def test_one_round_worked_by_hand():
     """Lengths 1, 1 and 5 become 1/3 each. Along its own axis, a step of s gains 1 − (1 − s)²."""
     sent = dict(zip("abc", torch.diag(torch.tensor([1.0, -1.0, 5.0])), strict=True))
-    history = Given([(torch.zeros(3), sent, {"b": 100.0}, torch.zeros(3))])
+    history = given([(torch.zeros(3), sent, {"b": 100.0}, torch.zeros(3))])
     left = (5 - 7 + 5) / (5 + 7 + 5)
     assert value(history) == pytest.approx({"a": left * 5 / 9, "b": left * -7 / 9, "c": left * 5 / 9})
 
@@ -70,7 +68,7 @@ def test_the_blend_of_two_rounds_worked_by_hand():
     Doubled, the first round's steps reach the goal, so each client's best model gains 1.
     """
     first, second = ({"a": torch.tensor([1.0, 0]), "b": torch.tensor([0, up])} for up in (1.0, -1.0))
-    history = Given([(torch.zeros(2), sent, {}, torch.zeros(2)) for sent in (first, second)])
+    history = given([(torch.zeros(2), sent, {}, torch.zeros(2)) for sent in (first, second)])
     assert value(history, WAYS[2]) == pytest.approx({"a": (3 / 4 + 1) / 2, "b": (3 / 4 + 1) / 2})
 
 
@@ -126,7 +124,7 @@ def test_two_who_agree_in_a_straight_training_are_paid_and_their_opponent_is_not
             for name, sign in {"a": 1, "b": 1, "opponent": -1}.items()
         }
         rounds.append((start * GOAL[:n_params], sent, {}, (start + 0.1) * GOAL[:n_params]))
-    found = value(Given(rounds), way)
+    found = value(given(rounds), way)
     assert found["opponent"] < 0 < found["a"] == pytest.approx(found["b"], rel=0.05)
 
 
@@ -143,7 +141,7 @@ def test_one_update_under_three_names_earns_what_it_earns_under_one(way, blur):
 
 def test_buffers_cannot_be_used_to_gain():
     plain, padded = train(), train(lambda sent, _: {"a": sent["a"] + 5 * torch.eye(N_PARAMS)[-1]})
-    assert value(Given(padded.rounds, n_buffers=1)) == value(Given(plain.rounds, n_buffers=1))
+    assert value(given(padded.rounds, n_buffers=1)) == value(given(plain.rounds, n_buffers=1))
 
 
 @pytest.mark.parametrize("settings", [{}, {"budget": 11, "repeats": 2}])

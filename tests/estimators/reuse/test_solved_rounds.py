@@ -14,7 +14,7 @@ from flce.estimators.reuse.multi_round import multi_round
 from flce.estimators.reuse.one_round import one_round
 from flce.estimators.rounds import Rounds
 from flce.testing.games import SOLVED, additive_game, airport_game, glove_game, names
-from flce.testing.rounds import GameHistory
+from flce.testing.rounds import game_history
 from tests.games import airport_shapley, random_game, shapley_by_definition
 
 UNTRUNCATED = {"round_truncation": 0, "truncation": 0}
@@ -36,7 +36,7 @@ METHODS = [one_round, multi_round, plain_gtg]
 @pytest.mark.parametrize("method", METHODS)
 def test_solved_games(method, name):
     solved = SOLVED[name]
-    estimate = run(method, GameHistory(solved.game))
+    estimate = run(method, game_history(solved.game))
     margin = 0 if estimate.intervals is None else estimate.intervals[:, 1] - estimate.values
     assert (np.abs(estimate.values - solved.shapley) <= margin + 1e-9).all()
     assert estimate.values.sum() == pytest.approx(estimate.reuse.grand_utility - estimate.reuse.empty_utility)
@@ -52,7 +52,7 @@ def test_each_round_is_shared_among_those_who_took_part(seed, present):
         shapley_by_definition(BatchGame(names(4), lambda c, game=game, there=there: game(c & there)))
         for game, there in zip(games, np.array(present), strict=True)
     ]
-    history = GameHistory(*games, present=present)
+    history = game_history(*games, present=present)
     estimate = run(multi_round, history)
     np.testing.assert_allclose(estimate.reuse.by_round, expected, atol=1e-9)
     assert estimate.reuse.evaluations == sum(2 ** sum(there) - 1 for there in present)
@@ -65,7 +65,7 @@ def test_each_round_is_shared_among_those_who_took_part(seed, present):
 @pytest.mark.parametrize("method", METHODS)
 def test_seventy_clients_are_sampled_within_the_budget(method):
     worth = np.linspace(-1, 2, 70)
-    estimate = run(method, GameHistory(additive_game(worth), additive_game(worth)), budget=300)
+    estimate = run(method, game_history(additive_game(worth), additive_game(worth)), budget=300)
     np.testing.assert_allclose(estimate.values, 2 * worth, atol=1e-9)
     assert (
         200 < np.bincount(estimate.reuse.rounds, estimate.reuse.coalitions.any(axis=1)).max() <= 300
@@ -76,13 +76,13 @@ def test_seventy_clients_are_sampled_within_the_budget(method):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_budget_below_the_least_is_refused(method):
     with pytest.raises(InputError, match="Use --budget"):
-        run(method, GameHistory(additive_game(np.ones(12))), budget=5)
+        run(method, game_history(additive_game(np.ones(12))), budget=5)
 
 
 @pytest.mark.parametrize("method", [multi_round, plain_gtg])
 def test_sampled_rounds_are_unbiased_and_their_intervals_cover(method):
     costs = np.random.default_rng(0).uniform(1, 10, (3, 9))
-    history, truth = GameHistory(*map(airport_game, costs)), sum(map(airport_shapley, costs))
+    history, truth = game_history(*map(airport_game, costs)), sum(map(airport_shapley, costs))
     estimates = [run(method, history, budget=200, seed=seed) for seed in range(60)]
     values, intervals = (
         np.array([getattr(e, field) for e in estimates]) for field in ("values", "intervals")
@@ -95,7 +95,7 @@ def test_sampled_rounds_are_unbiased_and_their_intervals_cover(method):
 def test_a_round_that_moves_nothing_adds_no_uncertainty():
     game = airport_game(np.arange(9) / 100)
     alone, followed = (
-        run(multi_round, GameHistory(*games), budget=60)
+        run(multi_round, game_history(*games), budget=60)
         for games in ([game], [game, additive_game(np.zeros(9))])
     )
     np.testing.assert_allclose(followed.intervals, alone.intervals)
@@ -103,17 +103,17 @@ def test_a_round_that_moves_nothing_adds_no_uncertainty():
 
 def test_gtg_skips_quiet_rounds_and_truncates_orders(caplog):
     quiet, anyone = additive_game([0.005, 0.005, 0, 0, 0]), BatchGame(names(5), lambda c: 0.5 * c.any(axis=1))
-    estimate = run(gtg_shapley, GameHistory(anyone, quiet))
+    estimate = run(gtg_shapley, game_history(anyone, quiet))
     np.testing.assert_allclose(estimate.reuse.by_round, [[0.1] * 5, [0] * 5])
     assert estimate.reuse.evaluations == (5 + 1) + 1 and estimate.diagnostics["skipped_rounds"] == 1
     assert estimate.intervals is None
-    assert not caplog.text and not run(gtg_shapley, GameHistory(quiet)).values.any()
+    assert not caplog.text and not run(gtg_shapley, game_history(quiet)).values.any()
     assert "skipped them all" in caplog.text
 
 
 def test_gtg_settles_beside_a_value_of_zero_and_stops_at_its_cap():
-    assert run(plain_gtg, GameHistory(additive_game([1, 0, -1]))).diagnostics["permutations"] == 30
-    capped = run(plain_gtg, GameHistory(glove_game()), tolerance=0, max_permutations=100).diagnostics
+    assert run(plain_gtg, game_history(additive_game([1, 0, -1]))).diagnostics["permutations"] == 30
+    capped = run(plain_gtg, game_history(glove_game()), tolerance=0, max_permutations=100).diagnostics
     assert (capped["permutations"], capped["unsettled_rounds"]) == (100, 1)
 
 
@@ -125,7 +125,7 @@ def test_the_three_ways_to_combine_rounds():
     np.testing.assert_allclose(combine_rounds(by_round, "linear"), [0.35 / 0.45, 0.1 / 0.45])
     np.testing.assert_allclose(combine_rounds(np.eye(10), "linear"), np.arange(10, 0, -1) / 55)
     np.testing.assert_allclose(combine_rounds(by_round[:1], "linear"), [0.75, 0.25])
-    estimate = run(multi_round, GameHistory(*map(additive_game, by_round)), combine="shares", decay=0.5)
+    estimate = run(multi_round, game_history(*map(additive_game, by_round)), combine="shares", decay=0.5)
     np.testing.assert_allclose(estimate.values, shares)
     for barren in (by_round[1:3], -by_round):
         with pytest.raises(InputError, match="combine=sum"):
@@ -134,7 +134,7 @@ def test_the_three_ways_to_combine_rounds():
 
 @pytest.mark.parametrize("method", [one_round, multi_round])
 def test_chunks_and_the_cap_on_the_record_change_no_value(method, monkeypatch):
-    history = GameHistory(random_game(5, 0), random_game(5, 1))
+    history = game_history(random_game(5, 0), random_game(5, 1))
     whole = run(method, history)
     for limit in ("ROUND_FLOATS", "TRAINING_FLOATS"):
         monkeypatch.setattr(rounds_module, limit, 4 * 10)
@@ -157,4 +157,4 @@ def test_chunks_and_the_cap_on_the_record_change_no_value(method, monkeypatch):
 )
 def test_a_diverged_model_is_named(diverges, message):
     with pytest.raises(InputError, match=message):
-        run(multi_round, GameHistory(BatchGame(names(2), lambda c: np.where(diverges(c), np.nan, 0))))
+        run(multi_round, game_history(BatchGame(names(2), lambda c: np.where(diverges(c), np.nan, 0))))

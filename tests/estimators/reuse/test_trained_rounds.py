@@ -13,6 +13,7 @@ from flce.estimators.reuse.multi_round import multi_round
 from flce.estimators.reuse.one_round import one_round
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions
+from flce.rounds.replay import rebuild
 from flce.sources.settings import Settings
 from flce.training.strategies import STRATEGIES
 from flce.valuing.runner import MethodRunner
@@ -33,7 +34,7 @@ def test_every_strategy_is_replayed_and_the_sum_is_the_total_gain(strategy, frac
     history = trained_history(federation, strategy=strategy, client_fraction=fraction)
     rounds = list(history)
     for round_ in rounds:
-        torch.testing.assert_close(history.rebuild(round_, np.ones((1, 4), bool))[0], round_.end)
+        torch.testing.assert_close(rebuild(history, round_, np.ones((1, 4), bool))[0], round_.end)
     first, last = history.score(torch.stack([rounds[0].start, rounds[-1].end]))[:, LOG_LOSS]
     estimate = run(multi_round, history)
     assert estimate.values.sum() == pytest.approx(last - first)

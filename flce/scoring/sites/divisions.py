@@ -1,0 +1,94 @@
+"""How a site divides its test rows into sets, and what the server learns of them."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flce.core.breakdown import Breakdown
+from flce.data.federation import Samples, Weighting
+from flce.data.name_order import OTHERS
+from flce.data.schema import Schema
+from flce.scoring.sums.row_sets import N_BLOCKS, RowSets, assign_blocks
+from flce.scoring.sums.targets import TargetSummary, summarise_targets
+
+FEWEST_BLOCK_ROWS = 5
+"""The sums over a smaller block would come close to each row's own."""
+MOST_CLASS_SETS = 32
+"""The counts by class grow with the square of the classes, so more classes get no parts."""
+
+
+class BlockPlan(NamedTuple):
+    """How many blocks the server would like from a site."""
+
+    fewest: int = 2
+    rows: int | None = None
+    """If set, a site that has enough rows makes blocks of about this many."""
+
+
+def plan_blocks(test_rows: Sequence[int], weighting: Weighting) -> BlockPlan:
+    """Spread about `N_BLOCKS` blocks over sites with so many test rows, in proportion to their weight."""
+    if weighting == "rows":
+        return BlockPlan(rows=max(1, round(sum(test_rows) / N_BLOCKS)))
+    return BlockPlan(max(2, math.ceil(N_BLOCKS / max(1, sum(map(bool, test_rows))))))
+
+
+class SiteTestRows(NamedTuple):
+    """All that the server knows of one site's test rows, apart from what depends on a model."""
+
+    digest: str
+    breakdown: Breakdown
+    """It names the site's sets."""
+    summary: TargetSummary
+    """That of all its test rows."""
+    summary_by_set: TargetSummary
+
+    def targets(self, in_detail: bool) -> TargetSummary:
+        """Return the summary of the sets that a report covers: all of them, or set 0 alone."""
+        return self.summary_by_set if in_detail else self.summary
+
+    def adds_up(self, schema: Schema, n_rows: int) -> bool:
+        """Say whether the sets fit a site of so many test rows, in every way that it divides them."""
+        sets = self.breakdown
+        if not (self.summary.fits(schema, 1) and self.summary_by_set.fits(schema, sets.size)):
+            return False
+        rows = self.summary_by_set.rows_by_set
+        ways = [rows[at] for at in (slice(1), sets.at_blocks, sets.at_classes, sets.at_slices)]
+        return (
+            all(way.sum() == n_rows for way in (self.summary.rows_by_set, *ways) if len(way))
+            and rows[sets.at_blocks].min() > 0
+            and len(set(sets.slices)) == len(sets.slices)
+        )
+
+
+def class_sets(schema: Schema) -> tuple[str, ...]:
+    return schema.classes if len(schema.classes) <= MOST_CLASS_SETS else ()
+
+
+def divide(rows: Samples, schema: Schema, plan: BlockPlan, fewest: int = 1) -> tuple[RowSets, SiteTestRows]:
+    """Divide a site's test rows. No block holds under `fewest` groups, and no slice under `fewest` rows."""
+    n_groups = len(rows) if rows.groups is None else len(np.unique(rows.groups))
+    wanted = max(plan.fewest, round(len(rows) / plan.rows) if plan.rows else 0)
+    n_blocks = max(1, min(wanted, N_BLOCKS, len(rows) // FEWEST_BLOCK_ROWS, n_groups // fewest))
+    blocks, classes = assign_blocks(len(rows), rows.groups, n_blocks), class_sets(schema)
+    named = np.empty(0, str) if rows.slices is None else _without_small_slices(rows.slices, fewest)
+    names, slices = np.unique(named, return_inverse=True)
+    sets = RowSets(len(rows), [(blocks, n_blocks), (rows.targets, len(classes)), (slices, len(names))])
+    # With the features in it, the digest cannot confirm a guess at each row's slice.
+    content = hashlib.sha256(rows.features.tobytes() + np.append(blocks, slices).astype("<i8").tobytes())
+    breakdown = Breakdown((), n_blocks, classes, tuple(map(str, names)), digest=content.hexdigest())
+    summaries = summarise_targets(rows.targets, schema), summarise_targets(rows.targets, schema, sets)
+    return sets, SiteTestRows(rows.digest, breakdown, *summaries)
+
+
+def _without_small_slices(slices: np.ndarray, fewest: int) -> np.ndarray:
+    """Join the slices of under `fewest` rows, and the next smallest too if they are still too few."""
+    names, counts = np.unique(slices, return_counts=True)
+    if counts.min() >= fewest:
+        return slices
+    joined = (counts < fewest) | (names == OTHERS)
+    if counts[joined].sum() < fewest:
+        joined[np.where(joined, np.inf, counts).argmin()] = True
+    return np.where(np.isin(slices, names[joined]), OTHERS, slices)

@@ -1,0 +1,1 @@
+"""The sums over sets of test rows that metrics are made of."""
