@@ -86,7 +86,7 @@ def test_other_schemes_come_from_the_record_or_are_left_out():
     assert schemes["banzhaf"] == {"a": 0.25, "b": 0.25, "c": 0.75}
     assert schemes["least-core"] == pytest.approx({"a": 0, "b": 0, "c": 1}, abs=1e-7)
     assert list(other_schemes(flce.estimate(game, method="individual"))) == ["equal"]
-    by_rounds = other_schemes(flce.estimate(game_history(game, game)))
+    by_rounds = other_schemes(flce.estimate(game_history(game, game), method="multi-round"))
     assert by_rounds["rounds-linear"] == pytest.approx({"a": 1 / 6, "b": 1 / 6, "c": 2 / 3})
 
 

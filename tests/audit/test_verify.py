@@ -93,7 +93,7 @@ def test_repeats_replay_with_their_intervals(method):
 
 def test_a_capped_record_is_checked_as_far_as_it_goes(monkeypatch):
     monkeypatch.setattr("flce.estimators.rounds.MOST_RECORD_BYTES", 90 * (6 + 12))
-    valuation = flce.estimate(rounds())
+    valuation = flce.estimate(rounds(), method="multi-round")
     first, _, rest = checks = check_contributions(valuation, None)
     assert [check.status for check in checks] == ["passed", "passed", "not checked"]
     assert "rounds 1 to 2" in first.detail

@@ -83,7 +83,7 @@ def test_cgsv_of_two_rounds_with_and_without_a_test_set():
     expected = np.array([0.4, 0.4, 0.2]) + np.array([0.8, 0.8, 0.2]) / math.hypot(0.8, 0.2)
     valuation = flce.estimate(history, utility="cgsv", utility_options={"memory": 0.5})
     assert list(valuation.contributions.values()) == pytest.approx(expected / expected.sum())
-    history.metrics, history.score = ("unused",), lambda params: np.zeros((len(params), 1))
+    history.scorer = Zeros()
     assert run("cgsv", history, memory=0.5) == pytest.approx(expected / expected.sum())
 
 
@@ -146,7 +146,7 @@ def test_fedif_reads_directions_alone():
 def test_maverick_shapley_weighs_the_class_that_one_client_teaches():
     """The second class ends at a recall of 0.4 and the first at 0.9, so it weighs e times as much."""
     history = game_history(glove_game())
-    history.recalls = lambda models: (models.numpy() > 0) @ np.array([[0.45, 0], [0.45, 0], [0, 0.4]])
+    history.scorer.recalls = lambda models: (models.numpy() > 0) @ np.array([[0.45, 0], [0.45, 0], [0, 0.4]])
     expected = np.array([0.45, 0.45, 0.4 * math.e]) / (1 + math.e)
     assert run("maverick-shapley", history, temperature=0.5) == pytest.approx(expected)
 

@@ -18,7 +18,7 @@ from flce.audit.verify.replay import (
 from flce.core.valuation import Valuation
 from flce.estimators.reuse.combine import combine_rounds
 from flce.rounds.scored import ScoredRounds
-from flce.valuing.uncertainty.repeats import average, repeat_intervals
+from flce.valuing.uncertainty.averaging import average, repeat_intervals
 
 
 def recorded_rounds(

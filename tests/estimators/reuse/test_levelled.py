@@ -21,14 +21,14 @@ WAYS = [{"method": "levelled-rounds"}, {"method": "shapley", "utility": "levelle
 WAYS += [{"method": "levelled-blend"}]
 
 
-def given(played, n_buffers=0):
+def given(played):
     """Return a history from each round's (start, updates by name, weights by name, end)."""
     clients, rounds = sorted({name for _, sent, _, _ in played for name in sent}), []
     for number, (start, sent, weights, end) in enumerate(played, 1):
         updates = torch.stack([sent.get(name, 0 * start) for name in clients])
         claimed = np.array([weights.get(name, 1.0) * (name in sent) for name in clients])
         rounds.append(Round(number, start, updates, claimed, (), end))
-    return history_of(clients, Server(FedAvg(), len(played[0][0]) - n_buffers), rounds, MinusSquaredError())
+    return history_of(clients, Server(FedAvg(), len(played[0][0])), rounds, MinusSquaredError())
 
 
 class MinusSquaredError(Scorer):
@@ -141,7 +141,8 @@ def test_one_update_under_three_names_earns_what_it_earns_under_one(way, blur):
 
 def test_buffers_cannot_be_used_to_gain():
     plain, padded = train(), train(lambda sent, _: {"a": sent["a"] + 5 * torch.eye(N_PARAMS)[-1]})
-    assert value(given(padded.rounds, n_buffers=1)) == value(given(plain.rounds, n_buffers=1))
+    server = Server(FedAvg(), N_PARAMS - 1)
+    assert value(padded.with_changes(server=server)) == value(plain.with_changes(server=server))
 
 
 @pytest.mark.parametrize("settings", [{}, {"budget": 11, "repeats": 2}])
