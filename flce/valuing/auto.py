@@ -21,10 +21,8 @@ def choose_method(
 ) -> tuple[Method, int | None]:
     """Return the method that suits a source, and its budget. Say what was chosen."""
     if not source.has_game:
-        history = source.history()
-        name = "levelled-blend"
-        log.info("Method: %s, from the %d recorded rounds.", name, history.n_rounds)
-        return Method(name, options), budget
+        log.info("Method: levelled-blend, from the %d recorded rounds.", source.history().n_rounds)
+        return Method("levelled-blend", options), budget
     game = source.game()
     n = game.n_clients
     if n <= MOST_EXACT_CLIENTS and 2**n - 1 <= (budget or game.affordable):

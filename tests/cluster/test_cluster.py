@@ -16,8 +16,8 @@ from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.runner import MethodRunner
 from tests.federations import make_federation
-from tests.sources.pairs import check_pair
 from tests.processes import free_port, start, wait_until
+from tests.sources.pairs import check_pair
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow

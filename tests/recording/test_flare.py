@@ -74,6 +74,7 @@ def run(recorder, sites, controller="FedAvg", kind="WEIGHTS", start=None, **opti
     """Train for three rounds, and return the last model that FLARE saved."""
     persistor = Persistor(initial() if start is None else start)
     common = {"num_rounds": 3, "persistor_id": "persistor", "task_check_period": 0.005}
+    common["memory_gc_rounds"] = 0  # Collecting garbage after each round takes seconds in a long test run.
     components = {"persistor": persistor, "recorder": recorder}
     if controller == "FedAvg":
         run_job(FedAvg(num_clients=3, ignore_result_error=True, **common, **options), sites, **components)

@@ -9,6 +9,7 @@ from sklearn import metrics
 
 from flce.core.tasks import METRICS
 from flce.data.federation import Samples
+from flce.scoring.columns import score_outputs
 from flce.scoring.metrics.accuracy import BalancedAccuracy
 from flce.scoring.metrics.cost import Cost
 from flce.scoring.metrics.ranking import AveragePrecision, RecallAtFalseAlarmRate
@@ -144,3 +145,24 @@ def test_no_block_or_slice_is_so_small_that_it_shows_a_row():
         _, site = divide(replace(rows, groups=groups), SCHEMAS["binary"], BlockPlan(20), fewest=5)
         assert (site.breakdown.n_blocks, site.breakdown.slices) == (n_blocks, ("(others)", "a", "b"))
         assert site.summary_by_set.rows_by_set.min() >= 5
+
+
+@pytest.mark.parametrize(
+    ("task", "weighting", "expected"),
+    [
+        ("binary", "site", {"scores": (5,)}),
+        ("regression", "rows", {"scores": (3,), "squared": (1,), "absolute": (1,)}),
+        (
+            "binary",
+            "rows",
+            {"scores": (5,), "loss": (1,), "named": (1, 2), "hits": (1, 2), "histograms": (1, 2, 512)},
+        ),
+    ],
+)
+def test_a_brief_report_tells_nothing_of_blocks_classes_or_slices(task, weighting, expected):
+    rows, outputs = draw(task, 60)
+    test_set = SiteTestSet.of_rows(SCHEMAS[task], {"site": rows}, weighting)
+    site, form = test_set.held_by_sites["site"], test_set.form(in_detail=False)
+    report = site.report(score_outputs(outputs, torch.tensor(rows.targets), form.schema), [outputs], form)
+    assert {name: array.shape[1:] for name, array in report.items()} == expected
+    assert {name: shape for name, (_, shape) in form.shapes(site.described).items()} == expected

@@ -30,6 +30,18 @@ class Brier(RowMetric):
 
     def by_row(self, outputs):
         return (expit(outputs.values[:, 0]) - outputs.targets) ** 2
+
+
+class Unsure(RowMetric):
+    name = reads = "unsure"
+    meaning = "the part of the rows that it does not get right by a logit of 5, with a minus sign"
+    tasks = ("binary",)
+
+    def by_row(self, outputs):
+        return outputs.values[:, 0] * (2 * outputs.targets - 1) < 5
+
+    def further_constants(self, usual):
+        return 10 * usual.sign()
 """
 FEDERATION = make_federation(test_rows=90)
 TEST = FEDERATION.test
@@ -85,6 +97,12 @@ def test_a_fitted_model_is_scored_by_it(federation):
     chances = LogisticRegression().fit(rows.features, rows.targets).predict_proba(TEST.features)[:, 1]
     found = flce.estimate(federation, model=LogisticRegression(), utility="brier", threads=1)
     assert found.grand_utility == pytest.approx(-brier_score_loss(TEST.targets, chances), abs=1e-4)
+
+
+@pytest.mark.parametrize("federation", [FEDERATION, AT_SITES], ids=["server", "sites"])
+def test_a_metric_can_name_its_own_best_constant(federation):
+    found = flce.estimate(federation, utility="unsure", rounds=1, threads=1)
+    assert found.empty_utility == pytest.approx(-min(SHARE, 1 - SHARE))
 
 
 def test_a_recording_is_scored_by_it():

@@ -29,8 +29,8 @@ class FittedLearner(Learner):
 
     def _make_evaluator(self) -> FittedEvaluator:
         clients, fitter = self.clients, self._fitter()
-        scores = make_test_set(clients.table, make_metric(self.training.metric, clients.schema))
-        return FittedEvaluator(clients.coalition_data(scores.rows), fitter, scores, self._spread())
+        test_set = make_test_set(clients.table, make_metric(self.training.metric, clients.schema))
+        return FittedEvaluator(clients.coalition_data(test_set.rows), fitter, test_set, self._spread())
 
     def _spread(self) -> Spread:
         if self.settings.scheduler is None:
