@@ -24,47 +24,57 @@ class TrainedHistory(History):
         progress: Progress | None = None,
     ) -> None:
         self.client_group = group = coordinator.client_group
-        self.test_set = test_set
-        self.trained = 0
-        """How many coalitions have been trained so far, counting each pass as one."""
-        self.order = [self.client_group.names.index(client) for client in clients]
+        self.test_set, pooled = test_set, group.pooled_rows
+        self.order = order = [group.names.index(client) for client in clients]
         """For each of `clients`, its position among the client group's members."""
-        self._coordinator = coordinator
-        self._progress, pooled = progress or Progress(), group.pooled_rows
+        # No field refers back to the history, so the engines are freed as soon as it is.
+        self._trainings = trainings = _Trainings(coordinator, order, progress or Progress())
         super().__init__(
             clients,
             coordinator.server,
             coordinator.job.training.rounds,
-            self._train,
+            trainings.rounds,
             lambda: coordinator.start(1)[0][0],
             group_scorer(group, test_set) if test_set else Scorer(),
             limit_threads=group.limit_threads,
-            retrain=self._retrain,
-            client_rows=(lambda: [pooled[place] for place in self.order]) if pooled else None,
+            retrain=trainings.final_models,
+            client_rows=(lambda: [pooled[place] for place in order]) if pooled else None,
         )
 
-    def _train(self) -> Iterator[Round]:
-        self.trained += 1
+    @property
+    def trained(self) -> int:
+        """How many coalitions have been trained so far, counting each pass as one."""
+        return self._trainings.count
+
+
+class _Trainings:
+    def __init__(self, coordinator: Coordinator, order: list[int], progress: Progress) -> None:
+        self._coordinator, self._order, self._progress = coordinator, order, progress
+        self._group, self._n_rounds = coordinator.client_group, coordinator.job.training.rounds
+        self.count = 0
+
+    def rounds(self) -> Iterator[Round]:
+        self.count += 1
         params, state = self._coordinator.start(1)
-        grand = np.ones((1, len(self.clients)), dtype=bool)
-        self._progress.start("Rounds", self.n_rounds)
-        for number in range(1, self.n_rounds + 1):
-            with self.limit_threads():
+        grand = np.ones((1, len(self._order)), dtype=bool)
+        self._progress.start("Rounds", self._n_rounds)
+        for number in range(1, self._n_rounds + 1):
+            with self._group.limit_threads():
                 played = self._coordinator.play_in_full(params, state, grand, number)
-            updates, weights = played.updates[0, self.order], played.weights[0, self.order]
+            updates, weights = played.updates[0, self._order], played.weights[0, self._order]
             yield Round(number, params[0], updates, weights, played.strategy_state, played.params[0])
             params, state = played.params, played.state
             self._progress.advance(1)
 
-    def _retrain(self, coalitions: np.ndarray) -> Iterator[Tensor]:
-        self.trained += len(coalitions)
-        size = self.client_group.capacity()
+    def final_models(self, coalitions: np.ndarray) -> Iterator[Tensor]:
+        self.count += len(coalitions)
+        size = self._group.capacity()
         self._progress.start("Coalitions", len(coalitions))
         for first in range(0, len(coalitions), size):
-            chunk = coalitions[first : first + size, np.argsort(self.order)]
+            chunk = coalitions[first : first + size, np.argsort(self._order)]
             params, state = self._coordinator.start(len(chunk))
-            for number in range(1, self.n_rounds + 1):
-                with self.limit_threads():
+            for number in range(1, self._n_rounds + 1):
+                with self._group.limit_threads():
                     params, state = self._coordinator.play(params, state, chunk, number)
-                self._progress.advance(len(chunk) / self.n_rounds)
+                self._progress.advance(len(chunk) / self._n_rounds)
             yield params

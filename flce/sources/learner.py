@@ -63,7 +63,7 @@ class Learner(ABC):
         from flce.evaluators.scores import Scores
 
         cache = Cache(cache_dir()) if self.settings.cache else None
-        return Scores(self.evaluator, cache, refresh=self.settings.refresh_cache)
+        return Scores(self.evaluator, cache)
 
     @property
     def training(self) -> Training:

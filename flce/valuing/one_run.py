@@ -20,7 +20,6 @@ from flce.sources.features import Need, require
 from flce.sources.source import Source
 from flce.valuing.by_site import value_by_site
 from flce.valuing.uncertainty.parts import (
-    FROM_OLD_CACHE,
     READS_UPDATES,
     UNDEFINED_METRIC,
     game_response,
@@ -95,9 +94,9 @@ def _on_game(source: Source, method: Method, budget: int | None, seed: int, in_d
 
     response = game_response(method, estimate, by_name, coalitions, entries, game.breakdown, run_again)
     gain = entries[sizes == n][0] - entries[sizes == 0][0]
-    is_from_old_cache = np.isnan(entries[~details.get("trained", sizes > 0), -1]).any()
-    why = FROM_OLD_CACHE if is_from_old_cache and not source.settings.metric else UNDEFINED_METRIC
-    return with_breakdown(valuation, method, game.breakdown, response[by_name.columns], gain, why)
+    return with_breakdown(
+        valuation, method, game.breakdown, response[by_name.columns], gain, UNDEFINED_METRIC
+    )
 
 
 def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in_detail: bool) -> Valuation:

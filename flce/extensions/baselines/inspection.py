@@ -13,7 +13,7 @@ from flce.core.user_code import blame
 from flce.data.federation import Samples
 from flce.data.schema import Schema
 from flce.federated.scorer import RunnableModel
-from flce.models.learner import task_loss
+from flce.models.built_in import task_loss
 from flce.models.outputs import split_test_rows
 from flce.models.randomness import seeded
 from flce.rounds.history import History, Inspector
