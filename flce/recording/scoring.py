@@ -16,7 +16,6 @@ from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.core.tasks import Task
 from flce.core.user_code import blame
-from flce.data.columns.inference import are_amounts
 from flce.data.federation import Federation, Samples
 from flce.federated.scorer import NO_TEST_SET, RunnableModel, Scorer
 from flce.models.catalogue import factory_arguments, model_factory
@@ -251,18 +250,16 @@ def _ties(tensors: list[Tensor]) -> list[tuple[int, int]]:
 def _describe_task(
     features: np.ndarray, targets: np.ndarray, task: Task | None, width: int | None
 ) -> Federation:
-    """Guess the task as for any other targets. Once the model is built, its `width` of outputs settles it."""
+    """Infer the task from the targets and the model's outputs per row, once those are known."""
     values = np.unique(targets).astype(float)
     if len(values) < 2:
         raise InputError("The test set's target has a single value, which cannot tell good models from bad.")
     whole = bool(((values == values.round()) & (values >= 0) & (values < 2**20)).all())
-    if task is None and width is None:
-        is_regression = are_amounts(len(values), whole, None)
-        task = "regression" if is_regression else "binary" if len(values) == 2 else "multiclass"
-    elif task is None:
-        task = (
-            "binary" if len(values) == 2 and width in (1, 2) else "regression" if width == 1 else "multiclass"
-        )
+    if task is None:
+        if len(values) == 2 and (width or 1) <= 2:
+            task = "binary"
+        else:
+            task = "multiclass" if (whole if width is None else width > 1) else "regression"
     test = Samples(features, targets.astype(np.float32), digests_type=True)
     federation = Federation({"test": test}, test, task)
     if task == "regression":
