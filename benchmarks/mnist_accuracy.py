@@ -6,7 +6,7 @@ Run `python -m benchmarks.mnist_accuracy`. It uses the data set's defaults, and 
 import sys
 import time
 
-from flce.data.tables.load import load_dataset
+from flce.data.load.federation import load_dataset
 from flce.sources.open import open_source
 from flce.sources.settings import Settings
 

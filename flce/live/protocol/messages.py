@@ -15,8 +15,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 from flce.core.digests import digest
 from flce.data.columns.slices import RANGES
-from flce.data.encode.format import Description, Encoding
+from flce.data.encoding import Encoding
 from flce.data.limits import MAX_FOLDS
+from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
 from flce.scoring.sites.divisions import BlockPlan
 from flce.scoring.sums.row_sets import N_BLOCKS
