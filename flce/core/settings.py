@@ -18,7 +18,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
 
 
 class Validated(BaseModel):
-    """Settings whose fields double as command-line flags and config keys."""
+    """Settings whose fields double as command-line options and config keys."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()

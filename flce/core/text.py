@@ -9,6 +9,6 @@ def listed(items: Sequence[str], most: int, *, total: int | None = None) -> str:
     return ", ".join(items[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def as_flag(setting: str) -> str:
+def as_option(setting: str) -> str:
     """Spell a setting as on the command line: `local_epochs` is --local-epochs, and `from_` is --from."""
     return "--" + setting.rstrip("_").replace("_", "-")

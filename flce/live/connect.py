@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
-from flce.core.text import as_flag
+from flce.core.text import as_option
 from flce.data.load.settings import DataSettings
 from flce.data.settings import FederationSettings, TableSettings
 from flce.data.sites.checks import check_groups_are_separate
@@ -47,7 +47,7 @@ def open_live(
     refused = (*POOLED_ONLY, *(LOCAL_ONLY if transport else ()))
     for name in (name for name in refused if values.get(name)):
         raise InputError(
-            f"{as_flag(name)} does not apply to live clients, each of which reads its own file. Leave it out."
+            f"{as_option(name)} does not apply to live clients, which read their own files. Leave it out."
         )
     live, test, client_test = take(LiveSettings), values.get("test"), bool(values.get("client_test"))
     if test and (values.get("weighting") or client_test):

@@ -11,7 +11,7 @@ from flce.audit.payouts import shares_of
 from flce.core.errors import InputError
 from flce.core.options import keyword_options
 from flce.core.progress import Progress
-from flce.core.text import as_flag
+from flce.core.text import as_option
 from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method, method_names
 from flce.estimators.method import Method
@@ -20,7 +20,7 @@ from flce.pipelines.comparison.entries import Attempt, Comparison, MethodEntry, 
 from flce.pipelines.comparison.held_out import held_out_removal_gap
 from flce.pipelines.comparison.shared_game import SharedGame
 from flce.pipelines.comparison.standings import find_standings
-from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.outputs.folders import folder_name
 from flce.valuing import quality
 
@@ -38,8 +38,8 @@ class Contest:
     def __init__(self, inputs: Inputs, progress: Progress) -> None:
         self._inputs, self._settings, self._progress = inputs, inputs.settings, progress
         for name in sorted({"precision", "half_rows"} & inputs.settings.model_fields_set)[:1]:
-            raise InputError(f"{as_flag(name)} applies to flce estimate alone. Leave it out.")
-        self._game = SharedGame(inputs.source, inputs.settings, progress)
+            raise InputError(f"{as_option(name)} applies to flce estimate alone. Leave it out.")
+        self._game = SharedGame(inputs.subject, inputs.settings, progress)
         self._source = self._game.first.source
 
     def run(self, methods: Sequence[Choice], n_seeds: int, *, retrain: bool = True) -> Comparison:
@@ -163,7 +163,7 @@ class Contest:
     ) -> list[MethodEntry]:
         """Add the held-out removal gap to each attempt. Return exact Shapley as a control, if known."""
         repeats, seed, added = self._settings.repeats, self._settings.seed, []
-        other = SharedGame(self._inputs.source, self._settings.for_repeat(repeats), self._progress)
+        other = SharedGame(self._inputs.subject, self._settings.for_repeat(repeats), self._progress)
         if self._game.table is not None:
             attempt = self._score(other.value("shapley", seed + repeats), seed + repeats)
             added.append(MethodEntry(OTHER_SEEDS, [attempt], self._needs(Method("shapley", {}))))

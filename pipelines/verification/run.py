@@ -7,11 +7,11 @@ from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.retraining import check_source
 from flce.core.errors import InputError
 from flce.core.progress import Progress
-from flce.core.text import as_flag
+from flce.core.text import as_option
 from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method
-from flce.pipelines.inputs.logged import own_code, settings_to_reopen
-from flce.pipelines.inputs.opening import Inputs
+from flce.pipelines.estimate.logged import own_code, settings_to_reopen
+from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, changed_page
 from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.pipelines.verification.recomputing import attempt, check_figures
@@ -30,11 +30,11 @@ def run_checks(
     values: Values,
     progress: Progress,
 ) -> list[Check]:
-    """Run every check that the verifier's flags allow. Without `inputs`, nothing is trained again."""
+    """Run every check that the verifier's options allow. Without `inputs`, nothing is trained again."""
     verifying = take(values, Verifying)
     for kind, find in (("method", find_method), ("utility", _find_utility), ("strategy", _find_strategy)):
         if values.get(kind):
-            find(values[kind])  # A mistyped flag is the verifier's mistake, and no fault of the result.
+            find(values[kind])  # A mistyped option is the verifier's mistake, and no fault of the result.
     progress.start("Recomputing", None)
     return [
         # Seals come later, since they name only a file or a field, and these name the client and amount.
@@ -49,7 +49,7 @@ def retraining_settings(valuation: Valuation, values: Values) -> Values | None:
     """Return the settings that open the source, or None if it is not given or needs unnamed code."""
     if not _gives_source(values):
         for name in sorted(values.keys() - {"result", "json_", "threads", "method"})[:1]:
-            raise InputError(f"{as_flag(name)} has no effect without the data. Add it, or leave this out.")
+            raise InputError(f"{as_option(name)} has no effect without the data. Add it, or leave this out.")
         return None
     settings = settings_to_reopen(valuation, values)
     return settings if own_code(valuation).keys() <= values.keys() else None
@@ -100,8 +100,8 @@ def _check_data(
     valuation: Valuation, inputs: Inputs | None, values: Values, progress: Progress
 ) -> list[Check]:
     if not _gives_source(values):
-        flag = next((name for name in ("live", *SOURCES) if valuation.settings.get(name)), "data")
-        reason = f"The utilities are taken on trust. Give --{flag} to test them."
+        option = next((name for name in ("live", *SOURCES) if valuation.settings.get(name)), "data")
+        reason = f"The utilities are taken on trust. Give --{option} to test them."
         return [Check("Retraining", "not checked", reason)]
     if inputs is None:
         reasons = (
@@ -113,7 +113,7 @@ def _check_data(
     verifying = take(values, Verifying)
     return check_source(
         valuation,
-        inputs.source,
+        inputs.subject,
         inputs.settings,
         progress,
         sample=verifying.sample,

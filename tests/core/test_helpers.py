@@ -9,7 +9,7 @@ import pytest
 from flce.core.files import replacing
 from flce.core.progress import each_message_once
 from flce.core.shares import pot_shares
-from flce.core.text import as_flag, listed
+from flce.core.text import as_option, listed
 
 
 def test_a_file_is_replaced_whole_or_not_at_all_and_keeps_its_permissions(tmp_path):
@@ -29,7 +29,7 @@ def test_phrases():
     assert listed(["a", "b"], 2) == "a, b"
     assert listed(["a", "b", "c"], 2) == "a, b and 1 more"
     assert listed(["a", "b"], 2, total=1_002) == "a, b and 1,000 more"
-    assert (as_flag("local_epochs"), as_flag("from_")) == ("--local-epochs", "--from")
+    assert (as_option("local_epochs"), as_option("from_")) == ("--local-epochs", "--from")
 
 
 def test_a_message_is_logged_once_in_each_block(caplog):

@@ -10,6 +10,7 @@ from flce.core.errors import InputError
 from flce.core.game import Profiles
 from flce.core.progress import quietly
 from flce.core.valuation import Valuation
+from flce.sources.features import Need, offers
 from flce.valuing.uncertainty.averaging import average
 
 
@@ -35,7 +36,9 @@ def check_contributions(
             games = (RecordGame(valuation, r, profiles=profiles) for r in range(count_repeats(valuation)))
             again = average([rerun(valuation, game, repeat) for repeat, game in enumerate(games)])
     except InputError as error:
-        lacks = traits(valuation).reads_profiles and profiles is None and "rows" in valuation.data
+        lacks = (
+            traits(valuation).reads_profiles and profiles is None and offers(valuation.kind, Need.OWN_ROWS)
+        )
         hint = " It may also read the clients' profiles, which are not stored: give the data." * lacks
         return [checked(name, f"{method} could not be replayed.", [f"{error}{hint}"])]
     rows = len(valuation.record.coalitions)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
-from flce.core.text import as_flag
+from flce.core.text import as_option
 from flce.data.load.settings import DataSettings
 from flce.data.read.files import TableSource, check_distinct, client_names, read_source
 from flce.data.settings import FederationSettings, TableSettings
@@ -71,7 +71,7 @@ def load_vertical_federation(
     require_settings("vertical", dict(settings))
     for name, reason in NOT_VERTICAL.items():
         if getattr(settings, name):
-            raise InputError(f"{as_flag(name)} does not apply with --vertical. {reason}.")
+            raise InputError(f"{as_option(name)} does not apply with --vertical. {reason}.")
     return _load(_named(settings.data), key, settings, settings.test, seed, needs_test)
 
 

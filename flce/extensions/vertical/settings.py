@@ -1,4 +1,4 @@
-"""The flags of a vertical federation."""
+"""The options of a vertical federation."""
 
 from typing import Self
 

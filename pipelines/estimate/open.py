@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.scikit import has_scikit_interface
-from flce.core.text import as_flag
+from flce.core.text import as_option
 from flce.core.user_code import resolve
 from flce.core.valuation import SourceKind
 from flce.data.load.settings import DataSettings
@@ -42,12 +42,14 @@ log = logging.getLogger("flce")
 
 @dataclass(frozen=True)
 class Inputs:
-    source: "Federation | VerticalFederation | LiveFederation | Game | History"
+    """What is to be valued and how, from which `open_source` makes a source."""
+
+    subject: "Federation | VerticalFederation | LiveFederation | Game | History"
     settings: Settings
     provenance: dict[str, Any] = field(default_factory=dict)
-    """The settings that made the source, which a result keeps so that it can be verified."""
+    """The settings that loaded the subject, which a result keeps so that it can be verified."""
     columns: "Sequence[Column]" = ()
-    """How each column was read, if the source is a table."""
+    """How each column was read, if the subject came from tables."""
     encoding: "Encoding | None" = None
     """How the rows of users' tables were encoded."""
 
@@ -164,7 +166,7 @@ def _open_utilities(values: Values) -> Inputs:
     from flce.games.table import read_utilities
 
     _require("table", values)
-    unused = {*DataSettings.model_fields, "tuned"} - {"encoding", "decimal"}
+    unused = DataSettings.model_fields.keys() - {"encoding", "decimal"}
     _refuse(values, unused, "has no effect on --utilities")
     path, table = str(take(values, UtilitiesFile).utilities), take(values, DataSettings)
     game = read_utilities(Path(path), encoding=table.encoding, decimal=table.decimal)
@@ -176,7 +178,7 @@ def _open_recording(values: Values, progress: Progress) -> Inputs:
 
     _require("recording", values)
     own = RecordingSettings.model_fields.keys()
-    unused = {*DataSettings.model_fields, *Training.model_fields, "tuned", "empty"} - own - {"seed"}
+    unused = {*DataSettings.model_fields, *Training.model_fields, "empty"} - own - {"seed"}
     _refuse(values, unused, "has no effect on a --recording")
     recording = take(values, RecordingSettings)
     settings = take({name: value for name, value in values.items() if name not in own}, Settings)
@@ -194,4 +196,4 @@ def _require(kind: SourceKind, values: Values) -> None:
 
 def _refuse(values: Values, names: set[str], reason: str) -> None:
     for name in sorted(names & values.keys())[:1]:
-        raise InputError(f"{as_flag(name)} {reason}. Leave it out.")
+        raise InputError(f"{as_option(name)} {reason}. Leave it out.")
