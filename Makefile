@@ -1,18 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Idle OpenMP threads would spin on the cores that the other test processes need.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Bytecode is written on first use instead of at installation. Without it, every process starts slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check lock
+.PHONY: demo test quick check lock
 
 demo: $(VENV)/ready
 	$(BIN)/flce compare --config configs/demo-comparison.yaml
 
-# Idle OpenMP threads would spin on the cores that the other test processes need.
 test: $(VENV)/ready
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+
+quick: $(VENV)/ready
+	$(PYTEST) --quiet -m "not slow"
 
 check: $(VENV)/ready
 	$(BIN)/ruff format --check .

@@ -112,7 +112,7 @@ def test_a_recording_defaults_to_levelled_rounds(tmp_path):
     valuation = flce.estimate(recording)
     assert valuation.method == "levelled-blend"
     assert min(valuation.contributions, key=valuation.contributions.get) == "liar"
-    with pytest.raises(flce.InputError, match="holds no data to train on"):
+    with pytest.raises(flce.InputError, match="a recording holds only the updates"):
         flce.estimate(recording, method="shapley")
 
 

@@ -81,10 +81,10 @@ def subject(valuation: Valuation) -> str | None:
 
 
 def describe_folds(valuation: Valuation) -> str | None:
-    """Say why the counts of rows are below what the clients brought, if folds are the cause."""
+    """Say how the rows were used, if there were folds."""
     if not valuation.test_set or (folds := valuation.test_set["folds"]) == 1:
         return None
     return (
         f"The rows were dealt into {folds} folds. Each in turn was the test set for models that were trained "
-        "on the rest, so every row was used for both. The count of rows is of those in one training."
-    )
+        "on the rest, so every row was used for both."
+    ) + " The count of rows is of those in one training." * (valuation.record.rules == 1)

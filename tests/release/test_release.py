@@ -44,8 +44,8 @@ FIGURES = {
     FIRST: "contributions grand_utility empty_utility",  # Its intervals left out the test rows' noise.
     SECOND: "contributions grand_utility empty_utility intervals by_site by_class slices half_rows",
 }
-FROM_ONE_FOLD = {"shards-folds", "quantity-folds", "cosine-folds"}
-"""These were valued by the first fold's rows alone, which is a fault. Their figures are not promised."""
+MENDED = {"shards-folds", "quantity-folds", "cosine-folds", "live-shards"}
+"""Faults, whose figures are not promised: only the first fold counted, and live sites cut other shards."""
 EARLIER_DEFAULTS = {
     (FIRST, "recorded"): "--method multi-round",
     (FIRST, "cosine"): "--utility cosine-gradient",
@@ -186,7 +186,7 @@ def test_an_estimate_gives_the_same_figures(release, name, released):
     assert without(new["data"], *faulty) == without(old["data"], *faulty)
     if release != FIRST:  # It looked for fewer kinds of flag.
         assert flagged(new) == flagged(old)
-    if name not in FROM_ONE_FOLD:
+    if name not in MENDED:
         assert_same_figures(release, old, new)
 
 
@@ -236,7 +236,7 @@ def test_a_valuation_from_python_gives_the_same_figures(name, released):
     old = released["printed"][name]
     valuation, federation = samples_8760ba9.estimate_with_folds(FROM_PYTHON[name])
     assert without(valuation.data, "rows") == without(old["data"], "rows")
-    if name not in FROM_ONE_FOLD:  # `flce verify` refuses --folds with their utilities.
+    if name not in MENDED:  # `flce verify` refuses --folds with their utilities.
         report = flce.report(valuation, federation, pot=100)
         new = json.loads(json.dumps(valuation.to_dict())) | {
             "payouts": dict(report.payouts),
