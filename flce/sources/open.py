@@ -148,16 +148,18 @@ def _open_recording(history: History, settings: Settings) -> Source:
             "the rounds, the strategy, the model and the metric."
         )
     if settings.utility is None and not history.metrics:
-        settings = settings.replace(utility="levelled-cosine" if history.levelled else "cosine-gradient")
-    classes, why_utility = tuple(history.class_counts), None
-    if classes and not history.own_metric:
-        counts = np.array([*history.class_counts.values()])
-        settings, why_utility = with_default_utility(settings, classes, counts)
-    if extra := extra_metric(settings, classes):
-        history = history.with_metric(extra)
+        settings = settings.replace(utility="levelled-cosine")
+    why_utility = None
+    if test_set := history.scorer.test_set:
+        if test_set.class_counts and not test_set.own_metric:
+            settings, why_utility = with_default_utility(
+                settings, test_set.schema.classes, test_set.targets.sums
+            )
+        if extra := extra_metric(settings, test_set.schema):
+            history = history.with_changes(scorer=history.scorer.with_metric(extra))
     if needs_test(settings) and not history.metrics:
-        raise InputError(history.why_unscored)
-    utility = choose_utility(settings, history.metrics, history.own_metric)
+        raise InputError(history.scorer.why_unscored)
+    utility = choose_utility(settings, history.metrics, history.scorer.own_metric)
     if utility.reads != "test":
         require("recording", FEATURE_OF_UTILITY[utility.reads])
     return Source(

@@ -103,7 +103,7 @@ def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in
     require(source.kind, "row methods" if method.traits.reads_rows else "round methods")
     utility, started = source.utility, source.clock()
     if not (source.offers(Need.TRAINING) or source.history().metrics):
-        raise InputError(source.history().why_unscored)
+        raise InputError(source.history().scorer.why_unscored)
     if utility.reads != "test":
         raise InputError(
             f"{method.name} scores rebuilt models on a test set, so it cannot use the utility "
@@ -117,7 +117,7 @@ def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in
     history = source.history()
     source.announce(1, 1)
     run = partial(method, budget=budget, seed=seed)
-    in_detail = in_detail and history.breakdown.n_blocks > 0
+    in_detail = in_detail and history.scorer.breakdown.n_blocks > 0
     estimate = run(history, metric=history.metrics.index(utility.name), in_detail=in_detail)
     seconds, reuse = source.clock() - started, estimate.reuse
     assert reuse is not None
@@ -140,9 +140,9 @@ def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in
     )
     if reuse.score_log is None:
         return valuation
-    response = rounds_response(method, estimate, history.breakdown, run)[order]
+    response = rounds_response(method, estimate, history.scorer.breakdown, run)[order]
     gain = reuse.score_log.globals[-1] - reuse.score_log.globals[0]
-    return with_breakdown(valuation, method, history.breakdown, response, gain, READS_UPDATES)
+    return with_breakdown(valuation, method, history.scorer.breakdown, response, gain, READS_UPDATES)
 
 
 def _shared_fields(

@@ -17,7 +17,7 @@ from flce.core.progress import Progress
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
 from flce.sources.settings import Settings
-from flce.testing.rounds import GameHistory
+from flce.testing.rounds import game_history
 from flce.valuing.runner import MethodRunner
 from flce.valuing.uncertainty.intervals import with_uncertainty
 from tests.federations import make_federation
@@ -33,7 +33,7 @@ def game(power=0.5, clients="fbdace"):
 
 
 def rounds():
-    return GameHistory(*(game(p, "abcdef") for p in (0.5, 0.3, 0.7)), present=[[1] * 6, [0, 1] * 3, [1] * 6])
+    return game_history(*(game(p, "abcdef") for p in (0.5, 0.3, 0.7)), present=[[1] * 6, [0, 1] * 3, [1] * 6])
 
 
 def statuses(valuation):
@@ -67,7 +67,7 @@ def test_repeats_replay_with_their_intervals(method):
 
 def test_a_capped_record_is_checked_as_far_as_it_goes(monkeypatch):
     monkeypatch.setattr("flce.estimators.rounds.MOST_RECORD_BYTES", 90 * (6 + 12))
-    valuation = flce.estimate(rounds())
+    valuation = flce.estimate(rounds(), method="multi-round")
     first, _, rest = checks = check_contributions(valuation, None)
     assert [check.status for check in checks] == ["passed", "passed", "not checked"]
     assert "rounds 1 to 2" in first.detail

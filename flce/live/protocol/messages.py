@@ -19,8 +19,8 @@ from flce.data.encoding import Encoding
 from flce.data.limits import MAX_FOLDS
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
-from flce.scoring.divisions import BlockPlan
-from flce.scoring.scorer import N_BLOCKS
+from flce.scoring.sites.divisions import BlockPlan
+from flce.scoring.sums.row_sets import N_BLOCKS
 
 PROTOCOL = 3
 MOST_MESSAGE_BYTES = 2**30
@@ -28,7 +28,7 @@ MOST_HEADER_BYTES = 2**24
 MOST_SLICES = 200
 MOST_ID_COLUMNS = 20
 Arrays = Mapping[str, np.ndarray]
-Action = Literal["train", "score", "report", "order-test", "order-training"]
+Action = Literal["train", "report", "order-test", "order-training"]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -51,6 +51,8 @@ class StackTask(_Part):
     round: NonNegativeInt = 0
     sums: bool = False
     """Whether scores come with the counts that pooling them by rows needs."""
+    in_detail: bool = False
+    """Whether a report covers each set of the test rows, or only all of them together."""
 
 
 class Request(_Part):
@@ -70,7 +72,7 @@ class Request(_Part):
 
 
 class TestSets(_Part):
-    """A `Division` of a client's test rows."""
+    """How a client has divided its test rows, and the `TargetSummary` of those sets."""
 
     n_blocks: Annotated[int, Field(ge=1, le=N_BLOCKS)]
     slices: Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=MOST_SLICES)]

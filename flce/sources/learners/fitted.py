@@ -7,8 +7,8 @@ from flce.evaluators.cluster.concurrency import cluster_at
 from flce.evaluators.fitted.cores import fit_on_cores
 from flce.evaluators.fitted.evaluator import FittedEvaluator, Spread
 from flce.evaluators.fitted.fitter import Fitter
-from flce.scoring.output_scores import output_scores
 from flce.scoring.own_metric import make_metric
+from flce.scoring.test_sets.pooled import make_test_set
 from flce.sources.clients import PooledData
 from flce.sources.learner import Learner
 from flce.training.job import usable_cores
@@ -29,8 +29,8 @@ class FittedLearner(Learner):
 
     def _make_evaluator(self) -> FittedEvaluator:
         clients, fitter = self.clients, self._fitter()
-        scores = output_scores(clients.table, make_metric(self.training.metric, clients.schema))
-        return FittedEvaluator(clients.coalition_data(scores.rows), fitter, scores, self._spread())
+        test_set = make_test_set(clients.table, make_metric(self.training.metric, clients.schema))
+        return FittedEvaluator(clients.coalition_data(test_set.rows), fitter, test_set, self._spread())
 
     def _spread(self) -> Spread:
         if self.settings.scheduler is None:

@@ -13,6 +13,7 @@ from flce.estimators.reuse.multi_round import multi_round
 from flce.estimators.reuse.one_round import one_round
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions
+from flce.rounds.replay import rebuild, replay
 from flce.sources.settings import Settings
 from flce.training.strategies import STRATEGIES
 from flce.valuing.runner import MethodRunner
@@ -33,7 +34,7 @@ def test_every_strategy_is_replayed_and_the_sum_is_the_total_gain(strategy, frac
     history = trained_history(federation, strategy=strategy, client_fraction=fraction)
     rounds = list(history)
     for round_ in rounds:
-        torch.testing.assert_close(history.rebuild(round_, np.ones((1, 4), bool))[0], round_.end)
+        torch.testing.assert_close(rebuild(history, round_, np.ones((1, 4), bool))[0], round_.end)
     first, last = history.score(torch.stack([rounds[0].start, rounds[-1].end]))[:, LOG_LOSS]
     estimate = run(multi_round, history)
     assert estimate.values.sum() == pytest.approx(last - first)
@@ -71,7 +72,7 @@ def test_a_single_round_is_the_retraining_game(method):
 
 
 @pytest.mark.parametrize("method", [one_round, multi_round])
-def test_rounds_are_read_once_reported_and_let_go(method):
+def test_rounds_are_read_once_reported_and_let_go(method, monkeypatch):
     class Watched(Progress):
         steps = 0
 
@@ -79,14 +80,13 @@ def test_rounds_are_read_once_reported_and_let_go(method):
             self.steps += steps
 
     history, seen = trained_history(make_federation(), progress := Watched(), rounds=6), []
-    replay = history.replay
 
-    def watched_replay(round_, *rest):
+    def watched_replay(history, round_, *rest):
         seen.append(weakref.ref(round_.updates))
         assert sum(updates() is not None for updates in seen) <= 2
-        return replay(round_, *rest)
+        return replay(history, round_, *rest)
 
-    history.replay = watched_replay
+    monkeypatch.setattr("flce.rounds.replay.replay", watched_replay)
     run(method, history)
     assert progress.steps == len(seen) == 6
 
