@@ -188,6 +188,7 @@ def normalised(bias, inplace_activation=False):
     return nn.Sequential(nn.Linear(4, 8, bias=bias), *between, nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 1))
 
 
+@pytest.mark.slow
 def test_only_a_bias_before_batch_norm_makes_the_engines_differ(caplog):
     def gap(**options):
         caplog.clear()

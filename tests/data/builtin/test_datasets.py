@@ -78,6 +78,7 @@ def test_digits_have_one_test_set_under_every_partition():
     assert even.test.digest == skewed.test.digest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "rows", "width", "positives"),
     [

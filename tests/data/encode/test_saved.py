@@ -49,6 +49,7 @@ def saved(federation):
     return "earlier"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"test": member(9)}])
 def test_a_new_member_retrains_only_the_coalitions_that_hold_it(options):
     def trained(federation):

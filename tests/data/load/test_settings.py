@@ -61,6 +61,7 @@ def test_the_settings_import_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "set()"
 
 
+@pytest.mark.slow
 def test_a_plain_table_loads_no_extension():
     code = (
         "import sys, flce, pandas; flce.load_table(pandas.DataFrame({'x': [0.5, 2] * 20, 'y': [0, 1] * 20}), "
