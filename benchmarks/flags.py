@@ -17,14 +17,13 @@ from typing import Any
 import pandas as pd
 
 import flce
-from benchmarks.as_recorded import AsRecorded
-from flce.audit.detectors.evidence import gather
-from flce.audit.detectors.rows import screen_rows
-from flce.audit.detectors.rules import free_riders_and_harmful, judge
-from flce.audit.detectors.screening import screen
+from benchmarks.as_recorded import as_recorded
+from flce.audit.detectors.catalogue import DETECTORS
+from flce.audit.detectors.detector import FREE_RIDER, HARMFUL
+from flce.audit.detectors.screening import screen, screen_source
 from flce.core.progress import Progress
+from flce.sources.open import open_source
 from flce.sources.settings import Settings
-from flce.valuing.runner import MethodRunner
 
 DATASETS = ("tictactoe", "adult", "bank", "dota2", "digits", "wine", "heart")
 ATTACKS = ("replicate", "random-data", "shuffle-labels", "flip-labels", "free-ride", "free-ride-noise")
@@ -38,6 +37,7 @@ def verdicts(
 ) -> Iterator[dict[str, Any]]:
     """Yield a row per client of each federation."""
     settings = Settings.parse({"seed": seed, "threads": 1, "cache": False})
+    detectors = [each for each in DETECTORS if all_checks or each.headlines in (FREE_RIDER, HARMFUL)]
     partitions: tuple[Any, ...] = (None,) if dataset == "heart" else ("iid", "label")
     for partition in partitions:
         clean = flce.load_dataset(dataset, partition=partition, max_rows=max_rows, seed=seed)
@@ -50,14 +50,10 @@ def verdicts(
                 if attackers
                 else clean
             )
-            runner = MethodRunner(federation, settings)
-            history = AsRecorded(runner.source.history()) if recorded else None
-            evidence = gather((MethodRunner(history, settings) if history else runner).source)
-            if all_checks:
-                flags = [*judge(evidence).flags, *([] if recorded else screen_rows(federation).flags)]
-            else:
-                flags = free_riders_and_harmful(evidence)
-            flagged = {flag.client for flag in flags}
+            source = open_source(federation, settings)
+            if recorded:
+                source = open_source(as_recorded(source.history()), settings)
+            flagged = {flag.client for flag in screen_source(source, detectors).flags}
             honest = "honest, with attackers" if attackers else "honest, clean run"
             for client in federation.names:
                 yield {

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from flce.audit.detectors.rules import Flag, Screening
+from flce.audit.detectors.flag import Flag, Screening
 from flce.audit.money import parse_money
 from flce.audit.payouts import Shares, divide_by_shares, payout_caveat, shares_of, warn_of_caveat
 from flce.core.digests import digest, file_digest

@@ -17,6 +17,7 @@ from flce.core.progress import Progress
 from flce.core.valuation import SourceKind
 from flce.data.federation import Federation, Samples
 from flce.data.schema import Schema
+from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
 from flce.sources.scheduler import Scheduler
 from flce.sources.settings import Settings
@@ -98,6 +99,10 @@ class RowClients(Clients):
         self, owners: Mapping[str, Sequence[str]], keep_repeats: bool
     ) -> tuple[Self, dict[str, Holder]]:
         """Return the clients from which shards are cut, and the holders that their parts may name."""
+
+    def summaries(self) -> Mapping[str, Description]:
+        """Return what each site told of its table. Only kinds that offer `Need.SITES` have any."""
+        return {}
 
     @property
     def fewest_rows(self) -> int:

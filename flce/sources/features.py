@@ -20,6 +20,7 @@ class Need(StrEnum):
     OWN_ROWS = "clients that each hold rows of their own"
     OWN_COLUMNS = "clients that hold different columns of the same people"
     POOLED_DATA = "all the data in one place"
+    SITES = "clients that answer from their own sites"
     MOVABLE_WORK = "work that can be done on any machine"
 
 
@@ -37,7 +38,7 @@ OFFERS: dict[SourceKind, Offer] = {
         "a scikit-learn model is fitted in one piece on its coalition’s rows",
     ),
     "live": Offer(
-        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.ROUNDS},
+        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.ROUNDS, Need.SITES},
         "live clients’ rows and training stay at their sites",
     ),
     "vertical": Offer(

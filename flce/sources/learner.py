@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
+from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
@@ -20,6 +24,16 @@ from flce.utilities.choice import extra_metric
 if TYPE_CHECKING:  # These import torch.
     from flce.evaluators.evaluator import Evaluator
     from flce.evaluators.scores import Scores
+
+
+class ModelsTrainedAlone(NamedTuple):
+    """One model for each client, from its rows alone. The clients are in the order of their names."""
+
+    on_test_rows: np.ndarray
+    """The share of pairs of test rows that each model puts in the right order."""
+    has_one_label: list[bool]
+    on_training_rows: Callable[[int], np.ndarray]
+    """From a binary model's position to (clients, 2): its AUC on each client's rows, and its variance."""
 
 
 class Learner(ABC):
@@ -75,6 +89,15 @@ class Learner(ABC):
                 f"The utility is {extra.name}, so --metric has no effect. Leave one of them out."
             )
         return training.replace(metric=extra) if extra else training
+
+    @property
+    def digest(self) -> str:
+        """A fingerprint of the clients' data, and of how models are made and scored."""
+        return digest(self.clients.describe()["digest"], self.evaluator.fingerprint)
+
+    @abstractmethod
+    def train_alone(self) -> ModelsTrainedAlone:
+        """Train a model on each client's rows. Only clients with own rows and a test set are asked."""
 
     def history(self) -> History:
         """Return the grand coalition's rounds. Only kinds that offer `Need.ROUNDS` are asked."""

@@ -95,6 +95,10 @@ class Source:
         history = self.recording or self.learners[fold].history()
         return OwnedHistory(history, self.owners) if self.owners.are_declared else history
 
+    def training_digest(self) -> str:
+        """Return a fingerprint of the first fold's training. It is empty for rounds that have none."""
+        return self.recording.digest if self.recording else self.learners[0].digest
+
     def profiles(self) -> Profiles | None:
         found = self.clients.profiles() if self.clients else self.table.profiles if self.table else None
         if not (found and self.owners.are_declared):

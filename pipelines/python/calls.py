@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from flce.api import as_subject
-from flce.audit.detectors.rules import screen_record
-from flce.audit.detectors.screening import screen
+from flce.audit.detectors.screening import screen, screen_record
 from flce.audit.money import parse_money
 from flce.audit.verify.replay import is_plug_in, traits
 from flce.core.errors import InputError, suggest

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from flce.audit.detectors.rules import Screening
+from flce.audit.detectors.flag import Screening
 from flce.audit.detectors.screening import value_and_screen
 from flce.audit.money import Money
 from flce.audit.stored import Audit

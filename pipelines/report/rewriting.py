@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flce.audit.detectors.rules import screen_record
+from flce.audit.detectors.screening import screen_record
 from flce.audit.stored import STATEMENTS, Audit, broken_seals, load_audit
 from flce.core.digests import file_digest
 from flce.core.errors import InputError

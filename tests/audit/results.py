@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import flce
-from flce.audit.detectors.flag import Screening, make_flag
+from flce.audit.detectors.flag import Flag, Screening
 from flce.audit.stored import Audit
 from flce.core.game import BatchGame
 from flce.pipelines.report.files import write_report
@@ -65,7 +65,7 @@ def explained(worth):
 def audit_of(valuation, pot, flagged=()):
     """Divide a pot, and withhold from the flagged. Their evidence names every client."""
     evidence = f"It resembles {', '.join(valuation.contributions)}."
-    screening = Screening(flags=[make_flag(client, "shared rows", evidence) for client in flagged], notes=[])
+    screening = Screening(flags=[Flag(client=client, kind="shared rows", evidence=evidence, numbers={}) for client in flagged], notes=[])
     return Audit(screening=screening, withhold_flagged=bool(flagged)).paying(valuation, pot)
 
 

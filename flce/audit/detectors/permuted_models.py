@@ -1,21 +1,18 @@
-"""Live clients that return other coalitions' models or misreport scores, found with twins of a model."""
+"""Live clients that return other coalitions' models or misreport scores.
 
-import hashlib
+They are found with permuted models, which `flce.federated.permuted_models` explains and sends. Each client
+trains one more model a round for it.
+"""
+
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from flce.audit.detectors.flag import Flag, Screening, make_flag
-from flce.core.digests import digest
-from flce.core.paths import cache_dir
-from flce.evaluators.cache import Cache
-from flce.federated.permuted_models import TwinEvidence, measure_twins
-from flce.scoring.site_test_set import SiteTestSet
-from flce.sources.source import Source
+from flce.audit.detectors.detector import Detector, Suspicion, means, suspect
+from flce.sources.features import Need
 
-VERSION = 2
-"""Part of the cache key: raise it whenever a measure changes."""
 LEAST_ROUNDS = 3
 LEAST_ERASED = 0.01
 LEAST_ALIGNMENT = 0.6
@@ -23,83 +20,107 @@ LEAST_ALIGNMENT = 0.6
 FALSE_ALARMS = 1e-3
 """Also flag if the mean share is above `LEAST_ERASED`, and noise would give it only this often."""
 ROUNDING = 2e-3
-"""Flag if a score of the twin differs by more than this, or by this share of a score beyond 1."""
+"""Flag if a score of the permuted model differs by more than this, or by this share of a score beyond 1."""
 
 
-def check_twins(source: Source) -> Screening:
-    """Examine the clients of a live source. Each trains one more model a round."""
-    client_group = source.learners[0].evaluator.client_group
-    if (evidence := _gather(source)) is None:
-        note = (
-            "Stolen models and false scores were not looked for: that takes a model with a hidden layer "
-            "whose units can be put in another order."
+class Treatment(NamedTuple):
+    """How each client treated a model and a permuted copy of it. What was not measured is NaN."""
+
+    rounds: np.ndarray
+    """The rounds in which it trained both. It is NaN if the model cannot be permuted."""
+    erased: np.ndarray
+    """The mean share of the difference between the two that its updates erased."""
+    error: np.ndarray
+    """The standard error of that mean."""
+    size: np.ndarray
+    """The mean of those shares without their signs."""
+    aligned: np.ndarray
+    """The rounds in which its two updates differed mostly along the difference between the models."""
+    metric: np.ndarray
+    """The position of the metric on which its reports about the two differed most."""
+    model_score: np.ndarray
+    permuted_score: np.ndarray
+
+
+class PermutedModels(Detector[Treatment]):
+    name = "stolen models and false scores"
+    needs = (Need.SITES, Need.TRAINING, Need.ROUNDS)
+    headlines = {
+        "stolen model": "seems to return other coalitions’ models as its own",
+        "false scores": "may report false scores",
+    }
+    cached_as = Treatment
+
+    def measure(self) -> Treatment:
+        from flce.federated.permuted_models import send_permuted_models  # It imports torch.
+
+        evaluator, group = self.federated_evaluator, self.federated_evaluator.client_group
+        with group.limit_threads():
+            answers = send_permuted_models(evaluator.coordinator, evaluator.test_set)
+        if answers is None:
+            return Treatment(*np.full((len(Treatment._fields), len(self.clients)), np.nan))
+        erased, alignment, model, permuted = (each[[*map(group.names.index, self.clients)]] for each in answers)
+        rounds = np.isfinite(erased).sum(axis=1)
+        mean = means(np.nansum(erased, axis=1), rounds)
+        variance = means(np.nansum((erased - mean[:, None]) ** 2, axis=1), rounds - 1)
+        clients, widest = np.arange(len(model)), _gaps(model, permuted).argmax(axis=1)
+        return Treatment(
+            rounds=rounds,
+            erased=mean,
+            error=np.sqrt(means(variance, rounds)),
+            size=means(np.nansum(np.abs(erased), axis=1), rounds),
+            aligned=((np.abs(erased) > LEAST_ERASED) & (np.abs(alignment) > LEAST_ALIGNMENT)).sum(axis=1),
+            metric=widest % len(evaluator.metrics),
+            model_score=model[clients, widest],
+            permuted_score=permuted[clients, widest],
         )
-        return Screening(notes=[note])
-    flags = [
-        *_stolen(client_group.names, evidence),
-        *_false_scores(client_group.names, client_group.job.metrics, evidence),
-    ]
-    scored = " and score" if np.isfinite(evidence.model_scores).any() else ""
-    note = (
-        f"Each client was given twins to train{scored}: copies of a model with its hidden units in another "
-        "order, which an honest client treats like the model itself."
-    )
-    if (np.isfinite(evidence.erased).sum(axis=1) < LEAST_ROUNDS).any():
-        note += f" Only a client that trains in {LEAST_ROUNDS} rounds after the first can be caught stealing."
-    return Screening(flags=flags, notes=[note])
 
+    def judge(self, found: Treatment) -> Iterator[Suspicion]:
+        yield from self._stolen(found)
+        yield from self._false_scores(found)
 
-def _gather(source: Source) -> TwinEvidence | None:
-    evaluator = source.learners[0].evaluator
-    key = hashlib.sha256(digest("twins", VERSION, source.history().digest).encode()).digest()
-    cache = Cache(cache_dir()) if source.settings.cache else None
-    if cache and (table := cache.get([key]).get(key)) is not None:
-        rounds = evaluator.job.training.rounds
-        erased, alignment, scores = np.split(
-            table.reshape(len(evaluator.members), -1), [rounds, 2 * rounds], 1
-        )
-        return TwinEvidence(erased, alignment, *np.split(scores, 2, axis=1))
-    test_set = evaluator.test_set if isinstance(evaluator.test_set, SiteTestSet) else None
-    with evaluator.client_group.limit_threads():
-        evidence = measure_twins(evaluator.coordinator, test_set)
-    if cache and evidence:
-        cache.put({key: np.hstack(evidence).ravel()})
-    return evidence
-
-
-def _stolen(clients: tuple[str, ...], evidence: TwinEvidence) -> Iterator[Flag]:
-    """Dropout and a site's own noise make a twin's update differ too, but in no particular direction.
-
-    A thief pulls both towards one model. If it takes the twin for the better one, the share is negative.
-    """
-    for client, erased, alignment in zip(clients, evidence.erased, evidence.alignment, strict=True):
-        if (measured := np.isfinite(erased)).sum() < LEAST_ROUNDS:
-            continue
-        shares, sizes = erased[measured], np.abs(erased[measured])
-        error = shares.std(ddof=1) / np.sqrt(len(shares))
-        is_steady = shares.mean() > max(LEAST_ERASED, stdtrit(len(shares) - 1, 1 - FALSE_ALARMS) * error)
-        is_aligned = (sizes > LEAST_ERASED) & (np.abs(alignment[measured]) > LEAST_ALIGNMENT)
-        if is_steady or is_aligned.mean() > 0.5:
-            text = (
-                "It was sent a model and a twin that computes the same with its hidden units in another "
-                f"order. Its updates moved one {sizes.mean():.0%} of the way to the other, on average over "
-                f"{len(shares)} rounds, which training never does. It seems to return another coalition’s "
-                "model as its own work."
+    def note(self, found: Treatment) -> Iterator[str]:
+        if np.isnan(found.rounds).all():
+            yield (
+                "Stolen models and false scores were not looked for: that takes a model with a hidden layer "
+                "whose units can be put in another order."
             )
-            yield make_flag(client, "stolen model", text, erased=sizes.mean())
+            return
+        scored = " and score" if np.isfinite(found.model_score).any() else ""
+        limit = f" Only a client that trains in {LEAST_ROUNDS} rounds after the first can be caught stealing."
+        yield (
+            f"Each client was given permuted models to train{scored}: copies of a model with its hidden "
+            "units in another order, which an honest client treats like the model itself."
+        ) + (limit if (found.rounds < LEAST_ROUNDS).any() else "")
 
+    def _stolen(self, found: Treatment) -> Iterator[Suspicion]:
+        """Dropout and a site's own noise make the two updates differ too, but in no particular direction.
 
-def _false_scores(
-    clients: tuple[str, ...], metrics: tuple[str, ...], evidence: TwinEvidence
-) -> Iterator[Flag]:
-    for client, model, twin in zip(clients, evidence.model_scores, evidence.twin_scores, strict=True):
-        gaps = np.nan_to_num(np.abs(model - twin) / np.maximum(1, np.abs(model)))
-        if gaps[widest := gaps.argmax()] > ROUNDING:
+        A thief pulls both towards one model. If it takes the copy for the better one, the share is negative.
+        """
+        by_chance = stdtrit(found.rounds - 1, 1 - FALSE_ALARMS) * found.error
+        is_steady, is_aligned = found.erased > np.fmax(LEAST_ERASED, by_chance), found.aligned > found.rounds / 2
+        for i in np.flatnonzero((found.rounds >= LEAST_ROUNDS) & (is_steady | is_aligned)):
             text = (
-                "It scored a model that it had helped to train, and a twin that gives the same outputs with "
-                f"its hidden units in another order. It reported {metrics[widest % len(metrics)]} "
-                f"{model[widest]:.4g} for the model and {twin[widest]:.4g} for the twin. Its reports depend "
-                "on whose model it takes one for, so every client’s figures may be wrong. Value again with a "
-                "--test file at the server."
+                "It was sent a model and a permuted copy, which computes the same with its hidden units in "
+                f"another order. Its updates moved one {found.size[i]:.0%} of the way to the other, on "
+                f"average over {found.rounds[i]:,.0f} rounds, which training never does. It seems to return "
+                "another coalition’s model as its own work."
             )
-            yield make_flag(client, "false scores", text, model=model[widest], twin=twin[widest])
+            yield suspect(self.clients[i], "stolen model", text, erased=found.size[i])
+
+    def _false_scores(self, found: Treatment) -> Iterator[Suspicion]:
+        for i in np.flatnonzero(_gaps(found.model_score, found.permuted_score) > ROUNDING):
+            metric = self.federated_evaluator.metrics[int(found.metric[i])]
+            model, permuted = found.model_score[i], found.permuted_score[i]
+            text = (
+                "It scored a model that it had helped to train, and a permuted copy, which gives the same "
+                f"outputs with its hidden units in another order. It reported {metric} {model:.4g} for the "
+                f"model and {permuted:.4g} for the copy. Its reports depend on whose model it takes one for, "
+                "so every client’s figures may be wrong. Value again with a --test file at the server."
+            )
+            yield suspect(self.clients[i], "false scores", text, model=model, permuted=permuted)
+
+
+def _gaps(model: np.ndarray, permuted: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.abs(model - permuted) / np.maximum(1, np.abs(model)))

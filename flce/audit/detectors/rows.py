@@ -6,12 +6,15 @@ Honest tables hold equal rows too, so each count is set against what chance woul
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import sqrt
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from flce.audit.detectors.flag import Flag, Screening, make_flag
-from flce.data.federation import Federation, Samples
+from flce.audit.detectors.detector import SHARED_ROWS, Detector, Suspicion, suspect
+from flce.data.federation import Samples
 from flce.data.split.repeated_rows import keys_of, row_pieces
+from flce.sources.clients import PooledData
+from flce.sources.features import Need
 
 GRID = 0.5
 """Rows are compared as they are, and again rounded to multiples of this, which a little noise survives."""
@@ -70,19 +73,39 @@ def overlap(one: RowCounts, other: RowCounts) -> tuple[int, float, float]:
     return len(a), float(np.sum(2 * a * b / pairs)) - chance, sqrt(chance)
 
 
-def screen_rows(federation: Federation) -> Screening:
-    exact, rounded = {}, {}
-    for name, rows in federation.clients.items():
-        exact[name], rounded[name] = count_rows(rows)
-    flags: list[Flag] = []
-    if (test := federation.test) is not None:
-        exact_test, rounded_test = count_rows(test)
-        flags += _test_rows(exact, exact_test, "are also")
-        flags += _test_rows(rounded, rounded_test, "are, after rounding, also")
-    flags += [*_shared(exact, "are also"), *_shared(rounded, "are, after rounding, also"), *_repeated(exact)]
-    others = "the other clients’" if test is None else "the other clients’ and the test set’s"
-    note = f"Each client’s rows were compared with each other, and with {others}."
-    return Screening(notes=[note]).before(Screening(flags=flags, notes=[]))
+class CountedRows(NamedTuple):
+    exact: dict[str, RowCounts]
+    rounded: dict[str, RowCounts]
+    test: tuple[RowCounts, RowCounts] | None
+    """The test rows as they are, and after rounding."""
+
+
+class CopiedRows(Detector[CountedRows]):
+    name = "copied rows"
+    needs = (Need.OWN_ROWS, Need.POOLED_DATA)
+    headlines = {
+        "test rows": "holds rows of the test set",
+        **SHARED_ROWS,
+        "repeated rows": "holds rows more than once",
+    }
+
+    def measure(self) -> CountedRows:
+        table, exact, rounded = cast(PooledData, self.source.clients).table, {}, {}
+        for name, rows in table.clients.items():
+            exact[name], rounded[name] = count_rows(rows)
+        return CountedRows(exact, rounded, None if table.test is None else count_rows(table.test))
+
+    def judge(self, found: CountedRows) -> Iterator[Suspicion]:
+        if found.test:
+            yield from _test_rows(found.exact, found.test[0], "are also")
+            yield from _test_rows(found.rounded, found.test[1], "are, after rounding, also")
+        yield from _shared(found.exact, "are also")
+        yield from _shared(found.rounded, "are, after rounding, also")
+        yield from _repeated(found.exact)
+
+    def note(self, found: CountedRows) -> Iterator[str]:
+        others = "the other clients’ and the test set’s" if found.test else "the other clients’"
+        yield f"Each client’s rows were compared with each other, and with {others}."
 
 
 def _beyond_chance(one: RowCounts, other: RowCounts, least: float) -> tuple[int, int] | None:
@@ -91,7 +114,7 @@ def _beyond_chance(one: RowCounts, other: RowCounts, least: float) -> tuple[int,
     return (shared, round(shared - excess)) if excess >= max(least, DEVIATIONS * spread) else None
 
 
-def _test_rows(clients: Mapping[str, RowCounts], test: RowCounts, verb: str) -> Iterator[Flag]:
+def _test_rows(clients: Mapping[str, RowCounts], test: RowCounts, verb: str) -> Iterator[Suspicion]:
     for name, own in clients.items():
         if found := _beyond_chance(own, test, TEST_SHARE * min(len(own.keys), len(test.keys))):
             shared, chance = found
@@ -99,10 +122,10 @@ def _test_rows(clients: Mapping[str, RowCounts], test: RowCounts, verb: str) -> 
                 f"{shared:,} of its {len(own.keys):,} distinct rows {verb} among the test set’s "
                 f"{len(test.keys):,}, with the same target. Chance explains at most about {chance:,}."
             )
-            yield make_flag(name, "test rows", text, shared=shared, rows=len(own.keys), chance=chance)
+            yield suspect(name, "test rows", text, shared=shared, rows=len(own.keys), chance=chance)
 
 
-def _shared(clients: Mapping[str, RowCounts], verb: str) -> Iterator[Flag]:
+def _shared(clients: Mapping[str, RowCounts], verb: str) -> Iterator[Suspicion]:
     names, counts = list(clients), list(clients.values())
     for client, partners in _likely_partners(counts).items():
         own = counts[client]
@@ -120,7 +143,7 @@ def _shared(clients: Mapping[str, RowCounts], verb: str) -> Iterator[Flag]:
                 f"target. Chance explains at most about {chance:,}.{also} The rows do not show who had them "
                 "first."
             )
-            yield make_flag(
+            yield suspect(
                 names[client], "shared rows", text, shared=shared, rows=len(own.keys), chance=chance
             )
 
@@ -145,7 +168,7 @@ def _likely_partners(clients: list[RowCounts]) -> dict[int, list[int]]:
     return {client: others[:PARTNERS] for client, others in partners.items()}
 
 
-def _repeated(clients: Mapping[str, RowCounts]) -> Iterator[Flag]:
+def _repeated(clients: Mapping[str, RowCounts]) -> Iterator[Suspicion]:
     """Repeats grow with the rows if a site enters some twice, and with their square if they are chance."""
     if len(clients) < 2:
         return
@@ -160,4 +183,4 @@ def _repeated(clients: Mapping[str, RowCounts]) -> Iterator[Flag]:
             f"{repeats[i]:,.0f} of its {rows[i]:,.0f} rows are copies of its other rows. At the other "
             f"clients’ rate, there would be about {chance[i]:,.0f}."
         )
-        yield make_flag(names[i], "repeated rows", text, repeats=repeats[i], rows=rows[i], chance=chance[i])
+        yield suspect(names[i], "repeated rows", text, repeats=repeats[i], rows=rows[i], chance=chance[i])

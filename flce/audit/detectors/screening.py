@@ -1,19 +1,20 @@
 """Looking for free riders, harmful clients and cheats in whatever was valued."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import cast
+from typing import Any
 
-from flce.audit.detectors.flag import Screening
-from flce.audit.detectors.labels import SoloModels, flag_wrong_labels, labels_notes
-from flce.audit.detectors.rows import screen_rows
-from flce.audit.detectors.rules import judge, screen_record
-from flce.audit.detectors.summaries import screen_summaries
+from flce.audit.detectors.catalogue import DETECTORS
+from flce.audit.detectors.detector import Detector
+from flce.audit.detectors.effects import RoundEffects
+from flce.audit.detectors.flag import Flag, Screening
+from flce.audit.detectors.given_utilities import GivenUtilities
+from flce.audit.detectors.measuring import Measurement
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.data.federation import Federation
-from flce.sources.features import Need
-from flce.sources.open import open_source
+from flce.sources.features import Need, offers
+from flce.sources.open import kind_of, open_source
 from flce.sources.settings import Settings
 from flce.sources.source import Source
 from flce.valuing.runner import reads_rounds
@@ -26,75 +27,90 @@ def screen(valuation: Valuation, subject: object | None, settings: Settings, pro
     """Examine the clients of a finished valuation. With repeats, the first seed's training is examined."""
     if subject is None or valuation.utility == "given":
         return screen_record(valuation)
-    return _examine(open_source(subject, settings, progress), effects=valuation.record.by_round is None)
+    source = open_source(subject, settings, progress)
+    screening = screen_source(source, effects=valuation.record.by_round is None)
+    source.unload()
+    return screening
 
 
 def value_and_screen(subject: object, settings: Settings, progress: Progress) -> tuple[Valuation, Screening]:
-    """Value a subject and examine its clients. Live clients do both in the same pass over the rounds."""
-    source, value = (
-        open_source(subject, settings, progress),
-        partial(value_repeats, subject, settings, progress),
-    )
-    if source.kind != "live" or reads_rounds(source, settings.method):
+    """Value a subject and then examine its clients. Live sites do both in the same pass over the rounds."""
+    value = partial(value_repeats, subject, settings, progress)
+    if offers(kind_of(subject), Need.SITES):
+        source = open_source(subject, settings, progress)
+        if not reads_rounds(source, settings.method):
+            tasks = [value, partial(screen_source, source, effects=True)]
+            valuation, screening = source.scheduler.together(tasks)
+            return source.scheduler.with_costs(valuation), screening
         source.unload()
-        valuation = value()
-        return valuation, screen(valuation, subject, settings, progress)
-    valuation, screening = source.scheduler.together([value, partial(_examine, source, effects=True)])
-    return source.scheduler.with_costs(valuation), screening
+    valuation = value()
+    return valuation, screen(valuation, subject, settings, progress)
 
 
-def _examine(source: Source, *, effects: bool) -> Screening:
-    """Measure and judge the clients. An error becomes a note, so that the finished valuation is kept."""
+def screen_record(valuation: Valuation) -> Screening:
+    """With no source at hand, only a table's clients can be examined: by the coalitions that were asked."""
+    if valuation.utility != "given":
+        return Screening(notes=["Nobody was examined: that needs the updates, which `flce estimate` reads."])
+    detector = GivenUtilities(valuation)
+    return _judge({detector: detector.measure()})
+
+
+def screen_source(
+    source: Source, kinds: Sequence[type[Detector[Any]]] = DETECTORS, *, effects: bool = False
+) -> Screening:
+    """Run the detectors that suit a source. An error becomes a note, so that the valuation is kept."""
     if source.owners.are_declared:
-        return _examine(source.by_name(), effects=False).by_owner(source.owners.owner_of)
-    rows = Screening(notes=["Rows were not compared, since only the clients hold them."])
-    try:
-        if isinstance(
-            federation := getattr(source.clients, "data", None)
-            or getattr(source.clients, "federation", None),
-            Federation,
-        ):
-            rows = screen_rows(federation)
-        elif descriptions := getattr(federation, "descriptions", None):
-            rows = screen_summaries(descriptions)
-        if source.offers(Need.OWN_COLUMNS):
-            reason = ": the clients of a vertical federation have no rows, labels or updates of their own."
-            return _without_updates(rows, reason)
-        if source.utility.reads == "federation":
-            return _without_updates(rows, f": the utility {source.utility.name} trains no model.")
-        if not source.offers(Need.ROUNDS):
-            return _examine_fitted(source, rows)
-        return rows.before(_examine_rounds(source, effects=effects))
-    except Exception as error:  # Users' own models and metrics can raise anything.
-        log.warning("Clients could not be examined for flags (%s). The valuation stands.", error)
-        return _without_updates(rows, f", because of an error: {error}")
+        return screen_source(source.by_name(), kinds).by_owner(source.owners.owner_of)
+    wanted = [*kinds, RoundEffects] if effects else kinds
+    detectors = [kind(source) for kind in wanted if _meets(source, kind.needs)]
+    measurement = Measurement(source, [detector for detector in detectors if detector.applies()])
+    measurement.take()
+    found = {detector: measurement.found[detector] for detector in detectors if detector in measurement.found}
+    screening = _judge(found)
+    for detector, measures in found.items():
+        if isinstance(detector, RoundEffects):
+            screening.effects, screening.effects_metric = detector.by_round(measures), detector.metric
+    screening.notes += _why_no_updates(source) + _report(measurement.errors)
+    if measurement.errors or not screening.examined:  # A check that failed might have flagged anybody.
+        screening.examined = []
+        screening.notes.append("Nobody was examined enough to be cleared for payment.")
+    return screening
 
 
-def _examine_rounds(source: Source, *, effects: bool) -> Screening:
-    from flce.audit.detectors.evidence import gather  # These import torch, which given utilities do without.
-    from flce.audit.detectors.permuted_models import check_twins
-
-    measure = partial(gather, source, effects=effects)
-    if source.engine != "live":
-        return judge(measure())
-    evidence, twins = source.scheduler.together([measure, partial(check_twins, source)])
-    return cast(Screening, twins).before(judge(evidence))
+def _has_models(source: Source) -> bool:
+    """A utility that reads only the clients' data has nothing trained, and neither have the detectors."""
+    return source.utility.reads in ("test", "history")
 
 
-def _examine_fitted(source: Source, rows: Screening) -> Screening:
-    """Examine the clients of models that are fitted in one piece."""
-    from flce.audit.detectors.fitted import measure_solo_models  # These import torch too.
-
-    if source.engine is None:
-        return _without_updates(rows, ": no model was fitted.")
-    clients, (alone, judged, error) = measure_solo_models(source)
-    solo = SoloModels(clients, alone, judged, error, has_extreme_targets=source.clients.has_extreme_targets)
-    notes = ["A scikit-learn model has no updates to examine.", *labels_notes(solo)]
-    return rows.before(Screening(flags=list(flag_wrong_labels(solo)), notes=notes, examined=sorted(clients)))
+def _meets(source: Source, needs: Sequence[Need]) -> bool:
+    return source.offers(*needs) and (_has_models(source) or not {Need.TRAINING, Need.ROUNDS} & {*needs})
 
 
-def _without_updates(rows: Screening, reason: str) -> Screening:
-    """Rows alone can raise a flag, but they do not clear a client."""
-    if rows.flags:
-        return rows.before(Screening(notes=[f"No updates were examined{reason}"]))
-    return Screening(notes=[f"Nobody was examined{reason}"])
+def _judge(found: Mapping[Detector[Any], Any]) -> Screening:
+    """Give each client its first flag, if any. `found` has the detectors in their order of precedence."""
+    flags: dict[str, Flag] = {}
+    notes, examined = list[str](), set[str]()
+    for detector, measures in found.items():
+        for suspicion in detector.judge(measures):
+            flags.setdefault(suspicion.client, Flag(**suspicion._asdict()))
+        notes += detector.note(measures)
+        examined.update(detector.examined(measures))
+    return Screening(flags=[flags[name] for name in sorted(flags)], notes=notes, examined=sorted(examined))
+
+
+def _why_no_updates(source: Source) -> list[str]:
+    if source.offers(Need.OWN_COLUMNS):
+        return ["The clients of a vertical federation have no rows, labels or updates of their own."]
+    if not _has_models(source):
+        return [f"No updates were examined: the utility {source.utility.name} trains no model."]
+    return [] if source.offers(Need.ROUNDS) else ["A scikit-learn model has no updates to examine."]
+
+
+def _report(errors: Mapping[Detector[Any], Exception]) -> list[str]:
+    """Warn once of each distinct error, and return a note for each."""
+    checks: dict[str, list[str]] = {}
+    for detector, error in errors.items():
+        checks.setdefault(str(error), []).append(detector.name)
+    for cause in checks:
+        log.warning("Clients could not be fully examined for flags (%s). The valuation stands.", cause)
+    return [f"An error stopped the check of {'; '.join(names)}: {cause}" for cause, names in checks.items()]

@@ -5,15 +5,18 @@ rows, that shrinks by √(1 − f). So this finds a table that is entered twice,
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import chdtr
 
-from flce.audit.detectors.flag import Flag, Screening, make_flag
+from flce.audit.detectors.detector import SHARED_ROWS, Detector, Suspicion, suspect
 from flce.data.name_order import label_key
 from flce.data.read.headers import header_key
-from flce.data.sites.description import ColumnSummary, Description
+from flce.data.sites.description import ColumnSummary
+from flce.sources.clients import RowClients
+from flce.sources.features import Need
 
 FALSE_ALARMS = 1e-3
 """The chance of flagging a client whose rows, like all others, are a sample of their own."""
@@ -24,39 +27,49 @@ LEAST_LABEL_ROWS = 5
 """Smaller counts are often equal by chance."""
 
 
-def screen_summaries(descriptions: Mapping[str, Description]) -> Screening:
-    note = (
-        "Rows were not compared, since only the clients hold them. The means of their columns were, which "
-        "shows only a table that is entered twice with hardly a change."
-    )
-    return Screening(flags=list(_too_alike(descriptions)), notes=[note])
+class ColumnMeans(NamedTuple):
+    means: np.ndarray
+    """(clients, columns), with NaN where a site told no mean."""
+    variances: np.ndarray
+    """The variance of each of those means."""
 
 
-def _too_alike(descriptions: Mapping[str, Description]) -> Iterator[Flag]:
-    names = sorted(descriptions)
-    tables = [
-        {
-            header_key(column.name): column
-            for column in (descriptions[name].target, *descriptions[name].columns)
-        }
-        for name in names
-    ]
-    keys = sorted({key for table in tables for key in table})
-    means, variances = np.array([_means([table.get(key) for table in tables]) for key in keys]).T
-    for place, name in enumerate(names):
-        spread = variances + variances[place]
-        squares = (means - means[place]) ** 2 / np.where(spread > 0, spread, np.nan)
-        counts, totals = np.isfinite(squares).sum(axis=1), np.nansum(squares, axis=1)
-        chances = chdtr(counts / COLUMNS_PER_DEGREE, totals / COLUMNS_PER_DEGREE)
-        chances[counts < LEAST_COLUMNS] = chances[place] = 1
-        if chances[other := chances.argmin()] * (len(names) - 1) < FALSE_ALARMS and other != place:
-            count, gap = counts[other], np.sqrt(totals[other] / counts[other])
-            text = (
-                f"In {count:,} columns, its means typically differ from {names[other]}’s by {gap:.2f} "
-                "standard errors. Different rows would give about 1, or more. The summaries do not show who "
-                "had the rows first."
-            )
-            yield make_flag(name, "shared rows", text, columns=count, standard_errors=gap)
+class AlikeSummaries(Detector[ColumnMeans]):
+    name = "the sites’ summaries"
+    needs = (Need.SITES,)
+    headlines = SHARED_ROWS
+
+    def measure(self) -> ColumnMeans:
+        summaries = cast(RowClients, self.source.clients).summaries()
+        tables = [
+            {header_key(column.name): column for column in (summaries[name].target, *summaries[name].columns)}
+            for name in self.clients
+        ]
+        keys = sorted({key for table in tables for key in table})
+        return ColumnMeans(*np.array([_means([table.get(key) for table in tables]) for key in keys]).T)
+
+    def judge(self, found: ColumnMeans) -> Iterator[Suspicion]:
+        names, (means, variances) = self.clients, found
+        for place, name in enumerate(names):
+            spread = variances + variances[place]
+            squares = (means - means[place]) ** 2 / np.where(spread > 0, spread, np.nan)
+            counts, totals = np.isfinite(squares).sum(axis=1), np.nansum(squares, axis=1)
+            chances = chdtr(counts / COLUMNS_PER_DEGREE, totals / COLUMNS_PER_DEGREE)
+            chances[counts < LEAST_COLUMNS] = chances[place] = 1
+            if chances[other := chances.argmin()] * (len(names) - 1) < FALSE_ALARMS and other != place:
+                count, gap = counts[other], np.sqrt(totals[other] / counts[other])
+                text = (
+                    f"In {count:,} columns, its means typically differ from {names[other]}’s by {gap:.2f} "
+                    "standard errors. Different rows would give about 1, or more. The summaries do not show "
+                    "who had the rows first."
+                )
+                yield suspect(name, "shared rows", text, columns=count, standard_errors=gap)
+
+    def note(self, found: ColumnMeans) -> Iterator[str]:
+        yield (
+            "Rows were not compared, since only the clients hold them. The means of their columns were, "
+            "which shows only a table that is entered twice with hardly a change."
+        )
 
 
 def _means(columns: Sequence[ColumnSummary | None]) -> np.ndarray:

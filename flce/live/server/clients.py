@@ -13,6 +13,7 @@ from flce.core.game import Profiles
 from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.data.federation import rows_over_folds
+from flce.data.sites.description import Description
 from flce.data.split.portions import Half
 from flce.engines.catalogue import choose_engine
 from flce.evaluators.federated import FederatedEvaluator
@@ -82,7 +83,10 @@ class LiveClients(RowClients):
 
     @property
     def has_extreme_targets(self) -> bool:
-        return False
+        return self.federation.has_extreme_targets
+
+    def summaries(self) -> Mapping[str, Description]:
+        return self.federation.descriptions
 
     def training_rows(self) -> np.ndarray:
         return np.array([[member.n_rows for member in fold.members()] for fold in self._folds])

@@ -1,11 +1,13 @@
 """Each coalition trains a torch model in federated rounds."""
 
-from flce.core.digests import digest
+import numpy as np
+import torch
+
 from flce.evaluators.federated import FederatedEvaluator
 from flce.models.frozen import has_large_backbone
 from flce.rounds.trained import TrainedHistory
 from flce.sources.clients import RowClients
-from flce.sources.learner import Learner
+from flce.sources.learner import Learner, ModelsTrainedAlone
 from flce.training.settings import Training
 
 
@@ -29,8 +31,19 @@ class FederatedLearner(Learner):
         if self._history is None:
             evaluator, names = self.evaluator, tuple(sorted(self.clients.names))
             self._history = TrainedHistory(evaluator.coordinator, evaluator.test_set, names, self.progress)
-            self._history.digest = digest(self.clients.describe()["digest"], evaluator.fingerprint)
+            self._history.digest = self.digest
         return self._history
+
+    def train_alone(self) -> ModelsTrainedAlone:
+        history, group = self.history(), self.evaluator.client_group
+        models = torch.cat(list(history.retrain(np.eye(len(history.clients), dtype=bool))))
+
+        def on_training_rows(model: int) -> np.ndarray:
+            with group.limit_threads():
+                return group.order_training_rows(models[model])[history.order]
+
+        has_one_label = [group.members[place].has_one_label for place in history.order]
+        return ModelsTrainedAlone(history.scorer.concordance(models), has_one_label, on_training_rows)
 
     @property
     def trained_by_history(self) -> int:  # type: ignore[override]
