@@ -65,7 +65,10 @@ def explained(worth):
 def audit_of(valuation, pot, flagged=()):
     """Divide a pot, and withhold from the flagged. Their evidence names every client."""
     evidence = f"It resembles {', '.join(valuation.contributions)}."
-    screening = Screening(flags=[Flag(client=client, kind="shared rows", evidence=evidence, numbers={}) for client in flagged], notes=[])
+    screening = Screening(
+        flags=[Flag(client=client, kind="shared rows", evidence=evidence, numbers={}) for client in flagged],
+        notes=[],
+    )
     return Audit(screening=screening, withhold_flagged=bool(flagged)).paying(valuation, pot)
 
 

@@ -90,7 +90,7 @@ def test_all_seeds_the_curve_and_the_flags_share_one_pass_over_the_rounds(task, 
     valuation, screening = value_and_screen(meet(files), settings, Progress())
     assert valuation.traffic["exchanges"] <= 2 + 12 + 2
     _, expected = value_and_screen(flce.load_table(files, target="y", weighting="rows"), settings, Progress())
-    # Only pooled rows can be compared, and only live clients are given twins.
+    # Only pooled rows can be compared, and only live clients are given permuted models.
     assert (screening.flags, screening.notes[2:]) == (expected.flags, expected.notes[1:])
     assert screening.effects["1"] == pytest.approx(expected.effects["1"], abs=1e-5)
 

@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import Suspicion, UpdateDetector, directions, means, suspect, upper_quartile
+from flce.audit.detectors.detector import (
+    Suspicion,
+    UpdateDetector,
+    directions,
+    means,
+    suspect,
+    upper_quartile,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -162,7 +169,12 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
 
     def _same_direction(self, found: Resemblance) -> Iterator[Suspicion]:
         for i in np.flatnonzero(found.matched > found.compared / 2):
-            matched, rounds, cosine, usual = found.matched[i], found.compared[i], found.cosine[i], found.usual[i]
+            matched, rounds, cosine, usual = (
+                found.matched[i],
+                found.compared[i],
+                found.cosine[i],
+                found.usual[i],
+            )
             kind, what = self._kind_and_original(found.original[i])
             if found.original[i] == STEP:
                 ending = "Sending that back needs no data."

@@ -26,7 +26,9 @@ class Measurement:
 
     def take(self) -> None:
         """Fill `found` and `errors`. Live sites answer all detectors' questions in the same exchanges."""
-        tasks = [partial(self._take, each, each.measure) for each in self._detectors if each not in self._readers]
+        tasks = [
+            partial(self._take, each, each.measure) for each in self._detectors if each not in self._readers
+        ]
         with self._noting_error(*self._detectors):  # A live site may drop out.
             self._source.scheduler.together([self._take_from_rounds, *tasks])
 
@@ -38,7 +40,13 @@ class Measurement:
         source, cached_as = self._source, detector.cached_as
         with self._noting_error(detector):
             if cached_as and source.settings.cache and (digest := source.training_digest()):
-                key = ("detector", detector.name, detector.version, [*signature(cached_as).parameters], digest)
+                key = (
+                    "detector",
+                    detector.name,
+                    detector.version,
+                    [*signature(cached_as).parameters],
+                    digest,
+                )
                 arrays = Cache(cache_dir()).get_or_compute(key, lambda: np.array(measure()))
                 self.found[detector] = cached_as(*arrays)
             else:

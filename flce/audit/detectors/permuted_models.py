@@ -59,7 +59,9 @@ class PermutedModels(Detector[Treatment]):
             answers = send_permuted_models(evaluator.coordinator, evaluator.test_set)
         if answers is None:
             return Treatment(*np.full((len(Treatment._fields), len(self.clients)), np.nan))
-        erased, alignment, model, permuted = (each[[*map(group.names.index, self.clients)]] for each in answers)
+        erased, alignment, model, permuted = (
+            each[[*map(group.names.index, self.clients)]] for each in answers
+        )
         rounds = np.isfinite(erased).sum(axis=1)
         mean = means(np.nansum(erased, axis=1), rounds)
         variance = means(np.nansum((erased - mean[:, None]) ** 2, axis=1), rounds - 1)
@@ -99,7 +101,10 @@ class PermutedModels(Detector[Treatment]):
         A thief pulls both towards one model. If it takes the copy for the better one, the share is negative.
         """
         by_chance = stdtrit(found.rounds - 1, 1 - FALSE_ALARMS) * found.error
-        is_steady, is_aligned = found.erased > np.fmax(LEAST_ERASED, by_chance), found.aligned > found.rounds / 2
+        is_steady, is_aligned = (
+            found.erased > np.fmax(LEAST_ERASED, by_chance),
+            found.aligned > found.rounds / 2,
+        )
         for i in np.flatnonzero((found.rounds >= LEAST_ROUNDS) & (is_steady | is_aligned)):
             text = (
                 "It was sent a model and a permuted copy, which computes the same with its hidden units in "

@@ -52,7 +52,7 @@ def screen_record(valuation: Valuation) -> Screening:
     if valuation.utility != "given":
         return Screening(notes=["Nobody was examined: that needs the updates, which `flce estimate` reads."])
     detector = GivenUtilities(valuation)
-    return _judge({detector: detector.measure()})
+    return _add_verdicts(Screening(notes=[]), detector, detector.measure())
 
 
 def screen_source(
@@ -63,13 +63,16 @@ def screen_source(
         return screen_source(source.by_name(), kinds).by_owner(source.owners.owner_of)
     wanted = [*kinds, RoundEffects] if effects else kinds
     detectors = [kind(source) for kind in wanted if _meets(source, kind.needs)]
-    measurement = Measurement(source, [detector for detector in detectors if detector.applies()])
+    measurement, screening = (
+        Measurement(source, [each for each in detectors if each.applies()]),
+        Screening(notes=[]),
+    )
     measurement.take()
-    found = {detector: measurement.found[detector] for detector in detectors if detector in measurement.found}
-    screening = _judge(found)
-    for detector, measures in found.items():
-        if isinstance(detector, RoundEffects):
-            screening.effects, screening.effects_metric = detector.by_round(measures), detector.metric
+    for detector in (each for each in detectors if each in measurement.found):
+        try:
+            screening = _add_verdicts(screening, detector, measurement.found[detector])
+        except Exception as error:
+            measurement.errors[detector] = error
     screening.notes += _why_no_updates(source) + _report(measurement.errors)
     if measurement.errors or not screening.examined:  # A check that failed might have flagged anybody.
         screening.examined = []
@@ -86,16 +89,19 @@ def _meets(source: Source, needs: Sequence[Need]) -> bool:
     return source.offers(*needs) and (_has_models(source) or not {Need.TRAINING, Need.ROUNDS} & {*needs})
 
 
-def _judge(found: Mapping[Detector[Any], Any]) -> Screening:
-    """Give each client its first flag, if any. `found` has the detectors in their order of precedence."""
-    flags: dict[str, Flag] = {}
-    notes, examined = list[str](), set[str]()
-    for detector, measures in found.items():
-        for suspicion in detector.judge(measures):
-            flags.setdefault(suspicion.client, Flag(**suspicion._asdict()))
-        notes += detector.note(measures)
-        examined.update(detector.examined(measures))
-    return Screening(flags=[flags[name] for name in sorted(flags)], notes=notes, examined=sorted(examined))
+def _add_verdicts(screening: Screening, detector: Detector[Any], found: Any) -> Screening:
+    """Add what one detector makes of its measures. A client keeps the first flag that it gets."""
+    flags = {flag.client: flag for flag in screening.flags}
+    for suspicion in detector.judge(found):
+        flags.setdefault(suspicion.client, Flag(**suspicion._asdict()))
+    changes: dict[str, Any] = {
+        "flags": [flags[client] for client in sorted(flags)],
+        "notes": [*screening.notes, *detector.note(found)],
+        "examined": sorted({*screening.examined, *detector.examined(found)}),
+    }
+    if isinstance(detector, RoundEffects):
+        changes |= {"effects": detector.by_round(found), "effects_metric": detector.metric}
+    return screening.model_copy(update=changes)
 
 
 def _why_no_updates(source: Source) -> list[str]:

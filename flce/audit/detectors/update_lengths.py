@@ -114,7 +114,6 @@ class UpdateLengths(UpdateDetector[Lengths]):
             )
             yield suspect(self.clients[i], "outsized update", text, relative=relative, per_row=per_row)
 
-
     def note(self, found: Lengths) -> Iterator[str]:
         if _trains_with_adam(found):
             yield "The lengths of each client’s updates were set against the rows that it claims."
@@ -134,8 +133,9 @@ class UpdateLengths(UpdateDetector[Lengths]):
                 f"{_plan(found, i)} In a typical round it moved one by {change:.3g}, which is "
                 f"{change / allowed[i]:,.1f} times as far."
             )
-            yield suspect(self.clients[i], "outsized update", text, change=change, allowed=allowed[i], steps=steps)
-
+            yield suspect(
+                self.clients[i], "outsized update", text, change=change, allowed=allowed[i], steps=steps
+            )
 
     def _short_of_adam(self, found: Lengths) -> Iterator[Suspicion]:
         allowed, change, steps = found.lr * found.steps, found.most_change, found.steps
@@ -148,7 +148,12 @@ class UpdateLengths(UpdateDetector[Lengths]):
                 "rows, or clip its updates."
             )
             yield suspect(
-                self.clients[i], "overstated rows", text, change=change[i], allowed=allowed[i], rows=found.rows[i]
+                self.clients[i],
+                "overstated rows",
+                text,
+                change=change[i],
+                allowed=allowed[i],
+                rows=found.rows[i],
             )
 
 

@@ -88,7 +88,9 @@ class WrongLabels(Detector[Concordances]):
             return Concordances(models.on_test_rows, unmeasured, unmeasured)
         alone = np.where(models.has_one_label, np.nan, models.on_test_rows)
         judged, variance = models.on_training_rows(int(np.nan_to_num(alone).argmax())).T
-        return Concordances(alone, judged, np.sqrt(variance + auc_variance(learner.evaluator.targets.sums) / 4))
+        return Concordances(
+            alone, judged, np.sqrt(variance + auc_variance(learner.evaluator.targets.sums) / 4)
+        )
 
     def judge(self, found: Concordances) -> Iterator[Suspicion]:
         if found.is_judged.any():

@@ -4,36 +4,22 @@ import numpy as np
 import pytest
 
 import flce
-from flce.audit.detectors import likeness_reader
-from flce.audit.detectors.evidence import gather
-from flce.audit.detectors.rows import count_rows, overlap, screen_rows
-from flce.audit.detectors.rules import judge
-from flce.audit.detectors.screening import screen
-from flce.core.progress import Progress
+from flce.audit.detectors import copied_updates
+from flce.audit.detectors.rows import CopiedRows, count_rows, overlap
 from flce.data.cheats import Cheat
 from flce.data.federation import Federation, Samples
-from flce.sources.settings import Settings
-from flce.valuing.runner import MethodRunner
+from tests.audit.detectors.screenings import examine, kinds, measures, rounds_of
 from tests.federations import make_federation
-from tests.histories import UpdateHistory
 
 HONEST = make_federation(sizes=(100, 90, 80, 70, 60), categories=3, test_rows=200)
 
 
-def kinds(screening):
-    return {flag.client: flag.kind for flag in screening.flags}
-
-
-def evidence_of(subject, **settings):
-    return gather(MethodRunner(subject, Settings(threads=1, cache=False, **settings)).source)
+def screen_rows(federation):
+    return examine(federation, [CopiedRows], utility="data-quantity")
 
 
 def with_client(name, rows):
     return replace(HONEST, clients={**HONEST.clients, name: rows})
-
-
-def given(updates, weights=None):
-    return evidence_of(UpdateHistory(updates, np.ones(updates.shape[:2]) if weights is None else weights))
 
 
 def drifting(rounds=8, clients=5, size=300):
@@ -78,7 +64,7 @@ def draw_codes(rng, rows, distinct, skew=1.0):
 def test_rows_that_match_by_chance_are_not_flagged(distinct, skew):
     for rng in map(np.random.default_rng, range(5)):
         clients = {f"c{rows}": draw_codes(rng, rows, distinct, skew) for rows in (20, 200, 400, 3000)}
-        assert not screen_rows(Federation(clients, draw_codes(rng, 500, distinct, skew), "binary")).flags
+        assert not kinds(screen_rows(Federation(clients, draw_codes(rng, 500, distinct, skew), "binary")))
 
 
 def test_copies_are_found_among_rows_that_often_match_by_chance():
@@ -100,13 +86,6 @@ def test_rows_that_differ_only_in_their_signs_are_distinct():
     assert len(count_rows(Samples(signs.astype(np.float32), np.zeros(2**12, int)))[0].keys) == 2**12
 
 
-def test_rows_are_examined_even_if_no_model_is_trained():
-    federation, settings = flce.attack(HONEST, "replicate"), Settings(utility="data-quantity")
-    screening = screen(flce.estimate(federation, utility="data-quantity"), federation, settings, Progress())
-    assert kinds(screening) == {"c0": "repeated rows"}
-    assert screening.notes[-1].startswith("No updates were examined")
-
-
 @pytest.mark.parametrize(
     ("cheat", "flagged"),
     [
@@ -121,13 +100,13 @@ def test_rows_are_examined_even_if_no_model_is_trained():
 )
 def test_each_cheat_is_named_for_what_it_sends(cheat, flagged):
     federation = with_client("c3", replace(HONEST.clients["c3"], cheat=cheat))
-    assert kinds(judge(evidence_of(federation, rounds=8))) == flagged
+    assert kinds(examine(federation, rounds=8)) == flagged
 
 
 def test_a_copy_that_comes_a_round_late_clears_its_victim():
     updates = drifting()
     updates[1:, 3] = 0.9 * updates[:-1, 1]
-    (flag,) = judge(given(updates)).flags
+    (flag,) = examine(rounds_of(updates)).flags
     assert (flag.client, flag.numbers) == (
         "c3",
         pytest.approx({"matched_rounds": 7, "rounds": 7, "cosine": 1}),
@@ -136,14 +115,14 @@ def test_a_copy_that_comes_a_round_late_clears_its_victim():
 
 
 def test_a_large_model_is_compared_on_a_sample(monkeypatch):
-    monkeypatch.setattr(likeness_reader, "MOST_PARAMETERS", 100)
+    monkeypatch.setattr(copied_updates, "MOST_PARAMETERS", 100)
     updates = drifting()
     updates[:, 3] = updates[:, 1]
-    assert kinds(judge(given(updates))) == dict.fromkeys(["c1", "c3"], "copied update")
+    assert kinds(examine(rounds_of(updates))) == dict.fromkeys(["c1", "c3"], "copied update")
 
 
 def test_clients_that_all_agree_closely_copy_nobody():
-    assert not judge(given(1 + 0.02 * drifting())).flags
+    assert not kinds(examine(rounds_of(1 + 0.02 * drifting())))
 
 
 def test_the_structure_of_the_rest_equals_that_of_explicit_projections():
@@ -152,7 +131,7 @@ def test_the_structure_of_the_rest_equals_that_of_explicit_projections():
     rest = own - (own * other).sum(axis=1, keepdims=True) * other
     rest /= np.linalg.norm(rest, axis=1, keepdims=True)
     expected = 300 * np.mean((rest[1:] * rest[:-1]).sum(axis=1) ** 2)
-    assert given(updates).likeness.rest[0] == pytest.approx(expected, rel=1e-3)
+    assert measures(copied_updates.CopiedUpdates, updates).rest[0] == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize(("weight", "flagged"), [(1, {"c2": "outsized update"}), (4, {}), (0.1, {})])
@@ -160,6 +139,6 @@ def test_a_long_update_is_outsized_unless_its_rows_explain_it_or_it_weighs_littl
     updates, weights = drifting(), np.ones((8, 5))
     updates[:, 2] *= 4
     weights[:, 2] = weight
-    screening = judge(given(updates, weights))
+    screening = examine(rounds_of(updates, weights))
     assert kinds(screening) == flagged
     assert all(flag.numbers["relative"] == pytest.approx(4, rel=0.1) for flag in screening.flags)

@@ -5,33 +5,13 @@ import pytest
 import torch
 
 import flce
-from flce.audit.detectors import evidence
-from flce.audit.detectors.rules import judge, screen_record
-from flce.audit.detectors.screening import screen
-from flce.core.progress import Progress
+from flce.audit.detectors.random_updates import RandomUpdates
+from flce.audit.detectors.screening import screen_record
 from flce.data.federation import Samples
 from flce.recording import Recorder
-from flce.sources.settings import Settings
-from flce.valuing.runner import MethodRunner
+from tests.audit.detectors.screenings import examine, kinds, measures, rounds_of
 from tests.federations import make_federation
-from tests.histories import UpdateHistory
 from tests.recordings import write_recording
-
-SETTINGS = {"rounds": 8, "threads": 1, "method": "individual"}
-
-
-def examine(source, **settings):
-    settings = {**SETTINGS, **settings}
-    return screen(flce.estimate(source, **settings), source, Settings.parse(settings), Progress())
-
-
-def kinds(screening):
-    return {flag.client: flag.kind for flag in screening.flags}
-
-
-def of_updates(updates, weights=None):
-    history = UpdateHistory(updates, np.ones(updates.shape[:2]) if weights is None else weights)
-    return evidence.gather(MethodRunner(history, Settings()).source)
 
 
 def steady(rounds, clients, size):
@@ -46,10 +26,10 @@ def five(task="binary"):
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_each_attacker_is_named_for_what_it_does_and_nobody_else(task):
     federation = five(task)
-    assert kinds(examine(federation)) == {}
+    assert kinds(examine(federation, rounds=8)) == {}
     for client, kind in {"c1": "flip-labels", "c2": "free-ride", "c4": "free-ride-noise"}.items():
         federation = flce.attack(federation, kind, attackers=client, ratio=0.9)
-    assert kinds(examine(federation)) == {"c1": "harmful", "c2": "free rider", "c4": "free rider"}
+    assert kinds(examine(federation, rounds=8)) == {"c1": "harmful", "c2": "free rider", "c4": "free rider"}
 
 
 def test_an_honest_client_with_skewed_labels_scores_badly_but_is_not_flagged():
@@ -59,9 +39,9 @@ def test_an_honest_client_with_skewed_labels_scores_badly_but_is_not_flagged():
     single = Samples(rows.features[keep[:50]], rows.targets[keep[:50]])
     skewed = rows.take(keep[50:])
     federation = replace(federation, clients={**federation.clients, "c0": skewed, "one": single})
-    values = flce.estimate(federation, **SETTINGS).contributions
+    values = flce.estimate(federation, rounds=8, threads=1, method="individual").contributions
     assert values["c0"] < values["c1"] / 2
-    screening = examine(federation)
+    screening = examine(federation, rounds=8)
     assert kinds(screening) == {}
     assert screening.notes[-1].endswith("left out: one.")
 
@@ -69,19 +49,19 @@ def test_an_honest_client_with_skewed_labels_scores_badly_but_is_not_flagged():
 def test_structure_is_one_for_noise_and_the_dimension_for_a_steady_direction():
     rng = np.random.default_rng(0)
     updates = np.stack([np.tile(rng.normal(size=200), (400, 1)), rng.normal(size=(400, 200))], axis=1)
-    assert of_updates(updates).structure == pytest.approx([200, 1], rel=0.2)
+    assert measures(RandomUpdates, updates).structure == pytest.approx([200, 1], rel=0.2)
 
 
 def test_nobody_is_singled_out_when_all_add_noise():
-    screening = judge(of_updates(np.random.default_rng(0).normal(size=(10, 4, 500))))
+    screening = examine(rounds_of(np.random.default_rng(0).normal(size=(10, 4, 500))))
     assert kinds(screening) == {}
-    assert "could not be told apart" in screening.notes[1]
+    assert "could not be told apart" in " ".join(screening.notes)
 
 
 def test_absence_is_not_free_riding_but_giving_up_halfway_is():
     updates, weights = steady(6, 3, 50), np.ones((6, 3))
     updates[1:, 0], weights[1:, 0], updates[2:, 1] = 0, 0, 0
-    (flag,) = judge(of_updates(updates, weights)).flags
+    (flag,) = examine(rounds_of(updates, weights)).flags
     assert (flag.client, flag.numbers) == ("c1", {"unchanged_rounds": 4, "rounds": 6})
 
 
@@ -103,7 +83,7 @@ def test_a_recorded_regression_is_judged_by_the_last_updates():
     recorder = Recorder("rounds", model(1, 1), strategy="fedavg", test=(features, features[:, 0]))
     recorder.add_round({"honest": (model(2, 1), 10), "liar": (model(0, 1), 10)}, model(1, 1))
     recording = flce.open_recording("rounds", model=torch.nn.Linear(2, 1))
-    (flag,) = judge(evidence.gather(MethodRunner(recording, Settings()).source)).flags
+    (flag,) = examine(recording).flags
     expected = {"forward": 0.5, "backward": 1 - np.arctan(1 / 2) / np.pi}
     assert (flag.client, flag.numbers) == ("liar", pytest.approx(expected, abs=0.02))
 
@@ -111,7 +91,8 @@ def test_a_recorded_regression_is_judged_by_the_last_updates():
 def test_a_rounds_effect_is_what_leaving_the_client_out_of_it_costs():
     federation = five()
     left_out = flce.estimate(federation, rounds=1, threads=1, method="leave-one-out", utility="log-loss")
-    assert examine(federation, rounds=1).effects["1"] == pytest.approx(left_out.contributions, abs=1e-5)
+    effects = examine(federation, rounds=1, effects=True).effects
+    assert effects["1"] == pytest.approx(left_out.contributions, abs=1e-5)
 
 
 def test_a_table_is_judged_by_its_marginal_utilities():
@@ -124,23 +105,14 @@ def test_a_table_is_judged_by_its_marginal_utilities():
     }
 
 
-def test_a_rerun_reads_the_cache_and_a_fault_costs_only_the_flags(monkeypatch, caplog):
-    federation = flce.attack(five(), "free-ride")
-    first = examine(federation)
-    monkeypatch.setattr(evidence, "MOST_HELD", 10)
-    assert examine(federation) == first
-    assert "5 clients × 97 parameters exceed 10" in examine(federation, seed=1).notes[0]
-    assert "The valuation stands" in caplog.text
-
-
 def test_one_update_is_too_little_to_be_called_noise():
     updates = steady(6, 5, 400)
     updates[:, 4] = np.random.default_rng(0).normal(size=(6, 400))
-    assert kinds(judge(of_updates(updates))) == {"c4": "free rider"}
+    assert kinds(examine(rounds_of(updates))) == {"c4": "free rider"}
     weights = np.ones((6, 5))
     updates[1:, 4] = weights[1:, 4] = 0
-    screening = judge(of_updates(updates, weights))
-    assert not screening.flags
+    screening = examine(rounds_of(updates, weights))
+    assert not kinds(screening)
     assert "That needs several updates, so it left out: c4." in screening.notes
 
 
@@ -149,5 +121,5 @@ def test_flipping_the_labels_of_nearly_one_class_is_caught_though_it_reverses_no
     rows = federation.clients["c0"]
     keep = np.append(np.flatnonzero(rows.targets == 0), np.flatnonzero(rows.targets == 1)[:5])
     federation = replace(federation, clients={**federation.clients, "c0": rows.take(keep)})
-    (flag,) = examine(flce.attack(federation, "flip-labels", attackers="c0", ratio=0.8)).flags
+    (flag,) = examine(flce.attack(federation, "flip-labels", attackers="c0", ratio=0.8), rounds=8).flags
     assert (flag.client, flag.numbers["judged"]) == ("c0", pytest.approx(0.5, abs=0.1))

@@ -1,6 +1,7 @@
-"""Attacks at live sites, and the twins that expose them."""
+"""Attacks at live sites, and the permuted models that expose them."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,21 +10,21 @@ import torch
 from torch import nn
 
 import flce
-from flce.audit.detectors.permuted_models import check_twins
+from flce.audit.detectors.permuted_models import PermutedModels
 from flce.audit.detectors.screening import value_and_screen
-from flce.audit.detectors.summaries import screen_summaries
+from flce.audit.detectors.summaries import AlikeSummaries
 from flce.core.progress import Progress
 from flce.data.columns.inference import NumberPattern
 from flce.data.sites.description import ColumnSummary, Description, Moments, NumberSummary
 from flce.engines.reference import predict_rows
-from flce.federated.permuted_models import twin_orders
+from flce.federated.permuted_models import permutations
 from flce.live.site.simulated_attacks import SiteAttack
 from flce.models.flat import flatten
-from flce.sources.open import open_source
 from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
+from tests.audit.detectors.screenings import examine
 from tests.federations import make_federation
 from tests.live.sites import meet, write_files
 
@@ -51,12 +52,12 @@ class Skipping(nn.Module):
         return self.second(hidden) + hidden[:, :1]
 
 
-@pytest.mark.parametrize(("model", "has_twins"), [("mlp", True), (normalised, True), (Skipping, False)])
-def test_a_twin_has_other_weights_and_the_same_outputs(model, has_twins):
+@pytest.mark.parametrize(("model", "can_be_permuted"), [("mlp", True), (normalised, True), (Skipping, False)])
+def test_a_permuted_model_has_other_weights_and_the_same_outputs(model, can_be_permuted):
     federation, rng = make_federation("binary"), np.random.default_rng(0)
     job = make_job(federation.schema, Training(model=model), Execution(threads=1, device="cpu"))
-    orders = twin_orders(job, 2, rng)
-    assert len(orders) == 2 * has_twins
+    orders = permutations(job, 2, rng)
+    assert len(orders) == 2 * can_be_permuted
     params = flatten(job.model) + torch.tensor(rng.random(len(flatten(job.model)), np.float32)) / 4
     for order in orders:
         assert (params[order] != params).float().mean() > 0.8
@@ -66,7 +67,7 @@ def test_a_twin_has_other_weights_and_the_same_outputs(model, has_twins):
 
 def test_the_two_live_attacks_pay_and_are_flagged_and_nobody_else_is():
     honest, cleared = value()
-    assert not cleared.flags and "twins to train and score" in " ".join(cleared.notes)
+    assert not cleared.flags and "permuted models to train and score" in " ".join(cleared.notes)
     stolen, screening = value(SiteAttack("swap-model", 0.6))
     ((client, kind, numbers),) = [(flag.client, flag.kind, flag.numbers) for flag in screening.flags]
     assert (client, kind) == ("east", "stolen model") and numbers["erased"] == pytest.approx(0.6, abs=0.1)
@@ -80,9 +81,9 @@ def test_the_two_live_attacks_pay_and_are_flagged_and_nobody_else_is():
     assert (again.traffic["exchanges"], cached.flags) == (2, screening.flags)
 
 
-def test_a_thief_is_flagged_when_it_has_only_the_model_and_its_twin_to_choose_from():
+def test_a_thief_is_flagged_when_it_has_only_the_model_and_its_copy_to_choose_from():
     live = meet(write_files("multiclass"), {"north": {"attack": SiteAttack("swap-model", 0.2)}})
-    flags = check_twins(open_source(live, Settings.parse(QUICK), Progress())).flags
+    flags = examine(live, [PermutedModels], **QUICK).flags
     assert [(flag.client, flag.kind) for flag in flags] == [("north", "stolen model")]
 
 
@@ -124,7 +125,7 @@ def test_a_table_entered_twice_in_another_order_is_flagged_from_its_summary():
         table = pd.read_csv(path)
         table.assign(pulse=np.random.default_rng(seed).normal(70, 9, len(table))).to_csv(path, index=False)
     pd.read_csv(files[0]).sample(frac=1, random_state=0).to_csv(alias := Path("alias.csv"), index=False)
-    flags = screen_summaries(meet([*files, alias], test=held).descriptions).flags
+    flags = examine(meet([*files, alias], test=held), [AlikeSummaries]).flags
     assert [(flag.client, flag.kind) for flag in flags] == [
         ("alias", "shared rows"),
         ("north", "shared rows"),
@@ -149,4 +150,6 @@ def test_samples_of_one_population_are_seldom_taken_for_one_table():
             for place, cells in enumerate(rows.T)
         )
         descriptions[str(client)] = Description.model_construct(target=target, columns=columns)
-    assert len(screen_summaries(descriptions).flags) <= 2
+    clients = SimpleNamespace(summaries=lambda: descriptions)
+    detector = AlikeSummaries(SimpleNamespace(names=[*descriptions], recording=None, clients=clients))
+    assert len([*detector.judge(detector.measure())]) <= 2

@@ -1,0 +1,32 @@
+"""Short ways to screen a federation or some given updates."""
+
+import numpy as np
+
+from flce.audit.detectors.catalogue import DETECTORS
+from flce.audit.detectors.measuring import Measurement
+from flce.audit.detectors.screening import screen_source
+from flce.sources.open import open_source
+from flce.sources.settings import Settings
+from tests.histories import update_history
+
+
+def examine(subject, detectors=DETECTORS, effects=False, **settings):
+    source = open_source(subject, Settings.parse({"threads": 1, **settings}))
+    return screen_source(source, detectors, effects=effects)
+
+
+def rounds_of(updates, weights=None):
+    """Updates are (rounds, clients, parameters). By default all clients weigh the same."""
+    return update_history(updates, np.ones(updates.shape[:2]) if weights is None else weights)
+
+
+def measures(kind, updates):
+    detector = kind(open_source(rounds_of(updates), Settings()))
+    (measurement := Measurement(detector.source, [detector])).take()
+    return measurement.found[detector]
+
+
+def kinds(screening):
+    """Return each flagged client's kind of flag. No check may have failed."""
+    assert not [note for note in screening.notes if note.startswith("An error")]
+    return {flag.client: flag.kind for flag in screening.flags}
