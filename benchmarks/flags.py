@@ -37,7 +37,7 @@ def verdicts(
 ) -> Iterator[dict[str, Any]]:
     """Yield a row per client of each federation."""
     settings = Settings.parse({"seed": seed, "threads": 1, "cache": False})
-    detectors = [each for each in DETECTORS if all_checks or each.headlines in (FREE_RIDER, HARMFUL)]
+    detectors = [each for each in DETECTORS if all_checks or {FREE_RIDER, HARMFUL} & {*each.raises}]
     partitions: tuple[Any, ...] = (None,) if dataset == "heart" else ("iid", "label")
     for partition in partitions:
         clean = flce.load_dataset(dataset, partition=partition, max_rows=max_rows, seed=seed)

@@ -35,7 +35,7 @@ class BothWays(NamedTuple):
 
 class BackwardUpdates(UpdateDetector[BothWays]):
     name = "the direction of updates"
-    headlines = HARMFUL
+    raises = (HARMFUL,)
     cached_as = BothWays
 
     def applies(self) -> bool:
@@ -90,7 +90,7 @@ class BackwardUpdates(UpdateDetector[BothWays]):
                 f"{first if self._takes_first else last} {forward:.0%} of pairs of test cases in the right "
                 f"order; subtracted, {backward:.0%}. Its labels may be wrong."
             )
-            yield suspect(self.clients[i], "harmful", text, forward=forward, backward=backward)
+            yield suspect(self.clients[i], HARMFUL, text, forward=forward, backward=backward)
 
     def note(self, found: BothWays) -> Iterator[str]:
         if np.isfinite(found.forward).any():

@@ -29,4 +29,4 @@ DETECTORS: list[type[Detector[Any]]] = [
 
 def headlines() -> dict[str, str]:
     """Return the headline of each kind of flag."""
-    return {kind: headline for detector in DETECTORS for kind, headline in detector.headlines.items()}
+    return {kind.name: kind.headline for detector in DETECTORS for kind in detector.raises}

@@ -1,9 +1,9 @@
 """Updates that are copies of another client's, or echoes of the server's last step.
 
-Each update is compared with some originals: the global step of the round before, and every other update.
-It is taken for a copy if it has almost the same direction as an original in most rounds, or if it leans towards
-one and all the rest of it is random noise. The rest of an honest update is not: it comes from the same rows
-in every round, and so lines up from one round to the next.
+Each update is compared with its possible originals: the global step of the round before, and every other
+update. It is taken for a copy if it has almost the same direction as one of them in most rounds, or if it
+leans towards one and all the rest of it is random noise. The rest of an honest update is not: it comes from
+the same rows in every round, and so lines up from one round to the next.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from flce.audit.detectors.detector import (
+    FlagKind,
     Suspicion,
     UpdateDetector,
     directions,
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from flce.rounds.history import Round
+
+COPIED_UPDATE = FlagKind("copied update", "sends the same updates as another client")
+ECHOED_UPDATE = FlagKind("echoed update", "seems to send the server’s last step back")
 
 # The gap between two directions is 1 − cosine.
 SAME_GAP = 1e-5
@@ -76,10 +80,7 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
     """Holds two rounds of directions, and a few sums for each pair of a client and an original."""
 
     name = "copied and echoed updates"
-    headlines = {
-        "copied update": "sends the same updates as another client",
-        "echoed update": "seems to send the server’s last step back",
-    }
+    raises = (COPIED_UPDATE, ECHOED_UPDATE)
     cached_as = Resemblance
 
     def start(self, n_parameters: int) -> None:
@@ -202,11 +203,11 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
             ) + (" The updates do not show who copied whom." if mutual else "")
             yield suspect(self.clients[i], kind, text, cosine=cosine, structure=rest, peers=peers)
 
-    def _kind_and_original(self, original: float) -> tuple[str, str]:
+    def _kind_and_original(self, original: float) -> tuple[FlagKind, str]:
         """Return the kind of flag for resembling an original, and that original in words."""
         if original == STEP:
-            return "echoed update", "the global model’s step of the round before"
-        return "copied update", f"{self.clients[int(original)]}’s"
+            return ECHOED_UPDATE, "the global model’s step of the round before"
+        return COPIED_UPDATE, f"{self.clients[int(original)]}’s"
 
     def _directions(self, vectors: Tensor) -> Tensor:
         return directions(vectors[:, self._sample].cpu())

@@ -6,7 +6,7 @@ Reports read the detectors' headlines without torch, so no detector imports it a
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from itertools import compress
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar, cast
 
@@ -24,15 +24,23 @@ if TYPE_CHECKING:
 
 Measures = TypeVar("Measures")
 
-# The kinds of flag that several detectors raise, with their headlines.
-FREE_RIDER = {"free rider": "looks like a free rider"}
-HARMFUL = {"harmful": "looks harmful"}
-SHARED_ROWS = {"shared rows": "holds the same rows as another client"}
-
 MOST_HELD = 2**27
 """The limit on clients × parameters. The detectors hold two such arrays, which together take a gigabyte."""
 MOST_FLOATS = 2**22
 """Models are built and scored in chunks of about this many parameters."""
+
+
+class FlagKind(NamedTuple):
+    name: str
+    """Saved results hold it, so no kind may be renamed or removed."""
+    headline: str
+    """The rest of a sentence that begins with the client's name."""
+
+
+# Several detectors raise these.
+FREE_RIDER = FlagKind("free rider", "looks like a free rider")
+HARMFUL = FlagKind("harmful", "looks harmful")
+SHARED_ROWS = FlagKind("shared rows", "holds the same rows as another client")
 
 
 class Suspicion(NamedTuple):
@@ -44,8 +52,8 @@ class Suspicion(NamedTuple):
     numbers: dict[str, float]
 
 
-def suspect(client: str, kind: str, evidence: str, **numbers: float) -> Suspicion:
-    return Suspicion(client, kind, evidence, numbers)
+def suspect(client: str, kind: FlagKind, evidence: str, **numbers: float) -> Suspicion:
+    return Suspicion(client, kind.name, evidence, numbers)
 
 
 class Detector(ABC, Generic[Measures]):
@@ -54,9 +62,7 @@ class Detector(ABC, Generic[Measures]):
     name: ClassVar[str]
     """It completes the words "The check of ...", and is part of the cache key."""
     needs: ClassVar[tuple[Need, ...]]
-    headlines: ClassVar[Mapping[str, str]]
-    """Each kind of flag that it raises, and the rest of a sentence that begins with the client's name.
-    Saved results hold the kinds, so none may be renamed or removed."""
+    raises: ClassVar[tuple[FlagKind, ...]]
     cached_as: Callable[..., Measures] | None = None
     """The class of the measures, if they are worth caching: a named tuple of float arrays of one shape."""
     version: ClassVar[int] = 1
@@ -97,7 +103,7 @@ class Detector(ABC, Generic[Measures]):
 class UpdateDetector(Detector[Measures]):
     """Is shown each of the grand coalition's rounds before it measures. All of these share one reading."""
 
-    needs = (Need.ROUNDS,)
+    needs: ClassVar[tuple[Need, ...]] = (Need.ROUNDS,)
 
     @property
     def history(self) -> History:

@@ -30,6 +30,7 @@ class ScoreDrops(NamedTuple):
 
 class RoundEffects(UpdateDetector[ScoreDrops]):
     name = "each update’s effect on the score"
+    raises = ()
     cached_as = ScoreDrops
 
     def applies(self) -> bool:

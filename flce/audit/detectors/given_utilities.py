@@ -22,7 +22,7 @@ class GivenUtilities(Detector[list[np.ndarray]]):
     """It reads a valuation's record and no source, and so is not in the catalogue."""
 
     name = "the given utilities"
-    headlines = FREE_RIDER | HARMFUL
+    raises = (FREE_RIDER, HARMFUL)
 
     def __init__(self, valuation: Valuation) -> None:
         self.clients, self._record = tuple(valuation.contributions), valuation.record
@@ -30,7 +30,7 @@ class GivenUtilities(Detector[list[np.ndarray]]):
     def measure(self) -> list[np.ndarray]:
         """Return each client's v(S + i) − v(S) over the pairs in the record, or an even sample of them."""
         coalitions, utilities = self._record.coalitions, self._record.columns["utility"]
-        # A coalition's key is the sum of its members' random 64-bit numbers, so removing one is a subtraction.
+        # A coalition's key sums its members' random 64-bit numbers, so removing one is a subtraction.
         numbers = np.frombuffer(np.random.default_rng(0).bytes(8 * coalitions.shape[1]), np.uint64)
         keys = np.einsum("ci,i->c", coalitions, numbers)  # Unlike @, this makes no wide copy.
         known, first = np.unique(keys, return_index=True)
@@ -48,10 +48,10 @@ class GivenUtilities(Detector[list[np.ndarray]]):
             pairs, lower = len(gains), int((gains < 0).sum())
             if pairs >= LEAST_PAIRS and not gains.any():
                 text = f"It changes the utility of none of the {pairs:,} coalitions that it was added to."
-                yield suspect(client, "free rider", text, coalitions=pairs)
+                yield suspect(client, FREE_RIDER, text, coalitions=pairs)
             elif pairs >= LEAST_PAIRS and lower >= HARMFUL_SHARE * pairs:
                 text = f"It lowers the utility of {lower:,} of the {pairs:,} coalitions that it was added to."
-                yield suspect(client, "harmful", text, lowered=lower, coalitions=pairs)
+                yield suspect(client, HARMFUL, text, lowered=lower, coalitions=pairs)
 
     def note(self, found: list[np.ndarray]) -> Iterator[str]:
         yield (

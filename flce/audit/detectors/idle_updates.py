@@ -24,7 +24,7 @@ class RoundCounts(NamedTuple):
 
 class IdleUpdates(UpdateDetector[RoundCounts]):
     name = "unchanged models"
-    headlines = FREE_RIDER
+    raises = (FREE_RIDER,)
     cached_as = RoundCounts
 
     def start(self, n_parameters: int) -> None:
@@ -44,7 +44,7 @@ class IdleUpdates(UpdateDetector[RoundCounts]):
         for i in np.flatnonzero(~busy & (found.present > 0)):
             idle, rounds = found.idle[i], found.present[i]
             text = f"It sent the model back unchanged in {idle:,.0f} of its {rounds:,.0f} rounds."
-            yield suspect(self.clients[i], "free rider", text, unchanged_rounds=idle, rounds=rounds)
+            yield suspect(self.clients[i], FREE_RIDER, text, unchanged_rounds=idle, rounds=rounds)
 
     def note(self, found: RoundCounts) -> Iterator[str]:
         yield "Each client’s updates were examined for rounds in which it changed nothing."

@@ -10,8 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from flce.audit.detectors.detector import Detector, Suspicion, means, suspect
+from flce.audit.detectors.detector import Detector, FlagKind, Suspicion, means, suspect
 from flce.sources.features import Need
+
+STOLEN_MODEL = FlagKind("stolen model", "seems to return other coalitions’ models as its own")
+FALSE_SCORES = FlagKind("false scores", "may report false scores")
 
 LEAST_ROUNDS = 3
 LEAST_ERASED = 0.01
@@ -45,10 +48,7 @@ class Treatment(NamedTuple):
 class PermutedModels(Detector[Treatment]):
     name = "stolen models and false scores"
     needs = (Need.SITES, Need.TRAINING, Need.ROUNDS)
-    headlines = {
-        "stolen model": "seems to return other coalitions’ models as its own",
-        "false scores": "may report false scores",
-    }
+    raises = (STOLEN_MODEL, FALSE_SCORES)
     cached_as = Treatment
 
     def measure(self) -> Treatment:
@@ -112,7 +112,7 @@ class PermutedModels(Detector[Treatment]):
                 f"average over {found.rounds[i]:,.0f} rounds, which training never does. It seems to return "
                 "another coalition’s model as its own work."
             )
-            yield suspect(self.clients[i], "stolen model", text, erased=found.size[i])
+            yield suspect(self.clients[i], STOLEN_MODEL, text, erased=found.size[i])
 
     def _false_scores(self, found: Treatment) -> Iterator[Suspicion]:
         for i in np.flatnonzero(_gaps(found.model_score, found.permuted_score) > ROUNDING):
@@ -124,7 +124,7 @@ class PermutedModels(Detector[Treatment]):
                 f"model and {permuted:.4g} for the copy. Its reports depend on whose model it takes one for, "
                 "so every client’s figures may be wrong. Value again with a --test file at the server."
             )
-            yield suspect(self.clients[i], "false scores", text, model=model, permuted=permuted)
+            yield suspect(self.clients[i], FALSE_SCORES, text, model=model, permuted=permuted)
 
 
 def _gaps(model: np.ndarray, permuted: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class UpdateStructure(NamedTuple):
 
 class RandomUpdates(UpdateDetector[UpdateStructure]):
     name = "random updates"
-    headlines = FREE_RIDER
+    raises = (FREE_RIDER,)
     cached_as = UpdateStructure
 
     def start(self, n_parameters: int) -> None:
@@ -71,7 +71,7 @@ class RandomUpdates(UpdateDetector[UpdateStructure]):
                 f"other clients’, {found.structure[i]:.1f} times as well as chance; a quarter of the clients "
                 f"reach {peers:,.0f} times or more."
             )
-            yield suspect(self.clients[i], "free rider", text, structure=found.structure[i], peers=peers)
+            yield suspect(self.clients[i], FREE_RIDER, text, structure=found.structure[i], peers=peers)
 
     def note(self, found: UpdateStructure) -> Iterator[str]:
         if upper_quartile(found.structure) < PEER_STRUCTURE:

@@ -10,11 +10,14 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from flce.audit.detectors.detector import SHARED_ROWS, Detector, Suspicion, suspect
+from flce.audit.detectors.detector import SHARED_ROWS, Detector, FlagKind, Suspicion, suspect
 from flce.data.federation import Samples
 from flce.data.split.repeated_rows import keys_of, row_pieces
 from flce.sources.clients import PooledData
 from flce.sources.features import Need
+
+TEST_ROWS = FlagKind("test rows", "holds rows of the test set")
+REPEATED_ROWS = FlagKind("repeated rows", "holds rows more than once")
 
 GRID = 0.5
 """Rows are compared as they are, and again rounded to multiples of this, which a little noise survives."""
@@ -83,11 +86,7 @@ class CountedRows(NamedTuple):
 class CopiedRows(Detector[CountedRows]):
     name = "copied rows"
     needs = (Need.OWN_ROWS, Need.POOLED_DATA)
-    headlines = {
-        "test rows": "holds rows of the test set",
-        **SHARED_ROWS,
-        "repeated rows": "holds rows more than once",
-    }
+    raises = (TEST_ROWS, SHARED_ROWS, REPEATED_ROWS)
 
     def measure(self) -> CountedRows:
         table, exact, rounded = cast(PooledData, self.source.clients).table, {}, {}
@@ -122,7 +121,7 @@ def _test_rows(clients: Mapping[str, RowCounts], test: RowCounts, verb: str) -> 
                 f"{shared:,} of its {len(own.keys):,} distinct rows {verb} among the test set’s "
                 f"{len(test.keys):,}, with the same target. Chance explains at most about {chance:,}."
             )
-            yield suspect(name, "test rows", text, shared=shared, rows=len(own.keys), chance=chance)
+            yield suspect(name, TEST_ROWS, text, shared=shared, rows=len(own.keys), chance=chance)
 
 
 def _shared(clients: Mapping[str, RowCounts], verb: str) -> Iterator[Suspicion]:
@@ -143,9 +142,7 @@ def _shared(clients: Mapping[str, RowCounts], verb: str) -> Iterator[Suspicion]:
                 f"target. Chance explains at most about {chance:,}.{also} The rows do not show who had them "
                 "first."
             )
-            yield suspect(
-                names[client], "shared rows", text, shared=shared, rows=len(own.keys), chance=chance
-            )
+            yield suspect(names[client], SHARED_ROWS, text, shared=shared, rows=len(own.keys), chance=chance)
 
 
 def _likely_partners(clients: list[RowCounts]) -> dict[int, list[int]]:
@@ -183,4 +180,4 @@ def _repeated(clients: Mapping[str, RowCounts]) -> Iterator[Suspicion]:
             f"{repeats[i]:,.0f} of its {rows[i]:,.0f} rows are copies of its other rows. At the other "
             f"clients’ rate, there would be about {chance[i]:,.0f}."
         )
-        yield suspect(names[i], "repeated rows", text, repeats=repeats[i], rows=rows[i], chance=chance[i])
+        yield suspect(names[i], REPEATED_ROWS, text, repeats=repeats[i], rows=rows[i], chance=chance[i])

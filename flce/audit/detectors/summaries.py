@@ -37,7 +37,7 @@ class ColumnMeans(NamedTuple):
 class AlikeSummaries(Detector[ColumnMeans]):
     name = "the sites’ summaries"
     needs = (Need.SITES,)
-    headlines = SHARED_ROWS
+    raises = (SHARED_ROWS,)
 
     def measure(self) -> ColumnMeans:
         summaries = cast(RowClients, self.source.clients).summaries()
@@ -63,7 +63,7 @@ class AlikeSummaries(Detector[ColumnMeans]):
                     "standard errors. Different rows would give about 1, or more. The summaries do not show "
                     "who had the rows first."
                 )
-                yield suspect(name, "shared rows", text, columns=count, standard_errors=gap)
+                yield suspect(name, SHARED_ROWS, text, columns=count, standard_errors=gap)
 
     def note(self, found: ColumnMeans) -> Iterator[str]:
         yield (

@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import Suspicion, UpdateDetector, suspect
+from flce.audit.detectors.detector import FlagKind, Suspicion, UpdateDetector, suspect
 from flce.sources.features import Need
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from flce.rounds.history import Round
+
+OUTSIZED_UPDATE = FlagKind("outsized update", "sends unusually long updates")
+OVERSTATED_ROWS = FlagKind("overstated rows", "may have fewer rows than it claims")
 
 OUTSIZED = 2.0
 """Flag a client whose updates are this many times as long as the median client's, as they are and per row."""
@@ -56,10 +59,7 @@ class UpdateLengths(UpdateDetector[Lengths]):
     """Keeps five numbers for each client and round."""
 
     name = "the lengths of updates"
-    headlines = {
-        "outsized update": "sends unusually long updates",
-        "overstated rows": "may have fewer rows than it claims",
-    }
+    raises = (OUTSIZED_UPDATE, OVERSTATED_ROWS)
     cached_as = Lengths
 
     def start(self, n_parameters: int) -> None:
@@ -112,7 +112,7 @@ class UpdateLengths(UpdateDetector[Lengths]):
                 f"and {per_row:,.1f} times as long per row claimed. It may scale its updates, or train for "
                 "longer or at a higher learning rate than the others."
             )
-            yield suspect(self.clients[i], "outsized update", text, relative=relative, per_row=per_row)
+            yield suspect(self.clients[i], OUTSIZED_UPDATE, text, relative=relative, per_row=per_row)
 
     def note(self, found: Lengths) -> Iterator[str]:
         if _trains_with_adam(found):
@@ -134,7 +134,7 @@ class UpdateLengths(UpdateDetector[Lengths]):
                 f"{change / allowed[i]:,.1f} times as far."
             )
             yield suspect(
-                self.clients[i], "outsized update", text, change=change, allowed=allowed[i], steps=steps
+                self.clients[i], OUTSIZED_UPDATE, text, change=change, allowed=allowed[i], steps=steps
             )
 
     def _short_of_adam(self, found: Lengths) -> Iterator[Suspicion]:
@@ -149,7 +149,7 @@ class UpdateLengths(UpdateDetector[Lengths]):
             )
             yield suspect(
                 self.clients[i],
-                "overstated rows",
+                OVERSTATED_ROWS,
                 text,
                 change=change[i],
                 allowed=allowed[i],

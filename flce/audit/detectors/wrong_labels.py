@@ -65,7 +65,7 @@ def trains_alone(source: Source) -> bool:
 class WrongLabels(Detector[Concordances]):
     name = "labels"
     needs = (Need.TRAINING, Need.OWN_ROWS)
-    headlines = HARMFUL
+    raises = (HARMFUL,)
     cached_as = Concordances
 
     def applies(self) -> bool:
@@ -107,7 +107,7 @@ class WrongLabels(Detector[Concordances]):
                 f"only {judged:.0%} of this client’s own. Its own model gets {alone:.0%} on the test cases, "
                 "and guessing 50%. Its labels may be wrong."
             )
-            yield suspect(self.clients[i], "harmful", text, judged=judged, alone=alone, best=best)
+            yield suspect(self.clients[i], HARMFUL, text, judged=judged, alone=alone, best=best)
 
     def _wrong_numbers(self, found: Concordances, best: float) -> Iterator[Suspicion]:
         for i in np.flatnonzero(found.alone < CONCORDANCE_FLOOR + SHARE_OF_BEST * (best - 0.5)):
@@ -116,7 +116,7 @@ class WrongLabels(Detector[Concordances]):
                 f"in the right order. Guessing gets 50%, and the best client {best:.0%}. "
                 "Its labels may be wrong."
             )
-            yield suspect(self.clients[i], "harmful", text, alone=found.alone[i], best=best)
+            yield suspect(self.clients[i], HARMFUL, text, alone=found.alone[i], best=best)
 
     def note(self, found: Concordances) -> Iterator[str]:
         if self._has_extreme_targets:

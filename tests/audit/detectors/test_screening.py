@@ -22,6 +22,8 @@ from tests.audit.detectors.screenings import examine, kinds, rounds_of
 from tests.federations import make_federation
 from tests.models.test_frozen import with_backbone
 
+NEGATIVE = detector.FlagKind("negative", "subtracts")
+
 FEDERATION = make_federation(sizes=(80,) * 3, test_rows=200)
 ALL = ["c0", "c1", "c2"]
 
@@ -44,7 +46,7 @@ class Totals(NamedTuple):
 
 class NegativeUpdates(detector.UpdateDetector[Totals]):
     name = "signs"
-    headlines = {"negative": "subtracts"}
+    raises = (NEGATIVE,)
     cached_as = Totals
 
     def start(self, n_parameters):
@@ -58,7 +60,7 @@ class NegativeUpdates(detector.UpdateDetector[Totals]):
 
     def judge(self, found):
         for i in np.flatnonzero(found.total < 0):
-            yield detector.suspect(self.clients[i], "negative", "It is below zero.", total=found.total[i])
+            yield detector.suspect(self.clients[i], NEGATIVE, "It is below zero.", total=found.total[i])
 
     def note(self, found):
         yield "Signs were examined."
