@@ -106,8 +106,6 @@ class Federation:
     """Whether flce drew the test rows at random from the clients' rows, so that folds could rotate them."""
     other_folds: tuple["Federation", ...] = ()
     """The same clients in the other folds of a rotating hold-out. No two folds share a test row."""
-    untested_rows: Mapping[str, int] = field(default_factory=dict)
-    """By client, the rows that no fold tests, such as all of a newcomer's."""
     explain_by: str | None = None
     """The column that the test rows' `slices` come from."""
     form: RowForm = field(default_factory=RowForm)
@@ -115,6 +113,8 @@ class Federation:
     """If the target is an array: how many outputs it needs, for a row or for each of its positions."""
     encoding: "SavedEncoding | None" = None
     """How the columns of users' tables became features. The first fold holds that of all folds."""
+    untested_rows: Mapping[str, int] = field(default_factory=dict)
+    """By client, the rows that no fold tests, such as all of a newcomer's."""
 
     @cached_property
     def schema(self) -> Schema:

@@ -3,12 +3,18 @@
 It reads the live objects, not their files. So it serves notebooks too, it describes the code that will
 run even if the file has since been edited, and comments and unrelated code in a script do not count.
 Where the code does not show which part of a module it uses, the whole module counts.
+
+Users' tuning studies and study cells are found by keys that hold these digests, so a digest must not change.
+That includes the module paths of `Plain` and `OutputReader`, which wrap a user's model.
 """
 
 import hashlib
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
+from importlib import metadata
 from itertools import chain
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
@@ -23,7 +29,7 @@ from flce.models.bytecode import Bytecode
 from flce.models.feeding import FEED
 
 STEP_COUNTS = {"estimated_stepping_batches", "num_training_batches", "max_steps"}
-"""A cache may hold scores from a Trainer that gave -1 for these, so code that reads them has other keys."""
+"""Code that reads these of its Trainer has a mark in its digest, which stored keys hold."""
 
 
 def code_digest(root: Any, *others: Any) -> str:
@@ -158,9 +164,20 @@ class _Walk:
 
     def _is_own(self, module: str) -> bool:
         package = module.partition(".")[0]
-        folders = Path(getattr(sys.modules.get(module), "__file__", None) or "").parts
-        installed = "site-packages" in folders or "dist-packages" in folders
-        return package not in FRAMEWORKS and (package == self._package or not installed)
+        file = getattr(sys.modules.get(module), "__file__", None) or ""
+        return package not in FRAMEWORKS and (package == self._package or not _is_installed(package, file))
+
+
+@cache
+def _is_installed(package: str, file: str) -> bool:
+    """Whether pip put a module's file where it lies: in site-packages, or in the folder of `--target`."""
+    if {"site-packages", "dist-packages"} & {*Path(file).parts}:
+        return True
+    folders = [str(path.parent) for path in (Path(file), *Path(file).parents) if path.stem == package]
+    records = (
+        distribution.read_text("RECORD") or "" for distribution in metadata.distributions(path=folders)
+    )
+    return any(re.search(rf"^{re.escape(package)}[/.]", record, re.MULTILINE) for record in records)
 
 
 def _members(namespace: dict[str, Any]) -> dict[str, Any]:

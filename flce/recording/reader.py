@@ -11,13 +11,14 @@ import numpy as np
 from flce.core.errors import InputError, suggest
 from flce.core.progress import Progress
 from flce.core.tasks import Task
+from flce.core.text import as_option
 from flce.data.read.cells import to_numbers
 from flce.data.read.tables import read_table
 from flce.recording import manifest as files
 from flce.recording.arrays import checked_test_set
 from flce.recording.history import RecordedHistory
 from flce.recording.manifest import Manifest
-from flce.recording.scoring import Evaluate, FunctionScorer, ModelScorer, RecordingScorer
+from flce.recording.scoring import Evaluate, FunctionScorer, RecordingScorer, TorchScorer
 from flce.recording.settings import RecordingSettings
 from flce.rounds.history import History
 from flce.training.execution import Execution
@@ -117,7 +118,7 @@ def _open(
         ]
         for name in [*given, *["test"] * (test is not None)][:1]:
             raise InputError(
-                f"--{name.replace('_', '-')} has no effect without the model that was trained. "
+                f"{as_option(name)} has no effect without the model that was trained. "
                 "Add --model package.module:Factory."
             )
         scorer = (
@@ -140,12 +141,11 @@ def _open(
             {n: getattr(settings, n) for n in names if getattr(settings, n) is not None}
         )
         device = choose_device(execution)
-        scorer = ModelScorer(
+        scorer = TorchScorer(
             training, checked_test_set(test), settings.task, manifest.layout, initial, device
         )
-    return RecordedHistory(
-        directory, manifest, initial, scorer, execution.threads, progress, settings.from_round
-    )
+    scorer.threads = execution.threads
+    return RecordedHistory(directory, manifest, initial, scorer, progress, settings.from_round)
 
 
 def _adjusted(manifest: Manifest, settings: RecordingSettings) -> Manifest:

@@ -77,13 +77,13 @@ class Learner(ABC):
         from flce.evaluators.scores import Scores
 
         cache = Cache(cache_dir()) if self.settings.cache else None
-        return Scores(self.evaluator, cache, refresh=self.settings.refresh_cache)
+        return Scores(self.evaluator, cache)
 
     @property
     def training(self) -> Training:
         """The training settings. A utility that is scored only on request becomes their `metric`."""
         training = Training.part_of(self.settings)
-        extra = extra_metric(self.settings, self.clients.schema.classes)
+        extra = extra_metric(self.settings, self.clients.schema)
         if extra and training.metric:
             raise InputError(
                 f"The utility is {extra.name}, so --metric has no effect. Leave one of them out."

@@ -1,5 +1,6 @@
 """From what a user passes to its `Source`."""
 
+import logging
 from collections.abc import Sequence
 from functools import singledispatch
 
@@ -14,6 +15,7 @@ from flce.data.federation import Federation
 from flce.rounds.history import History
 from flce.sources.clients import Clients
 from flce.sources.features import Need, offers, require, require_settings
+from flce.sources.learner import Learner
 from flce.sources.scheduler import Scheduler
 from flce.sources.settings import MethodSettings, Settings
 from flce.sources.source import Source
@@ -32,6 +34,8 @@ FEATURE_OF_UTILITY = {
     "columns": "column utilities",
 }
 """By what a utility reads."""
+
+log = logging.getLogger("flce")
 
 
 def open_source(subject: object, settings: Settings, progress: Progress | None = None) -> Source:
@@ -81,7 +85,7 @@ def with_default_utility(
 def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> Source:
     from flce.sources.learners.catalogue import choose_learner  # It imports torch too.
 
-    require_settings(clients.kind, settings)
+    require_settings(clients.kind, dict(settings))
     settings = settings.with_defaults(clients.schema.defaults)
     is_scored = needs_test(settings) and clients.has_test
     utility = None if is_scored else choose_utility(settings, ())
@@ -95,12 +99,7 @@ def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> S
     else:
         evaluator = first.evaluator
         utility = choose_utility(settings, evaluator.metrics, evaluator.own_metric)
-        for learner in learners:
-            if not (targets := learner.evaluator.targets).varies(clients.schema):
-                raise InputError(
-                    f"The target has a single value in all {targets.n_rows} test rows, which cannot tell "
-                    "good models from bad. Give a larger test set with --test."
-                )
+        learners = _with_varied_targets(learners)
 
     applies, engine = ALWAYS_APPLY | UTILITY_SETTINGS, None
     if utility.reads in ("test", "history"):
@@ -123,25 +122,44 @@ def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> S
     )
 
 
+def _with_varied_targets(learners: list[Learner]) -> list[Learner]:
+    """Leave out the folds whose test rows all have one target, as can happen if a class is rare."""
+    kept = [each for each in learners if each.evaluator.targets.varies(each.clients.schema)]
+    if not kept:
+        raise InputError(
+            f"The target has a single value in all {learners[0].evaluator.targets.n_rows} test rows, which "
+            "cannot tell good models from bad. Give a larger test set with --test."
+        )
+    if len(kept) < len(learners):
+        log.warning(
+            "Left out %d of %d folds, whose test rows all have one target and so cannot tell good models "
+            "from bad. Use fewer --folds to have every row tested.",
+            *(len(learners) - len(kept), len(learners)),
+        )
+    return kept
+
+
 def _open_recording(history: History, settings: Settings) -> Source:
     applies = ALWAYS_APPLY | UTILITY_SETTINGS
-    require_settings("recording", settings)
+    require_settings("recording", dict(settings))
     for name in _unused(settings, applies):
         raise InputError(
             f"The training is recorded, so {name} has no effect here. Leave it out; open_recording takes "
             "the rounds, the strategy, the model and the metric."
         )
     if settings.utility is None and not history.metrics:
-        settings = settings.replace(utility="levelled-cosine" if history.levelled else "cosine-gradient")
-    classes, why_utility = tuple(history.class_counts), None
-    if classes and not history.own_metric:
-        counts = np.array([*history.class_counts.values()])
-        settings, why_utility = with_default_utility(settings, classes, counts)
-    if extra := extra_metric(settings, classes):
-        history = history.with_metric(extra)
+        settings = settings.replace(utility="levelled-cosine")
+    why_utility = None
+    if test_set := history.scorer.test_set:
+        if test_set.class_counts and not test_set.own_metric:
+            settings, why_utility = with_default_utility(
+                settings, test_set.schema.classes, test_set.targets.sums
+            )
+        if extra := extra_metric(settings, test_set.schema):
+            history = history.with_changes(scorer=history.scorer.with_metric(extra))
     if needs_test(settings) and not history.metrics:
-        raise InputError(history.why_unscored)
-    utility = choose_utility(settings, history.metrics, history.own_metric)
+        raise InputError(history.scorer.why_unscored)
+    utility = choose_utility(settings, history.metrics, history.scorer.own_metric)
     if utility.reads != "test":
         require("recording", FEATURE_OF_UTILITY[utility.reads])
     return Source(
@@ -157,7 +175,9 @@ def _open_recording(history: History, settings: Settings) -> Source:
 
 
 def _open_table(game: Game, settings: Settings) -> Source:
-    require_settings("table", settings)
+    require_settings("table", dict(settings))
+    if not needs_test(settings):
+        require("table", FEATURE_OF_UTILITY[choose_utility(settings, ()).reads])
     for name in _unused(settings, ALWAYS_APPLY):
         raise InputError(f"The utilities are given, so {name} has no effect. Leave it out.")
     return Source(

@@ -1,4 +1,4 @@
-"""The settings of a valuation. Each is a keyword in Python, a key in a config file and a flag."""
+"""The settings of a valuation. Each is a keyword in Python, a key in a config file and an option."""
 
 from collections.abc import Callable
 from typing import Any, Self

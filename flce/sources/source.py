@@ -16,7 +16,7 @@ from flce.core.valuation import SourceKind, TestSetSummary
 from flce.estimators.subsets import default_budget
 from flce.games.mapped import MappedGame
 from flce.games.mean import mean_of_folds
-from flce.rounds.by_owner import OwnedHistory
+from flce.rounds.by_owner import by_owner
 from flce.rounds.history import History
 from flce.sources.clients import Clients, PooledData
 from flce.sources.features import Need, offers, require
@@ -84,7 +84,9 @@ class Source:
             started = self.clock()
             game = mean_of_folds(self._games(), self.scheduler.together)
             owner_of = None if self.utility.reads == "history" else self.owners.owner_of
-            self._game = MappedGame(game, self.names, owner_of, self.profiles)
+            # A bound method would tie the game and this source in a circle, which holds the engines' memory.
+            profiles = partial(_profiles, self.clients, self.table, self.owners)
+            self._game = MappedGame(game, self.names, owner_of, profiles)
             self._game.most_batches = self.scheduler.most_batches or game.most_batches
             self.building_seconds = self.clock() - started
         return self._game
@@ -93,27 +95,22 @@ class Source:
         """Return the grand coalition's rounds, with each owner's updates joined. Their order may differ."""
         require(self.kind, "round methods")
         history = self.recording or self.learners[fold].history()
-        return OwnedHistory(history, self.owners) if self.owners.are_declared else history
+        return by_owner(history, self.owners) if self.owners.are_declared else history
 
     def training_digest(self) -> str:
         """Return a fingerprint of the first fold's training. It is empty for rounds that have none."""
         return self.recording.digest if self.recording else self.learners[0].digest
 
     def profiles(self) -> Profiles | None:
-        found = self.clients.profiles() if self.clients else self.table.profiles if self.table else None
-        if not (found and self.owners.are_declared):
-            return found
-        rows = self.owners.matrix(self.names, [*self.owners.owner_of]) * found.sizes
-        shares = rows / rows.sum(axis=1, keepdims=True)
-        return Profiles(rows.sum(axis=1), shares @ found.labels, shares @ found.means)
+        return _profiles(self.clients, self.table, self.owners)
 
     def test_set(self) -> TestSetSummary | None:
         """Describe the rows, of all folds, that the utility is scored on."""
         if self.utility.reads != "test":
             return None
         rows, classes, sites, clients = 0, Counter[str](), Counter[str](), self.clients
-        if self.recording:
-            rows, classes = self.recording.n_test_rows, Counter(self.recording.class_counts)
+        if self.recording and (test_set := self.recording.scorer.test_set):
+            rows, classes = test_set.targets.n_rows, Counter(test_set.class_counts)
         for learner in self.learners:
             targets, schema = learner.evaluator.targets, learner.clients.schema
             rows += int(targets.n_rows)
@@ -188,3 +185,12 @@ class Source:
         assert self.utility.build is not None
         game = self.utility.build(subject, **self.utility.options)
         return game if isinstance(game, Game) else BatchGame(names, game)
+
+
+def _profiles(clients: Clients | None, table: Game | None, owners: Owners) -> Profiles | None:
+    found = clients.profiles() if clients else table.profiles if table else None
+    if not (found and owners.are_declared):
+        return found
+    rows = owners.matrix([*owners.names], [*owners.owner_of]) * found.sizes
+    shares = rows / rows.sum(axis=1, keepdims=True)
+    return Profiles(rows.sum(axis=1), shares @ found.labels, shares @ found.means)

@@ -8,7 +8,7 @@ from flce.core.progress import Progress
 from flce.data.load.settings import DataSettings
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison, run_compare
 from flce.pipelines.comparison.settings import CampaignSettings
-from flce.pipelines.inputs.opening import open_inputs
+from flce.pipelines.estimate.open import open_inputs
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.tuning.run import Tuning, publish_tuning, run_tune
@@ -50,7 +50,7 @@ def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stag
         own = {**values, "dataset": dataset}
         try:
             with run.child(f"tune on {dataset}", "tune") as child, open_inputs(own, progress) as inputs:
-                tuning = run_tune(own, inputs.source, inputs.settings, inputs.provenance, child, progress)
+                tuning = run_tune(own, inputs.subject, inputs.settings, inputs.provenance, child, progress)
                 stage.tuning = publish_tuning(tuning, child, output and output / dataset / "tune"), child
             with (
                 run.child(f"compare on {dataset}", "compare") as child,

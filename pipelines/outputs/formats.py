@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from decimal import Decimal
 
-from flce.core.tasks import NEGATED
+from flce.core.text import listed
 from flce.core.valuation import Valuation
+from flce.scoring.metrics.catalogue import is_negated
 
 
 def money(amount: str | Decimal, currency: str | None = None) -> str:
@@ -19,11 +20,6 @@ def in_currency(title: str, currency: str | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(names: Sequence[str], most: int) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
 
 
 def places(ranks: Sequence[int]) -> str:
@@ -44,7 +40,7 @@ def describe_game(valuation: Valuation) -> str:
     """State the conventions that contributions depend on."""
     settings, name = valuation.settings, valuation.utility
     conventions = " ".join(f"--{key} {settings[key]}" for key in ("checkpoint", "empty") if key in settings)
-    label = f"{name}, negated" if name in NEGATED else name
+    label = f"{name}, negated" if is_negated(name) else name
     return (
         f"Utility ({label}): {valuation.grand_utility:.4g} with all clients, {valuation.empty_utility:.4g} "
         f"with none{conventions and f' ({conventions})'}."

@@ -148,7 +148,9 @@ def _plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, 
 
 
 def _machine(execution: Execution) -> list[Any]:
-    return [platform.node(), platform.machine(), os.cpu_count(), execution.model_dump(exclude={"cache"})]
+    # The setting is gone, but the keys of stored cells hold it.
+    settings = execution.model_dump(exclude={"cache"}) | {"refresh_cache": False}
+    return [platform.node(), platform.machine(), os.cpu_count(), settings]
 
 
 def _checked(values: dict[str, Any], allowed_model: str | None) -> Settings:

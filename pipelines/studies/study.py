@@ -1,4 +1,4 @@
-"""A study as its YAML file declares it, and as flags change it."""
+"""A study as its YAML file declares it, and as options change it."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from flce.core.errors import InputError, choose
 from flce.core.plugins import ENTRY_POINT_GROUPS
 from flce.core.settings import Validated
+from flce.core.text import as_option
 from flce.data.builtin.catalogue import DATASETS
 from flce.data.settings import SPLITTING
 from flce.estimators.catalogue import method_names
@@ -104,13 +105,13 @@ class Study(Validated):
     def narrowed(
         self, selection: Selection, settings: Mapping[str, Any], functions: Mapping[str, Any] | None = None
     ) -> Self:
-        """Apply the user's flags. One that names a varied setting fixes it.
+        """Apply the user's options. One that names a varied setting fixes it.
 
         `functions` holds the methods, by name, that the selected variants stand for if they come from Python.
         """
         for name in sorted(settings.keys() & self.compared)[:1]:
             raise InputError(
-                f"The variants of {self.name} differ in {name}, so --{name.replace('_', '-')} cannot set it. "
+                f"The variants of {self.name} differ in {name}, so {as_option(name)} cannot set it. "
                 f"Choose among them with --variants: {', '.join(self.variants)}."
             )
         for dataset in selection.dataset:

@@ -27,6 +27,7 @@ def explained(worth):
 
     return replace(
         additive(worth),
+        kind="pooled",
         utility="auc",
         intervals={c: (0.9 * value, 1.1 * value) for c, value in worth.items()},
         ranks={c: (max(i - 1, 1), min(i + 1, len(names))) for i, c in enumerate(names, 1)},
@@ -68,8 +69,9 @@ def audit_of(valuation, pot, flagged=()):
     screening = Screening(
         flags=[Flag(client=client, kind="shared rows", evidence=evidence, numbers={}) for client in flagged],
         notes=[],
+        examined=sorted(valuation.contributions),
     )
-    return Audit(screening=screening, withhold_flagged=bool(flagged)).paying(valuation, pot)
+    return Audit(screening=screening, withhold_flagged=bool(flagged)).with_payouts(valuation, pot)
 
 
 def save(folder, worth, pot, flagged=(), statements=False):

@@ -247,8 +247,8 @@ def test_a_function_takes_options_for_the_steps_of_what_it_makes(importable):
         (LOGISTIC, {"model_options": {"max_itr": 1}}, "no option 'max_itr'. Did you mean 'max_iter'"),
         (LOGISTIC, {"model_options": {"C": -1}}, r"Fitting LogisticRegression failed.*'C' parameter"),
         (KNeighborsClassifier(28), {}, r"Coalition \{c1\}: Fitting KNeighborsClassifier failed"),
-        (LOGISTIC, {"method": "multi-round"}, "fitted in one piece. Use a test metric with a method such as"),
-        (LOGISTIC, {"utility": "cosine-gradient"}, "reads the rounds"),
+        (LOGISTIC, {"method": "multi-round"}, "fitted in one piece.*Use a method such as"),
+        (LOGISTIC, {"utility": "cosine-gradient"}, "needs the rounds"),
         (LOGISTIC, {"engine": "compiled"}, "--engine chooses how torch models are trained"),
     ],
 )
@@ -257,16 +257,22 @@ def test_what_cannot_work_is_refused_with_its_cause(model, settings, message):
         value(make_federation(sizes=SIZES), model, **settings)
 
 
+class FailsOn55Rows(DecisionTreeClassifier):
+    def fit(self, features, targets):
+        assert len(targets) != 55
+        return super().fit(features, targets)
+
+
 def test_coalitions_that_were_fitted_before_a_failure_are_kept():
     federation = make_federation(sizes=SIZES)
-    with pytest.raises(flce.InputError):
-        value(federation, KNeighborsClassifier(28))
+    with pytest.raises(flce.InputError, match="c1, c2"):
+        value(federation, FailsOn55Rows)
     pair = replace(federation, clients={name: federation.clients[name] for name in ("c0", "c2")})
-    assert value(pair, KNeighborsClassifier(28)).trained < 3
+    assert value(pair, FailsOn55Rows).trained < 3
 
 
 def test_an_attack_through_updates_is_refused():
-    with pytest.raises(flce.InputError, match="Client 'c0' attacks through its updates"):
+    with pytest.raises(flce.InputError, match="An attack on the updates needs the rounds"):
         value(flce.attack(make_federation(sizes=SIZES), "free-ride"), LOGISTIC)
 
 
@@ -284,3 +290,7 @@ def test_each_warning_is_given_once(model, settings, warning, caplog):
     with caplog.at_level(logging.INFO, "flce"):
         value(make_federation(sizes=SIZES), model, **settings)
     assert caplog.text.count(warning) == caplog.text.count("This values pooled training") == 1
+
+
+def test_an_unfitted_ensemble_is_a_model_although_it_has_no_length_yet():
+    assert flce.estimate(make_federation(), model=RandomForestClassifier(2), threads=1).trained == 7

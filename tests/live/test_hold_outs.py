@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.live.connect import open_live
 from flce.live.protocol.messages import Request, pack, unpack
-from tests.live.sites import make_site, meet, write_files
+from tests.live.sites import InProcess, make_site, meet, write_files
 
 QUICK = {"rounds": 2, "lr": 0.05, "threads": 1, "utility": "log-loss"}
 
@@ -76,7 +77,7 @@ def test_the_latest_patients_are_not_held_out_by_sites_that_share_some(files, is
 
 @pytest.mark.parametrize(("column", "ending"), [("age", " or more"), ("day", " Q1")])
 def test_sites_agree_on_the_ranges_of_numbers_and_dates(files, column, ending):
-    north, south = (set(site.division.slices) for site in meet(files, explain_by=column).test_sites.values())
+    north, south = (set(site.breakdown.slices) for site in meet(files, explain_by=column).test_sites.values())
     assert len(north & south) >= 3 and any(name.endswith(ending) for name in north)
     assert column == "day" or len(north | south) == 5
 
@@ -86,7 +87,7 @@ def test_a_site_names_no_slice_after_a_patient_or_a_few_rows(files):
     with pytest.raises(flce.InputError, match="does not name its test rows by an ID"):
         meet(files, careful, explain_by="patient")
     for site in meet(files, careful, explain_by="age").test_sites.values():
-        assert site.division.targets[site.division.at_slices].sum(axis=1).min() >= 5
+        assert site.summary_by_set.rows_by_set[site.breakdown.at_slices].min() >= 5
 
 
 @pytest.mark.parametrize("data", [{"group": "patient", "folds": 2}, {}], ids=str)
@@ -146,7 +147,7 @@ def test_a_site_trains_on_no_portion_under_its_minimum(files):
             "number": 0,
             "count": count,
             "rows": rows,
-            "seed": 0,
+            "seed": [0],
             "keep_repeats": False,
         }
         found = unpack(site.answer(pack(Request.model_validate(header), arrays)))[0]["error"]
@@ -218,3 +219,27 @@ def test_a_rare_class_changes_the_default_utility(files):
         table = pd.read_csv(path)
         table.assign(y=np.where(table.index % 25, "no", "yes")).to_csv(path, index=False)
     assert flce.estimate(meet(files, folds=2), rounds=1, threads=1).utility == "average-precision"
+
+
+@pytest.mark.parametrize("utility", [None, "auc"])
+def test_a_fold_without_a_row_of_the_rare_class_is_left_out_of_the_mean(utility, caplog):
+    """Of 1,200 rows, 12 are positive. The seed is the first under which the first fold tests none of them."""
+    files = write_files(sizes={"north": 500, "south": 400, "east": 300})
+    for path in files:
+        table = pd.read_csv(path)
+        table.assign(y=(table.dose.rank(ascending=False) <= len(table) / 100).astype(int)).to_csv(
+            path, index=False
+        )
+    splits = (flce.load_table(files, target="y", weighting="rows", folds=5, seed=seed) for seed in range(99))
+    seed, pooled = next((seed, split) for seed, split in enumerate(splits) if not split.test.targets.any())
+    settings = {"rounds": 2, "lr": 0.05, "threads": 1, "seed": seed, "utility": utility}
+    scored = [fold for fold in pooled.folds if fold.test.targets.any()]
+    by_fold = [list(flce.estimate(fold, **settings).contributions.values()) for fold in scored]
+    expected = dict(zip(pooled.names, np.mean(by_fold, axis=0), strict=True))
+    live = open_live({"target": "y", "folds": 5}, InProcess(map(make_site, files)), seed=seed)
+    for federation in (pooled, live):
+        found = flce.estimate(federation, **settings)
+        assert found.contributions == pytest.approx(expected, abs=1e-5)
+        assert found.test_set["folds"] == len(scored) and found.test_set["classes"]["1"] == 12
+        assert found.data["rows"] == {"north": 500, "south": 400, "east": 300}
+    assert f"Left out {5 - len(scored)} of 5 folds" in caplog.text

@@ -11,6 +11,8 @@ import pytest
 import torch
 from torch import nn
 
+from flce.core.user_code import resolve
+from flce.models.fingerprint import code_digest
 from flce.training.settings import Training
 from flce.training.strategies import STRATEGIES, FedAvgM
 from tests.engines import modules
@@ -138,6 +140,30 @@ def test_code_with_no_file_has_a_key():
         return job_for(model=cell["make"]).fingerprint(TEST_DIGEST)
 
     assert key("super().forward(x)") == key("super().forward(x)") != key("-super().forward(x)")
+
+
+def test_a_value_that_is_set_at_run_time_counts(key_after):
+    before = key_after()
+    sys.modules["key_nets"].SCALE = 3.0
+    assert job_for(**OWN).fingerprint(TEST_DIGEST) != before
+
+
+def test_a_file_that_was_edited_after_its_import_does_not_speak_for_the_running_code(key_after):
+    edited = key_after(".relu()", ".sigmoid()")
+    key_after()
+    Path("key_nets.py").write_text(NETS.replace(".relu()", ".sigmoid()"))
+    assert job_for(**OWN).fingerprint(TEST_DIGEST) != edited
+
+
+def test_a_library_that_pip_put_in_a_target_folder_is_not_walked_through(importable):
+    Path("library-1.0.dist-info").mkdir()
+    Path("library-1.0.dist-info/RECORD").write_text("library.py,,\n")
+    for module, is_walked in (("library", False), ("own", True)):
+        importable(module, "COUNT = 0\ndef f(): return COUNT")
+        function = resolve("metric", f"{module}:f")
+        before = code_digest(None, function)
+        function.__globals__["COUNT"] = 1
+        assert (code_digest(None, function) != before) == is_walked
 
 
 def test_an_instances_weights_and_what_is_frozen_count():

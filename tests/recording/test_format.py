@@ -41,7 +41,7 @@ def test_version_1_stays_readable():
         [0.5],
     )
     assert not second.present.any()
-    assert flce.estimate(history).contributions == {"a": 0.75, "b": -0.25}
+    assert flce.estimate(history, method="multi-round").contributions == {"a": 0.75, "b": -0.25}
 
 
 @given(st.lists(array_shapes(min_dims=0, max_side=3), min_size=1, max_size=4), st.booleans())
@@ -219,7 +219,7 @@ def test_a_recording_is_never_unpickled():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(version=2), "version 2.*Upgrade flce"),
+        (lambda m: m.update(version=2), "format 2.*Upgrade flce"),
         (lambda m: m.update(format="other"), "invalid at format"),
         (lambda m: m.update(strategy="os:system"), "runs no code that a recording names"),
         (lambda m: m.update(rounds=[]), "holds no rounds"),

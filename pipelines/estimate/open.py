@@ -1,0 +1,199 @@
+"""From what the user set to the thing to value."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_jsonable_python
+
+from flce.core.errors import InputError
+from flce.core.progress import Progress
+from flce.core.scikit import has_scikit_interface
+from flce.core.text import as_option
+from flce.core.user_code import resolve
+from flce.core.valuation import SourceKind
+from flce.data.load.settings import DataSettings
+from flce.data.settings import TableSettings
+from flce.extensions.vertical.settings import VerticalSettings
+from flce.live.protocol.settings import LiveSettings
+from flce.pipelines.settings.shared import Tuned, UtilitiesFile
+from flce.pipelines.settings.values import SOURCES, Values, take
+from flce.recording.settings import RecordingSettings
+from flce.sources.features import require, require_settings
+from flce.sources.settings import MethodSettings, Settings
+from flce.training.execution import Execution
+from flce.training.settings import Training
+from flce.utilities.choice import needs_hold_out
+
+if TYPE_CHECKING:
+    from flce.core.game import Game
+    from flce.data.encoding import Encoding
+    from flce.data.federation import Federation
+    from flce.data.schema import Column
+    from flce.extensions.vertical.federation import VerticalFederation
+    from flce.live.server.federation import LiveFederation
+    from flce.rounds.history import History
+
+log = logging.getLogger("flce")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What is to be valued and how, from which `open_source` makes a source."""
+
+    subject: "Federation | VerticalFederation | LiveFederation | Game | History"
+    settings: Settings
+    provenance: dict[str, Any] = field(default_factory=dict)
+    """The settings that loaded the subject, which a result keeps so that it can be verified."""
+    columns: "Sequence[Column]" = ()
+    """How each column was read, if the subject came from tables."""
+    encoding: "Encoding | None" = None
+    """How the rows of users' tables were encoded."""
+
+
+@contextmanager
+def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
+    """Yield the thing to value. It may be used only until the block ends."""
+    if is_vertical := take(values, VerticalSettings).vertical:
+        _refuse(
+            values, {"live", "utilities", "recording"}, "cannot serve --vertical, which joins --data files"
+        )
+    if take(values, LiveSettings).live:
+        with _open_live(values, progress) as inputs:
+            yield inputs
+        return
+    _refuse(values, {*LiveSettings.model_fields}, "has no effect without --live")
+    given = [f"--{name}" for name in SOURCES if values.get(name)]
+    if len(given) != 1:
+        raise InputError(
+            f"Give only one of {' and '.join(given)}."
+            if given
+            else "Say what to value: --data, --utilities, --recording or a --dataset such as tictactoe."
+        )
+    if is_vertical:
+        yield _open_vertical(values, progress)
+    elif values.get("utilities"):
+        yield _open_utilities(values)
+    elif values.get("recording"):
+        yield _open_recording(values, progress)
+    else:
+        yield _open_data(values, progress)
+
+
+def _open_data(values: Values, progress: Progress) -> Inputs:
+    from flce.data.load.federation import load_federation
+
+    settings, data = take(values, Settings), take(values, DataSettings)
+    progress.start("Reading the data", None)
+    federation = load_federation(data, settings.seed, needs_test=needs_hold_out(settings))
+    test = "no test set" if federation.test is None else f"{len(federation.test):,} test rows"
+    sizes = f"{len(federation.clients)} clients, {federation.sizes.sum():,} rows, {test}"
+    log.info("%s: %s, %s.", federation.name, federation.task, sizes)
+    provenance = data.resolved().model_dump(mode="json", exclude_defaults=True)
+    return _tuned_if_asked(values, federation, settings, provenance)
+
+
+def _open_vertical(values: Values, progress: Progress) -> Inputs:
+    from flce.extensions.vertical.load import load_vertical_federation
+
+    settings, data, key = (
+        take(values, Settings),
+        take(values, DataSettings),
+        take(values, VerticalSettings).key,
+    )
+    progress.start("Reading the data", None)
+    federation = load_vertical_federation(data, str(key), settings.seed, needs_test=needs_hold_out(settings))
+    log.info("%s.", federation.summary)
+    provenance = data.model_dump(mode="json", exclude_defaults=True) | {"vertical": True, "key": key}
+    return _tuned_if_asked(values, federation, settings, provenance)
+
+
+def _tuned_if_asked(
+    values: Values, federation: "Federation | VerticalFederation", settings: Settings, provenance: Values
+) -> Inputs:
+    if take(values, Tuned).tuned:
+        from flce.pipelines.tuning.lookup import best_settings
+
+        best, provenance["tuned"] = best_settings(federation, provenance, settings)
+        settings = settings.replace(**best)
+    return Inputs(federation, settings, provenance, federation.columns, getattr(federation, "encoding", None))
+
+
+@contextmanager
+def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
+    from flce.live.connect import current_transport, open_live
+
+    _refuse(values, {"utilities", "recording"}, "has no effect on live clients")
+    _require("live", values)
+    settings, mode = take(values, Settings), take(values, LiveSettings).live
+    transport = current_transport.get() if mode == "flower" else None
+    if mode == "flower" and transport is None:
+        raise InputError(
+            "--live flower runs inside a Flower app. Write one with flce app, or use --live local."
+        )
+    progress.start("Meeting the clients", None)
+    own_model = [str(settings.model)] if ":" in str(settings.model) else []
+    hold_out = needs_hold_out(settings)
+    with open_live(values, transport, seed=settings.seed, hold_out=hold_out, allow_model=own_model) as live:
+        holder = "the server" if live.test else "the clients"
+        test = f"{live.n_test_rows:,} test rows at {holder}" if live.n_test_rows else "no test set"
+        n_rows = sum(held.n_rows for held in live.holdings.values())
+        log.info("live: %s, %d clients, %s rows, %s.", live.schema.task, len(live.names), f"{n_rows:,}", test)
+        provenance = take(values, TableSettings).model_dump(mode="json", exclude_defaults=True)
+        named = (
+            "live",
+            "data",
+            "test",
+            "client_test",
+            "weighting",
+            "site_options",
+            "separate_groups",
+            "folds",
+            "encoding_from",
+            "attack",
+            "attackers",
+            "attacker",
+            "attack_ratio",
+        )
+        provenance |= to_jsonable_python({name: values[name] for name in named if values.get(name)})
+        yield Inputs(live, settings, provenance, live.encoding.columns, live.saved_encoding)
+
+
+def _open_utilities(values: Values) -> Inputs:
+    from flce.games.table import read_utilities
+
+    _require("table", values)
+    unused = DataSettings.model_fields.keys() - {"encoding", "decimal"}
+    _refuse(values, unused, "has no effect on --utilities")
+    path, table = str(take(values, UtilitiesFile).utilities), take(values, DataSettings)
+    game = read_utilities(Path(path), encoding=table.encoding, decimal=table.decimal)
+    return Inputs(game, take(values, Settings), {"utilities": path})
+
+
+def _open_recording(values: Values, progress: Progress) -> Inputs:
+    from flce.recording.reader import load_recording
+
+    _require("recording", values)
+    own = RecordingSettings.model_fields.keys()
+    unused = {*DataSettings.model_fields, *Training.model_fields, "empty"} - own - {"seed"}
+    _refuse(values, unused, "has no effect on a --recording")
+    recording = take(values, RecordingSettings)
+    settings = take({name: value for name, value in values.items() if name not in own}, Settings)
+    history = load_recording(recording, Execution.part_of(settings), progress)
+    return Inputs(history, settings, recording.model_dump(mode="json", exclude_defaults=True))
+
+
+def _require(kind: SourceKind, values: Values) -> None:
+    """Refuse what a kind of source cannot serve, before any file is read or any site is asked."""
+    switches = [*take(values, Tuned), *take(values, MethodSettings)]  # In a config file, "false" is text.
+    require_settings(kind, values | dict(switches))
+    if ":" in (model := str(values.get("model"))) and has_scikit_interface(resolve("model", model)):
+        require(kind, "scikit-learn models")
+
+
+def _refuse(values: Values, names: set[str], reason: str) -> None:
+    for name in sorted(names & values.keys())[:1]:
+        raise InputError(f"{as_option(name)} {reason}. Leave it out.")
