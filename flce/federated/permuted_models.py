@@ -1,7 +1,7 @@
-"""Twins: copies of a model with their hidden units in another order, which test remote clients' honesty.
+"""Permuted models: copies of a model with their hidden units in another order, which test remote clients.
 
-A twin computes the same function as its model. So an honest client gives both the same scores, and trains
-both in the same way. One that treats models by which coalition they seem to belong to does not.
+Such a copy computes the same function as the model. So an honest client gives both the same scores, and
+trains both in the same way. One that treats models by which coalition they seem to belong to does not.
 """
 
 from itertools import pairwise
@@ -16,27 +16,28 @@ from flce.engines.reference import predict_rows
 from flce.federated.coordinator import Coordinator
 from flce.models.flat import flatten, state_tensors
 from flce.scoring.test_sets.at_sites import SiteTestSet
+from flce.scoring.test_sets.test_set import TestSet
 from flce.training.job import Job
 
 FEWEST_UNITS = 4
 """A narrower layer has too few orders."""
 
 
-class TwinEvidence(NamedTuple):
+class PermutedAnswers(NamedTuple):
     """Each array has a row per member of the client group. What was not measured is NaN."""
 
     erased: np.ndarray
-    """(clients, rounds): the share of the difference between a model and its twin that the updates erase."""
+    """(clients, rounds): the share of the difference between the two models that the updates erase."""
     alignment: np.ndarray
     """(clients, rounds): the cosine between that difference and what sets the two updates apart."""
     model_scores: np.ndarray
     """(clients, 2 × metrics): what the client reported about the final model. See `SiteTestSet.claims`."""
-    twin_scores: np.ndarray
-    """(clients, 2 × metrics): the same about a twin of it."""
+    permuted_scores: np.ndarray
+    """(clients, 2 × metrics): the same about a permuted copy of it."""
 
 
-def twin_orders(job: Job, count: int, rng: np.random.Generator) -> list[Tensor]:
-    """Return `count` orders for which `params[:, order]` are twins, or none if the model has no hidden layer.
+def permutations(job: Job, count: int, rng: np.random.Generator) -> list[Tensor]:
+    """Return `count` orders for which `params[:, order]` computes the same. There may be none.
 
     Each two weight tensors in a row are tried as the way in and out of a layer, until the outputs agree.
     """
@@ -62,17 +63,17 @@ def twin_orders(job: Job, count: int, rng: np.random.Generator) -> list[Tensor]:
     return []
 
 
-def measure_twins(coordinator: Coordinator, test_set: SiteTestSet | None) -> TwinEvidence | None:
-    """Send a twin of the grand coalition's model along in each round, and another one to be scored.
+def send_permuted_models(coordinator: Coordinator, test_set: TestSet | None) -> PermutedAnswers | None:
+    """Send a permuted copy of the grand coalition's model along in each round, and another to be scored.
 
-    Return None if the model has no twins.
+    Return None if the model cannot be permuted.
     """
     client_group, job = coordinator.client_group, coordinator.job
     # The clients do not know each other's digests, and so cannot foresee the orders.
     rng = np.random.default_rng(
         [job.training.seed, *(int(member.digest, 16) for member in client_group.members)]
     )
-    if not (orders := twin_orders(job, 2, rng)):
+    if not (orders := permutations(job, 2, rng)):
         return None
     trained, scored = orders
     grand = np.ones((1, len(client_group.members)), dtype=bool)
@@ -80,28 +81,30 @@ def measure_twins(coordinator: Coordinator, test_set: SiteTestSet | None) -> Twi
     # In the first round all coalitions have the same model, so there is nothing to steal.
     params, state = coordinator.play(*coordinator.start(1), grand, 1)
     for number in range(2, job.training.rounds + 1):
-        twin = params[:, trained]
-        played, twin_updates = client_group.together(
+        permuted = params[:, trained]
+        played, permuted_updates = client_group.together(
             [
                 lambda: coordinator.play_in_full(params, state, grand, number),  # noqa: B023
-                lambda: client_group.updates(twin, grand, number)[0],  # noqa: B023
+                lambda: client_group.updates(permuted, grand, number)[0],  # noqa: B023
             ]
         )
-        gap = (twin - params)[0, : job.n_trainable]
-        surplus = (twin_updates - played.updates[0][:, trained])[:, : job.n_trainable]
+        gap = (permuted - params)[0, : job.n_trainable]
+        surplus = (permuted_updates - played.updates[0][:, trained])[:, : job.n_trainable]
         present = played.weights[0] > 0
         erased[present, number - 1] = (-surplus @ gap / (gap @ gap)).numpy()[present]
         alignment[present, number - 1] = torch.cosine_similarity(-surplus, gap[None]).numpy()[present]
         params, state = played.params, played.state
-    pair = torch.cat([params, params[:, scored]])
-    reports = test_set.claims(client_group.reports(pair, test_set.form(in_detail=True))) if test_set else {}
+    reports = {}
+    if isinstance(test_set, SiteTestSet):  # With the test rows at the server, clients score nothing.
+        pair = torch.cat([params, params[:, scored]])
+        reports = test_set.claims(client_group.reports(pair, test_set.form(in_detail=True)))
     unmeasured = np.full((2, 2 * len(job.metrics)), np.nan)
     scores = np.stack([reports.get(name, unmeasured) for name in client_group.names], axis=1)
-    return TwinEvidence(erased, alignment, *scores)
+    return PermutedAnswers(erased, alignment, *scores)
 
 
 def _swaps(width: int, rng: np.random.Generator) -> Tensor:
-    """Return an order in which units swap places in random pairs. A model is then its twin's twin."""
+    """Return an order in which units swap places in random pairs. Applied twice, it changes nothing."""
     pairs, order = rng.permutation(width)[: width // 2 * 2].reshape(2, -1), np.arange(width)
     order[pairs] = pairs[::-1]
     return torch.from_numpy(order)

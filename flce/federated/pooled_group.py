@@ -17,16 +17,12 @@ from flce.engines.reference import predict_rows
 from flce.federated.client_group import ClientGroup, Member
 from flce.federated.draws import Draws
 from flce.federated.simulated_cheats import Cheaters
-from flce.scoring.concordance import concordance
-from flce.scoring.metrics.auc import auc_variance
+from flce.scoring.concordance import auc_with_variance, concordance, sample_to_order
 from flce.scoring.sites.divided_rows import DividedRows
 from flce.scoring.sites.report import Report, ReportForm
 from flce.scoring.test_sets.test_set import TestSet
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
-
-MOST_ORDERED_ROWS = 5_000
-"""The AUC on a client's training rows, which can reveal wrong labels, uses at most this many."""
 
 
 class PooledGroup(ClientGroup):
@@ -101,14 +97,9 @@ class PooledGroup(ClientGroup):
         return {name: concordances(self.engine, params, test.rows) for name, test in self._tests.items()}
 
     def order_training_rows(self, model: Tensor) -> np.ndarray:
-        found = np.full((len(self._rows), 2), np.nan)
-        for client, rows in enumerate(self._rows):
-            sample = rows.take(np.random.default_rng(0).permutation(len(rows))[:MOST_ORDERED_ROWS])
-            if np.ptp(sample.targets):
-                outputs = predict_rows(self.job, model, sample.features)[None]
-                (auc,) = concordance(outputs, sample.targets, self.job.schema)
-                found[client] = auc, auc_variance(np.bincount(sample.targets))
-        return found
+        samples = map(sample_to_order, self._rows)
+        outputs = ((predict_rows(self.job, model, rows.features), rows.targets) for rows in samples)
+        return np.array([auc_with_variance(own, targets, self.job.schema) for own, targets in outputs])
 
     def limit_threads(self) -> AbstractContextManager[None]:
         return self.engine.job.limit_threads()  # An engine may keep the threads for its own kernels.

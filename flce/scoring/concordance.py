@@ -7,8 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.data.federation import Samples
 from flce.data.schema import Schema
-from flce.scoring.metrics.auc import Auc
+from flce.scoring.metrics.auc import Auc, auc_variance
+
+MOST_ORDERED_ROWS = 5_000
+"""The AUC on a client's training rows, which can reveal wrong labels, uses at most this many."""
 
 
 def concordance(outputs: Tensor | np.ndarray, targets: np.ndarray, schema: Schema) -> np.ndarray:
@@ -27,3 +31,14 @@ def concordance(outputs: Tensor | np.ndarray, targets: np.ndarray, schema: Schem
     else:
         shares = Auc()(values, torch.tensor(targets), schema).numpy()
     return np.where(values.flatten(1).isfinite().all(dim=1).numpy(), shares, np.nan)
+
+
+def sample_to_order(rows: Samples) -> Samples:
+    return rows.take(np.random.default_rng(0).permutation(len(rows))[:MOST_ORDERED_ROWS])
+
+
+def auc_with_variance(outputs: Tensor | np.ndarray, targets: np.ndarray, schema: Schema) -> np.ndarray:
+    """Return the AUC of a binary model's outputs (rows, 1) and its variance. With one class both are NaN."""
+    if not np.ptp(targets):
+        return np.full(2, np.nan)
+    return np.append(concordance(outputs[None], targets, schema), auc_variance(np.bincount(targets)))

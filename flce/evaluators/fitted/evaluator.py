@@ -36,7 +36,7 @@ log = logging.getLogger("flce")
 class FittedEvaluator(Evaluator):
     def __init__(self, parts: CoalitionData, fitter: Fitter, test_set: TestSet, spread: Spread) -> None:
         self.parts, self.fitter = parts.by_digest(), fitter
-        self._test_set, self.spread = test_set, spread
+        self.test_set, self.spread = test_set, spread
         self._warned: set[str] = set()
         self.members = [
             Member(name, len(rows), parts.member_digest(name)) for name, rows in self.parts.members.items()
@@ -54,7 +54,7 @@ class FittedEvaluator(Evaluator):
 
     @cached_property
     def fingerprint(self) -> str:
-        test_set, schema, extra = self._test_set, self._test_set.schema, self._test_set.extra
+        test_set, schema, extra = self.test_set, self.test_set.schema, self.test_set.extra
         scoring = (
             test_set.weighting,
             schema.task,
@@ -82,7 +82,7 @@ class FittedEvaluator(Evaluator):
     @cached_property
     def _constant_scores(self) -> np.ndarray:
         with torch_threads(1):
-            return self._test_set.constant_scores()[:, self._columns]
+            return self.test_set.constant_scores()[:, self._columns]
 
     def _fit_and_score(self, coalitions: np.ndarray, wanted: np.ndarray, advance: Advance) -> Iterator[Chunk]:
         for rows, fitted in self.spread(self.parts, self.fitter, coalitions[wanted]):
@@ -91,7 +91,7 @@ class FittedEvaluator(Evaluator):
                     self._warned.add(note)
                     log.warning("The model warned while it was fitted: %s", note)
             with torch_threads(1):
-                scores = self._test_set.score(torch.from_numpy(fitted.outputs))[..., self._columns]
+                scores = self.test_set.score(torch.from_numpy(fitted.outputs))[..., self._columns]
             advance(wanted[rows], 1.0)
             yield Chunk(wanted[rows], scores, fitted.seconds)
 

@@ -3,14 +3,17 @@
 from abc import abstractmethod
 from functools import partial
 
+import numpy as np
+
 from flce.evaluators.cluster.concurrency import cluster_at
 from flce.evaluators.fitted.cores import fit_on_cores
 from flce.evaluators.fitted.evaluator import FittedEvaluator, Spread
-from flce.evaluators.fitted.fitter import Fitter
+from flce.evaluators.fitted.fitter import Fitter, StackedRows, fit_coalitions
+from flce.scoring.concordance import auc_with_variance, concordance, sample_to_order
 from flce.scoring.own_metric import make_metric
 from flce.scoring.test_sets.pooled import make_test_set
 from flce.sources.clients import PooledData
-from flce.sources.learner import Learner
+from flce.sources.learner import Learner, ModelsTrainedAlone
 from flce.training.job import usable_cores
 
 
@@ -31,6 +34,27 @@ class FittedLearner(Learner):
         clients, fitter = self.clients, self._fitter()
         test_set = make_test_set(clients.table, make_metric(self.training.metric, clients.schema))
         return FittedEvaluator(clients.coalition_data(test_set.rows), fitter, test_set, self._spread())
+
+    def train_alone(self) -> ModelsTrainedAlone:
+        evaluator, schema, parts = self.evaluator, self.clients.schema, self.evaluator.parts
+        names = sorted(parts.names)
+        members = [parts.members[name] for name in names]
+        alone = np.array([[name == other for other in parts.names] for name in names])
+        targets = np.concatenate([rows.targets for rows in evaluator.test_set.rows])
+        on_test_rows = np.empty(len(names))
+        for places, fitted in evaluator.spread(parts, evaluator.fitter, alone):
+            on_test_rows[places] = concordance(fitted.outputs, targets, schema)
+
+        def on_training_rows(model: int) -> np.ndarray:
+            samples = [sample_to_order(rows) for rows in members]
+            fitted = fit_coalitions(StackedRows(parts.members, samples), evaluator.fitter, alone[[model]])
+            outputs = np.split(fitted.outputs[0], np.cumsum([len(rows) for rows in samples])[:-1])
+            pairs = zip(outputs, samples, strict=True)
+            return np.array([auc_with_variance(own, rows.targets, schema) for own, rows in pairs])
+
+        return ModelsTrainedAlone(
+            on_test_rows, [not np.ptp(rows.targets) for rows in members], on_training_rows
+        )
 
     def _spread(self) -> Spread:
         if self.settings.scheduler is None:
