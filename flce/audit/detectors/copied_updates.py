@@ -43,6 +43,7 @@ LEAST_PARAMETERS = 20
 """In a smaller model, honest updates can coincide."""
 MOST_PARAMETERS = 2**16
 """A larger model is compared on a sample of this many."""
+
 # The rest of an update is noise if its structure is below NOISE_STRUCTURE, once a quarter of the clients
 # reach PEER_STRUCTURE. Structure is the mean of d · cos² between rounds, which is 1 for noise.
 NOISE_STRUCTURE = 2.5

@@ -20,16 +20,16 @@ class Measurement:
     def __init__(self, source: Source, detectors: Sequence[Detector[Any]]) -> None:
         self.found: dict[Detector[Any], Any] = {}
         self.errors: dict[Detector[Any], Exception] = {}
-        self._source, self._detectors = source, detectors
+        self._source, self.detectors = source, detectors
         self._readers = [each for each in detectors if isinstance(each, UpdateDetector)]
         self._has_read = False
 
     def take(self) -> None:
         """Fill `found` and `errors`. Live sites answer all detectors' questions in the same exchanges."""
         tasks = [
-            partial(self._take, each, each.measure) for each in self._detectors if each not in self._readers
+            partial(self._take, each, each.measure) for each in self.detectors if each not in self._readers
         ]
-        with self._noting_error(*self._detectors):  # A live site may drop out.
+        with self._noting_error(*self.detectors):  # A live site may drop out.
             self._source.scheduler.together([self._take_from_rounds, *tasks])
 
     def _take_from_rounds(self) -> None:

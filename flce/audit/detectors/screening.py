@@ -39,8 +39,8 @@ def value_and_screen(subject: object, settings: Settings, progress: Progress) ->
     if offers(kind_of(subject), Need.SITES):
         source = open_source(subject, settings, progress)
         if not reads_rounds(source, settings.method):
-            tasks = [value, partial(screen_source, source, effects=True)]
-            valuation, screening = source.scheduler.together(tasks)
+            examine = partial(screen_source, source, effects=True)
+            valuation, screening = source.scheduler.together([value, examine])
             return source.scheduler.with_costs(valuation), screening
         source.unload()
     valuation = value()
@@ -61,14 +61,10 @@ def screen_source(
     """Run the detectors that suit a source. An error becomes a note, so that the valuation is kept."""
     if source.owners.are_declared:
         return screen_source(source.by_name(), kinds).by_owner(source.owners.owner_of)
-    wanted = [*kinds, RoundEffects] if effects else kinds
-    detectors = [kind(source) for kind in wanted if _meets(source, kind.needs)]
-    measurement, screening = (
-        Measurement(source, [each for each in detectors if each.applies()]),
-        Screening(notes=[]),
-    )
+    measurement = Measurement(source, _suitable(source, [*kinds, RoundEffects] if effects else kinds))
     measurement.take()
-    for detector in (each for each in detectors if each in measurement.found):
+    screening = Screening(notes=[])
+    for detector in (each for each in measurement.detectors if each in measurement.found):
         try:
             screening = _add_verdicts(screening, detector, measurement.found[detector])
         except Exception as error:
@@ -81,12 +77,14 @@ def screen_source(
 
 
 def _has_models(source: Source) -> bool:
-    """A utility that reads only the clients' data has nothing trained, and neither have the detectors."""
+    """A utility that reads only the clients' data trains nothing, so no detector does either."""
     return source.utility.reads in ("test", "history")
 
 
-def _meets(source: Source, needs: Sequence[Need]) -> bool:
-    return source.offers(*needs) and (_has_models(source) or not {Need.TRAINING, Need.ROUNDS} & {*needs})
+def _suitable(source: Source, kinds: Sequence[type[Detector[Any]]]) -> list[Detector[Any]]:
+    unmet = set() if _has_models(source) else {Need.TRAINING, Need.ROUNDS}
+    offered = [kind(source) for kind in kinds if source.offers(*kind.needs) and unmet.isdisjoint(kind.needs)]
+    return [detector for detector in offered if detector.applies()]
 
 
 def _add_verdicts(screening: Screening, detector: Detector[Any], found: Any) -> Screening:
