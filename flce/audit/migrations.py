@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from flce.audit.detectors.rules import screen_record
+from flce.audit.detectors.screening import screen_record
 from flce.valuing.saved import load_valuation
 
 EARLIER_RULES = {"requires_gain": False, "withholds_unexamined": False}
