@@ -34,6 +34,11 @@ ADD_UP_TO_THE_GAIN = [
     "random",
     *(name for name in WITH_SCHEME if SCHEMES[name] != "banzhaf" and name != "structured-shapley"),
 ]
+SURROGATES = ("surrogate-shapley", "surrogate-least-core")
+
+
+def marked(names, slow=SURROGATES):
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
 
 
 def play(name, game, budget=None, seed=0):
@@ -43,7 +48,7 @@ def play(name, game, budget=None, seed=0):
     return method(metered, budget=budget, seed=seed), metered
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", marked(METHODS, slow=(*SURROGATES, "one-round", "multi-round")))
 def test_it_passes_the_checks_that_are_offered_to_plug_ins(name, monkeypatch):
     if name == "surrogate-shapley":  # It fits a model, yet must come as close as a linear sampler.
         monkeypatch.setattr(checks, "OTHER_ERROR", checks.LINEAR_ERROR)
@@ -80,7 +85,7 @@ def test_three_samples_of_under_half_of_the_coalitions_come_close(name, case):
     ],
     ids=["airport", "glove"],
 )
-@pytest.mark.parametrize("name", SHAPLEY_SAMPLERS)
+@pytest.mark.parametrize("name", marked(SHAPLEY_SAMPLERS))
 def test_solved_games_lie_within_the_intervals_of_a_sample(name, game, answer, request):
     if request.node.callspec.id == "subsampled-shapley-glove":
         request.applymarker(pytest.mark.xfail(strict=True, reason="no feature reveals the one right glove"))
@@ -142,7 +147,7 @@ def test_a_small_budget_is_refused_with_the_least_that_works(name):
         play(name, game, budget=least - 1)
 
 
-@pytest.mark.parametrize("name", SAMPLERS + SIMPLE)
+@pytest.mark.parametrize("name", marked(SAMPLERS + SIMPLE))
 def test_70_clients_in_a_few_large_batches(name):
     batches, inner = [], saturating_game(70)
     game = BatchGame(inner.clients, lambda c: batches.append(len(c)) or inner(c))

@@ -48,6 +48,7 @@ def test_it_beats_sampling_and_gains_from_profiles(caplog):
     assert 10 * error(estimate, truth) < 3 * error(bare, truth) < error(sampled, truth)
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_exact_value_without_being_idle():
     scores = []
     for seed in range(6):
@@ -58,6 +59,7 @@ def test_intervals_cover_the_exact_value_without_being_idle():
     assert np.mean(scores) > 0.15  # Exactly calibrated intervals would give 0.41.
 
 
+@pytest.mark.slow
 def test_too_many_clients_to_enumerate():
     costs = np.linspace(1, 3, 24) ** 2
     estimate, metered = play(SHAPLEY, airport_game(costs), 200)

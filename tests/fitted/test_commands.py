@@ -38,6 +38,7 @@ def test_the_pipeline_of_the_manual_pays_the_flipped_client_least_and_flags_it(c
     assert capsys.readouterr().out.endswith("['c1']\n")
 
 
+@pytest.mark.slow
 def test_the_vertical_example_of_the_manual_runs_and_verifies(flce_json):
     exec("\n".join(blocks("vertical.md", "python")).replace("folds=5", "folds=2"), names := {})
     (line,) = blocks("vertical.md", "sh")
@@ -56,19 +57,23 @@ def test_the_vertical_example_of_the_manual_runs_and_verifies(flce_json):
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"),
+    ("options", "message"),
     [
         ("--vertical", "Name it with --key"),
         ("--key id", "Add --vertical"),
         ("--vertical --key id --live local", "--live cannot serve --vertical"),
-        ("--vertical --key id --weighting site", "--weighting does not apply with --vertical"),
-        (f"--live local --model {LOGISTIC}", "cannot serve --live clients"),
+        (
+            "--vertical --key id --weighting site",
+            "--weighting needs clients that each hold rows of their own",
+        ),
+        (f"--live local --model {LOGISTIC}", "A scikit-learn model needs all the data in one place"),
     ],
 )
-def test_flags_that_do_not_go_together_are_refused_before_any_file_is_read(flags, message, flce_error):
-    assert message in flce_error(f"estimate --data a.csv --data b.csv --target y --no-tracking {flags}")
+def test_options_that_do_not_go_together_are_refused_before_any_file_is_read(options, message, flce_error):
+    assert message in flce_error(f"estimate --data a.csv --data b.csv --target y --no-tracking {options}")
 
 
+@pytest.mark.slow
 def test_tuning_searches_a_models_own_parameters_and_is_found_again(flce_json):
     flags = f"--dataset tictactoe --clients 2 --model {LOGISTIC} --utility log-loss --no-tracking"
     tuning = flce_json(f"tune {flags} --trials 4")
@@ -91,6 +96,7 @@ def test_a_trial_of_a_pipeline_scores_a_plain_fit_on_the_validation_rows():
         flce.tune(FEDERATION, model=GaussianNB)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tested", "utility"), [(0, "average-precision"), (60, "accuracy")])
 def test_tuning_takes_the_default_utility_of_a_valuation(tested, utility):
     """The class is rare among the clients' rows, and the test rows decide whether it is rare in all."""
@@ -103,6 +109,7 @@ def test_tuning_takes_the_default_utility_of_a_valuation(tested, utility):
     assert f"Test {utility}:" in str(flce.tune(federation, model=LOGISTIC, trials=1))
 
 
+@pytest.mark.slow
 def test_a_vertical_federation_is_tuned_with_the_options_of_its_utility():
     federation = load(make_tables(), folds=2)
     settings = {"model": LOGISTIC, "utility": "average-precision", "utility_options": {"of": "negative"}}
@@ -122,7 +129,7 @@ def test_folds_give_the_mean_over_the_folds_and_slices_add_up(is_vertical):
     tables["shop"]["sign"] = np.where(tables["shop"].person % 2, "odd", "even")
     if is_vertical:
         federation = load(tables, folds=2, explain_by="sign")
-        folds = [federation.on(fold) for fold in each_fold(federation.joined)]
+        folds = [replace(federation, joined=fold) for fold in each_fold(federation.joined)]
     else:
         table = tables["bank"].merge(tables["shop"]).drop(columns="person")
         federation = flce.load_table(table, target="outcome", clients=2, folds=2, explain_by="sign")
@@ -160,6 +167,7 @@ def test_clients_own_test_rows_are_scored_site_by_site(weighting):
     assert valuation.grand_utility == pytest.approx(np.average(list(scores.values()), weights=weights))
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_values_and_failures_there_are_explained(tmp_path, monkeypatch, caplog):
     main, helped, fatal = os.getpid(), tmp_path / "helped", tmp_path / "fatal"
 
