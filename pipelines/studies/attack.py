@@ -60,9 +60,8 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
     by, variants = ["dataset", *study.vary, "variant"], list(rows.variant.unique())
     relative = relative_change(rows.honest.to_numpy(), rows.attacked.to_numpy())
     scores = rows.assign(change=rows.attacked - rows.honest, relative_change=relative, gained=relative > 0)
-    medians = summarise(scores, by, "relative_change", median).merge(
-        finite_mean(scores, by, "relative_change"), how="left"
-    )
+    means = finite_mean(scores, by, "relative_change")
+    medians = summarise(scores, by, "relative_change", median).merge(means, how="left")
 
     ends = ["relative_change", "low", "high"]
     drawn = medians.assign(**{name: medians[name].clip(-LIMIT, LIMIT) for name in ends})

@@ -20,9 +20,5 @@ DESIGNS = {
     "fedrandom": "flce.pipelines.studies.fedrandom",
     "causes": "flce.pipelines.studies.causes",
 }
-STUDIES = {
-    path.stem: path
-    for path in sorted(
-        Path(str(files("flce.configs") / "studies")).glob("*.yaml"), key=lambda path: path.stem
-    )
-}
+_FILES = Path(str(files("flce.configs") / "studies")).glob("*.yaml")
+STUDIES = dict(sorted((path.stem, path) for path in _FILES))

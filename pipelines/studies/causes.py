@@ -16,7 +16,13 @@ from pydantic import Field
 from flce.pipelines.studies import shares
 from flce.pipelines.studies.cell import Cell, CellRows
 from flce.pipelines.studies.panels import Findings, draw_intervals, draw_panels
-from flce.pipelines.studies.shares import ratio_of_means, run_shares_with_noise, score_runs, share_table
+from flce.pipelines.studies.shares import (
+    by_run,
+    ratio_of_means,
+    run_shares_with_noise,
+    score_runs,
+    share_table,
+)
 from flce.pipelines.studies.statistics import mean, summarise
 from flce.pipelines.studies.study import Study
 
@@ -58,9 +64,8 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
     causes = summarise_causes(squares)
     by_strategy = squared_gaps(rows, [*federation, "variant"])
     seed_gaps = by_strategy.groupby(["dataset", "variant", "valuation"], sort=False).seed_gap.mean() ** 0.5
-    strategies = score_runs(rows, federation, "variant", "valuation").merge(
-        (100 * seed_gaps).reset_index(), how="left"
-    )
+    strategies = score_runs(rows, federation, "variant", "valuation")
+    strategies = strategies.merge((100 * seed_gaps).reset_index(), how="left")
     wrong = summarise(misallocations(rows, federation), ["dataset", "payout"], "misallocated")
 
     names = list(GAPS.values())
@@ -83,10 +88,9 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
 
 def squared_gaps(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
     """Return a row per federation and valuation, with the columns of `split_gaps`."""
-    by, records = [*federation, "valuation"], []
-    for labels, part in rows.groupby(by, sort=False):
-        records.append(dict(zip(by, labels, strict=True)) | split_gaps(part))
-    return pd.DataFrame(records)
+    by = [*federation, "valuation"]
+    groups = rows.groupby(by, sort=False)
+    return pd.DataFrame([dict(zip(by, labels, strict=True)) | split_gaps(part) for labels, part in groups])
 
 
 def split_gaps(rows: pd.DataFrame) -> dict[str, float]:
@@ -104,7 +108,7 @@ def split_gaps(rows: pd.DataFrame) -> dict[str, float]:
     noise = rows.set_index(["variant", "run", "client"]).test_deviations.to_dict()
     runs = [
         (*key, share, np.array([noise[*key, client] or [np.nan] for client in table.columns]))
-        for key, share in zip(table.index, table.to_numpy(), strict=True)
+        for key, share in by_run(table).items()
     ]
     pairs = pd.DataFrame(
         [
@@ -138,7 +142,7 @@ def misallocations(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
     records = []
     for labels, part in rows.groupby([*federation, "variant"], sort=False):
         table, sizes = share_table(part, "valuation")
-        runs = dict(zip(table.index, table.to_numpy(), strict=True))
+        runs = by_run(table)
         for (kind, run), reference in runs.items():
             if kind == RETRAINING:
                 payouts = [(name, share) for (name, rerun), share in runs.items() if rerun != run]

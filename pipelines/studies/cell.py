@@ -72,10 +72,8 @@ class Cell:
     def federation(self) -> Federation:
         if self.planted:
             return plant(self.planted, self.settings.seed)[0]
-        attacked = self.data.attack is not None  # Only then can the user's code change the data.
-        return _federation(
-            self.data.resolved(), self.honest, self.settings.seed, self.context + self.own_code * attacked
-        )
+        own_code = "" if self.data.attack is None else self.own_code  # Only an attack can change the data.
+        return _federation(self.data.resolved(), self.honest, self.settings.seed, self.context + own_code)
 
     def runner(self, **changes: Any) -> MethodRunner:
         """Open the cell's game under changed settings. Another seed leaves the clients' data as it is."""
@@ -85,9 +83,10 @@ class Cell:
         return run_method(self.runner(**changes))
 
 
-def run_method(runner: MethodRunner) -> Valuation:
+def run_method(runner: MethodRunner, *, in_detail: bool = False) -> Valuation:
     settings = runner.settings
-    return runner.value(settings.method, budget=settings.budget, options=settings.method_options)
+    method, options = settings.method, settings.method_options
+    return runner.value(method, budget=settings.budget, options=options, in_detail=in_detail)
 
 
 def load_design(name: str) -> ModuleType:

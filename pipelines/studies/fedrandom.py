@@ -10,7 +10,6 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from pydantic import Field
 
 from flce.core.errors import InputError
@@ -82,9 +81,9 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
     )
     compared = ["variant"] if len(variants) > 1 else []
     scores = score_runs(rows, federation, *compared, "arm")
-    figures: dict[str, Figure] = {}
+    figures = {}
     if len(contests):
-        figures |= draw_panels(
+        figures = draw_panels(
             contests.assign(measure=contests.measure.map(MEASURES)),
             [*compared, "measure"],
             _draw_contests,
@@ -94,12 +93,10 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
             ylabel="FedRandom",
         )
     ratios = summary.set_index(["dataset", *compared, "measure", "rival"]).ratio
-    ratios = ratios.rename(
-        "FedRandom's spread and distance from the size shares over its rival's (below 1 is better)"
-    )
+    name = "FedRandom's spread and distance from the size shares over its rival's (below 1 is better)"
     tables = {"federations": contests, "summary": summary, "scores": scores}
     tables["strategies"] = score_runs(rows[rows.arm == "fixed"], federation, *compared, "aggregation")
-    return Findings(ratios, tables, figures)
+    return Findings(ratios.rename(name), tables, figures)
 
 
 def compare_arms(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
@@ -114,13 +111,13 @@ def compare_arms(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
             ours, theirs = arms["fedrandom"].align(arms[rival], join="inner", axis=0)
             if len(ours) > 1:
                 equal = pd.DataFrame(np.full(ours.shape, 1 / len(sizes)))
-                judged = [_judge(runs, sizes) for runs in (ours, theirs, equal)]
-                records += [(*labels, rival, m, len(ours), *(each[m] for each in judged)) for m in MEASURES]
+                sides = [_measures(runs, sizes) for runs in (ours, theirs, equal)]
+                records += [(*labels, rival, m, len(ours), *(each[m] for each in sides)) for m in MEASURES]
     columns = [*federation, "rival", "measure", "runs", "fedrandom", "theirs", "equal_payout"]
     return pd.DataFrame(records, columns=columns)
 
 
-def _judge(runs: pd.DataFrame, sizes: np.ndarray) -> dict[str, float]:
+def _measures(runs: pd.DataFrame, sizes: np.ndarray) -> dict[str, float]:
     """Return the clients' mean deviation between runs, and both readings of the distance from the sizes."""
     per_run = pd.DataFrame([distances(run - sizes) for run in runs.to_numpy()]).mean().add_suffix(" per run")
     return {"spread": float(runs.std().mean()), **distances(runs.mean().to_numpy() - sizes), **per_run}

@@ -29,7 +29,7 @@ from flce.pipelines.settings.values import take
 from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
-from flce.pipelines.studies.suite import is_planted, plant
+from flce.pipelines.studies.suite import plant
 from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
@@ -55,9 +55,9 @@ def expand(study: Study, allowed_model: str | None = None) -> list[Cell]:
     if not sources:
         raise InputError(f"The study {study.name} lists no `datasets`. Give --dataset or --data.")
     sizes = [study.seeds, len(sources), max(1, len(study.variants)), *map(len, study.vary.values())]
-    if math.prod(sizes) > MOST_CELLS:
+    if (n_cells := math.prod(sizes)) > MOST_CELLS:
         raise InputError(
-            f"The study {study.name} has {math.prod(sizes):,} cells, and may have {MOST_CELLS:,}. "
+            f"The study {study.name} has {n_cells:,} cells, and may have {MOST_CELLS:,}. "
             "Use fewer seeds, or split it."
         )
     try:
@@ -75,7 +75,7 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
     design = load_design(study.design)
     options = resolve_options(f"The design {study.design}", design.measure, study.options)
     reading = {k: v for k, v in study.settings.items() if k in (*FILES, *TableSettings.model_fields)}
-    planted = source["dataset"] if is_planted(source.get("dataset", "")) else ""
+    planted = source["dataset"] if "+" in source.get("dataset", "") else ""
     source = {} if planted else source
     whole = DataSettings.parse(source | reading)
     try:
@@ -114,10 +114,8 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
 
 def _content(federation: Federation, whole: DataSettings) -> list[Any]:
     """Return what stands for the data's content and their own default settings."""
-    content = [federation.digest, dict(federation.defaults)]
     files = (*whole.data, whole.test, *whole.client_test)  # An encoding may miss an edit.
-    content += map(file_digest, filter(None, files))
-    return content
+    return [federation.digest, dict(federation.defaults), *map(file_digest, filter(None, files))]
 
 
 def _check_own_code(settings: Settings, federation: Federation) -> str:
@@ -148,7 +146,7 @@ def _plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, 
 
 
 def _machine(execution: Execution) -> list[Any]:
-    # The setting is gone, but the keys of stored cells hold it.
+    # There is no setting `refresh_cache`, but the keys of stored cells hold it.
     settings = execution.model_dump(exclude={"cache"}) | {"refresh_cache": False}
     return [platform.node(), platform.machine(), os.cpu_count(), settings]
 
@@ -168,5 +166,5 @@ def _checked(values: dict[str, Any], allowed_model: str | None) -> Settings:
     build_strategy(settings)
     if settings.method == "auto" or Method(settings.method, settings.method_options).samples:
         return settings
-    # A budget binds the samplers alone, so that they can be set against an exact method.
+    # A budget limits only the methods that sample, so that they can be compared with an exact method.
     return Settings.parse({name: value for name, value in settings.given().items() if name != "budget"})

@@ -34,7 +34,7 @@ def measure(cell: Cell, *, reference_seeds: Annotated[int, Field(ge=1, le=100)] 
     runner = cell.runner()
     try:
         valuation = run_method(runner)
-    except WrongTask:  # The method is judged on the federations that it can value.
+    except WrongTask:  # The method is scored on the federations that it can value.
         return []
     own_utility = set() if needs_test(cell.settings) else {"utility", "utility_options"}
     unset = {"method", "method_options", "budget", *own_utility}
@@ -85,10 +85,8 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
     summary["federations"] = summary.variant.map(scores.groupby("variant").dataset.nunique())
     planting = scores.dataset.str.partition("+")[2].replace("", None).fillna(scores.dataset)
     groups = pd.concat([scores.assign(dataset="all"), scores.assign(dataset=planting)])
-    by_seed = (
-        groups.groupby([*by, "variant", "dataset", "seed"], sort=False).misallocated.mean().reset_index()
-    )
-    by_planting = summarise(by_seed, [*by, "variant", "dataset"], "misallocated")
+    by_seed = groups.groupby([*by, "variant", "dataset", "seed"], sort=False).misallocated.mean()
+    by_planting = summarise(by_seed.reset_index(), [*by, "variant", "dataset"], "misallocated")
     tables = {
         "scores": scores,
         "summary": summary,

@@ -99,12 +99,8 @@ def draw_intervals(
 def style(variant: str, variants: Sequence[str], **changes: Any) -> dict[str, Any]:
     marker = MARKERS[variants.index(variant) % len(MARKERS)]
     dashes = "--" if variant == "random" else "-"
-    return {
-        "color": colour(variant, variants),
-        "marker": marker,
-        "markersize": 3,
-        "linestyle": dashes,
-    } | changes
+    usual = {"color": colour(variant, variants), "marker": marker, "markersize": 3, "linestyle": dashes}
+    return usual | changes
 
 
 def colour(variant: str, variants: Sequence[str]) -> str:

@@ -50,10 +50,8 @@ def noisy_labels(pool: Federation, rng: np.random.Generator) -> Planted:
 
 def noisy_features(pool: Federation, rng: np.random.Generator) -> Planted:
     """Equal numbers of rows, with graded Gaussian noise on every feature."""
-    grades, spread = (
-        rng.permutation(np.linspace(0, MOST_NOISE, N_CLIENTS)),
-        join_rows(pool.clients.values()).features.std(axis=0),
-    )
+    grades = rng.permutation(np.linspace(0, MOST_NOISE, N_CLIENTS))
+    spread = join_rows(pool.clients.values()).features.std(axis=0)
     clients = [
         replace(rows, features=rng.normal(rows.features, grade * spread).astype(np.float32))
         for rows, grade in zip(_deal(pool, "iid", None, rng), grades, strict=True)

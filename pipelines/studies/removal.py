@@ -16,40 +16,31 @@ VERSION = 1
 def measure(cell: Cell) -> CellRows:
     """Return a row per client. Row k also holds the score after k clients have left, in both orders.
 
-    A utility that needs no test set is judged by the task's default test metric.
+    A utility that needs no test set is scored by the task's default test metric.
     """
     runner = cell.runner()
     valuation = run_method(runner)
-    judge = runner if needs_test(runner.settings) else cell.runner(utility=None, utility_options={})
+    tested = runner if needs_test(runner.settings) else cell.runner(utility=None, utility_options={})
     values = np.array(list(valuation.contributions.values()))
-    best, worst = removal_curves(judge.game, values, np.random.default_rng([cell.settings.seed, 2]))
+    best, worst = removal_curves(tested.game, values, np.random.default_rng([cell.settings.seed, 2]))
     shared = {
         "exact": valuation.method == "shapley",
         "utility": valuation.utility,
-        "score": judge.source.utility.name,
+        "score": tested.source.utility.name,
         "coalitions": valuation.evaluations,
         "cold_seconds": valuation.cold_seconds,
-        "engine": judge.source.engine,
+        "engine": tested.source.engine,
     }
+    curves = [{"removed": k, "best_first": best[k], "worst_first": worst[k]} for k in range(len(values))]
     return [
-        {
-            "client": client,
-            "contribution": value,
-            "removed": k,
-            "best_first": best[k],
-            "worst_first": worst[k],
-        }
-        | shared
-        for k, (client, value) in enumerate(valuation.contributions.items())
+        {"client": client, "contribution": value} | point | shared
+        for (client, value), point in zip(valuation.contributions.items(), curves, strict=True)
     ]
 
 
 def report(rows: pd.DataFrame, study: Study) -> Findings:
-    by, variants, score = (
-        ["dataset", *study.vary],
-        list(rows.variant.unique()),
-        " or ".join(rows.score.unique()),
-    )
+    by, variants = ["dataset", *study.vary], list(rows.variant.unique())
+    score = " or ".join(rows.score.unique())
     scores = score_cells(rows, by)
     curves = summarise(rows, [*by, "variant", "removed"], "best_first")
     summary = summarise_measures(scores, [*by, "variant"], list(scores.columns[len(by) + 2 :]))

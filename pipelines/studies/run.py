@@ -12,7 +12,6 @@ import pandas as pd
 
 from flce.core.errors import InputError
 from flce.core.options import describe
-from flce.core.paths import cache_dir
 from flce.core.progress import Progress
 from flce.pipelines.outputs.saving import results_folder
 from flce.pipelines.outputs.spreadsheets import write_csv
@@ -67,21 +66,19 @@ def plan_studies(
 
 
 def run_study(study: Study, cells: list[Cell], values: Values, progress: Progress) -> StudyResult:
-    store = CellStore(cache_dir() / "studies") if take(values, Execution).cache else None
+    store = CellStore() if take(values, Execution).cache else None
     outcomes = run_cells(study.name, cells, store, progress, resume=take(values, Selection).resume)
     progress.start(f"{study.name}: drawing", None)
     done = list(zip(cells, outcomes, strict=True))
     rows = pd.DataFrame([cell.labels | row for cell, outcome in done for row in outcome.rows])
     states = pd.DataFrame([cell.labels | {"status": o.status, "error": o.error} for cell, o in done])
-    return StudyResult(
-        study, states, rows, load_design(study.design).report(rows, study) if len(rows) else None
-    )
+    findings = load_design(study.design).report(rows, study) if len(rows) else None
+    return StudyResult(study, states, rows, findings)
 
 
 def log_study(run: Run, study: Study) -> None:
-    run.params(
-        study.model_dump(mode="json", exclude_defaults=True, fallback=describe) | {"seeds": study.seeds}
-    )
+    declared = study.model_dump(mode="json", exclude_defaults=True, fallback=describe)
+    run.params(declared | {"seeds": study.seeds})
 
 
 def publish_study(result: StudyResult, run: Run, output: Path | None) -> None:

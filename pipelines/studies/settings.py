@@ -1,33 +1,13 @@
 """Which studies to run, and which part of them."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field
 
 from flce.core.settings import Validated
 
 MOST_CELLS = 100_000
-
-
-class Selection(Validated):
-    study: tuple[str, ...] = Field((), description="A bundled study, a YAML file, or `paper`.")
-    dataset: tuple[str, ...] = Field((), description="Built-in data sets, as A,B, in place of the study's.")
-    seeds: int | None = Field(None, ge=1, le=MOST_CELLS, description="How many of the study's seeds to run.")
-    variants: tuple[str, ...] = Field(
-        (), description="What to compare, as A,B: the study's variants, or other methods."
-    )
-    resume: bool = Field(True, description="Reuse the cells that earlier runs finished.")
-    trust: tuple[str, ...] = Field((), description="Modules, as A,B, whose plug-ins a study's file may run.")
-
-    @field_validator("study", "dataset", "variants", "trust", mode="before")
-    @classmethod
-    def _split(cls, value: Any) -> Any:
-        return split_entries(value)
-
-
-class StudyOutput(Validated):
-    output: Path = Field(Path("results"), description="Each study gets a folder in here. Default: results.")
 
 
 def split_entries(value: Any) -> Any:
@@ -37,3 +17,21 @@ def split_entries(value: Any) -> Any:
         return value
     parts = (part for text in texts for part in ([text] if Path(text).is_file() else text.split(",")))
     return tuple(dict.fromkeys(part.strip() for part in parts if part.strip()))
+
+
+Entries = Annotated[tuple[str, ...], BeforeValidator(split_entries)]
+
+
+class Selection(Validated):
+    study: Entries = Field((), description="A bundled study, a YAML file, or `paper`.")
+    dataset: Entries = Field((), description="Built-in data sets, as A,B, in place of the study's.")
+    seeds: int | None = Field(None, ge=1, le=MOST_CELLS, description="How many of the study's seeds to run.")
+    variants: Entries = Field(
+        (), description="What to compare, as A,B: the study's variants, or other methods."
+    )
+    resume: bool = Field(True, description="Reuse the cells that earlier runs finished.")
+    trust: Entries = Field((), description="Modules, as A,B, whose plug-ins a study's file may run.")
+
+
+class StudyOutput(Validated):
+    output: Path = Field(Path("results"), description="Each study gets a folder in here. Default: results.")

@@ -11,7 +11,6 @@ import pandas as pd
 from flce.audit.payouts import shares_of
 from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.core.paths import cache_dir
 from flce.core.valuation import Valuation
 from flce.data.split.sampling import sample
 from flce.estimators.reuse.combine import Combine, combine_rounds
@@ -47,13 +46,12 @@ def _stored(
         spelt_out = {k: v for k, v in asdict(build_strategy(settings)).items() if k != "seed"}
     else:
         spelt_out = settings.strategy_options
-    single = replace(
-        cell, design="shares", settings=settings.replace(strategy_options=spelt_out), options=options
-    )
-    store = CellStore(cache_dir() / "studies") if settings.cache else None
+    settings = settings.replace(strategy_options=spelt_out)
+    single = replace(cell, design="shares", settings=settings, options=options)
+    store = CellStore() if settings.cache else None
     rows = store.get(single.key) if store and cell.resume else None
     if rows is None:
-        rows = compute(single, *options.values())
+        rows = compute(single, **options)
         if store:
             store.put(single.key, rows)
     return rows
@@ -66,11 +64,7 @@ def _run(cell: Cell, run: int, combine: Combine, test_rows: int | None) -> CellR
 
 
 def _run_with_noise(cell: Cell, run: int, test_rows: int | None) -> CellRows:
-    runner = _open_run(cell, run, test_rows)
-    settings = runner.settings
-    valuation = runner.value(
-        settings.method, budget=settings.budget, options=settings.method_options, in_detail=True
-    )
+    valuation = run_method(_open_run(cell, run, test_rows), in_detail=True)
     values = np.array([*valuation.contributions.values()])
     rows = _rows(cell, run, valuation, reward_shares(values, None, "sum"))
     if (noise := valuation.record.test_noise) is None:  # Other test rows may leave no gain to share.
@@ -130,6 +124,11 @@ def share_table(rows: pd.DataFrame, label: str) -> tuple[pd.DataFrame, np.ndarra
     sizes = rows.drop_duplicates("client").set_index("client").size_share
     shares = rows.set_index([label, "run", "client"]).share.astype(float).unstack(sort=False)
     return shares[sizes.index].dropna(), sizes.to_numpy()
+
+
+def by_run(table: pd.DataFrame) -> dict[tuple[str, int], np.ndarray]:
+    """Return the rows of a `share_table` by (label, run)."""
+    return dict(zip(table.index, table.to_numpy(), strict=True))
 
 
 def by_dataset(table: pd.DataFrame, datasets: list[str]) -> list[tuple[str, pd.DataFrame]]:

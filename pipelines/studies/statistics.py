@@ -14,9 +14,9 @@ Summary = Callable[[np.ndarray], tuple[float, float, float]]
 
 
 def mean(samples: np.ndarray) -> tuple[float, float, float]:
-    """Return the mean, with Student's interval."""
+    """Return the mean, with Student's interval. The mean of no samples is NaN."""
     low, high = mean_interval(samples) if len(samples) > 1 else (np.nan, np.nan)
-    return float(samples.mean()), float(low), float(high)
+    return float(samples.mean()) if len(samples) else np.nan, float(low), float(high)
 
 
 def geometric_mean(samples: np.ndarray) -> tuple[float, float, float]:
@@ -49,10 +49,8 @@ def finite_mean(rows: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFr
 
     Those are left out of the mean, which is NaN if there are no others.
     """
-    records = []
-    for labels, samples in rows.groupby(list(by), sort=False)[column]:
-        finite = samples[np.isfinite(samples)].to_numpy(float)
-        records.append((*labels, *(mean(finite) if len(finite) else [np.nan] * 3), np.isinf(samples).sum()))
+    groups = [(labels, own.to_numpy(float)) for labels, own in rows.groupby(list(by), sort=False)[column]]
+    records = [(*labels, *mean(own[np.isfinite(own)]), np.isinf(own).sum()) for labels, own in groups]
     return pd.DataFrame(records, columns=[*by, "mean", "mean_low", "mean_high", "infinite"])
 
 

@@ -8,7 +8,7 @@ import logging
 from pathlib import Path
 
 from flce.core.files import refuse_newer_format, replacing
-from flce.core.paths import USE_ANOTHER_CACHE
+from flce.core.paths import USE_ANOTHER_CACHE, cache_dir
 from flce.pipelines.studies.cell import CellRows
 
 FORMAT = 1
@@ -18,8 +18,8 @@ log = logging.getLogger("flce")
 class CellStore:
     """A damaged file or a full disk costs the cell's work again, never the study."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or cache_dir() / "studies"
 
     def get(self, key: str) -> CellRows | None:
         try:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from flce.core.errors import InputError, choose
 from flce.core.plugins import ENTRY_POINT_GROUPS
@@ -15,7 +15,7 @@ from flce.data.settings import SPLITTING
 from flce.estimators.catalogue import method_names
 from flce.pipelines.settings.config import read_config, typed
 from flce.pipelines.studies.catalogue import DESIGNS, STUDIES
-from flce.pipelines.studies.settings import MOST_CELLS, Selection, split_entries
+from flce.pipelines.studies.settings import MOST_CELLS, Entries, Selection, split_entries
 from flce.sources.settings import Settings
 from flce.training.execution import Execution
 
@@ -28,6 +28,42 @@ DECLARABLE = dict.fromkeys(
 """The settings that a study may set."""
 
 
+def _read_settings(given: Any) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise ValueError("write a mapping, such as {clients: 8}")
+    settings = {}
+    for key, value in given.items():
+        name = key.lower().replace("-", "_")
+        choose("study setting", name, DECLARABLE)
+        settings[name] = _read_options(value) if name.endswith("_options") else value
+    return settings
+
+
+def _read_options(given: Any) -> Any:
+    return {key: typed(value) for key, value in given.items()} if isinstance(given, dict) else given
+
+
+def _read_varied(given: Any) -> dict[str, Any]:
+    grid = {name: split_entries(values) for name, values in _read_settings(given).items()}
+    if not all(grid.values()):
+        raise ValueError("give each setting at least one value")
+    return grid
+
+
+def _read_variants(given: Any) -> dict[str, Any]:
+    variants: dict[str, Any] = {}
+    for entry in split_entries(given) if isinstance(given, str | list) else [None]:
+        entry = {"method": entry} if isinstance(entry, str) else entry
+        if not isinstance(entry, dict) or not entry:
+            raise ValueError("write a list of methods, or of mappings such as {name: mine, lr: 0.1}")
+        settings = _read_settings({key: item for key, item in entry.items() if key != "name"})
+        name = str(entry.get("name") or " ".join(map(str, settings.values())))
+        if name in variants:
+            raise ValueError(f"two are called {name!r}; give each its own `name`")
+        variants[name] = settings
+    return variants
+
+
 class Study(Validated):
     """Its cells are every combination of a seed, a data set, a value of each varied setting and a variant."""
 
@@ -36,61 +72,23 @@ class Study(Validated):
     description: str = ""
     paper: str = ""
     """The figure or table of Chen et al. (2024) that it is the counterpart of."""
-    datasets: tuple[str, ...] = ()
+    datasets: Entries = ()
     seeds: int = Field(10, ge=1, le=MOST_CELLS)
     first_seed: int = Field(0, ge=0, le=2**31)
-    settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
-    vary: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
-    variants: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    settings: Annotated[dict[str, Any], BeforeValidator(_read_settings)] = Field({})
+    vary: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_read_varied)] = Field({})
+    variants: Annotated[dict[str, dict[str, Any]], BeforeValidator(_read_variants)] = Field({})
     """What is compared, by name: the settings that make each differ."""
-    options: dict[str, Any] = {}  # noqa: RUF012
+    options: Annotated[dict[str, Any], BeforeValidator(_read_options)] = Field({})
     """Keyword arguments of the design's `measure`."""
-
-    @field_validator("datasets", mode="before")
-    @classmethod
-    def _split(cls, value: Any) -> Any:
-        return split_entries(value)
-
-    @field_validator("settings", mode="before")
-    @classmethod
-    def _read_settings(cls, value: Any) -> Any:
-        return _settings(value)
-
-    @field_validator("vary", mode="before")
-    @classmethod
-    def _read_grid(cls, value: Any) -> Any:
-        grid = {name: split_entries(values) for name, values in _settings(value).items()}
-        if not all(grid.values()):
-            raise ValueError("give each setting at least one value")
-        return grid
-
-    @field_validator("variants", mode="before")
-    @classmethod
-    def _read_variants(cls, value: Any) -> Any:
-        variants: dict[str, Any] = {}
-        for entry in split_entries(value) if isinstance(value, str | list) else [None]:
-            entry = {"method": entry} if isinstance(entry, str) else entry
-            if not isinstance(entry, dict) or not entry:
-                raise ValueError("write a list of methods, or of mappings such as {name: mine, lr: 0.1}")
-            settings = _settings({key: item for key, item in entry.items() if key != "name"})
-            name = str(entry.get("name") or " ".join(map(str, settings.values())))
-            if name in variants:
-                raise ValueError(f"two are called {name!r}; give each its own `name`")
-            variants[name] = settings
-        return variants
-
-    @field_validator("options", mode="before")
-    @classmethod
-    def _read_options(cls, value: Any) -> Any:
-        return _typed(value)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         choose("design", self.design, DESIGNS)
         for dataset in self.datasets:
             _check_dataset(dataset)
-        for name in sorted(self.vary.keys() & {*self.settings, *self.compared})[:1]:
-            raise ValueError(f"{name} is both varied and set. Keep one.")
+        if both := self.vary.keys() & {*self.settings, *self.compared}:
+            raise ValueError(f"{min(both)} is both varied and set. Keep one.")
         return self
 
     @property
@@ -109,7 +107,7 @@ class Study(Validated):
 
         `functions` holds the methods, by name, that the selected variants stand for if they come from Python.
         """
-        for name in sorted(settings.keys() & self.compared)[:1]:
+        if name := min(settings.keys() & self.compared, default=None):
             raise InputError(
                 f"The variants of {self.name} differ in {name}, so {as_option(name)} cannot set it. "
                 f"Choose among them with --variants: {', '.join(self.variants)}."
@@ -119,13 +117,13 @@ class Study(Validated):
         methods = [*method_names(), *(name for name in selection.variants if ":" in name)]
         known = {name: {"method": name} for name in methods} | self.variants
         known |= {name: {"method": function} for name, function in (functions or {}).items()}
+        variants = {name: choose("variant", name, known) for name in selection.variants}
         changes = {
             "datasets": selection.dataset or self.datasets,
             "seeds": selection.seeds or self.seeds,
             "settings": self.settings | {k: v for k, v in settings.items() if k not in self.vary},
             "vary": {k: (settings[k],) if k in settings else values for k, values in self.vary.items()},
-            "variants": {name: choose("variant", name, known) for name in selection.variants}
-            or self.variants,
+            "variants": variants or self.variants,
         }
         study = self.model_copy(update=changes)
         typed_by_user = [*selection.variants, *settings.values()]
@@ -184,18 +182,3 @@ def _check_dataset(name: str) -> None:
         check_name(name)
     else:
         choose("data set", name, DATASETS)
-
-
-def _settings(given: Any) -> dict[str, Any]:
-    if not isinstance(given, dict):
-        raise ValueError("write a mapping, such as {clients: 8}")
-    settings = {}
-    for key, value in given.items():
-        name = key.lower().replace("-", "_")
-        choose("study setting", name, DECLARABLE)
-        settings[name] = _typed(value) if name.endswith("_options") else value
-    return settings
-
-
-def _typed(options: Any) -> Any:
-    return {key: typed(value) for key, value in options.items()} if isinstance(options, dict) else options

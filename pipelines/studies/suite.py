@@ -30,10 +30,6 @@ def check_name(name: str) -> None:
     choose("planting", planting, PLANTINGS)
 
 
-def is_planted(name: str) -> bool:
-    return "+" in name
-
-
 def plant(name: str, seed: int) -> tuple[Federation, Planted]:
     """Return a federation, and what is known of its clients. The seed fixes the test rows and the dealing."""
     return _plant(name, seed, data_dir())
@@ -62,9 +58,8 @@ def _load(data: str, folder: Path) -> Federation:
         return OWN_DATA[data](folder)
     if dataset_config(data).clients is None:
         loaded = load_dataset(data, weighting="rows", max_rows=MOST_ROWS)
-        clients = {
-            name: join_rows([rows, loaded.client_tests[name]]) for name, rows in loaded.clients.items()
-        }
+        tests = loaded.client_tests
+        clients = {name: join_rows([rows, tests[name]]) for name, rows in loaded.clients.items()}
     else:
         loaded = load_dataset(data, clients=1, max_rows=MOST_ROWS)
         assert loaded.test is not None

@@ -54,7 +54,7 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
     # The work of a GPU or a cluster does not show in this process's CPU time.
     local = rows.engine.dropna().eq("compiled").all() and not study.settings.get("scheduler")
     column = "cpu_seconds" if local else "wall_seconds"
-    unit = "CPU seconds" if column == "cpu_seconds" else "wall seconds"
+    unit = "CPU seconds" if local else "wall seconds"
     tick = time.get_clock_info("process_time").resolution
     times = summarise(rows.assign(**{column: np.maximum(rows[column], tick)}), by, column, geometric_mean)
     measures = ["cpu_seconds", "wall_seconds", "coalitions", "trained"]
@@ -64,14 +64,7 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
         axes.set_xlim(times[column].min() / 2, times[column].max() * 2)
         draw_intervals(axes, part, column, variants)
 
-    figures = draw_panels(
-        times,
-        list(study.vary),
-        draw,
-        "times",
-        title=f"{study.name}: time with no cache (geometric mean of {study.seed_count}, 95% interval)",
-        xlabel=unit,
-        share_y=True,
-    )
+    title = f"{study.name}: time with no cache (geometric mean of {study.seed_count}, 95% interval)"
+    figures = draw_panels(times, list(study.vary), draw, "times", title=title, xlabel=unit, share_y=True)
     headline = times.set_index(by)[column].rename(f"{unit} with no cache (geometric mean)")
     return Findings(headline, {"times": times, "summary": summarise_measures(rows, by, measures)}, figures)

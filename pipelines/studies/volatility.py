@@ -20,6 +20,7 @@ from flce.pipelines.studies.panels import Findings, draw_panels, style
 from flce.pipelines.studies.shares import (
     DISTANCES,
     by_dataset,
+    by_run,
     distances,
     ratio_of_means,
     run_shares,
@@ -76,10 +77,8 @@ def report(rows: pd.DataFrame, study: Study) -> Findings:
             title=f"{study.name}: {'Euclidean' if name == 'euclidean' else 'L∞'} distance from the shares of "
             f"the data ({study.seed_count})",
         )  # fmt: skip
-    headline = noise.set_index(["dataset", "measure"]).value.rename(
-        "how much a client's share of the reward moves"
-    )
-    return Findings(headline, tables, figures)
+    headline = noise.set_index(["dataset", "measure"]).value
+    return Findings(headline.rename("how much a client's share of the reward moves"), tables, figures)
 
 
 def pair_differences(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
@@ -87,9 +86,7 @@ def pair_differences(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
     records = []
     for labels, part in rows.groupby(federation, sort=False):
         table, _ = share_table(part, "variant")
-        for ((one, run), a), ((other, rerun), b) in combinations(
-            zip(table.index, table.to_numpy(), strict=True), 2
-        ):
+        for ((one, run), a), ((other, rerun), b) in combinations(by_run(table).items(), 2):
             change = "seed" if one == other else "strategy" if run == rerun else "both"
             records += [(*labels, one, other, change, difference) for difference in a - b]
     return pd.DataFrame(records, columns=[*federation, "variant", "other", "change", "difference"])
@@ -100,10 +97,7 @@ def size_distances(rows: pd.DataFrame, federation: list[str]) -> pd.DataFrame:
     records = []
     for labels, part in rows.groupby(federation, sort=False):
         table, sizes = share_table(part, "variant")
-        gaps = [
-            (variant, share - sizes)
-            for (variant, _), share in zip(table.index, table.to_numpy(), strict=True)
-        ]
+        gaps = [(variant, share - sizes) for (variant, _), share in by_run(table).items()]
         gaps.append((EQUAL, 1 / len(sizes) - sizes))
         for _, runs in table.groupby(level="variant"):
             gaps += [(RESEEDED, a - b) for a, b in combinations(runs.to_numpy(), 2)]
@@ -125,8 +119,7 @@ def split_volatility(gaps: pd.DataFrame, federation: list[str], datasets: list[s
         absolute, squared = (means[name].unstack().reindex(columns=list(CHANGES)) for name in means)
         for change, description in CHANGES.items():
             samples = absolute[change].dropna().to_numpy(float)
-            summary = mean(samples) if len(samples) else (np.nan,) * 3
-            records.append((dataset, f"mean gap, {description}", *summary, len(samples)))
+            records.append((dataset, f"mean gap, {description}", *mean(samples), len(samples)))
         seed, both = squared[["seed", "both"]].dropna().to_numpy(float).T
         records.append((dataset, "seed's part of the squared gap", *ratio_of_means(seed, both), len(seed)))
     return pd.DataFrame(records, columns=["dataset", "measure", "value", "low", "high", "federations"])
@@ -156,14 +149,10 @@ def _draw_pairs(axes: Axes, pairs: pd.DataFrame, variants: list[str]) -> None:
 def _draw_distances(axes: Axes, table: pd.DataFrame, across: str, variants: list[str]) -> None:
     places = list(table[across].unique())
     for variant, line in table.groupby("variant", sort=False):
-        look = (
-            style(variant, variants)
-            if variant in variants
-            else {"color": "black", "linestyle": "--" if variant == EQUAL else ":", "marker": "_"}
-        )
+        control = {"color": "black", "linestyle": "--" if variant == EQUAL else ":", "marker": "_"}
+        look = style(variant, variants) if variant in variants else control
         positions = [places.index(place) for place in line[across]]
         axes.plot(positions, line["mean"], label=shorten(variant), linewidth=1.1, **look)
-    axes.set_xticks(
-        range(len(places)), [f"{p:g}" if isinstance(p, float) else shorten(str(p)) for p in places]
-    )
+    labels = [f"{place:g}" if isinstance(place, float) else shorten(str(place)) for place in places]
+    axes.set_xticks(range(len(places)), labels)
     axes.set_ylim(bottom=0)
