@@ -16,18 +16,17 @@ def log_audit(run: Run, audit: Audit) -> None:
     """The fingerprint is a parameter, because MLflow lets nobody change one."""
     facts = {"pot": audit.pot, "currency": audit.currency, "fingerprint": audit.fingerprint}
     run.params({name: value for name, value in facts.items() if value}, "audit")
-    run.metrics({client: float(amount) for client, amount in (audit.payouts or {}).items()}, "payout")
+    payouts = audit.payouts or {}
+    run.metrics({client: float(amount) for client, amount in payouts.items()}, "payout")
     if audit.withheld is not None:  # Every client is named, so that the keys are those of the payouts.
-        run.metrics(
-            {client: float(audit.withheld.get(client, 0)) for client in audit.payouts or ()}, "withheld"
-        )
+        run.metrics({client: float(audit.withheld.get(client, 0)) for client in payouts}, "withheld")
     if audit.withheld:
         run.params({"withheld_because": audit.withheld_because}, "audit")
     if audit.flags is not None:
         run.metrics({"flagged_clients": len({flag.client for flag in audit.flags})}, "audit")
 
 
-class _Rehearsal(Run):
+class _DryRun(Run):
     """Keeps what would be logged."""
 
     def __init__(self) -> None:
@@ -36,7 +35,7 @@ class _Rehearsal(Run):
 
     @property
     def id(self) -> str:
-        return "rehearsal"
+        return "dry run"
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> None:
         self.logged.update((param.key, param.value) for param in kwargs.get("params", ()))
@@ -51,18 +50,14 @@ def logged_and_expected(
 
     A metric is its whole history, since logging another value is how one is changed.
     """
-    client, rehearsal = Store().client, _Rehearsal()
-    log_valuation(rehearsal, valuation)
-    log_audit(rehearsal, audit or Audit())
-    data = client.get_run(run_id).data
-    logged: dict[str, Any] = {
-        key: value
-        for key, value in data.params.items()
-        if key in rehearsal.logged or key.startswith("audit.")
-    }
+    client, dry_run = Store().client, _DryRun()
+    log_valuation(dry_run, valuation)
+    log_audit(dry_run, audit or Audit())
+    data, expected = client.get_run(run_id).data, dry_run.logged
+    logged = {key: value for key, value in data.params.items() if key in expected or key.startswith("audit.")}
     for key in data.metrics:
-        if key in rehearsal.logged or key.startswith(PER_CLIENT):
+        if key in expected or key.startswith(PER_CLIENT):
             # A retried request logs a point twice, which changes nothing.
             points = sorted({(point.step, point.value) for point in client.get_metric_history(run_id, key)})
             logged[key] = [value for _, value in points]
-    return logged, {key: rehearsal.logged.get(key) for key in logged}
+    return logged, {key: expected.get(key) for key in logged}

@@ -40,15 +40,12 @@ def heartbeat(store: Store, run_id: str) -> Iterator[None]:
 
 def end_orphans(store: Store, experiment_id: str) -> None:
     running = store.call("search_runs", [experiment_id], "attributes.status = 'RUNNING'") or []
-    owners = {run.info.run_id: run.data.tags[PROCESS_TAG] for run in running if PROCESS_TAG in run.data.tags}
-    last_heard: dict[str, float] = {}
-    for run in running:
-        if owner := owners.get(run.info.run_id):
-            heard = float(run.data.tags.get(HEARTBEAT_TAG, run.info.start_time / 1000))
-            last_heard[owner] = max(heard, last_heard.get(owner, 0))
-    for run_id, owner in owners.items():
-        if not is_alive(owner, last_heard[owner]):
-            store.attempt("set_terminated", run_id, "KILLED")  # It may be another account's run.
+    for owner in {run.data.tags.get(PROCESS_TAG) for run in running} - {None}:
+        runs = [run for run in running if run.data.tags.get(PROCESS_TAG) == owner]
+        last_heard = max(float(run.data.tags.get(HEARTBEAT_TAG, run.info.start_time / 1000)) for run in runs)
+        if not is_alive(owner, last_heard):
+            for run in runs:
+                store.attempt("set_terminated", run.info.run_id, "KILLED")  # It may be another account's run.
 
 
 def is_alive(owner: str, last_heard: float) -> bool:

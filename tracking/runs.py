@@ -42,9 +42,8 @@ class Run:
     def link(self) -> str | None:
         if self.store is None or self.id is None:
             return None
-        return (
-            f"{self.store.ui}/#/experiments/{self.experiment_id}/runs/{self.id}?workflowType=machine_learning"
-        )
+        page = f"experiments/{self.experiment_id}/runs/{self.id}"
+        return f"{self.store.ui}/#/{page}?workflowType=machine_learning"
 
     def params(self, values: Mapping[str, Any], prefix: str = "settings") -> None:
         """Log under a prefix: `mlflow run` has logged the bare names, and a key cannot change its value."""
@@ -104,7 +103,7 @@ class Run:
             tags = {"mlflow.parentRunId": self.id, "flce.kind": kind, PROCESS_TAG: this_process()}
             tags |= {"mlflow.runColor": colour} if colour else {}
             created = self.store.call("create_run", self.experiment_id, tags=tags, run_name=name)
-            child = Run(self.store, self.experiment_id, created and created.info.run_id)
+            child._id = created and created.info.run_id
         with child._ending():
             yield child
 

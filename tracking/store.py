@@ -65,11 +65,9 @@ class Store:
     @property
     def ui(self) -> str:
         """The address of the UI, whether or not it is running."""
-        return (
-            self.label.rstrip("/")
-            if self.is_server
-            else f"http://127.0.0.1:{running_port(self.uri) or UI_PORT}"
-        )
+        if self.is_server:
+            return self.label.rstrip("/")
+        return f"http://127.0.0.1:{running_port(self.uri) or UI_PORT}"
 
     @property
     def has_ui(self) -> bool:
@@ -145,7 +143,7 @@ class Store:
         import requests
 
         with suppress(requests.exceptions.SSLError):  # MLflow has its own settings for certificates.
-            return requests.get(f"{self.label.rstrip('/')}/health", timeout=5).status_code < 500
+            return requests.get(f"{self.ui}/health", timeout=5).status_code < 500
         return True
 
 

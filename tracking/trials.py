@@ -1,6 +1,7 @@
-"""The runs of a tuning study's trials: marking the best, and linking to it from runs that use it."""
+"""The runs of a tuning study's trials: logging each, marking the best, and linking to it from other runs."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from flce.core.digests import digest
@@ -12,8 +13,20 @@ TRIAL_TAG, BEST_TAG = "flce.trial", "flce.best_trial_of"
 MARK = " (best)"
 
 
-def tag_trial(run: Run, study: str, number: int) -> None:
-    run.tags({TRIAL_TAG: digest(study, number)})
+@dataclass(frozen=True)
+class EndedTrial:
+    number: int
+    params: dict[str, Any]
+    value: float | None
+    """The validation score, or None if the trial was pruned."""
+    curve: list[float]
+
+
+def log_trial(run: Run, study: str, trial: EndedTrial, metric: str) -> None:
+    state = "pruned" if trial.value is None else "complete"
+    run.tags({TRIAL_TAG: digest(study, trial.number), "optuna.state": state})
+    run.metrics({metric: trial.value, "rounds_trained": len(trial.curve) or None}, "validation")
+    run.series({metric: trial.curve}, "learning", first_step=1)
 
 
 def mark_best_trial(run: Run, study: str, number: int) -> None:

@@ -18,10 +18,10 @@ def log_valuation(run: Run, valuation: Valuation, *, series: bool = True) -> Non
     """Without `series`, the long stepped metrics are left to the files."""
     record, contributions = valuation.record, valuation.contributions
     run.params({**valuation.settings, "engine": valuation.engine})
-    run.params({name: value for name, value in valuation.data.items() if name != "rows"}, "data")
-    run.params({"clients": len(contributions)}, "data")
-    if valuation.data["digest"]:
-        run.dataset(valuation.data["name"], valuation.data["digest"])
+    data = {name: value for name, value in valuation.data.items() if name != "rows"}
+    run.params(data | {"clients": len(contributions)}, "data")
+    if data["digest"]:
+        run.dataset(data["name"], data["digest"])
     run.metrics({"grand": valuation.grand_utility, "empty": valuation.empty_utility}, "utility")
     costs = ("evaluations", "trained", "seconds", "cold_seconds")
     run.metrics({name: getattr(valuation, name) for name in costs}, "cost")
@@ -37,9 +37,8 @@ def log_valuation(run: Run, valuation: Valuation, *, series: bool = True) -> Non
         run.metrics({"precision": uncertainty["precision"], **uncertainty["counted"]}, "uncertainty")
         if uncertainty["warnings"]:
             run.params({"warnings": " ".join(uncertainty["warnings"])}, "uncertainty")
-    run.metrics(
-        {client: half["contribution"] for client, half in (valuation.half_rows or {}).items()}, "half_rows"
-    )
+    if half_rows := valuation.half_rows:
+        run.metrics({client: half["contribution"] for client, half in half_rows.items()}, "half_rows")
     if not series:
         return
     run.series({"evaluations": record.columns["utility"][:MOST_POINTS]}, "utility")
@@ -57,7 +56,6 @@ def downloaded(run_id: str) -> Iterator[Path]:
         try:
             store.client.download_artifacts(run_id, "", folder)
         except Exception as error:
-            raise InputError(
-                f"Cannot read the run {run_id} from {store.label}: {store.describe(error)}."
-            ) from None
+            cause = store.describe(error)
+            raise InputError(f"Cannot read the run {run_id} from {store.label}: {cause}.") from None
         yield Path(folder)

@@ -6,7 +6,7 @@ The format is MLflow's own and may change, so a test opens the link in a browser
 import json
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
@@ -24,19 +24,13 @@ class Chart:
     """The horizontal metric of a scatter or a line chart."""
 
 
-@dataclass(frozen=True)
-class Section:
-    title: str
-    charts: Sequence[Chart]
-
-
 def save_view(
-    run: Run, name: str, columns: Sequence[str], sections: Sequence[Section], *, ascending: bool
+    run: Run, name: str, columns: Sequence[str], sections: Mapping[str, list[Chart]], *, ascending: bool
 ) -> str | None:
     """Save a view of a run's children, sorted by the first of the metrics in `columns`, and return its link.
 
-    A filter or an order in the link would switch the view off, so the plain sorted table, which works
-    whatever the format, has a link of its own. The run's own page shows both.
+    `sections` holds the charts by title. A filter or an order in the link would switch the view off, so the
+    plain sorted table, which works whatever the format, has a link of its own. The run's page shows both.
     """
     if run.store is None or run.id is None:
         return None
@@ -50,23 +44,20 @@ def save_view(
         "runsHiddenMode": "SHOW_ALL",
         "selectedColumns": [*(f"metrics.`{column}`" for column in columns), "tags.`needs`"],
         "compareRunSections": [
-            {"uuid": f"flce-{i}", "name": section.title, "display": True, "isReordered": True}
+            {"uuid": f"flce-{i}", "name": title, "display": True, "isReordered": True}
             | {"columns": 2, "cardHeight": 500}
-            for i, section in enumerate(sections)
+            for i, title in enumerate(sections)
         ],
         "compareRunCharts": [
             _card(chart, f"flce-{i}", j)
-            for i, section in enumerate(sections)
-            for j, chart in enumerate(section.charts)
+            for i, charts in enumerate(sections.values())
+            for j, chart in enumerate(charts)
         ],
         "isAccordionReordered": True,
     }
     key = VIEW_PREFIX + run.id
-    view = {
-        "name": name,
-        "createdAt": round(time.time() * 1000),
-        "state": json.dumps(state, separators=(",", ":")),
-    }
+    saved = json.dumps(state, separators=(",", ":"))
+    view = {"name": name, "createdAt": round(time.time() * 1000), "state": saved}
     run.store.call("set_experiment_tag", run.experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
     page = f"#/experiments/{run.experiment_id}/runs?workflowType=machine_learning"
     table = f"{page}&{urlencode(plain, quote_via=quote)}&orderByAsc={str(ascending).lower()}"

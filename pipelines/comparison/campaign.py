@@ -41,10 +41,8 @@ def check_campaign(values: Values) -> None:
 
 def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stage]:
     """Return the results by data set. One that fails does not stop the others."""
-    output, stages = (
-        take(values, Output).output,
-        {name: Stage() for name in take(values, CampaignSettings).datasets},
-    )
+    output = take(values, Output).output
+    stages = {name: Stage() for name in take(values, CampaignSettings).datasets}
     run.params({"datasets": list(stages)})
     for dataset, stage in stages.items():
         own = {**values, "dataset": dataset}

@@ -1,7 +1,7 @@
 """Runs the methods, and scores what they return."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,9 +23,8 @@ from flce.pipelines.comparison.standings import find_standings
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.outputs.folders import folder_name
 from flce.valuing import quality
+from flce.valuing.runner import MethodChoice
 
-Choice = str | Callable[..., Any]
-"""A method's name, `module:function`, or the function itself."""
 EQUAL_PAY, PAY_BY_ROWS, OTHER_SEEDS = "equal pay", "pay by rows", "exact, other seeds"
 HELD_OUT_SPLITS = 20
 """Ways to halve the test rows, if every coalition is trained anyway. Otherwise there is one."""
@@ -37,12 +36,12 @@ class Contest:
 
     def __init__(self, inputs: Inputs, progress: Progress) -> None:
         self._inputs, self._settings, self._progress = inputs, inputs.settings, progress
-        for name in sorted({"precision", "half_rows"} & inputs.settings.model_fields_set)[:1]:
-            raise InputError(f"{as_option(name)} applies to flce estimate alone. Leave it out.")
+        if refused := {"precision", "half_rows"} & inputs.settings.model_fields_set:
+            raise InputError(f"{as_option(min(refused))} applies to flce estimate alone. Leave it out.")
         self._game = SharedGame(inputs.subject, inputs.settings, progress)
         self._source = self._game.first.source
 
-    def run(self, methods: Sequence[Choice], n_seeds: int, *, retrain: bool = True) -> Comparison:
+    def run(self, methods: Sequence[MethodChoice], n_seeds: int, *, retrain: bool = True) -> Comparison:
         """Run the methods, by default all that fit. `retrain` allows training under other seeds."""
         entries, table = self._entries(methods, n_seeds), self._game.table
         exact = None if table is None else self._game.value("shapley", self._settings.seed)
@@ -64,7 +63,7 @@ class Contest:
         best = () if table is None else quality.best_removal_curves(table)
         return Comparison(entries, _named(best), n_seeds, controls, standings)
 
-    def _entries(self, methods: Sequence[Choice], n_seeds: int) -> list[MethodEntry]:
+    def _entries(self, methods: Sequence[MethodChoice], n_seeds: int) -> list[MethodEntry]:
         affordable = self._game.is_affordable
         traits = {name: traits_of(find_method(name)) for name in method_names()}
         # Shards share no coalition with the other methods, so their method runs only if it is named.
@@ -89,7 +88,7 @@ class Contest:
             raise InputError("No method fits this source. The notes above say why.")
         return [entries[name] for name in choices if name in entries]
 
-    def _options(self, choices: Mapping[str, Choice]) -> dict[str, dict[str, Any]]:
+    def _options(self, choices: Mapping[str, MethodChoice]) -> dict[str, dict[str, Any]]:
         """Give each method the options that it has, and check them all before any work."""
         given, options = self._settings.method_options, {}
         for name, choice in choices.items():
@@ -101,7 +100,7 @@ class Contest:
             raise InputError(f"None of the methods has the option {key!r}. Leave it out.")
         return options
 
-    def _attempts(self, choice: Choice, options: Mapping[str, Any], n_seeds: int) -> list[Attempt]:
+    def _attempts(self, choice: MethodChoice, options: Mapping[str, Any], n_seeds: int) -> list[Attempt]:
         method = None if choice == "auto" else Method(choice, options)
         budget = self._settings.budget if method is None or method.samples else None
         attempts: list[Attempt] = []
@@ -119,15 +118,10 @@ class Contest:
 
     def _needs(self, method: Method) -> tuple[str, ...]:
         """A method that reads the game needs whatever its utility does."""
-        by_utility = {
-            "federation": ("pooled rows",),
-            "columns": ("pooled rows",),
-            "history": ("a recording",),
-            "game": (),
-        }
-        return (
-            method.needs if method.reads_rounds else by_utility.get(self._source.utility.reads, method.needs)
-        )
+        pooled = ("pooled rows",)
+        by_utility = {"federation": pooled, "columns": pooled, "history": ("a recording",), "game": ()}
+        reads = self._source.utility.reads
+        return method.needs if method.reads_rounds else by_utility.get(reads, method.needs)
 
     def _score(self, valuation: Valuation, seed: int) -> Attempt:
         try:
@@ -168,18 +162,14 @@ class Contest:
             attempt = self._score(other.value("shapley", seed + repeats), seed + repeats)
             added.append(MethodEntry(OTHER_SEEDS, [attempt], self._needs(Method("shapley", {}))))
         breakdown, n_splits = other.first.game.breakdown, HELD_OUT_SPLITS if added else 1
-        scored = [(entry, other) for entry in [*entries, *controls]] + [
-            (entry, self._game) for entry in added
-        ]
+        scored = [(entry, other) for entry in [*entries, *controls]]
+        scored += [(entry, self._game) for entry in added]
         for entry, game in scored if breakdown.n_blocks > 1 else ():
             for attempt in entry.attempts:
                 # A method can be told to forget half of the test rows only by its noise in these blocks.
                 noise = attempt.valuation.record.test_noise
-                if (
-                    noise.deviations.shape[1] == breakdown.n_blocks
-                    if noise
-                    else "a test set" not in entry.needs
-                ):
+                has_blocks = noise is not None and noise.deviations.shape[1] == breakdown.n_blocks
+                if has_blocks or (noise is None and "a test set" not in entry.needs):
                     gap = held_out_removal_gap(attempt.valuation, game.entries, breakdown, n_splits, seed)
                     attempt.scores.update(_finite({"held_out_removal_gap": gap}))
         return added
@@ -197,9 +187,9 @@ def _finite(scores: Mapping[str, float]) -> dict[str, float]:
     return {name: score for name, score in scores.items() if np.isfinite(score)}
 
 
-def by_name(methods: Sequence[Choice]) -> dict[str, Choice]:
+def by_name(methods: Sequence[MethodChoice]) -> dict[str, MethodChoice]:
     """Name each method as its results will. Each gets a folder, so two may not be named alike."""
-    named: dict[str, Choice] = {}
+    named: dict[str, MethodChoice] = {}
     for choice in dict.fromkeys(methods):
         name = choice if isinstance(choice, str) else Method(choice, {}).name
         for other in named:
@@ -209,7 +199,7 @@ def by_name(methods: Sequence[Choice]) -> dict[str, Choice]:
     return named
 
 
-def _enumerates(choice: Choice) -> bool:
+def _enumerates(choice: MethodChoice) -> bool:
     return choice != "auto" and traits_of(find_method(choice)).enumerates
 
 

@@ -1,7 +1,7 @@
 """What a comparison found."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -65,8 +65,8 @@ class Comparison:
     best_curves: dict[str, np.ndarray]
     """The removal curves of the best orders that there are, if the full table is known."""
     seeds: int
-    controls: list[MethodEntry] = field(default_factory=list)
-    standings: dict[str, Standing] = field(default_factory=dict)
+    controls: list[MethodEntry]
+    standings: dict[str, Standing]
     """By method and control. It is empty unless exact Shapley is known, and pays something."""
 
     @property

@@ -12,7 +12,7 @@ import pandas as pd
 from flce.audit.detectors.screening import screen
 from flce.audit.stored import Audit
 from flce.core.progress import Progress
-from flce.pipelines.comparison.contest import Choice, Contest
+from flce.pipelines.comparison.contest import Contest
 from flce.pipelines.comparison.entries import Comparison, MethodEntry, curve_scores
 from flce.pipelines.comparison.leaderboard import (
     BEST_ORDER,
@@ -36,6 +36,7 @@ from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.trials import link_to_best_trial
 from flce.tracking.valuations import log_valuation
+from flce.valuing.runner import MethodChoice
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +74,12 @@ class AuditedComparison:
 
 
 def run_compare(
-    values: Values, inputs: Inputs, progress: Progress, methods: Sequence[Choice] = ()
+    values: Values, inputs: Inputs, progress: Progress, methods: Sequence[MethodChoice] = ()
 ) -> AuditedComparison:
     """Compare the `methods`, or else those that `values` names."""
     compare, payout = take(values, CompareSettings), take(values, PayoutSettings)
-    comparison = Contest(inputs, progress).run(
-        methods or compare.methods, compare.seeds, retrain=compare.other_seeds
-    )
+    contest = Contest(inputs, progress)
+    comparison = contest.run(methods or compare.methods, compare.seeds, retrain=compare.other_seeds)
     valuations = {entry.method: entry.valuation for entry in comparison.entries}
     # The clients are examined once for all methods. Screening does the most for a valuation that has no
     # contributions by round, and learns the most from the longest record.
@@ -99,7 +99,7 @@ def publish_comparison(
         return result
     comparison, audits, run_ids = result.comparison, dict(result.audits), {}
     first, table = comparison.entries[0].valuation, standings_table(comparison)
-    name = f"compare on {first.data['name']}"
+    name, colour = f"compare on {first.data['name']}", colours(comparison)
     progress.start("Saving", len(comparison.entries))
     run.tags({"mlflow.runName": name})
     run.params({**first.settings, "methods": list(audits), "seeds": comparison.seeds})
@@ -108,10 +108,7 @@ def publish_comparison(
             own = folder / folder_name(entry.method)
             write_valuation(entry.valuation, own, figures=False)
             audits[entry.method] = write_report(entry.valuation, audits[entry.method], own)
-            with (
-                run.child(entry.method, "method", colours(comparison)[entry.method]) as child,
-                child.batched(),
-            ):
+            with run.child(entry.method, "method", colour[entry.method]) as child, child.batched():
                 log_standing(child, table, entry.method, entry.valuation)
                 _log_entry(child, entry, own)
                 log_audit(child, audits[entry.method])
@@ -153,8 +150,6 @@ def _log_curves(run: Run, curves: Mapping[str, np.ndarray]) -> None:
 def _write_overview(comparison: Comparison, table: pd.DataFrame, folder: Path) -> None:
     write_csv(tidy_scores(comparison), folder / LEADERBOARD)
     write_csv(table, folder / STANDINGS)
-    contributions = pd.DataFrame(
-        {entry.method: entry.valuation.contributions for entry in comparison.entries}
-    )
+    contributions = pd.DataFrame({each.method: each.valuation.contributions for each in comparison.entries})
     write_csv(contributions.rename_axis("client").reset_index(), folder / "contributions.csv")
     draw_comparison(comparison).savefig(folder / "comparison.png")

@@ -48,6 +48,5 @@ class SharedGame(Game):
         self, method: Any, seed: int, budget: int | None = None, options: Mapping[str, Any] | None = None
     ) -> Valuation:
         """Run a method on each repeat, with sampling seeds from `seed` on, and average."""
-        return self._repeats.conclude(
-            self._repeats.run(range(self._count), method, budget, options or {}, seed)
-        )
+        runs = self._repeats.run(range(self._count), method, budget, options or {}, seed)
+        return self._repeats.conclude(runs)

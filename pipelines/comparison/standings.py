@@ -25,17 +25,14 @@ def find_standings(
     draws = np.array([_misallocated_draws(entry, truth, rng) for entry in entries])
     is_better = np.array([(own < draws - ROUNDING).mean(axis=1) >= 0.975 for own in draws])
     among_methods = is_better[: len(methods), : len(methods)]
-    ranks = zip(1 + among_methods.sum(axis=0), len(methods) - among_methods.sum(axis=1), strict=True)
-    places = {
-        entry.method: (int(best), int(worst)) for entry, (best, worst) in zip(methods, ranks, strict=True)
-    }
+    best, worst = 1 + among_methods.sum(axis=0), len(methods) - among_methods.sum(axis=1)
+    ranks = {entry.method: (int(best[i]), int(worst[i])) for i, entry in enumerate(methods)}
     intervals = np.quantile(draws, [0.025, 0.975], axis=1).clip(0, 1).T.tolist()
     is_tied = ~(is_better | is_better.T | np.eye(len(entries), dtype=bool))
+    names = np.array([entry.method for entry in entries], dtype=object)
     return {
-        entry.method: Standing(
-            (low, high), places.get(entry.method), [entries[j].method for j in np.flatnonzero(tied)]
-        )
-        for entry, (low, high), tied in zip(entries, intervals, is_tied, strict=True)
+        name: Standing((low, high), ranks.get(name), names[tied].tolist())
+        for name, (low, high), tied in zip(names, intervals, is_tied, strict=True)
     }
 
 

@@ -9,7 +9,7 @@ from flce.audit.payouts import shares_of
 from flce.core.valuation import Valuation
 from flce.pipelines.comparison.leaderboard import CONTROL_COLOUR
 from flce.tracking.runs import Run, metric_keys
-from flce.tracking.views import Chart, Section, save_view
+from flce.tracking.views import Chart, save_view
 
 ERROR, REMOVAL, SECONDS, COALITIONS = "misallocated_pct", "removal_gap", "seconds", "coalitions"
 MOST_CLIENT_CHARTS = 12
@@ -17,7 +17,7 @@ REMOVED = "clients_removed"
 
 
 def log_scores(run: Run, scores: Mapping[str, Any]) -> None:
-    """Log the scores in full, but for floating-point dust, which the UI would show as a large number."""
+    """Log the scores in full, but for rounding errors, which the UI would show as large numbers."""
     numbers = {name: score for name, score in scores.items() if type(score) in (int, float)}
     run.metrics({name: score if abs(score) > 1e-12 else 0 for name, score in numbers.items()}, "score")
 
@@ -47,15 +47,13 @@ def log_overview(
         charts[:0] = [Chart("BAR", lead), Chart("SCATTER", lead, against=SECONDS)]
     best = "the least percent of a pot misallocated" if lead == ERROR else "the largest removal gap"
     title = "The methods' costs" if lead == SECONDS else f"The best method has {best}. What does it cost?"
-    sections = [Section(title, charts)]
+    sections = {title: charts}
     if len(clients) <= MOST_CLIENT_CHARTS:
         shares = [Chart("BAR", f"share_pct/{key}") for key in metric_keys(clients)]
-        sections.append(Section("Each client's share of the pot, in percent", shares))
+        sections["Each client's share of the pot, in percent"] = shares
     if has_curves:
-        curves = [
-            Chart("LINE", f"curve/{end}_first", against=f"curve/{REMOVED}") for end in ("best", "worst")
-        ]
-        sections.append(Section("The utility as the best, or the worst, clients leave first", curves))
+        curves = [Chart("LINE", f"curve/{end}_first", f"curve/{REMOVED}") for end in ("best", "worst")]
+        sections["The utility as the best, or the worst, clients leave first"] = curves
     return save_view(run, name, columns, sections, ascending=lead != REMOVAL)
 
 

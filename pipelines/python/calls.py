@@ -18,7 +18,7 @@ from flce.core.valuation import Valuation
 from flce.data.federation import Federation
 from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.federation import VerticalFederation
-from flce.pipelines.comparison.contest import Choice, by_name
+from flce.pipelines.comparison.contest import by_name
 from flce.pipelines.comparison.run import run_compare
 from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.estimate.logged import own_code, plain_settings
@@ -45,6 +45,7 @@ from flce.sources.features import Need, offers
 from flce.sources.open import open_source
 from flce.sources.settings import MethodSettings, Settings
 from flce.tracking.runs import Run, start_run
+from flce.valuing.runner import MethodChoice
 
 Folder = str | PathLike[str]
 R = TypeVar("R", bound=Result)
@@ -211,7 +212,7 @@ def _as_valued(valuation: Valuation, source: Any, given: Values) -> Inputs:
     return inputs
 
 
-def _methods(methods: Any) -> list[Choice]:
+def _methods(methods: Any) -> list[MethodChoice]:
     """Also take a single function, or names with commas between them."""
     if isinstance(methods, str):
         return list(CompareSettings.parse({"methods": methods}).methods)

@@ -115,6 +115,5 @@ def best_settings(
 
 
 def describe(params: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in sorted(params.items())
-    )
+    shown = {name: f"{value:.3g}" if isinstance(value, float) else value for name, value in params.items()}
+    return ", ".join(f"{name} {shown[name]}" for name in sorted(shown))

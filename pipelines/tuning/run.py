@@ -27,7 +27,7 @@ from flce.pipelines.settings.values import Values, take
 from flce.pipelines.tuning import lookup, space
 from flce.pipelines.tuning.database import lock, open_storage
 from flce.pipelines.tuning.figures import draw_history, draw_importance, importance_of
-from flce.pipelines.tuning.search import Search, counted_trials, log_trial
+from flce.pipelines.tuning.search import Search, counted_trials
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.sources.clients import PooledData
 from flce.sources.features import Need, require
@@ -35,7 +35,7 @@ from flce.sources.open import clients_of, kind_of, open_source, with_default_uti
 from flce.sources.settings import Settings
 from flce.sources.source import Source
 from flce.tracking.runs import Run
-from flce.tracking.trials import mark_best_trial
+from flce.tracking.trials import log_trial, mark_best_trial
 from flce.training.settings import Training
 from flce.valuing.uncertainty.averaging import mean_interval
 
@@ -59,15 +59,12 @@ class Tuning:
 
 
 def run_tune(
-    values: Values,
-    subject: object,
-    given: Settings,
-    provenance: Values,
-    run: Run,
-    progress: Progress,
+    values: Values, subject: object, given: Settings, provenance: Values, run: Run, progress: Progress
 ) -> Tuning:
     """Search, and log each trial to `run` as it ends. `provenance` is empty for data from Python."""
-    tune, clients = take(values, TuneSettings), _tunable(subject)
+    tune = take(values, TuneSettings)
+    require(kind_of(subject), "tuning")
+    clients = cast(PooledData, clients_of(subject))
     federation = clients.data
     # This comes first, as it does for --tuned: running a user's model may change its code's digest.
     about = lookup.identity(federation, provenance, given)
@@ -117,15 +114,7 @@ def run_tune(
                 about["data"] = study.user_attrs.get("flce", about)["data"]
             study.set_user_attr("flce", {**about, "fixed": fixed, "last_run": time.time()})
         search = Search(
-            study,
-            distributions,
-            first,
-            validation,
-            source.settings,
-            metric,
-            tune.trials,
-            run,
-            progress,
+            study, distributions, first, validation, source.settings, metric, tune.trials, run, progress
         )
         search.finish(_workers(tune, source))
         best = _best(counted_trials(study))
@@ -136,10 +125,8 @@ def run_tune(
         result |= {"recommended": best.params, "recommended_trial": best.number}
         defaults = to_jsonable_python(space.outside(distributions, first), fallback=describe)
         result |= {label: defaults | result[label] for label in ("best", "untuned", "recommended")}
-        trials = study.get_trials(deepcopy=False)
-        return Tuning(
-            result, fixed | best.params, _trial_table(study), trials, importance_of(study), log_search
-        )
+        trials, importance = study.get_trials(deepcopy=False), importance_of(study)
+        return Tuning(result, fixed | best.params, _trial_table(study), trials, importance, log_search)
 
 
 def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> Tuning:
@@ -152,19 +139,13 @@ def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> Tuning:
     for split in ("validation", "test"):
         run.metrics(summary[split], split)
     with surviving_a_full_disk() as saving, results_folder(run, output) as folder:
-        (folder / "best.yaml").write_text(
-            yaml.safe_dump(space.as_settings(tuning.best, {})), encoding="utf-8"
-        )
+        best = yaml.safe_dump(space.as_settings(tuning.best, {}))
+        (folder / "best.yaml").write_text(best, encoding="utf-8")
         write_csv(tuning.table, folder / "trials.csv")
         draw_history(tuning.trials, summary["study"], summary["utility"]).savefig(folder / "history.png")
         if tuning.importance:
             draw_importance(tuning.importance, summary["study"]).savefig(folder / "importance.png")
     return replace(tuning, unsaved=saving.error)
-
-
-def _tunable(subject: object) -> PooledData:
-    require(kind_of(subject), "tuning")
-    return cast(PooledData, clients_of(subject))
 
 
 def _with_utility(clients: PooledData, settings: Settings) -> Settings:
@@ -249,9 +230,8 @@ def _score_on_test_set(
 def _trial_table(study: optuna.Study) -> pd.DataFrame:
     """Show the trials that raised an error as failed, although the study holds them as pruned."""
     trials: pd.DataFrame = study.trials_dataframe(("number", "state", "value", "params"))
-    errors = trials.number.map(
-        {t.number: t.user_attrs.get("error") for t in study.get_trials(deepcopy=False)}
-    )
+    causes = {trial.number: trial.user_attrs.get("error") for trial in study.get_trials(deepcopy=False)}
+    errors = trials.number.map(causes)
     if errors.notna().any():
         return trials.assign(state=trials.state.mask(errors.notna(), "FAIL"), error=errors)
     return trials

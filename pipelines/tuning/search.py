@@ -29,7 +29,7 @@ from flce.sources.open import open_source
 from flce.sources.settings import Settings
 from flce.tracking.orphans import is_alive, this_process
 from flce.tracking.runs import Run
-from flce.tracking.trials import tag_trial
+from flce.tracking.trials import EndedTrial, log_trial
 
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 NOT_THE_TRIALS_FAULT = (InterruptedError, ClusterError, *STORAGE_ERRORS)
@@ -44,22 +44,6 @@ def counted_trials(study: optuna.Study, states: Sequence[TrialState] = FINISHED)
     return [trial for trial in trials if trial.number >= first or "error" not in trial.user_attrs]
 
 
-@dataclass(frozen=True)
-class EndedTrial:
-    number: int
-    params: dict[str, Any]
-    value: float | None
-    """The validation score, or None if the trial was pruned."""
-    curve: list[float]
-
-
-def log_trial(run: Run, study: str, trial: EndedTrial, metric: str) -> None:
-    tag_trial(run, study, trial.number)
-    run.tags({"optuna.state": "pruned" if trial.value is None else "complete"})
-    run.metrics({metric: trial.value, "rounds_trained": len(trial.curve) or None}, "validation")
-    run.series({metric: trial.curve}, "learning", first_step=1)
-
-
 @dataclass(frozen=True, eq=False)
 class Search:
     study: optuna.Study
@@ -69,7 +53,6 @@ class Search:
     """Its test set is the validation split: the real test set is out of reach."""
     settings: Settings
     metric: str
-    """Whether a trial is scored after each round, and so can be pruned."""
     n_trials: int
     run: Run
     progress: Progress
@@ -87,7 +70,8 @@ class Search:
         left = self.n_trials - len(counted_trials(self.study))
         self.progress.start(f"Tuning: {max(left, 0)} trials", left)
         if workers == 1:
-            return self._work()
+            self._work()
+            return
         with ThreadPoolExecutor(workers) as threads:
             try:
                 tasks = [threads.submit(self._work) for _ in range(workers)]
@@ -95,7 +79,6 @@ class Search:
                     task.result()
             finally:
                 self._stopped.set()
-        return None
 
     def _work(self) -> None:
         while not self._stopped.is_set():
@@ -166,10 +149,8 @@ class Search:
             log_trial(child, self.study.study_name, ended, self.metric)
 
     def _train(self, trial: optuna.Trial, curve: list[float]) -> float:
-        settings = self.settings.replace(
-            **as_settings(trial.params, self.settings.model_options), cache=False
-        )
-        source = open_source(self.validation, settings)
+        searched = as_settings(trial.params, self.settings.model_options)
+        source = open_source(self.validation, self.settings.replace(**searched, cache=False))
         if source.offers(Need.ROUNDS):
             return self._train_in_rounds(cast(FederatedEvaluator, source.learners[0].evaluator), trial, curve)
         return float(source.game()(np.ones((1, len(source.names)), dtype=bool))[0])

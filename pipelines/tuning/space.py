@@ -19,6 +19,7 @@ from flce.training.settings import Training
 
 NUMBERS = {"lr": float, "hidden": int, "batch_size": int, "rounds": int, "local_epochs": int}
 OPTION = "model_options."
+BUNDLED = Path(str(resources.files("flce.configs"))) / "spaces"
 
 
 class _Range(Validated):
@@ -29,8 +30,8 @@ class _Range(Validated):
 
 def read_space(path: Path | None, dataset: str | None) -> dict[str, Any]:
     """Return each setting's entry. A model's arguments are named `model_options.NAME`."""
-    own = _bundled(f"{dataset}.yaml")
-    entries = read_config(path or (own if own.exists() else _bundled("default.yaml")))
+    own = BUNDLED / f"{dataset}.yaml"
+    entries = read_config(path or (own if own.exists() else BUNDLED / "default.yaml"))
     options = entries.pop("model_options", {})
     if not isinstance(options, dict):
         raise InputError(f"model_options in {path} must map each argument to a range or a list.")
@@ -41,25 +42,18 @@ def read_space(path: Path | None, dataset: str | None) -> dict[str, Any]:
 
 def scikit_space(estimator: Any) -> dict[str, Any]:
     """Return the bundled entries for a scikit-learn model, or for the steps of a pipeline."""
-    spaces = read_config(_bundled("models/scikit-learn.yaml"))
+    spaces = read_config(BUNDLED / "models/scikit-learn.yaml")
     steps = {"": estimator} | {f"{name}__": value for name, value in parameters(estimator).items()}
-    entries = {
-        f"{OPTION}{prefix}{option}": entry
-        for prefix, step in steps.items()
-        for option, entry in spaces.get(
-            re.sub("classifier|regressor", "", type(step).__name__.lower()), {}
-        ).items()
-    }
+    entries = {}
+    for prefix, step in steps.items():
+        kind = re.sub("classifier|regressor", "", type(step).__name__.lower())
+        entries |= {f"{OPTION}{prefix}{option}": entry for option, entry in spaces.get(kind, {}).items()}
     if not entries:
         raise InputError(
             f"There is no bundled search space for {type(estimator).__name__}. Give a --space that lists its "
             "parameters under model_options."
         )
     return entries
-
-
-def _bundled(name: str) -> Path:
-    return Path(str(resources.files("flce.configs"))) / "spaces" / name
 
 
 def fixed_params(training: Training) -> dict[str, Any]:
@@ -74,13 +68,9 @@ def first_trial(names: list[str], training: Training, estimator: Any = None) -> 
     `estimator` is the model, if it has scikit-learn's interface.
     """
     arguments = declared_arguments(training).values()
-    defaults = {
-        argument.name: argument.default for argument in arguments if argument.default is not argument.empty
-    }
+    defaults = {each.name: each.default for each in arguments if each.default is not each.empty}
     values = {name: getattr(training, name) for name in NUMBERS}
-    values |= {
-        name: default for name, default in defaults.items() if name in NUMBERS.keys() - training.given()
-    }
+    values |= {name: defaults[name] for name in (NUMBERS.keys() & defaults) - training.given().keys()}
     values |= {OPTION + name: default for name, default in (defaults | parameters(estimator)).items()}
     return {name: values[name] for name in names if name in values}
 
