@@ -1,7 +1,9 @@
+import sqlite3
 from functools import cache
 
 import alembic.util
 import pytest
+from sqlalchemy import Engine, event
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,3 +18,10 @@ def revisions_loaded_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(alembic.util, "load_python_file", load_file)
         yield
+
+
+@event.listens_for(Engine, "connect")
+def without_waiting_for_the_disk(connection, _):
+    """MLflow and Optuna commit hundreds of times in a test. Only a power cut could lose what is unflushed."""
+    if isinstance(connection, sqlite3.Connection):
+        connection.execute("PRAGMA synchronous = OFF")

@@ -42,14 +42,14 @@ def test_flags_rest_on_the_longest_record(flce_json):
 
 
 def test_methods_share_one_game_and_a_warm_cache_flatters_nobody(flce_json):
-    flags = f"{SMALL} --budget 20 --method-option truncation=0 --no-tracking"
-    line = f"compare {flags} --methods tmc-shapley,shapley"
+    options = f"{SMALL} --budget 20 --method-option truncation=0 --no-tracking"
+    line = f"compare {options} --methods tmc-shapley,shapley"
     cold, warm = flce_json(line)["results"], flce_json(line)["results"]
     assert [(result["evaluations"] <= 20, result["trained"]) for result in cold] == [(True, 0), (False, 31)]
     assert warm[1]["trained"] == 0
     stored = warm[1]["cold_seconds"] - warm[1]["seconds"]
     assert 0 < warm[0]["cold_seconds"] - warm[0]["seconds"] < stored <= cold[1]["seconds"]
-    alone = flce_json(f"estimate {flags} --method tmc-shapley")
+    alone = flce_json(f"estimate {options} --method tmc-shapley")
     assert alone["contributions"] == cold[0]["contributions"]
 
 

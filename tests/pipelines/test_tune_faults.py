@@ -34,16 +34,16 @@ class Net(nn.Linear):
 """
 
 
-@pytest.fixture
-def declare(monkeypatch):
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(sys, "path", [*sys.path])
+@pytest.fixture(autouse=True)
+def few_test_seeds(monkeypatch):
     monkeypatch.setattr("flce.pipelines.tuning.run.TEST_SEEDS", 2)
 
+
+@pytest.fixture
+def declare(importable):
     def declare(entry, default="1", body="pass"):
-        Path("faulty_nets.py").write_text(NET.format(default=default, body=body))
+        importable("faulty_nets", NET.format(default=default, body=body))
         Path("space.yaml").write_text(f"model_options:\n  option: {entry}\n")
-        sys.modules.pop("faulty_nets", None)
 
     return declare
 

@@ -12,8 +12,8 @@ def benchmark(capsys):
     """Run `flce benchmark`, and return its status, its JSON and what it said on standard error."""
 
     def benchmark(*arguments, tracking=False):
-        flags = ["--json", "--threads", "1", "--tracking" if tracking else "--no-tracking"]
-        status = run(["benchmark", *map(str, arguments), *flags])
+        options = ["--json", "--threads", "1", "--tracking" if tracking else "--no-tracking"]
+        status = run(["benchmark", *map(str, arguments), *options])
         output, notes = capsys.readouterr()
         return status, json.loads(output) if output else None, notes
 
@@ -32,7 +32,7 @@ def declare(tmp_path):
 
 @pytest.fixture
 def own_data(tmp_path):
-    """The flags for three sites of 20, 40 and 60 rows, with a test set of its own."""
+    """The options for three sites of 20, 40 and 60 rows, with a test set of its own."""
     x = np.random.default_rng(0).normal(size=(160, 2))
     table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": np.where(x.sum(axis=1) > 0, "yes", "no")})
     table[120:].to_csv(tmp_path / "test.csv", index=False)

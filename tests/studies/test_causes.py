@@ -108,8 +108,8 @@ def test_the_test_rows_gap_is_that_between_real_test_sets():
 
 @pytest.mark.slow
 def test_both_valuations_are_those_of_the_same_seed(benchmark, own_data):
-    flags = ["--seeds", 1, "--rounds", 2, "--lr", 0.05, "--variants", "fedavg,krum"]
-    assert benchmark("causes-tabular", *own_data, *flags)[0] == 0
+    options = ["--seeds", 1, "--rounds", 2, "--lr", 0.05, "--variants", "fedavg,krum"]
+    assert benchmark("causes-tabular", *own_data, *options)[0] == 0
     assert Path("results/causes-tabular/causes.png").exists()
     table = pd.read_csv("results/causes-tabular/rows.csv").query("variant == 'krum' and run == 1")
     federation = flce.load_table("sites.csv", test="test.csv", target="y", client_column="site")

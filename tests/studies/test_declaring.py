@@ -1,4 +1,4 @@
-"""From YAML and flags to cells."""
+"""From YAML and options to cells."""
 
 import pickle
 from pathlib import Path
@@ -13,12 +13,12 @@ from flce.pipelines.studies.study import find_studies, read_study
 BASE = "design: removal\ndatasets: [tictactoe]\n"
 
 
-def cells(path, selection=None, **flags):
-    return expand(read_study(path).narrowed(Selection.parse(selection or {}), flags))
+def cells(path, selection=None, **options):
+    return expand(read_study(path).narrowed(Selection.parse(selection or {}), options))
 
 
-def keys(*arguments, **flags):
-    return {cell.key for cell in cells(*arguments, **flags)}
+def keys(*arguments, **options):
+    return {cell.key for cell in cells(*arguments, **options)}
 
 
 def test_cells_are_every_combination_seed_by_seed(declare):
@@ -93,7 +93,7 @@ def test_a_budget_binds_only_the_samplers(declare):
     ]
 
 
-def test_flags_narrow_a_study():
+def test_options_narrow_a_study():
     selection = {"dataset": ["digits, tictactoe"], "seeds": 1, "variants": "random,banzhaf"}
     grid = cells(STUDIES["effectiveness"], selection, partition="label")
     assert [tuple(cell.labels.values()) for cell in grid] == [
@@ -166,7 +166,7 @@ def test_a_bad_study_is_refused_before_any_work(benchmark, declare, text, messag
         (["utilities", "--utility", "f1"], "Choose among them with --variants"),
     ],
 )
-def test_bad_flags_are_refused(benchmark, arguments, message):
+def test_bad_options_are_refused(benchmark, arguments, message):
     status, _, notes = benchmark(*arguments)
     assert status == 2
     assert message in notes

@@ -14,8 +14,8 @@ from flce.pipelines.studies.removal import score_cells
 
 
 def test_removal_retrains_without_the_clients_valued_highest(benchmark, own_data):
-    flags = ["--seeds", 2, "--rounds", 3, "--variants", "test-score,data-quantity"]
-    status, result, _ = benchmark("utilities", *own_data, *flags)
+    options = ["--seeds", 2, "--rounds", 3, "--variants", "test-score,data-quantity"]
+    status, result, _ = benchmark("utilities", *own_data, *options)
     assert status == 0
 
     federation = flce.load_table("sites.csv", test="test.csv", target="y", client_column="site")
@@ -84,9 +84,9 @@ def test_a_relative_change_is_signed_by_the_change_and_survives_zero():
 
 
 def test_timing_trains_everything_though_the_cache_is_warm(own_data, capsys):
-    flags = [*own_data, "--rounds", "2", "--threads", "1", "--no-tracking"]
-    assert run(["estimate", "--method", "shapley", *flags]) == 0
-    assert run(["benchmark", "efficiency", "--seeds", "1", "--variants", "shapley,individual", *flags]) == 0
+    options = [*own_data, "--rounds", "2", "--threads", "1", "--no-tracking"]
+    assert run(["estimate", "--method", "shapley", *options]) == 0
+    assert run(["benchmark", "efficiency", "--seeds", "1", "--variants", "shapley,individual", *options]) == 0
     rows = pd.read_csv("results/efficiency/rows.csv")
     assert rows.trained.tolist() == rows.coalitions.tolist() == [7, 3]
     assert "Cells: 2 run, 0 resumed, 0 failed" in capsys.readouterr().out

@@ -1,6 +1,5 @@
 """A user's own model and metric, named on the command line."""
 
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +8,7 @@ import pytest
 from flce.pipelines.studies.grid import expand
 from flce.pipelines.studies.study import read_study
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 STUDY = "design: removal\ndatasets: [tictactoe]\nseeds: 1\nvariants: [individual]\n"
 SMALL = ["--clients", 2, "--rounds", 1, "--max-rows", 100, "--batch-size", 64]
 CODE = """
@@ -23,21 +23,17 @@ def constant(outputs, targets):
 
 
 @pytest.fixture
-def write_code(monkeypatch):
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-
+def write_code(importable):
     def write_code(activation="Tanh", score=1):
-        Path("study_code.py").write_text(CODE.format(activation=activation, score=score))
-        sys.modules.pop("study_code", None)
+        importable("study_code", CODE.format(activation=activation, score=score))
 
     write_code()
     return write_code
 
 
 def test_an_own_model_runs_and_resumes_until_it_changes(benchmark, declare, write_code):
-    def cells_run(*flags):
-        status, result, notes = benchmark(declare(STUDY), *SMALL, "--model", "study_code:net", *flags)
+    def cells_run(*options):
+        status, result, notes = benchmark(declare(STUDY), *SMALL, "--model", "study_code:net", *options)
         assert status == 0, notes
         return result["studies"][0]["cells"]["run"]
 
@@ -49,13 +45,13 @@ def test_an_own_model_runs_and_resumes_until_it_changes(benchmark, declare, writ
 def test_an_edited_metric_is_measured_again(benchmark, declare, write_code):
     for score in (3, 4):
         write_code(score=score)
-        flags = ["--metric", "study_code:constant", "--utility", "constant"]
-        assert benchmark(declare(STUDY), *SMALL, *flags)[0] == 0
+        options = ["--metric", "study_code:constant", "--utility", "constant"]
+        assert benchmark(declare(STUDY), *SMALL, *options)[0] == 0
         assert pd.read_csv("results/mine/scores.csv").grand_score.tolist() == [score]
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"),
+    ("options", "message"),
     [
         ("--model study_code:absent", "Importing the model"),
         ("--model study_code:net --model-option widht=3", "Did you mean 'width'"),
@@ -63,8 +59,8 @@ def test_an_edited_metric_is_measured_again(benchmark, declare, write_code):
         ("--metric study_code:constant --utility constnat", "Did you mean 'constant'"),
     ],
 )
-def test_a_mistake_is_refused_before_any_work(benchmark, declare, write_code, flags, message):
-    status, _, notes = benchmark(declare(STUDY), *flags.split())
+def test_a_mistake_is_refused_before_any_work(benchmark, declare, write_code, options, message):
+    status, _, notes = benchmark(declare(STUDY), *options.split())
     assert status == 2
     assert message in notes
     assert not Path("results").exists()
@@ -78,7 +74,7 @@ def test_a_mistake_is_refused_before_any_work(benchmark, declare, write_code, fl
         "variants: [{model: 'unasked:net'}]",
     ],
 )
-def test_a_model_in_the_file_never_runs_whatever_the_flags(benchmark, declare, write_code, text):
+def test_a_model_in_the_file_never_runs_whatever_the_options(benchmark, declare, write_code, text):
     Path("unasked.py").write_text("open('ran', 'w').close()")
     study = declare(STUDY.replace("variants: [individual]", text))
     status, _, notes = benchmark(study, "--metric", "study_code:constant")

@@ -117,15 +117,11 @@ def test_format_1_is_read_and_a_newer_one_refused(tmp_path):
         CellStore(tmp_path).get("ab12")
 
 
-@pytest.mark.slow
-def test_several_studies_are_child_runs_with_their_tables(benchmark, declare, design):
-    from mlflow import MlflowClient
-
+def test_several_studies_are_child_runs_with_their_tables(benchmark, declare, design, mlflow_client):
     status, result, _ = benchmark(declare(STUDY, "one"), declare(STUDY, "two"), tracking=True)
-    client = MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}")
-    run = client.get_run(result["studies"][1]["run_id"])
+    run = mlflow_client.get_run(result["studies"][1]["run_id"])
     assert (status, run.info.run_name, run.info.status) == (0, "two", "FINISHED")
     assert run.data.tags["mlflow.parentRunId"] == result["run_id"]
     assert run.data.metrics["cells/resumed"] == 4
     assert run.data.metrics["result/tictactoe random"] == 958 - 96
-    assert {file.path for file in client.list_artifacts(run.info.run_id)} == {"cells.csv", "rows.csv"}
+    assert {file.path for file in mlflow_client.list_artifacts(run.info.run_id)} == {"cells.csv", "rows.csv"}

@@ -107,8 +107,8 @@ def test_a_study_in_which_nothing_was_gained_still_reports(name, design, label):
 def test_both_studies_run_on_own_data_and_share_their_runs(benchmark, own_data, monkeypatch):
     trained, run = [], shares._run
     monkeypatch.setattr(shares, "_run", lambda cell, *rest: trained.append(cell) or run(cell, *rest))
-    flags = [*own_data, "--seeds", 1, "--rounds", 3, "--local-epochs", 2, "--engine", "batched"]
-    status, _, _ = benchmark("volatility-tabular", "fedrandom-tabular", *flags)
+    options = [*own_data, "--seeds", 1, "--rounds", 3, "--local-epochs", 2, "--engine", "batched"]
+    status, _, _ = benchmark("volatility-tabular", "fedrandom-tabular", *options)
     assert status == 0
     # 8 strategies twice, then 3 arms of 8 runs, of which 2 fixed runs and 2 of FedAvg's are known, and the
     # third run of the fixed strategies is FedAvg's own third.
@@ -126,5 +126,5 @@ def test_both_studies_run_on_own_data_and_share_their_runs(benchmark, own_data, 
     np.testing.assert_allclose(table.size_share, federation.sizes / 120)
 
     trained.clear()
-    benchmark("volatility-tabular", "--variants", "fedyogi", "--no-resume", *flags)
+    benchmark("volatility-tabular", "--variants", "fedyogi", "--no-resume", *options)
     assert len(trained) == 2
