@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,15 +14,15 @@ from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.data.federation import rows_over_folds
 from flce.data.split.portions import Half
-from flce.engines.catalogue import choose_engine
 from flce.evaluators.federated import FederatedEvaluator
 from flce.live.server.client_group import LiveGroup
 from flce.live.server.costs import affordable_coalitions
 from flce.live.server.federation import LiveFederation, Trainee
 from flce.live.server.scheduler import SEEDS_AT_ONCE, LiveScheduler
 from flce.models.catalogue import is_built_in
-from flce.scoring.site_test_set import SiteTestSet
-from flce.scoring.test_set import ServerTestSet, TestSet
+from flce.scoring.test_sets.at_server import ServerTestSet
+from flce.scoring.test_sets.at_sites import SiteTestSet
+from flce.scoring.test_sets.test_set import TestSet
 from flce.sources.clients import Holder, Part, RowClients
 from flce.sources.settings import Settings
 from flce.training.execution import Execution
@@ -94,16 +94,15 @@ class LiveClients(RowClients):
         federation = self.federation
         job = make_job(self.schema, training, Execution.part_of(settings).replace(device="cpu"))
         n_seeds = SEEDS_AT_ONCE if settings.precision else min(settings.repeats, SEEDS_AT_ONCE)
-        group = LiveGroup(job, federation, n_seeds * federation.n_folds)
+        group = LiveGroup(job, federation, n_seeds * federation.n_folds, settings.engine)
         _ = group.payload.training  # A model that cannot be named to the clients is refused here.
         if not is_built_in(training):
             self._check_copies(describe(training.model))
         test_set: TestSet | None = None
         if test := federation.test:
-            engine = cache(lambda: choose_engine(settings.engine, job)(job, [test]))
-            test_set = ServerTestSet(job, test, engine)
+            test_set = ServerTestSet(job.schema, test, job.own_metric)
         elif federation.test_sites:
-            test_set = SiteTestSet(group, federation.test_sites, federation.weighting, group.reports)
+            test_set = SiteTestSet(job.schema, federation.test_sites, federation.weighting, job.own_metric)
         return LiveEvaluator(federation, group, test_set)
 
     def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
