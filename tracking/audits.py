@@ -54,7 +54,7 @@ def logged_and_expected(
     log_valuation(dry_run, valuation)
     log_audit(dry_run, audit or Audit())
     data, expected = client.get_run(run_id).data, dry_run.logged
-    logged = {key: value for key, value in data.params.items() if key in expected or key.startswith("audit.")}
+    logged: dict[str, Any] = {k: v for k, v in data.params.items() if k in expected or k.startswith("audit.")}
     for key in data.metrics:
         if key in expected or key.startswith(PER_CLIENT):
             # A retried request logs a point twice, which changes nothing.

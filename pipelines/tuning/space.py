@@ -44,7 +44,7 @@ def scikit_space(estimator: Any) -> dict[str, Any]:
     """Return the bundled entries for a scikit-learn model, or for the steps of a pipeline."""
     spaces = read_config(BUNDLED / "models/scikit-learn.yaml")
     steps = {"": estimator} | {f"{name}__": value for name, value in parameters(estimator).items()}
-    entries = {}
+    entries: dict[str, Any] = {}
     for prefix, step in steps.items():
         kind = re.sub("classifier|regressor", "", type(step).__name__.lower())
         entries |= {f"{OPTION}{prefix}{option}": entry for option, entry in spaces.get(kind, {}).items()}
