@@ -8,7 +8,7 @@ import pytest
 
 from flce.core.paths import cache_dir
 from flce.data.federation import Samples
-from flce.data.tables import load
+from flce.data.load.federation import load_federation
 from flce.pipelines.cli import run
 
 pytestmark = pytest.mark.usefixtures("no_charts")
@@ -26,6 +26,7 @@ def trials(folder):
 
 
 @pytest.mark.charts
+@pytest.mark.slow
 def test_a_study_is_logged_and_then_used(mlflow_client, flce_json):
     tuned = flce_json(f"{TUNE} --trials 4")
     assert tuned["untuned"] == {"lr": 0.008, "hidden": 16, "batch_size": 16, "local_epochs": 1}
@@ -52,15 +53,15 @@ def test_a_study_is_logged_and_then_used(mlflow_client, flce_json):
     assert (other_split["lr"], other_split["hidden"]) == (tuned["best"]["lr"], 3)
 
 
+@pytest.mark.slow
 def test_the_search_never_sees_the_test_set(flce_json, monkeypatch):
     honest = flce_json(f"{TUNE} --trials 3 --no-tracking")
-    real = load.load_federation
 
     def with_flipped_test_set(*arguments, **options):
-        federation = real(*arguments, **options)
+        federation = load_federation(*arguments, **options)
         return replace(federation, test=Samples(federation.test.features, 1 - federation.test.targets))
 
-    monkeypatch.setattr(load, "load_federation", with_flipped_test_set)
+    monkeypatch.setattr("flce.data.load.federation.load_federation", with_flipped_test_set)
     flipped = flce_json(f"{TUNE} --trials 3 --no-tracking --output flipped")
     assert (flipped["best"], flipped["validation"]) == (honest["best"], honest["validation"])
     assert flipped["test"]["tuned"] < 0.5 < honest["test"]["tuned"]
@@ -71,6 +72,7 @@ def test_the_search_never_sees_the_test_set(flce_json, monkeypatch):
     assert flce_json(f"estimate {DATA} --tuned --no-tracking")["settings"]["lr"] == 0.008
 
 
+@pytest.mark.slow
 def test_a_continued_study_equals_an_unbroken_one_and_prunes(flce_json, monkeypatch):
     flce_json(f"{TUNE} --trials 12 --no-tracking --output unbroken")
     monkeypatch.setenv("FLCE_CACHE_DIR", "other")
@@ -79,11 +81,13 @@ def test_a_continued_study_equals_an_unbroken_one_and_prunes(flce_json, monkeypa
     pd.testing.assert_frame_equal(trials("continued"), trials("unbroken"))
 
 
+@pytest.mark.slow
 def test_workers_share_the_trials_without_repeating_one(flce_json):
     flce_json(f"{TUNE} --trials 5 --workers 3 --no-tracking --output out")
     assert trials("out").params_lr.nunique() == len(trials("out")) == 5
 
 
+@pytest.mark.slow
 def test_a_models_arguments_can_be_tuned(flce_json):
     Path("tuned_nets.py").write_text(
         "from torch import nn\n"
@@ -122,6 +126,7 @@ def test_a_study_of_format_1_is_still_found(flce_json):
     assert used.items() >= {"rounds": 2, "hidden": 5, "lr": 0.008}.items()
 
 
+@pytest.mark.slow
 def test_a_campaign_goes_on_past_a_data_set_that_fails(mlflow_client, capsys):
     line = (
         "campaign --datasets creditcard,tictactoe --clients 3 --rounds 3 --trials 2 --methods shapley --json"

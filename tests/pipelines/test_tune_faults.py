@@ -97,6 +97,7 @@ def test_any_default_is_the_untuned_trial(default, entry, shown, declare, flce_j
 
 
 @pytest.mark.charts
+@pytest.mark.slow
 def test_importance_is_drawn_when_the_untuned_trial_lacks_a_setting(declare, flce_json):
     declare("{low: 0.1, high: 0.9, log: true}", "0", "x = x * (1 - self.option)")
     flce_json(f"{TUNE} --trials 4 --utility log-loss")
@@ -109,6 +110,7 @@ def test_the_names_of_released_studies_stand(flce_json):
     assert flce_json(f"tune {DATA} --space space.yaml --trials 1")["study"] == "tictactoe-e81ac8fa"
 
 
+@pytest.mark.slow
 def test_tuned_warns_of_a_study_of_other_code(declare, flce_json, capsys):
     def estimate():
         assert run(f"estimate {OWN} --tuned --json --threads 1".split()) == 0

@@ -43,6 +43,7 @@ def test_gaps_worked_out_by_hand():
     assert causes.split_gaps(table) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_planted_causes_are_recovered():
     """Squared gaps, in 0.01²: the seed 2 · 1², the strategy 2², the test rows 2 · 1²."""
     rng, parts = np.random.default_rng(0), []

@@ -68,6 +68,7 @@ def test_scores_worked_by_hand():
     assert stretched.length_gain == pytest.approx(-0.2) and np.isnan(stretched.misallocated)
 
 
+@pytest.mark.slow
 def test_a_users_method_goes_through_the_suite(benchmark, declare, monkeypatch):
     Path("first_wins.py").write_text("def pay(game):\n    return [1.0] + [0.0] * (game.n_clients - 1)\n")
     monkeypatch.syspath_prepend(Path.cwd())
