@@ -1,8 +1,10 @@
-"""How long work reports its progress, without the library knowing about terminals."""
+"""How long work reports its progress and its warnings, without the library knowing about terminals."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+
+log = logging.getLogger("flce")
 
 
 class Progress:
@@ -36,6 +38,32 @@ def quietly() -> AbstractContextManager[None]:
 @contextmanager
 def each_message_once() -> Iterator[None]:
     """Drop repeats from flce's log, since every fold, seed or method may raise the same warning."""
+    with _logging_only(_first_occurrences()):
+        yield
+
+
+@contextmanager
+def listening(hear: Callable[[logging.LogRecord], None], level: int = logging.NOTSET) -> Iterator[None]:
+    """Pass each distinct message of flce's log to `hear`, once."""
+    handler = logging.Handler(level)
+    handler.addFilter(_first_occurrences())
+    handler.emit = hear  # type: ignore[method-assign, assignment]
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Yield a list that fills with flce's warnings, for readers who do not see the log."""
+    messages: list[str] = []
+    with listening(lambda record: messages.append(record.getMessage()), logging.WARNING):
+        yield messages
+
+
+def _first_occurrences() -> Callable[[logging.LogRecord], bool]:
     seen: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -43,13 +71,11 @@ def each_message_once() -> Iterator[None]:
         seen.add(record.getMessage())
         return not was_seen
 
-    with _logging_only(is_new):
-        yield
+    return is_new
 
 
 @contextmanager
 def _logging_only(is_wanted: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
-    log = logging.getLogger("flce")
     log.addFilter(is_wanted)
     try:
         yield

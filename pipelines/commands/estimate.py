@@ -1,6 +1,7 @@
 """flce estimate"""
 
 from flce.core.errors import InputError
+from flce.core.progress import collecting_warnings
 from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.settings.shared import SECTIONS, Output
 from flce.pipelines.settings.values import Values, take
@@ -29,7 +30,7 @@ def estimate(values: Values) -> None:
     if payout.statements and not (output or take(values, Output).tracking):
         raise InputError("--statements has nowhere to write to. Add --output FOLDER.")
     from flce.pipelines.estimate.publish import publish_estimate
-    from flce.pipelines.estimate.run import collecting_warnings, run_estimate
+    from flce.pipelines.estimate.run import run_estimate
     from flce.pipelines.terminal.console import show_link
     from flce.pipelines.terminal.jobs import job, print_result
     from flce.pipelines.terminal.valuations import show_files, show_valuation

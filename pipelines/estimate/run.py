@@ -1,8 +1,5 @@
 """Valuing the clients and examining them, up to a paid result."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from flce.audit.detectors.rules import screen_record
@@ -40,27 +37,5 @@ def examine_and_pay(valuation: Valuation, inputs: Inputs | None, settings: Payou
         screening = screen_record(valuation)
         if settings.withhold_flagged:
             require_examined(screening)
-    return PaidResult(
-        valuation, pay(valuation, screening, settings, source_facts(valuation, inputs)), settings
-    )
-
-
-class _Listener(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage() not in self.messages:
-            self.messages.append(record.getMessage())
-
-
-@contextmanager
-def collecting_warnings() -> Iterator[list[str]]:
-    """Yield a list that fills with flce's warnings, which those who are paid would otherwise never see."""
-    logger, listener = logging.getLogger("flce"), _Listener()
-    logger.addHandler(listener)
-    try:
-        yield listener.messages
-    finally:
-        logger.removeHandler(listener)
+    audit = pay(valuation, screening, settings, source_facts(valuation, inputs))
+    return PaidResult(valuation, audit, settings)

@@ -13,7 +13,7 @@ from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Table
 
-from flce.core.progress import Progress, describe_duration
+from flce.core.progress import Progress, describe_duration, listening
 
 if TYPE_CHECKING:
     from flce.tracking.runs import Run
@@ -23,34 +23,26 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
-class _Notes(logging.Handler):
-    """Prints each distinct note once, though repeats and comparisons raise it many times."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._seen: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._seen:
-            self._seen.add(message)
-            warning = record.levelno >= logging.WARNING
-            err.print(f"Warning: {message}" if warning else message, style="yellow" if warning else "dim")
-
-
 @contextmanager
 def notes() -> Iterator[None]:
-    """Show the library's notes and warnings."""
-    logger, handler = logging.getLogger("flce"), _Notes()
-    before = logger.level, logger.propagate
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+    """Show the library's notes and warnings, each once, though repeats and comparisons raise them again."""
+    log = logging.getLogger("flce")
+    level, propagate = log.level, log.propagate
+    log.setLevel(logging.INFO)
+    log.propagate = False
     try:
-        yield
+        with listening(_print_note):
+            yield
     finally:
-        logger.removeHandler(handler)
-        logger.setLevel(before[0])
-        logger.propagate = before[1]
+        log.setLevel(level)
+        log.propagate = propagate
+
+
+def _print_note(record: logging.LogRecord) -> None:
+    if record.levelno >= logging.WARNING:
+        err.print(f"Warning: {record.getMessage()}", style="yellow")
+    else:
+        err.print(record.getMessage(), style="dim")
 
 
 class _Bar(Progress):

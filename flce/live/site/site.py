@@ -5,8 +5,7 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
@@ -19,6 +18,7 @@ import torch
 from pydantic import ValidationError
 
 from flce.core.errors import InputError
+from flce.core.progress import collecting_warnings
 from flce.core.user_code import summarise
 from flce.data.settings import TableSettings
 from flce.data.sites.table import SiteTable
@@ -91,7 +91,7 @@ class Site:
         started, request = time.perf_counter(), None
         facts: dict[str, Any]
         arrays: Arrays = {}
-        with _warnings() as warnings:
+        with collecting_warnings() as warnings:
             try:
                 request, stacks = _read_request(message)
                 facts, arrays = self._answer(request, stacks)
@@ -309,23 +309,3 @@ def _read_request(message: bytes) -> tuple[Request, Arrays]:
         raise Refusal(f"The server has flce {error.args[0]}, which is not this site's version.") from None
     except (ValueError, ValidationError):
         raise Refusal("It was sent a malformed request.") from None
-
-
-class _Collector(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
-
-
-@contextmanager
-def _warnings() -> Iterator[list[str]]:
-    """Collect the warnings that are logged meanwhile."""
-    handler = _Collector()
-    log.addHandler(handler)
-    try:
-        yield handler.messages
-    finally:
-        log.removeHandler(handler)
