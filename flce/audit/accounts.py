@@ -37,8 +37,8 @@ def movements(event: Event) -> dict[str, Balance]:
             client: Balance(Decimal(own.paid), Decimal(own.withheld)) for client, own in event.clients.items()
         }
     amount = Decimal(event.amount)
-    moved = Balance(paid=amount) if event.kind == "release" else Balance(forfeited=amount)
-    return {event.client: moved + Balance(withheld=-amount)}
+    paid, forfeited = (amount, ZERO) if event.kind == "release" else (ZERO, amount)
+    return {event.client: Balance(paid, -amount, forfeited)}
 
 
 class Accounts:

@@ -130,12 +130,8 @@ def append_entry(path: Path, next_event: Callable[[list[Entry]], Event]) -> Entr
             entries = read_entries(path) if path.exists() else []
             event, time = next_event(entries), datetime.now(UTC).isoformat(timespec="seconds")
             previous = entries[-1].fingerprint if entries else None
-            saved = {
-                "format": FORMAT,
-                "time": time,
-                "event": event.model_dump(mode="json"),
-                "previous": previous,
-            }
+            stated = event.model_dump(mode="json")
+            saved = {"format": FORMAT, "time": time, "event": stated, "previous": previous}
             line = json.dumps(saved | {"fingerprint": digest(saved)}).encode()
             with replacing(path) as partial:
                 partial.write_bytes((path.read_bytes().rstrip() + b"\n" if entries else b"") + line + b"\n")

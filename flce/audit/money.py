@@ -31,11 +31,6 @@ class Money:
     currency: str | None = None
 
 
-def parse_pot(pot: object) -> Decimal:
-    """Return the amount alone."""
-    return parse_money(pot).amount
-
-
 def parse_money(typed: object, currency: str | None = None, *, what: str = "pot") -> Money:
     """Read an amount as people write it, such as 2500, 2,500.50, 2.500,50 or € 2 500.
 

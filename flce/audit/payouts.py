@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class Shares:
 
 
 def divide_pot(
-    valuation: "Valuation | Mapping[str, float]",
+    valuation: Valuation | Mapping[str, float],
     pot: str | int | float | Decimal,
     *,
     currency: str | None = None,
@@ -93,9 +93,8 @@ def divide_pot(
 
 def payout_caveat(valuation: Valuation) -> str | None:
     """Return what anyone who pays by a valuation should know, if no coalition was trained for it."""
-    is_recording = valuation.kind == "recording"
     by_cosine = valuation.utility in ("cosine-gradient", "levelled-cosine")
-    from_updates = is_recording or valuation.record.from_rounds or by_cosine
+    from_updates = valuation.kind == "recording" or valuation.record.from_rounds or by_cosine
     return FROM_ONE_TRAINING if from_updates else None
 
 
@@ -124,23 +123,25 @@ def divide_by_shares(shares: Shares, pot: Money, withhold: Collection[str] = ())
     return Payouts(pot.amount, paid, intervals or None, currency=pot.currency, withheld=withheld)
 
 
-def shares_of(valuation: "Valuation | Mapping[str, float]", *, requires_gain: bool = True) -> Shares:
+def shares_of(valuation: Valuation | Mapping[str, float], *, requires_gain: bool = True) -> Shares:
     """Return each client's share of the positive contributions, with intervals where they have them."""
-    contributions, intervals, ends = _read(valuation)
+    full = valuation if isinstance(valuation, Valuation) else None
+    contributions = _checked(full.contributions if full else valuation)
+    ends = (full.grand_utility, full.empty_utility) if full else ()
     least = ROUNDING * max(map(abs, [*contributions.values(), *ends]))
     exact = np.array([Fraction(value) for value in contributions.values()])
-    has_gain = not (requires_gain and ends and gained_nothing(cast("Valuation", valuation)))
+    has_gain = not (requires_gain and full and gained_nothing(full))
     is_paid = (exact > least) & has_gain
     values = dict(zip(contributions, map(Fraction, pot_shares(exact, is_paid)), strict=True))
-    if not (total := exact[is_paid].sum()):
+    if not (full and (total := exact[is_paid].sum())):
         return Shares(values, None)
-    if isinstance(valuation, Valuation) and valuation.uncertainty:
-        known = valuation.uncertainty["shares"]
+    if full.uncertainty:
+        known = full.uncertainty["shares"]
         return Shares(values, {c: (Fraction(known[c][0]), Fraction(known[c][1])) for c in values})
-    return Shares(values, _share_intervals(values, intervals, total) if intervals else None)
+    return Shares(values, _share_intervals(values, full.intervals, total) if full.intervals else None)
 
 
-def gained_nothing(valuation: "Valuation") -> bool:
+def gained_nothing(valuation: Valuation) -> bool:
     """Say whether all clients together do no better than none. Positive contributions then mean nothing.
 
     In a game that the user gave, gains and losses may cancel exactly, and the gains are still paid.
@@ -170,15 +171,8 @@ def _share_intervals(
     return result
 
 
-def _read(
-    valuation: "Valuation | Mapping[str, float]",
-) -> tuple[dict[str, float], Mapping[str, tuple[float, float]] | None, tuple[float, ...]]:
-    """Return the contributions, their intervals, and the utilities that set the scale of rounding."""
-    if hasattr(valuation, "contributions") and not isinstance(valuation, Mapping):
-        given, intervals = valuation.contributions, valuation.intervals
-        ends: tuple[float, ...] = (valuation.grand_utility, valuation.empty_utility)
-    else:
-        given, intervals, ends = valuation, None, ()  # type: ignore[assignment]
+def _checked(given: Any) -> dict[str, float]:
+    """Return contributions by name, from a mapping that a user may have made."""
     try:
         contributions = {str(client): float(value) for client, value in given.items()}
     except (AttributeError, TypeError, ValueError):
@@ -188,7 +182,7 @@ def _read(
     for client, value in contributions.items():
         if not math.isfinite(value):
             raise InputError(f"The contribution of {client!r} is {value}. Payouts need finite numbers.")
-    return contributions, intervals, ends
+    return contributions
 
 
 def _money(cents: int) -> Decimal:

@@ -101,7 +101,7 @@ class Audit(BaseModel):
         return shares_of(valuation, requires_gain=self.requires_gain)
 
     def flags_on(self, client: str) -> list[Flag]:
-        return [flag for flag in self.screening.flags if flag.client == client] if self.screening else []
+        return [flag for flag in self.flags or () if flag.client == client]
 
     def with_payouts(self, valuation: Valuation, pot: object) -> "Audit":
         """Return this audit with the division of a pot. One that names no currency keeps the audit's."""
@@ -126,15 +126,14 @@ class Audit(BaseModel):
     def summary(self) -> dict[str, Any]:
         """Return the keys that `--json` prints."""
         plain = self.model_dump(mode="json")
-        names = ("pot", "currency", "payouts", "withheld", "payout_intervals", "payout_rule", "payout_caveat")
-        money = {name: plain[name] for name in names}
-        flags = {
+        money = ("pot", "currency", "payouts", "withheld", "payout_intervals", "payout_rule", "payout_caveat")
+        return {name: plain[name] for name in money} | {
             "flags": self.screening and plain["screening"]["flags"],
             "flags_checked": self.flags is not None,
             "examined": self.examined,
             "withheld_because": None if self.withheld is None else self.withheld_because,
+            "fingerprint": self.fingerprint or None,
         }
-        return {**money, **flags, "fingerprint": self.fingerprint or None}
 
 
 def save_audit(audit: Audit, folder: Path, files: list[str]) -> None:
@@ -177,16 +176,17 @@ def broken_seals(audit: Audit, valuation: Valuation, folder: Path) -> Iterator[s
 def changed_files(audit: Audit, folder: Path) -> Iterator[str]:
     """Name the other files that are missing or have changed. Statements may be moved out, to be sent."""
     paths = [*folder.iterdir(), *folder.glob(f"{STATEMENTS}/*")]
-    present = {
-        unicodedata.normalize("NFC", path.relative_to(folder).as_posix()): path
-        for path in paths
-        if path.is_file()
-    }
+    present = {name_in(folder, path): path for path in paths if path.is_file()}
     for name, stated in audit.files.items():
         if name in present and file_digest(present[name]) != stated:
             yield f"{name} has changed since it was sealed."
         elif name not in present and not name.startswith(f"{STATEMENTS}/"):
             yield f"{name} is missing."
+
+
+def name_in(folder: Path, path: Path) -> str:
+    """Return a file's name as an audit spells it, whatever the system does with accents and slashes."""
+    return unicodedata.normalize("NFC", path.relative_to(folder).as_posix())
 
 
 def _seals(valuation: Valuation, folder: Path, audit: dict[str, Any]) -> dict[str, dict[str, str]]:

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from pydantic import Field
 
 from flce.core.errors import InputError
-from flce.pipelines.report.settings import Stored
-from flce.pipelines.settings.ledger import Checking, Deciding, Exporting, LedgerFile, PeriodName
-from flce.pipelines.settings.shared import Output
+from flce.core.settings import Validated
+from flce.pipelines.settings.shared import Output, Stored
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 
@@ -16,6 +16,29 @@ if TYPE_CHECKING:
     from flce.pipelines.python.ledger import Ledger
 
 ONLY_JSON = {"tracking", "experiment", "output"}
+
+
+class LedgerFile(Validated):
+    ledger: Path = Field(Path("ledger.jsonl"), description="The ledger's file; by default ledger.jsonl.")
+
+
+class PeriodName(Validated):
+    period: str | None = Field(None, description="The period's name, such as 2026-Q1.")
+
+
+class Deciding(Validated):
+    client: str | None = Field(None, description="The client whose amount is withheld.")
+    amount: str | float | None = Field(None, description="A part of the withheld amount; by default all.")
+    reason: str | None = Field(None, max_length=1_000, description="Why, for the record.")
+
+
+class Exporting(Validated):
+    output: Path = Field(Path(), description="The folder to write to; by default the working folder.")
+
+
+class Checking(Validated):
+    fingerprint: str | None = Field(None, description="An entry's fingerprint that you kept elsewhere.")
+    result: tuple[str, ...] = Field((), description="A period's folder or run, to compare. Repeat for more.")
 
 
 @command({"Options": [Stored, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="result")
@@ -60,14 +83,12 @@ def verify(values: Values) -> int:
 
     The status is 1 if a check fails. Only --fingerprint shows that entries were cut off the end.
     """
-    from flce.audit.verify.checks import Check
-    from flce.pipelines.terminal.checks import show_checks
+    from flce.pipelines.terminal.checks import show_verdict
     from flce.pipelines.terminal.jobs import print_result
 
     checking = take(values, Checking)
     found = _open(values).verify(checking.fingerprint, checking.result)
-    checks = [Check(**check) for check in found["checks"]]
-    print_result(values, found, lambda: show_checks(checks, found["verified"], found["fingerprint"]))
+    print_result(values, found, lambda: show_verdict(found))
     return int(not found["verified"])
 
 
@@ -92,13 +113,10 @@ def _required(value: str | None, name: str) -> str:
 
 def _decide(values: Values, *, releasing: bool) -> None:
     deciding, book = take(values, Deciding), _open(values)
-    client, period = (
-        _required(deciding.client, "client"),
-        _required(take(values, PeriodName).period, "period"),
-    )
-    (book.release if releasing else book.forfeit)(
-        client, period, amount=deciding.amount, reason=deciding.reason
-    )
+    client = _required(deciding.client, "client")
+    period = _required(take(values, PeriodName).period, "period")
+    decide = book.release if releasing else book.forfeit
+    decide(client, period, amount=deciding.amount, reason=deciding.reason)
     _show(values, book.path)
 
 

@@ -1,10 +1,20 @@
 """flce report"""
 
+from pathlib import Path
+
+from pydantic import Field
+
+from flce.core.settings import Validated
 from flce.pipelines.estimate.settings import PayoutSettings
-from flce.pipelines.report.settings import Reporting, Stored
-from flce.pipelines.settings.shared import Output
+from flce.pipelines.settings.shared import Output, Stored
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
+
+
+class Reporting(Validated):
+    output: Path | None = Field(
+        None, description="The folder to write to; by default the result's own, or report-ID for a run."
+    )
 
 
 @command(
@@ -22,15 +32,13 @@ def report(values: Values) -> None:
     from flce.pipelines.terminal.jobs import print_result
     from flce.pipelines.terminal.valuations import show_files, show_valuation
 
-    result, folder, run_id = rewrite_report(
-        take(values, Stored).result, values, take(values, Reporting).output
-    )
+    stored, output = take(values, Stored).result, take(values, Reporting).output
+    result, folder, run_id = rewrite_report(stored, values, output)
 
     def show() -> None:
         show_valuation(result.valuation, result.audit)
         show_files(folder, statements=result.settings.statements)
 
     unchecked = {"flags": None} if result.audit.flags is None else {}
-    print_result(
-        values, {**result.audit.summary(), **unchecked, "report": folder / PAGE, "run_id": run_id}, show
-    )
+    as_json = {**result.audit.summary(), **unchecked, "report": folder / PAGE, "run_id": run_id}
+    print_result(values, as_json, show)

@@ -1,34 +1,22 @@
 """flce verify"""
 
 from contextlib import nullcontext
-from dataclasses import asdict
 
 from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.live.protocol.settings import LiveSettings
-from flce.pipelines.report.settings import Stored
-from flce.pipelines.settings.shared import Output, UtilitiesFile
+from flce.pipelines.settings.shared import Output, Stored, UtilitiesFile
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.verification.settings import Verifying
 from flce.recording.settings import RecordingSettings
 from flce.training.execution import Execution
 
+SOURCE = (RecordingSettings, UtilitiesFile, DataSettings, VerticalSettings, LiveSettings)
+
 
 @command(
-    {
-        "Retraining": [
-            Stored,
-            RecordingSettings,
-            UtilitiesFile,
-            DataSettings,
-            VerticalSettings,
-            LiveSettings,
-            Verifying,
-        ],
-        "Execution": [Execution],
-        "Output": [Output],
-    },
+    {"Retraining": [Stored, *SOURCE, Verifying], "Execution": [Execution], "Output": [Output]},
     without={"cache", "tracking", "experiment", "output"},
     argument="result",
 )
@@ -41,8 +29,9 @@ def verify(values: Values) -> int:
     A user's own method, utility, attack or strategy runs only if you name it with its option.
     """
     from flce.audit.stored import load_audit
+    from flce.audit.verify.checks import verdict
     from flce.pipelines.report.files import open_result
-    from flce.pipelines.terminal.checks import show_checks
+    from flce.pipelines.terminal.checks import show_verdict
     from flce.pipelines.terminal.console import progress_bar
     from flce.pipelines.terminal.jobs import print_result, shown_inputs
     from flce.pipelines.verification.run import retraining_settings, run_checks
@@ -53,13 +42,6 @@ def verify(values: Values) -> int:
         settings = retraining_settings(valuation, values)
         with shown_inputs(settings, progress) if settings else nullcontext() as inputs:
             checks = run_checks(valuation, audit, folder, run_id, inputs, values, progress)
-    verified = all(check.status != "failed" for check in checks)
-    fingerprint = audit.fingerprint if audit else None
-    as_json = {
-        "verified": verified,
-        "fingerprint": fingerprint,
-        "run_id": run_id,
-        "checks": [*map(asdict, checks)],
-    }
-    print_result(values, as_json, lambda: show_checks(checks, verified, fingerprint))
-    return int(not verified)
+    found = verdict(checks, audit.fingerprint if audit else None)
+    print_result(values, found | {"run_id": run_id}, lambda: show_verdict(found))
+    return int(not found["verified"])

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import asdict
 from decimal import Decimal
 from os import PathLike, fspath
 from pathlib import Path
@@ -21,6 +20,7 @@ from flce.pipelines.verification.ledger import check_ledger, verified_result
 
 Location = str | PathLike[str]
 Typed = str | float | Decimal
+Settlement = Literal["release", "forfeit"]
 log = logging.getLogger("flce")
 
 
@@ -91,20 +91,13 @@ class Ledger:
             results: Folders or runs' ids, to compare with their periods.
         """
         results = [results] if isinstance(results, str | PathLike) else results
-        checks, last = check_ledger(self.path, fingerprint, [fspath(result) for result in results])
-        verified = all(check.status != "failed" for check in checks)
-        return {"verified": verified, "fingerprint": last, "checks": [*map(asdict, checks)]}
+        return check_ledger(self.path, fingerprint, [fspath(result) for result in results])
 
     def __repr__(self) -> str:
         return f"Ledger({str(self.path)!r})"
 
     def _decide(
-        self,
-        kind: Literal["release", "forfeit"],
-        client: str,
-        period: str,
-        amount: Typed | None,
-        reason: str | None,
+        self, kind: Settlement, client: str, period: str, amount: Typed | None, reason: str | None
     ) -> str:
         money = None if amount is None else parse_money(amount, what="amount")
         read_ledger(self.path)  # A ledger that is not there is refused before anything is created.
@@ -116,9 +109,8 @@ class Ledger:
                 stated = accounts.currency(period) or "no stated currency"
                 raise InputError(f"{period!r} is in {stated}, not {money.currency}. Give the amount alone.")
             moved = str(money.amount if money else withheld)
-            accounts.enter(
-                event := Decision(kind=kind, period=period, client=client, amount=moved, reason=reason)
-            )
+            event = Decision(kind=kind, period=period, client=client, amount=moved, reason=reason)
+            accounts.enter(event)
             return event
 
         return append_entry(self.path, next_event).fingerprint

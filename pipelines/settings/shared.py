@@ -21,6 +21,10 @@ class Tuned(Validated):
     tuned: bool = Field(False, description="Use the best settings that `flce tune` found for this data.")
 
 
+class Stored(Validated):
+    result: str | None = Field(None, description="A run's id, or a folder that --output wrote.")
+
+
 class Output(Validated):
     tracking: bool = Field(True, description="Log to MLflow.")
     experiment: str | None = Field(None, description="The MLflow experiment; by default flce.")

@@ -1,19 +1,22 @@
 """The checks of a verification, as the terminal shows them."""
 
-from flce.audit.verify.checks import Check
+from collections.abc import Mapping
+from typing import Any
+
 from flce.pipelines.terminal.console import out, printable
 
+STYLES = {"passed": "green", "failed": "bold red", "not checked": "yellow"}
 
-def show_checks(checks: list[Check], verified: bool, fingerprint: str | None) -> None:
-    for check in checks:
-        status, style = {"passed": ("passed", "green"), "failed": ("FAILED", "bold red")}.get(
-            check.status, (check.status, "yellow")
-        )
-        out.print(f"{status:<13}", style=style, end="")
-        out.print(printable(f"{check.name}. {check.detail}"))
-        for problem in check.problems:
+
+def show_verdict(verdict: Mapping[str, Any]) -> None:
+    for check in verdict["checks"]:
+        status = check["status"]
+        out.print(f"{status.upper() if status == 'failed' else status:<13}", style=STYLES[status], end="")
+        out.print(printable(f"{check['name']}. {check['detail']}"))
+        for problem in check["problems"]:
             out.print(printable(f"{'':<15}{problem}"))
-    skipped = ", ".join(check.name.lower() for check in checks if check.status == "not checked")
+    verified, fingerprint = verdict["verified"], verdict["fingerprint"]
+    skipped = ", ".join(c["name"].lower() for c in verdict["checks"] if c["status"] == "not checked")
     out.print(f"\nVerified{skipped and f' (not checked: {skipped})'}." if verified else "\nNOT verified.")
     if verified and fingerprint:
         out.print(printable(f"Fingerprint, to compare with the one that you were given: {fingerprint}"))

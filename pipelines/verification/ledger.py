@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from flce.audit.accounts import broken_rules, period_of
 from flce.audit.ledger import Entry, Period, Unreadable, broken_links, read_entries
 from flce.audit.stored import Audit, load_audit
-from flce.audit.verify.checks import Check, checked, differences
+from flce.audit.verify.checks import Check, checked, differences, verdict
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
@@ -32,12 +33,12 @@ def verified_result(result: str | None) -> tuple[Valuation, Audit]:
     return valuation, audit
 
 
-def check_ledger(path: Path, known: str | None, results: Sequence[str]) -> tuple[list[Check], str | None]:
-    """Return the checks, and the last entry's fingerprint. `known` is one that the verifier was given."""
+def check_ledger(path: Path, known: str | None, results: Sequence[str]) -> dict[str, Any]:
+    """Return the verdict, with the last entry's fingerprint. `known` is one that the verifier was given."""
     try:
         entries = read_entries(path)
     except Unreadable as error:
-        return [checked("Chain", "The ledger could not be read.", [str(error)])], None
+        return verdict([checked("Chain", "The ledger could not be read.", [str(error)])], None)
     links = broken_links(entries) if entries else ["The ledger is empty."]
     checks = [
         checked("Chain", f"Followed the fingerprints to entry {len(entries):,}.", links),
@@ -45,7 +46,7 @@ def check_ledger(path: Path, known: str | None, results: Sequence[str]) -> tuple
         _check_known(entries, known),
         _check_results(entries, results),
     ]
-    return checks, entries[-1].fingerprint if entries else None
+    return verdict(checks, entries[-1].fingerprint if entries else None)
 
 
 def _check_known(entries: list[Entry], known: str | None) -> Check:
@@ -67,15 +68,12 @@ def _check_known(entries: list[Entry], known: str | None) -> Check:
 
 def _check_results(entries: list[Entry], results: Sequence[str]) -> Check:
     if not results:
-        return Check(
-            "Results", "not checked", "The amounts are taken on trust. Give --result for each period."
-        )
+        reason = "The amounts are taken on trust. Give --result for each period."
+        return Check("Results", "not checked", reason)
     periods = [entry.event for entry in entries if isinstance(entry.event, Period)]
     problems = [problem for result in results for problem in _result_differs(result, periods)]
-    detail = (
-        f"Verified {counted(len(results), 'result')} against the ledger's {counted(len(periods), 'period')}."
-    )
-    return checked("Results", detail, problems)
+    given, held = counted(len(results), "result"), counted(len(periods), "period")
+    return checked("Results", f"Verified {given} against the ledger's {held}.", problems)
 
 
 def _result_differs(result: str, periods: list[Period]) -> Iterator[str]:

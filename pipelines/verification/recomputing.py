@@ -1,7 +1,6 @@
 """The checks that recompute a result's figures from its record: contributions, payouts and tables."""
 
 import csv
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -13,7 +12,7 @@ import numpy as np
 from python_calamine import CalamineError
 
 from flce.audit.payouts import gained_nothing
-from flce.audit.stored import NAME, Audit, changed_parts
+from flce.audit.stored import NAME, Audit, changed_parts, name_in
 from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.contributions import check_contributions
 from flce.audit.verify.replay import traits
@@ -42,6 +41,8 @@ TABULATED = (
     *("uncertainty", "by_site", "by_class", "slices", "half_rows"),
 )
 """The fields of `valuation.json` that payouts and tables are made from."""
+REPLAYED = {("valuation.json", "settings"), ("valuation.json", "method"), (NAME, "profiles")}
+"""The files and fields that a method's replay rests on, beside the utilities."""
 OTHER_VERSION = "Another version of flce laid it out. Run flce report to make it again from the record."
 
 
@@ -68,33 +69,18 @@ def check_figures(
     checks = attempt(
         "Contributions", lambda: check_contributions(valuation, _profiles(valuation, audit, inputs), method)
     )
-    if utilities_changed or changed & {
-        ("valuation.json", "settings"),
-        ("valuation.json", "method"),
-        (NAME, "profiles"),
-    }:
+    if utilities_changed or changed & REPLAYED:
         checks = [_without_verdict(check) for check in checks]
-    if (
-        utilities_changed
-        or changed & {("valuation.json", field) for field in TABULATED}
-        or any(check.status == "failed" for check in checks)
-    ):
+    figures_changed = changed & {("valuation.json", field) for field in TABULATED}
+    if utilities_changed or figures_changed or any(check.status == "failed" for check in checks):
         reason = "They follow from the record, which is itself in doubt."
-        return [
-            *checks,
-            Check("Payouts", "not checked", reason),
-            *attempt("Tables", lambda: [_unchecked_tables(valuation, reason)]),
-        ]
-    return [
-        *checks,
-        *_check_money(valuation, audit, folder, {part for file, part in changed if file == NAME}),
-    ]
+        checks.append(Check("Payouts", "not checked", reason))
+        return checks + attempt("Tables", lambda: [_unchecked_tables(valuation, reason)])
+    return checks + _check_money(valuation, audit, folder, {part for file, part in changed if file == NAME})
 
 
 def _without_verdict(check: Check) -> Check:
-    problems = (
-        problem.replace("but should be", "but the altered record gives") for problem in check.problems
-    )
+    problems = (text.replace("but should be", "but the altered record gives") for text in check.problems)
     return replace(check, problems=tuple(problems))
 
 
@@ -195,9 +181,8 @@ def _check_files(valuation: Valuation, audit: Audit | None, folder: Path, flags_
         if (payments := render_payments(valuation, audit)) not in page:
             found += cells_differ(f"{PAGE}, table of payments", payment_rows(page), payment_rows(payments))
             if not flags_changed:
-                found.append(
-                    Difference("", f"{PAGE}: the table of payments is not the one that the record gives.")
-                )
+                problem = f"{PAGE}: the table of payments is not the one that the record gives."
+                found.append(Difference("", problem))
     if names or found:
         problems = (message for column, message in sorted(found, key=lambda cell: cell.column != "payout"))
         checks.insert(0, checked("Tables", f"Compared with the record: {', '.join(names)}.", problems))
@@ -211,7 +196,7 @@ def _check_statements(valuation: Valuation, audit: Audit | None, folder: Path) -
     statements, problems, unchecked = Statements(valuation, audit), [], False
     owners = {path: client for client, path in statement_paths(valuation.contributions).items()}
     for path in paths:
-        name = unicodedata.normalize("NFC", path.relative_to(folder).as_posix())
+        name = name_in(folder, path)
         page = path.read_bytes().decode(errors="replace")
         if name not in owners or name not in audit.files:
             problems.append(f"{name} is not one of this result's statements.")

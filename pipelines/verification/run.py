@@ -74,14 +74,12 @@ def _check_seals(valuation: Valuation, audit: Audit | None, folder: Path) -> Che
     if audit is not None:
         problems = [*broken_seals(audit, valuation, folder), *changed_files(audit, folder)]
         problems += changed_page(audit, folder)
-        return checked(
-            "Seals", "Compared every field, column and file, and the flags, with its digest.", problems
-        )
+        detail = "Compared every field, column and file, and the flags, with its digest."
+        return checked("Seals", detail, problems)
     if any((folder / name).exists() for name in (PAGE, CSV, WORKBOOK)):
         return checked("Seals", "There is a report, but nothing behind it.", [f"{NAME} is missing."])
-    return Check(
-        "Seals", "not checked", f"There is no {NAME}, so a changed setting or timing would not show."
-    )
+    reason = f"There is no {NAME}, so a changed setting or timing would not show."
+    return Check("Seals", "not checked", reason)
 
 
 def _check_run(run_id: str, valuation: Valuation, audit: Audit | None) -> Check:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import flce
-from flce.audit.money import parse_pot
+from flce.audit.money import parse_money
 from flce.audit.payouts import divide_pot, shares_of
 from flce.pipelines.cli import run
 
@@ -79,12 +79,12 @@ def test_payouts_add_up_stay_within_a_cent_and_ignore_order(contributions, cents
     ],
 )
 def test_amounts_as_people_type_them(typed):
-    assert str(parse_pot(typed)) == "1234500.00"
+    assert str(parse_money(typed).amount) == "1234500.00"
 
 
 @pytest.mark.parametrize(("typed", "amount"), [("10,000", "10000.00"), ("12,5", "12.50"), (".5", "0.50")])
 def test_a_comma_is_read_by_the_digits_after_it(typed, amount):
-    assert str(parse_pot(typed)) == amount
+    assert str(parse_money(typed).amount) == amount
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_comma_is_read_by_the_digits_after_it(typed, amount):
 )
 def test_a_bad_amount_is_refused(typed):
     with pytest.raises(flce.InputError, match="pot"):
-        parse_pot(typed)
+        parse_money(typed)
 
 
 @pytest.mark.parametrize("name", ["estimate", "compare"])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any, Literal
 
@@ -27,6 +27,12 @@ def checked(name: str, detail: str, problems: Iterable[str]) -> Check:
     return Check(name, "failed" if found else "passed", detail, tuple(found))
 
 
+def verdict(checks: list[Check], fingerprint: str | None) -> dict[str, Any]:
+    """Return the outcome of a verification, as `--json` prints it."""
+    verified = all(check.status != "failed" for check in checks)
+    return {"verified": verified, "fingerprint": fingerprint, "checks": [*map(asdict, checks)]}
+
+
 def differences(place: str, stated: Any, expected: Any, tolerance: float = 0.0) -> Iterator[str]:
     """Name each place in nested mappings and sequences at which what is stated is not what is expected."""
     stated, expected = (
@@ -47,11 +53,8 @@ def differences(place: str, stated: Any, expected: Any, tolerance: float = 0.0) 
 
 def _same(stated: Any, expected: Any, tolerance: float) -> bool:
     if isinstance(stated, int | float) and isinstance(expected, float):
-        return (
-            stated == expected
-            or abs(stated - expected) <= tolerance
-            or math.isnan(stated) & math.isnan(expected)
-        )
+        is_close = stated == expected or abs(stated - expected) <= tolerance
+        return is_close or (math.isnan(stated) and math.isnan(expected))
     return bool(stated == expected)
 
 

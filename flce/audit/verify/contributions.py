@@ -36,11 +36,10 @@ def check_contributions(
             games = (RecordGame(valuation, r, profiles=profiles) for r in range(count_repeats(valuation)))
             again = average([rerun(valuation, game, repeat) for repeat, game in enumerate(games)])
     except InputError as error:
-        lacks = (
-            traits(valuation).reads_profiles and profiles is None and offers(valuation.kind, Need.OWN_ROWS)
-        )
-        hint = " It may also read the clients' profiles, which are not stored: give the data." * lacks
-        return [checked(name, f"{method} could not be replayed.", [f"{error}{hint}"])]
+        could_read = traits(valuation).reads_profiles and offers(valuation.kind, Need.OWN_ROWS)
+        hint = " It may also read the clients' profiles, which are not stored: give the data."
+        problem = f"{error}{hint}" if could_read and profiles is None else str(error)
+        return [checked(name, f"{method} could not be replayed.", [problem])]
     rows = len(valuation.record.coalitions)
     problems = [
         *compare(valuation, again),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,15 +21,8 @@ from flce.valuing.one_run import run_once
 from flce.valuing.shards import add_up_shards
 from flce.valuing.uncertainty.intervals import with_uncertainty
 
-RECOMPUTED = (
-    "contributions",
-    "intervals",
-    "ranks",
-    "grand_utility",
-    "empty_utility",
-    "evaluations",
-    "by_site",
-)
+FIGURES = ("contributions", "intervals", "ranks", "grand_utility", "empty_utility", "evaluations", "by_site")
+"""The fields of a valuation that a replay computes again."""
 
 
 class NotRecorded(InputError):
@@ -52,31 +44,27 @@ class RecordGame(Game):
         rows = record.columns["repeat"] == repeat
         if round_ is not None:
             rows &= record.columns["round"] == round_
-        self.coalitions, self._profiles = record.coalitions[rows], profiles
-        utilities = record.columns["utility"][rows].tolist()
-        self._utilities = dict(zip(coalition_keys(self.coalitions), utilities, strict=True))
+        self.coalitions, self.profiles = record.coalitions[rows], profiles
+        self._row_of = {key: row for row, key in enumerate(coalition_keys(self.coalitions))}
+        self._utilities = np.asarray(record.columns["utility"][rows], dtype=float)
         self._sites = {
             name: column[rows] for name, column in record.columns.items() if name.startswith(SITE_COLUMN)
         }
         self.most_batches = valuation.settings.get("most_batches")
 
-    @cached_property
-    def profiles(self) -> Profiles | None:
-        return self._profiles
-
     def __call__(self, coalitions: np.ndarray) -> np.ndarray:
-        utilities = [self._utilities.get(key) for key in coalition_keys(coalitions)]
-        if None in utilities:
-            members = ", ".join(self.members(coalitions[utilities.index(None)]))
-            raise NotRecorded(f"The method asks for the coalition {{{members}}}, which the record lacks.")
-        return np.array(utilities, dtype=float)
+        return self._utilities[self._rows(coalitions)]
 
     def details(self, coalitions: np.ndarray) -> Mapping[str, Any]:
-        position = (
-            {key: row for row, key in enumerate(coalition_keys(self.coalitions))} if self._sites else {}
-        )
-        rows = [position[key] for key in coalition_keys(coalitions)] if self._sites else []
+        rows = self._rows(coalitions) if self._sites else []
         return {name: column[rows] for name, column in self._sites.items()}
+
+    def _rows(self, coalitions: np.ndarray) -> list[int]:
+        rows = [self._row_of.get(key, -1) for key in coalition_keys(coalitions)]
+        if -1 in rows:
+            members = ", ".join(self.members(coalitions[rows.index(-1)]))
+            raise NotRecorded(f"The method asks for the coalition {{{members}}}, which the record lacks.")
+        return rows
 
 
 def is_plug_in(valuation: Valuation) -> bool:
@@ -109,16 +97,14 @@ def compare(stated: Valuation, again: Valuation) -> Iterator[str]:
     """Name the figures of a valuation that differ from those of its replay."""
     if stated.uncertainty:  # The test rows' noise cannot be had from the utilities, so it is taken as stated.
         noise = replace(again.record, test_noise=stated.record.test_noise)
-        again = with_uncertainty(
-            replace(again, kind=stated.kind, record=noise, data=stated.data, test_set=stated.test_set)
-        )
+        again = replace(again, kind=stated.kind, record=noise, data=stated.data, test_set=stated.test_set)
+        again = with_uncertainty(again)
         yield from _compare_uncertainty(stated, again)
     facts = {name: stated.diagnostics.get(name) for name in again.diagnostics}
-    yield from compare_fields(stated, {name: getattr(again, name) for name in RECOMPUTED})
+    yield from compare_fields(stated, {name: getattr(again, name) for name in FIGURES})
     yield from differences("valuation.json: diagnostics", facts, again.diagnostics, 1e3 * tolerance(stated))
-    yield from compare_fields(
-        stated, {"by_round": again.record.by_round, "by_repeat": again.record.by_repeat}
-    )
+    yield from compare_fields(stated, {"by_round": again.record.by_round})
+    yield from compare_fields(stated, {"by_repeat": again.record.by_repeat})
 
 
 def _compare_uncertainty(stated: Valuation, again: Valuation) -> Iterator[str]:
@@ -127,13 +113,9 @@ def _compare_uncertainty(stated: Valuation, again: Valuation) -> Iterator[str]:
         yield from differences(f"valuation.json: uncertainty[{name!r}]", found, expected, 1e-4)
     for name in ("by_class", "slices"):
         if table := getattr(stated, name):
-            sums = {
-                client: sum(parts.get(client, 0) for parts in table.values())
-                for client in again.contributions
-            }
-            yield from differences(
-                f"valuation.json: the sum of {name}", sums, again.contributions, 1e3 * tolerance(stated)
-            )
+            sums = {c: sum(parts.get(c, 0) for parts in table.values()) for c in again.contributions}
+            place = f"valuation.json: the sum of {name}"
+            yield from differences(place, sums, again.contributions, 1e3 * tolerance(stated))
 
 
 def compare_fields(stated: Valuation, expected: Mapping[str, Any]) -> Iterator[str]:

@@ -42,9 +42,8 @@ def check_source(
     if valuation.record.rules == 1 and len(whole.learners) > 1:  # It states the first fold's rows.
         given["rows"] = replace(whole, clients=whole.learners[0].clients).describe()["rows"]
     stated = {key: valuation.data.get(key) for key in given}
-    digest = checked(
-        "Data", "Compared with the data given.", differences("valuation.json: data", stated, given)
-    )
+    unlike = differences("valuation.json: data", stated, given)
+    digest = checked("Data", "Compared with the data given.", unlike)
     options, ownership = valuation.settings["method_options"], valuation.record.ownership
     cut = partial(Shards, progress=progress, options=options, rules=valuation.record.rules)
     if ownership and not digest.problems:
@@ -58,12 +57,11 @@ def check_source(
         return [digest, Check("Retraining", "not checked", reason)]
     repeats = rng.permutation(count_repeats(valuation)).tolist()
     if valuation.record.from_rounds:
-        if is_plug_in(valuation) and named is None:
-            return [
-                digest,
-                Check("Retraining", "not checked", "That runs the method: name it with --method."),
-            ]
-        valuation = replace(valuation, method=named) if named and is_plug_in(valuation) else valuation
+        if is_plug_in(valuation):
+            if not named:
+                reason = "That runs the method: name it with --method."
+                return [digest, Check("Retraining", "not checked", reason)]
+            valuation = replace(valuation, method=named)
         runner = MethodRunner(subject, settings.for_repeat(repeats[0]), progress)
         return [digest, _rescore(valuation, runner, repeats[0], tolerance)]
     repeats = repeats[: min(MOST_REPEATS, sample)]
@@ -81,9 +79,8 @@ def check_source(
         return list(gaps), int(coalitions.any(axis=1).sum())
 
     shares = np.array_split(range(sample), len(repeats))
-    results = whole.scheduler.together(
-        [partial(train_again, *pair) for pair in zip(repeats, shares, strict=True)]
-    )
+    jobs = [partial(train_again, *pair) for pair in zip(repeats, shares, strict=True)]
+    results = whole.scheduler.together(jobs)
     problems, count = [gap for gaps, _ in results for gap in gaps], sum(count for _, count in results)
     detail = f"Computed {count:,} of {valuation.evaluations:,} coalitions again, at random and with no cache."
     if problems and valuation.engine and valuation.trained < valuation.evaluations:
@@ -107,9 +104,8 @@ def _rescore(valuation: Valuation, runner: MethodRunner, repeat: int, tolerance:
         record = RecordGame(valuation, repeat, number)
         problems += _gaps(record, coalitions, utilities[rounds == number], tolerance, where)
     if logged["repeats"] == 1:
-        problems += differences(
-            "valuation.json: curve", valuation.record.curve, again.record.curve, tolerance
-        )
+        curves = valuation.record.curve, again.record.curve
+        problems += differences("valuation.json: curve", *curves, tolerance)
     if valuation.diagnostics.get("replayable") is False:  # So no other check has recomputed them.
         by_repeat = valuation.record.by_repeat
         stated = list(valuation.contributions.values()) if by_repeat is None else by_repeat[repeat]
