@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -29,6 +30,11 @@ _AMOUNT = re.compile(
 class Money:
     amount: Decimal
     currency: str | None = None
+
+
+def total(amounts: Mapping[str, str] | None) -> Decimal:
+    """Add up an audit's amounts, which are decimal strings by client."""
+    return sum(map(Decimal, (amounts or {}).values()), Decimal())
 
 
 def parse_money(typed: object, currency: str | None = None, *, what: str = "pot") -> Money:

@@ -71,9 +71,8 @@ def draw_contributions(frame: pd.DataFrame, title: str, utility: str) -> Figure:
     positions = np.arange(len(frame))
     with figure(6.5, min(1.3 + 0.24 * len(frame), 30)) as drawing:
         axes = drawing.subplots()
-        axes.barh(
-            positions, frame.contribution, color=np.where(frame.contribution < 0, COLOURS[3], COLOURS[0])
-        )
+        colours = np.where(frame.contribution < 0, COLOURS[3], COLOURS[0])
+        axes.barh(positions, frame.contribution, color=colours)
         if "low" in frame:
             axes.hlines(positions, frame.low, frame.high, color="black", linewidth=1.2)
         if len(frame) <= 200:

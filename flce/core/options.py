@@ -19,9 +19,8 @@ class Bounds:
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         from pydantic_core import core_schema
 
-        return core_schema.no_info_before_validator_function(
-            self._convert, {**handler(source), **self._bounds}
-        )
+        bounded = {**handler(source), **self._bounds}
+        return core_schema.no_info_before_validator_function(self._convert, bounded)
 
 
 def describe(value: Any) -> str:
@@ -60,10 +59,8 @@ def resolve_options(owner: str, function: Callable[..., Any], given: Mapping[str
         if name not in parameters:
             raise InputError(f"{owner} has no option {spelling!r}. {suggest(name, parameters)}")
         annotation = parameters[name].annotation
-        config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
-        adapter: TypeAdapter[Any] = TypeAdapter(
-            Any if annotation is inspect.Parameter.empty else annotation, config=config
-        )
+        kind = Any if annotation is inspect.Parameter.empty else annotation
+        adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True))
         try:
             options[name] = adapter.validate_python(value)
         except ValidationError as error:

@@ -12,6 +12,8 @@ from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.settings import GameSettings
 
+ONE_DATA_SET = {*TableSettings.model_fields, "dataset", "data", "test", "client_test"}
+
 
 @command(
     {
@@ -21,16 +23,7 @@ from flce.utilities.settings import GameSettings
         "Execution": [Execution],
         "Output": [Output],
     },
-    without={
-        *TableSettings.model_fields,
-        "dataset",
-        "data",
-        "test",
-        "client_test",
-        "method",
-        "utility_options",
-        "owners",
-    },
+    without={*ONE_DATA_SET, "method", "utility_options", "owners"},
 )
 def campaign(values: Values) -> int:
     """Tune, and then compare methods with the tuned settings, on each of several data sets."""

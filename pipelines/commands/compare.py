@@ -29,6 +29,5 @@ def compare(values: Values) -> None:
     with job("compare", values, take(values, CompareSettings).methods) as (inputs, run, progress):
         result = run_compare(values, inputs, progress)
         result = publish_comparison(result, run, take(values, Output).output, progress)
-    print_result(
-        values, {**result.to_dict(), "run_id": run.id}, lambda: show_comparison(result, run), result.unsaved
-    )
+    as_json = {**result.to_dict(), "run_id": run.id}
+    print_result(values, as_json, lambda: show_comparison(result, run), result.unsaved)

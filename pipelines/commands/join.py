@@ -7,12 +7,8 @@ from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.training.execution import Execution
 
-SERVERS_CHOICES = {*TableSettings.model_fields, "scheduler", "cache"} - {
-    "encoding",
-    "decimal",
-    "missing",
-    "encoder",
-}
+SITES_CHOICES = {"encoding", "decimal", "missing", "encoder"}
+SERVERS_CHOICES = {*TableSettings.model_fields, "scheduler", "cache"} - SITES_CHOICES
 
 
 @command(

@@ -31,9 +31,7 @@ def record(values: Values) -> None:
         recorded = record_checkpoints(settings, progress)
 
     def show_summary() -> None:
-        rows = [
-            (name, str(n), f"{recorded.rows[name]:,.10g}") for name, n in recorded.rounds_by_client.items()
-        ]
+        rows = [(c, str(n), f"{recorded.rows[c]:,.10g}") for c, n in recorded.rounds_by_client.items()]
         show(out, table(["Client", "Rounds", "Rows"], rows))
         out.print(f"\nRecorded rounds {recorded.rounds[0]} to {recorded.rounds[-1]}.")
         if recorded.rebuilt_rounds:

@@ -30,6 +30,5 @@ def tune(values: Values) -> None:
     with job("tune", values) as (inputs, run, progress):
         tuning = run_tune(values, inputs.subject, inputs.settings, inputs.provenance, run, progress)
         tuning = publish_tuning(tuning, run, take(values, Output).output)
-    print_result(
-        values, {**tuning.summary, "run_id": run.id}, lambda: show_tuning(tuning, run), tuning.unsaved
-    )
+    as_json = {**tuning.summary, "run_id": run.id}
+    print_result(values, as_json, lambda: show_tuning(tuning, run), tuning.unsaved)

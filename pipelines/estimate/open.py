@@ -58,21 +58,20 @@ class Inputs:
 def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
     """Yield the thing to value. It may be used only until the block ends."""
     if is_vertical := take(values, VerticalSettings).vertical:
-        _refuse(
-            values, {"live", "utilities", "recording"}, "cannot serve --vertical, which joins --data files"
-        )
+        others = {"live", "utilities", "recording"}
+        _refuse(values, others, "cannot serve --vertical, which joins --data files")
     if take(values, LiveSettings).live:
         with _open_live(values, progress) as inputs:
             yield inputs
         return
     _refuse(values, {*LiveSettings.model_fields}, "has no effect without --live")
     given = [f"--{name}" for name in SOURCES if values.get(name)]
-    if len(given) != 1:
+    if not given:
         raise InputError(
-            f"Give only one of {' and '.join(given)}."
-            if given
-            else "Say what to value: --data, --utilities, --recording or a --dataset such as tictactoe."
+            "Say what to value: --data, --utilities, --recording or a --dataset such as tictactoe."
         )
+    if len(given) > 1:
+        raise InputError(f"Give only one of {' and '.join(given)}.")
     if is_vertical:
         yield _open_vertical(values, progress)
     elif values.get("utilities"):
@@ -99,11 +98,8 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
 def _open_vertical(values: Values, progress: Progress) -> Inputs:
     from flce.extensions.vertical.load import load_vertical_federation
 
-    settings, data, key = (
-        take(values, Settings),
-        take(values, DataSettings),
-        take(values, VerticalSettings).key,
-    )
+    settings, data = take(values, Settings), take(values, DataSettings)
+    key = take(values, VerticalSettings).key
     progress.start("Reading the data", None)
     federation = load_vertical_federation(data, str(key), settings.seed, needs_test=needs_hold_out(settings))
     log.info("%s.", federation.summary)
@@ -143,21 +139,8 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
         n_rows = sum(held.n_rows for held in live.holdings.values())
         log.info("live: %s, %d clients, %s rows, %s.", live.schema.task, len(live.names), f"{n_rows:,}", test)
         provenance = take(values, TableSettings).model_dump(mode="json", exclude_defaults=True)
-        named = (
-            "live",
-            "data",
-            "test",
-            "client_test",
-            "weighting",
-            "site_options",
-            "separate_groups",
-            "folds",
-            "encoding_from",
-            "attack",
-            "attackers",
-            "attacker",
-            "attack_ratio",
-        )
+        sites = ("live", "data", "test", "client_test", "weighting", "site_options", "separate_groups")
+        named = (*sites, "folds", "encoding_from", "attack", "attackers", "attacker", "attack_ratio")
         provenance |= to_jsonable_python({name: values[name] for name in named if values.get(name)})
         yield Inputs(live, settings, provenance, live.encoding.columns, live.saved_encoding)
 

@@ -32,12 +32,8 @@ def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSetti
 
     With `withhold_flagged`, a client is paid only if the screening examined it and raised no flag.
     """
-    rules = {
-        "withhold_flagged": settings.withhold_flagged,
-        "requires_gain": True,
-        "withholds_unexamined": True,
-    }
-    audit = facts.model_copy(update={"screening": screening, **rules})
+    given = {"screening": screening, "withhold_flagged": settings.withhold_flagged}
+    audit = facts.model_copy(update=given | {"requires_gain": True, "withholds_unexamined": True})
     if settings.money is None:
         return audit
     audit = audit.with_payouts(valuation, settings.money)
@@ -70,9 +66,8 @@ def require_examinable(inputs: Inputs) -> None:
     if source.offers(Need.OWN_COLUMNS):
         raise _cannot_withhold("With --vertical, clients have no rows, labels or updates of their own.")
     if source.offers(Need.TRAINING) and source.engine is None:
-        raise _cannot_withhold(
-            f"The utility {source.utility.name} trains no model.", "Use a test metric such as accuracy."
-        )
+        cause = f"The utility {source.utility.name} trains no model."
+        raise _cannot_withhold(cause, "Use a test metric such as accuracy.")
 
 
 def require_examined(screening: Screening | None) -> None:

@@ -101,12 +101,8 @@ def replace_result(new: Path, output: Path) -> None:
     marks = [output / path.relative_to(new) for path in new.rglob("*") if path.name in COMPANIONS]
     methods = _method_folders(output) if output / LEADERBOARD in marks else []
     marks += [folder / VALUATION for folder in methods]
-    earlier = [
-        mark.with_name(name)
-        for mark in marks
-        if mark.exists()
-        for name in (mark.name, *COMPANIONS[mark.name])
-    ]
+    present = filter(Path.exists, marks)
+    earlier = [mark.with_name(name) for mark in present for name in (mark.name, *COMPANIONS[mark.name])]
     earlier += [path for mark in marks if mark.name == VALUATION for path in statements_in(mark.parent)]
     add_files(new, output, removing=earlier)
     _remove_if_empty([*(path.parent for path in earlier if path.parent.name == STATEMENTS), *methods])
@@ -145,15 +141,11 @@ def add_files(new: Path, output: Path, removing: Iterable[Path] = ()) -> None:
     output.mkdir(parents=True, exist_ok=True)
     staging = Path(mkdtemp(prefix=".flce-", dir=output))
     moves = [(path, staging / f"old-{number}-{path.name}") for number, path in enumerate(leaving)]
+    done = []
     try:
         for number, name in enumerate(sorted(names, key=lambda name: name.name in COMPANIONS)):
             # Not copytree, which would give the user's folder the scratch folder's private permissions.
             moves.append((shutil.copyfile(new / name, staging / f"new-{number}"), output / name))
-    except BaseException:
-        shutil.rmtree(staging, ignore_errors=True)
-        raise
-    done = []
-    try:
         for source, target in moves:
             target.parent.mkdir(parents=True, exist_ok=True)
             done.append((source.replace(target), source))

@@ -83,17 +83,11 @@ def write_ledger_files(entries: Sequence[Entry], accounts: Accounts, folder: Pat
 def draw_ledger(accounts: Accounts) -> Figure:
     """Draw each client's share by period and, for each currency, what became of the pots."""
     names, currencies = list(accounts.periods), list(accounts.totals())
-    shares = pd.DataFrame(
-        {
-            name: {client: own.share for client, own in period.clients.items()}
-            for name, period in accounts.periods.items()
-        }
-    )
+    earnings = {name: period.clients for name, period in accounts.periods.items()}
+    shares = pd.DataFrame({name: {c: own.share for c, own in earnings[name].items()} for name in names})
     shares = shares.loc[shares.sum(axis=1).sort_values(ascending=False, kind="stable").index]
-    heights = [
-        3 if len(shares) <= MOST_LINES else min(0.6 + 0.15 * len(shares), 30),
-        *[1.6] * len(currencies),
-    ]
+    top_height = 3 if len(shares) <= MOST_LINES else min(0.6 + 0.15 * len(shares), 30)
+    heights = [top_height, *[1.6] * len(currencies)]
     with figure(8, sum(heights) + 0.8) as drawing:
         top, *others = drawing.subplots(len(heights), sharex=True, height_ratios=heights)
         (_draw_lines if len(shares) <= MOST_LINES else _draw_shades)(top, shares)

@@ -71,7 +71,7 @@ def compare(
     own = {"seeds", "other_seeds", *PayoutSettings.model_fields} - NOT_FOR_COMPARISONS
     _check_names(settings, {*Settings.model_fields, *own, "methods"} - {"method"})
     choices = _methods(methods)
-    inputs = Inputs(as_subject(source, clients), _valuation_settings(settings, own))
+    inputs = Inputs(as_subject(source, clients), take(settings, Settings))
     folder = _folder(output, "compare", by_name(choices))
     return _saved(ComparisonResult(run_compare(settings, inputs, Progress(), choices)), folder)
 
@@ -88,10 +88,9 @@ def tune(
         settings: `trials`, `space`, `workers`, `utility`, and those for training and execution. A training
             setting that is given is fixed, and not searched.
     """
-    own = TuneSettings.model_fields.keys()
     unused = {*MethodSettings.model_fields, "empty"}
-    _check_names(settings, {*Settings.model_fields, *own} - unused)
-    given, folder = _valuation_settings(settings, own), _folder(output, "tune")
+    _check_names(settings, {*Settings.model_fields, *TuneSettings.model_fields} - unused)
+    given, folder = take(settings, Settings), _folder(output, "tune")
     tuning = run_tune(settings, federation, given, {}, Run(), Progress())
     return _saved(TuningResult(tuning, given.given() | space.as_settings(tuning.best, {})), folder)
 
@@ -225,11 +224,6 @@ def _methods(methods: Any) -> list[Choice]:
 def _check_names(settings: Values, known: set[str]) -> None:
     for name in sorted(settings.keys() - known)[:1]:
         raise InputError(f"Unknown setting {name!r}. {suggest(name, sorted(known))}")
-
-
-def _valuation_settings(settings: Values, names: Iterable[str]) -> Settings:
-    """Validate the valuation's settings, which are all but the call's own `names`."""
-    return Settings.parse({name: settings[name] for name in settings.keys() - set(names)})
 
 
 def _folder(output: Folder | None, command: str, methods: Iterable[str] = ()) -> Path | None:

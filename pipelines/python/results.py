@@ -115,18 +115,8 @@ class ReportResult(Result):
         return self._result.valuation.plot()
 
     def _shown(self) -> pd.DataFrame:
-        return self.to_frame().filter(
-            [
-                "contribution",
-                "share",
-                "payout",
-                "withheld",
-                "withheld_because",
-                "payout_low",
-                "payout_high",
-                "flag",
-            ]
-        )
+        amounts = ("payout", "withheld", "withheld_because", "payout_low", "payout_high")
+        return self.to_frame().filter(["contribution", "share", *amounts, "flag"])
 
     def _caption(self) -> str:
         valuation, pot, flags = self._result.valuation, self._result.audit.pot, self.flags

@@ -32,11 +32,10 @@ def ledger_summary(entries: Sequence[Entry], accounts: Accounts) -> dict[str, An
 def show_ledger(entries: Sequence[Entry], accounts: Accounts) -> None:
     rows = []
     for number, event, time, *_ in entries:
-        what = (
-            counted(len(event.clients), "client")
-            if isinstance(event, Period)
-            else f"{event.kind}: {event.client}"
-        )
+        if isinstance(event, Period):
+            what = counted(len(event.clients), "client")
+        else:
+            what = f"{event.kind}: {event.client}"
         moved = astuple(sum(movements(event).values(), Balance()))
         amounts = (money(amount) if amount else "" for amount in moved)
         rows.append([str(number), time[:10], event.period, what, accounts.currency(event.period), *amounts])
@@ -48,10 +47,7 @@ def show_ledger(entries: Sequence[Entry], accounts: Accounts) -> None:
         show(out, table(["Client", *titles], ([name, *map(money, astuple(own))] for name, own in named)))
     for name, period in accounts.periods.items():
         balances = accounts.balances[name]
-        if held := [
-            client for client, own in period.clients.items() if own.unexamined and balances[client].withheld
-        ]:
-            out.print(
-                printable(f"\nWithheld for {name} since they were not examined: {listed(held, MOST_NAMES)}.")
-            )
+        if held := [c for c, own in period.clients.items() if own.unexamined and balances[c].withheld]:
+            names = listed(held, MOST_NAMES)
+            out.print(printable(f"\nWithheld for {name} since they were not examined: {names}."))
     out.print(f"\nFingerprint, to keep apart from the ledger: {entries[-1].fingerprint}")

@@ -59,13 +59,8 @@ class _Command(click.Command):
             fields = {n: field for n, field in fields.items() if n not in without and n not in self._fields}
             self._fields |= fields
             self._sections[title] = [_option(name, field, name == argument) for name, field in fields.items()]
-        config = click.Option(
-            ["--config"],
-            multiple=True,
-            callback=once,
-            metavar="FILE",
-            help="The same settings in YAML; options win.",
-        )
+        about = "The same settings in YAML; options win."
+        config = click.Option(["--config"], multiple=True, callback=once, metavar="FILE", help=about)
         self._sections[title].append(config)
         params: list[click.Parameter] = [option for options in self._sections.values() for option in options]
         if argument:
@@ -109,10 +104,8 @@ class _Command(click.Command):
         values = self._from_config(Path(config)) if config else {}
         if any(options.get(name) for name in SOURCES):  # A source on the command line replaces the file's.
             values = {name: value for name, value in values.items() if name not in SOURCES}
-        for (
-            name,
-            value,
-        ) in options.items():  # The file's `method_options` are for its own method, and so on.
+        # The file's `method_options` are for its own method, and so on.
+        for name, value in options.items():
             if value is not None and values.get(name, value) != value:
                 values.pop(f"{name}_options", None)
         for name, value in options.items():

@@ -14,9 +14,8 @@ def show_study(result: StudyResult, folder: Path) -> None:
         datasets = headline.index.unique("dataset")
         lines: dict[tuple[str, ...], dict[str, str]] = {}
         for row in headline.rename("value").reset_index().to_dict("records"):
-            lines.setdefault(tuple(str(row[name]) for name in names), {})[row["dataset"]] = (
-                f"{row['value']:z.3f}"
-            )
+            labels = tuple(str(row[name]) for name in names)
+            lines.setdefault(labels, {})[row["dataset"]] = f"{row['value']:z.3f}"
         rows = [(*labels, *(line.get(dataset, "") for dataset in datasets)) for labels, line in lines.items()]
         show(out, table([*names, *datasets], rows, text_columns=len(names)))
     counts = ", ".join(f"{count:,} {status}" for status, count in result.counts.items())

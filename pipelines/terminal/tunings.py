@@ -19,9 +19,8 @@ def show_tuning(tuning: Tuning, run: Run) -> None:
     show(out, table(["", "Untuned", "Tuned"], [[cell(value) for value in row] for row in rows]))
     out.print()
     if "gain_low" in (test := result["test"]):
-        gain = (
-            f"{test['tuned'] - test['untuned']:+z.4f} ({test['gain_low']:+z.4f} to {test['gain_high']:+z.4f})"
-        )
+        interval = f"{test['gain_low']:+z.4f} to {test['gain_high']:+z.4f}"
+        gain = f"{test['tuned'] - test['untuned']:+z.4f} ({interval})"
         out.print(f"Gain on the test set, with its 95% interval over {TEST_SEEDS} training seeds: {gain}.")
     counts = f"{result['trials']} trials, {result['pruned']} pruned"
     counts += f", {result['failed']} failed" if result["failed"] else ""

@@ -1,9 +1,9 @@
 """A valuation with its payouts and flags, as the terminal shows it."""
 
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 from pathlib import Path
 
+from flce.audit.money import total
 from flce.audit.payouts import NOTHING_GAINED, WITHHOLDING
 from flce.audit.stored import STATEMENTS, Audit
 from flce.core.progress import describe_bytes
@@ -52,7 +52,7 @@ def show_flags(audit: Audit) -> None:
         out.print(printable(f"Flags: not checked. {' '.join(audit.screening.notes)}"))
     elif audit.screening and audit.withheld_unexamined:
         out.print(printable(f"Flags: not all clients were checked. {' '.join(audit.screening.notes)}"))
-    for flag in audit.screening.flags if audit.screening else ():
+    for flag in audit.flags or ():
         out.print(printable(f"Flag on {flag.client} ({flag.kind}?): {flag.evidence}"), style="yellow")
 
 
@@ -92,24 +92,19 @@ def _amounts(valuation: Valuation, audit: Audit) -> dict[str, list[str]]:
 def _show_parts(valuation: Valuation, number: Callable[[float], str]) -> None:
     clients = list(valuation.contributions)
     column = (valuation.test_set and valuation.test_set["explain_by"]) or "slice"
-    for heading, prefix, parts, file in (
-        (
-            "What each client's data did for the score on each site's own test rows",
-            "At",
-            valuation.by_site,
-            "by_site",
-        ),
-        ("Each contribution by the class of the test rows", "Class", valuation.by_class, "by_class"),
-        (f"Each contribution by {column}", f"{column}:", valuation.slices, "slices"),
+    for file, heading, prefix in (
+        ("by_site", "What each client's data did for the score on each site's own test rows", "At"),
+        ("by_class", "Each contribution by the class of the test rows", "Class"),
+        ("slices", f"Each contribution by {column}", f"{column}:"),
     ):
+        parts = getattr(valuation, file)
         if parts and len(parts) > MOST_COLUMNS:
             out.print(printable(f"{heading}: see the report, or {file}.csv."))
         elif parts:
             out.print(printable(f"{heading}:"))
-            figures = {
-                f"{prefix} {label}": [number(part[c]) for c in clients] for label, part in parts.items()
-            }
-            columns = {"Client": [*clients], **figures}
+            columns = {"Client": [*clients]}
+            for label, part in parts.items():
+                columns[f"{prefix} {label}"] = [number(part[client]) for client in clients]
             if file == "by_site" and valuation.test_set:
                 counts = [f"{valuation.test_set['rows_by_site'][site]:,}" for site in parts]
                 for cells, last in zip(columns.values(), ["(test rows)", *counts], strict=True):
@@ -117,13 +112,9 @@ def _show_parts(valuation: Valuation, number: Callable[[float], str]) -> None:
             _show_columns(columns)
     if halves := valuation.half_rows:
         out.print("What each client would have had with half of its rows:")
-        _show_columns(
-            {
-                "Client": list(halves),
-                "Contribution": [number(half["contribution"]) for half in halves.values()],
-                "Share": [f"{half['share']:.1%}" for half in halves.values()],
-            }
-        )
+        contributions = [number(half["contribution"]) for half in halves.values()]
+        shares = [f"{half['share']:.1%}" for half in halves.values()]
+        _show_columns({"Client": list(halves), "Contribution": contributions, "Share": shares})
 
 
 def _show_sureness(valuation: Valuation) -> None:
@@ -132,9 +123,8 @@ def _show_sureness(valuation: Valuation) -> None:
     if uncertainty := valuation.uncertainty:
         out.print(printable(" ".join(uncertainty["summary"])))
         place = {client: i for i, client in enumerate(valuation.contributions)}
-        pairs = [
-            f"{a} and {b}" for a, tied in uncertainty["ties"].items() for b in tied if place[a] < place[b]
-        ]
+        ties = uncertainty["ties"]
+        pairs = [f"{a} and {b}" for a in ties for b in ties[a] if place[a] < place[b]]
         if len(pairs) > MOST_NAMES:
             out.print(f"{len(pairs):,} pairs of clients cannot be told apart. The report shows which.")
         elif pairs:
@@ -149,9 +139,8 @@ def _show_work(valuation: Valuation) -> None:
         out.print(fitting)
     where = "by the clients" if valuation.kind == "live" else f"on the {valuation.engine} engine"
     engine = f", {valuation.trained:,} trained now {where}" if valuation.engine else ""
-    out.print(
-        f"{valuation.method}: {valuation.evaluations:,} coalitions{engine}, in {valuation.seconds:.2f} s."
-    )
+    work = f"{valuation.evaluations:,} coalitions{engine}"
+    out.print(f"{valuation.method}: {work}, in {valuation.seconds:.2f} s.")
     if traffic := valuation.traffic:
         sent, received = (
             describe_bytes(sum(costs[way] for costs in traffic["clients"].values()))
@@ -169,10 +158,8 @@ def _show_work(valuation: Valuation) -> None:
 def _show_rule(audit: Audit) -> None:
     if not (audit.pot and audit.payouts):
         return
-    paid, withheld = (
-        sum(map(Decimal, amounts.values()), Decimal()) for amounts in (audit.payouts, audit.withheld or {})
-    )
-    nothing = "" if paid or withheld else f" {NOTHING_GAINED}"
+    withheld = total(audit.withheld)
+    nothing = "" if total(audit.payouts) or withheld else f" {NOTHING_GAINED}"
     out.print(f"Pot: {money(audit.pot, audit.currency)}. {audit.payout_rule}{nothing}")
     if audit.withheld:
         amounts = f"{money(withheld, audit.currency)} from {listed(list(audit.withheld), MOST_NAMES)}"

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from python_calamine import CalamineError
 
+from flce.audit.money import total
 from flce.audit.payouts import gained_nothing
 from flce.audit.stored import NAME, Audit, changed_parts, name_in
 from flce.audit.verify.checks import Check, checked, differences
@@ -135,8 +136,7 @@ def _as_sealed(valuation: Valuation, audit: Audit, folder: Path) -> Audit | None
     unpaid = audit.model_copy(update=amounts | rules)
     totals = [cell.replace(",", "") for row in payment_rows(read_page(folder))[-1:] for cell in row]
     with suppress(InvalidOperation):
-        stated = [*(audit.payouts or {}).values(), *(audit.withheld or {}).values()]
-        totals.append(str(sum(map(Decimal, stated))))
+        totals.append(str(total(audit.payouts) + total(audit.withheld)))
     for pot in (audit.pot, None, *totals):
         if digest(pot) == seals.get("pot"):
             with quietly(), suppress(*MALFORMED):
@@ -154,7 +154,7 @@ def _check_payouts(audit: Audit | None, right: Audit | None) -> Check:
     )
     detail = f"Divided {Decimal(right.pot):,} again, to the cent." if right.pot else "No pot was sealed."
     if right.withheld:
-        detail += f" Of that, {sum(map(Decimal, right.withheld.values())):,} is withheld."
+        detail += f" Of that, {total(right.withheld):,} is withheld."
     if warning := withholding_warning(right):
         detail += f" {warning}"
     return checked("Payouts", detail, problems)
