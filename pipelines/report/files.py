@@ -83,10 +83,6 @@ def _folder_of(file: Path) -> Path:
 def _require_valuation(folder: Path, name: str) -> Path:
     if not (folder / "valuation.json").exists():
         inner = sorted(path.parent.name for path in folder.glob("*/valuation.json"))
-        remedy = (
-            f"Name the folder or run of one of: {', '.join(inner)}."
-            if inner
-            else "Name one of flce estimate."
-        )
-        raise InputError(f"{name} holds no valuation of its own. {remedy}")
+        remedy = f"the folder or run of one of: {', '.join(inner)}" if inner else "one of flce estimate"
+        raise InputError(f"{name} holds no valuation of its own. Name {remedy}.")
     return folder

@@ -1,12 +1,12 @@
 """The report: one HTML page with no script and no outside resource."""
 
 import re
-from decimal import Decimal
 from typing import Any
 
 from markupsafe import Markup
 
-from flce.audit.payouts import NOTHING_GAINED, RULE, WITHHOLDING, shares_of
+from flce.audit.money import total
+from flce.audit.payouts import NOTHING_GAINED, shares_of
 from flce.audit.schemes import other_schemes
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
@@ -27,15 +27,12 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
     body = render(
         "page.html",
         **payments,
-        words=words,
+        **words.explanations(valuation, audit),
+        sources=words.SOURCES,
         subject=subject,
-        folds=words.describe_folds(valuation),
-        score=describe_score(valuation.utility),
         effects_score=describe_score(audit.screening.effects_metric or "") if audit.screening else "",
         test_set=describe_test_set(valuation),
-        rule=audit.payout_rule or RULE,
         nothing_gained=NOTHING_GAINED,
-        withholding=WITHHOLDING,
         first_warnings=first_warnings(valuation, audit),
         further_warnings=further_warnings(valuation, audit),
         ties=_ties(valuation, order),
@@ -74,7 +71,7 @@ def _payments(valuation: Valuation, audit: Audit) -> dict[str, Any]:
         "margins": words.has_margins(valuation),
         "gained": bool(table["share"].any()),
         "paid": sum(table.get("payout", [])),
-        "withheld": sum(map(Decimal, (audit.withheld or {}).values())),
+        "withheld": total(audit.withheld),
         "widest": table.get("share_high", table["share"]).max() or 1,
         "number": plain_format(table["contribution"].abs().max()).format,
     }
@@ -86,14 +83,10 @@ def _ties(valuation: Valuation, order: list[str]) -> dict[str, dict[str, Any]] |
         return None
     place, ties = {client: i for i, client in enumerate(order, 1)}, valuation.uncertainty["ties"]
     tied = {client: sorted(ties.get(client, ()), key=place.__getitem__) for client in order}
-    return {
-        client: {"names": names, "runs": runs(map(place.__getitem__, names))}
-        for client, names in tied.items()
-    }
+    return {c: {"names": names, "runs": runs(place[name] for name in names)} for c, names in tied.items()}
 
 
 def _attendance(valuation: Valuation, audit: Audit) -> dict[str, Any] | None:
-    """Return who took part when."""
     if not (attendance := recorded_attendance(valuation, audit)):
         return None
     rounds = rounds_by_client(attendance, valuation.contributions)

@@ -13,7 +13,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from flce.audit.payouts import NOTHING_GAINED, RULE, WITHHOLDING, payout_caveat
+from flce.audit.payouts import NOTHING_GAINED, payout_caveat
 from flce.audit.stored import STATEMENTS, Audit
 from flce.core.digests import digest
 from flce.core.errors import choose
@@ -21,7 +21,6 @@ from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import places, plain_format
 from flce.pipelines.report import words
 from flce.pipelines.report.attendance import recorded_attendance, rounds_by_client, runs
-from flce.pipelines.report.glossary import describe_score
 from flce.pipelines.report.notices import replay_warnings
 from flce.pipelines.report.page import document
 from flce.pipelines.report.rendering import render
@@ -64,8 +63,8 @@ class Statements:
         body = render(
             "statement.html",
             **figures,
+            **words.explanations(valuation, audit),
             subject=None if name and self._names_another(name, client) else name,
-            folds=words.describe_folds(valuation),
             warnings=list(self._warnings()),
             flags=[flag.headline for flag in audit.flags_on(client)],
             examined=client in audit.examined,
@@ -75,12 +74,6 @@ class Statements:
             test_rows=test_set["rows"] if test_set else None,
             rounds=[places(run) for run in runs(self._rounds[client])],
             n_rounds=(len(self._rounds[client]), self._n_rounds),
-            method=words.describe_method(valuation),
-            fitting=words.describe_fitting(valuation),
-            score=describe_score(valuation.utility),
-            intervals=words.describe_intervals(valuation),
-            rule=audit.payout_rule or RULE,
-            withholding=WITHHOLDING,
         )
         annex = render("statement-annex.html", fingerprint=audit.fingerprint)
         return document(f"Statement for {client}", body, annex)
@@ -118,9 +111,9 @@ class Statements:
         """Return a client's parts. Those whose labels name other clients are added up under one title."""
         hidden = [label for label in table if label != client and self._names_another(label, client)]
         parts = [(label, figures[client]) for label, figures in table.items() if label not in hidden]
-        return (
-            [*parts, ("All other values", sum(table[label][client] for label in hidden))] if hidden else parts
-        )
+        if hidden:
+            parts.append(("All other values", sum(table[label][client] for label in hidden)))
+        return parts
 
     def _names_another(self, text: str, client: str) -> bool:
         """Say whether another client's name stands in a text as whole words, in any letter case."""

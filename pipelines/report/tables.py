@@ -51,11 +51,9 @@ def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
 def workbook_sheets(valuation: Valuation, audit: Audit) -> dict[str, pd.DataFrame]:
     """Return the payments, the breakdowns, and the notes that belong with the amounts."""
     uncertainty = valuation.uncertainty
+    warnings = first_warnings(valuation, audit) + further_warnings(valuation, audit)
     notes = [
-        *(
-            ("Warning", text)
-            for text in first_warnings(valuation, audit) + further_warnings(valuation, audit)
-        ),
+        *(("Warning", text) for text in warnings),
         ("Pot", audit.pot),
         ("Currency", audit.currency),
         ("Rule", audit.payout_rule or RULE),

@@ -1,9 +1,12 @@
 """Methods, schemes and intervals, in words for a reader who does not train models."""
 
+from flce.audit.payouts import RULE, WITHHOLDING
+from flce.audit.stored import Audit
 from flce.audit.verify.replay import traits
 from flce.core.valuation import Valuation
 from flce.data.federation import UNNAMED
 from flce.estimators.traits import CORE
+from flce.pipelines.report.glossary import describe_score
 
 SCHEMES = {
     "shapley": ("Shapley", "what a client adds, on average over all orders of joining"),
@@ -26,9 +29,18 @@ SOURCES = {
 """The sources of a valuation's uncertainty."""
 
 
-def describe_method(valuation: Valuation) -> str:
+def explanations(valuation: Valuation, audit: Audit) -> dict[str, str | None]:
+    """Return what both the report and a statement say of how the figures were made. It names no client."""
     declared = valuation.settings.get("method_description") or traits(valuation).description
-    return declared or f"the result of the method {valuation.method}"
+    return {
+        "method": declared or f"the result of the method {valuation.method}",
+        "fitting": describe_fitting(valuation),
+        "score": describe_score(valuation.utility),
+        "folds": describe_folds(valuation),
+        "intervals": describe_intervals(valuation),
+        "rule": audit.payout_rule or RULE,
+        "withholding": WITHHOLDING,
+    }
 
 
 def describe_fitting(valuation: Valuation) -> str:
