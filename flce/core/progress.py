@@ -42,12 +42,20 @@ def each_message_once() -> Iterator[None]:
         yield
 
 
+class _Listener(logging.Handler):
+    def __init__(self, hear: Callable[[logging.LogRecord], None], level: int) -> None:
+        super().__init__(level)
+        self._hear = hear
+        self.addFilter(_first_occurrences())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._hear(record)
+
+
 @contextmanager
 def listening(hear: Callable[[logging.LogRecord], None], level: int = logging.NOTSET) -> Iterator[None]:
     """Pass each distinct message of flce's log to `hear`, once."""
-    handler = logging.Handler(level)
-    handler.addFilter(_first_occurrences())
-    handler.emit = hear  # type: ignore[method-assign, assignment]
+    handler = _Listener(hear, level)
     log.addHandler(handler)
     try:
         yield

@@ -4,12 +4,10 @@ from flce.data.load.settings import DataSettings
 from flce.data.settings import TableSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.deployment.settings import AppSettings
-from flce.pipelines.estimate.settings import PayoutSettings
-from flce.pipelines.settings.shared import Output
+from flce.pipelines.estimate.settings import LAST_SECTIONS
 from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.sources.settings import MethodSettings
-from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.settings import GameSettings
 
@@ -27,9 +25,7 @@ POOLED_DATA = (
         "Training": [Training],
         "Game": [GameSettings],
         "Method": [MethodSettings],
-        "Payouts": [PayoutSettings],
-        "Execution": [Execution],
-        "Output": [Output],
+        **LAST_SECTIONS,
     },
     without={*POOLED_DATA, "client_column", "live", "site_options", "scheduler"},
     argument="folder",

@@ -1,22 +1,15 @@
 """flce compare"""
 
 from flce.pipelines.comparison.settings import CompareSettings
-from flce.pipelines.estimate.settings import NOT_FOR_COMPARISONS, PayoutSettings
+from flce.pipelines.estimate.settings import LAST_SECTIONS, NOT_FOR_COMPARISONS, PayoutSettings
 from flce.pipelines.settings.shared import SECTIONS, Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 from flce.sources.settings import MethodSettings
-from flce.training.execution import Execution
 
 
 @command(
-    {
-        **SECTIONS,
-        "Methods": [CompareSettings, MethodSettings],
-        "Payouts": [PayoutSettings],
-        "Execution": [Execution],
-        "Output": [Output],
-    },
+    {**SECTIONS, "Methods": [CompareSettings, MethodSettings], **LAST_SECTIONS},
     without={"method", *NOT_FOR_COMPARISONS},
 )
 def compare(values: Values) -> None:

@@ -2,22 +2,15 @@
 
 from flce.core.errors import InputError
 from flce.core.progress import collecting_warnings
-from flce.pipelines.estimate.settings import PayoutSettings
+from flce.pipelines.estimate.settings import LAST_SECTIONS, PayoutSettings
 from flce.pipelines.settings.shared import SECTIONS, Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 from flce.sources.settings import MethodSettings
-from flce.training.execution import Execution
 
 
 @command(
-    {
-        **SECTIONS,
-        "Method": [MethodSettings],
-        "Payouts": [PayoutSettings],
-        "Execution": [Execution],
-        "Output": [Output],
-    },
+    {**SECTIONS, "Method": [MethodSettings], **LAST_SECTIONS},
     first=("data", "target", "client_column", "pot", "repeats", "output", "dataset"),
 )
 def estimate(values: Values) -> None:

@@ -8,6 +8,8 @@ from pydantic import Field, field_validator, model_validator
 from flce.audit.money import Money, parse_money
 from flce.core.errors import InputError
 from flce.core.settings import Validated
+from flce.pipelines.settings.shared import Output
+from flce.training.execution import Execution
 
 NOT_FOR_COMPARISONS = {"withhold_flagged", "statements"}
 """A comparison shows what each method would pay, and is not itself a payment."""
@@ -39,3 +41,11 @@ class PayoutSettings(Validated):
         if self.withhold_flagged and self.pot is None:
             raise InputError("--withhold-flagged has no amounts to hold back without a pot. Add --pot.")
         return self
+
+
+LAST_SECTIONS: dict[str, list[type[Validated]]] = {
+    "Payouts": [PayoutSettings],
+    "Execution": [Execution],
+    "Output": [Output],
+}
+"""The options that `estimate`, `compare` and `app` end with."""

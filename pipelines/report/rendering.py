@@ -8,7 +8,8 @@ from typing import Any
 
 import jinja2
 
-from flce.pipelines.outputs.formats import counted, in_currency, listed, money, places
+from flce.core.text import listed
+from flce.pipelines.outputs.formats import counted, in_currency, money, places
 
 LAYOUT = 2
 """Verification renders a page's amounts again, so a change to their markup needs a new number."""

@@ -122,6 +122,7 @@ def test_a_result_that_is_not_there(flce_error, line, message):
     assert message in flce_error(line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("utility", ["accuracy", "given"])
 def test_nobody_is_cleared_who_was_not_examined(command, problems, capsys, mlflow_client, utility):
     """Trained models need their updates examined, and two clients join too few coalitions."""
@@ -142,6 +143,7 @@ def test_clients_who_were_examined_are_cleared(gloves):
     assert "No client was flagged" in page_text()
 
 
+@pytest.mark.slow
 @pytest.mark.charts
 def test_a_report_makes_deleted_and_changed_files_again(clinics, flce_json, command, problems):
     result = flce_json(f"{clinics('xy')} --method multi-round --no-tracking --output out")

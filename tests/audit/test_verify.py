@@ -216,7 +216,7 @@ def test_a_model_that_the_server_changed_between_rounds_replays():
     assert statuses(flce.estimate(flce.open_recording("rounds", model=linear))) == ["passed"]
 
 
-def test_a_result_from_python_takes_the_flags_that_load_its_data(problems):
+def test_a_result_from_python_takes_the_options_that_load_its_data(problems):
     federation = flce.load_dataset("tictactoe", clients=3, partition="label")
     flce.save_valuation(flce.estimate(federation, rounds=2, threads=1), "out")
     assert problems("out --dataset tictactoe --clients 3 --partition label") == {}

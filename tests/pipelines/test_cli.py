@@ -37,11 +37,11 @@ def test_json_holds_the_contract_and_the_python_api_agrees(flce_json):
     assert not Path("mlflow.db").exists()
 
 
-def test_the_help_leads_with_the_flags_of_a_first_run(capsys):
+def test_the_help_leads_with_the_options_of_a_first_run(capsys):
     assert run(["estimate", "--help"]) == 0
-    flags = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  --")]
-    assert flags[:4] == ["--data", "--target", "--client-column", "--pot"]
-    assert len(flags) == len(set(flags)) > 50
+    options = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  --")]
+    assert options[:4] == ["--data", "--target", "--client-column", "--pot"]
+    assert len(options) == len(set(options)) > 50
 
 
 def test_the_terminal_shows_columns_names_and_conventions(clinics, capsys):
@@ -78,14 +78,14 @@ def test_a_recording(flce_json):
         "dataset: tictactoe\nclients: 3\nlocal epochs: 2\nlr: .02 # typed\ntracking: off\n".encode("utf-16"),
     ],
 )
-def test_a_config_as_people_save_it_equals_flags_and_flags_win(content, flce_json):
+def test_a_config_as_people_save_it_equals_options_and_options_win(content, flce_json):
     Path("run.yaml").write_bytes(content)
     expected = flce_json(SMALL, "--local-epochs", 2, "--lr", 0.02)
     result = flce_json("estimate --config run.yaml --rounds 2")
     assert (result["contributions"], result["settings"]) == (expected["contributions"], expected["settings"])
 
 
-def test_paths_in_a_config_are_beside_it_and_a_flag_replaces_its_source(flce_json):
+def test_paths_in_a_config_are_beside_it_and_an_option_replaces_its_source(flce_json):
     Path("project").mkdir()
     Path("project/gloves.csv").write_text(GLOVES)
     Path("project/run.yaml").write_text("utilities: gloves.csv\ntracking: false")
@@ -93,7 +93,7 @@ def test_paths_in_a_config_are_beside_it_and_a_flag_replaces_its_source(flce_jso
     assert flce_json(SMALL, "--config", "project/run.yaml")["data"]["name"] == "tictactoe"
 
 
-def test_flags_as_mlflow_run_passes_them(flce_json):
+def test_options_as_mlflow_run_passes_them(flce_json):
     flce_json(SMALL)
     assert flce_json(SMALL, "--cache", "false", "--local_epochs", 1)["trained"] == 7
     assert flce_json(SMALL, "--no_cache", "False")["trained"] == 0
@@ -139,7 +139,7 @@ def test_a_bad_config_is_named(content, message, flce_error):
         ("ui", "no runs"),
     ],
 )
-def test_bad_flags_exit_with_2_and_the_cause(line, message, flce_error):
+def test_bad_options_exit_with_2_and_the_cause(line, message, flce_error):
     assert message in flce_error(line)
 
 
@@ -178,7 +178,7 @@ def test_output_spares_the_users_files_and_keeps_none_of_an_earlier_result(flce_
     assert left & {"notes.txt", "by_round.csv", "learning_curve.png"} == {"notes.txt"}
 
 
-def test_a_flag_that_replaces_a_configs_method_drops_its_options(flce_json):
+def test_an_option_that_replaces_a_configs_method_drops_its_options(flce_json):
     Path("game.csv").write_text(GLOVES)
     Path("c.yaml").write_text("utilities: game.csv\nmethod: tmc-shapley\nmethod_options: {truncation: 0.1}")
     for method, options in ("shapley", {}), ("tmc-shapley", {"truncation": 0.1}):

@@ -38,6 +38,7 @@ def kept_folder(message):
     return Path(re.search(r"is kept in (.+)\.$", message.strip())[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "blocked", "kept"),
     [
@@ -80,6 +81,7 @@ def test_a_failure_midway_restores_the_earlier_result(flce_json, capsys, monkeyp
     assert run(["verify", str(kept)]) == 0
 
 
+@pytest.mark.slow
 def test_a_comparison_replaces_the_methods_of_an_earlier_one(flce_json):
     flce_json(f"{COMPARE} shapley,banzhaf,individual --output out")
     Path("out/individual/notes.txt").touch()
@@ -90,6 +92,7 @@ def test_a_comparison_replaces_the_methods_of_an_earlier_one(flce_json):
     assert not Path("out/banzhaf").exists()
 
 
+@pytest.mark.slow
 def test_results_are_never_mixed(flce_json, flce_error):
     flce_json(f"estimate {GAME} --output all/one")
     flce_json(f"estimate {GAME} --method banzhaf --output all/banzhaf")

@@ -64,6 +64,7 @@ def test_a_function_is_compared_quietly_under_any_kind_of_method(capsys):
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.charts
 def test_users_text_stays_text_in_displays_plots_and_folders():
     odd = flce.method("../<b>$x^$")(lambda game: equal(game))
@@ -78,6 +79,7 @@ def test_users_text_stays_text_in_displays_plots_and_folders():
     assert [path.as_posix() for path in Path().rglob("valuation.json")] == ["out/b-x/valuation.json"]
 
 
+@pytest.mark.slow
 def test_a_tracked_comparison_equals_the_commands(federation, logged, flce_json):
     printed = flce_json(f"compare {DATA} --methods shapley,random --seeds 1 --pot 10")
     comparison = flce.compare(federation, "shapley,random", rounds=2, seeds=1, pot=Decimal(10), threads=1)
@@ -86,6 +88,7 @@ def test_a_tracked_comparison_equals_the_commands(federation, logged, flce_json)
     assert link == printed["link"].replace(printed["run_id"], run_id)
 
 
+@pytest.mark.slow
 def test_a_report_flags_pays_and_verifies(federation, logged, flce_json):
     printed = flce_json(f"estimate {DATA} --attack free-ride --method surrogate-shapley --pot 100")
     attacked = flce.attack(federation, "free-ride")
@@ -108,6 +111,7 @@ def test_a_valuation_is_tracked_in_the_named_experiment(mlflow_client):
     assert found.data.metrics["contribution/a"] == pytest.approx(1 / 6)
 
 
+@pytest.mark.slow
 def test_tuning_equals_the_commands_and_its_settings_pass_on(federation, logged, flce_json, monkeypatch):
     monkeypatch.setattr("flce.pipelines.tuning.run.TEST_SEEDS", 2)
     printed = flce_json(f"tune {DATA} --trials 2")
@@ -121,6 +125,7 @@ def test_tuning_equals_the_commands_and_its_settings_pass_on(federation, logged,
     assert flce.estimate(federation, **tuning.settings).contributions == tuned["contributions"]
 
 
+@pytest.mark.slow
 def test_a_study_equals_the_commands_and_takes_functions(logged, flce_json):
     Path("small.yaml").write_text(STUDY)
     printed = flce_json("benchmark small.yaml --variants shapley --no-cache --output printed")

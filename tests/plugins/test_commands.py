@@ -15,8 +15,8 @@ BY_ENTRY_POINT = {"method": "solo", "utility": "row-count", "attack": "ten"}
 
 @pytest.mark.parametrize("names", [BY_MODULE, BY_ENTRY_POINT])
 def test_a_method_a_utility_and_an_attack_work_together(names, installed, flce_json):
-    flags = " ".join(f"--{kind} {name}" for kind, name in names.items())
-    result = flce_json(f"estimate --dataset tictactoe --no-tracking {flags} --method-option factor=2")
+    options = " ".join(f"--{kind} {name}" for kind, name in names.items())
+    result = flce_json(f"estimate --dataset tictactoe --no-tracking {options} --method-option factor=2")
     rows = result["data"]["rows"]
     assert next(iter(rows.values())) == 10
     assert result["contributions"] == {client: 2 * count for client, count in rows.items()}
@@ -36,6 +36,7 @@ def test_a_strategy_is_cached_by_its_code(strategy, mine, installed, flce_json):
     assert edited["grand_utility"] != first["grand_utility"]
 
 
+@pytest.mark.slow
 def test_a_comparison_gives_each_method_a_safe_folder_and_replaces_it(flce_json, flce_error):
     line = f"compare {DATA} --no-flags --output out --methods individual"
     built_in, own, _ = flce_json(f"{line},mine:alone,mine:by_games")["results"]
@@ -61,6 +62,7 @@ def test_a_config_may_name_a_method(flce_json):
     assert flce_json("estimate --config run.yaml --no-tracking")["contributions"] == {"a": 3, "b": 6}
 
 
+@pytest.mark.slow
 def test_tuning_notices_an_edited_strategy(mine, flce_json, capsys, monkeypatch):
     from flce.pipelines.cli import run
 
@@ -77,6 +79,7 @@ def test_tuning_notices_an_edited_strategy(mine, flce_json, capsys, monkeypatch)
     assert flce_json(tune)["study"] != first
 
 
+@pytest.mark.slow
 def test_the_example_ends_in_an_mlflow_comparison(mlflow_client, monkeypatch, capsys):
     import runpy
 

@@ -11,8 +11,8 @@ pytestmark = pytest.mark.usefixtures("no_charts")
 
 @pytest.fixture
 def benchmark(flce_json):
-    def counts(flags=""):
-        (study,) = flce_json(f"benchmark study.yaml --no-tracking {flags}")["studies"]
+    def counts(options=""):
+        (study,) = flce_json(f"benchmark study.yaml --no-tracking {options}")["studies"]
         assert study["cells"]["failed"] == 0
         return study["cells"]["run"], study["cells"]["resumed"]
 
@@ -20,7 +20,7 @@ def benchmark(flce_json):
 
 
 @pytest.mark.parametrize(
-    ("declared", "flags"),
+    ("declared", "options"),
     [
         ("", "--variants individual,mine:alone"),
         ("", "--variants individual,solo"),
@@ -30,25 +30,25 @@ def benchmark(flce_json):
         ("variants: [individual, {strategy: 'mine:Scaled'}]", "--trust mine"),
     ],
 )
-def test_an_edit_runs_the_plug_ins_cells_again_and_no_others(declared, flags, mine, installed, benchmark):
+def test_an_edit_runs_the_plug_ins_cells_again_and_no_others(declared, options, mine, installed, benchmark):
     Path("study.yaml").write_text(STUDY + declared)
-    assert benchmark(flags) == (2, 0)
+    assert benchmark(options) == (2, 0)
     before = pd.read_csv("results/study/rows.csv").contribution
     mine.forget()
-    assert benchmark(flags) == (0, 2)
+    assert benchmark(options) == (0, 2)
     mine.write(scale=9.0)
-    assert benchmark(flags) == (1, 1)
+    assert benchmark(options) == (1, 1)
     assert not pd.read_csv("results/study/rows.csv").contribution.equals(before)
 
 
 def test_a_function_strategy_in_a_study_of_shares(mine, benchmark):
     study = STUDY.replace("removal", "volatility").replace("rounds: 2", "rounds: 2, method: multi-round")
     Path("study.yaml").write_text(study)
-    flags = "--strategy mine:mean --utility log-loss"
-    assert benchmark(flags) == (1, 0)
+    options = "--strategy mine:mean --utility log-loss"
+    assert benchmark(options) == (1, 0)
     before = pd.read_csv("results/study/rows.csv").score
     mine.write(scale=0.5)
-    assert benchmark(flags) == (1, 0)
+    assert benchmark(options) == (1, 0)
     assert not pd.read_csv("results/study/rows.csv").score.equals(before)
 
 

@@ -16,9 +16,9 @@ pytestmark = pytest.mark.usefixtures("no_charts")
 
 @pytest.fixture
 def verify(capsys):
-    def statuses(flags=""):
+    def statuses(options=""):
         capsys.readouterr()
-        status = run(f"verify out {flags} --threads 1 --json".split())
+        status = run(f"verify out {options} --threads 1 --json".split())
         checks = {check["name"]: check["status"] for check in json.loads(capsys.readouterr().out)["checks"]}
         assert status == ("failed" in checks.values())
         return checks["Contributions"], checks["Retraining"], status
@@ -26,6 +26,7 @@ def verify(capsys):
     return statuses
 
 
+@pytest.mark.slow
 def test_a_method_is_replayed_only_when_named(mine, flce_json, flce_error, verify):
     flce_json(f"{ESTIMATE} --rounds 2 --method mine:alone --method-option factor=2 --pot 10")
     mine.forget()
@@ -40,21 +41,21 @@ def test_a_method_is_replayed_only_when_named(mine, flce_json, flce_error, verif
 
 
 @pytest.mark.parametrize(
-    "flag",
+    "option",
     [
         *("--utility mine:rows", "--attack mine:keep_ten", "--strategy mine:mean", "--strategy mine:Scaled"),
         *("--utility row-count", "--attack ten", "--strategy plain"),
     ],
 )
-def test_retraining_waits_for_the_plug_in_to_be_named(flag, mine, installed, flce_json, verify):
-    flce_json(f"{ESTIMATE} --rounds 2 {flag}")
+def test_retraining_waits_for_the_plug_in_to_be_named(option, mine, installed, flce_json, verify):
+    flce_json(f"{ESTIMATE} --rounds 2 {option}")
     mine.forget()
     assert verify(DATA) == ("passed", "not checked", 0)
     assert run(["report", "out"]) == 0
     assert not mine.imported
-    assert verify(f"{DATA} {flag}") == ("passed", "passed", 0)
+    assert verify(f"{DATA} {option}") == ("passed", "passed", 0)
     mine.write(scale=5.0)
-    assert verify(f"{DATA} {flag}")[2] == 1
+    assert verify(f"{DATA} {option}")[2] == 1
 
 
 @pytest.mark.parametrize(
