@@ -69,7 +69,7 @@ class Learner(ABC):
     def training(self) -> Training:
         """The training settings. A utility that is scored only on request becomes their `metric`."""
         training = Training.part_of(self.settings)
-        extra = extra_metric(self.settings, self.clients.schema.classes)
+        extra = extra_metric(self.settings, self.clients.schema)
         if extra and training.metric:
             raise InputError(
                 f"The utility is {extra.name}, so --metric has no effect. Leave one of them out."

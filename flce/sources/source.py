@@ -16,7 +16,7 @@ from flce.core.valuation import SourceKind, TestSetSummary
 from flce.estimators.subsets import default_budget
 from flce.games.mapped import MappedGame
 from flce.games.mean import mean_of_folds
-from flce.rounds.by_owner import OwnedHistory
+from flce.rounds.by_owner import by_owner
 from flce.rounds.history import History
 from flce.sources.clients import Clients, PooledData
 from flce.sources.features import Need, offers, require
@@ -95,7 +95,7 @@ class Source:
         """Return the grand coalition's rounds, with each owner's updates joined. Their order may differ."""
         require(self.kind, "round methods")
         history = self.recording or self.learners[fold].history()
-        return OwnedHistory(history, self.owners) if self.owners.are_declared else history
+        return by_owner(history, self.owners) if self.owners.are_declared else history
 
     def profiles(self) -> Profiles | None:
         return _profiles(self.clients, self.table, self.owners)
@@ -105,8 +105,8 @@ class Source:
         if self.utility.reads != "test":
             return None
         rows, classes, sites, clients = 0, Counter[str](), Counter[str](), self.clients
-        if self.recording:
-            rows, classes = self.recording.n_test_rows, Counter(self.recording.class_counts)
+        if self.recording and (test_set := self.recording.scorer.test_set):
+            rows, classes = test_set.targets.n_rows, Counter(test_set.class_counts)
         for learner in self.learners:
             targets, schema = learner.evaluator.targets, learner.clients.schema
             rows += int(targets.n_rows)

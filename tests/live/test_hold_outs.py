@@ -77,7 +77,7 @@ def test_the_latest_patients_are_not_held_out_by_sites_that_share_some(files, is
 
 @pytest.mark.parametrize(("column", "ending"), [("age", " or more"), ("day", " Q1")])
 def test_sites_agree_on_the_ranges_of_numbers_and_dates(files, column, ending):
-    north, south = (set(site.division.slices) for site in meet(files, explain_by=column).test_sites.values())
+    north, south = (set(site.breakdown.slices) for site in meet(files, explain_by=column).test_sites.values())
     assert len(north & south) >= 3 and any(name.endswith(ending) for name in north)
     assert column == "day" or len(north | south) == 5
 
@@ -87,7 +87,7 @@ def test_a_site_names_no_slice_after_a_patient_or_a_few_rows(files):
     with pytest.raises(flce.InputError, match="does not name its test rows by an ID"):
         meet(files, careful, explain_by="patient")
     for site in meet(files, careful, explain_by="age").test_sites.values():
-        assert site.division.targets[site.division.at_slices].sum(axis=1).min() >= 5
+        assert site.summary_by_set.rows_by_set[site.breakdown.at_slices].min() >= 5
 
 
 @pytest.mark.parametrize("data", [{"group": "patient", "folds": 2}, {}], ids=str)

@@ -41,7 +41,7 @@ def test_version_1_stays_readable():
         [0.5],
     )
     assert not second.present.any()
-    assert flce.estimate(history).contributions == {"a": 0.75, "b": -0.25}
+    assert flce.estimate(history, method="multi-round").contributions == {"a": 0.75, "b": -0.25}
 
 
 @given(st.lists(array_shapes(min_dims=0, max_side=3), min_size=1, max_size=4), st.booleans())

@@ -11,8 +11,8 @@ import flce
 from flce.data.federation import Samples
 from flce.estimators.response import shapley_by_regression
 from flce.estimators.subsets import all_coalitions
-from flce.scoring.formulas import jackknife
-from flce.scoring.scorer import assign_blocks
+from flce.scoring.entries import jackknife
+from flce.scoring.sums.row_sets import assign_blocks
 from tests.federations import with_half_rows
 
 QUICK = {"rounds": 2, "threads": 1, "lr": 0.05}
