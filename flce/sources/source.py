@@ -97,6 +97,10 @@ class Source:
         history = self.recording or self.learners[fold].history()
         return by_owner(history, self.owners) if self.owners.are_declared else history
 
+    def training_digest(self) -> str:
+        """Return a fingerprint of the first fold's training. It is empty for rounds that have none."""
+        return self.recording.digest if self.recording else self.learners[0].digest
+
     def profiles(self) -> Profiles | None:
         return _profiles(self.clients, self.table, self.owners)
 
