@@ -32,7 +32,7 @@ from flce.core.valuation import Valuation
 from flce.data.attacks.catalogue import names_of
 from flce.data.federation import Federation
 from flce.rounds.history import History
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
 
 DATASETS = ("tictactoe", "adult", "bank", "digits", "wine")

@@ -34,7 +34,7 @@ from flce.live.protocol.settings import SitePolicy
 from flce.live.protocol.transport import NoReply, Transport
 from flce.live.site.simulated_attacks import SiteAttack
 from flce.live.site.site import Site
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.value import value_repeats
 

@@ -6,7 +6,7 @@ import distributed
 
 import flce
 from flce.evaluators.cluster.connection import connect
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
 
 CLIENTS = 12

@@ -16,7 +16,7 @@ from flce.estimators.method import Method
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions
 from flce.games.metered import MeteredGame
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
 
 METHODS = ["tmc-shapley", "structured-shapley", "guided-shapley", "subsampled-shapley"]

@@ -22,8 +22,8 @@ from flce.audit.detectors.catalogue import DETECTORS
 from flce.audit.detectors.detector import FREE_RIDER, HARMFUL
 from flce.audit.detectors.screening import screen, screen_source
 from flce.core.progress import Progress
+from flce.settings import Settings
 from flce.sources.open import open_source
-from flce.sources.settings import Settings
 
 DATASETS = ("tictactoe", "adult", "bank", "dota2", "digits", "wine", "heart")
 ATTACKS = ("replicate", "random-data", "shuffle-labels", "flip-labels", "free-ride", "free-ride-noise")

@@ -20,7 +20,7 @@ import pandas as pd
 import flce
 from flce.data.federation import Federation, Samples
 from flce.federated.group_scorer import GroupScorer, _AtServer
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
 
 CLASSIFICATION = ("accuracy", "auc", "f1")

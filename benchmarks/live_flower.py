@@ -31,7 +31,7 @@ from flwr.serverapp import ServerApp
 from flce.live.transports.flower_grid import GridTransport
 from flce.live.connect import open_live
 from flce.valuing.runner import MethodRunner
-from flce.sources.settings import Settings
+from flce.settings import Settings
 
 server = ServerApp()
 client = ClientApp()

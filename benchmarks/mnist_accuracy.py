@@ -7,8 +7,8 @@ import sys
 import time
 
 from flce.data.load.federation import load_dataset
+from flce.settings import Settings
 from flce.sources.open import open_source
-from flce.sources.settings import Settings
 
 TARGET = 0.97
 

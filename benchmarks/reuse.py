@@ -19,7 +19,7 @@ from torch import nn
 
 import flce
 from flce.recording import Recorder, open_recording
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
 
 FLAT = 1.1

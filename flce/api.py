@@ -9,7 +9,7 @@ from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
 from flce.rounds.history import History
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.value import value_repeats
 
 if TYPE_CHECKING:

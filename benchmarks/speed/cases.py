@@ -181,7 +181,7 @@ def count_operations(data: Data) -> float:
 
 def _value(federation: Federation, method: str = "shapley", **settings: Any) -> "flce.Valuation":
     from flce.evaluators.federated import FederatedEvaluator
-    from flce.sources.settings import Settings
+    from flce.settings import Settings
     from flce.valuing.runner import MethodRunner
 
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, FLCE_CACHE_DIR=cache):

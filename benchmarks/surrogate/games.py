@@ -17,7 +17,7 @@ from flce.core.game import BatchGame, Game, Profiles
 from flce.core.paths import cache_dir
 from flce.data.load.settings import DataSettings
 from flce.estimators.subsets import all_coalitions
-from flce.sources.settings import Settings
+from flce.settings import Settings
 
 Recipe = Mapping[str, Any]
 """Flags of `flce estimate`."""

@@ -6,11 +6,11 @@ import numpy as np
 
 from flce.audit.verify.replay import RecordGame, count_repeats
 from flce.core.errors import InputError
+from flce.core.features import Need, offers
 from flce.core.progress import quietly
 from flce.core.valuation import Valuation
 from flce.estimators.method import Method
 from flce.estimators.reuse.combine import combine_rounds
-from flce.sources.features import Need, offers
 
 EXACT = {"shapley": 2**18, "banzhaf": 2**18, "least-core": 2**14}
 """The most utilities, over all repeats, from which each is worked out: a report should not be waited for."""

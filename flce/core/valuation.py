@@ -6,19 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
+from flce.core.features import SourceKind
 from flce.core.notebook import html_table
 from flce.core.shard_ownership import ShardOwnership
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SourceKind = Literal["pooled", "scikit-learn", "live", "vertical", "recording", "table"]
-"""What was valued, and how. `flce/sources/features.py` says what each kind offers."""
 RULES = 2
 """The version of the rules for counting rows and cutting shards. Version 1 went by the first fold alone."""
 ROUNDING = 1e-12

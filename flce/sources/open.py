@@ -6,18 +6,17 @@ from functools import singledispatch
 
 import numpy as np
 
+from flce.clients.clients import Clients
+from flce.clients.scheduler import Scheduler
 from flce.core.errors import InputError
+from flce.core.features import Need, SourceKind, offers, require, require_settings
 from flce.core.game import Game
 from flce.core.owners import Owners
 from flce.core.progress import Progress
-from flce.core.valuation import SourceKind
 from flce.data.federation import Federation
+from flce.learners.learner import Learner
 from flce.rounds.history import History
-from flce.sources.clients import Clients
-from flce.sources.features import Need, offers, require, require_settings
-from flce.sources.learner import Learner
-from flce.sources.scheduler import Scheduler
-from flce.sources.settings import MethodSettings, Settings
+from flce.settings import MethodSettings, Settings
 from flce.sources.source import Source
 from flce.training.execution import Execution
 from flce.training.settings import Training
@@ -67,7 +66,7 @@ def clients_of(subject: object) -> Clients:
 
 @clients_of.register
 def _pooled_clients(subject: Federation) -> Clients:
-    from flce.sources.pooled import PooledClients  # It imports torch, which a table does without.
+    from flce.clients.pooled import PooledClients  # It imports torch, which a table does without.
 
     return PooledClients(subject)
 
@@ -83,7 +82,7 @@ def with_default_utility(
 
 
 def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> Source:
-    from flce.sources.learners.catalogue import choose_learner  # It imports torch too.
+    from flce.learners.catalogue import choose_learner  # It imports torch too.
 
     require_settings(clients.kind, dict(settings))
     settings = settings.with_defaults(clients.schema.defaults)

@@ -5,12 +5,12 @@ from typing import cast
 
 import numpy as np
 
+from flce.clients.clients import Holder, Part, RowClients
 from flce.core.errors import InputError
+from flce.core.features import require
 from flce.core.shard_ownership import ShardOwnership, shard_names
 from flce.core.valuation import RULES
 from flce.data.split.portions import Half, Shard
-from flce.sources.clients import Holder, Part, RowClients
-from flce.sources.features import require
 from flce.sources.source import Source
 
 FEWEST_SHARDS = 20

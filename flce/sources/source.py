@@ -10,19 +10,19 @@ from typing import Any, cast
 
 import numpy as np
 
+from flce.clients.clients import Clients, PooledData
+from flce.clients.scheduler import Scheduler
+from flce.core.features import Need, SourceKind, offers, require
 from flce.core.game import BatchGame, Game, Profiles
 from flce.core.owners import Owners
-from flce.core.valuation import SourceKind, TestSetSummary
+from flce.core.valuation import TestSetSummary
 from flce.estimators.subsets import default_budget
 from flce.games.mapped import MappedGame
 from flce.games.mean import mean_of_folds
+from flce.learners.learner import Learner
 from flce.rounds.by_owner import by_owner
 from flce.rounds.history import History
-from flce.sources.clients import Clients, PooledData
-from flce.sources.features import Need, offers, require
-from flce.sources.learner import Learner
-from flce.sources.scheduler import Scheduler
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.utilities.choice import Utility
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from flce.core.features import SourceKind
 from flce.core.scikit import ENGINE
-from flce.core.valuation import SourceKind
 
 OPTIONAL_FIELDS = (
     *("by_site", "traffic", "test_set", "uncertainty", "by_class", "slices", "half_rows"),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from flce.core.errors import InputError
+from flce.core.features import Need, require
 from flce.core.game import Game
 from flce.core.options import describe
 from flce.core.valuation import Record, Valuation
@@ -16,7 +17,6 @@ from flce.estimators.method import Method
 from flce.estimators.subsets import MOST_EXACT_CLIENTS
 from flce.games.mapped import MappedGame
 from flce.games.metered import MeteredGame
-from flce.sources.features import Need, require
 from flce.sources.source import Source
 from flce.valuing.by_site import value_by_site
 from flce.valuing.uncertainty.parts import (

@@ -7,7 +7,7 @@ from typing import Any
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.games.mean import MeanGame
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.runner import MethodChoice, MethodRunner
 from flce.valuing.uncertainty.intervals import conclude
 

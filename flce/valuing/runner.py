@@ -12,8 +12,8 @@ from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.estimators.catalogue import method_names
 from flce.estimators.method import Method
+from flce.settings import Settings
 from flce.sources.open import open_source
-from flce.sources.settings import Settings
 from flce.sources.source import Source
 from flce.utilities.catalogue import UTILITIES
 from flce.valuing.auto import choose_method

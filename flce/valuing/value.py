@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
+from flce.settings import Settings
 from flce.sources.portions import with_half_rows
-from flce.sources.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.half_rows import value_half_rows
 from flce.valuing.repeats import Repeats

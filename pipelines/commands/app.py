@@ -7,7 +7,7 @@ from flce.pipelines.deployment.settings import AppSettings
 from flce.pipelines.estimate.settings import LAST_SECTIONS
 from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
-from flce.sources.settings import MethodSettings
+from flce.settings import MethodSettings
 from flce.training.settings import Training
 from flce.utilities.settings import GameSettings
 

@@ -12,7 +12,7 @@ from flce.pipelines.studies.catalogue import STUDIES
 from flce.pipelines.studies.settings import Selection, StudyOutput
 from flce.pipelines.studies.study import read_study
 from flce.pipelines.terminal.parsing import command
-from flce.sources.settings import MethodSettings
+from flce.settings import MethodSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.settings import GameSettings

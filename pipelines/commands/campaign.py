@@ -7,7 +7,7 @@ from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.tuning.settings import TuneSettings
-from flce.sources.settings import MethodSettings
+from flce.settings import MethodSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.settings import GameSettings

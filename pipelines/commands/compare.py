@@ -5,7 +5,7 @@ from flce.pipelines.estimate.settings import LAST_SECTIONS, NOT_FOR_COMPARISONS,
 from flce.pipelines.settings.shared import SECTIONS, Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
-from flce.sources.settings import MethodSettings
+from flce.settings import MethodSettings
 
 
 @command(

@@ -12,7 +12,7 @@ from flce.pipelines.estimate.open import open_inputs
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.tuning.run import Tuning, publish_tuning, run_tune
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.tracking.runs import Run
 from flce.tracking.views import as_text, link
 

@@ -9,7 +9,7 @@ from flce.core.game import Game
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.estimators.subsets import all_coalitions
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.repeats import Repeats
 
 

@@ -24,7 +24,7 @@ from flce.pipelines.settings.config import typed
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.scoring.metrics.catalogue import extra_metrics
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.strategies import build_strategy
 from flce.utilities.choice import UTILITIES, find_utility, needs_test
 

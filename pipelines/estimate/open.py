@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_jsonable_python
 
 from flce.core.errors import InputError
+from flce.core.features import SourceKind, require, require_settings
 from flce.core.progress import Progress
 from flce.core.scikit import has_scikit_interface
 from flce.core.text import as_option
 from flce.core.user_code import resolve
-from flce.core.valuation import SourceKind
 from flce.data.load.settings import DataSettings
 from flce.data.settings import TableSettings
 from flce.extensions.vertical.settings import VerticalSettings
@@ -22,8 +22,7 @@ from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.settings.shared import Tuned, UtilitiesFile
 from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
-from flce.sources.features import require, require_settings
-from flce.sources.settings import MethodSettings, Settings
+from flce.settings import MethodSettings, Settings
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.choice import needs_hold_out

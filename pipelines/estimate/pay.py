@@ -8,11 +8,11 @@ from flce.audit.payouts import warn_of_caveat
 from flce.audit.stored import Audit
 from flce.audit.verify.replay import traits
 from flce.core.errors import InputError
+from flce.core.features import Need
 from flce.core.valuation import Valuation
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.report.notices import withholding_warning
-from flce.sources.features import Need
 from flce.sources.open import open_source
 
 

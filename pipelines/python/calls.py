@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from flce.api import as_subject
 from flce.audit.verify.replay import is_plug_in, traits
 from flce.core.errors import InputError, suggest
+from flce.core.features import Need, offers
 from flce.core.progress import Progress, each_message_once
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
@@ -41,9 +42,8 @@ from flce.pipelines.studies.study import find_studies
 from flce.pipelines.tuning import space
 from flce.pipelines.tuning.run import run_tune
 from flce.pipelines.tuning.settings import TuneSettings
-from flce.sources.features import Need, offers
+from flce.settings import MethodSettings, Settings
 from flce.sources.open import open_source
-from flce.sources.settings import MethodSettings, Settings
 from flce.tracking.runs import Run, start_run
 from flce.valuing.runner import MethodChoice
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from flce.audit.stored import Audit
+from flce.core.features import Need, offers
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.valuation_files import presence
-from flce.sources.features import Need, offers
 
 Attendance = dict[int, list[str]]
 """The clients that took part, by the round's number."""

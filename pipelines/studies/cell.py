@@ -15,7 +15,7 @@ from flce.data.load.settings import DataSettings
 from flce.pipelines.studies.catalogue import DESIGNS
 from flce.pipelines.studies.study import ATTACKING
 from flce.pipelines.studies.suite import plant
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.runner import MethodRunner
 

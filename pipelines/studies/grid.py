@@ -30,7 +30,7 @@ from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
 from flce.pipelines.studies.suite import plant
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training

@@ -16,7 +16,7 @@ from flce.estimators.catalogue import method_names
 from flce.pipelines.settings.config import read_config, typed
 from flce.pipelines.studies.catalogue import DESIGNS, STUDIES
 from flce.pipelines.studies.settings import MOST_CELLS, Entries, Selection, split_entries
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.execution import Execution
 
 ATTACKING = ("attack", "attackers", "attacker", "attack_ratio")

@@ -25,7 +25,7 @@ from flce.models.catalogue import is_built_in, model_factory
 from flce.models.fingerprint import code_digest
 from flce.pipelines.tuning.database import open_storage
 from flce.pipelines.tuning.space import as_settings, fixed_params
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.strategies import STRATEGIES, find_strategy
 
 FORMAT = 1

@@ -14,8 +14,10 @@ import yaml
 from optuna.trial import FrozenTrial, TrialState
 from pydantic_core import to_jsonable_python
 
+from flce.clients.clients import PooledData
 from flce.core.digests import digest
 from flce.core.errors import InputError
+from flce.core.features import Need, require
 from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.core.tasks import TASK_METRICS
@@ -29,10 +31,8 @@ from flce.pipelines.tuning.database import lock, open_storage
 from flce.pipelines.tuning.figures import draw_history, draw_importance, importance_of
 from flce.pipelines.tuning.search import Search, counted_trials
 from flce.pipelines.tuning.settings import TuneSettings
-from flce.sources.clients import PooledData
-from flce.sources.features import Need, require
+from flce.settings import Settings
 from flce.sources.open import clients_of, kind_of, open_source, with_default_utility
-from flce.sources.settings import Settings
 from flce.sources.source import Source
 from flce.tracking.runs import Run
 from flce.tracking.trials import log_trial, mark_best_trial

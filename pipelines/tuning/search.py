@@ -14,7 +14,9 @@ import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from flce.clients.clients import PooledData
 from flce.core.errors import ClusterError, InputError
+from flce.core.features import Need
 from flce.core.progress import Progress
 from flce.core.user_code import summarise
 from flce.evaluators.federated import FederatedEvaluator
@@ -22,10 +24,8 @@ from flce.federated.loop import AfterStep, FederatedTraining
 from flce.pipelines.tuning.database import STORAGE_ERRORS, lock
 from flce.pipelines.tuning.lookup import describe
 from flce.pipelines.tuning.space import as_settings, outside
-from flce.sources.clients import PooledData
-from flce.sources.features import Need
+from flce.settings import Settings
 from flce.sources.open import open_source
-from flce.sources.settings import Settings
 from flce.tracking.orphans import is_alive, this_process
 from flce.tracking.runs import Run
 from flce.tracking.trials import EndedTrial, log_trial

@@ -16,7 +16,7 @@ from flce.core.game import BatchGame
 from flce.core.progress import Progress
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.testing.rounds import game_history
 from flce.valuing.runner import MethodRunner
 from flce.valuing.uncertainty.intervals import with_uncertainty

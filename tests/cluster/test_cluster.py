@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.core.features import OFFERS, refusal
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
-from flce.sources.features import OFFERS, refusal
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.runner import MethodRunner
 from tests.federations import make_federation

@@ -8,7 +8,7 @@ import torch
 import flce
 from flce.core.errors import InputError
 from flce.data.cheats import Cheat
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
 from tests.federations import make_federation
 

@@ -9,7 +9,7 @@ import flce
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
 from flce.evaluators import federated as chunks
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
 from tests.federations import make_federation
 

@@ -10,7 +10,7 @@ from flce.audit.verify.contributions import check_contributions
 from flce.core.progress import Progress
 from flce.core.tasks import METRICS
 from flce.live.protocol.messages import unpack
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from tests.live.sites import meet, write_files
 
 QUICK = {"rounds": 4, "lr": 0.05, "threads": 1}

@@ -12,7 +12,7 @@ import flce
 from flce.audit.verify.retraining import check_source
 from flce.core.progress import Progress
 from flce.live.protocol.messages import Request, pack, unpack
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from tests.live.sites import SIZES, make_site, meet, write_files
 
 QUICK = {"rounds": 2, "threads": 1}

@@ -8,7 +8,7 @@ import flce
 from flce.pipelines.cli import run
 from flce.pipelines.comparison.held_out import half_weights, held_out_removal_gap
 from flce.scoring.sums.row_sets import assign_blocks
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.quality import removal_curves
 from flce.valuing.runner import MethodRunner
 

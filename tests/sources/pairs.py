@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.core.features import FEATURES, OFFERS, refusal
 from flce.live.connect import current_transport
 from flce.pipelines.cli import run
-from flce.sources.features import FEATURES, OFFERS, refusal
 from tests.live.sites import InProcess, make_site
 
 IN_ROUNDS, IN_ONE_PIECE = (f"tests.sources.mean_models:{name}" for name in ("InRounds", "InOnePiece"))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from flce.sources.features import FEATURES, OFFERS, refusal
+from flce.core.features import FEATURES, OFFERS, refusal
 from tests.sources.pairs import OPTIONS, check_pair
 
 PAIRS = [

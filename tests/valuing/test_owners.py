@@ -10,7 +10,7 @@ import flce
 from flce.audit.detectors.screening import value_and_screen
 from flce.core.progress import Progress
 from flce.recording import Recorder, open_recording
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.testing.games import glove_game
 from tests.federations import make_federation
 from tests.live.sites import meet, write_files

@@ -7,7 +7,7 @@ import pytest
 
 import flce
 from flce.models.flat import unflatten
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
 from tests.engines.modules import with_batch_norm
 from tests.federations import make_federation

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar, cast
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.sources.features import Need
+from flce.core.features import Need
 
 if TYPE_CHECKING:
     from torch import Tensor

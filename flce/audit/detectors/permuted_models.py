@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from flce.audit.detectors.detector import Detector, FlagKind, Suspicion, means, suspect
-from flce.sources.features import Need
+from flce.core.features import Need
 
 STOLEN_MODEL = FlagKind("stolen model", "seems to return other coalitions’ models as its own")
 FALSE_SCORES = FlagKind("false scores", "may report false scores")

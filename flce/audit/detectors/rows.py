@@ -11,10 +11,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from flce.audit.detectors.detector import SHARED_ROWS, Detector, FlagKind, Suspicion, suspect
+from flce.clients.clients import PooledData
+from flce.core.features import Need
 from flce.data.federation import Samples
 from flce.data.split.repeated_rows import keys_of, row_pieces
-from flce.sources.clients import PooledData
-from flce.sources.features import Need
 
 TEST_ROWS = FlagKind("test rows", "holds rows of the test set")
 REPEATED_ROWS = FlagKind("repeated rows", "holds rows more than once")

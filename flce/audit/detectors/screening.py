@@ -11,11 +11,11 @@ from flce.audit.detectors.effects import RoundEffects
 from flce.audit.detectors.flag import Flag, Screening
 from flce.audit.detectors.given_utilities import GivenUtilities
 from flce.audit.detectors.measuring import Measurement
+from flce.core.features import Need, offers
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.sources.features import Need, offers
+from flce.settings import Settings
 from flce.sources.open import kind_of, open_source
-from flce.sources.settings import Settings
 from flce.sources.source import Source
 from flce.valuing.runner import reads_rounds
 from flce.valuing.value import value_repeats

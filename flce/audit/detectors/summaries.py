@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import chdtr
 
 from flce.audit.detectors.detector import SHARED_ROWS, Detector, Suspicion, suspect
+from flce.clients.clients import RowClients
+from flce.core.features import Need
 from flce.data.name_order import label_key
 from flce.data.read.headers import header_key
 from flce.data.sites.description import ColumnSummary
-from flce.sources.clients import RowClients
-from flce.sources.features import Need
 
 FALSE_ALARMS = 1e-3
 """The chance of flagging a client whose rows, like all others, are a sample of their own."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from flce.audit.detectors.detector import FlagKind, Suspicion, UpdateDetector, suspect
-from flce.sources.features import Need
+from flce.core.features import Need
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -11,9 +11,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from flce.audit.detectors.detector import HARMFUL, Detector, Suspicion, count_parameters, suspect
+from flce.clients.clients import RowClients
+from flce.core.features import Need
 from flce.scoring.metrics.auc import auc_variance
-from flce.sources.clients import RowClients
-from flce.sources.features import Need
 from flce.sources.source import Source
 
 LEARNABLE_CONCORDANCE = 0.55

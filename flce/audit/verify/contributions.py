@@ -7,10 +7,10 @@ from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.replay import RecordGame, compare, count_repeats, is_plug_in, rerun, traits
 from flce.audit.verify.replay_rounds import check_rounds
 from flce.core.errors import InputError
+from flce.core.features import Need, offers
 from flce.core.game import Profiles
 from flce.core.progress import quietly
 from flce.core.valuation import Valuation
-from flce.sources.features import Need, offers
 from flce.valuing.uncertainty.averaging import average
 
 

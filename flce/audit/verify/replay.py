@@ -15,8 +15,8 @@ from flce.estimators.catalogue import built_in_methods, find_method
 from flce.estimators.method import Method
 from flce.estimators.traits import Traits, traits_of
 from flce.games.metered import coalition_keys
+from flce.settings import Settings
 from flce.sources.open import open_source
-from flce.sources.settings import Settings
 from flce.valuing.one_run import run_once
 from flce.valuing.shards import add_up_shards
 from flce.valuing.uncertainty.intervals import with_uncertainty

@@ -10,8 +10,8 @@ from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.replay import RecordGame, count_repeats, is_plug_in, sampling
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
+from flce.settings import Settings
 from flce.sources.open import open_source
-from flce.sources.settings import Settings
 from flce.valuing.runner import MethodRunner
 from flce.valuing.shards import Shards
 

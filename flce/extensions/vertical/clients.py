@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from flce.clients.clients import PooledData
 from flce.data.federation import Federation, Samples
 from flce.evaluators.fitted.fitter import JoinedColumns
 from flce.extensions.vertical.federation import VerticalFederation
-from flce.sources.clients import PooledData
 
 
 class VerticalClients(PooledData):

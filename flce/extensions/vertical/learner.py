@@ -4,7 +4,7 @@ from functools import cached_property
 
 from flce.engines.catalogue import choose_engine
 from flce.extensions.vertical.torch_fitter import TorchFitter
-from flce.sources.learners.fitted import FittedLearner
+from flce.learners.fitted import FittedLearner
 from flce.training.execution import Execution
 from flce.training.job import Job, make_job
 from flce.training.settings import Training

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
+from flce.core.features import require_settings
 from flce.core.text import as_option
 from flce.data.load.settings import DataSettings
 from flce.data.read.files import TableSource, check_distinct, client_names, read_source
@@ -15,7 +16,6 @@ from flce.data.tables.federate import federate
 from flce.extensions.vertical.clients import VerticalClients
 from flce.extensions.vertical.federation import VerticalFederation
 from flce.extensions.vertical.join import ClientTable, join_tables
-from flce.sources.features import require_settings
 from flce.sources.open import clients_of
 
 NOT_VERTICAL = {

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from flce.clients.clients import Holder, Part, RowClients
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.game import Profiles
@@ -24,8 +25,7 @@ from flce.models.catalogue import is_built_in
 from flce.scoring.test_sets.at_server import ServerTestSet
 from flce.scoring.test_sets.at_sites import SiteTestSet
 from flce.scoring.test_sets.test_set import TestSet
-from flce.sources.clients import Holder, Part, RowClients
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training

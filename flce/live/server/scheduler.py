@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from flce.clients.scheduler import Scheduler
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.evaluators.federated import FederatedEvaluator
@@ -16,8 +17,7 @@ from flce.evaluators.scores import Scores
 from flce.live.server.client_group import LiveGroup
 from flce.live.server.costs import affordable_coalitions, announce_costs
 from flce.live.server.federation import LiveFederation
-from flce.sources.scheduler import Scheduler
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.valuing.uncertainty.precision import FIRST_REPEATS
 
 T = TypeVar("T")

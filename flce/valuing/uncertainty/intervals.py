@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
+from flce.core.features import Need, offers
 from flce.core.shares import pot_shares
 from flce.core.valuation import ROUNDING, Uncertainty, Valuation
-from flce.sources.features import Need, offers
 from flce.valuing.uncertainty.advice import describe_uncertainty
 from flce.valuing.uncertainty.averaging import average, distinct_pairs
 

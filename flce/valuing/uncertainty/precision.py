@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from flce.core.errors import InputError
+from flce.core.features import Need, offers
 from flce.core.valuation import Valuation
-from flce.sources.features import Need, offers
 
 FIRST_REPEATS = 4
 """Fewer seeds say too little about their own spread."""

@@ -5,8 +5,8 @@ import numpy as np
 from flce.audit.detectors.catalogue import DETECTORS
 from flce.audit.detectors.measuring import Measurement
 from flce.audit.detectors.screening import screen_source
+from flce.settings import Settings
 from flce.sources.open import open_source
-from flce.sources.settings import Settings
 from tests.histories import update_history
 
 

@@ -20,7 +20,7 @@ from flce.engines.reference import predict_rows
 from flce.federated.permuted_models import permutations
 from flce.live.site.simulated_attacks import SiteAttack
 from flce.models.flat import flatten
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training

@@ -16,7 +16,7 @@ from flce.audit.detectors.random_updates import RandomUpdates
 from flce.audit.detectors.screening import screen_record, value_and_screen
 from flce.core.progress import Progress
 from flce.models import frozen
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training import job
 from tests.audit.detectors.screenings import examine, kinds, rounds_of
 from tests.federations import make_federation

@@ -14,7 +14,7 @@ from flce.estimators.reuse.one_round import one_round
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions
 from flce.rounds.replay import rebuild, replay
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.strategies import STRATEGIES
 from flce.valuing.runner import MethodRunner
 from tests.federations import make_federation

@@ -1,7 +1,7 @@
 """The clients' data as a valuation sees it, wherever it lies and whatever model learns from it.
 
 A kind of clients subclasses `RowClients` if each holds rows of its own, and `PooledData` if all the data is
-in this process. These are the needs `OWN_ROWS` and `POOLED_DATA` of `features.py`.
+in this process. These are the needs `OWN_ROWS` and `POOLED_DATA` of `flce/core/features.py`.
 """
 
 from __future__ import annotations
@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from flce.clients.scheduler import Scheduler
+from flce.core.features import SourceKind
 from flce.core.game import Profiles
 from flce.core.progress import Progress
-from flce.core.valuation import SourceKind
 from flce.data.federation import Federation, Samples
 from flce.data.schema import Schema
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
-from flce.sources.scheduler import Scheduler
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.settings import Training
 
 if TYPE_CHECKING:  # These import torch.

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from flce.clients.clients import Holder, Part, PooledData, RowClients
 from flce.core.game import Profiles
 from flce.data.columns.outliers import has_extreme_targets
 from flce.data.federation import Federation, Samples
@@ -17,8 +18,7 @@ from flce.data.split.repeated_rows import without_repeats
 from flce.evaluators.cluster.concurrency import cluster_at
 from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
 from flce.evaluators.fitted.fitter import StackedRows
-from flce.sources.clients import Holder, Part, PooledData, RowClients
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.training.settings import Training
 

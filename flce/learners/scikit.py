@@ -2,19 +2,18 @@
 
 import logging
 
+from flce.clients.clients import Clients
 from flce.core.errors import InputError
+from flce.core.features import Need, SourceKind, offers, require
 from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.core.scikit import ENGINE
 from flce.core.tasks import METRICS
-from flce.core.valuation import SourceKind
 from flce.evaluators.fitted.evaluator import scikit_fitter
 from flce.evaluators.fitted.fitter import Fitter
+from flce.learners.fitted import FittedLearner
 from flce.models.scikit import declared_arguments
-from flce.sources.clients import Clients
-from flce.sources.features import Need, offers, require
-from flce.sources.learners.fitted import FittedLearner
-from flce.sources.settings import Settings
+from flce.settings import Settings
 
 POOLED = (
     "Each coalition's model is fitted on its members' rows together. This values pooled training, which a "

@@ -5,10 +5,12 @@ Every refusal of a feature for a source comes from these two tables, and so does
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from flce.core.errors import InputError
-from flce.core.valuation import SourceKind
+
+SourceKind = Literal["pooled", "scikit-learn", "live", "vertical", "recording", "table"]
+"""What is valued, and how."""
 
 
 class Need(StrEnum):

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
+from flce.clients.clients import PooledData
 from flce.evaluators.cluster.concurrency import cluster_at
 from flce.evaluators.fitted.cores import fit_on_cores
 from flce.evaluators.fitted.evaluator import FittedEvaluator, Spread
 from flce.evaluators.fitted.fitter import Fitter, StackedRows, fit_coalitions
+from flce.learners.learner import Learner, ModelsTrainedAlone
 from flce.scoring.concordance import auc_with_variance, concordance, sample_to_order
 from flce.scoring.own_metric import make_metric
 from flce.scoring.test_sets.pooled import make_test_set
-from flce.sources.clients import PooledData
-from flce.sources.learner import Learner, ModelsTrainedAlone
 from flce.training.job import usable_cores
 
 

@@ -1,4 +1,8 @@
-"""What a source asks of whatever makes its coalitions' models."""
+"""What a source asks of whatever makes its coalitions' models.
+
+To add a learner, put a subclass in a file of this folder, and have `catalogue.py` choose it. If it fits a
+model in one piece, subclass `FittedLearner`, which needs only a `Fitter`.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from flce.clients.clients import Clients
 from flce.core.digests import digest
 from flce.core.errors import InputError
+from flce.core.features import SourceKind
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
-from flce.core.valuation import SourceKind
 from flce.evaluators.cache import Cache
 from flce.rounds.history import History
-from flce.sources.clients import Clients
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.training.settings import Training
 from flce.utilities.choice import extra_metric
 

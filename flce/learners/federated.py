@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
+from flce.clients.clients import RowClients
 from flce.evaluators.federated import FederatedEvaluator
+from flce.learners.learner import Learner, ModelsTrainedAlone
 from flce.models.frozen import has_large_backbone
 from flce.rounds.trained import TrainedHistory
-from flce.sources.clients import RowClients
-from flce.sources.learner import Learner, ModelsTrainedAlone
 from flce.training.settings import Training
 
 

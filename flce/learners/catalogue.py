@@ -2,17 +2,17 @@
 
 import pkgutil
 
+from flce.clients.clients import Clients
 from flce.core.errors import InputError
+from flce.core.features import Need, offers
 from flce.core.progress import Progress
 from flce.core.scikit import has_scikit_interface
+from flce.learners.federated import FederatedLearner
+from flce.learners.learner import Learner
+from flce.learners.scikit import ScikitLearner
 from flce.models.catalogue import model_factory
 from flce.models.scikit import is_scikit_model
-from flce.sources.clients import Clients
-from flce.sources.features import Need, offers
-from flce.sources.learner import Learner
-from flce.sources.learners.federated import FederatedLearner
-from flce.sources.learners.scikit import ScikitLearner
-from flce.sources.settings import Settings
+from flce.settings import Settings
 
 WITHOUT_ROUNDS = "flce.extensions.vertical.learner:TorchInOnePlace"
 """What trains a torch model for clients that cannot train in rounds."""
