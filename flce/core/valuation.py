@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from html import escape
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -12,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from flce.core.features import SourceKind
-from flce.core.notebook import html_table
 from flce.core.shard_ownership import ShardOwnership
 
 if TYPE_CHECKING:
@@ -191,3 +191,9 @@ class Valuation:
 
     def _repr_html_(self) -> str:
         return html_table(self._caption(), self.to_frame())
+
+
+def html_table(caption: str, frame: pd.DataFrame) -> str:
+    """Return a caption and a table. Users' text is escaped, and notebooks are told not to read it as TeX."""
+    table = frame.to_html(float_format="{:z.4g}".format, na_rep="", border=0, max_rows=60)
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(caption)}</p>{table}</div>'

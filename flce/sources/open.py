@@ -20,8 +20,7 @@ from flce.settings import MethodSettings, Settings
 from flce.sources.source import Source
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.utilities.choice import Utility, choose_utility, extra_metric, needs_test
-from flce.utilities.default import default_for_rare_class
+from flce.utilities.choice import Utility, choose_utility, default_for_rare_class, extra_metric, needs_test
 
 ALWAYS_APPLY = {*MethodSettings.model_fields, "seed"}
 UTILITY_SETTINGS = {"utility", "utility_options"}

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+import numpy as np
+
 from flce.core import plugins
 from flce.core.errors import InputError, choose
 from flce.core.options import first_parameter, name_of, resolve_options
@@ -15,6 +17,8 @@ from flce.scoring.metrics.metric import Metric
 from flce.utilities.catalogue import UTILITIES
 from flce.utilities.settings import GameSettings
 
+RARE = 0.05
+"""A class is rare below this share of the rows, unless that is over half of an even share."""
 log = logging.getLogger("flce")
 
 
@@ -94,3 +98,19 @@ def extra_metric(settings: GameSettings, schema: Schema) -> Metric | None:
     if schema.task not in kind.tasks:
         return None
     return kind.build(schema.classes, **resolve_options(kind.name, kind.build, settings.utility_options))
+
+
+def default_for_rare_class(classes: Sequence[str], counts: np.ndarray) -> tuple[dict[str, Any], str] | None:
+    """Return the settings of a utility that suits these counts by class, and why, if accuracy does not."""
+    held = np.flatnonzero(counts)
+    rarest = int(held[counts[held].argmin()])
+    share = counts[rarest] / counts.sum()
+    if share >= min(RARE, 0.5 / len(held)):
+        return None
+    options = {"of": "negative"} if len(classes) == 2 and rarest == 0 else {}
+    name = "average-precision" if len(classes) == 2 else "balanced-accuracy"
+    reason = (
+        f"The utility is {name}, because only {100 * share:.2g}% of the rows are of class "
+        f"{classes[rarest]!r}, which accuracy would hardly notice. Choose another with --utility."
+    )
+    return {"utility": name, "utility_options": options}, reason

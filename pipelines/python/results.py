@@ -11,9 +11,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from flce.core.errors import InputError
-from flce.core.notebook import html_table
 from flce.core.progress import Progress
-from flce.core.valuation import Valuation
+from flce.core.valuation import Valuation, html_table
 from flce.pipelines.comparison.leaderboard import draw_comparison, standings_table
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison
 from flce.pipelines.estimate.pay import PaidResult

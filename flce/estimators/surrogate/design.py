@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from flce.estimators.surrogate.posterior import Posterior
+from flce.estimators.surrogate.posterior import Posterior, on_one_thread
 from flce.estimators.surrogate.quadrature import MANY_CLIENTS, coarse_rule
 from flce.estimators.surrogate.strata import new_coalitions, random_coalitions, size_weights
-from flce.estimators.surrogate.threads import on_one_thread
 
 MOST_CHOSEN = 1024
 """A larger batch is drawn at random, by size."""

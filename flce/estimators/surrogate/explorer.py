@@ -8,10 +8,9 @@ import numpy as np
 from flce.core.game import Game
 from flce.estimators.subsets import gains
 from flce.estimators.surrogate.features import describe_clients
-from flce.estimators.surrogate.posterior import MOST_ANCHORS, Posterior
+from flce.estimators.surrogate.posterior import MOST_ANCHORS, Posterior, on_one_thread
 from flce.estimators.surrogate.prior import Prior
 from flce.estimators.surrogate.strata import new_coalitions, size_weights
-from flce.estimators.surrogate.threads import on_one_thread
 
 MOST_FITTED = 640
 """The prior's parameters are fitted on at most so many coalitions."""

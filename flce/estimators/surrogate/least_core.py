@@ -7,8 +7,8 @@ from flce.estimators.estimate import Estimate
 from flce.estimators.least_core import MOST_CORE_CLIENTS, least_core, solve_least_core
 from flce.estimators.subsets import affords_all, check_budget, check_clients
 from flce.estimators.surrogate.explorer import Explorer, even_stages
+from flce.estimators.surrogate.posterior import on_one_thread
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, without
-from flce.estimators.surrogate.threads import on_one_thread
 from flce.estimators.traits import CORE_ESTIMATE, method
 
 MOST_SURROGATE_CORE_CLIENTS = 150

@@ -6,9 +6,12 @@ whose time grows only linearly with the coalitions.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 from scipy.linalg import blas, cholesky, lapack
+from threadpoolctl import ThreadpoolController
 
 from flce.estimators.surrogate.prior import Points, Prior, covariance, summed_covariance
 from flce.estimators.surrogate.quadrature import Band, shapley_weights
@@ -117,3 +120,17 @@ def _times(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return rows @ triangle.T, in half the operations."""
     product: np.ndarray = blas.dtrmm(1.0, triangle, rows.T, lower=True).T
     return product
+
+
+_controller = cache(ThreadpoolController)
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Limit linear algebra to one thread. Wrap nothing that evaluates a coalition: a game keeps its threads.
+
+    NumPy and SciPy each bring a pool of BLAS threads, whose idle members spin on the cores that the other
+    needs. One thread is faster than that, and makes the rounding independent of the number of cores.
+    """
+    with _controller().limit(limits=1, user_api="blas"):
+        yield

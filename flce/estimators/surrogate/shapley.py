@@ -15,10 +15,9 @@ from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import affords_all, check_budget, check_clients
 from flce.estimators.surrogate.design import next_batch
 from flce.estimators.surrogate.explorer import Explorer, even_stages
-from flce.estimators.surrogate.posterior import Posterior
+from flce.estimators.surrogate.posterior import Posterior, on_one_thread
 from flce.estimators.surrogate.quadrature import coarse_rule, fine_rule, shapley_weights
 from flce.estimators.surrogate.strata import new_coalitions, size_weights, unseen_counts
-from flce.estimators.surrogate.threads import on_one_thread
 from flce.estimators.traits import SHAPLEY_ESTIMATE, method
 
 MOST_SURROGATE_CLIENTS = 1_000

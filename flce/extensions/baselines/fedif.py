@@ -4,7 +4,7 @@ import numpy as np
 
 from flce.estimators.rounds import Rounds
 from flce.estimators.traits import method
-from flce.extensions.baselines.smoothing import Rate, smoothed_shares
+from flce.extensions.baselines.shapley_fl import Rate, smoothed_shares
 
 
 @method(
