@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import HARMFUL, MOST_FLOATS, Suspicion, UpdateDetector, suspect
+from flce.audit.detectors.detector import HARMFUL, MOST_FLOATS, UpdateDetector, suspect
+from flce.audit.detectors.flag import Flag
 from flce.audit.detectors.wrong_labels import NO_RANKING, trains_alone
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class BackwardUpdates(UpdateDetector[BothWays]):
             scores.append(self.history.scorer.concordance(models))
         return np.concatenate(scores)
 
-    def judge(self, found: BothWays) -> Iterator[Suspicion]:
+    def judge(self, found: BothWays) -> Iterator[Flag]:
         first = "Its first updates point the wrong way. Added to the initial model, they put"
         last = "Its last update points the wrong way. Added to the final model, it puts"
         for i in np.flatnonzero(found.backward - found.forward > MARGIN):

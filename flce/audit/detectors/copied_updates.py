@@ -13,15 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import (
-    FlagKind,
-    Suspicion,
-    UpdateDetector,
-    directions,
-    means,
-    suspect,
-    upper_quartile,
-)
+from flce.audit.detectors.detector import FlagKind, UpdateDetector, directions, means, suspect, upper_quartile
+from flce.audit.detectors.flag import Flag
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -154,7 +147,7 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
             np.fmin.reduce(structure, axis=1),
         )
 
-    def judge(self, found: Resemblance) -> Iterator[Suspicion]:
+    def judge(self, found: Resemblance) -> Iterator[Flag]:
         yield from self._same_direction(found)
         yield from self._only_noise_added(found)
 
@@ -169,14 +162,10 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
         else:
             yield "Each client’s updates were compared with the others’, and with the global model’s steps."
 
-    def _same_direction(self, found: Resemblance) -> Iterator[Suspicion]:
+    def _same_direction(self, found: Resemblance) -> Iterator[Flag]:
         for i in np.flatnonzero(found.matched > found.compared / 2):
-            matched, rounds, cosine, usual = (
-                found.matched[i],
-                found.compared[i],
-                found.cosine[i],
-                found.usual[i],
-            )
+            matched, rounds = found.matched[i], found.compared[i]
+            cosine, usual = found.cosine[i], found.usual[i]
             kind, what = self._kind_and_original(found.original[i])
             if found.original[i] == STEP:
                 ending = "Sending that back needs no data."
@@ -191,7 +180,7 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
             )
             yield suspect(self.clients[i], kind, text, matched_rounds=matched, rounds=rounds, cosine=cosine)
 
-    def _only_noise_added(self, found: Resemblance) -> Iterator[Suspicion]:
+    def _only_noise_added(self, found: Resemblance) -> Iterator[Flag]:
         peers = upper_quartile(found.any_rest)
         for i in np.flatnonzero((found.rest < NOISE_STRUCTURE) & (peers >= PEER_STRUCTURE)):
             original, cosine, rest = int(found.base[i]), found.base_cosine[i], found.rest[i]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from flce.audit.detectors.flag import Flag
 from flce.core.errors import InputError
 from flce.core.features import Need
 
@@ -43,17 +44,8 @@ HARMFUL = FlagKind("harmful", "looks harmful")
 SHARED_ROWS = FlagKind("shared rows", "holds the same rows as another client")
 
 
-class Suspicion(NamedTuple):
-    """What one detector holds against a client. A client's first becomes its flag."""
-
-    client: str
-    kind: str
-    evidence: str
-    numbers: dict[str, float]
-
-
-def suspect(client: str, kind: FlagKind, evidence: str, **numbers: float) -> Suspicion:
-    return Suspicion(client, kind.name, evidence, numbers)
+def suspect(client: str, kind: FlagKind, evidence: str, **numbers: float) -> Flag:
+    return Flag(client=client, kind=kind.name, evidence=evidence, numbers=numbers)
 
 
 class Detector(ABC, Generic[Measures]):
@@ -81,7 +73,7 @@ class Detector(ABC, Generic[Measures]):
     def measure(self) -> Measures: ...
 
     @abstractmethod
-    def judge(self, found: Measures) -> Iterable[Suspicion]: ...
+    def judge(self, found: Measures) -> Iterable[Flag]: ...
 
     @abstractmethod
     def note(self, found: Measures) -> Iterable[str]:

@@ -4,7 +4,12 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel, field_validator
 
-from flce.audit.detectors.catalogue import headlines
+
+def _headlines() -> dict[str, str]:
+    """Return the headline of each kind of flag."""
+    from flce.audit.detectors.catalogue import DETECTORS  # They import this file.
+
+    return {kind.name: kind.headline for detector in DETECTORS for kind in detector.raises}
 
 
 class Flag(BaseModel):
@@ -16,14 +21,14 @@ class Flag(BaseModel):
     @field_validator("kind")
     @classmethod
     def _is_known(cls, kind: str) -> str:
-        if kind not in headlines():
+        if kind not in _headlines():
             raise ValueError(f"no detector raises the flag {kind!r}")
         return kind
 
     @property
     def headline(self) -> str:
         """The rest of a sentence that begins with the client's name."""
-        return headlines()[self.kind]
+        return _headlines()[self.kind]
 
 
 class Screening(BaseModel):

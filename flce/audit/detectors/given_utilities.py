@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flce.audit.detectors.detector import FREE_RIDER, HARMFUL, Detector, Suspicion, suspect
+from flce.audit.detectors.detector import FREE_RIDER, HARMFUL, Detector, suspect
+from flce.audit.detectors.flag import Flag
 from flce.core.valuation import Valuation
 
 LEAST_PAIRS = 4
@@ -43,7 +44,7 @@ class GivenUtilities(Detector[list[np.ndarray]]):
             gains.append(utilities[rows[found]] - utilities[first[without[found]]])
         return gains
 
-    def judge(self, found: list[np.ndarray]) -> Iterator[Suspicion]:
+    def judge(self, found: list[np.ndarray]) -> Iterator[Flag]:
         for client, gains in zip(self.clients, found, strict=True):
             pairs, lower = len(gains), int((gains < 0).sum())
             if pairs >= LEAST_PAIRS and not gains.any():

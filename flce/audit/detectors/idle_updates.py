@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import FREE_RIDER, Suspicion, UpdateDetector, suspect
+from flce.audit.detectors.detector import FREE_RIDER, UpdateDetector, suspect
+from flce.audit.detectors.flag import Flag
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -38,7 +39,7 @@ class IdleUpdates(UpdateDetector[RoundCounts]):
     def measure(self) -> RoundCounts:
         return RoundCounts(self._present, self._idle)
 
-    def judge(self, found: RoundCounts) -> Iterator[Suspicion]:
+    def judge(self, found: RoundCounts) -> Iterator[Flag]:
         if not (busy := found.idle < found.present / 2).any():
             return
         for i in np.flatnonzero(~busy & (found.present > 0)):

@@ -40,13 +40,8 @@ class Measurement:
         source, cached_as = self._source, detector.cached_as
         with self._noting_error(detector):
             if cached_as and source.settings.cache and (digest := source.training_digest()):
-                key = (
-                    "detector",
-                    detector.name,
-                    detector.version,
-                    [*signature(cached_as).parameters],
-                    digest,
-                )
+                fields = [*signature(cached_as).parameters]
+                key = ("detector", detector.name, detector.version, fields, digest)
                 arrays = Cache(cache_dir()).get_or_compute(key, lambda: np.array(measure()))
                 self.found[detector] = cached_as(*arrays)
             else:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from flce.audit.detectors.detector import Detector, FlagKind, Suspicion, means, suspect
+from flce.audit.detectors.detector import Detector, FlagKind, means, suspect
+from flce.audit.detectors.flag import Flag
 from flce.core.features import Need
 
 STOLEN_MODEL = FlagKind("stolen model", "seems to return other coalitions’ models as its own")
@@ -77,7 +78,7 @@ class PermutedModels(Detector[Treatment]):
             permuted_score=permuted[clients, widest],
         )
 
-    def judge(self, found: Treatment) -> Iterator[Suspicion]:
+    def judge(self, found: Treatment) -> Iterator[Flag]:
         yield from self._stolen(found)
         yield from self._false_scores(found)
 
@@ -95,16 +96,14 @@ class PermutedModels(Detector[Treatment]):
             "units in another order, which an honest client treats like the model itself."
         ) + (limit if (found.rounds < LEAST_ROUNDS).any() else "")
 
-    def _stolen(self, found: Treatment) -> Iterator[Suspicion]:
+    def _stolen(self, found: Treatment) -> Iterator[Flag]:
         """Dropout and a site's own noise make the two updates differ too, but in no particular direction.
 
         A thief pulls both towards one model. If it takes the copy for the better one, the share is negative.
         """
         by_chance = stdtrit(found.rounds - 1, 1 - FALSE_ALARMS) * found.error
-        is_steady, is_aligned = (
-            found.erased > np.fmax(LEAST_ERASED, by_chance),
-            found.aligned > found.rounds / 2,
-        )
+        is_steady = found.erased > np.fmax(LEAST_ERASED, by_chance)
+        is_aligned = found.aligned > found.rounds / 2
         for i in np.flatnonzero((found.rounds >= LEAST_ROUNDS) & (is_steady | is_aligned)):
             text = (
                 "It was sent a model and a permuted copy, which computes the same with its hidden units in "
@@ -114,7 +113,7 @@ class PermutedModels(Detector[Treatment]):
             )
             yield suspect(self.clients[i], STOLEN_MODEL, text, erased=found.size[i])
 
-    def _false_scores(self, found: Treatment) -> Iterator[Suspicion]:
+    def _false_scores(self, found: Treatment) -> Iterator[Flag]:
         for i in np.flatnonzero(_gaps(found.model_score, found.permuted_score) > ROUNDING):
             metric = self.federated_evaluator.metrics[int(found.metric[i])]
             model, permuted = found.model_score[i], found.permuted_score[i]

@@ -13,13 +13,13 @@ import numpy as np
 
 from flce.audit.detectors.detector import (
     FREE_RIDER,
-    Suspicion,
     UpdateDetector,
     directions,
     means,
     suspect,
     upper_quartile,
 )
+from flce.audit.detectors.flag import Flag
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -63,7 +63,7 @@ class RandomUpdates(UpdateDetector[UpdateStructure]):
         larger = np.fmax(*means(self._squares, self._counts))
         return UpdateStructure(np.where(self._counts.sum(axis=0) >= LEAST_COSINES, larger, np.nan))
 
-    def judge(self, found: UpdateStructure) -> Iterator[Suspicion]:
+    def judge(self, found: UpdateStructure) -> Iterator[Flag]:
         peers = upper_quartile(found.structure)
         for i in np.flatnonzero((found.structure < NOISE_STRUCTURE) & (peers >= PEER_STRUCTURE)):
             text = (

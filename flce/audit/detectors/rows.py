@@ -10,7 +10,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from flce.audit.detectors.detector import SHARED_ROWS, Detector, FlagKind, Suspicion, suspect
+from flce.audit.detectors.detector import SHARED_ROWS, Detector, FlagKind, suspect
+from flce.audit.detectors.flag import Flag
 from flce.clients.clients import PooledData
 from flce.core.features import Need
 from flce.data.federation import Samples
@@ -94,7 +95,7 @@ class CopiedRows(Detector[CountedRows]):
             exact[name], rounded[name] = count_rows(rows)
         return CountedRows(exact, rounded, None if table.test is None else count_rows(table.test))
 
-    def judge(self, found: CountedRows) -> Iterator[Suspicion]:
+    def judge(self, found: CountedRows) -> Iterator[Flag]:
         if found.test:
             yield from _test_rows(found.exact, found.test[0], "are also")
             yield from _test_rows(found.rounded, found.test[1], "are, after rounding, also")
@@ -113,7 +114,7 @@ def _beyond_chance(one: RowCounts, other: RowCounts, least: float) -> tuple[int,
     return (shared, round(shared - excess)) if excess >= max(least, DEVIATIONS * spread) else None
 
 
-def _test_rows(clients: Mapping[str, RowCounts], test: RowCounts, verb: str) -> Iterator[Suspicion]:
+def _test_rows(clients: Mapping[str, RowCounts], test: RowCounts, verb: str) -> Iterator[Flag]:
     for name, own in clients.items():
         if found := _beyond_chance(own, test, TEST_SHARE * min(len(own.keys), len(test.keys))):
             shared, chance = found
@@ -124,7 +125,7 @@ def _test_rows(clients: Mapping[str, RowCounts], test: RowCounts, verb: str) -> 
             yield suspect(name, TEST_ROWS, text, shared=shared, rows=len(own.keys), chance=chance)
 
 
-def _shared(clients: Mapping[str, RowCounts], verb: str) -> Iterator[Suspicion]:
+def _shared(clients: Mapping[str, RowCounts], verb: str) -> Iterator[Flag]:
     names, counts = list(clients), list(clients.values())
     for client, partners in _likely_partners(counts).items():
         own = counts[client]
@@ -165,7 +166,7 @@ def _likely_partners(clients: list[RowCounts]) -> dict[int, list[int]]:
     return {client: others[:PARTNERS] for client, others in partners.items()}
 
 
-def _repeated(clients: Mapping[str, RowCounts]) -> Iterator[Suspicion]:
+def _repeated(clients: Mapping[str, RowCounts]) -> Iterator[Flag]:
     """Repeats grow with the rows if a site enters some twice, and with their square if they are chance."""
     if len(clients) < 2:
         return

@@ -8,7 +8,7 @@ from typing import Any
 from flce.audit.detectors.catalogue import DETECTORS
 from flce.audit.detectors.detector import Detector
 from flce.audit.detectors.effects import RoundEffects
-from flce.audit.detectors.flag import Flag, Screening
+from flce.audit.detectors.flag import Screening
 from flce.audit.detectors.given_utilities import GivenUtilities
 from flce.audit.detectors.measuring import Measurement
 from flce.core.features import Need, offers
@@ -90,8 +90,8 @@ def _suitable(source: Source, kinds: Sequence[type[Detector[Any]]]) -> list[Dete
 def _add_verdicts(screening: Screening, detector: Detector[Any], found: Any) -> Screening:
     """Add what one detector makes of its measures. A client keeps the first flag that it gets."""
     flags = {flag.client: flag for flag in screening.flags}
-    for suspicion in detector.judge(found):
-        flags.setdefault(suspicion.client, Flag(**suspicion._asdict()))
+    for flag in detector.judge(found):
+        flags.setdefault(flag.client, flag)
     changes: dict[str, Any] = {
         "flags": [flags[client] for client in sorted(flags)],
         "notes": [*screening.notes, *detector.note(found)],

@@ -11,7 +11,8 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy.special import chdtr
 
-from flce.audit.detectors.detector import SHARED_ROWS, Detector, Suspicion, suspect
+from flce.audit.detectors.detector import SHARED_ROWS, Detector, suspect
+from flce.audit.detectors.flag import Flag
 from flce.clients.clients import RowClients
 from flce.core.features import Need
 from flce.data.name_order import label_key
@@ -48,7 +49,7 @@ class AlikeSummaries(Detector[ColumnMeans]):
         keys = sorted({key for table in tables for key in table})
         return ColumnMeans(*np.array([_means([table.get(key) for table in tables]) for key in keys]).T)
 
-    def judge(self, found: ColumnMeans) -> Iterator[Suspicion]:
+    def judge(self, found: ColumnMeans) -> Iterator[Flag]:
         names, (means, variances) = self.clients, found
         for place, name in enumerate(names):
             spread = variances + variances[place]

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import FlagKind, Suspicion, UpdateDetector, suspect
+from flce.audit.detectors.detector import FlagKind, UpdateDetector, suspect
+from flce.audit.detectors.flag import Flag
 from flce.core.features import Need
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class UpdateLengths(UpdateDetector[Lengths]):
                 work[0], work[1], work[2] = rows, steps, training.lr
         return work
 
-    def judge(self, found: Lengths) -> Iterator[Suspicion]:
+    def judge(self, found: Lengths) -> Iterator[Flag]:
         if _trains_with_adam(found):
             yield from self._beyond_adam(found)
             yield from self._short_of_adam(found)
@@ -125,36 +126,27 @@ class UpdateLengths(UpdateDetector[Lengths]):
         else:
             yield f"Outsized updates were not looked for: that needs {LEAST_CLIENTS} clients in a round."
 
-    def _beyond_adam(self, found: Lengths) -> Iterator[Suspicion]:
+    def _beyond_adam(self, found: Lengths) -> Iterator[Flag]:
         allowed = found.lr * found.steps
         for i in np.flatnonzero(found.usual_change > MOST_REACH * allowed):
-            change, steps = found.usual_change[i], found.steps[i]
+            client, change, steps = self.clients[i], found.usual_change[i], found.steps[i]
             text = (
                 f"{_plan(found, i)} In a typical round it moved one by {change:.3g}, which is "
                 f"{change / allowed[i]:,.1f} times as far."
             )
-            yield suspect(
-                self.clients[i], OUTSIZED_UPDATE, text, change=change, allowed=allowed[i], steps=steps
-            )
+            yield suspect(client, OUTSIZED_UPDATE, text, change=change, allowed=allowed[i], steps=steps)
 
-    def _short_of_adam(self, found: Lengths) -> Iterator[Suspicion]:
-        allowed, change, steps = found.lr * found.steps, found.most_change, found.steps
-        least = np.minimum(LEAST_REACH * allowed, WALK * found.lr * np.sqrt(steps)).clip(max=FAR)
-        for i in np.flatnonzero(change < least):
-            reach = change[i] / allowed[i]
+    def _short_of_adam(self, found: Lengths) -> Iterator[Flag]:
+        allowed = found.lr * found.steps
+        least = np.minimum(LEAST_REACH * allowed, WALK * found.lr * np.sqrt(found.steps)).clip(max=FAR)
+        for i in np.flatnonzero(found.most_change < least):
+            client, change, rows = self.clients[i], found.most_change[i], found.rows[i]
             text = (
-                f"{_plan(found, i)} In no round did it move one by more than {change[i]:.3g}, for which "
-                f"about {reach * found.rows[i]:,.0f} rows are enough. It may also train on only some of its "
+                f"{_plan(found, i)} In no round did it move one by more than {change:.3g}, for which about "
+                f"{change / allowed[i] * rows:,.0f} rows are enough. It may also train on only some of its "
                 "rows, or clip its updates."
             )
-            yield suspect(
-                self.clients[i],
-                OVERSTATED_ROWS,
-                text,
-                change=change[i],
-                allowed=allowed[i],
-                rows=found.rows[i],
-            )
+            yield suspect(client, OVERSTATED_ROWS, text, change=change, allowed=allowed[i], rows=rows)
 
 
 def _trains_with_adam(found: Lengths) -> bool:

@@ -10,7 +10,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from flce.audit.detectors.detector import HARMFUL, Detector, Suspicion, count_parameters, suspect
+from flce.audit.detectors.detector import HARMFUL, Detector, count_parameters, suspect
+from flce.audit.detectors.flag import Flag
 from flce.clients.clients import RowClients
 from flce.core.features import Need
 from flce.scoring.metrics.auc import auc_variance
@@ -92,11 +93,11 @@ class WrongLabels(Detector[Concordances]):
             alone, judged, np.sqrt(variance + auc_variance(learner.evaluator.targets.sums) / 4)
         )
 
-    def judge(self, found: Concordances) -> Iterator[Suspicion]:
+    def judge(self, found: Concordances) -> Iterator[Flag]:
         if found.is_judged.any():
             yield from (self._wrong_classes if found.is_binary else self._wrong_numbers)(found, found.best)
 
-    def _wrong_classes(self, found: Concordances, best: float) -> Iterator[Suspicion]:
+    def _wrong_classes(self, found: Concordances, best: float) -> Iterator[Flag]:
         """A client that merely differs from the best one is not flagged if its own model does well."""
         halfway = (0.5 + best) / 2
         is_low = found.judged + STANDARD_ERRORS * found.error < halfway
@@ -109,7 +110,7 @@ class WrongLabels(Detector[Concordances]):
             )
             yield suspect(self.clients[i], HARMFUL, text, judged=judged, alone=alone, best=best)
 
-    def _wrong_numbers(self, found: Concordances, best: float) -> Iterator[Suspicion]:
+    def _wrong_numbers(self, found: Concordances, best: float) -> Iterator[Flag]:
         for i in np.flatnonzero(found.alone < CONCORDANCE_FLOOR + SHARE_OF_BEST * (best - 0.5)):
             text = (
                 f"A model trained on its data alone puts only {found.alone[i]:.0%} of pairs of test cases "
