@@ -4,11 +4,11 @@ import logging
 from dataclasses import asdict, dataclass
 
 from flce.audit.detectors.flag import Screening
+from flce.audit.detectors.screening import why_nobody_is_cleared
 from flce.audit.payouts import warn_of_caveat
 from flce.audit.stored import Audit
 from flce.audit.verify.replay import traits
 from flce.core.errors import InputError
-from flce.core.features import Need
 from flce.core.valuation import Valuation
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.settings import PayoutSettings
@@ -63,11 +63,8 @@ def require_examinable(inputs: Inputs) -> None:
     """Refuse to withhold, before any work, where no client could be examined and so none could be paid."""
     source = open_source(inputs.subject, inputs.settings)
     source.unload()
-    if source.offers(Need.OWN_COLUMNS):
-        raise _cannot_withhold("With --vertical, clients have no rows, labels or updates of their own.")
-    if source.offers(Need.TRAINING) and source.engine is None:
-        cause = f"The utility {source.utility.name} trains no model."
-        raise _cannot_withhold(cause, "Use a test metric such as accuracy.")
+    if reason := why_nobody_is_cleared(source):
+        raise _cannot_withhold(*reason)
 
 
 def require_examined(screening: Screening | None) -> None:

@@ -34,7 +34,7 @@ def broken_detectors(monkeypatch):
     def fail(*_):
         raise RuntimeError("the disk fell off")
 
-    monkeypatch.setattr("flce.audit.detectors.screening.screen_rows", fail)
+    monkeypatch.setattr("flce.audit.detectors.rows.count_rows", fail)
 
 
 def flag_on(client):
@@ -74,6 +74,15 @@ def test_a_vertical_federation_is_refused_before_the_work(flce_error, no_work):
     people[["id"]].assign(age=people.dose % 7).to_csv("bank.csv", index=False)
     data = "--data clinic.csv --data bank.csv --vertical --key id --target cured"
     assert "With --vertical" in flce_error(f"estimate {data} {WITHHOLD} --no-tracking")
+
+
+def test_a_scikit_learn_model_of_several_classes_is_refused_before_the_work(flce_error, no_work):
+    pd.DataFrame({"site": ["a", "b"] * 45, "dose": range(90), "kind": [*"xyz"] * 30}).to_csv(
+        "t.csv", index=False
+    )
+    data = "--data t.csv --client-column site --target kind --model sklearn.tree:DecisionTreeClassifier"
+    message = flce_error(f"estimate {data} {WITHHOLD} --no-tracking")
+    assert all(part in message for part in (REFUSAL, "multi-class", "Use a torch model"))
 
 
 def test_live_clients_can_be_examined_and_are_paid(clinics, flce_json):

@@ -11,6 +11,7 @@ from flce.audit.detectors.effects import RoundEffects
 from flce.audit.detectors.flag import Screening
 from flce.audit.detectors.given_utilities import GivenUtilities
 from flce.audit.detectors.measuring import Measurement
+from flce.audit.detectors.wrong_labels import trains_alone
 from flce.core.features import Need, offers
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
@@ -25,7 +26,7 @@ log = logging.getLogger("flce")
 
 def screen(valuation: Valuation, subject: object | None, settings: Settings, progress: Progress) -> Screening:
     """Examine the clients of a finished valuation. With repeats, the first seed's training is examined."""
-    if subject is None or valuation.utility == "given":
+    if subject is None or valuation.kind == "table":
         return screen_record(valuation)
     source = open_source(subject, settings, progress)
     screening = screen_source(source, effects=valuation.record.by_round is None)
@@ -49,7 +50,7 @@ def value_and_screen(subject: object, settings: Settings, progress: Progress) ->
 
 def screen_record(valuation: Valuation) -> Screening:
     """With no source at hand, only a table's clients can be examined: by the coalitions that were asked."""
-    if valuation.utility != "given":
+    if valuation.kind != "table":
         return Screening(notes=["Nobody was examined: that needs the updates, which `flce estimate` reads."])
     detector = GivenUtilities(valuation)
     return _add_verdicts(Screening(notes=[]), detector, detector.measure())
@@ -69,11 +70,24 @@ def screen_source(
             screening = _add_verdicts(screening, detector, measurement.found[detector])
         except Exception as error:
             measurement.errors[detector] = error
-    screening.notes += _why_no_updates(source) + _report(measurement.errors)
+    screening.notes += why_nobody_is_cleared(source)[:1] + _report(measurement.errors)
     if measurement.errors or not screening.examined:  # A check that failed might have flagged anybody.
         screening.examined = []
         screening.notes.append("Nobody was examined enough to be cleared for payment.")
     return screening
+
+
+def why_nobody_is_cleared(source: Source) -> list[str]:
+    """Return the cause and any remedy, if it is known before any work that no client can be cleared."""
+    if source.offers(Need.OWN_COLUMNS):
+        return ["With --vertical, clients have no rows, labels or updates of their own."]
+    if source.offers(Need.TRAINING) and not _has_models(source):
+        cause = f"The utility {source.utility.name} trains no model, so there are no updates to examine."
+        return [cause, "Use a test metric such as accuracy."]
+    if source.kind == "scikit-learn" and not trains_alone(source):
+        cause = "In a multi-class task, only updates show wrong labels, and a scikit-learn model has none."
+        return [cause, "Use a torch model such as mlp."]
+    return []
 
 
 def _has_models(source: Source) -> bool:
@@ -100,14 +114,6 @@ def _add_verdicts(screening: Screening, detector: Detector[Any], found: Any) -> 
     if isinstance(detector, RoundEffects):
         changes |= {"effects": detector.by_round(found), "effects_metric": detector.metric}
     return screening.model_copy(update=changes)
-
-
-def _why_no_updates(source: Source) -> list[str]:
-    if source.offers(Need.OWN_COLUMNS):
-        return ["The clients of a vertical federation have no rows, labels or updates of their own."]
-    if not _has_models(source):
-        return [f"No updates were examined: the utility {source.utility.name} trains no model."]
-    return [] if source.offers(Need.ROUNDS) else ["A scikit-learn model has no updates to examine."]
 
 
 def _report(errors: Mapping[Detector[Any], Exception]) -> list[str]:

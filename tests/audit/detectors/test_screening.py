@@ -112,7 +112,7 @@ def test_a_name_that_never_took_part_is_not_cleared_and_neither_is_its_owner(own
 def test_rows_alone_raise_a_flag_and_clear_nobody():
     screening = examine(flce.attack(FEDERATION, "replicate"), utility="data-quantity")
     assert (kinds(screening), screening.examined) == ({"c0": "repeated rows"}, [])
-    assert "No updates were examined: the utility data-quantity trains no model." in screening.notes
+    assert "data-quantity trains no model, so there are no updates to examine." in screening.notes[1]
 
 
 def test_a_scikit_learn_model_clears_the_clients_whose_labels_it_judged():
@@ -129,6 +129,14 @@ def test_a_scikit_learn_model_clears_the_clients_whose_labels_it_judged():
 @pytest.mark.parametrize(("clients", "examined"), [("ab", []), ("cab", ["a", "b", "c"])])
 def test_a_table_clears_the_clients_that_joined_enough_coalitions(clients, examined):
     assert screen_record(flce.estimate(len, clients=[*clients])).examined == examined
+
+
+def test_an_own_utility_that_is_named_given_is_not_taken_for_a_table():
+    def given(federation):
+        return lambda coalitions: coalitions.sum(axis=1)
+
+    _, screening = value_and_screen(flce.attack(FEDERATION, "replicate"), Settings(utility=given), Progress())
+    assert (kinds(screening), screening.examined) == ({"c0": "repeated rows"}, [])
 
 
 def test_screening_never_holds_a_large_backbone_beside_the_valuations(monkeypatch):
