@@ -40,7 +40,7 @@ class Source:
     scheduler: Scheduler
     clients: Clients | None = None
     learners: Sequence[Learner] = ()
-    """One for each fold."""
+    """One for each fold whose test rows can tell good models from bad."""
     recording: History | None = None
     table: Game | None = None
     engine: str | None = None
@@ -54,6 +54,11 @@ class Source:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.owners.names)
+
+    @property
+    def n_folds(self) -> int:
+        """How many folds the rows were split into, even if some have no learner."""
+        return len(self.clients.folds()) if self.clients else 1
 
     def offers(self, *needs: Need) -> bool:
         return offers(self.kind, *needs)
@@ -122,7 +127,7 @@ class Source:
             classes=dict(classes),
             rows_by_site=dict(sites),
             folds=len(self.learners) or 1,
-            could_rotate=bool(clients and clients.could_rotate),
+            could_rotate=bool(clients and clients.could_rotate) and len(self.learners) == self.n_folds,
             explain_by=clients.explain_by if clients else None,
         )
         return summary if rows else None

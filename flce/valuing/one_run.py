@@ -19,13 +19,7 @@ from flce.games.mapped import MappedGame
 from flce.games.metered import MeteredGame
 from flce.sources.source import Source
 from flce.valuing.by_site import value_by_site
-from flce.valuing.uncertainty.parts import (
-    READS_UPDATES,
-    UNDEFINED_METRIC,
-    game_response,
-    rounds_response,
-    with_breakdown,
-)
+from flce.valuing.uncertainty.parts import game_response, rounds_response, with_breakdown
 
 
 def run_once(source: Source, method: Method, budget: int | None, seed: int, *, in_detail: bool) -> Valuation:
@@ -94,9 +88,7 @@ def _on_game(source: Source, method: Method, budget: int | None, seed: int, in_d
 
     response = game_response(method, estimate, by_name, coalitions, entries, game.breakdown, run_again)
     gain = entries[sizes == n][0] - entries[sizes == 0][0]
-    return with_breakdown(
-        valuation, method, game.breakdown, response[by_name.columns], gain, UNDEFINED_METRIC
-    )
+    return with_breakdown(valuation, method, game.breakdown, response[by_name.columns], gain)
 
 
 def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in_detail: bool) -> Valuation:
@@ -109,7 +101,7 @@ def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in
             f"{method.name} scores rebuilt models on a test set, so it cannot use the utility "
             f"{utility.name}. Use a test metric such as accuracy, or a method such as shapley."
         )
-    if len(source.learners) > 1:
+    if source.n_folds > 1:
         raise InputError(
             f"{method.name} values the rounds of one training, and --folds trains several. "
             "Leave out --folds, or use a method such as shapley."
@@ -142,7 +134,7 @@ def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in
         return valuation
     response = rounds_response(method, estimate, history.scorer.breakdown, run)[order]
     gain = reuse.score_log.globals[-1] - reuse.score_log.globals[0]
-    return with_breakdown(valuation, method, history.scorer.breakdown, response, gain, READS_UPDATES)
+    return with_breakdown(valuation, method, history.scorer.breakdown, response, gain)
 
 
 def _shared_fields(

@@ -29,15 +29,10 @@ class Shards:
     """A source's rows, cut into shards. The shards are the clients of `source`."""
 
     def __init__(
-        self,
-        whole: Source,
-        progress: Progress,
-        options: Mapping[str, Any],
-        rules: int = RULES,
+        self, whole: Source, progress: Progress, options: Mapping[str, Any], rules: int = RULES
     ) -> None:
-        clients, self.ownership = cut_into_shards(
-            whole, options["shard_rows"], options["keep_repeats"], rules
-        )
+        shard_rows, keep_repeats = options["shard_rows"], options["keep_repeats"]
+        clients, self.ownership = cut_into_shards(whole, shard_rows, keep_repeats, rules)
         self._whole, settings = whole, whole.settings.replace(owners={})
         if "local_epochs" in whole.applies:
             epochs = shard_epochs(settings.local_epochs, self.ownership, whole.names)
@@ -73,9 +68,8 @@ def add_up_shards(by_shard: Valuation, ownership: ShardOwnership, clients: Seque
     matrix, record = ownership.matrix(clients), by_shard.record
 
     def added(figures: Mapping[str, float]) -> dict[str, float]:
-        return dict(
-            zip(clients, (matrix @ [figures[shard] for shard in ownership.rows]).tolist(), strict=True)
-        )
+        sums = matrix @ [figures[shard] for shard in ownership.rows]
+        return dict(zip(clients, sums.tolist(), strict=True))
 
     def tables(parts: Mapping[str, Mapping[str, float]] | None) -> dict[str, dict[str, float]] | None:
         return None if parts is None else {name: added(figures) for name, figures in parts.items()}
@@ -104,12 +98,11 @@ def add_up_shards(by_shard: Valuation, ownership: ShardOwnership, clients: Seque
     )
 
 
-def explain_shards(valuation: Valuation) -> None:
+def explain_shards(valuation: Valuation, n_folds: int) -> None:
     """Say how the rows were cut, and whose pay that affects in ways that may surprise."""
     if (ownership := valuation.record.ownership) is None:
         return
     log.info("The rows were cut into %d shards of %s.", len(ownership.rows), f"{ownership.shard_rows:,}")
-    n_folds = valuation.test_set["folds"] if valuation.test_set else 1
     given = {name: rows * ((n_folds - 1) / n_folds or 1) for name, rows in valuation.data["rows"].items()}
     lost = dict(zip(given, np.rint([*given.values()] - ownership.held([*given]).sum(axis=1)), strict=True))
     if sum(lost.values()) > NOTABLE_REPEATS * sum(given.values()):

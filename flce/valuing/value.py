@@ -48,7 +48,7 @@ def value_repeats(subject: object, settings: Settings, progress: Progress) -> Va
         same = source.settings.replace(**chosen, precision=None, half_rows=False)
         valuation = replace(valuation, half_rows=_value_halves(halves, same, progress))
         valuation = source.scheduler.with_costs(valuation)
-    explain_shards(valuation)
+    explain_shards(valuation, source.n_folds)
     warn_of_missing_details(valuation)
     return valuation
 

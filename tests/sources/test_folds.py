@@ -1,5 +1,6 @@
 """Under folds, every row counts, whichever fold tests it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.data.split.hold_out import as_folds
 from tests.live.sites import meet
 
 QUICK = {"rounds": 2, "threads": 1, "utility": "log-loss"}
@@ -76,3 +78,29 @@ def test_a_newcomer_that_gives_no_test_rows_has_no_more_shards_than_the_others(f
     assert valuation.data["rows"] == dict.fromkeys("abc", 300)
     assert paid_rows(valuation) == pytest.approx([200] * 3)
     assert float(flce.divide_pot(valuation, 9000).amounts["c"]) == pytest.approx(3000, abs=300)
+
+
+SHARDS = {"method": "shard-shapley", "method_options": {"shard_rows": 100}}
+
+
+def with_one_fold_that_varies():
+    """Of three folds, the first two test on rows of one class."""
+    folds = flce.load_table(write_sites(), target="y", folds=3, ignore="family").folds
+    flat = [replace(fold, test=fold.test.take(np.flatnonzero(fold.test.targets))) for fold in folds[:2]]
+    return as_folds([*flat, folds[2]])
+
+
+def test_rows_that_folds_test_on_are_not_reported_as_repeats(caplog):
+    federation = flce.load_table(write_sites(), target="y", folds=3, ignore="family")
+    flce.estimate(federation, utility="data-quantity", **SHARDS)
+    assert "do not count" not in caplog.text
+
+
+def test_folds_that_are_left_out_still_count_as_folds(caplog):
+    federation = with_one_fold_that_varies()
+    valuation = flce.estimate(federation, **MEANS, **SHARDS)
+    assert (valuation.test_set["folds"], paid_rows(valuation)) == (1, pytest.approx([100] * 3))
+    assert "Left out 2 of 3 folds" in caplog.text and "do not count" not in caplog.text
+    assert "--folds 5" not in str(valuation.uncertainty)
+    with pytest.raises(flce.InputError, match="--folds trains several"):
+        flce.estimate(federation, **QUICK, method="multi-round")

@@ -2,7 +2,7 @@
 
 from scipy.special import stdtrit
 
-from flce.core.valuation import Uncertainty, Valuation
+from flce.core.valuation import TestSetSummary, Uncertainty, Valuation
 
 FEW_ROWS_OF_A_CLASS = 20
 FOLDS_MATTER = 2.0
@@ -41,9 +41,13 @@ def _remedy(valuation: Valuation, source: str, points: float) -> str:
         return "More coalitions would narrow them: raise --budget."
     test = valuation.test_set
     rows = f"{4 * test['rows']:,} in place of {test['rows']:,}" if test else "four times as many"
-    if test and test["could_rotate"] and test["folds"] == 1 and points > FOLDS_MATTER:
+    if test and _could_add_folds(test) and points > FOLDS_MATTER:
         return "More test rows would narrow them: --folds 5 tests on every row, at five times the training."
     return f"Only more test rows would narrow that part: {rows} would halve it."
+
+
+def _could_add_folds(test: TestSetSummary) -> bool:
+    return test["could_rotate"] and test["folds"] == 1
 
 
 def _way_to_count(valuation: Valuation, source: str) -> str:
@@ -66,11 +70,7 @@ def _warnings(valuation: Valuation, found: Uncertainty) -> list[str]:
         label, count = min(test["classes"].items(), key=lambda item: item[1])
         # Among many classes, a small one moves a score little.
         if count < FEW_ROWS_OF_A_CLASS and count < test["rows"] / len(test["classes"]) / 2:
-            more = (
-                "--folds 5 tests on all of them"
-                if test["could_rotate"] and test["folds"] == 1
-                else "Add some"
-            )
+            more = "--folds 5 tests on all of them" if _could_add_folds(test) else "Add some"
             warnings.append(
                 f"Only {count} of the {test['rows']:,} test rows {'is' if count == 1 else 'are'} of class "
                 f"{label!r}, so the figures are rough and even their intervals may be too narrow. {more}."

@@ -123,8 +123,12 @@ def rank_ranges(values: np.ndarray, bias: np.ndarray | None = None) -> list[tupl
     if bias is not None:
         error = np.hypot(error, np.hypot(bias[first], bias[second]) / ndtri(0.975))
     p = 2 * stdtr(repeats - 1, -np.abs(gaps.mean(axis=0)) / error)
-    above = distinct_pairs(n, gaps.mean(axis=0), p)
-    return list(zip((1 + above.sum(axis=0)).tolist(), (n - above.sum(axis=1)).tolist(), strict=True))
+    return possible_ranks(distinct_pairs(n, gaps.mean(axis=0), p))
+
+
+def possible_ranks(above: np.ndarray) -> list[tuple[int, int]]:
+    """Return each client's best and worst rank, from who is clearly above whom."""
+    return list(zip((1 + above.sum(axis=0)).tolist(), (len(above) - above.sum(axis=1)).tolist(), strict=True))
 
 
 def distinct_pairs(n_clients: int, gaps: np.ndarray, p: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from flce.core.features import Need, offers
 from flce.core.shares import pot_shares
 from flce.core.valuation import ROUNDING, Uncertainty, Valuation
 from flce.valuing.uncertainty.advice import describe_uncertainty
-from flce.valuing.uncertainty.averaging import average, distinct_pairs
+from flce.valuing.uncertainty.averaging import average, distinct_pairs, possible_ranks
 
 MOST_RANKED = 1_000
 """More clients than this get no ranges of ranks: there are too many pairs."""
@@ -33,9 +33,8 @@ class _Noise:
 
     @property
     def margins(self) -> np.ndarray:
-        return np.asarray(
-            np.hypot(stdtrit(self.degrees, 0.975) * np.linalg.norm(self.shared, axis=1), self.own)
-        )
+        shared = stdtrit(self.degrees, 0.975) * np.linalg.norm(self.shared, axis=1)
+        return np.asarray(np.hypot(shared, self.own))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return normal errors (count, clients + 1) with these margins."""
@@ -89,14 +88,10 @@ def with_uncertainty(valuation: Valuation) -> Valuation:
         summary=[],
         warnings=[],
     )
-    ranks = None
-    if above is not None:
-        best, worst = (1 + above.sum(axis=0)).tolist(), (len(clients) - above.sum(axis=1)).tolist()
-        ranks = dict(zip(clients, zip(best, worst, strict=True), strict=True))
     return replace(
         valuation,
         intervals=dict(zip(clients, map(tuple, bounds), strict=False)),
-        ranks=ranks,
+        ranks=None if above is None else dict(zip(clients, possible_ranks(above), strict=True)),
         uncertainty=describe_uncertainty(valuation, uncertainty),
     )
 
@@ -114,13 +109,11 @@ def _noises(valuation: Valuation) -> dict[str, _Noise]:
     repeats = len(record.by_repeat)
     gains = record.gain_by_repeat if record.gain_by_repeat is not None else np.zeros(repeats)
     values = np.column_stack([record.by_repeat, gains])
-    spread = _Noise(
-        (values - values.mean(axis=0)).T / np.sqrt(repeats * (repeats - 1)), 0 * stated, repeats - 1
-    )
+    deviations = (values - values.mean(axis=0)).T / np.sqrt(repeats * (repeats - 1))
+    spread = _Noise(deviations, 0 * stated, repeats - 1)
     # The spread over repeats holds the sampler's error as well as the seed's. Tell the two apart.
-    sampling = np.minimum(
-        np.append(record.sampling_margins, 0) if record.sampling_margins is not None else 0, stated
-    )
+    sampled = 0 if record.sampling_margins is None else np.append(record.sampling_margins, 0)
+    sampling = np.minimum(sampled, stated)
     rest = np.sqrt(np.maximum(np.maximum(stated, spread.margins) ** 2 - sampling**2, 0))
     kept = np.divide(np.minimum(rest, spread.margins), spread.margins, out=0 * rest, where=spread.margins > 0)
     own = np.sqrt(np.maximum(rest**2 - spread.margins**2, 0))
@@ -149,10 +142,8 @@ def _precision(shares: np.ndarray) -> float:
 def _above(values: np.ndarray, noises: list[_Noise]) -> np.ndarray:
     """Return [i, j]: whether client i is clearly above j. Degrees of freedom are Satterthwaite's."""
     first, second = np.triu_indices(len(values), k=1)
-    variance, fourth = (
-        np.full(len(first), (ROUNDING * np.abs(values).max()) ** 2 + 1e-300),
-        np.zeros(len(first)),
-    )
+    variance = np.full(len(first), (ROUNDING * np.abs(values).max()) ** 2 + 1e-300)
+    fourth = np.zeros(len(first))
     for noise in noises:
         products = noise.shared @ noise.shared.T
         shared = np.maximum(

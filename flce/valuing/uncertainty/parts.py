@@ -128,12 +128,7 @@ def rounds_response(
 
 
 def with_breakdown(
-    valuation: Valuation,
-    method: Method,
-    breakdown: Breakdown,
-    response: np.ndarray,
-    gain: np.ndarray,
-    why_missing: str,
+    valuation: Valuation, method: Method, breakdown: Breakdown, response: np.ndarray, gain: np.ndarray
 ) -> Valuation:
     """Add what `response` (clients, entries) and the entries of the federation's `gain` tell."""
     values = np.array(list(valuation.contributions.values()))
@@ -147,9 +142,8 @@ def with_breakdown(
         is_estimate = method.traits.scheme == "shapley" or valuation.diagnostics.get("own_steps")
         if not (is_estimate or np.allclose(gap, 0, atol=1e-6 * np.abs(values).max())):
             return None
-        parts = parts + np.outer(
-            gap, sizes / sizes.sum() if sizes.any() else np.full(len(names), 1 / len(names))
-        )
+        weights = sizes / sizes.sum() if sizes.any() else np.full(len(names), 1 / len(names))
+        parts = parts + np.outer(gap, weights)
         return {
             name: dict(zip(valuation.contributions, column.tolist(), strict=True))
             for name, column in zip(names, parts.T, strict=True)
@@ -158,6 +152,7 @@ def with_breakdown(
     deviations = np.vstack([response, gain])[:, breakdown.at_blocks]
     degrees = breakdown.n_blocks - breakdown.n_strata
     noise = TestNoise(deviations, degrees) if degrees > 0 and np.isfinite(deviations).all() else None
+    why_missing = READS_UPDATES if method.reads_rounds else UNDEFINED_METRIC
     why = {} if noise else {"why_no_test_noise": why_missing if degrees > 0 else TOO_FEW_ROWS}
     return replace(
         valuation,

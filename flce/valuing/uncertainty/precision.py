@@ -20,42 +20,36 @@ def value_to_precision(
     value: Callable[[int, int | None], Valuation], wanted: float, repeats: int, budget: int | None
 ) -> Valuation:
     """Call `value(repeats, budget)` with more of whichever helps most. A `budget` that is given stays."""
-    doublings_left, given = 0 if budget else MOST_BUDGET_DOUBLINGS, repeats
+    doublings_left, most_repeats = 0 if budget else MOST_BUDGET_DOUBLINGS, max(MOST_REPEATS, repeats)
     while True:
         valuation = value(repeats, budget)
         if (found := valuation.uncertainty) is None or "test_rows" not in found["counted"]:
             reason = valuation.diagnostics.get("why_no_test_noise", "Choose a test metric as the utility.")
             raise InputError(f"--precision needs the test rows' noise, which is not known here. {reason}")
-        reached, (test, seeds, sampling) = (
-            found["precision"],
-            (found["counted"].get(name, 0.0) for name in ("test_rows", "seeds", "sampling")),
-        )
+        reached, counted = found["precision"], found["counted"]
+        test, seeds, sampling = counted["test_rows"], counted.get("seeds", 0.0), counted.get("sampling", 0.0)
         if found["gain"] and found["gain"][1] <= 0:
-            return _ended(valuation, False, "There is no gain to divide, so no precision was sought.")
+            return _ended(valuation, "There is no gain to divide, so no precision was sought.")
         if reached <= wanted:
-            return _ended(
-                valuation, True, f"The precision of {wanted:g} points that you asked for is reached."
-            )
+            sentence = f"The precision of {wanted:g} points that you asked for is reached."
+            return _ended(valuation, sentence, is_reached=True)
         if test >= wanted:
-            rows = valuation.test_set["rows"] if valuation.test_set else 0
-            needed = f" It would take at least {float(f'{rows * (test / wanted) ** 2:.2g}'):,.0f}." * bool(
-                rows
-            )
-            return _ended(
-                valuation,
-                False,
+            sentence = (
                 f"The test set forbids a precision of {wanted:g} points: its rows alone leave {test:.1f}, "
-                f"however many seeds and coalitions are trained.{needed}",
+                "however many seeds and coalitions are trained."
             )
+            if valuation.test_set:
+                needed = valuation.test_set["rows"] * (test / wanted) ** 2
+                sentence += f" It would take at least {float(f'{needed:.2g}'):,.0f}."
+            return _ended(valuation, sentence)
         if sampling > seeds and doublings_left and valuation.settings["budget"]:
             budget, doublings_left = 2 * valuation.settings["budget"], doublings_left - 1
-        elif repeats < max(MOST_REPEATS, given) and (offers(valuation.kind, Need.TRAINING) or sampling):
+        elif repeats < most_repeats and (offers(valuation.kind, Need.TRAINING) or sampling):
             factor = (reached**2 - test**2) / (wanted**2 - test**2)
-            repeats = min(math.ceil(repeats * min(max(factor, 1.25), 3)), max(MOST_REPEATS, given))
+            repeats = min(math.ceil(repeats * min(max(factor, 1.25), 3)), most_repeats)
         else:
             return _ended(
                 valuation,
-                False,
                 f"The precision of {wanted:g} points was not reached with {repeats} seeds. The test rows "
                 f"alone leave {test:.1f}: add test rows, or go on with more --repeats.",
             )
@@ -65,7 +59,7 @@ def value_to_precision(
         )
 
 
-def _ended(valuation: Valuation, is_reached: bool, sentence: str) -> Valuation:
+def _ended(valuation: Valuation, sentence: str, *, is_reached: bool = False) -> Valuation:
     assert valuation.uncertainty is not None
     found = valuation.uncertainty.copy()
     if is_reached:
