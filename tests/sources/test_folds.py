@@ -8,7 +8,10 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.audit.verify.retraining import check_source
+from flce.core.progress import Progress
 from flce.data.split.hold_out import as_folds
+from flce.settings import Settings
 from tests.live.sites import meet
 
 QUICK = {"rounds": 2, "threads": 1, "utility": "log-loss"}
@@ -51,6 +54,16 @@ def test_a_utility_without_a_test_set_is_the_mean_of_the_folds(utility):
         for each in (federation, *federation.folds)
     )
     assert whole == pytest.approx(np.mean(folds, axis=0)) and whole != pytest.approx(folds[0])
+
+
+def test_a_result_under_the_first_rules_verifies_by_the_first_fold_alone():
+    federation = flce.load_table(write_sites(), target="y", folds=3, ignore="family")
+    old = flce.estimate(federation.folds[0], utility="data-quantity")
+    assert old.contributions == dict.fromkeys("abc", 100)
+    old = replace(old, data=old.data | {"digest": federation.digest}, record=replace(old.record, rules=1))
+    settings = Settings(utility="data-quantity")
+    checks = check_source(old, federation, settings, Progress(), sample=4, tolerance=0)
+    assert [check.status for check in checks] == ["passed", "passed"]
 
 
 def paid_rows(valuation):

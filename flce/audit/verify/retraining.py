@@ -39,8 +39,13 @@ def check_source(
     whole = open_source(subject, settings, progress)
     # A data set's name is that of its file, which the verifier's copy need not share.
     given = {key: value for key, value in whole.describe().items() if key != "name"}
-    if valuation.record.rules == 1 and len(whole.learners) > 1:  # It states the first fold's rows.
-        given["rows"] = replace(whole, clients=whole.learners[0].clients).describe()["rows"]
+    if (
+        valuation.record.rules == 1 and whole.clients and whole.n_folds > 1
+    ):  # It states the first fold's rows.
+        first_fold = whole.clients.folds()[0]
+        given["rows"] = replace(whole, clients=first_fold).describe()["rows"]
+        if whole.utility.reads != "test":  # Such a utility read no other fold.
+            subject = first_fold
     stated = {key: valuation.data.get(key) for key in given}
     unlike = differences("valuation.json: data", stated, given)
     digest = checked("Data", "Compared with the data given.", unlike)
