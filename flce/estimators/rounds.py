@@ -15,7 +15,7 @@ from flce.core.game import BatchGame
 from flce.estimators.estimate import Estimate, Reuse
 from flce.estimators.subsets import default_budget
 from flce.games.metered import MeteredGame
-from flce.rounds.history import History, Inspector, Round
+from flce.rounds.history import DIVERGENCE_REMEDY, History, Inspector, Round
 from flce.rounds.replay import StepsOfRound, adding_steps, best_along, rebuild, replay_all
 from flce.rounds.scored import ScoredRounds
 
@@ -59,10 +59,10 @@ class RoundView:
         build: Callable[[np.ndarray], Tensor]
         if isinstance(history, ScoredRounds):
             build = partial(history.labels, self.number, self.present)
+        elif steps is None:
+            build = partial(rebuild, history, active)
         else:
-            build = (
-                partial(rebuild, history, active) if steps is None else adding_steps(history, active, steps)
-            )
+            build = adding_steps(history, active, steps)
         return self._rounds._open_game(self.number, self.present, build, chunk)
 
     def models(self, coalitions: np.ndarray) -> Tensor:
@@ -170,10 +170,7 @@ class Rounds:
         with self._history.limit_threads():
             gradient = self._inspector.gradient(model, along)
         if not gradient.isfinite().all():
-            raise InputError(
-                "The test loss has no finite gradient: training diverged. Lower the learning rate, or value "
-                "the earlier rounds only with --rounds."
-            )
+            raise InputError(f"The test loss has no finite gradient: training diverged. {DIVERGENCE_REMEDY}")
         return gradient
 
     def score_on_client(self, model: Tensor, client: int) -> float:
@@ -206,7 +203,7 @@ class Rounds:
         ends = self._ends(0)
         for number in list(self._games):
             self._record_game(number)
-        numbers, coalitions, utilities = (np.concatenate(parts) for parts in zip(*self._record, strict=True))
+        numbers, coalitions, utilities = map(np.concatenate, zip(*self._record, strict=True))
         if by_round is None:
             played_all = set(numbers.tolist()) == {0} and not self._plays_best
         else:
@@ -216,16 +213,8 @@ class Rounds:
             diagnostics["own_steps"] = True
         if self._reads_models or not played_all:
             diagnostics["replayable"] = False  # The record alone cannot give the contributions again.
-        reuse = Reuse(
-            *ends,
-            np.array(self._curve),
-            by_round,
-            self._evaluations,
-            numbers,
-            coalitions,
-            utilities,
-            self._score_log,
-        )
+        record = numbers, coalitions, utilities
+        reuse = Reuse(*ends, np.array(self._curve), by_round, self._evaluations, *record, self._score_log)
         return replace(estimate, diagnostics=diagnostics, reuse=reuse)
 
     @cached_property
@@ -273,7 +262,7 @@ class Rounds:
                 members = ", ".join(names[i] for i in np.flatnonzero(coalitions[row]))
                 raise InputError(
                     f"The model of coalition {{{members}}} {where} has no finite score: its updates "
-                    "diverged. Lower the learning rate, or value the earlier rounds only with --rounds."
+                    f"diverged. {DIVERGENCE_REMEDY}"
                 )
             result[sizes == 0], result[is_grand] = self._ends(number)
             return result
@@ -320,19 +309,15 @@ class Rounds:
 
     def _entries(self, models: Tensor) -> np.ndarray:
         """Return (models, entries): the utilities, and with a score log their noise and parts too."""
-        return (
-            self._score_log.score(models)
-            if self._score_log
-            else self._history.score(models)[:, [self._metric]]
-        )
+        if self._score_log:
+            return self._score_log.score(models)
+        return self._history.score(models)[:, [self._metric]]
 
     def _score_global(self, params: Tensor, what: str) -> np.ndarray:
         scores = self._history.score(params[None])[0]
         if not np.isfinite(scores[self._metric]):
-            raise InputError(
-                f"{what} has no finite {self._history.metrics[self._metric]}: training diverged. "
-                "Lower the learning rate, or value the earlier rounds only with --rounds."
-            )
+            metric = self._history.metrics[self._metric]
+            raise InputError(f"{what} has no finite {metric}: training diverged. {DIVERGENCE_REMEDY}")
         if self._score_log:
             self._score_log.globals.append(self._score_log.score(params[None])[0])
         return scores

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from flce.training.server import Server
     from flce.training.strategies import State
 
+DIVERGENCE_REMEDY = "Lower the learning rate, or value the earlier rounds only with --rounds."
+
 
 @dataclass(frozen=True, eq=False)
 class Round:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.rounds.history import History, Round
+from flce.rounds.history import DIVERGENCE_REMEDY, History, Round
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,10 +32,8 @@ def normalised_steps(history: History, round_: Round) -> Tensor:
     updates = round_.updates.where(_learnt(history, round_.start), 0)
     products = inner_products(updates)
     if not np.isfinite(products).all():
-        raise InputError(
-            f"An update of round {round_.number + history.first_round - 1} is not finite: training "
-            "diverged. Lower the learning rate, or value the earlier rounds only with --rounds."
-        )
+        number = round_.number + history.first_round - 1
+        raise InputError(f"An update of round {number} is not finite: training diverged. {DIVERGENCE_REMEDY}")
     return updates.mul_(updates.new_tensor(_factors(products))[:, None])
 
 

@@ -15,18 +15,8 @@ from flce.data.schema import Schema
 from flce.models.fingerprint import code_digest
 from flce.scoring.metrics.metric import Metric
 
-TAKEN = (
-    *TEST_METRICS,
-    "members",
-    "coalition",
-    "repeat",
-    "round",
-    "utility",
-    "seconds",
-    "trained",
-    "volume",  # The one built-in utility whose name a function can have.
-)
-"""The names of other utilities, and of the other columns of a valuation's record."""
+TAKEN = (*TEST_METRICS, "volume", "members", "coalition", "repeat", "round", "utility", "seconds", "trained")
+"""The names of utilities that a function can have, and of the other columns of a valuation's record."""
 
 
 class OwnMetric(Metric):

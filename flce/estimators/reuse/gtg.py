@@ -58,9 +58,8 @@ def gtg_shapley(
             whole_turns = -(-wanted // n) * n
             count = min(whole_turns, max_permutations - len(samples), MOST_VISITS * allowed // n + wanted)
             orders = _affordable(game, allowed, _led_by(turns[(len(samples) + np.arange(count)) % n], n, rng))
-            samples = (
-                np.concatenate([samples, marginals(game, orders, truncation)]) if len(orders) else samples
-            )
+            if len(orders):
+                samples = np.concatenate([samples, marginals(game, orders, truncation)])
             settled = len(samples) >= min_permutations and _settled(samples, tolerance)
             wanted = 0 if settled or not len(orders) else max(WINDOW, min_permutations - len(samples))
         counts.update(valued_rounds=1, unsettled_rounds=int(not settled), permutations=len(samples))

@@ -18,11 +18,7 @@ from flce.estimators.traits import SHAPLEY, method
     linear=True,
 )
 def one_round(
-    rounds: Rounds,
-    budget: int | None,
-    rng: np.random.Generator,
-    *,
-    truncation: Truncation = 0.0,
+    rounds: Rounds, budget: int | None, rng: np.random.Generator, *, truncation: Truncation = 0.0
 ) -> Estimate:
     """Return the Shapley values of v(S) = score(θ₀ + Σₜ S's weighted mean update of round t).
 

@@ -55,9 +55,8 @@ class Auc(SummedMetric):
             by_class = _by_ranks(outputs.log_softmax(dim=2).mT.float(), actual)
             return by_class.where(held, 0).sum(dim=1) / held.sum()
         varies = held & ~actual.all(dim=1)
-        return 0.5 + (_by_ranks(outputs.mT, actual) - 0.5).where(varies, 0).sum(dim=1) / varies.sum().clamp(
-            min=1
-        )
+        above_chance = (_by_ranks(outputs.mT, actual) - 0.5).where(varies, 0)
+        return 0.5 + above_chance.sum(dim=1) / varies.sum().clamp(min=1)
 
 
 def auc_variance(class_counts: np.ndarray) -> float:

@@ -131,6 +131,5 @@ class RowMetric(SummedMetric):
         """
         labels = np.arange(len(schema.classes))
         values = np.broadcast_to(constants[..., None].astype(float), (*constants.shape, len(labels)))
-        return np.asarray(
-            self.by_row(Outputs(values, labels, schema, undivided(len(labels)))) @ targets.by_set.T
-        )
+        by_class = self.by_row(Outputs(values, labels, schema, undivided(len(labels))))
+        return np.asarray(by_class @ targets.by_set.T)

@@ -12,19 +12,18 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Dice(Metric):
+class _Overlap(Metric):
+    tasks = ("segmentation",)
+
+    def __call__(self, outputs: Tensor, targets: Tensor, schema: Schema) -> Tensor:
+        return mean_over_positions(outputs, self.name, schema)
+
+
+class Dice(_Overlap):
     name = "dice"
     meaning = "twice the area that its mask shares with the true one, over both their areas, from 0 to 1"
-    tasks = ("segmentation",)
-
-    def __call__(self, outputs: Tensor, targets: Tensor, schema: Schema) -> Tensor:
-        return mean_over_positions(outputs, "dice", schema)
 
 
-class IntersectionOverUnion(Metric):
+class IntersectionOverUnion(_Overlap):
     name = "iou"
     meaning = "the area that its mask shares with the true one, over the area that either covers, from 0 to 1"
-    tasks = ("segmentation",)
-
-    def __call__(self, outputs: Tensor, targets: Tensor, schema: Schema) -> Tensor:
-        return mean_over_positions(outputs, "iou", schema)

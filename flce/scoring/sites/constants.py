@@ -49,14 +49,10 @@ def _count(constants: Tensor, site: SiteTestRows, form: ReportForm) -> Report:
     """The order of the rows plays no part, so any with the site's counts of classes will do."""
     schema, targets, labels = form.schema, site.targets(form.in_detail), _labels(site.summary.sums)
     outputs = [constant.expand(1, len(labels), -1) for constant in constants]
-    scores = [
-        [float(metric(own, torch.tensor(labels), schema)) for metric in form.metrics] for own in outputs
-    ]
+    scores = [[float(each(own, torch.tensor(labels), schema)) for each in form.metrics] for own in outputs]
     logits = torch.cat([0 * constants, constants], dim=1) if schema.task == "binary" else constants
-    is_named, sides = (
-        np.eye(len(schema.classes))[logits.argmax(dim=1).numpy(), None],
-        rows_by_side(targets, schema),
-    )
+    is_named = np.eye(len(schema.classes))[logits.argmax(dim=1).numpy(), None]
+    sides = rows_by_side(targets, schema)
     bands = np.zeros((len(constants), *sides.shape, n_bands(schema)))
     bands[..., 0] = sides  # Rows with one output share the first band.
     return {

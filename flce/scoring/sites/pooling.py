@@ -25,9 +25,8 @@ def pooled_scores(reports: Sequence[Report], sites: Sequence[SiteTestRows], form
         if form.schema.classes:
             histograms = reduce(np.add, [report["histograms"] for report in part])
             total["histograms"] = histograms  # A binary model's one output stands where the one set would.
-            total["misordered"] = np.einsum("moab,moab->mo", misordered_by_bin(histograms), histograms)[
-                :, None
-            ]
+            misordered = np.einsum("moab,moab->mo", misordered_by_bin(histograms), histograms)
+            total["misordered"] = misordered[:, None]
         with np.errstate(all="ignore"):
             scores[models] = np.hstack([metric.score(total) for metric in form.metrics])
     scores[np.any([np.isnan(report["scores"]).all(axis=1) for report in reports], axis=0)] = np.nan

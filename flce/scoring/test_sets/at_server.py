@@ -33,16 +33,14 @@ class ServerTestSet(TestSet):
         self._columns = metric_columns(schema, extra)
         self.wanted = self.metrics
         """The metrics that are broken down."""
-        blocks, classes = (
-            assign_blocks(len(rows), rows.groups),
-            tuple(schema.classes if rows.targets.ndim == 1 else ()),
-        )
-        n_blocks, labels = int(blocks.max()) + 1, [] if rows.slices is None else rows.slices.tolist()
+        blocks = assign_blocks(len(rows), rows.groups)
+        n_blocks = int(blocks.max()) + 1
+        classes = tuple(schema.classes) if rows.targets.ndim == 1 else ()
+        labels = [] if rows.slices is None else rows.slices.tolist()
         names = {name: number for number, name in enumerate(in_reading_order(set(labels)))}
         slices = np.array([names[label] for label in labels], dtype=int)
-        self._sets = RowSets(
-            len(rows), [(blocks, n_blocks), (rows.targets, len(classes)), (slices, len(names))]
-        )
+        ways = [(blocks, n_blocks), (rows.targets, len(classes)), (slices, len(names))]
+        self._sets = RowSets(len(rows), ways)
         self.order = self._sets.order
         """The order of the rows that `break_down_ordered` takes."""
         content = hashlib.sha256(np.append(blocks, slices).astype("<i8").tobytes()).hexdigest()
@@ -61,15 +59,12 @@ class ServerTestSet(TestSet):
 
     def score_all_rows(self, outputs: Tensor) -> Tensor:
         """Return just the scores (models, metrics) on all rows."""
-        return score_outputs(
-            outputs, torch.tensor(self._targets, device=outputs.device), self.schema, self.extra
-        )
+        targets = torch.tensor(self._targets, device=outputs.device)
+        return score_outputs(outputs, targets, self.schema, self.extra)
 
     def constant_scores(self) -> np.ndarray:
-        targets, entries = (
-            torch.tensor(self._targets),
-            np.full((self.breakdown.size, len(self.metrics)), np.nan),
-        )
+        targets = torch.tensor(self._targets)
+        entries = np.full((self.breakdown.size, len(self.metrics)), np.nan)
         usual = constant_outputs(targets, self.schema)
         for column, metric in enumerate(self._columns):
             if (constant := metric.best_constant(usual, targets, self.schema)) is not None:
@@ -82,13 +77,12 @@ class ServerTestSet(TestSet):
     def break_down_ordered(self, outputs: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Return every entry, given outputs (models, outputs, rows in `order`) and their scores."""
         entries = np.full((len(scores), self.breakdown.size, len(self.metrics)), np.nan)
-        finite, step = (
-            np.flatnonzero(np.isfinite(scores).all(axis=1)),
-            max(1, _NUMBERS_AT_ONCE // outputs[0].size),
-        )
+        finite = np.flatnonzero(np.isfinite(scores).all(axis=1))
+        step = max(1, _NUMBERS_AT_ONCE // outputs[0].size)
         columns = [self.metrics.index(name) for name in self.wanted]
         metrics = [self._columns[column] for column in columns]
-        for models in np.split(finite, range(step, len(finite), step)) if len(finite) else ():
+        for first in range(0, len(finite), step):
+            models = finite[first : first + step]
             found = self._break_down(metrics, outputs[models], scores[models][:, columns])
             entries[models[:, None], :, columns] = found.swapaxes(1, 2)
         entries[:, 0] = scores
@@ -98,9 +92,8 @@ class ServerTestSet(TestSet):
     def _break_down(self, metrics: Sequence[Metric], outputs: np.ndarray, scores: np.ndarray) -> np.ndarray:
         entries, summed = np.empty((len(scores), self.breakdown.size, len(metrics))), {}
         for column, metric in enumerate(metrics):
-            if (
-                isinstance(metric, SummedMetric) and self._targets.ndim == 1
-            ):  # Arrays as targets have no sums.
+            # Arrays as targets have no sums.
+            if isinstance(metric, SummedMetric) and self._targets.ndim == 1:
                 summed[column] = metric
             else:
                 entries[..., column] = self._call_again(metric, outputs, scores[:, column])
@@ -110,9 +103,8 @@ class ServerTestSet(TestSet):
             for metric in summed.values():
                 if metric.reads not in sums:
                     sums |= metric.sum_outputs(ordered)
-            (entries[..., columns],) = break_down(
-                [(self.breakdown, sums)], [*summed.values()], scores[:, columns]
-            )
+            holders = [(self.breakdown, sums)]
+            entries[..., columns] = break_down(holders, [*summed.values()], scores[:, columns])[0]
         entries[:, 0] = scores
         return entries
 
