@@ -17,9 +17,8 @@ ENGINES = {
 def choose_engine(name: str, job: Job) -> type[Engine]:
     """Return the named engine, or for "auto" the fastest that can run the job."""
     if name == "auto":
-        candidates = (
-            pkgutil.resolve_name(ENGINES[n]) for n in ENGINES if n != "compiled" or job.device.type == "cpu"
-        )
+        names = [each for each in ENGINES if each != "compiled" or job.device.type == "cpu"]
+        candidates = (pkgutil.resolve_name(ENGINES[each]) for each in names)
         return next(engine for engine in candidates if engine.obstacle(job) is None)
     engine: type[Engine] = pkgutil.resolve_name(choose("engine", name, ENGINES))
     if obstacle := engine.obstacle(job):

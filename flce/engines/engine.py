@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import accumulate
 from typing import ClassVar
 
 import numpy as np
@@ -70,10 +69,7 @@ class Engine(ABC):
         self, params: Tensor, weights: np.ndarray, batches: Sequence[Sequence[Batches]]
     ) -> Tensor:
         """Add the mean update in each of several rounds. Return the models (rounds, coalitions, params)."""
-        by_round = accumulate(
-            batches, lambda models, steps: models + self.mean_update(models, weights, steps), initial=params
-        )
-        return torch.stack(list(by_round)[1:])
+        return torch.stack([params := params + self.mean_update(params, weights, steps) for steps in batches])
 
     @abstractmethod
     def predict(self, params: Tensor, rows: Samples) -> Tensor:

@@ -8,7 +8,7 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -94,12 +94,10 @@ class Cache:
     def _set_aside(self) -> None:
         with FileLock(self.path.with_suffix(".lock")):
             # Another process may have replaced the file already.
-            with closing(sqlite3.connect(self.path, timeout=60)) as connection:
-                try:
-                    if connection.execute("PRAGMA quick_check").fetchone() == ("ok",):
-                        return
-                except sqlite3.DatabaseError:
-                    pass
+            connection = sqlite3.connect(self.path, timeout=60)
+            with closing(connection), suppress(sqlite3.DatabaseError):
+                if connection.execute("PRAGMA quick_check").fetchone() == ("ok",):
+                    return
             kept = self.path.rename(self.path.with_suffix(f".corrupt-{time.time_ns()}"))
         log.warning("The cache was corrupt. It is kept as %s, and a new one was started.", kept)
 

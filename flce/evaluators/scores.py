@@ -50,10 +50,7 @@ class Scores:
             self._check_finite(coalitions[chunk.rows], chunk.scores[:, 0])
             seconds = chunk.seconds * work[chunk.rows] / work[chunk.rows].sum()
             vectors = np.column_stack([chunk.scores.reshape(len(seconds), -1), seconds])
-            trained = {keys[row]: vector for row, vector in zip(chunk.rows, vectors, strict=True)}
-            self._known.update(trained)
-            if self._cache:
-                self._cache.put(trained)
+            self._keep({keys[row]: vector for row, vector in zip(chunk.rows, vectors, strict=True)})
 
     def entries(self, keys: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores (coalitions, 1 + sites, metrics), and each one's share of its chunk's time."""
@@ -72,14 +69,15 @@ class Scores:
         """Return the grand coalition's scores (rounds + 1, metrics)."""
         (grand,) = self.keys(np.ones((1, len(self.evaluator.members)), dtype=bool))
         key = hashlib.sha256(b"curve" + grand).digest()
-        if self._cache and key not in self._known:
-            self._known.update(self._cache.get([key]))
-        if key not in self._known:
+        if self.missing([key]):
             progress.start("Learning curve", None)
-            self._known[key] = self.evaluator.learning_curve().ravel()
-            if self._cache:
-                self._cache.put({key: self._known[key]})
+            self._keep({key: self.evaluator.learning_curve().ravel()})
         return self._known[key].reshape(-1, len(self.evaluator.metrics))
+
+    def _keep(self, vectors: dict[bytes, np.ndarray]) -> None:
+        self._known.update(vectors)
+        if self._cache:
+            self._cache.put(vectors)
 
     def _check_finite(self, coalitions: np.ndarray, scores: np.ndarray) -> None:
         for coalition in coalitions[~np.isfinite(scores).all(axis=1)][:1]:

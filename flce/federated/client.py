@@ -4,7 +4,6 @@ import numpy as np
 from torch import Tensor
 
 from flce.data.federation import Samples
-from flce.federated.client_group import Member
 from flce.federated.pooled_group import PooledGroup, concordances, make_report
 from flce.scoring.sites.divided_rows import DividedRows
 from flce.scoring.sites.report import Report, ReportForm
@@ -19,14 +18,6 @@ class Client:
     ) -> None:
         self.name, self.job, self.rows, self._test = name, job, rows, test
         self._alone = PooledGroup(job, {name: rows}, engine)
-
-    def describe(self) -> Member:
-        """Return its name, its count of rows and their digest."""
-        return self._alone.members[0]
-
-    @property
-    def engine_name(self) -> str:
-        return self._alone.engine_name
 
     def train(self, stack: Tensor, round_number: int) -> Tensor:
         """Train each model for one round, and return the changes (models, params)."""

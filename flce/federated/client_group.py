@@ -14,7 +14,6 @@ from flce.data.federation import Samples
 from flce.engines.engine import Engine
 from flce.scoring.sites.report import Report, ReportForm
 from flce.training.job import Job
-from flce.training.strategies import weighted_mean
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ class ClientGroup(ABC):
 
     pooled_rows: Sequence[Samples] | None = None
     """Each member's training rows, if they are all in this process."""
-    averages_updates = False
-    """Whether `mean_update` needs less memory than `updates`."""
+    averages_updates: bool
+    """Whether `mean_update`, `rounds_at_once` and `average_rounds` may be used, which save memory."""
     floats_per_scoring = 0
     """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
     loading_seconds = 0.0
@@ -72,10 +71,9 @@ class ClientGroup(ABC):
         The absent get zeros.
         """
 
+    @abstractmethod
     def mean_update(self, params: Tensor, weights: np.ndarray, number: int) -> Tensor:
-        """Return the mean of `updates`, weighted by float32 weights (coalitions, clients); 0 means absent."""
-        updates = self.updates(params, weights > 0, number)
-        return weighted_mean(updates, torch.as_tensor(weights, device=params.device))
+        """Return the mean of `updates` by float32 weights (coalitions, clients), if `averages_updates`."""
 
     def rounds_at_once(self, members: np.ndarray) -> int:
         """Return how many rounds to pass to `average_rounds`: 1 if several at once are no faster."""

@@ -62,13 +62,8 @@ class Coordinator:
             return self.server.apply(params, mean, state, number)
         group = max(1, _MOST_FLOATS // (coalitions.shape[1] * params.shape[1]))
         parts = [slice(first, first + group) for first in range(0, len(coalitions), group)]
-        models, states = zip(
-            *(
-                self.play_in_full(params[p], tuple(t[p] for t in state), coalitions[p], number)[:2]
-                for p in parts
-            ),
-            strict=True,
-        )
+        inputs = ((params[part], tuple(tensor[part] for tensor in state), coalitions[part]) for part in parts)
+        models, states = zip(*(self.play_in_full(*own, number)[:2] for own in inputs), strict=True)
         return torch.cat(models), tuple(torch.cat(tensors) for tensors in zip(*states, strict=True))
 
     def at_once(self, coalitions: np.ndarray) -> int:
@@ -92,9 +87,8 @@ class Coordinator:
         updates = self.client_group.updates(params, weights > 0, number)
         shares = torch.as_tensor(weights, device=params.device)
         params, after = self.server.aggregate(params, updates, shares, before, number)
-        selection_state = self._selection.observe(
-            selection_state, updates[..., : self.server.n_trainable], shares
-        )
+        trainable = updates[..., : self.server.n_trainable]
+        selection_state = self._selection.observe(selection_state, trainable, shares)
         return Played(params, selection_state + after, updates, weights, before)
 
     def _weights(self, coalitions: np.ndarray, number: int, selection_state: State = ()) -> np.ndarray:

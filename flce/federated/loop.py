@@ -62,10 +62,10 @@ class FederatedTraining(pl.LightningModule):
         self.queue.flush()
         if self.best is None:
             return self.scorer.entries(self.params)
-        same = (self.rounds[:, :, None] == self.rounds[:, None]).int().argmax(dim=2)
+        shares_round = self.rounds[:, :, None] == self.rounds[:, None]
+        same = shares_round.int().argmax(dim=2)
         is_first = same == torch.arange(same.shape[1], device=same.device)
-        is_best_at = (self.rounds[:, :, None] == self.rounds[:, None])[is_first]
-        scores = self.scorer.entries(self.best[is_first], is_best_at.cpu().numpy())
+        scores = self.scorer.entries(self.best[is_first], shares_round[is_first].cpu().numpy())
         places = (is_first.flatten().cumsum(0) - 1).view_as(same).gather(1, same).cpu().numpy()
         return scores[places].diagonal(axis1=1, axis2=3).copy()
 

@@ -84,12 +84,10 @@ class PooledGroup(ClientGroup):
         return updates
 
     def mean_update(self, params: Tensor, weights: np.ndarray, number: int) -> Tensor:
-        if not self.averages_updates:
-            return super().mean_update(params, weights, number)
         return self.engine.mean_update(params, weights, self._batches(number))
 
     def rounds_at_once(self, members: np.ndarray) -> int:
-        return self.engine.rounds_at_once(members) if self.averages_updates else 1
+        return self.engine.rounds_at_once(members)
 
     def average_rounds(self, params: Tensor, weights: np.ndarray, numbers: range) -> Tensor:
         return self.engine.average_rounds(params, weights, [self._batches(number) for number in numbers])

@@ -22,11 +22,11 @@ class ScoreQueue:
 
     def flush(self) -> None:
         """Score whatever still waits."""
-        waiting, self._waiting, first = self._waiting, [], 0
-        if waiting:
-            scores = self._score(
-                torch.cat([models for models, _ in waiting]) if waiting[1:] else waiting[0][0]
-            )
-            for models, receive in waiting:
-                receive(scores[first : first + len(models)])
-                first += len(models)
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return
+        stacks, first = [models for models, _ in waiting], 0
+        scores = self._score(torch.cat(stacks) if stacks[1:] else stacks[0])
+        for models, receive in waiting:
+            receive(scores[first : first + len(models)])
+            first += len(models)

@@ -42,10 +42,9 @@ class Cheaters:
         self, updates: Tensor, params: Tensor, members: np.ndarray, trainers: np.ndarray, number: int
     ) -> None:
         """Change updates (coalitions, clients, params) in place. `trainers` are the members that trained."""
-        trainable = updates[..., : self._job.n_trainable]
-        steps = (
-            self._last_steps(params[:, : self._job.n_trainable], members, number) if self._echoes else None
-        )
+        n_trainable = self._job.n_trainable
+        trainable = updates[..., :n_trainable]
+        steps = self._last_steps(params[:, :n_trainable], members, number) if self._echoes else None
         copied = self._victims_updates(updates, trainers)
         for client, cheat in self.cheats.items():
             rows = np.flatnonzero(members[:, client])

@@ -1,1 +1,1 @@
-"""How a model is trained: its settings, its minibatches, the server's strategies and the test metrics."""
+"""How a model is trained: its settings, its minibatches and the server's strategies."""

@@ -45,9 +45,8 @@ def shuffled_batches(n_rows: int, round_number: int, training: "Training") -> Ba
     """
     seed, epochs, batch_size = training.seed, training.local_epochs, training.batch_size
     if n_rows * epochs > _FEW_ROWS:
-        return Batches(
-            partial(_order, n_rows, round_number, seed, epochs), _bounds(n_rows, epochs, batch_size)
-        )
+        order = partial(_order, n_rows, round_number, seed, epochs)
+        return Batches(order, _bounds(n_rows, epochs, batch_size))
     # Between two rounds the CPU's caches go cold, which makes a small shuffle several times slower.
     place = (round_number - 1) % _ROUNDS_AHEAD
     return _shuffle_ahead(n_rows, round_number - place, seed, epochs, batch_size)[place]

@@ -54,9 +54,9 @@ class Job:
     @cached_property
     def read_outputs(self) -> OutputReader:
         """Turns what the model's `forward` returns into (rows, outputs) of logits or predictions."""
-        return (
-            OutputReader() if isinstance(self.model, BuiltInModel) else output_reader(self.model, self.schema)
-        )
+        if isinstance(self.model, BuiltInModel):
+            return OutputReader()
+        return output_reader(self.model, self.schema)
 
     @cached_property
     def n_trainable(self) -> int:

@@ -223,9 +223,8 @@ class FedRandom(FedAvg):
                 "fedrandom's pool needs one or more strategies other than fedprox and fedrandom."
             )
         # Defaults are spelt out, so that equal pools have equal cache keys.
-        object.__setattr__(
-            self, "pool", {name: asdict(_pool_member(name, pool[name])) for name in sorted(pool)}
-        )
+        options = {name: asdict(_pool_member(name, pool[name])) for name in sorted(pool)}
+        object.__setattr__(self, "pool", options)
 
     @cached_property
     def members(self) -> list[FedAvg]:
@@ -256,21 +255,8 @@ class FedRandom(FedAvg):
         return change, (*state[:first], *own, *state[last:])
 
 
-STRATEGIES: dict[str, type[FedAvg]] = {
-    strategy.__name__.lower(): strategy
-    for strategy in (
-        FedAvg,
-        FedAvgM,
-        FedAdagrad,
-        FedAdam,
-        FedYogi,
-        FedMedian,
-        FedTrimmedAvg,
-        Krum,
-        FedProx,
-        FedRandom,
-    )
-}
+_ALL = FedAvg, FedAvgM, FedAdagrad, FedAdam, FedYogi, FedMedian, FedTrimmedAvg, Krum, FedProx, FedRandom
+STRATEGIES: dict[str, type[FedAvg]] = {strategy.__name__.lower(): strategy for strategy in _ALL}
 
 
 @dataclass(frozen=True)

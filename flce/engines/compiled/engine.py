@@ -169,9 +169,8 @@ class CompiledEngine(Engine):
             scores = np.zeros((len(outputs), len(TASK_METRICS[self.job.schema.task])))
             compiled.score(outputs, scores, with_auc="auc" in test_set.wanted)
             if extra:
-                scores = np.column_stack(
-                    [scores, extra(torch.from_numpy(ordered).mT, targets, self.job.schema)]
-                )
+                further = extra(torch.from_numpy(ordered).mT, targets, self.job.schema)
+                scores = np.column_stack([scores, further])
             entries[group] = test_set.break_down_ordered(ordered, scores)
 
         share_out(run, self._groups(len(models), compiled), self._threads)
@@ -218,9 +217,8 @@ class CompiledEngine(Engine):
         fit = max(1, _OUTPUT_FLOATS // (self._layout.outputs * scorer.stride))
         if fit * 64 < lanes:  # A whole block's outputs would take too much memory.
             return _split(n_models, fit)
-        return _split(
-            n_models, lanes * min(max(1, fit // lanes), math.ceil(n_models / lanes / self._threads))
-        )
+        n_blocks = min(max(1, fit // lanes), math.ceil(n_models / lanes / self._threads))
+        return _split(n_models, lanes * n_blocks)
 
     def _average(
         self,

@@ -48,14 +48,8 @@ def dense_layer(inputs: int, outputs: int, activation: str, scale: float = 0.0) 
 def convolution_layer(channels: int, height: int, side: int, outputs: int) -> dict[str, float]:
     sizes = {"inputs": KERNEL**2 * channels, "outputs": outputs, "width": STRIP}
     stride = padded(pooled(height) * pooled(side) * outputs) + STRIP  # The last pixel writes a whole strip.
-    return {
-        "kind": CONVOLUTION,
-        "stride": stride,
-        "height": height,
-        "side": side,
-        "channels": channels,
-        **sizes,
-    }
+    image = {"height": height, "side": side, "channels": channels}
+    return {"kind": CONVOLUTION, "stride": stride, **image, **sizes}
 
 
 def pooled(pixels: int) -> int:
