@@ -9,7 +9,6 @@ from flce.core.errors import InputError
 from flce.core.text import as_option
 from flce.data.load.settings import DataSettings
 from flce.data.settings import FederationSettings, TableSettings
-from flce.data.sites.checks import check_groups_are_separate
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
 from flce.live.server.clients import LiveClients
@@ -61,24 +60,10 @@ def open_live(
     settings.check_test_is_used(has_test=hold_out or bool(test))
     if transport is None:
         transport = local_clients(take(DataSettings), live.site_options, take(Execution), allow_model)
-    federation = LiveFederation(
-        transport,
-        settings,
-        test=Path(test).expanduser() if test else None,
-        hold_out=hold_out,
-        weighting=settings.weighting or "rows",
-        seed=seed,
-        timeout=live.timeout,
-        folds=settings.folds,
-        encoding_from=settings.encoding_from,
-        has_test_files=client_test,
+    test = Path(test).expanduser() if test else None
+    return LiveFederation(
+        transport, settings, live, test=test, hold_out=hold_out, seed=seed, has_test_files=client_test
     )
-    try:
-        check_groups_are_separate(federation.descriptions, settings, is_confirmed=live.separate_groups)
-    except InputError:
-        transport.close()
-        raise
-    return federation
 
 
 def connect(
@@ -98,17 +83,9 @@ def connect(
     `timeout`, `site_options`, `separate_groups`, `attack` with its options, `engine`, `device` and `threads`,
     as on the command line.
     """
-    known = {
-        *TableSettings.model_fields,
-        "client_test",
-        "weighting",
-        "folds",
-        "encoding_from",
-        "timeout",
-        "separate_groups",
-        *LOCAL_ONLY,
-    } - {"data"}
-    for name in sorted(options.keys() - known - {"engine", "device", "threads"}):
+    known = {*TableSettings.model_fields, *LOCAL_ONLY, "weighting", "folds", "encoding_from"} - {"data"}
+    known |= {"timeout", "separate_groups", "engine", "device", "threads"}
+    for name in sorted(options.keys() - known):
         raise InputError(f"connect has no option {name!r}. Its docstring lists them.")
     allowed = [allow_model] if isinstance(allow_model, str) else allow_model
     values = {**options, "data": files, "target": target, "test": test}

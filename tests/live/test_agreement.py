@@ -10,6 +10,7 @@ from flce.audit.verify.contributions import check_contributions
 from flce.core.progress import Progress
 from flce.core.tasks import METRICS
 from flce.live.protocol.messages import unpack
+from flce.live.server.clients import LiveClients
 from flce.sources.settings import Settings
 from tests.live.sites import meet, write_files
 
@@ -120,7 +121,8 @@ def test_a_costly_model_gets_three_coalitions_a_client_in_two_passes(monkeypatch
     assert (valuation.method, valuation.evaluations) == ("surrogate-shapley", 18)
     assert valuation.traffic["exchanges"] == 2 + 2 * (4 + 1)
     assert len(valuation.by_site) == 6
-    assert [check.status for check in check_contributions(valuation, live.profiles())] == ["passed"]
+    checks = check_contributions(valuation, LiveClients(live).profiles())
+    assert [check.status for check in checks] == ["passed"]
 
 
 def test_the_cost_is_told_before_any_training_and_is_near_the_truth(caplog):

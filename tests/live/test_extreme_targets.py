@@ -6,6 +6,7 @@ import pytest
 
 import flce
 from flce.data.columns.outliers import has_extreme_targets
+from flce.live.server.clients import LiveClients
 from tests.live.sites import meet, write_files
 
 
@@ -27,7 +28,7 @@ def test_sites_find_extreme_targets_where_pooling_does(changes, expected):
         table = pd.read_csv(f"{name}.csv")
         table.assign(y=change(table.y)).to_csv(f"{name}.csv", index=False)
     assert has_extreme_targets(flce.load_table(files, target="y", hold_out=False)) == expected
-    assert meet(files, hold_out=False).has_extreme_targets == expected
+    assert LiveClients(meet(files, hold_out=False)).has_extreme_targets == expected
 
 
 def test_one_extreme_target_gets_no_honest_site_flagged():

@@ -17,6 +17,7 @@ from flce.core.digests import digest
 from flce.data.columns.slices import RANGES
 from flce.data.encoding import Encoding
 from flce.data.limits import MAX_FOLDS
+from flce.data.schema import EXAMPLE_ROWS, Schema
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
 from flce.scoring.sites.divisions import BlockPlan
@@ -69,6 +70,12 @@ class Request(_Part):
     blocks: list[BlockPlan] = []
     """One for each fold."""
     tasks: list[StackTask] = []
+
+
+def schema_of(encoding: Encoding) -> Schema:
+    """Return the schema that the server and its clients both work out from a request's encoding."""
+    example = np.zeros((EXAMPLE_ROWS, encoding.width), np.float32)
+    return Schema(encoding.task, example, encoding.classes, encoding.target_scale)
 
 
 class TestSets(_Part):

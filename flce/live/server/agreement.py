@@ -22,8 +22,7 @@ from flce.data.sites.checks import check_sites_fit
 from flce.data.sites.description import Description
 from flce.data.sites.merge import merge_descriptions
 from flce.data.sites.slices import slice_edges
-from flce.live.protocol.messages import Holdings, Reply, Request, pack
-from flce.live.protocol.schemas import schema_of
+from flce.live.protocol.messages import Holdings, Reply, Request, pack, schema_of
 from flce.live.server.connection import Connection, malformed, printable
 from flce.scoring.sites.divisions import SiteTestRows, class_sets, plan_blocks
 from flce.scoring.sums.targets import TargetSummary
@@ -57,9 +56,8 @@ def agree(
 ) -> Agreement:
     """Take two exchanges, or three if the test set of the `earlier` period turns out to have changed."""
     replies, n_folds = connection.meet(request), request.folds or 1
-    described = _by_fold(
-        {name: [r.description, *r.other_descriptions] for name, r in replies.items()}, n_folds
-    )
+    told = {name: [reply.description, *reply.other_descriptions] for name, reply in replies.items()}
+    described = _by_fold(told, n_folds)
     if request.folds and not all(any(each.n_test_rows for each in fold.values()) for fold in described):
         raise InputError(f"The clients can hold out too few rows for {n_folds} folds. Use fewer --folds.")
     first = described[0]
@@ -89,12 +87,8 @@ def agree(
         return Agreement(requests, first, encodings, checked)
 
     # A newcomer that held nothing out could train on groups that others test, and cannot be told which.
-    if (
-        earlier
-        and request.hold_out
-        and not table.group
-        and set() < set(earlier.tested_clients) < set(replies)
-    ):
+    has_newcomers = earlier and set() < set(earlier.tested_clients) < set(replies)
+    if earlier and has_newcomers and request.hold_out and not table.group:
         agreement = prepare(earlier.tested_clients)
         if agreement.test_digest == earlier.test_digest:
             warn_of_untested(name for name in replies if name not in earlier.tested_clients)

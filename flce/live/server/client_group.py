@@ -54,17 +54,11 @@ class LiveGroup(ClientGroup):
 
     def capacity(self) -> int:
         n_parts = max(Counter(trainee.site for trainee in self._federation.trainees.values()).values())
-        room, schema = (
-            min(STACK_BYTES // n_parts, CHUNK_BYTES // len(self.members)) // self._n_seeds,
-            self.job.schema,
-        )
-        reports = (
-            ReportForm(schema, site_metrics(schema, self.job.own_metric), in_detail=True, has_sums=True)
-            .shapes(site)
-            .values()
-            for site in self._federation.test_sites.values()
-        )
-        numbers = [sum(math.prod(shape) for _, shape in report) for report in reports]
+        room = min(STACK_BYTES // n_parts, CHUNK_BYTES // len(self.members)) // self._n_seeds
+        schema, extra, numbers = self.job.schema, self.job.own_metric, []
+        for site in self._federation.test_sites.values():
+            form = ReportForm(schema, site_metrics(schema, extra), in_detail=True, has_sums=True)
+            numbers.append(sum(math.prod(shape) for _, shape in form.shapes(site).values()))
         return max(1, room // (4 * max(self.payload.size, schema.n_outputs * 2 * n_bins(schema), *numbers)))
 
     def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
@@ -126,15 +120,8 @@ class LiveGroup(ClientGroup):
                 yield client, torch.from_numpy(rows[name]).to(params.device), whole.to(params.device)
 
     def _task(self, action: Action, **details: Any) -> StackTask:
-        payload = self.payload
-        return StackTask(
-            action=action,
-            training=payload.training,
-            layout=payload.layout,
-            metric=payload.metric,
-            fold=self._federation.fold,
-            **details,
-        )
+        details |= {"training": self.payload.training, "layout": self.payload.layout}
+        return StackTask(action=action, metric=self.payload.metric, fold=self._federation.fold, **details)
 
     def _put_to_all(self, task: StackTask, params: Tensor, expected: Mapping[str, Shapes]) -> Results:
         """Put the same models to each client that a reply is expected from."""
@@ -146,10 +133,8 @@ class LiveGroup(ClientGroup):
         self, action: Action, params: Tensor, rows: Mapping[str, np.ndarray], expected: Shapes, **details: Any
     ) -> Results:
         """Ask about training rows, by member. A site answers for each of its portions on its own."""
-        models, by_portion = (
-            self.payload.shrink(params.cpu().numpy()),
-            defaultdict[Portion, dict[str, str]](dict),
-        )
+        models = self.payload.shrink(params.cpu().numpy())
+        by_portion: dict[Portion, dict[str, str]] = defaultdict(dict)
         for name in (name for name in rows if len(rows[name])):
             site, portion = self._federation.trainees[name]
             by_portion[portion][site] = name

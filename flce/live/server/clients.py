@@ -13,6 +13,8 @@ from flce.core.game import Profiles
 from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.data.federation import rows_over_folds
+from flce.data.profiles import n_label_groups
+from flce.data.sites.checks import sites_have_extreme_targets
 from flce.data.split.portions import Half
 from flce.evaluators.federated import FederatedEvaluator
 from flce.live.server.client_group import LiveGroup
@@ -75,14 +77,27 @@ class LiveClients(RowClients):
         return facts | ({"noisy_clients": noisy} if noisy else {})
 
     def class_counts(self) -> np.ndarray | None:
-        return self.federation.class_counts()
+        """Return the rows of each class among all that are told: training rows and test rows."""
+        if not (n_classes := len(self.schema.classes)):
+            return None
+        held, test = self.federation.holdings.values(), self.federation.test
+        counts = [np.rint(np.array(each.label_shares) * each.n_rows) for each in held if each.label_shares]
+        counts += [site.summary.sums for site in self.federation.test_sites.values()]
+        counts += [np.bincount(test.targets, minlength=n_classes)] if test else []
+        return np.sum(counts, axis=0).astype(int) if counts else None
 
     def profiles(self) -> Profiles:
-        return self.federation.profiles()
+        """A client that withholds its counts is taken to be like the others together."""
+        federation = self.federation
+        held = [federation.holdings[trainee.site] for trainee in federation.trainees.values()]
+        sizes = np.array([member.n_rows for member in federation.members()])
+        labels = _filled([each.label_shares for each in held], sizes, n_label_groups(self.schema))
+        mean_rows = _filled([each.mean_row for each in held], sizes, federation.encoding.width)
+        return Profiles(sizes, labels, mean_rows)
 
     @property
     def has_extreme_targets(self) -> bool:
-        return self.federation.has_extreme_targets
+        return self.schema.task == "regression" and sites_have_extreme_targets(self.federation.descriptions)
 
     def training_rows(self) -> np.ndarray:
         return np.array([[member.n_rows for member in fold.members()] for fold in self._folds])
@@ -109,9 +124,8 @@ class LiveClients(RowClients):
         """Each site takes its own portions. It halves its rows by the seed that it got at the start."""
         trainees = {name: Trainee(part.holders[0], part.portion) for name, part in parts.items()}
         clients = type(self)(self.federation.with_trainees(trainees))
-        for (site, portion), n_rows in zip(
-            trainees.values(), clients.training_rows().min(axis=0), strict=True
-        ):
+        sizes = clients.training_rows().min(axis=0)
+        for (site, portion), n_rows in zip(trainees.values(), sizes, strict=True):
             if portion and n_rows < (fewest := self.federation.connection.limits[site].min_part_rows):
                 is_half = isinstance(portion, Half)
                 remedy = "Leave out --half-rows" if is_half else "Raise the method's option shard-rows"
@@ -154,3 +168,10 @@ class LiveClients(RowClients):
                 model,
                 " against ".join(", ".join(names) for names in copies.values()),
             )
+
+
+def _filled(rows: list[list[float] | None], sizes: np.ndarray, width: int) -> np.ndarray:
+    known = [row is not None for row in rows]
+    told = [row for row in rows if row is not None]
+    usual = np.average(told, axis=0, weights=sizes[known]) if told else np.full(width, 1 / width)
+    return np.array([usual if row is None else row for row in rows])

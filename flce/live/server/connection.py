@@ -57,7 +57,8 @@ class Connection:
         """Ask every node, and learn from the replies which client each is."""
         message, nodes = pack(request), self.transport.nodes()
         self._nodes = {node: node for node in nodes}
-        replies, self._nodes, names = self._exchange(dict.fromkeys(nodes, message), MOST_HEADER_BYTES), {}, {}
+        replies = self._exchange(dict.fromkeys(nodes, message), MOST_HEADER_BYTES)
+        self._nodes, names = {}, {}
         for node in nodes:
             reply, _ = self._read(None, replies[node], node)
             if self._nodes.setdefault(reply.name, node) != node:

@@ -68,16 +68,10 @@ def announce_costs(
                 f"{limits.max_models:,}. Lower --budget or --repeats."
             )
         if number < MOST_LISTED:
-            received = model_bytes * (trainings + scored * bool(held.n_test_rows))
+            received = describe_bytes(model_bytes * (trainings + scored * bool(held.n_test_rows)))
             log.info(
                 "Client %r makes about %s passes over its %s rows, receives %s and sends %s of updates.",
-                *(
-                    name,
-                    f"{passes:,}",
-                    f"{held.n_rows:,}",
-                    describe_bytes(received),
-                    describe_bytes(model_bytes * trainings),
-                ),
+                *(name, f"{passes:,}", f"{held.n_rows:,}", received, describe_bytes(model_bytes * trainings)),
             )
     if (more := len(federation.holdings) - MOST_LISTED) > 0:
         log.info("The other %d clients bear the like.", more)

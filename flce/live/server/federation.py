@@ -4,26 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
-from types import TracebackType
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from flce.core.digests import digest
-from flce.core.game import Profiles
 from flce.core.paths import cache_dir
 from flce.data.encode.saved import read_encoding, warn_of_other_test_set
 from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.federation import Weighting
-from flce.data.profiles import n_label_groups
 from flce.data.schema import Schema
-from flce.data.settings import TableSettings
-from flce.data.sites.checks import sites_have_extreme_targets
+from flce.data.settings import FederationSettings, TableSettings
+from flce.data.sites.checks import check_groups_are_separate
 from flce.data.sites.server_test_set import encode_test_file
 from flce.data.split.portions import Half, Portion
 from flce.federated.client_group import Member
-from flce.live.protocol.messages import Holdings, Request, holdings_digest
-from flce.live.protocol.schemas import schema_of
+from flce.live.protocol.messages import Holdings, Request, holdings_digest, schema_of
+from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
 from flce.live.server.agreement import agree, site_test_rows
 from flce.live.server.connection import Connection
@@ -50,31 +45,30 @@ class LiveFederation:
     def __init__(
         self,
         transport: Transport,
-        table: TableSettings,
+        table: FederationSettings,
+        live: LiveSettings,
         *,
-        test: Path | None = None,
-        hold_out: bool = True,
-        weighting: Weighting = "rows",
-        seed: int = 0,
-        timeout: float = 600,
-        folds: int | None = None,
-        encoding_from: Path | None = None,
-        has_test_files: bool = False,
+        test: Path | None,
+        hold_out: bool,
+        seed: int,
+        has_test_files: bool,
     ) -> None:
         """Takes two exchanges. Without the server's own `test` file, clients hold rows out if `hold_out`."""
-        self.connection, self.weighting = Connection(transport, timeout), weighting
+        self.connection = Connection(transport, live.timeout)
+        self.weighting: Weighting = table.weighting or "rows"
         settings = TableSettings.part_of(table).model_dump(mode="json", exclude_defaults=True)
         hold_out = hold_out and test is None
-        request = Request(kind="describe", table=settings, seed=seed, hold_out=hold_out, folds=folds)
+        request = Request(kind="describe", table=settings, seed=seed, hold_out=hold_out, folds=table.folds)
         try:
-            earlier = read_encoding(encoding_from) if encoding_from else None
-            agreement = agree(self.connection, request, table, weighting, earlier)
+            earlier = read_encoding(table.encoding_from) if table.encoding_from else None
+            agreement = agree(self.connection, request, table, self.weighting, earlier)
             requests, self.descriptions, self._encodings, self._holdings = agreement
             self.test = None if test is None else encode_test_file(test, table, self._encodings[0])
+            check_groups_are_separate(self.descriptions, table, is_confirmed=live.separate_groups)
         except BaseException:
             transport.close()
             raise
-        self.fold, self.n_folds = 0, folds or 1
+        self.fold, self.n_folds = 0, table.folds or 1
         self.trainees = {name: Trainee(name) for name in self.holdings}
         self.explain_by = table.explain_by
         self.could_rotate = hold_out and table.latest is None and not has_test_files
@@ -162,27 +156,6 @@ class LiveFederation:
     def n_test_rows(self) -> int:
         return len(self.test) if self.test else sum(held.summary.n_rows for held in self.test_sites.values())
 
-    def class_counts(self) -> np.ndarray | None:
-        """Return the rows of each class among all that are told: training rows and test rows."""
-        if not (n_classes := len(self.schema.classes)):
-            return None
-        held = self.holdings.values()
-        counts = [np.rint(np.array(each.label_shares) * each.n_rows) for each in held if each.label_shares]
-        counts += [site.summary.sums for site in self.test_sites.values()]
-        counts += [np.bincount(self.test.targets, minlength=n_classes)] if self.test else []
-        return np.sum(counts, axis=0).astype(int) if counts else None
-
-    @property
-    def has_extreme_targets(self) -> bool:
-        return self.schema.task == "regression" and sites_have_extreme_targets(self.descriptions)
-
-    def profiles(self) -> Profiles:
-        """A client that withholds its counts is taken to be like the others together."""
-        held = [self.holdings[trainee.site] for trainee in self.trainees.values()]
-        sizes = np.array([member.n_rows for member in self.members()])
-        labels = _filled([each.label_shares for each in held], sizes, n_label_groups(self.schema))
-        return Profiles(sizes, labels, _filled([each.mean_row for each in held], sizes, self.encoding.width))
-
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
         """Return the results of independent tasks, whose questions to the sites leave together."""
         with torch_threads(1):  # The server only adds updates up. Idle threads would spin on shared cores.
@@ -200,7 +173,7 @@ class LiveFederation:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.connection.transport.close()
         if kind is None:
             self.journal.clear()
@@ -208,10 +181,3 @@ class LiveFederation:
     def __repr__(self) -> str:
         n_rows = sum(held.n_rows for held in self.holdings.values())
         return f"<Live federation: {self.schema.task}, {len(self.names)} clients, {n_rows:,} rows>"
-
-
-def _filled(rows: list[list[float] | None], sizes: np.ndarray, width: int) -> np.ndarray:
-    known = [row is not None for row in rows]
-    told = [row for row in rows if row is not None]
-    usual = np.average(told, axis=0, weights=sizes[known]) if told else np.full(width, 1 / width)
-    return np.array([usual if row is None else row for row in rows])

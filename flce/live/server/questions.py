@@ -1,5 +1,6 @@
 """Putting many questions to the clients into one message each, and taking the replies apart again."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.live.protocol.messages import MOST_HEADER_BYTES, MOST_MESSAGE_BYTES, Request, StackTask, pack
+from flce.live.protocol.messages import (
+    MOST_HEADER_BYTES,
+    MOST_MESSAGE_BYTES,
+    Arrays,
+    Request,
+    StackTask,
+    pack,
+)
 from flce.live.server.connection import Connection, malformed
 
 Shapes = Mapping[str, tuple[str, tuple[int, ...]]]
@@ -45,9 +53,8 @@ def _ask(connection: Connection, requests: Mapping[str, Request], questions: lis
     for number, question in enumerate(questions):
         by_task[question.task].append(number)
     stacks = [_Stack(by_task[task], questions) for task in sorted(by_task, key=StackTask.model_dump_json)]
-    work = {
-        name: own for name in connection.digests if (own := [stack for stack in stacks if name in stack.sent])
-    }
+    by_client = {name: [stack for stack in stacks if name in stack.sent] for name in connection.digests}
+    work = {name: own for name, own in by_client.items() if own}
     messages, most_bytes = {}, 0
     packed: dict[object, bytes] = {}  # Clients that score get the same message, which is made once.
     for name, own in work.items():
@@ -68,10 +75,7 @@ def _ask(connection: Connection, requests: Mapping[str, Request], questions: lis
     for name, (_, arrays) in connection.ask(messages, most_bytes + MOST_HEADER_BYTES).items():
         for place, stack in enumerate(work[name]):
             try:
-                received = {
-                    part: stack.checked(name, part, arrays.get(f"{place}.{part}"))
-                    for part in stack.expected[name]
-                }
+                received = stack.read_reply(name, arrays, place)
             except InputError:
                 connection.reject(name)
                 raise
@@ -102,16 +106,18 @@ class _Stack:
         """By client, the models that it gets."""
 
     def reply_bytes(self, name: str) -> int:
-        sizes = (
-            np.dtype(kind).itemsize * int(np.prod(shape)) for kind, shape in self.expected[name].values()
-        )
+        sizes = [np.dtype(kind).itemsize * math.prod(shape) for kind, shape in self.expected[name].values()]
         return len(self.sent[name]) * sum(sizes)
 
-    def checked(self, name: str, part: str, array: np.ndarray | None) -> np.ndarray:
-        kind, shape = self.expected[name][part][0], (len(self.sent[name]), *self.expected[name][part][1])
-        if kind == "int32" and array is not None and array.dtype in (np.uint8, np.uint16):
-            array = array.astype(np.int32)  # Small counts travel in fewer bytes.
-        if array is None or (array.dtype, array.shape) != (kind, shape):
-            found = "missing" if array is None else f"{array.dtype} {array.shape}"
-            raise malformed(name, f"its {part} are {found}, where {kind} {shape} belongs")
-        return array
+    def read_reply(self, name: str, arrays: Arrays, place: int) -> dict[str, np.ndarray]:
+        """Return a client's checked arrays for this stack, which stood at `place` in its request."""
+        received = {}
+        for part, (kind, per_model) in self.expected[name].items():
+            array, shape = arrays.get(f"{place}.{part}"), (len(self.sent[name]), *per_model)
+            if kind == "int32" and array is not None and array.dtype in (np.uint8, np.uint16):
+                array = array.astype(np.int32)  # Small counts travel in fewer bytes.
+            if array is None or (array.dtype, array.shape) != (kind, shape):
+                found = "missing" if array is None else f"{array.dtype} {array.shape}"
+                raise malformed(name, f"its {part} are {found}, where {kind} {shape} belongs")
+            received[part] = array
+        return received

@@ -69,15 +69,8 @@ class SiteAttack:
         self, rows: Samples, test: Samples | None, encoding: Encoding, seed: int
     ) -> tuple[Samples, Samples | None]:
         """Return the attacker's training rows, as the same attack on pooled rows would, and its test rows."""
-        alone = Federation(
-            {"site": rows},
-            None,
-            encoding.task,
-            encoding.classes,
-            encoding.target_scale,
-            "site",
-            encoding.columns,
-        )
+        task = encoding.task, encoding.classes, encoding.target_scale
+        alone = Federation({"site": rows}, None, *task, name="site", columns=encoding.columns)
         altered, *other_names = attack(alone, self.kind, ratio=self.ratio, seed=seed).clients.values()
         if other_names:
             raise InputError(f"The attack {self.kind} adds names, and a site has one. Leave out --live.")

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 
 from flce.core.errors import InputError
 from flce.core.user_code import summarise
@@ -34,10 +33,10 @@ from flce.live.protocol.messages import (
     StackTask,
     holdings_digest,
     pack,
+    schema_of,
     unpack,
 )
 from flce.live.protocol.payload import ModelPayload, read_metric
-from flce.live.protocol.schemas import schema_of
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.rows import Refusal, SiteRows
 from flce.live.site.simulated_attacks import SiteAttack
@@ -307,7 +306,7 @@ def _read_request(message: bytes) -> tuple[Request, Arrays]:
         return Request.model_validate(header), stacks
     except OtherVersion as error:
         raise Refusal(f"The server has flce {error.args[0]}, which is not this site's version.") from None
-    except (ValueError, ValidationError):
+    except ValueError:
         raise Refusal("It was sent a malformed request.") from None
 
 

@@ -96,9 +96,7 @@ def _call(pipe: socket.socket, request: bytes, most_bytes: int) -> bytes | NoRep
         reply = _receive(pipe, most_bytes)
     except (EOFError, OSError):
         return NoReply("ended without a reply, perhaps for lack of memory")
-    return (
-        NoReply(f"sent more than the {most_bytes:,} bytes that a reply can have") if reply is None else reply
-    )
+    return reply or NoReply(f"sent more than the {most_bytes:,} bytes that a reply can have")
 
 
 def _send(pipe: socket.socket, message: bytes) -> None:
