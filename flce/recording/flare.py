@@ -128,12 +128,11 @@ class FlareRecorder(FLComponent):
 
 def _copy(arrays: Mapping[str, Any] | None) -> Model:
     """Copy a model, which FLARE may change in place. Arrays that it has put on disk are read back."""
-    return {
-        name: np.array(
-            numeric(value.materialize() if hasattr(value, "materialize") else value, f"Array {name!r}")
-        )
-        for name, value in (arrays or {}).items()
-    }
+    model = {}
+    for name, value in (arrays or {}).items():
+        in_memory = value.materialize() if hasattr(value, "materialize") else value
+        model[name] = np.array(numeric(in_memory, f"Array {name!r}"))
+    return model
 
 
 def _steps(reported: Any) -> float:

@@ -112,10 +112,8 @@ class RecordedHistory(History):
             round_ = self._round(number, start, state, rows)
             del rows
             if entry.weights:
-                active = round_.without_absent()
-                replayed, state = replay(
-                    self, active, np.ones((1, len(entry.weights)), bool), start[None], state
-                )
+                active, everyone = round_.without_absent(), np.ones((1, len(entry.weights)), bool)
+                replayed, state = replay(self, active, everyone, start[None], state)
                 if not self._checked:
                     gaps[number] = _gap(replayed[0], active, self._integers)
             yield round_
@@ -175,9 +173,7 @@ class RecordedHistory(History):
         return Round(place, start, torch.from_numpy(updates), weights, state, end, entry.step)
 
     def _damaged(self, number: int, problem: str) -> InputError:
-        earlier = (
-            f", or value the rounds before it with --rounds {number - 1}" if number > self.first_round else ""
-        )
+        earlier = f", or value the rounds before it with --rounds {number - 1}" * (number > self.first_round)
         return InputError(f"Round {number} is damaged: {problem}. Copy the recording again{earlier}.")
 
     def _report(self, gaps: dict[int, float], shrunk: list[str]) -> None:

@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
@@ -106,14 +106,13 @@ def read_manifest(directory: Path) -> Manifest:
 
 
 def write_manifest(directory: Path, manifest: Manifest) -> None:
-    _replace(
-        directory / MANIFEST,
-        lambda file: file.write(manifest.model_dump_json(indent=1, exclude_defaults=True).encode()),
-    )
+    with replacing(directory / MANIFEST) as partial:
+        partial.write_bytes(manifest.model_dump_json(indent=1, exclude_defaults=True).encode())
 
 
 def write_array(path: Path, array: np.ndarray) -> StoredArray:
-    _replace(path, lambda file: np.save(file, array, allow_pickle=False))
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.save(file, array, allow_pickle=False)
     return StoredArray(size=path.stat().st_size, sha256=file_digest(path))
 
 
@@ -146,8 +145,3 @@ def read_array(
     if shape is not None and (array.shape != shape or array.dtype != np.float32):
         raise damaged(f"{path} holds {array.dtype} {array.shape}, where float32 {shape} belongs")
     return array
-
-
-def _replace(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
-        write(file)

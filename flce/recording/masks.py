@@ -41,7 +41,6 @@ class MaskCheck:
         self._most_clients = 0
         self._identical: list[int] = []
         self._doubtful: list[int] = []
-        self._last: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._begin_streak()
 
     def add(self, replies: Replies) -> None:
@@ -89,7 +88,7 @@ class MaskCheck:
         """Forget the rounds so far: only unbroken streaks of cancelling rounds count."""
         self._streak_start, self._log_chance = 0, 0.0
         self._cosines: list[float] = []
-        self._last = {}
+        self._last: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def _extend_streak(self, replies: Replies, remainder: float) -> None:
         self._streak_start = self._streak_start or replies.number

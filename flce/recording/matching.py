@@ -32,11 +32,10 @@ def match(model: nn.Module, layout: list[Slot]) -> list[str]:
             )
         name = found[slot.name]
         if arrays[name].shape != slot.shape:
+            hint = " Arrays without names must come in the order of its state_dict." * is_unnamed(layout)
             raise InputError(
                 f"The model's {name} has shape {tuple(arrays[name].shape)}, but the recording's has "
-                f"{slot.shape}. {REMEDY}"
-                + " Arrays without names must come in the order of its state_dict."
-                * is_unnamed(layout)
+                f"{slot.shape}. {REMEDY}{hint}"
             )
     names = [found[slot.name] for slot in layout]
     if trained := [name for name in unrecorded(model, names) if arrays[name].requires_grad]:

@@ -15,7 +15,7 @@ from flce.core.text import as_option
 from flce.data.read.cells import to_numbers
 from flce.data.read.tables import read_table
 from flce.recording import manifest as files
-from flce.recording.arrays import checked_test_set
+from flce.recording.arrays import checked_test_set, is_pair
 from flce.recording.history import RecordedHistory
 from flce.recording.manifest import Manifest
 from flce.recording.scoring import Evaluate, FunctionScorer, RecordingScorer, TorchScorer
@@ -66,7 +66,7 @@ def open_recording(
         threads: How many CPU threads torch may use.
     """
     in_file = isinstance(test, str | os.PathLike)
-    if not (in_file or test is None or (isinstance(test, tuple | list) and len(test) == 2)):
+    if not (in_file or test is None or is_pair(test)):
         raise InputError(f"Give test as (features, targets) or as a file, not as {type(test).__name__}.")
     values = {
         "recording": directory,
@@ -83,23 +83,18 @@ def open_recording(
     }
     execution = Execution.parse({"device": device, "threads": threads})
     arrays = test if isinstance(test, tuple | list) else None
-    return _open(RecordingSettings.parse(values), execution, Progress(), arrays, evaluate)
+    return load_recording(RecordingSettings.parse(values), execution, None, arrays, evaluate)
 
 
 def load_recording(
-    settings: RecordingSettings, execution: Execution | None = None, progress: Progress | None = None
-) -> History:
-    """Open the recording that the command line's settings describe."""
-    return _open(settings, execution or Execution.parse({}), progress or Progress(), None, None)
-
-
-def _open(
     settings: RecordingSettings,
-    execution: Execution,
-    progress: Progress,
-    test: TestArrays | None,
-    evaluate: Evaluate | None,
+    execution: Execution | None = None,
+    progress: Progress | None = None,
+    test: TestArrays | None = None,
+    evaluate: Evaluate | None = None,
 ) -> History:
+    """Open the recording that some settings describe. `test` and `evaluate` can come only from Python."""
+    execution = execution or Execution.parse({})
     directory = settings.recording.expanduser().absolute()
     manifest = _adjusted(files.read_manifest(directory), settings)
 
@@ -113,17 +108,15 @@ def _open(
     if settings.target is not None and settings.test is None:
         raise InputError("--target names a column of the test set's file. Add --test, or leave it out.")
     if settings.model is None:
-        given = [
-            name for name in ("test", "task", "hidden", "metric", "model_options") if getattr(settings, name)
-        ]
+        names = "test", "task", "hidden", "metric", "model_options"
+        given = [name for name in names if getattr(settings, name)]
         for name in [*given, *["test"] * (test is not None)][:1]:
             raise InputError(
                 f"{as_option(name)} has no effect without the model that was trained. "
                 "Add --model package.module:Factory."
             )
-        scorer = (
-            _unscored(manifest) if evaluate is None else FunctionScorer(evaluate, manifest.layout, initial)
-        )
+        layout = manifest.layout
+        scorer = _unscored(manifest) if evaluate is None else FunctionScorer(evaluate, layout, initial)
     elif evaluate is not None:
         raise InputError("Both model and evaluate would score the recording. Give one of them.")
     else:
@@ -136,16 +129,12 @@ def _open(
                 "The recording holds no test set to score the model on. Add --test FILE, or leave out "
                 "--model to value it by the updates alone."
             )
-        names = ("model", "model_options", "hidden", "metric")
-        training = Training.parse(
-            {n: getattr(settings, n) for n in names if getattr(settings, n) is not None}
-        )
-        device = choose_device(execution)
-        scorer = TorchScorer(
-            training, checked_test_set(test), settings.task, manifest.layout, initial, device
-        )
+        chosen = {name: getattr(settings, name) for name in ("model", "model_options", "hidden", "metric")}
+        training = Training.parse({name: value for name, value in chosen.items() if value is not None})
+        device, test = choose_device(execution), checked_test_set(test)
+        scorer = TorchScorer(training, test, settings.task, manifest.layout, initial, device)
     scorer.threads = execution.threads
-    return RecordedHistory(directory, manifest, initial, scorer, progress, settings.from_round)
+    return RecordedHistory(directory, manifest, initial, scorer, progress or Progress(), settings.from_round)
 
 
 def _adjusted(manifest: Manifest, settings: RecordingSettings) -> Manifest:
@@ -174,9 +163,9 @@ def _adjusted(manifest: Manifest, settings: RecordingSettings) -> Manifest:
 
 
 def _unscored(manifest: Manifest) -> RecordingScorer:
-    flags = "--model package.module:Factory" + " and --test FILE" * (manifest.test is None)
+    options = "--model package.module:Factory" + " and --test FILE" * (manifest.test is None)
     return RecordingScorer(
-        f"This needs the recording's models scored on a test set. Add {flags}, or use "
+        f"This needs the recording's models scored on a test set. Add {options}, or use "
         "--utility cosine-gradient with a method such as shapley."
     )
 

@@ -56,16 +56,8 @@ class ReplySampler:
         first, rows = start[self._entries].astype(float), rows[:, self._entries].astype(float)
         kept = np.isfinite(first) & np.isfinite(rows).all(axis=0) & rows[1:].any(axis=0)
         shares = np.array(list(weights.values()))
-        return Replies(
-            number,
-            list(weights),
-            self._entries[kept],
-            first[kept],
-            rows[0, kept],
-            rows[1:, kept],
-            shares / shares.sum(),
-            self._averaged,
-        )
+        sampled = self._entries[kept], first[kept], rows[0, kept], rows[1:, kept]
+        return Replies(number, list(weights), *sampled, shares / shares.sum(), self._averaged)
 
 
 def refuse_differences(replies: Replies) -> None:

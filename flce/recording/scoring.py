@@ -267,7 +267,5 @@ def _describe_task(
             f"The model tells {n_classes} classes apart, but the test targets run from {values[0]:g} to "
             f"{values[-1]:g}. Number the classes from 0 as in training, or set --task regression."
         )
-    classes = tuple(map(str, range(n_classes)))
-    return replace(
-        federation, test=Samples(features, targets.astype(np.int64), digests_type=True), classes=classes
-    )
+    test = Samples(features, targets.astype(np.int64), digests_type=True)
+    return replace(federation, test=test, classes=tuple(map(str, range(n_classes))))
