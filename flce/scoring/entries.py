@@ -25,6 +25,7 @@ def break_down(
     """Divide the scores (models, metrics) on all holders' rows together.
 
     Return (models, sets, metrics) for each holder: a deviation for a block, and a part for any other set.
+    A score that is not finite, such as a diverged model's, has neither.
     """
     total = add_up([sums for _, sums in holders])
     # Rounding and histograms leave a small gap to the scores, which is spread evenly over the rows.
@@ -34,7 +35,8 @@ def break_down(
         entries = np.stack([metric.parts(sums, total) for metric in metrics], axis=2)
         entries += gaps[:, None] * (sums["rows"] / total["rows"])[..., None]
         own, blocks = of_sets(sums, slice(1)), of_sets(sums, breakdown.at_blocks)
-        entries[:, breakdown.at_blocks] = np.stack(_deviations(metrics, blocks, own, total), axis=2)
+        deviations = np.stack(_deviations(metrics, blocks, own, total), axis=2)
+        entries[:, breakdown.at_blocks] = np.where(np.isnan(gaps)[:, None], np.nan, deviations)
         by_holder.append(entries)
     return by_holder
 

@@ -118,6 +118,15 @@ def test_sites_of_one_block_are_compared_with_each_other(weighting):
     )
 
 
+@pytest.mark.parametrize("task", SCHEMAS)
+def test_a_model_that_diverged_at_one_site_has_no_noise_and_no_parts(task):
+    rows, outputs = draw(task, 100)
+    outputs[1, 0] = torch.nan
+    scores, entries = at_sites(task, rows, outputs, [40])
+    assert np.isfinite(entries[0]).all()
+    assert np.isnan(entries[1, 0]).all() and np.isnan(entries[1, scores.breakdown.at_blocks.start :]).all()
+
+
 def test_many_sites_share_entries_and_keep_the_variance():
     rows, outputs = draw("regression", 500, n_models=40)
     scores, entries = at_sites("regression", rows, outputs, range(10, 500, 10))
