@@ -122,6 +122,7 @@ def test_a_client_with_shuffled_targets_comes_last_and_has_an_interval(case):
 
 
 @pytest.mark.parametrize("case", ["dict", "cox", "masks"])
+@pytest.mark.slow
 def test_the_cache_gradient_reuse_and_the_report_take_any_batch(case):
     rows, options, model = CASES[case]
     settings = QUICK | {"model": model, "utility": "log-loss"}
@@ -136,6 +137,7 @@ def test_the_cache_gradient_reuse_and_the_report_take_any_batch(case):
     assert sum(report.payouts.values()) == 90 and "c2" in report.to_html()
 
 
+@pytest.mark.slow
 def test_a_survival_model_is_tuned_and_tracked_by_its_concordance(mlflow_client):
     federation = federation_of(CASES["cox"][0], task="survival")
     tuning = flce.tune(federation, trials=2, **QUICK)

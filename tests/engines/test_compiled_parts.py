@@ -150,6 +150,7 @@ def miniature(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="moves the user's cache through HOME")
+@pytest.mark.slow
 def test_code_is_compiled_once_and_again_when_any_source_changes(miniature, tmp_path):
     package, run = miniature
     assert [run(tmp_path), run(tmp_path)] == [(1, 1), (1, 0)]
@@ -160,6 +161,7 @@ def test_code_is_compiled_once_and_again_when_any_source_changes(miniature, tmp_
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="moves the user's cache through HOME")
+@pytest.mark.slow
 def test_kernels_run_when_no_folder_is_writable(miniature):
     package, run = miniature
     blocked = Path(package, "__pycache__")

@@ -71,6 +71,7 @@ def partly_frozen(n_features):
     return nn.Sequential(frozen, nn.ReLU(), nn.Linear(200, 1, bias=False), nn.BatchNorm1d(1))
 
 
+@pytest.mark.slow
 def test_a_users_model_trains_alike_and_its_frozen_weights_stay_where_they_are():
     files, model = write_files(), f"{__name__}:partly_frozen"
     live = meet(files, {path.stem: {"allow_model": model} for path in files})
@@ -85,6 +86,7 @@ def test_a_users_model_trains_alike_and_its_frozen_weights_stay_where_they_are()
 
 @pytest.mark.parametrize("task", METRICS)
 @pytest.mark.parametrize("checkpoint", ["last", "best"])
+@pytest.mark.slow
 def test_all_seeds_the_curve_and_the_flags_share_one_pass_over_the_rounds(task, checkpoint):
     files = write_files(task)
     settings = Settings.parse(QUICK | {"rounds": 12, "repeats": 2, "checkpoint": checkpoint})

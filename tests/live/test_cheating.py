@@ -64,6 +64,7 @@ def test_a_twin_has_other_weights_and_the_same_outputs(model, has_twins):
         torch.testing.assert_close(predict_rows(job, params[order], rows), predict_rows(job, params, rows))
 
 
+@pytest.mark.slow
 def test_the_two_live_attacks_pay_and_are_flagged_and_nobody_else_is():
     honest, cleared = value()
     assert not cleared.flags and "twins to train and score" in " ".join(cleared.notes)

@@ -25,6 +25,7 @@ def files():
     return write_files()
 
 
+@pytest.mark.slow
 def test_a_live_valuation_pays_reports_verifies_and_is_logged(flce_json, mlflow_client):
     opened_here.append("listening")
     try:
@@ -50,6 +51,7 @@ def test_a_live_valuation_pays_reports_verifies_and_is_logged(flce_json, mlflow_
     assert {check["status"] for check in checks} == {"passed"}
 
 
+@pytest.mark.slow
 def test_verification_finds_an_edited_file_and_an_edited_figure_for_a_site(flce_json, flce_error, capsys):
     flce_json(f"{ESTIMATE} --live local --weighting site --no-tracking --output out")
     assert "--live" in flce_error(f"verify out {DATA}")
@@ -62,6 +64,7 @@ def test_verification_finds_an_edited_file_and_an_edited_figure_for_a_site(flce_
     assert "by_site['east']['north']" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_users_model_and_the_clients_own_test_files_work_as_when_pooled(flce_json):
     Path("live_nets.py").write_text(
         "from torch import nn\ndef make(n_features): return nn.Linear(n_features, 1)"
@@ -75,6 +78,7 @@ def test_a_users_model_and_the_clients_own_test_files_work_as_when_pooled(flce_j
         assert live["by_site"][site] == pytest.approx(parts, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_owners_of_shards_are_paid_and_verified_over_folds(flce_json, files):
     def over_a_transport(line):
         token = current_transport.set(InProcess(map(make_site, files)))
@@ -91,6 +95,7 @@ def test_owners_of_shards_are_paid_and_verified_over_folds(flce_json, files):
     assert {check["status"] for check in over_a_transport("verify out")["checks"]} == {"passed"}
 
 
+@pytest.mark.slow
 def test_a_comparison_shares_one_pass_between_its_repeats(flce_json):
     line = f"compare {DATA} --target y --rounds 4 --repeats 3 --methods shapley,individual --live local"
     shapley, individual = flce_json(f"{line} --no-flags --no-tracking")["results"]

@@ -31,6 +31,7 @@ def test_sites_find_extreme_targets_where_pooling_does(changes, expected):
     assert LiveClients(meet(files, hold_out=False)).has_extreme_targets == expected
 
 
+@pytest.mark.slow
 def test_one_extreme_target_gets_no_honest_site_flagged():
     files = write_files("regression")
     table = pd.read_csv(files[0])

@@ -141,6 +141,7 @@ def test_other_columns_another_version_and_a_taken_name_are_named(files):
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.slow
 def test_a_local_process_that_dies_or_hangs_is_started_again(signal_number, files, expected, caplog):
     with connect(files, target="y", threads=1) as live:
         flce.estimate(live, rounds=1, threads=1)

@@ -48,6 +48,7 @@ def grid_of(files, **policy):
     return FakeGrid([make_site(file.absolute(), **policy).answer for file in files])
 
 
+@pytest.mark.slow
 def test_one_app_estimates_verifies_and_compares(capsys):
     files, (held,) = write_files(), write_files(sizes={"held": 70}, seed=1)
     write_app(f"{QUICK} --test held.csv --output result --method shapley")

@@ -178,6 +178,7 @@ def test_a_site_runs_no_encoder_that_it_has_not_allowed(files):
 
 
 @pytest.mark.parametrize("data", [{"test": "held.csv"}, {"folds": 2}], ids=str)
+@pytest.mark.slow
 def test_a_newcomer_under_an_earlier_encoding_retrains_only_its_own_coalitions(data, caplog):
     *files, new, _ = write_files(sizes={"north": 90, "south": 60, "new": 80, "held": 60})
     flce.estimate(live := meet(files, **data), **QUICK)
@@ -222,6 +223,7 @@ def test_a_rare_class_changes_the_default_utility(files):
 
 
 @pytest.mark.parametrize("utility", [None, "auc"])
+@pytest.mark.slow
 def test_a_fold_without_a_row_of_the_rare_class_is_left_out_of_the_mean(utility, caplog):
     """Of 1,200 rows, 12 are positive. The seed is the first under which the first fold tests none of them."""
     files = write_files(sizes={"north": 500, "south": 400, "east": 300})

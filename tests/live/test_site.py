@@ -173,6 +173,7 @@ def test_the_ids_of_a_few_patients_with_many_visits_are_not_named():
 
 
 @pytest.mark.parametrize("checkpoint", ["last", "best"])
+@pytest.mark.slow
 def test_a_cap_on_models_is_met_or_refused_before_any_training(checkpoint):
     files, outcomes = write_files(), set()
     for cap in (12, 20, 25, 30, 40):

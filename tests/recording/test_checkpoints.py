@@ -328,6 +328,7 @@ def test_bad_input_is_named_and_leaves_nothing_behind(refusal, spoil, flags, mes
     assert message in refusal(flags)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_rounds(record):
     def peak(folder, n_rounds):
         for number in range(n_rounds + 1):
