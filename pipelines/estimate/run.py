@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from flce.audit.detectors.rules import screen_record
-from flce.audit.detectors.screening import screen, value_and_screen
+from flce.audit.detectors.screening import screen, screen_record, value_and_screen
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.pipelines.estimate.open import Inputs

@@ -43,6 +43,7 @@ def test_gaps_worked_out_by_hand():
     assert causes.split_gaps(table) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_planted_causes_are_recovered():
     """Squared gaps, in 0.01²: the seed 2 · 1², the strategy 2², the test rows 2 · 1²."""
     rng, parts = np.random.default_rng(0), []
@@ -108,8 +109,8 @@ def test_the_test_rows_gap_is_that_between_real_test_sets():
 
 @pytest.mark.slow
 def test_both_valuations_are_those_of_the_same_seed(benchmark, own_data):
-    flags = ["--seeds", 1, "--rounds", 2, "--lr", 0.05, "--variants", "fedavg,krum"]
-    assert benchmark("causes-tabular", *own_data, *flags)[0] == 0
+    options = ["--seeds", 1, "--rounds", 2, "--lr", 0.05, "--variants", "fedavg,krum"]
+    assert benchmark("causes-tabular", *own_data, *options)[0] == 0
     assert Path("results/causes-tabular/causes.png").exists()
     table = pd.read_csv("results/causes-tabular/rows.csv").query("variant == 'krum' and run == 1")
     federation = flce.load_table("sites.csv", test="test.csv", target="y", client_column="site")

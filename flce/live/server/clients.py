@@ -15,6 +15,7 @@ from flce.core.progress import Progress
 from flce.data.federation import rows_over_folds
 from flce.data.profiles import n_label_groups
 from flce.data.sites.checks import sites_have_extreme_targets
+from flce.data.sites.description import Description
 from flce.data.split.portions import Half
 from flce.evaluators.federated import FederatedEvaluator
 from flce.live.server.client_group import LiveGroup
@@ -98,6 +99,9 @@ class LiveClients(RowClients):
     @property
     def has_extreme_targets(self) -> bool:
         return self.schema.task == "regression" and sites_have_extreme_targets(self.federation.descriptions)
+
+    def summaries(self) -> Mapping[str, Description]:
+        return self.federation.descriptions
 
     def training_rows(self) -> np.ndarray:
         return np.array([[member.n_rows for member in fold.members()] for fold in self._folds])
