@@ -7,10 +7,12 @@ from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.tuning.settings import TuneSettings
-from flce.sources.settings import MethodSettings
+from flce.settings import MethodSettings
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.settings import GameSettings
+
+ONE_DATA_SET = {*TableSettings.model_fields, "dataset", "data", "test", "client_test"}
 
 
 @command(
@@ -21,16 +23,7 @@ from flce.utilities.settings import GameSettings
         "Execution": [Execution],
         "Output": [Output],
     },
-    without={
-        *TableSettings.model_fields,
-        "dataset",
-        "data",
-        "test",
-        "client_test",
-        "method",
-        "utility_options",
-        "owners",
-    },
+    without={*ONE_DATA_SET, "method", "utility_options", "owners"},
 )
 def campaign(values: Values) -> int:
     """Tune, and then compare methods with the tuned settings, on each of several data sets."""

@@ -16,7 +16,7 @@ from flce.core.game import BatchGame
 from flce.core.progress import Progress
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from flce.testing.rounds import game_history
 from flce.valuing.runner import MethodRunner
 from flce.valuing.uncertainty.intervals import with_uncertainty
@@ -216,7 +216,7 @@ def test_a_model_that_the_server_changed_between_rounds_replays():
     assert statuses(flce.estimate(flce.open_recording("rounds", model=linear))) == ["passed"]
 
 
-def test_a_result_from_python_takes_the_flags_that_load_its_data(problems):
+def test_a_result_from_python_takes_the_options_that_load_its_data(problems):
     federation = flce.load_dataset("tictactoe", clients=3, partition="label")
     flce.save_valuation(flce.estimate(federation, rounds=2, threads=1), "out")
     assert problems("out --dataset tictactoe --clients 3 --partition label") == {}

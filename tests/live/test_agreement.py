@@ -11,7 +11,7 @@ from flce.core.progress import Progress
 from flce.core.tasks import METRICS
 from flce.live.protocol.messages import unpack
 from flce.live.server.clients import LiveClients
-from flce.sources.settings import Settings
+from flce.settings import Settings
 from tests.live.sites import meet, write_files
 
 QUICK = {"rounds": 4, "lr": 0.05, "threads": 1}
