@@ -10,6 +10,7 @@ from flce.audit.verify.contributions import check_contributions
 from flce.core.progress import Progress
 from flce.core.tasks import METRICS
 from flce.live.protocol.messages import unpack
+from flce.live.server.clients import LiveClients
 from flce.settings import Settings
 from tests.live.sites import meet, write_files
 
@@ -70,6 +71,7 @@ def partly_frozen(n_features):
     return nn.Sequential(frozen, nn.ReLU(), nn.Linear(200, 1, bias=False), nn.BatchNorm1d(1))
 
 
+@pytest.mark.slow
 def test_a_users_model_trains_alike_and_its_frozen_weights_stay_where_they_are():
     files, model = write_files(), f"{__name__}:partly_frozen"
     live = meet(files, {path.stem: {"allow_model": model} for path in files})
@@ -84,6 +86,7 @@ def test_a_users_model_trains_alike_and_its_frozen_weights_stay_where_they_are()
 
 @pytest.mark.parametrize("task", METRICS)
 @pytest.mark.parametrize("checkpoint", ["last", "best"])
+@pytest.mark.slow
 def test_all_seeds_the_curve_and_the_flags_share_one_pass_over_the_rounds(task, checkpoint):
     files = write_files(task)
     settings = Settings.parse(QUICK | {"rounds": 12, "repeats": 2, "checkpoint": checkpoint})
@@ -120,7 +123,8 @@ def test_a_costly_model_gets_three_coalitions_a_client_in_two_passes(monkeypatch
     assert (valuation.method, valuation.evaluations) == ("surrogate-shapley", 18)
     assert valuation.traffic["exchanges"] == 2 + 2 * (4 + 1)
     assert len(valuation.by_site) == 6
-    assert [check.status for check in check_contributions(valuation, live.profiles())] == ["passed"]
+    checks = check_contributions(valuation, LiveClients(live).profiles())
+    assert [check.status for check in checks] == ["passed"]
 
 
 def test_the_cost_is_told_before_any_training_and_is_near_the_truth(caplog):
