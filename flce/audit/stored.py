@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from flce.audit.detectors.flag import Flag, Screening
+from flce.audit.detectors.detector import Flag
+from flce.audit.detectors.findings import Screening
 from flce.audit.migrations import upgraded
 from flce.audit.money import parse_money
 from flce.audit.payouts import Shares, divide_by_shares, payout_caveat, shares_of

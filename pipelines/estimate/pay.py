@@ -3,7 +3,7 @@
 import logging
 from dataclasses import asdict, dataclass
 
-from flce.audit.detectors.flag import Screening
+from flce.audit.detectors.findings import Screening
 from flce.audit.detectors.screening import why_nobody_is_cleared
 from flce.audit.payouts import warn_of_caveat
 from flce.audit.stored import Audit

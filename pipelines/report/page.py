@@ -5,6 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from flce.audit.detectors.catalogue import headlines
 from flce.audit.money import total
 from flce.audit.payouts import NOTHING_GAINED, shares_of
 from flce.audit.schemes import other_schemes
@@ -30,6 +31,7 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
         **words.explanations(valuation, audit),
         sources=words.SOURCES,
         subject=subject,
+        headlines=headlines(),
         effects_score=describe_score(audit.screening.effects_metric or "") if audit.screening else "",
         test_set=describe_test_set(valuation),
         nothing_gained=NOTHING_GAINED,

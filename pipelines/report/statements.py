@@ -13,6 +13,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from flce.audit.detectors.catalogue import headlines
 from flce.audit.payouts import NOTHING_GAINED, payout_caveat
 from flce.audit.stored import STATEMENTS, Audit
 from flce.core.digests import digest
@@ -66,7 +67,7 @@ class Statements:
             **words.explanations(valuation, audit),
             subject=None if name and self._names_another(name, client) else name,
             warnings=list(self._warnings()),
-            flags=[flag.headline for flag in audit.flags_on(client)],
+            flags=[headlines()[flag.kind] for flag in audit.flags_on(client)],
             examined=client in audit.examined,
             parts={title: self._own_parts(table, client) for title, table in parts.items() if table},
             half=(valuation.half_rows or {}).get(client),

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import flce
-from flce.audit.detectors.flag import Flag, Screening
+from flce.audit.detectors.detector import Flag
+from flce.audit.detectors.findings import Screening
 from flce.audit.stored import Audit
 from flce.core.game import BatchGame
 from flce.pipelines.report.files import write_report

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import flce
-from flce.audit.detectors.flag import Flag, Screening
+from flce.audit.detectors.detector import Flag
+from flce.audit.detectors.findings import Screening
 from flce.audit.stored import Audit, load_audit
 from flce.core.digests import digest
 from flce.pipelines.cli import run
@@ -34,7 +35,7 @@ def broken_detectors(monkeypatch):
     def fail(*_):
         raise RuntimeError("the disk fell off")
 
-    monkeypatch.setattr("flce.audit.detectors.rows.count_rows", fail)
+    monkeypatch.setattr("flce.audit.detectors.measuring.count_parameters", fail)
 
 
 def flag_on(client):
@@ -77,12 +78,12 @@ def test_a_vertical_federation_is_refused_before_the_work(flce_error, no_work):
 
 
 def test_a_scikit_learn_model_of_several_classes_is_refused_before_the_work(flce_error, no_work):
-    pd.DataFrame({"site": ["a", "b"] * 45, "dose": range(90), "kind": [*"xyz"] * 30}).to_csv(
+    pd.DataFrame({"site": ["a", "b"] * 45, "dose": [*range(9)] * 10, "kind": [*"xyz"] * 30}).to_csv(
         "t.csv", index=False
     )
     data = "--data t.csv --client-column site --target kind --model sklearn.tree:DecisionTreeClassifier"
     message = flce_error(f"estimate {data} {WITHHOLD} --no-tracking")
-    assert all(part in message for part in (REFUSAL, "multi-class", "Use a torch model"))
+    assert all(part in message for part in (REFUSAL, "multi-class", "Use a torch model")), message
 
 
 def test_live_clients_can_be_examined_and_are_paid(clinics, flce_json):

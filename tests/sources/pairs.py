@@ -148,6 +148,7 @@ VALUE = dict(zip(OFFERS, (pooled, scikit, live, vertical, recording, table), str
 def pooled_columns(options):
     """Return the Shapley values of two clients' columns, from one pooled table for each coalition."""
     options = "" if "--owner" in options else options
+    options = options.replace("--tuned", "--model-option scale=2.0")  # All coalitions share one tuning.
     both, left, right = (
         on_files(["all"], options, IN_ONE_PIECE, ignored, "--clients 1")
         for ignored in ([], COLUMNS["right"], COLUMNS["left"])

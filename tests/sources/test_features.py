@@ -7,8 +7,14 @@ import pytest
 from flce.core.features import FEATURES, OFFERS, refusal
 from tests.sources.pairs import OPTIONS, check_pair
 
+
+def is_slow(kind, feature):
+    is_served = not refusal(kind, feature)
+    return (kind == "live" and "attack" in feature) or (is_served and (kind == "live" or feature == "tuning"))
+
+
 PAIRS = [
-    pytest.param(kind, feature, marks=[pytest.mark.slow] * (kind == "live" and "attack" in feature))
+    pytest.param(kind, feature, marks=[pytest.mark.slow] * is_slow(kind, feature))
     for kind in OFFERS
     for feature in FEATURES
     if feature != "cluster" or refusal(kind, feature)  # The cluster's tests walk the rest of that row.

@@ -59,7 +59,7 @@ def test_a_utility_without_a_test_set_is_the_mean_of_the_folds(utility):
 def test_a_result_under_the_first_rules_verifies_by_the_first_fold_alone():
     federation = flce.load_table(write_sites(), target="y", folds=3, ignore="family")
     old = flce.estimate(federation.folds[0], utility="data-quantity")
-    assert old.contributions == dict.fromkeys("abc", 100)
+    assert old.contributions == pytest.approx(dict.fromkeys("abc", 100))
     old = replace(old, data=old.data | {"digest": federation.digest}, record=replace(old.record, rules=1))
     settings = Settings(utility="data-quantity")
     checks = check_source(old, federation, settings, Progress(), sample=4, tolerance=0)

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import HARMFUL, MOST_FLOATS, UpdateDetector, suspect
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import HARMFUL, MOST_FLOATS, Flag, UpdateDetector, suspect
 from flce.audit.detectors.wrong_labels import NO_RANKING, trains_alone
 
 if TYPE_CHECKING:

@@ -25,3 +25,8 @@ DETECTORS: list[type[Detector[Any]]] = [
     WrongLabels,
     BackwardUpdates,
 ]
+
+
+def headlines() -> dict[str, str]:
+    """Return the headline of each kind of flag."""
+    return {kind.name: kind.headline for detector in DETECTORS for kind in detector.raises}

@@ -13,8 +13,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import FlagKind, UpdateDetector, directions, means, suspect, upper_quartile
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import (
+    Flag,
+    FlagKind,
+    UpdateDetector,
+    directions,
+    means,
+    suspect,
+    upper_quartile,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -11,8 +11,8 @@ from itertools import compress
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
+from pydantic import BaseModel
 
-from flce.audit.detectors.flag import Flag
 from flce.core.errors import InputError
 from flce.core.features import Need
 
@@ -42,6 +42,13 @@ class FlagKind(NamedTuple):
 FREE_RIDER = FlagKind("free rider", "looks like a free rider")
 HARMFUL = FlagKind("harmful", "looks harmful")
 SHARED_ROWS = FlagKind("shared rows", "holds the same rows as another client")
+
+
+class Flag(BaseModel):
+    client: str
+    kind: str
+    evidence: str
+    numbers: dict[str, float]
 
 
 def suspect(client: str, kind: FlagKind, evidence: str, **numbers: float) -> Flag:

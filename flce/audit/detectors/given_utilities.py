@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flce.audit.detectors.detector import FREE_RIDER, HARMFUL, Detector, suspect
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import FREE_RIDER, HARMFUL, Detector, Flag, suspect
 from flce.core.valuation import Valuation
 
 LEAST_PAIRS = 4

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import FREE_RIDER, UpdateDetector, suspect
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import FREE_RIDER, Flag, UpdateDetector, suspect
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from flce.audit.detectors.detector import Detector, FlagKind, means, suspect
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import Detector, Flag, FlagKind, means, suspect
 from flce.core.features import Need
 
 STOLEN_MODEL = FlagKind("stolen model", "seems to return other coalitions’ models as its own")

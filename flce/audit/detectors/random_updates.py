@@ -13,13 +13,13 @@ import numpy as np
 
 from flce.audit.detectors.detector import (
     FREE_RIDER,
+    Flag,
     UpdateDetector,
     directions,
     means,
     suspect,
     upper_quartile,
 )
-from flce.audit.detectors.flag import Flag
 
 if TYPE_CHECKING:
     from torch import Tensor

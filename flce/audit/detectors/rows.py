@@ -10,8 +10,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from flce.audit.detectors.detector import SHARED_ROWS, Detector, FlagKind, suspect
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import SHARED_ROWS, Detector, Flag, FlagKind, suspect
 from flce.clients.clients import PooledData
 from flce.core.features import Need
 from flce.data.federation import Samples

@@ -8,7 +8,7 @@ from typing import Any
 from flce.audit.detectors.catalogue import DETECTORS
 from flce.audit.detectors.detector import Detector
 from flce.audit.detectors.effects import RoundEffects
-from flce.audit.detectors.flag import Screening
+from flce.audit.detectors.findings import Screening
 from flce.audit.detectors.given_utilities import GivenUtilities
 from flce.audit.detectors.measuring import Measurement
 from flce.audit.detectors.wrong_labels import trains_alone

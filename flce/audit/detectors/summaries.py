@@ -11,8 +11,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy.special import chdtr
 
-from flce.audit.detectors.detector import SHARED_ROWS, Detector, suspect
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import SHARED_ROWS, Detector, Flag, suspect
 from flce.clients.clients import RowClients
 from flce.core.features import Need
 from flce.data.name_order import label_key

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flce.audit.detectors.detector import FlagKind, UpdateDetector, suspect
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import Flag, FlagKind, UpdateDetector, suspect
 from flce.core.features import Need
 
 if TYPE_CHECKING:

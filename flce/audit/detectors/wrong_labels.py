@@ -10,8 +10,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from flce.audit.detectors.detector import HARMFUL, Detector, count_parameters, suspect
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import HARMFUL, Detector, Flag, count_parameters, suspect
 from flce.clients.clients import RowClients
 from flce.core.features import Need
 from flce.scoring.metrics.auc import auc_variance

@@ -11,7 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 import flce
 from flce.audit.detectors import catalogue, detector
-from flce.audit.detectors.flag import Flag
+from flce.audit.detectors.detector import Flag
+from flce.audit.detectors.findings import Screening
 from flce.audit.detectors.random_updates import RandomUpdates
 from flce.audit.detectors.screening import screen_record, value_and_screen
 from flce.core.progress import Progress
@@ -69,12 +70,12 @@ class NegativeUpdates(detector.UpdateDetector[Totals]):
 def test_a_new_detector_is_one_class_and_its_line_and_shares_the_rounds_and_the_cache(monkeypatch):
     stored = {"client": "c2", "kind": "negative", "evidence": "It is below zero.", "numbers": {"total": -6}}
     with pytest.raises(ValidationError, match="no detector raises the flag 'negative'"):
-        Flag(**stored)
+        Screening(flags=[stored], notes=[])
     monkeypatch.setattr(catalogue, "DETECTORS", [*catalogue.DETECTORS, NegativeUpdates])
     history, passes = counting_passes(rounds_of(np.tile([[1, 2], [2, 1], [-1, -2]], (2, 1, 1))))
     first, again = (examine(history, catalogue.DETECTORS) for _ in range(2))
     assert (first, len(passes)) == (again, 1)
-    assert first.flags == [Flag(**stored)] and first.flags[0].headline == "subtracts"
+    assert first.flags == [Flag(**stored)] and catalogue.headlines()["negative"] == "subtracts"
     assert first.notes[-1] == "Signs were examined."
 
 

@@ -1,34 +1,11 @@
-"""A flag on a client, and the result of examining all clients."""
+"""The result of examining all clients."""
 
 from collections.abc import Mapping
 
 from pydantic import BaseModel, field_validator
 
-
-def _headlines() -> dict[str, str]:
-    """Return the headline of each kind of flag."""
-    from flce.audit.detectors.catalogue import DETECTORS  # They import this file.
-
-    return {kind.name: kind.headline for detector in DETECTORS for kind in detector.raises}
-
-
-class Flag(BaseModel):
-    client: str
-    kind: str
-    evidence: str
-    numbers: dict[str, float]
-
-    @field_validator("kind")
-    @classmethod
-    def _is_known(cls, kind: str) -> str:
-        if kind not in _headlines():
-            raise ValueError(f"no detector raises the flag {kind!r}")
-        return kind
-
-    @property
-    def headline(self) -> str:
-        """The rest of a sentence that begins with the client's name."""
-        return _headlines()[self.kind]
+from flce.audit.detectors.catalogue import headlines
+from flce.audit.detectors.detector import Flag
 
 
 class Screening(BaseModel):
@@ -42,6 +19,13 @@ class Screening(BaseModel):
     effects: dict[str, dict[str, float]] = {}
     """By round and client: how much lower that round's model would have scored without the client."""
     effects_metric: str | None = None
+
+    @field_validator("flags")
+    @classmethod
+    def _are_known(cls, flags: list[Flag]) -> list[Flag]:
+        if unknown := {flag.kind for flag in flags} - headlines().keys():
+            raise ValueError(f"no detector raises the flag {min(unknown)!r}")
+        return flags
 
     def by_owner(self, owner_of: Mapping[str, str]) -> "Screening":
         """Put each name's flags on its owner. The effects of single names are not an owner's, and go."""
