@@ -35,6 +35,7 @@ def broken_detectors(monkeypatch):
     def fail(*_):
         raise RuntimeError("the disk fell off")
 
+    monkeypatch.setattr("flce.audit.detectors.rows.count_rows", fail)
     monkeypatch.setattr("flce.audit.detectors.measuring.count_parameters", fail)
 
 
@@ -86,6 +87,7 @@ def test_a_scikit_learn_model_of_several_classes_is_refused_before_the_work(flce
     assert all(part in message for part in (REFUSAL, "multi-class", "Use a torch model")), message
 
 
+@pytest.mark.slow
 def test_live_clients_can_be_examined_and_are_paid(clinics, flce_json):
     clinics("xy")
     for site, rows in pd.read_csv("clinics.csv").groupby("site"):
@@ -135,6 +137,7 @@ def test_an_error_in_the_checks_withholds_all_in_python(broken_detectors, caplog
     assert WARNING in caplog.text
 
 
+@pytest.mark.slow
 def test_one_unexamined_client_is_withheld_everywhere(command, problems, mlflow_client, capsys):
     valuation, settings = additive(WORTH), {"pot": 60, "withhold_flagged": True, "statements": True}
     screening = Screening(flags=[flag_on("a")], notes=[], examined=["a", "b"])

@@ -155,6 +155,7 @@ def test_the_advice_on_seeds_counts_students_factor():
     assert "--repeats 8 leaves about 9% of that part" in " ".join(summary)
 
 
+@pytest.mark.slow
 def test_seeds_are_added_until_the_precision_is_reached():
     federation = load(table(300), test=table(6000, 1, seed=1).drop(columns="site"))
     start = flce.estimate(federation, repeats=4, **QUICK).uncertainty

@@ -140,6 +140,7 @@ def test_an_own_utility_that_is_named_given_is_not_taken_for_a_table():
     assert (kinds(screening), screening.examined) == ({"c0": "repeated rows"}, [])
 
 
+@pytest.mark.slow
 def test_screening_never_holds_a_large_backbone_beside_the_valuations(monkeypatch):
     models, alive = weakref.WeakSet(), []
 
