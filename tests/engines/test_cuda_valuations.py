@@ -1,0 +1,126 @@
+"""Whole valuations on the default device, when that is a CUDA GPU, against the same on the CPU."""
+
+import numpy as np
+import pytest
+import torch
+
+import flce
+from tests.engines import modules
+from tests.engines.jobs import images
+from tests.federations import make_federation
+
+pytest.importorskip("pydantic", reason="flce.estimate needs pydantic to validate its settings")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    """These tests also run without conftest.py."""
+    monkeypatch.setenv("FLCE_CACHE_DIR", str(tmp_path))
+
+
+def arrays(task="binary", **options):
+    clients = make_federation(task, sizes=(400, 250, 150)).clients
+    return flce.load_arrays(
+        {name: (c.features, c.targets) for name, c in clients.items()}, task=task, **options
+    )
+
+
+def assert_same_on_both(federation, atol=1e-4, **settings):
+    settings = {"rounds": 3, "cache": False, "threads": 2, **settings}
+    before = torch.cuda.memory_stats().get("allocation.all.allocated", 0)
+    found = flce.estimate(federation, **settings)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
+    expected = flce.estimate(federation, device="cpu", **settings)
+    assert max(map(abs, expected.contributions.values())) > 10 * atol
+    assert found.contributions == pytest.approx(expected.contributions, abs=atol)
+    assert (found.intervals or {}).keys() == (expected.intervals or {}).keys()
+    for client, interval in (expected.intervals or {}).items():
+        assert found.intervals[client] == pytest.approx(interval, abs=10 * atol)
+    return found, expected
+
+
+@pytest.mark.parametrize("checkpoint", ["last", "best"])
+@pytest.mark.parametrize("test_rows", [{}, {"folds": 3}, {"weighting": "site"}], ids=str)
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_every_task_and_kind_of_test_set(task, test_rows, checkpoint):
+    assert_same_on_both(arrays(task, **test_rows), checkpoint=checkpoint)
+
+
+@pytest.mark.parametrize("test_rows", [{}, {"weighting": "rows"}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"repeats": 2},
+        {"utility": "auc"},
+        {"utility": "average-precision"},
+        {"utility": "cosine-gradient"},
+        {"method": "multi-round"},
+        {"method": "shard-shapley"},
+        {"method": "surrogate-shapley"},
+        {"half_rows": True},
+        {"strategy": "fedadam"},
+        {"strategy": "krum"},
+        {"strategy": "fedrandom"},
+        {"client_fraction": 0.5, "selection": "cluster"},
+        {"client_fraction": 0.5, "selection": "contribution"},
+        {"clip_norm": 0.5, "noise_multiplier": 0.01},
+        {"model": modules.plain},
+        {"model": modules.with_batch_norm},
+    ],
+    ids=lambda settings: "-".join(getattr(value, "__name__", str(value)) for value in settings.values()),
+)
+def test_methods_utilities_strategies_and_own_models(settings, test_rows):
+    assert_same_on_both(arrays(**test_rows), **settings)
+
+
+def test_the_cnn():
+    clients = images(sizes=(60, 40, 30)).clients
+    federation = flce.load_arrays({name: (c.features, c.targets) for name, c in clients.items()})
+    assert_same_on_both(federation, atol=2e-3, model="cnn", lr=0.002, utility="log-loss")
+
+
+def test_a_vertical_federation():
+    import pandas as pd
+
+    rows = make_federation(sizes=(500,)).clients["c0"]
+    table = pd.DataFrame(rows.features, columns=list("abcd")).assign(y=rows.targets, key=np.arange(500))
+    holdings = {
+        "one": table[["key", "y", "a"]],
+        "two": table[["key", "b"]],
+        "three": table[["key", "c", "d"]],
+    }
+    assert_same_on_both(flce.load_vertical(holdings, key="key", target="y"))
+
+
+@pytest.mark.parametrize("test_rows", [{}, {"weighting": "rows"}], ids=str)
+def test_the_report_flags_the_client_with_wrong_labels(test_rows):
+    clients = make_federation(sizes=(400, 400, 400, 300)).clients
+    rows = {name: (c.features, 1 - c.targets if name == "c3" else c.targets) for name, c in clients.items()}
+    federation = flce.load_arrays(rows, **test_rows)
+    found, expected = (flce.report(each, federation, pot=100) for each in assert_same_on_both(federation))
+    kinds = [(flag["client"], flag["kind"]) for flag in found.flags]
+    assert kinds == [(flag["client"], flag["kind"]) for flag in expected.flags]
+    assert {client for client, _ in kinds} == {"c3"}
+
+
+def hit_rate(outputs, targets):
+    return float(((outputs > 0) == targets).float().mean())
+
+
+def test_an_own_metric():
+    assert_same_on_both(arrays(), metric=hit_rate)
+
+
+@pytest.mark.parametrize("task", ["multilabel", "multioutput", "survival"])
+def test_targets_that_are_arrays(task):
+    def targets(x):
+        return {
+            "multilabel": (x[:, :3] > 0).astype(int),
+            "multioutput": x[:, :2] + x[:, 2:],
+            "survival": np.column_stack([np.exp(x[:, 0]), x[:, 1] > -1]),
+        }[task]
+
+    clients = make_federation(sizes=(400, 250, 150)).clients
+    rows = {name: (c.features, targets(c.features)) for name, c in clients.items()}
+    assert_same_on_both(flce.load_arrays(rows, task=task), atol=5e-4)
