@@ -12,10 +12,10 @@ from torch import Tensor
 from flce.core.errors import InputError
 from flce.core.tasks import DENSE_TASKS
 from flce.core.user_code import blame
-from flce.data.lazy import ModelInputs
-from flce.engines.reading import RowReader
+from flce.data.federation import Samples
+from flce.data.lazy import ModelInputs, read_rows
 from flce.models.catalogue import is_built_in
-from flce.models.feeding import describe_batch
+from flce.models.feeding import describe_batch, feed_of
 from flce.models.flat import difference, load, unflatten
 from flce.models.frozen import copy_model, has_large_backbone
 from flce.models.outputs import TEST_ROWS, parts_of_test_set
@@ -24,6 +24,23 @@ from flce.scoring.own_metric import OwnMetric
 from flce.scoring.positions import summarise_logits
 from flce.training.batches import Batches
 from flce.training.job import Job
+
+Batch = tuple[ModelInputs, Tensor]
+"""Inputs and targets on the job's device. They are copies, since a model may change them."""
+
+
+class RowReader:
+    def __init__(self, job: Job, samples: Samples) -> None:
+        self.samples, self._feed, self._device = samples, feed_of(job.model), job.device
+
+    def in_order(self, order: np.ndarray) -> Callable[[slice], Batch]:
+        """Return a function that reads the rows at a part of some positions."""
+
+        def take(part: slice) -> Batch:
+            inputs = self._feed.tensors(read_rows(self.samples.features, order[part]), self._device)
+            return inputs, torch.as_tensor(self.samples.targets[order[part]], device=self._device)
+
+        return take
 
 
 def model_at(job: Job, params: Tensor) -> pl.LightningModule:

@@ -7,11 +7,9 @@ import torch
 from torch import Tensor
 
 from flce.data.federation import Samples
-from flce.data.lazy import LazyRows
 from flce.engines.engine import Engine
 from flce.engines.lightning import fit_with_trainer
-from flce.engines.local import local_training, model_at, predictions, update_of
-from flce.engines.reading import RowReader
+from flce.engines.local import RowReader, local_training, model_at, predictions, update_of
 from flce.engines.steps import StepMaker
 from flce.models.feeding import feed_of
 from flce.training.batches import Batches
@@ -36,7 +34,7 @@ class ReferenceEngine(Engine):
         return updates
 
     def predict(self, params: Tensor, rows: Samples) -> Tensor:
-        return torch.stack([_predict(self.job, model, rows) for model in params])
+        return torch.stack([predict_rows(self.job, model, rows) for model in params])
 
     def _train(self, start: Tensor, samples: Samples, batches: Batches) -> Tensor:
         steps = self._make_steps(batches, RowReader(self.job, samples).in_order(batches.order))
@@ -44,12 +42,8 @@ class ReferenceEngine(Engine):
             return fit_with_trainer(self.job, start, steps)
 
 
-def predict_rows(job: Job, params: Tensor, features: np.ndarray | LazyRows) -> Tensor:
-    """Return one flat model's outputs (rows, outputs), in a task that has one target a row."""
-    return _predict(job, params, Samples(features, np.zeros(len(features), np.float32)))
-
-
 @torch.no_grad()
-def _predict(job: Job, params: Tensor, rows: Samples) -> Tensor:
+def predict_rows(job: Job, params: Tensor, rows: Samples) -> Tensor:
+    """Return one flat model's outputs (rows, outputs)."""
     model, read, feed = model_at(job, params).eval(), job.read_outputs, feed_of(job.model)
     return predictions(job, lambda inputs: read(feed.call(model, inputs))[None], RowReader(job, rows))[0]

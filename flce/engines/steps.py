@@ -11,7 +11,7 @@ from torch import nn
 from flce.core.errors import InputError
 from flce.data.federation import Samples
 from flce.engines.lightning import fit_with_trainer
-from flce.engines.reading import Batch, RowReader
+from flce.engines.local import Batch, RowReader
 from flce.models.catalogue import is_built_in
 from flce.models.flat import flatten
 from flce.models.frozen import FrozenChangedError

@@ -71,7 +71,6 @@ class _ScoresInTurn(Scorer):
     metrics = ("replayed",)
 
     def __init__(self, scores: np.ndarray) -> None:
-        super().__init__()
         self._left = scores
 
     def score(self, params: Tensor) -> np.ndarray:

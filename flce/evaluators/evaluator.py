@@ -1,14 +1,13 @@
 """What a retraining game asks of whatever trains and scores its coalitions' models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from flce.core.breakdown import Breakdown
 from flce.federated.client_group import Member
-from flce.scoring.sums.targets import TargetSummary
+from flce.scoring.test_sets.test_set import TestSet
 
 Advance = Callable[[np.ndarray, float], None]
 """Reports progress: the positions of some coalitions, and the share of their training just done."""
@@ -21,7 +20,7 @@ class Chunk:
     rows: np.ndarray
     """Their positions among those asked for."""
     scores: np.ndarray
-    """(coalitions, entries, metrics), where the evaluator's `breakdown` names the entries."""
+    """(coalitions, entries, metrics), where the test set's `breakdown` names the entries."""
     seconds: float
 
 
@@ -31,16 +30,16 @@ class Evaluator(ABC):
     members: Sequence[Member]
     """In the order of their digests, so that neither names nor the order given change a result."""
     metrics: tuple[str, ...]
-    own_metric: str | None = None
-    """The one of them that is scored only on request."""
-    breakdown = Breakdown()
-    targets: TargetSummary
-    """A summary of the test rows' targets."""
-    rows_by_site: Mapping[str, int] = {}
-    """Each client's count of test rows, if the clients hold them."""
+    test_set: TestSet | None
+    """Without one, only the rounds can be read."""
     affordable: int
     """The most coalitions that the `auto` method evaluates in order to be exact."""
     divergence_remedy = "Look for extreme values in their data."
+
+    @property
+    def scored_on(self) -> TestSet:
+        assert self.test_set is not None, "A utility that needs a test set is refused without one."
+        return self.test_set
 
     @property
     @abstractmethod
@@ -51,13 +50,13 @@ class Evaluator(ABC):
     def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
         """Train and score non-empty coalitions. Yield each chunk when it is done, so it can be cached."""
 
-    @abstractmethod
     def constant_scores(self) -> np.ndarray:
         """Return the scores (entries, metrics) of the best constant prediction."""
+        return self.scored_on.constant_scores()
 
-    @abstractmethod
     def learning_curve(self) -> np.ndarray:
-        """Return the grand coalition's scores (steps, metrics) on all test rows, from the start on."""
+        """Return the grand coalition's scores (rounds + 1, metrics). A fit in one piece has none."""
+        return np.empty((0, len(self.metrics)))
 
     def seconds(self, n_coalitions: int) -> float | None:
         """Return the expected time to train this many coalitions of half the members, or None if unknown."""

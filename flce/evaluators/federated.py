@@ -4,12 +4,11 @@ import gc
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pytorch_lightning as pl
 import torch
 
 from flce.core.errors import InputError
@@ -18,12 +17,13 @@ from flce.evaluators.evaluator import Advance, Chunk, Evaluator
 from flce.federated.client_group import ClientGroup
 from flce.federated.coordinator import Coordinator
 from flce.federated.group_scorer import GroupScorer, group_scorer
-from flce.federated.loop import AfterStep, train
+from flce.federated.loop import AfterStep, FederatedTraining
 from flce.federated.pooled_group import PooledGroup
 from flce.federated.score_queue import ScoreQueue
 from flce.scoring.test_sets.pooled import make_test_set
 from flce.scoring.test_sets.test_set import TestSet
-from flce.training.job import Job, make_job
+from flce.training.job import make_job
+from flce.training.trainer import StepNumbers, fit
 
 if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
     from flce.training.execution import Execution
@@ -38,7 +38,6 @@ class FederatedEvaluator(Evaluator):
     """Trains chunks as large as the clients' capacity, and halves them when memory runs out."""
 
     def __init__(self, client_group: ClientGroup, test_set: TestSet | None) -> None:
-        """Without a test set, only the rounds can be read."""
         self.client_group, self.test_set, self.job = client_group, test_set, client_group.job
         if self.job.own_metric and test_set is None:
             raise InputError(
@@ -46,10 +45,6 @@ class FederatedEvaluator(Evaluator):
             )
         self.coordinator = Coordinator(client_group)
         self.members, self.metrics = client_group.members, self.job.metrics
-        self.own_metric = self.job.own_metric.name if self.job.own_metric else None
-        if test_set:
-            self.targets, self.rows_by_site = test_set.targets, test_set.rows_by_site
-            self.breakdown = test_set.breakdown
         training = self.job.training
         n_weights = sum(weights.numel() for weights in self.job.model.parameters())  # Frozen ones cost too.
         self.work = client_group.sizes.sum() / 2 * training.rounds * training.local_epochs * n_weights
@@ -87,25 +82,30 @@ class FederatedEvaluator(Evaluator):
             gc.collect()  # The failed Trainer and its module refer to each other, and hold the large chunk.
 
     def train(
-        self, coalitions: np.ndarray, callbacks: Sequence[pl.Callback] = (), stride: int = 1
+        self, coalitions: np.ndarray, after_step: AfterStep | None = None, stride: int = 1
     ) -> np.ndarray:
-        """Train coalitions as one chunk, and return their scores (coalitions, entries, metrics)."""
-        return train(self.coordinator, self._scorer, coalitions, callbacks, stride=stride)
+        """Train non-empty coalitions as one chunk, and return their scores (coalitions, entries, metrics).
 
-    def constant_scores(self) -> np.ndarray:
-        assert self.test_set is not None
-        return self.test_set.constant_scores()
+        A step plays `stride` rounds, which may not exceed `coordinator.at_once`.
+        """
+        numbers = range(1, self.job.training.rounds + 1)
+        steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
+        with self.client_group.limit_threads():
+            module = FederatedTraining(self.coordinator, self._scorer, coalitions, after_step)
+            try:
+                fit(module, StepNumbers(steps, len(steps)), self.job.device)
+                return module.final_scores()
+            finally:
+                # A Trainer and its module refer to each other, so the module lingers until it is collected.
+                vars(module).clear()
 
     def learning_curve(self) -> np.ndarray:
         curve: list[torch.Tensor] = []
         queue = ScoreQueue(self._scorer.score_on_device, self._scorer.floats_per_scoring)
-        params, state = self.coordinator.start(1)
-        grand = np.ones((1, len(self.members)), dtype=bool)
+        note = partial(queue.add, receive=curve.append)
         with self.client_group.limit_threads(), torch.no_grad():
-            queue.add(params, curve.append)
-            for number in range(1, self.job.training.rounds + 1):
-                params, state = self.coordinator.play(params, state, grand, number)
-                queue.add(params, curve.append)
+            note(self.coordinator.start(1)[0])
+            self.coordinator.play_all(np.ones((1, len(self.members)), dtype=bool), note)
             queue.flush()
         return torch.cat(curve).cpu().numpy()
 
@@ -132,13 +132,12 @@ class FederatedEvaluator(Evaluator):
 
     @cached_property
     def _scorer(self) -> GroupScorer:
-        assert self.test_set is not None, "A utility that needs a test set is refused without one."
-        return group_scorer(self.client_group, self.test_set)
+        return group_scorer(self.client_group, self.scored_on)
 
     def _train_chunk(self, coalitions: np.ndarray, rows: np.ndarray, advance: Advance) -> Chunk:
         started, rounds = time.perf_counter(), self.job.training.rounds
-        progress = AfterStep(lambda module: advance(rows, len(module.played) / rounds))
-        scores = self.train(coalitions[rows], [progress], self.coordinator.at_once(coalitions[rows]))
+        stride = self.coordinator.at_once(coalitions[rows])
+        scores = self.train(coalitions[rows], lambda step: advance(rows, len(step.played) / rounds), stride)
         return Chunk(rows, scores, time.perf_counter() - started)
 
 
@@ -147,14 +146,11 @@ def pooled_evaluator(
 ) -> FederatedEvaluator:
     """Return the evaluator of a federation whose rows are all in this process."""
     job = make_job(federation.schema, training, execution)
-    test_set = pooled_test_set(federation, job)
-    return FederatedEvaluator(PooledGroup(job, by_digest(federation), execution.engine, test_set), test_set)
+    test_set = make_test_set(federation, job.own_metric)
+    tests = test_set.held_by_sites if test_set else {}
+    return FederatedEvaluator(PooledGroup(job, by_digest(federation), execution.engine, tests), test_set)
 
 
 def by_digest(federation: Federation) -> dict[str, Samples]:
     """Sort the clients, so that sums over them have one order, whatever they are called or listed as."""
     return dict(sorted(federation.clients.items(), key=lambda item: (item[1].digest, item[0])))
-
-
-def pooled_test_set(federation: Federation, job: Job) -> TestSet | None:
-    return make_test_set(federation, job.own_metric) if federation.test or federation.client_tests else None

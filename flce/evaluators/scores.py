@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from flce.core.breakdown import Breakdown
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.progress import Progress
@@ -23,13 +24,13 @@ class Scores:
 
     def __init__(self, evaluator: Evaluator, cache: Cache | None) -> None:
         self.evaluator = evaluator
+        self.breakdown = evaluator.test_set.breakdown if evaluator.test_set else Breakdown()
         self._cache = cache
         self._known: dict[bytes, np.ndarray] = {}
 
     @cached_property
     def _context(self) -> bytes:
-        breakdown = self.evaluator.breakdown
-        return digest(FORMAT, self.evaluator.fingerprint, breakdown.size, breakdown.digest).encode()
+        return digest(FORMAT, self.evaluator.fingerprint, self.breakdown.size, self.breakdown.digest).encode()
 
     def keys(self, coalitions: np.ndarray) -> list[bytes]:
         digests = np.array([member.digest for member in self.evaluator.members], dtype="S64")
@@ -54,13 +55,13 @@ class Scores:
 
     def entries(self, keys: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores (coalitions, 1 + sites, metrics), and each one's share of its chunk's time."""
-        shape = (self.evaluator.breakdown.at_sites.stop, len(self.evaluator.metrics))
+        shape = (self.breakdown.at_sites.stop, len(self.evaluator.metrics))
         scores = np.array([self._known[key][: shape[0] * shape[1]] for key in keys])
         return scores.reshape(len(keys), *shape), np.array([self._known[key][-1] for key in keys])
 
     def details(self, keys: Sequence[bytes], metric: int) -> np.ndarray:
         """Return a metric's other entries (coalitions, entries): its noise and its parts."""
-        breakdown, n_metrics = self.evaluator.breakdown, len(self.evaluator.metrics)
+        breakdown, n_metrics = self.breakdown, len(self.evaluator.metrics)
         first = breakdown.at_sites.stop
         rows = [self._known[key][first * n_metrics + metric : -1 : n_metrics] for key in keys]
         return np.array(rows).reshape(len(keys), breakdown.size - first)

@@ -1,10 +1,9 @@
 """A federation's clients as the server sees them: all that it can ask of them, wherever their rows are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from flce.data.federation import Samples
 from flce.engines.engine import Engine
+from flce.federated.draws import Draws
 from flce.scoring.sites.report import Report, ReportForm
 from flce.training.job import Job
 
@@ -32,6 +32,9 @@ class ClientGroup(ABC):
     `params` is always (coalitions, params): a flat model per coalition, which must be left unchanged.
     """
 
+    engine_name: str
+    engine: Engine
+    """It runs models on rows that are in this process, such as the server's test rows."""
     pooled_rows: Sequence[Samples] | None = None
     """Each member's training rows, if they are all in this process."""
     averages_updates: bool
@@ -46,23 +49,11 @@ class ClientGroup(ABC):
         self.members = members
         self.names = tuple(member.name for member in members)
         self.sizes = np.array([member.n_rows for member in members])
-
-    @property
-    @abstractmethod
-    def engine_name(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def engine(self) -> Engine:
-        """It runs models on rows that are in this process, such as the server's test rows."""
+        self.draws = Draws([member.digest for member in members], job.training.seed)
 
     @abstractmethod
-    def capacity(self) -> int:
-        """Return the most coalitions to train at once."""
-
-    def mean_capacity(self) -> int:
-        """Return the same for a server that asks only for `mean_update`."""
-        return self.capacity()
+    def capacity(self, *, mean_only: bool = False) -> int:
+        """Return the most coalitions to train at once. With `mean_only`, only `mean_update` is asked for."""
 
     @abstractmethod
     def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
@@ -94,10 +85,6 @@ class ClientGroup(ABC):
     @abstractmethod
     def order_training_rows(self, model: Tensor) -> np.ndarray:
         """Return (clients, 2): a binary model's AUC on each client's training rows, and its variance."""
-
-    def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        """Return the results of independent tasks. Here they run in turn; remote clients overlap them."""
-        return [task() for task in tasks]
 
     def limit_threads(self) -> AbstractContextManager[None]:
         return self.job.limit_threads()

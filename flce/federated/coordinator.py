@@ -1,5 +1,6 @@
 """The server's side of a round, for a chunk of coalitions. Pooled and live federations both run this code."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,6 @@ import torch
 from torch import Tensor
 
 from flce.federated.client_group import ClientGroup
-from flce.federated.draws import Draws
 from flce.federated.selection import SELECTIONS
 from flce.models.flat import flatten
 from flce.training.server import Server
@@ -37,8 +37,8 @@ class Coordinator:
         self.client_group, self.job = client_group, client_group.job
         self.server = Server(self.job.strategy, self.job.n_trainable)
         training = self.job.training
-        draws = Draws([member.digest for member in client_group.members], training.seed)
-        self._selection = SELECTIONS[training.selection](training.client_fraction, client_group.sizes, draws)
+        selection = SELECTIONS[training.selection]
+        self._selection = selection(training.client_fraction, client_group.sizes, client_group.draws)
         self._n_selection_tensors = len(self._selection.init(0))
         # Whether the server needs only the mean update, and never each client's own.
         self._mean_is_enough = (
@@ -47,7 +47,7 @@ class Coordinator:
 
     def capacity(self) -> int:
         """Return the most coalitions to `play` at once."""
-        return self.client_group.mean_capacity() if self._mean_is_enough else self.client_group.capacity()
+        return self.client_group.capacity(mean_only=self._mean_is_enough)
 
     def start(self, n_coalitions: int) -> tuple[Tensor, State]:
         """Return the initial models (coalitions, params) and state: the selection's, then the strategy's."""
@@ -65,6 +65,17 @@ class Coordinator:
         inputs = ((params[part], tuple(tensor[part] for tensor in state), coalitions[part]) for part in parts)
         models, states = zip(*(self.play_in_full(*own, number)[:2] for own in inputs), strict=True)
         return torch.cat(models), tuple(torch.cat(tensors) for tensors in zip(*states, strict=True))
+
+    def play_all(
+        self, coalitions: np.ndarray, after_round: Callable[[Tensor], None] = lambda _: None
+    ) -> Tensor:
+        """Train non-empty coalitions from the start, and return their final models."""
+        params, state = self.start(len(coalitions))
+        with self.client_group.limit_threads():
+            for number in range(1, self.job.training.rounds + 1):
+                params, state = self.play(params, state, coalitions, number)
+                after_round(params)
+        return params
 
     def at_once(self, coalitions: np.ndarray) -> int:
         """Return how many rounds `play_several` may take: 1 unless the server just averages all members."""

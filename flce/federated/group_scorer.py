@@ -20,9 +20,8 @@ class GroupScorer(Scorer, ABC):
     """Training calls `score_on_device` and `entries`, which leave it to the caller to limit the threads."""
 
     def __init__(self, client_group: ClientGroup, test_set: TestSet) -> None:
-        super().__init__()
         self._use(test_set)
-        self._group = client_group
+        self._group, self.floats_per_scoring = client_group, client_group.floats_per_scoring
 
     @abstractmethod
     def score_on_device(self, params: Tensor) -> Tensor:
@@ -83,10 +82,6 @@ class _AtServer(GroupScorer):
 
 class _AtSites(GroupScorer):
     test_set: SiteTestSet
-
-    def __init__(self, client_group: ClientGroup, test_set: SiteTestSet) -> None:
-        super().__init__(client_group, test_set)
-        self.floats_per_scoring = client_group.floats_per_scoring
 
     def score_on_device(self, params: Tensor) -> Tensor:
         reports = self._group.reports(params, self.test_set.form(in_detail=False))

@@ -1,8 +1,7 @@
 """The federation as a LightningModule: a step is a round, or a few brief ones, for a chunk of coalitions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
@@ -12,7 +11,9 @@ from torch import Tensor
 from flce.federated.coordinator import Coordinator
 from flce.federated.group_scorer import GroupScorer
 from flce.federated.score_queue import ScoreQueue
-from flce.training.trainer import StepNumbers, fit
+
+AfterStep = Callable[["FederatedTraining"], None]
+"""It is called after every step: to show progress, record scores or prune a trial."""
 
 
 class FederatedTraining(pl.LightningModule):
@@ -21,12 +22,17 @@ class FederatedTraining(pl.LightningModule):
     # Lightning sets some 30 attributes a step, and Module would test each for being a parameter.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
-    def __init__(self, coordinator: Coordinator, scorer: GroupScorer, coalitions: np.ndarray) -> None:
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        scorer: GroupScorer,
+        coalitions: np.ndarray,
+        after_step: AfterStep | None,
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.coordinator = coordinator
-        self.scorer = scorer
-        self.coalitions = coalitions
+        self.coordinator, self.scorer, self.coalitions = coordinator, scorer, coalitions
+        self._after_step = after_step
         self.played = range(0)
         """The numbers of the latest step's rounds."""
         self.params, self.state = coordinator.start(len(coalitions))
@@ -56,7 +62,10 @@ class FederatedTraining(pl.LightningModule):
         scored = models[max(0, 2 - numbers[0]) :]
         if training.checkpoint == "best" and len(scored):
             self.queue.add(scored.flatten(0, 1), partial(self._keep_best, scored))
+        if self._after_step:
+            self._after_step(self)
 
+    @torch.no_grad()
     def final_scores(self) -> np.ndarray:
         """Return the checkpoint's scores (coalitions, entries, metrics). Each metric has its own round."""
         self.queue.flush()
@@ -89,42 +98,3 @@ class FederatedTraining(pl.LightningModule):
         self.best[coalitions, metrics] = models[better, coalitions]
         self.rounds[coalitions, metrics] = self._n_scored + better
         self._n_scored += len(models)
-
-
-class AfterStep(pl.Callback):
-    """Calls a function after every step: to show progress, record scores or prune a trial."""
-
-    def __init__(self, function: Callable[[FederatedTraining], None]) -> None:
-        self.function = function
-
-    def on_train_batch_end(
-        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any, **__: Any
-    ) -> None:
-        assert isinstance(pl_module, FederatedTraining)
-        self.function(pl_module)
-
-
-def train(
-    coordinator: Coordinator,
-    scorer: GroupScorer,
-    coalitions: np.ndarray,
-    callbacks: Sequence[pl.Callback] = (),
-    *,
-    stride: int = 1,
-) -> np.ndarray:
-    """Train non-empty coalitions together, and return their scores (coalitions, entries, metrics).
-
-    A step plays `stride` rounds, which may not exceed `coordinator.at_once`.
-    """
-    job = coordinator.job
-    numbers = range(1, job.training.rounds + 1)
-    steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
-    with coordinator.client_group.limit_threads():
-        module = FederatedTraining(coordinator, scorer, coalitions)
-        try:
-            fit(module, StepNumbers(steps, len(steps)), job.device, callbacks)
-            with torch.no_grad():
-                return module.final_scores()
-        finally:
-            # A Trainer and its module refer to each other, so the module lingers until garbage is collected.
-            vars(module).clear()

@@ -4,13 +4,15 @@ Such a copy computes the same function as the model. So an honest client gives b
 trains both in the same way. One that treats models by which coalition they seem to belong to does not.
 """
 
+from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flce.data.federation import Samples
 from flce.data.lazy import first_array
 from flce.engines.reference import predict_rows
 from flce.federated.coordinator import Coordinator
@@ -51,7 +53,7 @@ def permutations(job: Job, count: int, rng: np.random.Generator) -> list[Tensor]
     # Initial weights can hide a difference, as those of a normalisation do, which are all alike.
     model = initial.clone()
     model[: job.n_trainable] += 0.1 * torch.from_numpy(rng.standard_normal(job.n_trainable, np.float32))
-    rows = rng.standard_normal((8, *job.schema.input_shape), np.float32)
+    rows = Samples(rng.standard_normal((8, *job.schema.input_shape), np.float32), np.zeros(8, np.float32))
     outputs = predict_rows(job, model, rows)
     for into, out_of in pairwise(weights):
         width = len(tensors[into])
@@ -63,10 +65,12 @@ def permutations(job: Job, count: int, rng: np.random.Generator) -> list[Tensor]
     return []
 
 
-def send_permuted_models(coordinator: Coordinator, test_set: TestSet | None) -> PermutedAnswers | None:
+def send_permuted_models(
+    coordinator: Coordinator, test_set: TestSet | None, together: Callable[..., list[Any]]
+) -> PermutedAnswers | None:
     """Send a permuted copy of the grand coalition's model along in each round, and another to be scored.
 
-    Return None if the model cannot be permuted.
+    `together` runs independent tasks. Return None if the model cannot be permuted.
     """
     client_group, job = coordinator.client_group, coordinator.job
     # The clients do not know each other's digests, and so cannot foresee the orders.
@@ -82,7 +86,7 @@ def send_permuted_models(coordinator: Coordinator, test_set: TestSet | None) -> 
     params, state = coordinator.play(*coordinator.start(1), grand, 1)
     for number in range(2, job.training.rounds + 1):
         permuted = params[:, trained]
-        played, permuted_updates = client_group.together(
+        played, permuted_updates = together(
             [
                 lambda: coordinator.play_in_full(params, state, grand, number),  # noqa: B023
                 lambda: client_group.updates(permuted, grand, number)[0],  # noqa: B023

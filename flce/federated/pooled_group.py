@@ -15,12 +15,10 @@ from flce.engines.catalogue import choose_engine
 from flce.engines.engine import Engine
 from flce.engines.reference import predict_rows
 from flce.federated.client_group import ClientGroup, Member
-from flce.federated.draws import Draws
 from flce.federated.simulated_cheats import Cheaters
 from flce.scoring.concordance import auc_with_variance, concordance, sample_to_order
 from flce.scoring.sites.divided_rows import DividedRows
 from flce.scoring.sites.report import Report, ReportForm
-from flce.scoring.test_sets.test_set import TestSet
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 
@@ -29,28 +27,26 @@ class PooledGroup(ClientGroup):
     """Does the clients' side of a round: minibatches, training, simulated cheats, clipping and noise."""
 
     def __init__(
-        self, job: Job, clients: Mapping[str, Samples], engine: str, test_set: TestSet | None = None
+        self, job: Job, clients: Mapping[str, Samples], engine: str, tests: Mapping[str, DividedRows] = {}
     ) -> None:
-        """The clients score on their parts of `test_set`, if they hold it."""
+        """`tests` has the test rows of each client that holds some."""
         members = [
             Member(name, claimed_rows(len(rows), rows.cheat), rows.digest, not np.ptp(rows.targets))
             for name, rows in clients.items()
         ]
         super().__init__(job, members)
         self._rows, self._engine_choice = list(clients.values()), engine
-        self._tests = test_set.held_by_sites if test_set else {}
-        self.pooled_rows = self._rows
+        self.pooled_rows, self._tests = self._rows, tests
         self._free_ride_noise = [free_ride_deviation(rows.cheat) or 0.0 for rows in self._rows]
-        self._draws = Draws([member.digest for member in members], job.training.seed)
-        self._cheaters = Cheaters(job, self._rows, self._draws)
+        self._cheaters = Cheaters(job, self._rows, self.draws)
         self.averages_updates = not (self._cheaters.cheats or job.training.clip_norm)
 
-    @property
-    def engine_name(self) -> str:
+    @cached_property
+    def engine_name(self) -> str:  # type: ignore[override]
         return choose_engine(self._engine_choice, self.job).name
 
     @cached_property
-    def engine(self) -> Engine:
+    def engine(self) -> Engine:  # type: ignore[override]
         """The engine is started on first use, so a fully cached valuation never starts it."""
         engine_type, started = choose_engine(self._engine_choice, self.job), time.perf_counter()
         engine_type.warm_up(self.job)
@@ -58,11 +54,8 @@ class PooledGroup(ClientGroup):
         with self.job.limit_threads():
             return engine_type(self.job, self._rows)
 
-    def capacity(self) -> int:
-        return self.engine.capacity()
-
-    def mean_capacity(self) -> int:
-        return self.engine.mean_capacity()
+    def capacity(self, *, mean_only: bool = False) -> int:
+        return self.engine.mean_capacity() if mean_only else self.engine.capacity()
 
     def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
         training, trainers = self.job.training, members.copy()
@@ -89,14 +82,18 @@ class PooledGroup(ClientGroup):
         return self.engine.average_rounds(params, weights, [self._batches(number) for number in numbers])
 
     def reports(self, params: Tensor, form: ReportForm) -> dict[str, Report]:
-        return {name: make_report(self.engine, params, test, form) for name, test in self._tests.items()}
+        score, predict = self.engine.score, self.engine.predict_in_groups
+        return {
+            name: test.report(score(params, test.rows), predict(params, test.rows), form)
+            for name, test in self._tests.items()
+        }
 
     def order_test_rows(self, params: Tensor) -> dict[str, np.ndarray]:
         return {name: concordances(self.engine, params, test.rows) for name, test in self._tests.items()}
 
     def order_training_rows(self, model: Tensor) -> np.ndarray:
         samples = map(sample_to_order, self._rows)
-        outputs = ((predict_rows(self.job, model, rows.features), rows.targets) for rows in samples)
+        outputs = ((predict_rows(self.job, model, rows), rows.targets) for rows in samples)
         return np.array([auc_with_variance(own, targets, self.job.schema) for own, targets in outputs])
 
     def limit_threads(self) -> AbstractContextManager[None]:
@@ -105,7 +102,7 @@ class PooledGroup(ClientGroup):
     def _add_noise(
         self, updates: Tensor, senders: np.ndarray, deviations: list[float], purpose: bytes, number: int
     ) -> None:
-        for rows, client, rng in self._draws.each(purpose, senders, number):
+        for rows, client, rng in self.draws.each(purpose, senders, number):
             noise = deviations[client] * rng.standard_normal(updates.shape[2], dtype=np.float32)
             updates[rows, client] += torch.as_tensor(noise, device=updates.device)
 
@@ -113,7 +110,7 @@ class PooledGroup(ClientGroup):
         batches = [shuffled_batches(len(rows), number, self.job.training) for rows in self._rows]
         if chance := self.job.strategy.partial_work:
             for client, whole in enumerate(batches):
-                rng = self._draws.generator(b"straggler", client, number)
+                rng = self.draws.generator(b"straggler", client, number)
                 if rng.random() < chance and len(whole) > 1:
                     bounds = whole.bounds[: rng.integers(1, len(whole)) + 1]
                     batches[client] = Batches(whole.order[: bounds[-1]], bounds)
@@ -123,10 +120,6 @@ class PooledGroup(ClientGroup):
 def clip(updates: Tensor, limit: float) -> None:
     """Scale each update (..., params) down, in place, to at most this Euclidean length."""
     updates *= limit / updates.norm(dim=-1, keepdim=True).clamp(min=limit)
-
-
-def make_report(engine: Engine, params: Tensor, test: DividedRows, form: ReportForm) -> Report:
-    return test.report(engine.score(params, test.rows), engine.predict_in_groups(params, test.rows), form)
 
 
 def concordances(engine: Engine, params: Tensor, rows: Samples) -> np.ndarray:

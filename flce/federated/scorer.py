@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from flce.scoring.metrics.metric import Metric
     from flce.scoring.test_sets.test_set import TestSet
 
-NO_TEST_SET = "This utility needs a test set. Give --test, or choose --utility cosine-gradient."
-
 
 class RunnableModel(NamedTuple):
     """A torch model that flat models can be loaded into."""
@@ -42,10 +40,8 @@ class Scorer:
     """What the models' outputs are scored on, unless the scores come from elsewhere."""
     floats_per_scoring = 0
     """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
-
-    def __init__(self, why_unscored: str = NO_TEST_SET) -> None:
-        self.why_unscored = why_unscored
-        """What to tell a user who asks for a metric when there are none."""
+    why_unscored = "This utility needs a test set. Give --test, or choose --utility cosine-gradient."
+    """What to tell a user who asks for a metric when there are none."""
 
     def score(self, params: Tensor) -> np.ndarray:
         """Return the scores (models, metrics) on all test rows."""

@@ -66,7 +66,3 @@ class MeanGame(Game):
 
     def seconds(self, n_coalitions: int) -> float | None:
         return self._games[0].seconds(n_coalitions * len(self._games))
-
-
-def mean_of_folds(games: Sequence[Game], together: Together) -> Game:
-    return MeanGame(games, together, share_test_rows=False) if games[1:] else games[0]

@@ -23,7 +23,7 @@ class RetrainingGame(Game):
         self._evaluator = evaluator = scores.evaluator
         self._metric = evaluator.metrics.index(metric)
         self._order = [self.clients.index(member.name) for member in evaluator.members]
-        self.breakdown = evaluator.breakdown
+        self.breakdown = scores.breakdown
         shape = (self.breakdown.size, len(evaluator.metrics))
         self._empty = evaluator.constant_scores() if empty == "constant" else np.zeros(shape)
         if np.isnan(self._empty[0, self._metric]):

@@ -11,7 +11,7 @@ from flce.learners.federated import FederatedLearner
 from flce.learners.learner import Learner
 from flce.learners.scikit import ScikitLearner
 from flce.models.catalogue import model_factory
-from flce.models.scikit import is_scikit_model
+from flce.models.scikit import makes_scikit_model
 from flce.settings import Settings
 
 WITHOUT_ROUNDS = "flce.extensions.vertical.learner:TorchInOnePlace"
@@ -30,6 +30,6 @@ def choose_learner(clients: Clients, settings: Settings, progress: Progress) -> 
             _ = learner.training_settings
             return learner
         except InputError:
-            if not is_scikit_model(clients.schema, settings):
+            if not makes_scikit_model(clients.schema, settings):
                 raise
     return ScikitLearner(clients, settings, progress)

@@ -1,5 +1,7 @@
 """Each coalition trains a torch model in federated rounds."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 
@@ -13,7 +15,6 @@ from flce.training.settings import Training
 
 class FederatedLearner(Learner):
     clients: RowClients
-    evaluator: FederatedEvaluator
     _history: TrainedHistory | None = None
 
     @property
@@ -24,7 +25,8 @@ class FederatedLearner(Learner):
     def training_settings(self) -> set[str]:
         return Training.model_fields.keys() - self.evaluator.job.ignored_settings
 
-    def _make_evaluator(self) -> FederatedEvaluator:
+    @cached_property
+    def evaluator(self) -> FederatedEvaluator:
         return self.clients.federated_evaluator(self.training, self.settings)
 
     def history(self) -> TrainedHistory:
@@ -42,8 +44,7 @@ class FederatedLearner(Learner):
             with group.limit_threads():
                 return group.order_training_rows(models[model])[history.order]
 
-        has_one_label = [group.members[place].has_one_label for place in history.order]
-        return ModelsTrainedAlone(history.scorer.concordance(models), has_one_label, on_training_rows)
+        return ModelsTrainedAlone(history.scorer.concordance(models), on_training_rows)
 
     @property
     def trained_by_history(self) -> int:  # type: ignore[override]

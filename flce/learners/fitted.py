@@ -1,7 +1,7 @@
 """Each coalition's model is fitted in one piece, on its members' data together."""
 
 from abc import abstractmethod
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -21,7 +21,6 @@ class FittedLearner(Learner):
     """A subclass supplies the `Fitter`, which turns a coalition's data into outputs on the test rows."""
 
     clients: PooledData
-    evaluator: FittedEvaluator
 
     @property
     def engine(self) -> str:
@@ -30,9 +29,11 @@ class FittedLearner(Learner):
     @abstractmethod
     def _fitter(self) -> Fitter: ...
 
-    def _make_evaluator(self) -> FittedEvaluator:
+    @cached_property
+    def evaluator(self) -> FittedEvaluator:
         clients, fitter = self.clients, self._fitter()
         test_set = make_test_set(clients.table, make_metric(self.training.metric, clients.schema))
+        assert test_set is not None, "A utility that needs a test set is refused without one."
         return FittedEvaluator(clients.coalition_data(test_set.rows), fitter, test_set, self._spread())
 
     def train_alone(self) -> ModelsTrainedAlone:
@@ -52,9 +53,7 @@ class FittedLearner(Learner):
             pairs = zip(outputs, samples, strict=True)
             return np.array([auc_with_variance(own, rows.targets, schema) for own, rows in pairs])
 
-        return ModelsTrainedAlone(
-            on_test_rows, [not np.ptp(rows.targets) for rows in members], on_training_rows
-        )
+        return ModelsTrainedAlone(on_test_rows, on_training_rows)
 
     def _spread(self) -> Spread:
         if self.settings.scheduler is None:

@@ -35,7 +35,6 @@ class ModelsTrainedAlone(NamedTuple):
 
     on_test_rows: np.ndarray
     """The share of pairs of test rows that each model puts in the right order."""
-    has_one_label: list[bool]
     on_training_rows: Callable[[int], np.ndarray]
     """From a binary model's position to (clients, 2): its AUC on each client's rows, and its variance."""
 
@@ -69,12 +68,9 @@ class Learner(ABC):
     def training_settings(self) -> set[str]:
         """The fields of `Training` that reach the model."""
 
-    @abstractmethod
-    def _make_evaluator(self) -> Evaluator: ...
-
     @cached_property
-    def evaluator(self) -> Evaluator:
-        return self._make_evaluator()
+    @abstractmethod
+    def evaluator(self) -> Evaluator: ...
 
     @cached_property
     def scores(self) -> Scores:

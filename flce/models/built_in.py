@@ -3,21 +3,9 @@
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from flce.core.tasks import ARRAY_METRICS, AnyTask
-from flce.models.losses import array_loss
-
-
-def task_loss(task: AnyTask, outputs: Tensor, targets: Tensor) -> Tensor:
-    """Return the mean cross-entropy of logits (rows, outputs), or the mean squared error."""
-    if task in ARRAY_METRICS:
-        return array_loss(task, outputs, targets)
-    if task == "multiclass":
-        return functional.cross_entropy(outputs, targets)
-    if task == "binary":
-        return functional.binary_cross_entropy_with_logits(outputs[:, 0], targets.to(outputs.dtype))
-    return functional.mse_loss(outputs[:, 0], targets)
+from flce.core.tasks import AnyTask
+from flce.models.losses import task_loss
 
 
 class BuiltInModel(pl.LightningModule):

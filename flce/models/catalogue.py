@@ -11,7 +11,7 @@ from torch import nn
 
 from flce.core.errors import InputError, suggest
 from flce.core.options import describe
-from flce.core.scikit import refuse_scikit_model
+from flce.core.scikit import has_scikit_interface
 from flce.core.tasks import DENSE_TASKS
 from flce.core.user_code import blame, resolve
 from flce.data.lazy import named_arrays
@@ -32,15 +32,17 @@ MODELS: dict[str, Callable[..., pl.LightningModule]] = {"mlp": MLP, "cnn": CNN}
 def build_model(schema: Schema, settings: "ModelSettings", seed: int) -> pl.LightningModule:
     """Build the model on the CPU. Its initial weights depend on the seed alone, or are an instance's own."""
     with seeded(seed):
-        factory = model_factory(settings)
-        refuse_scikit_model(factory, settings.model)
+        if has_scikit_interface(factory := model_factory(settings)):
+            raise InputError(
+                f"The model {describe(settings.model)} has scikit-learn's interface, so it has no rounds. "
+                "Use mlp or a torch model here, or value pooled --data with flce estimate."
+            )
         arguments = factory_arguments(factory, schema, settings)
         if is_built_in(settings):
             _check_built_in_fits(schema)
             return factory(**arguments)
         with blame(f"Building the model {describe(settings.model)}"):
             made = factory if isinstance(factory, nn.Module) else factory(**arguments)
-            refuse_scikit_model(made, settings.model)
             model = adopt(made, schema, settings.lr)
     for name in sorted(ignored_settings(model, schema, settings) & settings.model_fields_set):
         if getattr(settings, name) != schema.defaults.get(name, type(settings).model_fields[name].default):

@@ -1,4 +1,4 @@
-"""The usual loss of each task whose target is an array."""
+"""The usual loss of each task."""
 
 import torch
 from torch import Tensor
@@ -11,8 +11,14 @@ IGNORED = -100
 LEVEL_PENALTY = 1e-3
 
 
-def array_loss(task: str, outputs: Tensor, targets: Tensor) -> Tensor:
-    """Outputs are (rows, outputs), or for masks and tokens (rows, positions, classes)."""
+def task_loss(task: str, outputs: Tensor, targets: Tensor) -> Tensor:
+    """Return the mean loss of outputs (rows, outputs), or for masks and tokens (rows, positions, classes)."""
+    if task == "multiclass":
+        return functional.cross_entropy(outputs, targets)
+    if task == "binary":
+        return functional.binary_cross_entropy_with_logits(outputs[:, 0], targets.to(outputs.dtype))
+    if task == "regression":
+        return functional.mse_loss(outputs[:, 0], targets)
     if task in DENSE_TASKS:
         labels = position_labels(task, targets).flatten()
         total = functional.cross_entropy(outputs.flatten(0, 1), labels, reduction="sum", ignore_index=IGNORED)

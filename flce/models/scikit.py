@@ -28,11 +28,10 @@ PREDICTIONS = ("predict_proba", "decision_function", "predict")
 log = logging.getLogger("flce")
 
 
-def is_scikit_model(schema: Schema, settings: "ModelSettings") -> bool:
-    """Say whether the model has scikit-learn's interface. A function is called to see what it makes."""
-    source = model_factory(settings)
-    if has_scikit_interface(source) or isinstance(source, type | nn.Module):
-        return has_scikit_interface(source)
+def makes_scikit_model(schema: Schema, settings: "ModelSettings") -> bool:
+    """Say whether the model is a function that makes one with scikit-learn's interface, by calling it."""
+    if isinstance(model_factory(settings), type | nn.Module):
+        return False
     with seeded(0):
         return has_scikit_interface(_make(schema, settings)[0])
 

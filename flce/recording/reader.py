@@ -164,10 +164,12 @@ def _adjusted(manifest: Manifest, settings: RecordingSettings) -> Manifest:
 
 def _unscored(manifest: Manifest) -> RecordingScorer:
     options = "--model package.module:Factory" + " and --test FILE" * (manifest.test is None)
-    return RecordingScorer(
+    scorer = RecordingScorer()
+    scorer.why_unscored = (
         f"This needs the recording's models scored on a test set. Add {options}, or use "
         "--utility cosine-gradient with a method such as shapley."
     )
+    return scorer
 
 
 def _read_test_file(path: Path, target: str | None) -> TestArrays:

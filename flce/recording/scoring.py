@@ -18,7 +18,7 @@ from flce.core.tasks import Task
 from flce.core.user_code import blame
 from flce.data.columns.task_guess import guess_task
 from flce.data.federation import Federation, Samples
-from flce.federated.scorer import NO_TEST_SET, RunnableModel, Scorer
+from flce.federated.scorer import RunnableModel, Scorer
 from flce.models.catalogue import factory_arguments, model_factory
 from flce.models.fingerprint import code_digest
 from flce.models.outputs import output_reader, split_test_rows
@@ -46,8 +46,7 @@ class RecordingScorer(Scorer):
     buffers: list[bool] | None = None
     """Which of the recorded arrays are no parameters, if there is a model to say."""
 
-    def __init__(self, why_unscored: str = NO_TEST_SET) -> None:
-        super().__init__(why_unscored)
+    def __init__(self) -> None:
         self._first_scores = Counter[bytes]()
 
     def score(self, params: Tensor) -> np.ndarray:

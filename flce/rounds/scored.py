@@ -43,7 +43,6 @@ class _TableScorer(Scorer):
     metrics = ("recorded",)
 
     def __init__(self, curve: Sequence[float], table: ScoreTable) -> None:
-        super().__init__()
         self._curve, self._table = curve, table
 
     def score(self, params: Labels) -> np.ndarray:

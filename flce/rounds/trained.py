@@ -24,7 +24,7 @@ class TrainedHistory(History):
         progress: Progress | None = None,
     ) -> None:
         self.client_group = group = coordinator.client_group
-        self.test_set, pooled = test_set, group.pooled_rows
+        pooled = group.pooled_rows
         self.order = order = [group.names.index(client) for client in clients]
         """For each of `clients`, its position among the client group's members."""
         # No field refers back to the history, so the engines are freed as soon as it is.
@@ -72,9 +72,6 @@ class _Trainings:
         self._progress.start("Coalitions", len(coalitions))
         for first in range(0, len(coalitions), size):
             chunk = coalitions[first : first + size, np.argsort(self._order)]
-            params, state = self._coordinator.start(len(chunk))
-            for number in range(1, self._n_rounds + 1):
-                with self._group.limit_threads():
-                    params, state = self._coordinator.play(params, state, chunk, number)
-                self._progress.advance(len(chunk) / self._n_rounds)
-            yield params
+            yield self._coordinator.play_all(
+                chunk, lambda models: self._progress.advance(len(models) / self._n_rounds)
+            )

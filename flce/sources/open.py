@@ -96,7 +96,7 @@ def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> S
         require(first.kind, FEATURE_OF_UTILITY[utility.reads])
     else:
         evaluator = first.evaluator
-        utility = choose_utility(settings, evaluator.metrics, evaluator.own_metric)
+        utility = choose_utility(settings, evaluator.metrics, evaluator.scored_on.own_metric)
         learners = _with_varied_targets(learners)
 
     applies, engine = ALWAYS_APPLY | UTILITY_SETTINGS, None
@@ -122,11 +122,12 @@ def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> S
 
 def _with_varied_targets(learners: list[Learner]) -> list[Learner]:
     """Leave out the folds whose test rows all have one target, as can happen if a class is rare."""
-    kept = [each for each in learners if each.evaluator.targets.varies(each.clients.schema)]
+    kept = [each for each in learners if each.evaluator.scored_on.targets.varies(each.clients.schema)]
     if not kept:
+        n_rows = learners[0].evaluator.scored_on.targets.n_rows
         raise InputError(
-            f"The target has a single value in all {learners[0].evaluator.targets.n_rows} test rows, which "
-            "cannot tell good models from bad. Give a larger test set with --test."
+            f"The target has a single value in all {n_rows} test rows, which cannot tell good models from "
+            "bad. Give a larger test set with --test."
         )
     if len(kept) < len(learners):
         log.warning(

@@ -18,7 +18,7 @@ from flce.core.owners import Owners
 from flce.core.valuation import TestSetSummary
 from flce.estimators.subsets import default_budget
 from flce.games.mapped import MappedGame
-from flce.games.mean import mean_of_folds
+from flce.games.mean import MeanGame
 from flce.learners.learner import Learner
 from flce.rounds.by_owner import by_owner
 from flce.rounds.history import History
@@ -87,7 +87,8 @@ class Source:
         # Not a cached_property, whose lock all instances share: a live game waits for the other repeats.
         if self._game is None:
             started = self.clock()
-            game = mean_of_folds(self._games(), self.scheduler.together)
+            folds = self._games()
+            game = MeanGame(folds, self.scheduler.together, share_test_rows=False) if folds[1:] else folds[0]
             owner_of = None if self.utility.reads == "history" else self.owners.owner_of
             # A bound method would tie the game and this source in a circle, which holds the engines' memory.
             profiles = partial(_profiles, self.clients, self.table, self.owners)
@@ -113,15 +114,12 @@ class Source:
         """Describe the rows, of all folds, that the utility is scored on."""
         if self.utility.reads != "test":
             return None
+        tested = [learner.evaluator.test_set for learner in self.learners]
         rows, classes, sites, clients = 0, Counter[str](), Counter[str](), self.clients
-        if self.recording and (test_set := self.recording.scorer.test_set):
-            rows, classes = test_set.targets.n_rows, Counter(test_set.class_counts)
-        for learner in self.learners:
-            targets, schema = learner.evaluator.targets, learner.clients.schema
-            rows += int(targets.n_rows)
-            sites.update(learner.evaluator.rows_by_site)
-            if schema.task in ("binary", "multiclass"):
-                classes.update(dict(zip(schema.classes, map(int, targets.sums), strict=True)))
+        for test_set in filter(None, [self.recording.scorer.test_set] if self.recording else tested):
+            rows += test_set.targets.n_rows
+            classes.update(test_set.class_counts)
+            sites.update(test_set.rows_by_site)
         summary = TestSetSummary(
             rows=rows,
             classes=dict(classes),

@@ -40,7 +40,6 @@ class _GameScorer(Scorer):
     metrics = ("utility",)
 
     def __init__(self, games: Sequence[Game]) -> None:
-        super().__init__()
         self._games = games
 
     def score(self, params: Tensor) -> np.ndarray:

@@ -20,7 +20,7 @@ from flce.core.features import Need
 from flce.core.progress import Progress
 from flce.core.user_code import summarise
 from flce.evaluators.federated import FederatedEvaluator
-from flce.federated.loop import AfterStep, FederatedTraining
+from flce.federated.loop import FederatedTraining
 from flce.pipelines.tuning.database import STORAGE_ERRORS, lock
 from flce.pipelines.tuning.lookup import describe
 from flce.pipelines.tuning.space import as_settings, outside
@@ -176,4 +176,4 @@ class Search:
                 trial.set_user_attr("worker", [this_process(), heard := time.time()])
 
         grand = np.ones((1, len(self.validation.names)), dtype=bool)
-        return float(evaluator.train(grand, [AfterStep(report)])[0, 0, column])
+        return float(evaluator.train(grand, report)[0, 0, column])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from flce.core.errors import InputError
 from flce.engines.batched import block, mlp
 from flce.engines.batched.engine import BatchedEngine
-from flce.engines.batched.path import Tile
+from flce.engines.batched.tiles import Tile
 from flce.engines.catalogue import choose_engine
 from flce.engines.reference import ReferenceEngine
 from flce.training.batches import Batches

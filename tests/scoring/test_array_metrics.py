@@ -12,7 +12,7 @@ from sklearn import metrics
 from flce.core.tasks import TASK_METRICS
 from flce.data.federation import Samples
 from flce.data.schema import Schema
-from flce.models.losses import array_loss, cox_loss
+from flce.models.losses import cox_loss, task_loss
 from flce.scoring.columns import score_outputs
 from flce.scoring.metrics.survival import concordance_index
 from flce.scoring.positions import summarise_logits
@@ -112,5 +112,5 @@ def test_a_language_model_is_scored_on_each_next_token():
     logits = torch.eye(4)[torch.tensor([[1, 2, 0, 0], [2, 0, 0, 0]])]
     loss = math.log(math.e + 3) - 3 / 4
     assert scores("next-token", logits, ids) == pytest.approx({"log-loss": -loss, "accuracy": 3 / 4})
-    assert array_loss("next-token", logits, ids).item() == pytest.approx(loss)
+    assert task_loss("next-token", logits, ids).item() == pytest.approx(loss)
     assert scores("tokens", logits, ids)["accuracy"] == 0

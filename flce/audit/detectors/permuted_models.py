@@ -56,7 +56,9 @@ class PermutedModels(Detector[Treatment]):
 
         evaluator, group = self.federated_evaluator, self.federated_evaluator.client_group
         with group.limit_threads():
-            answers = send_permuted_models(evaluator.coordinator, evaluator.test_set)
+            answers = send_permuted_models(
+                evaluator.coordinator, evaluator.test_set, self.source.scheduler.together
+            )
         if answers is None:
             return Treatment(*np.full((len(Treatment._fields), len(self.clients)), np.nan))
         erased, alignment, model, permuted = (

@@ -86,10 +86,11 @@ class WrongLabels(Detector[Concordances]):
         models = learner.train_alone()
         if learner.clients.schema.task == "regression":
             return Concordances(models.on_test_rows, unmeasured, unmeasured)
-        alone = np.where(models.has_one_label, np.nan, models.on_test_rows)
+        members = sorted(learner.evaluator.members, key=lambda member: member.name)
+        alone = np.where([member.has_one_label for member in members], np.nan, models.on_test_rows)
         judged, variance = models.on_training_rows(int(np.nan_to_num(alone).argmax())).T
         return Concordances(
-            alone, judged, np.sqrt(variance + auc_variance(learner.evaluator.targets.sums) / 4)
+            alone, judged, np.sqrt(variance + auc_variance(learner.evaluator.scored_on.targets.sums) / 4)
         )
 
     def judge(self, found: Concordances) -> Iterator[Flag]:

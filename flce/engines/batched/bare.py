@@ -11,8 +11,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from flce.data.lazy import ModelInputs
-from flce.engines.local import model_at
-from flce.engines.reading import Batch
+from flce.engines.local import Batch, model_at
 from flce.models.feeding import feed_of
 from flce.models.flat import flatten
 from flce.models.frozen import FrozenWatch, shared_weights

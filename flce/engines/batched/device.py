@@ -2,12 +2,14 @@
 
 import gc
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from flce.training.threads import torch_threads
 
 CPU_MEMORY = 2**29
 """Bytes for a chunk of coalitions on the CPU, where larger chunks are no faster."""
@@ -30,19 +32,10 @@ def step_memory(device: torch.device, threads: int) -> int:
     return chunk_memory(device) if device.type == "cuda" else CPU_CACHE * threads
 
 
-@contextmanager
-def threads_for(step_bytes: float) -> Iterator[None]:
+def threads_for(step_bytes: float) -> AbstractContextManager[None]:
     """Give small steps fewer threads. They gain nothing, and on a busy machine each kernel waits for them."""
-    allowed = torch.get_num_threads()
     wanted = max(1, int(step_bytes // THREAD_SHARE))
-    if wanted >= allowed:
-        yield
-        return
-    torch.set_num_threads(wanted)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(allowed)
+    return torch_threads(wanted) if wanted < torch.get_num_threads() else nullcontext()
 
 
 def resident(array: np.ndarray, device: torch.device) -> Tensor:

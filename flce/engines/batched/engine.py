@@ -10,7 +10,7 @@ from flce.data.federation import Samples
 from flce.engines.batched.device import chunk_memory, threads_for, upload
 from flce.engines.batched.general import AnyModule
 from flce.engines.batched.mlp import SharedMinibatches
-from flce.engines.batched.path import Path, Tile
+from flce.engines.batched.tiles import Tile
 from flce.engines.engine import Engine
 from flce.models.flat import state_tensors
 from flce.models.mlp import MLP
@@ -19,12 +19,18 @@ from flce.training.job import Job
 
 
 class BatchedEngine(Engine):
+    """Past its `most_coalitions`, a path is no faster, and a killed run only loses more.
+
+    A path's `train` covers the members with tiles, and yields each with its updates (lanes, params). The
+    order of the clients depends on the batches alone, so that sums over them round alike.
+    """
+
     name = "batched"
 
     def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
         super().__init__(job, clients)
         is_mlp = type(job.model) is MLP and job.schema.is_plain
-        self.path: Path = (SharedMinibatches if is_mlp else AnyModule)(job, clients)
+        self.path = SharedMinibatches(job, clients) if is_mlp else AnyModule(job, clients)
 
     def capacity(self) -> int:
         """A coalition holds a few copies of its model, and its clients' updates with a working copy."""
@@ -59,9 +65,8 @@ class BatchedEngine(Engine):
         A GPU does without, as the host would have to wait for the comparison.
         """
         if params.device.type == "cpu" and torch.equal(params, params[:1].expand_as(params)):
-            for (client, _), update in self.path.train(
-                params[:1], np.atleast_2d(members.any(axis=0)), batches
-            ):
+            anywhere = np.any(members, axis=0, keepdims=True)
+            for (client, _), update in self.path.train(params[:1], anywhere, batches):
                 coalitions = np.flatnonzero(members[:, client])
                 yield Tile(client, coalitions), update.expand(len(coalitions), -1)
         else:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -14,12 +14,11 @@ from flce.core.user_code import summarise
 from flce.data.federation import Samples
 from flce.engines.batched.bare import Single
 from flce.engines.batched.device import resident, step_memory, threads_for, upload
-from flce.engines.batched.path import Path, Tile, tiles
 from flce.engines.batched.probe import TrainingMode, choose_mode
 from flce.engines.batched.stack import Stack
+from flce.engines.batched.tiles import Tile, tiles
 from flce.engines.lightning import fit_with_trainer
-from flce.engines.local import local_training, predictions, rows_per_call, update_of
-from flce.engines.reading import Batch, RowReader
+from flce.engines.local import Batch, RowReader, local_training, predictions, rows_per_call, update_of
 from flce.engines.steps import StepMaker
 from flce.models.flat import flatten
 from flce.training.batches import Batches, shuffled_batches
@@ -49,21 +48,19 @@ def _reader(job: Job, samples: Samples) -> RowReader:
     return (ResidentRows if isinstance(samples.features, np.ndarray) else RowReader)(job, samples)
 
 
-class AnyModule(Path):
+class AnyModule:
     def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
-        self._job = job
+        self._job, self._model_bytes = job, flatten(job.model).nbytes
         self._make_steps = StepMaker(job, clients[0])
         self._clients = [_reader(job, samples) for samples in clients]
         self._test_sets = cache(partial(_reader, job))
         largest = int(np.argmax([len(samples) for samples in clients]))
         self._batch_size = min(job.training.batch_size, len(clients[largest]))
         steps = iter(self._steps(largest, shuffled_batches(len(clients[largest]), 1, job.training)))
-        first = next(steps, None)
-        self._use(
-            choose_mode(job, [first, next(steps, first)])
-            if first
-            else TrainingMode(Single, "it takes no steps")
-        )
+        if first := next(steps, None):
+            self._use(choose_mode(job, [first, next(steps, first)]))
+        else:
+            self._use(TrainingMode(Single, "it takes no steps"))
 
     def train(
         self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]
@@ -98,9 +95,7 @@ class AnyModule(Path):
 
     def _fit(self, starts: Tensor, client: int, batches: Batches) -> Tensor:
         job, learners, steps = self._job, self.mode.learners, self._steps(client, batches)
-        if (
-            learners is not Stack and len(starts) > 1
-        ):  # This tile was made for vectorising, which has since failed.
+        if learners is not Stack and len(starts) > 1:  # The tile was made before vectorising failed.
             return torch.cat([self._fit(start, client, batches) for start in starts.split(1)])
         try:
             with threads_for(len(starts) * self._lane_bytes(self._batch_size)), local_training(job, batches):
@@ -123,7 +118,3 @@ class AnyModule(Path):
 
     def _steps(self, client: int, batches: Batches) -> StepNumbers:
         return self._make_steps(batches, self._clients[client].in_order(batches.order))
-
-    @cached_property
-    def _model_bytes(self) -> int:
-        return flatten(self._job.model).nbytes

@@ -10,14 +10,14 @@ from torch import Tensor
 from flce.data.federation import Samples
 from flce.engines.batched.block import Block
 from flce.engines.batched.device import resident, step_memory, threads_for, upload
-from flce.engines.batched.path import Path, Tile, tiles
 from flce.engines.batched.schedule import Schedule
+from flce.engines.batched.tiles import Tile, tiles
 from flce.models.flat import count_trainable, unflatten
 from flce.training.batches import Batches
 from flce.training.job import Job
 
 
-class SharedMinibatches(Path):
+class SharedMinibatches:
     def __init__(self, job: Job, clients: Sequence[Samples]) -> None:
         self._job, self._clients = job, clients
         on_gpu = job.device.type == "cuda"

@@ -13,7 +13,7 @@ from flce.core.user_code import summarise
 from flce.data.lazy import each
 from flce.engines.batched.bare import ChannelsLast, Single, UnsupportedError, check_needs_no_trainer
 from flce.engines.batched.stack import Stack
-from flce.engines.reading import Batch
+from flce.engines.local import Batch
 from flce.models.flat import difference, flatten
 from flce.models.frozen import FrozenChangedError, FrozenWatch
 from flce.models.randomness import seeded
@@ -52,9 +52,8 @@ def choose_mode(job: Job, steps: Sequence[Batch]) -> TrainingMode:
         return TrainingMode(learners, "on a CPU that is the faster way for convolutions", activation_bytes)
     size = sum(parameter.numel() for parameter in job.model.parameters())
     if job.device.type == "cpu" and size * len(steps[0][1]) > LARGE_STEP:
-        return TrainingMode(
-            Single, "on a CPU that is the faster way for a model this large", activation_bytes
-        )
+        reason = "on a CPU that is the faster way for a model this large"
+        return TrainingMode(Single, reason, activation_bytes)
     objection = _objection(Stack, job, steps, 2, expected)
     return TrainingMode(Single if objection else Stack, objection, activation_bytes)
 

@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from flce.data.lazy import ModelInputs
 from flce.engines.batched.bare import Single, UnsupportedError
-from flce.engines.reading import Batch
+from flce.engines.local import Batch
 from flce.models.flat import state_tensors, unflatten
 from flce.training.job import Job
 
@@ -44,9 +44,8 @@ class Stack(Single):
         return self._across_lanes(super().outputs, inputs)[:, 0]
 
     def flat(self) -> Tensor:
-        return torch.cat(
-            [tensor.detach().reshape(len(tensor), -1).float() for tensor in self._state.values()], 1
-        )
+        pieces = [tensor.detach().reshape(len(tensor), -1) for tensor in self._state.values()]
+        return torch.cat([piece.float() for piece in pieces], dim=1)
 
     def optimiser(self) -> tuple[optim.Optimizer, LRScheduler | None]:
         """Let the module set its optimiser up for one model, then hand that the stacked parameters."""

@@ -10,25 +10,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from typing import Any
 
 import distributed
 import numpy as np
 
 from flce.core.errors import ClusterError, InputError
+from flce.data.federation import Federation
+from flce.evaluators.fitted.fitter import CoalitionData
 
 CONNECT_SECONDS = 10
 log = logging.getLogger("flce")
-
-
-class Shareable(Protocol):
-    """Clients' data of any kind."""
-
-    @property
-    def digest(self) -> str: ...
-
-    @property
-    def names(self) -> tuple[str, ...]: ...
 
 
 class SharedData(distributed.WorkerPlugin):
@@ -37,9 +29,15 @@ class SharedData(distributed.WorkerPlugin):
     Scattered data would be lost with its worker, since Dask drops spare copies.
     """
 
-    def __init__(self, name: str, federation: Shareable) -> None:
+    def __init__(self, name: str, federation: Federation | CoalitionData) -> None:
         self.name = name
         self.federation = federation
+
+
+def shared_data(name: str) -> Any:
+    """On a worker, return the data that `Cluster.share` put there."""
+    worker: Any = distributed.get_worker()
+    return worker.plugins[name].federation
 
 
 class Cluster:
@@ -92,7 +90,7 @@ class Cluster:
         addresses = list(self.workers())
         return addresses[next(self._turns) % len(addresses)]
 
-    def share(self, federation: Shareable) -> SharedData:
+    def share(self, federation: Federation | CoalitionData) -> SharedData:
         """Put a federation on every worker. It stays there at least as long as the result is held."""
         self.workers()  # One without flce could not read the data, so it is refused first.
         with self._lock:

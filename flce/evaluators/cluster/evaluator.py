@@ -16,10 +16,11 @@ from flce.engines.engine import Engine
 from flce.evaluators.cluster import worker
 from flce.evaluators.cluster.connection import Cluster, explained
 from flce.evaluators.evaluator import Advance, Chunk
-from flce.evaluators.federated import FederatedEvaluator, by_digest, pooled_test_set
+from flce.evaluators.federated import FederatedEvaluator, by_digest
 from flce.federated.pooled_group import PooledGroup
 from flce.models.frozen import has_large_backbone
 from flce.scoring.test_sets.at_server import ServerTestSet
+from flce.scoring.test_sets.pooled import make_test_set
 from flce.scoring.test_sets.test_set import TestSet
 from flce.training.batches import Batches
 from flce.training.execution import Execution
@@ -45,7 +46,7 @@ class ClusterEvaluator(FederatedEvaluator):
         self._data = cluster.share(federation)
         self._order = worker.Order(uuid.uuid4().hex, self._data.name, training, execution, cluster.workers())
         self._home = cluster.next_worker()
-        test_set = pooled_test_set(federation, job)
+        test_set = make_test_set(federation, job.own_metric)
         super().__init__(_ClientsOnWorker(job, federation, test_set, self.ask), test_set)
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -76,21 +77,14 @@ class _ClientsOnWorker(PooledGroup):
     def __init__(
         self, job: Job, federation: Federation, test_set: TestSet | None, ask: Callable[..., Any]
     ) -> None:
-        super().__init__(job, by_digest(federation), "", test_set)
-        self._ask, self._engine_name = ask, ask(worker.ask_evaluator, "client_group.engine_name")
+        super().__init__(job, by_digest(federation), "", test_set.held_by_sites if test_set else {})
+        self.engine_name = ask(worker.ask_evaluator, "client_group.engine_name")
         self.engine = _RemoteEngine(job, self._rows, ask)
 
-    @property
-    def engine_name(self) -> str:
-        return str(self._engine_name)
-
-    def capacity(self) -> int:
+    def capacity(self, *, mean_only: bool = False) -> int:
         started, capacity = time.perf_counter(), super().capacity()
         self.loading_seconds += time.perf_counter() - started  # The worker starts its engine for this.
         return capacity
-
-    def mean_capacity(self) -> int:
-        return self.capacity()
 
 
 class _RemoteEngine(Engine):

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
-import distributed
 import numpy as np
 
-from flce.evaluators.cluster.connection import Cluster
+from flce.evaluators.cluster.connection import Cluster, shared_data
 from flce.evaluators.fitted.cores import Done
 from flce.evaluators.fitted.fitter import CoalitionData, Fitted, Fitter, fit_coalitions
 
@@ -26,5 +24,4 @@ def fit_on_cluster(
 
 
 def _fit(data: str, fitter: Fitter, coalitions: np.ndarray) -> Fitted:
-    worker: Any = distributed.get_worker()
-    return fit_coalitions(worker.plugins[data].federation, fitter, coalitions)
+    return fit_coalitions(shared_data(data), fitter, coalitions)

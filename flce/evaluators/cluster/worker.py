@@ -10,7 +10,7 @@ import distributed
 import numpy as np
 import torch
 
-from flce.data.federation import Federation
+from flce.evaluators.cluster.connection import shared_data
 from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
 from flce.training.execution import Execution
 from flce.training.settings import Training
@@ -41,9 +41,9 @@ def ask_evaluator(order: Order, name: str) -> Any:
 def ask_engine(order: Order, method: str, params: np.ndarray, *arguments: Any) -> np.ndarray:
     """Call a method of the job's engine. Test rows are named by their digest."""
     with _busy:
-        engine = attrgetter("client_group.engine")(_evaluator(order))
+        engine = _evaluator(order).client_group.engine
         if method in ("predict", "score"):
-            federation = _federation(order)
+            federation = shared_data(order.data)
             tests = (federation.test, *federation.client_tests.values())
             arguments = (next(rows for rows in tests if rows and rows.digest == arguments[0]),)
         with engine.job.limit_threads(), torch.no_grad():
@@ -65,12 +65,6 @@ def worker_device(execution: Execution, place: int, n_gpus: int) -> str:
     return execution.device
 
 
-def _federation(order: Order) -> Federation:
-    worker: Any = distributed.get_worker()
-    federation: Federation = worker.plugins[order.data].federation
-    return federation
-
-
 def _evaluator(order: Order) -> FederatedEvaluator:
     if (evaluator := _evaluators.pop(order.token, None)) is None:
         worker: Any = distributed.get_worker()
@@ -78,7 +72,7 @@ def _evaluator(order: Order) -> FederatedEvaluator:
         device = worker_device(order.execution, place, torch.cuda.device_count())
         threads = order.execution.threads or worker.state.nthreads
         execution = order.execution.replace(device=device, threads=threads)
-        evaluator = pooled_evaluator(_federation(order), order.training, execution)
+        evaluator = pooled_evaluator(shared_data(order.data), order.training, execution)
     _evaluators[order.token] = evaluator
     while len(_evaluators) > KEPT_EVALUATORS:
         del _evaluators[next(iter(_evaluators))]

@@ -34,20 +34,21 @@ log = logging.getLogger("flce")
 
 
 class FittedEvaluator(Evaluator):
+    test_set: TestSet
+
     def __init__(self, parts: CoalitionData, fitter: Fitter, test_set: TestSet, spread: Spread) -> None:
         self.parts, self.fitter = parts.by_digest(), fitter
         self.test_set, self.spread = test_set, spread
         self._warned: set[str] = set()
         self.members = [
-            Member(name, len(rows), parts.member_digest(name)) for name, rows in self.parts.members.items()
+            Member(name, len(rows), parts.member_digest(name), not np.ptp(rows.targets))
+            for name, rows in self.parts.members.items()
         ]
         # Margins and bare labels are no probabilities, so they have no log-loss.
         self.metrics = tuple(
             name for name in test_set.metrics if fitter.has_probabilities or name != "log-loss"
         )
         self._columns = [test_set.metrics.index(name) for name in self.metrics]
-        self.own_metric, self.breakdown = test_set.own_metric, test_set.breakdown
-        self.targets, self.rows_by_site = test_set.targets, test_set.rows_by_site
         self.affordable = int(np.clip(AFFORDABLE_NUMBERS / (parts.sizes.sum() / 2), 2**8, 2**10))
         if fitter.engine != ENGINE:
             self.divergence_remedy = "Lower --lr, or look for extreme values in their data."
@@ -74,10 +75,6 @@ class FittedEvaluator(Evaluator):
 
     def constant_scores(self) -> np.ndarray:
         return self._constant_scores
-
-    def learning_curve(self) -> np.ndarray:
-        """A fit has no steps that flce sees."""
-        return np.empty((0, len(self.metrics)))
 
     @cached_property
     def _constant_scores(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cache
 
 import numpy as np
@@ -13,7 +14,7 @@ from flce.core.user_code import blame
 from flce.data.federation import Samples
 from flce.data.schema import Schema
 from flce.federated.scorer import RunnableModel
-from flce.models.built_in import task_loss
+from flce.models.losses import task_loss
 from flce.models.outputs import split_test_rows
 from flce.models.randomness import seeded
 from flce.rounds.history import History, Inspector
@@ -21,7 +22,6 @@ from flce.scoring.columns import score_outputs
 
 MOST_CLIENT_ROWS = 2_000
 """A client with more rows is examined on a fixed random sample of this many."""
-CPU = torch.device("cpu")
 
 
 def inspect_history(history: History) -> Inspector:
@@ -51,13 +51,9 @@ class TorchInspector:
                 "fields or are read lazily. Use a method such as multi-round."
             )
         self._model, self._tensors = copy.deepcopy((model.module, list(model.tensors)))
-        self._model.to(CPU).eval()
-        self._run, self._schema, self._test, self._clients = (
-            model.run,
-            schema,
-            test,
-            client_rows and cache(client_rows),
-        )
+        self._model.cpu().eval()
+        self._run, self._schema, self._test = model.run, schema, test
+        self._clients = client_rows and cache(client_rows)
         # Tied tensors count once.
         last_place = {id(tensor): place for place, tensor in enumerate(self._tensors)}
         self._learnt = [
@@ -70,19 +66,15 @@ class TorchInspector:
         """Return the gradient of the mean test loss or, given `along`, the Hessian's product with that."""
         self._load(params)
         learnt = [self._tensors[place].requires_grad_() for place in self._learnt]
-        result = torch.zeros(len(params))
-        with torch.enable_grad(), seeded(0, CPU), blame("The model's gradient on the test set"):
+        result, derives_twice = torch.zeros(len(params)), along is not None
+        with torch.enable_grad(), seeded(0), blame("The model's gradient on the test set"):
             for features, targets in _parts(self._test):
                 outputs = self._run(self._model, features)
                 loss = task_loss(self._schema.task, outputs, targets) * len(targets) / len(self._test)
-                found = torch.autograd.grad(
-                    loss, learnt, create_graph=along is not None, materialize_grads=True
-                )
+                found = torch.autograd.grad(loss, learnt, create_graph=derives_twice, materialize_grads=True)
                 if along is not None:
-                    pieces = self._pieces(along)
-                    slope = sum(
-                        (part * pieces[at]).sum() for part, at in zip(found, self._learnt, strict=True)
-                    )
+                    pairs, pieces = zip(found, self._learnt, strict=True), self._pieces(along)
+                    slope = sum((part * pieces[place]).sum() for part, place in pairs)
                     found = torch.autograd.grad(torch.as_tensor(slope), learnt, materialize_grads=True)
                 totals = self._pieces(result)
                 for place, part in zip(self._learnt, found, strict=True):
@@ -94,7 +86,7 @@ class TorchInspector:
         """Return the task's first metric on one client's training rows."""
         rows = self._sample(self._client_rows()[client])
         self._load(params)
-        with seeded(0, CPU), blame("The model's forward"):
+        with seeded(0), blame("The model's forward"):
             outputs = torch.cat([self._run(self._model, features) for features, _ in _parts(rows)])
         return float(score_outputs(outputs[None], torch.tensor(rows.targets), self._schema)[0, 0])
 
@@ -117,16 +109,12 @@ class TorchInspector:
 
     def _embed(self, features: Tensor) -> np.ndarray:
         last: dict[str, Tensor] = {}
-        layers = [layer for layer in self._model.modules() if isinstance(layer, nn.Linear)]
-        hooks = [
-            layer.register_forward_pre_hook(lambda _, given: last.update(input=given[0])) for layer in layers
-        ]
-        try:
-            with seeded(0, CPU), blame("The model's forward"):
-                self._run(self._model, features)
-        finally:
-            for hook in hooks:
-                hook.remove()
+        with ExitStack() as hooks, seeded(0), blame("The model's forward"):
+            for layer in self._model.modules():
+                if isinstance(layer, nn.Linear):
+                    hook = layer.register_forward_pre_hook(lambda _, given: last.update(input=given[0]))
+                    hooks.enter_context(hook)
+            self._run(self._model, features)
         if not last:
             raise InputError(
                 "The model runs no nn.Linear layer to take embeddings from. Choose another method."
@@ -146,7 +134,7 @@ class TorchInspector:
         return rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:MOST_CLIENT_ROWS]))
 
     def _pieces(self, params: Tensor) -> list[Tensor]:
-        pieces = params.to(CPU).split([tensor.numel() for tensor in self._tensors])
+        pieces = params.cpu().split([tensor.numel() for tensor in self._tensors])
         return [piece.view(tensor.shape) for piece, tensor in zip(pieces, self._tensors, strict=True)]
 
     @torch.no_grad()

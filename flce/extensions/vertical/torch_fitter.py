@@ -38,11 +38,8 @@ class TorchFitter(Fitter):
                 "so give a class or function that takes n_features."
             ) from error
         clients = PooledGroup(job, {"": Samples(problem.features, problem.targets)}, self.execution.engine)
-        coordinator, everyone = Coordinator(clients), np.ones((1, 1), dtype=bool)
-        params, state = coordinator.start(1)
         with torch.no_grad():
-            for number in range(1, self.training.rounds + 1):
-                params, state = coordinator.play(params, state, everyone, number)
+            params = Coordinator(clients).play_all(np.ones((1, 1), dtype=bool))
             test = Samples(problem.test, np.zeros(len(problem.test), problem.targets.dtype))
             return np.asarray(clients.engine.predict(params, test)[0].cpu().numpy())
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
@@ -33,6 +33,7 @@ STACK_BYTES = 2**28
 
 
 class LiveGroup(ClientGroup):
+    engine_name = "live"
     averages_updates = True
 
     def __init__(self, job: Job, federation: LiveFederation, n_seeds: int, engine: str) -> None:
@@ -40,19 +41,16 @@ class LiveGroup(ClientGroup):
         super().__init__(job, sorted(federation.members(), key=lambda member: (member.digest, member.name)))
         self.payload, self._federation, self._n_seeds = ModelPayload(job), federation, n_seeds
         self._engine_choice, connection = engine, federation.connection
-        if not any(connection.limits[name].max_models for name in federation.test_sites):
+        limits = [connection.limits[name].max_models for name in federation.test_sites]
+        if limits and not any(limits):
             self.floats_per_scoring = connection.transport.floats_per_scoring // n_seeds
 
-    @property
-    def engine_name(self) -> str:
-        return "live"
-
     @cached_property
-    def engine(self) -> Engine:
+    def engine(self) -> Engine:  # type: ignore[override]
         assert self._federation.test is not None
         return choose_engine(self._engine_choice, self.job)(self.job, [self._federation.test])
 
-    def capacity(self) -> int:
+    def capacity(self, *, mean_only: bool = False) -> int:
         n_parts = max(Counter(trainee.site for trainee in self._federation.trainees.values()).values())
         room = min(STACK_BYTES // n_parts, CHUNK_BYTES // len(self.members)) // self._n_seeds
         schema, extra, numbers = self.job.schema, self.job.own_metric, []
@@ -92,9 +90,6 @@ class LiveGroup(ClientGroup):
         rows = dict.fromkeys(self.names, np.arange(1))
         results = self._put_to_members("order-training", model[None], rows, {"orders": ("float64", (2,))})
         return np.concatenate([results[name]["orders"] for name in self.names])
-
-    def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        return self._federation.together(tasks)
 
     def limit_threads(self) -> AbstractContextManager[None]:
         """The server only adds updates up. Idle threads would spin on cores that clients may share."""

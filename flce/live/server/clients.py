@@ -127,7 +127,7 @@ class LiveClients(RowClients):
     def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
         """Each site takes its own portions. It halves its rows by the seed that it got at the start."""
         trainees = {name: Trainee(part.holders[0], part.portion) for name, part in parts.items()}
-        clients = type(self)(self.federation.with_trainees(trainees))
+        clients = type(self)(self.federation.view(self.federation.fold, trainees))
         sizes = clients.training_rows().min(axis=0)
         for (site, portion), n_rows in zip(trainees.values(), sizes, strict=True):
             if portion and n_rows < (fewest := self.federation.connection.limits[site].min_part_rows):

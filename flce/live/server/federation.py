@@ -1,6 +1,6 @@
 """A live federation: clients that have described their tables and encoded them alike at their sites."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
@@ -26,7 +26,6 @@ from flce.live.server.journal import Journal
 from flce.live.server.lockstep import Lockstep
 from flce.live.server.questions import ask_all
 from flce.scoring.sites.divisions import SiteTestRows
-from flce.training.threads import torch_threads
 
 
 class Trainee(NamedTuple):
@@ -130,13 +129,10 @@ class LiveFederation:
         return members
 
     def other_folds(self) -> list[Self]:
-        return [] if self.fold else [self._copy(fold, self.trainees) for fold in range(1, self.n_folds)]
+        return [] if self.fold else [self.view(fold, self.trainees) for fold in range(1, self.n_folds)]
 
-    def with_trainees(self, trainees: Mapping[str, Trainee]) -> Self:
-        """Return the same sites and test rows, with other clients to value."""
-        return self._copy(self.fold, trainees)
-
-    def _copy(self, fold: int, trainees: Mapping[str, Trainee]) -> Self:
+    def view(self, fold: int, trainees: Mapping[str, Trainee]) -> Self:
+        """Return the same sites in one fold, with these clients to value."""
         other = copy(self)
         other.fold, other.trainees = fold, dict(trainees)
         for cached in ("schema", "digest", "test_sites"):
@@ -155,11 +151,6 @@ class LiveFederation:
     @property
     def n_test_rows(self) -> int:
         return len(self.test) if self.test else sum(held.summary.n_rows for held in self.test_sites.values())
-
-    def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        """Return the results of independent tasks, whose questions to the sites leave together."""
-        with torch_threads(1):  # The server only adds updates up. Idle threads would spin on shared cores.
-            return self.lockstep.together(tasks)
 
     def traffic(self) -> dict[str, Any]:
         """Return the exchanges so far, and what each client has borne."""

@@ -18,6 +18,7 @@ from flce.live.server.client_group import LiveGroup
 from flce.live.server.costs import affordable_coalitions, announce_costs
 from flce.live.server.federation import LiveFederation
 from flce.settings import Settings
+from flce.training.threads import torch_threads
 from flce.valuing.uncertainty.precision import FIRST_REPEATS
 
 T = TypeVar("T")
@@ -37,7 +38,8 @@ class LiveScheduler(Scheduler):
         federation.connection.journal = federation.journal if settings.cache else None
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        return self._federation.together(tasks)
+        with torch_threads(1):  # The server only adds updates up. Idle threads would spin on shared cores.
+            return self._federation.lockstep.together(tasks)
 
     def each_repeat(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         groups = (tasks[first : first + SEEDS_AT_ONCE] for first in range(0, len(tasks), SEEDS_AT_ONCE))

@@ -1,8 +1,10 @@
 """Simulated attacks at a live site, to rehearse what cheating would earn and whether it would be flagged."""
 
 import hashlib
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +14,7 @@ from flce.core.errors import InputError
 from flce.data.attacks.catalogue import ATTACKS, attack, check_ratio
 from flce.data.encoding import Encoding
 from flce.data.federation import Federation, Samples
-from flce.federated.client import Client
+from flce.federated.pooled_group import PooledGroup
 from flce.live.site.rows import Refusal
 from flce.scoring.sites.divided_rows import DividedRows
 from flce.scoring.sites.report import Report, ReportForm
@@ -81,53 +83,55 @@ class SiteAttack:
             test = replace(test, cheat=altered.cheat)
         return altered, test
 
-    def make_client(
-        self, name: str, job: Job, rows: Samples, test: DividedRows | None, engine: str
-    ) -> Client:
-        """Return an honest client, unless the rows are marked with a cheat that needs a whole stack."""
+    def client_type(self, rows: Samples) -> Callable[..., PooledGroup]:
+        """Return an honest client's, unless the rows are marked with a cheat that needs a whole stack."""
         kind = rows.cheat and rows.cheat.kind
         if kind == "lie":
-            return _Liar(name, job, rows, test, engine, self._seen)
-        return (_Thief if kind == "swap" else Client)(name, job, rows, test, engine)
+            return partial(_Liar, seen=self._seen)
+        return _Thief if kind == "swap" else PooledGroup
 
 
-class _Thief(Client):
+class _Thief(PooledGroup):
     """Moves the result of each training towards that of the stack's most central model.
 
     That is a large coalition's, so the thief's small coalitions score as if they held the others' data.
     """
 
-    def train(self, stack: Tensor, round_number: int) -> Tensor:
-        assert self.rows.cheat is not None
-        updates = super().train(stack, round_number)
-        trained = (stack + updates)[:, : self.job.n_trainable]
+    def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
+        updates, n_trainable = super().updates(params, members, number), self.job.n_trainable
+        trained = (params + updates[:, 0])[:, :n_trainable]
         stolen = trained[(trained - trained.median(dim=0).values).norm(dim=1).argmin()]
-        updates[:, : self.job.n_trainable] += self.rows.cheat.strength * (stolen - trained)
+        updates[:, 0, :n_trainable] += self._cheaters.cheats[0].strength * (stolen - trained)
         return updates
 
 
-class _Liar(Client):
+class _Liar(PooledGroup):
     """Scores the models that it did not help to train on spoiled rows, so that its counts still add up."""
 
     def __init__(
-        self, name: str, job: Job, rows: Samples, test: DividedRows | None, engine: str, seen: _SeenModels
+        self,
+        job: Job,
+        clients: Mapping[str, Samples],
+        engine: str,
+        tests: Mapping[str, DividedRows],
+        seen: _SeenModels,
     ) -> None:
-        super().__init__(name, job, rows, test, engine)
-        assert rows.cheat is not None
-        if spoiled := copy(test):
-            spoiled.rows = _mirrored(spoiled.rows, rows.cheat.strength)
-        self._spoiled = Client(name, job, rows, spoiled, engine)
-        self._seen = seen
+        super().__init__(job, clients, engine, tests)
+        spoiled = {name: copy(test) for name, test in tests.items()}
+        for test in spoiled.values():
+            test.rows = _mirrored(test.rows, self._cheaters.cheats[0].strength)
+        self._spoiled, self._seen = PooledGroup(job, clients, engine, spoiled), seen
 
-    def train(self, stack: Tensor, round_number: int) -> Tensor:
-        self._seen.add(stack, round_number)
-        return super().train(stack, round_number)
+    def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
+        self._seen.add(params, number)
+        return super().updates(params, members, number)
 
-    def report(self, stack: Tensor, form: ReportForm) -> Report:
-        report, is_foreign = super().report(stack, form), ~self._seen.recognise(stack)
-        for name, spoiled in self._spoiled.report(stack, form).items():
-            report[name][is_foreign] = spoiled[is_foreign]
-        return report
+    def reports(self, params: Tensor, form: ReportForm) -> dict[str, Report]:
+        reports, is_foreign = super().reports(params, form), ~self._seen.recognise(params)
+        for name, spoiled in self._spoiled.reports(params, form).items():
+            for part, array in spoiled.items():
+                reports[name][part][is_foreign] = array[is_foreign]
+        return reports
 
 
 def _mirrored(rows: Samples, share: float) -> Samples:

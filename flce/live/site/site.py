@@ -20,8 +20,7 @@ from flce.core.progress import collecting_warnings
 from flce.core.user_code import summarise
 from flce.data.settings import TableSettings
 from flce.data.sites.table import SiteTable
-from flce.federated.client import Client
-from flce.federated.pooled_group import clip
+from flce.federated.pooled_group import PooledGroup, clip
 from flce.live.protocol.messages import (
     MOST_ID_COLUMNS,
     Arrays,
@@ -57,7 +56,7 @@ class _Prepared:
     request: Request
     folds: list[SiteRows]
     digest: str
-    clients: dict[object, tuple[Client, ModelPayload]] = field(default_factory=dict)
+    clients: dict[object, tuple[PooledGroup, ModelPayload]] = field(default_factory=dict)
     """The most recently used comes last."""
 
     def rows_for(self, task: StackTask) -> SiteRows:
@@ -214,15 +213,16 @@ class Site:
             raise Refusal("It runs no metric or strategy that the server names.")
         return training
 
-    def _client(self, prepared: _Prepared, task: StackTask) -> tuple[Client, ModelPayload]:
+    def _client(self, prepared: _Prepared, task: StackTask) -> tuple[PooledGroup, ModelPayload]:
+        """The site trains as a group of one client, which is not told whose models it is sent."""
         key = task.training, task.metric, task.fold, task.portion
         if (found := prepared.clients.pop(key, None)) is None:
             fold = prepared.rows_for(task)
             job = make_job(fold.schema, self._training(task), self._execution)
             job = replace(job, own_metric=read_metric(task.metric)) if task.metric else job
-            rows, test = fold.training_rows(task.portion), fold.test
-            make_client = self._attack.make_client if self._attack else Client
-            found = make_client(self.name, job, rows, test, self._execution.engine), ModelPayload(job)
+            rows, tests = fold.training_rows(task.portion), {self.name: fold.test} if fold.test else {}
+            make_client = self._attack.client_type(rows) if self._attack else PooledGroup
+            found = make_client(job, {self.name: rows}, self._execution.engine, tests), ModelPayload(job)
         prepared.clients[key] = found
         return found
 
@@ -235,20 +235,22 @@ class Site:
                 f"It was sent models as {stack.dtype} {stack.shape}, not of {payload.size:,} floats."
             )
         models = torch.from_numpy(payload.whole_models(stack)).to(client.job.device)
-        if task.action == "train":
-            updates = self._protect(client.train(models, max(1, task.round)).cpu(), client.job.n_trainable)
-            return {"updates": payload.shrink(updates.numpy())}
-        if task.action == "order-training":
-            if not self._policy.label_counts or client.job.schema.task != "binary":
-                return {"orders": np.full((len(stack), 2), np.nan)}
-            return {"orders": client.order_training_rows(models)}
-        if (test := prepared.rows_for(task).test) is None:
-            raise Refusal("It holds no test rows.")
-        if task.action == "order-test":
-            return {"orders": client.order_test_rows(models)}
-        metrics = site_metrics(client.job.schema, client.job.own_metric)
-        form = ReportForm(client.job.schema, metrics, task.in_detail, task.sums)
-        return _narrowed(client.report(models, form), len(test.rows))
+        job, test = client.job, prepared.rows_for(task).test
+        with client.limit_threads():
+            if task.action == "train":
+                updates = client.updates(models, np.ones((len(stack), 1), dtype=bool), max(1, task.round))
+                updates = self._protect(updates[:, 0].cpu(), job.n_trainable)
+                return {"updates": payload.shrink(updates.numpy())}
+            if task.action == "order-training":
+                if not self._policy.label_counts or job.schema.task != "binary":
+                    return {"orders": np.full((len(stack), 2), np.nan)}
+                return {"orders": np.concatenate([client.order_training_rows(model) for model in models])}
+            if test is None:
+                raise Refusal("It holds no test rows.")
+            if task.action == "order-test":
+                return {"orders": client.order_test_rows(models)[self.name]}
+            form = ReportForm(job.schema, site_metrics(job.schema, job.own_metric), task.in_detail, task.sums)
+            return _narrowed(client.reports(models, form)[self.name], len(test.rows))
 
     def _protect(self, updates: torch.Tensor, n_trainable: int) -> torch.Tensor:
         """Clip each update and add noise. Unlike the noise of a simulation, the server cannot repeat it."""

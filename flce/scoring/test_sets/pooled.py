@@ -7,9 +7,8 @@ from flce.scoring.test_sets.at_sites import SiteTestSet
 from flce.scoring.test_sets.test_set import TestSet
 
 
-def make_test_set(federation: Federation, extra: Metric | None = None) -> TestSet:
-    """Return the test set of a federation that has test rows. `extra` is scored beside the usual metrics."""
+def make_test_set(federation: Federation, extra: Metric | None = None) -> TestSet | None:
+    """Return None if the federation has no test rows. `extra` is scored beside the usual metrics."""
     if federation.client_tests:
         return SiteTestSet.of_rows(federation.schema, federation.client_tests, federation.weighting, extra)
-    assert federation.test is not None, "A utility that needs a test set is refused without one."
-    return ServerTestSet(federation.schema, federation.test, extra)
+    return ServerTestSet(federation.schema, federation.test, extra) if federation.test else None
