@@ -24,6 +24,8 @@ class Run:
     ) -> None:
         self.store = store
         self.experiment_id = experiment_id
+        self.unsaved: str | None = None
+        """Why the files did not reach --output. Like a failed store, that does not stop the result."""
         self._id = run_id
         self._description: list[str] = []
         self._waiting: dict[str, list[Any]] | None = None

@@ -20,14 +20,10 @@ def has_scikit_interface(model: object) -> bool:
     return callable(getattr(kind, "fit", None)) and not hasattr(kind, "named_parameters")
 
 
-class ScikitModelError(InputError):
-    """A model with scikit-learn's interface was given where one is trained in federated rounds."""
-
-
 def refuse_scikit_model(model: object, choice: object) -> None:
     """Check a model, or its class, that is about to be trained in rounds. `choice` is what the user gave."""
     if has_scikit_interface(model):
-        raise ScikitModelError(
+        raise InputError(
             f"The model {describe(choice)} has scikit-learn's interface. It is fitted in one piece on each "
             "coalition's pooled rows, so it has no rounds and cannot serve --live clients or a recording. "
             "Use mlp or a torch model there, or value pooled --data with a method such as shapley."

@@ -101,9 +101,9 @@ class Record:
     """Whether the coalitions' models were rebuilt from one training's rounds, and not trained afresh."""
     test_noise: TestNoise | None = None
     gain_by_repeat: np.ndarray | None = None
-    """(repeats,): what all clients together score above none. It is not saved."""
+    """(repeats,): what all clients together score above none."""
     sampling_margins: np.ndarray | None = None
-    """(clients,): with repeats, the part of the 95% margins that is the sampler's. It is not saved."""
+    """(clients,): with repeats, the part of the 95% margins that is the sampler's."""
     ownership: ShardOwnership | None = None
     """If the coalitions are of shards: whose rows each shard stands for."""
     rules: int = RULES

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    from flce.core.valuation import Record
     from flce.estimators.score_log import ScoreLog
 
 
@@ -29,31 +30,17 @@ class Estimate:
 
     With it, flce finds the test rows' noise without running the method again.
     """
-    round_value: Callable[[np.ndarray], np.ndarray] | None = None
-    """Likewise for `by_round`: a round's contributions as a function of the Shapley values of its game."""
     games_value: Callable[[np.ndarray], np.ndarray] | None = None
-    """Or the contributions as a function of all games' Shapley values, with the game of all rounds first."""
+    """Likewise for `by_round`: the contributions from the games' Shapley values, all rounds' game first."""
 
 
 @dataclass(frozen=True, eq=False)
 class Reuse:
     """What a gradient-reuse method reports in place of one game's record."""
 
-    empty_utility: float
-    """The initial model's score."""
-    grand_utility: float
-    """The final model's score."""
-    curve: np.ndarray
-    """(rounds + 1, metrics): the global model's scores, from the initial model on."""
-    by_round: np.ndarray | None
-    """(rounds, clients): each round's contributions, before they are combined."""
+    record: "Record"
+    """Its column `round` is 0 where all rounds make one game."""
     evaluations: int
-    """The distinct non-empty coalitions scored, summed over rounds. The record below may be capped."""
-    rounds: np.ndarray
-    """(evaluations,): the round of each coalition scored; 0 where all rounds make one game."""
-    coalitions: np.ndarray
-    """(evaluations, clients)."""
-    utilities: np.ndarray
-    """(evaluations,)."""
+    """The distinct non-empty coalitions scored, summed over rounds. The record may be capped."""
     score_log: "ScoreLog | None" = None
     """The scores with their noise and parts, if those were asked for."""

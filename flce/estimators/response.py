@@ -1,6 +1,6 @@
 """How a method's contributions would change with the utilities. Nothing is trained to find that out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy.fft import dct
@@ -18,19 +18,29 @@ class NotEvaluated(InputError):
     """A method that is run again asked for a coalition that it had not asked for the first time."""
 
 
-class AlteredGame(Game):
-    """A game's clients and evaluated coalitions, with other utilities."""
+class KnownGame(Game):
+    """Answers only for some coalitions, whose utilities are given. Nothing is trained."""
 
-    def __init__(self, main: Game, coalitions: np.ndarray, utilities: np.ndarray) -> None:
-        super().__init__(main.clients)
-        self.profiles, self.most_batches = main.profiles, main.most_batches
-        self._utilities = dict(zip(coalition_keys(coalitions), utilities.tolist(), strict=True))
+    def __init__(
+        self, clients: Iterable[str], coalitions: np.ndarray, utilities: np.ndarray, like: Game | None = None
+    ) -> None:
+        """A method finds the same profiles and limit on batches as in the game that this one is `like`."""
+        super().__init__(clients)
+        if like:
+            self.profiles, self.most_batches = like.profiles, like.most_batches
+        self.coalitions, self._utilities = coalitions, np.asarray(utilities, dtype=float)
+        self._row_of = {key: row for row, key in enumerate(coalition_keys(coalitions))}
 
     def __call__(self, coalitions: np.ndarray) -> np.ndarray:
-        try:
-            return np.array([self._utilities[key] for key in coalition_keys(np.asarray(coalitions, bool))])
-        except KeyError:
-            raise NotEvaluated from None
+        return self._utilities[self.rows(coalitions)]
+
+    def rows(self, coalitions: np.ndarray) -> list[int]:
+        """Return the places of some coalitions among the known ones."""
+        rows = [self._row_of.get(key, -1) for key in coalition_keys(np.asarray(coalitions, bool))]
+        if -1 in rows:
+            members = ", ".join(self.members(coalitions[rows.index(-1)]))
+            raise NotEvaluated(f"The method asks for the coalition {{{members}}}, which the record lacks.")
+        return rows
 
 
 def slopes(value: Callable[[np.ndarray], np.ndarray], at: np.ndarray, changes: np.ndarray) -> np.ndarray:

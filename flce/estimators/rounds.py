@@ -12,6 +12,7 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.core.game import BatchGame
+from flce.core.valuation import Record
 from flce.estimators.estimate import Estimate, Reuse
 from flce.estimators.subsets import default_budget
 from flce.games.metered import MeteredGame
@@ -200,7 +201,7 @@ class Rounds:
             raise InputError(
                 f"by_round must have a row per round and a column per client, not {by_round.shape}."
             )
-        ends = self._ends(0)
+        self._ends(0)  # This completes the learning curve.
         for number in list(self._games):
             self._record_game(number)
         numbers, coalitions, utilities = map(np.concatenate, zip(*self._record, strict=True))
@@ -213,8 +214,10 @@ class Rounds:
             diagnostics["own_steps"] = True
         if self._reads_models or not played_all:
             diagnostics["replayable"] = False  # The record alone cannot give the contributions again.
-        record = numbers, coalitions, utilities
-        reuse = Reuse(*ends, np.array(self._curve), by_round, self._evaluations, *record, self._score_log)
+        columns = {"repeat": np.zeros(len(numbers), int), "round": numbers, "utility": utilities}
+        curve = dict(zip(self._history.metrics, np.transpose(self._curve).tolist(), strict=True))
+        record = Record(coalitions, columns, curve, by_round, from_rounds=True)
+        reuse = Reuse(record, self._evaluations, self._score_log)
         return replace(estimate, diagnostics=diagnostics, reuse=reuse)
 
     @cached_property

@@ -11,7 +11,7 @@ UTILITIES: dict[str, str] = {
     "volume": "flce.utilities.volume:volume",
     "robust-volume": "flce.utilities.volume:robust_volume",
     "cosine-gradient": "flce.utilities.cosine:cosine_gradient",
-    "levelled-cosine": "flce.utilities.levelled_cosine:levelled_cosine",
+    "levelled-cosine": "flce.utilities.cosine:levelled_cosine",
     "parameter-distance": "flce.utilities.distance:parameter_distance",
     "information-gain": "flce.utilities.information:information_gain",
     "label-information-gain": "flce.utilities.information:label_information_gain",

@@ -1,4 +1,4 @@
-"""Utility as agreement with the grand coalition's updates."""
+"""Utilities as agreement with the grand coalition's updates."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from pydantic import Field
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game
 from flce.rounds.history import History, Round
-from flce.rounds.normalise import inner_products
+from flce.rounds.normalise import inner_products, normalised_steps
 from flce.utilities.chunked import in_chunks
 
 
@@ -47,3 +47,21 @@ def _cosines(members: np.ndarray, products: np.ndarray) -> np.ndarray:
     lengths = np.sqrt(((with_each * members).sum(axis=1) * products.sum()).clip(min=0))
     cosines = np.divide(with_each.sum(axis=1), lengths, out=np.zeros(len(members)), where=lengths > 0)
     return cosines.clip(-1, 1)
+
+
+def levelled_cosine(history: History) -> Game:
+    """v(S) = Σₜ ⟨s_Sᵗ, s_Nᵗ⟩ / Σₜ ‖s_Nᵗ‖², where s_Sᵗ is the sum of the normalised steps of S's members.
+
+    It is the share of the common steps that S supplied, so utilities add up and v(everyone) = 1. It serves
+    for rounds that nothing can score.
+    """
+    parts = np.zeros(len(history.clients))
+    for round_ in history:
+        if round_.present.any():
+            steps = normalised_steps(history, round_.without_absent())
+            parts[round_.present] += inner_products(steps).sum(axis=1)
+    if not parts.sum() > 0:
+        raise InputError(
+            "The updates are zero or cancel in every round. Value other rounds, or add a test set."
+        )
+    return BatchGame(history.clients, lambda coalitions: coalitions @ parts / parts.sum())

@@ -9,7 +9,7 @@ import numpy as np
 from flce.core.game import Game
 from flce.core.valuation import SITE_COLUMN
 from flce.estimators.method import Method
-from flce.estimators.response import AlteredGame, NotEvaluated
+from flce.estimators.response import KnownGame, NotEvaluated
 from flce.estimators.surrogate.shapley import shapley_of_sample
 
 MOST_FITS = 32
@@ -30,7 +30,7 @@ def value_by_site(
     A site is left out if it has no utility, as with the AUC on rows of one class.
     """
     games = {
-        name.removeprefix(SITE_COLUMN): AlteredGame(main, coalitions, utilities)
+        name.removeprefix(SITE_COLUMN): KnownGame(main.clients, coalitions, utilities, like=main)
         for name, utilities in columns.items()
         if name.startswith(SITE_COLUMN) and np.isfinite(utilities).all()
     }

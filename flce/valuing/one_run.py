@@ -113,22 +113,17 @@ def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in
     estimate = run(history, metric=history.metrics.index(utility.name), in_detail=in_detail)
     seconds, reuse = source.clock() - started, estimate.reuse
     assert reuse is not None
-    order = [history.clients.index(name) for name in source.names]
+    record, order = reuse.record, [history.clients.index(name) for name in source.names]
+    by_round = None if record.by_round is None else record.by_round[:, order]
     valuation = Valuation(
         **_shared_fields(source, method, estimate, history.clients, budget, unused={"empty", "checkpoint"}),
-        grand_utility=float(reuse.grand_utility),
-        empty_utility=float(reuse.empty_utility),
+        grand_utility=record.curve[utility.name][-1],
+        empty_utility=record.curve[utility.name][0],
         evaluations=int(reuse.evaluations),
         trained=0,
         seconds=seconds,
         cold_seconds=seconds,
-        record=Record(
-            reuse.coalitions[:, order],
-            {"repeat": np.zeros(len(reuse.rounds), int), "round": reuse.rounds, "utility": reuse.utilities},
-            dict(zip(history.metrics, reuse.curve.T.tolist(), strict=True)),
-            None if reuse.by_round is None else reuse.by_round[:, order],
-            from_rounds=True,
-        ),
+        record=replace(record, coalitions=record.coalitions[:, order], by_round=by_round),
     )
     if reuse.score_log is None:
         return valuation

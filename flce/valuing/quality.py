@@ -1,10 +1,14 @@
 """How good a method's contributions are: by removing clients in their order, and against exact values."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import stats
 
+from flce.core.breakdown import Breakdown
 from flce.core.game import Game
 from flce.core.shares import pot_shares
+from flce.core.valuation import Valuation
 
 
 def removal_curves(game: Game, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -22,11 +26,6 @@ def removal_coalitions(values: np.ndarray, rng: np.random.Generator) -> np.ndarr
     rank = np.argsort(np.lexsort((rng.random(n), values)))  # 0 is the worst client.
     removed = np.arange(n)[:, None]
     return np.concatenate([rank < n - removed, rank >= removed])
-
-
-def area(curve: np.ndarray) -> float:
-    """Return the area under a removal curve, per client: its mean utility."""
-    return float(np.mean(curve))
 
 
 def best_removal_curves(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,3 +66,35 @@ def _highest_curve(table: np.ndarray) -> np.ndarray:
     while following[path[-1]]:
         path.append(following[path[-1]])
     return table[path]
+
+
+def held_out_removal_gap(
+    valuation: Valuation,
+    entries_of: Callable[[np.ndarray], np.ndarray],
+    breakdown: Breakdown,
+    n_splits: int,
+    seed: int,
+) -> float:
+    """Order the clients by one half of the test rows, and score their removal on the other half.
+
+    `entries_of` gives coalitions' entries under other training seeds. Each split is used both ways round.
+    A half's figures follow from the blocks' deviations, so nothing is trained or scored again for it.
+    """
+    rng, noise = np.random.default_rng(seed), valuation.record.test_noise
+    values = np.array(list(valuation.contributions.values()))
+    halves = half_weights(breakdown.n_blocks, n_splits)
+    on_half = values + (halves @ noise.deviations[:-1].T if noise else np.zeros((len(halves), 1)))
+    coalitions = np.array([removal_coalitions(own, rng) for own in on_half])
+    entries = entries_of(coalitions.reshape(-1, len(values))).reshape(len(halves), 2 * len(values), -1)
+    on_other_half = entries[..., 0] - np.einsum("hcb,hb->hc", entries[..., breakdown.at_blocks], halves)
+    best_first, worst_first = np.split(on_other_half, 2, axis=1)
+    return float(worst_first.mean() - best_first.mean())
+
+
+def half_weights(n_blocks: int, n_splits: int) -> np.ndarray:
+    """Return (2 · splits, blocks): a figure plus these times its deviations is the figure on half the blocks.
+
+    That is exact for a mean over rows in equal blocks, and otherwise true to first order.
+    """
+    signs = np.random.default_rng(0).permuted(np.tile((-1.0) ** np.arange(n_blocks), (n_splits, 1)), axis=1)
+    return np.asarray(np.vstack([signs, -signs]) * np.sqrt((n_blocks - 1) / n_blocks))

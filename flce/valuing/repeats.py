@@ -9,7 +9,8 @@ from flce.core.valuation import Valuation
 from flce.games.mean import MeanGame
 from flce.settings import Settings
 from flce.valuing.runner import MethodChoice, MethodRunner
-from flce.valuing.uncertainty.intervals import conclude
+from flce.valuing.uncertainty.averaging import average
+from flce.valuing.uncertainty.intervals import with_uncertainty
 
 
 class Repeats:
@@ -41,8 +42,9 @@ class Repeats:
         return self.first.source.scheduler.each_repeat([partial(run_one, repeat) for repeat in repeats])
 
     def conclude(self, runs: list[Valuation]) -> Valuation:
-        """Return the mean of some runs, with its intervals and its costs."""
-        return self.first.source.scheduler.with_costs(conclude(runs))
+        """Return the mean of some runs, with its costs and, under a test metric, its `uncertainty`."""
+        mean = average(runs)
+        return self.first.source.scheduler.with_costs(with_uncertainty(mean) if mean.test_set else mean)
 
     def _runner(self, repeat: int) -> MethodRunner:
         runner = self._runners.get(repeat) or self._open(repeat)

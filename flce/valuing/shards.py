@@ -12,7 +12,7 @@ from flce.core.shard_ownership import ShardOwnership
 from flce.core.valuation import RULES, Valuation
 from flce.estimators.method import Method
 from flce.estimators.sampling.intervals import exact, summarise
-from flce.estimators.sampling.shards import USUAL_PER_SHARD, margins_of_sums
+from flce.estimators.sampling.shards import USUAL_PER_SHARD, fit_sums
 from flce.sources.open import open_source
 from flce.sources.portions import KEEP_REPEATS, cut_into_shards
 from flce.sources.source import Source
@@ -81,7 +81,7 @@ def add_up_shards(by_shard: Valuation, ownership: ShardOwnership, clients: Seque
     else:
         filled = record.coalitions.any(axis=1)
         gains = record.columns["utility"][filled] - by_shard.empty_utility
-        estimate = summarise(values, margins_of_sums(record.coalitions[filled], gains, matrix))
+        estimate = summarise(values, fit_sums(record.coalitions[filled], gains, matrix)[1])
     assert estimate.intervals is not None
     if noise := record.test_noise:
         noise = replace(noise, deviations=np.vstack([matrix @ noise.deviations[:-1], noise.deviations[-1]]))

@@ -38,14 +38,14 @@ def benchmark(values: Values) -> int:
     if take(values, Selection).study:
         return _run(values)
 
-    from flce.pipelines.terminal.console import out, show, table
+    from flce.pipelines.terminal.console import out, show_table
 
     studies = [read_study(path) for path in STUDIES.values()]
     if take(values, Output).json_:
         click.echo(json.dumps({"studies": [study.model_dump(mode="json") for study in studies]}))
     else:
         rows = [(study.name, study.paper, study.description) for study in studies]
-        show(out, table(["Study", "Chen et al.", "What it measures"], rows, text_columns=3))
+        show_table(["Study", "Chen et al.", "What it measures"], rows, text_columns=3)
         out.print("\nRun one with `flce benchmark STUDY`, or all of the paper's with `flce benchmark paper`.")
     return 0
 

@@ -55,7 +55,7 @@ def campaign(values: Values) -> int:
         show_link(run, run.link, "Campaign")
 
     results = {dataset: stage.to_dict() for dataset, stage in stages.items()}
-    steps = [step[0] for stage in stages.values() for step in (stage.tuning, stage.comparison) if step]
-    unsaved = " ".join(step.unsaved for step in steps if step.unsaved)
+    runs = [step[1] for stage in stages.values() for step in (stage.tuning, stage.comparison) if step]
+    unsaved = " ".join(own.unsaved for own in runs if own.unsaved)
     print_result(values, {"datasets": results, "failures": failures, "run_id": run.id}, show, unsaved)
     return 1 if failures else 0

@@ -23,4 +23,4 @@ def compare(values: Values) -> None:
         result = run_compare(values, inputs, progress)
         result = publish_comparison(result, run, take(values, Output).output, progress)
     as_json = {**result.to_dict(), "run_id": run.id}
-    print_result(values, as_json, lambda: show_comparison(result, run), result.unsaved)
+    print_result(values, as_json, lambda: show_comparison(result, run), run.unsaved)

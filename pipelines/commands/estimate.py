@@ -22,8 +22,7 @@ def estimate(values: Values) -> None:
     payout, output = take(values, PayoutSettings), take(values, Output).output
     if payout.statements and not (output or take(values, Output).tracking):
         raise InputError("--statements has nowhere to write to. Add --output FOLDER.")
-    from flce.pipelines.estimate.publish import publish_estimate
-    from flce.pipelines.estimate.run import run_estimate
+    from flce.pipelines.estimate.run import publish_estimate, run_estimate
     from flce.pipelines.terminal.console import show_link
     from flce.pipelines.terminal.jobs import job, print_result
     from flce.pipelines.terminal.valuations import show_files, show_valuation
@@ -34,9 +33,9 @@ def estimate(values: Values) -> None:
 
     def show() -> None:
         show_valuation(result.valuation, result.audit)
-        if output and not result.unsaved:
+        if output and not run.unsaved:
             show_files(output, statements=payout.statements)
         show_link(run, run.link)
 
     as_json = {**result.valuation.to_dict(), **result.audit.summary(), "run_id": run.id}
-    print_result(values, as_json, show, result.unsaved)
+    print_result(values, as_json, show, run.unsaved)

@@ -21,7 +21,7 @@ def record(values: Values) -> None:
     It reads safetensors, npz and torch files, and loads only their arrays, never Python objects.
     """
     from flce.extensions.checkpoints.record import record_checkpoints
-    from flce.pipelines.terminal.console import out, progress_bar, show, table
+    from flce.pipelines.terminal.console import out, progress_bar, show_table
     from flce.pipelines.terminal.jobs import print_result
 
     if not {"folder", "output"} <= values.keys():
@@ -32,7 +32,7 @@ def record(values: Values) -> None:
 
     def show_summary() -> None:
         rows = [(c, str(n), f"{recorded.rows[c]:,.10g}") for c, n in recorded.rounds_by_client.items()]
-        show(out, table(["Client", "Rounds", "Rows"], rows))
+        show_table(["Client", "Rounds", "Rows"], rows)
         out.print(f"\nRecorded rounds {recorded.rounds[0]} to {recorded.rounds[-1]}.")
         if recorded.rebuilt_rounds:
             out.print(

@@ -29,6 +29,6 @@ def tune(values: Values) -> None:
 
     with job("tune", values) as (inputs, run, progress):
         tuning = run_tune(values, inputs.subject, inputs.settings, inputs.provenance, run, progress)
-        tuning = publish_tuning(tuning, run, take(values, Output).output)
+        publish_tuning(tuning, run, take(values, Output).output)
     as_json = {**tuning.summary, "run_id": run.id}
-    print_result(values, as_json, lambda: show_tuning(tuning, run), tuning.unsaved)
+    print_result(values, as_json, lambda: show_tuning(tuning, run), run.unsaved)

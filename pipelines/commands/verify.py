@@ -28,20 +28,17 @@ def verify(values: Values) -> int:
 
     A user's own method, utility, attack or strategy runs only if you name it with its option.
     """
-    from flce.audit.stored import load_audit
     from flce.audit.verify.checks import verdict
     from flce.pipelines.report.files import open_result
     from flce.pipelines.terminal.checks import show_verdict
     from flce.pipelines.terminal.console import progress_bar
     from flce.pipelines.terminal.jobs import print_result, shown_inputs
     from flce.pipelines.verification.run import retraining_settings, run_checks
-    from flce.valuing.saved import load_valuation
 
-    with progress_bar() as progress, open_result(take(values, Stored).result) as (folder, run_id):
-        valuation, audit = load_valuation(folder), load_audit(folder)
-        settings = retraining_settings(valuation, values)
+    with progress_bar() as progress, open_result(take(values, Stored).result) as saved:
+        settings = retraining_settings(saved.valuation, values)
         with shown_inputs(settings, progress) if settings else nullcontext() as inputs:
-            checks = run_checks(valuation, audit, folder, run_id, inputs, values, progress)
-    found = verdict(checks, audit.fingerprint if audit else None)
-    print_result(values, found | {"run_id": run_id}, lambda: show_verdict(found))
+            checks = run_checks(saved, inputs, values, progress)
+    found = verdict(checks, saved.audit.fingerprint if saved.audit else None)
+    print_result(values, found | {"run_id": saved.run_id}, lambda: show_verdict(found))
     return int(not found["verified"])

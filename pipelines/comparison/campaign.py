@@ -49,7 +49,8 @@ def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stag
         try:
             with run.child(f"tune on {dataset}", "tune") as child, open_inputs(own, progress) as inputs:
                 tuning = run_tune(own, inputs.subject, inputs.settings, inputs.provenance, child, progress)
-                stage.tuning = publish_tuning(tuning, child, output and output / dataset / "tune"), child
+                publish_tuning(tuning, child, output and output / dataset / "tune")
+                stage.tuning = tuning, child
             with (
                 run.child(f"compare on {dataset}", "compare") as child,
                 open_inputs({**own, "tuned": True}, progress) as inputs,

@@ -17,12 +17,12 @@ from flce.estimators.catalogue import find_method, method_names
 from flce.estimators.method import Method
 from flce.estimators.traits import traits_of
 from flce.pipelines.comparison.entries import Attempt, Comparison, MethodEntry, curve_scores, values_of
-from flce.pipelines.comparison.held_out import held_out_removal_gap
 from flce.pipelines.comparison.shared_game import SharedGame
 from flce.pipelines.comparison.standings import find_standings
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.outputs.folders import folder_name
 from flce.valuing import quality
+from flce.valuing.quality import held_out_removal_gap
 from flce.valuing.runner import MethodChoice
 
 EQUAL_PAY, PAY_BY_ROWS, OTHER_SEEDS = "equal pay", "pay by rows", "exact, other seeds"

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from flce.core.valuation import Valuation
-from flce.valuing import quality
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +90,8 @@ def values_of(valuation: Valuation) -> np.ndarray:
 
 
 def curve_scores(curves: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """The area under a removal curve is taken per client, and so is its mean utility."""
     if not curves:
         return {}
-    areas = {f"{name}_area": quality.area(curve) for name, curve in curves.items()}
+    areas = {f"{name}_area": float(curve.mean()) for name, curve in curves.items()}
     return {"removal_gap": areas["worst_first_area"] - areas["best_first_area"], **areas}

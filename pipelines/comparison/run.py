@@ -46,7 +46,6 @@ class AuditedComparison:
     """Each method's flags and payouts. The fields below are filled in by `publish_comparison`."""
     run_ids: dict[str, str | None] = field(default_factory=dict)
     link: str | None = None
-    unsaved: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         results = [
@@ -103,7 +102,7 @@ def publish_comparison(
     progress.start("Saving", len(comparison.entries))
     run.tags({"mlflow.runName": name})
     run.params({**first.settings, "methods": list(audits), "seeds": comparison.seeds})
-    with surviving_a_full_disk() as saving, results_folder(run, output) as folder:
+    with surviving_a_full_disk(run), results_folder(run, output) as folder:
         for entry in comparison.entries:
             own = folder / folder_name(entry.method)
             write_valuation(entry.valuation, own, figures=False)
@@ -121,7 +120,7 @@ def publish_comparison(
             _log_curves(child, comparison.best_curves)
     link = log_overview(run, name, table, list(first.contributions), bool(comparison.entries[0].curves))
     link_to_best_trial(run, first.settings)
-    return AuditedComparison(comparison, audits, run_ids, link, saving.error)
+    return AuditedComparison(comparison, audits, run_ids, link)
 
 
 def _log_entry(run: Run, entry: MethodEntry, folder: Path) -> None:

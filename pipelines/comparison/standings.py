@@ -8,6 +8,7 @@ from scipy import stats
 from flce.core.valuation import Valuation
 from flce.pipelines.comparison.entries import MethodEntry, Standing, values_of
 from flce.valuing.quality import misallocated
+from flce.valuing.uncertainty.averaging import possible_ranks, tied_with
 
 DRAWS = 2_000
 ROUNDING = 1e-9
@@ -24,15 +25,13 @@ def find_standings(
     truth = _redrawn(reference)
     draws = np.array([_misallocated_draws(entry, truth, rng) for entry in entries])
     is_better = np.array([(own < draws - ROUNDING).mean(axis=1) >= 0.975 for own in draws])
-    among_methods = is_better[: len(methods), : len(methods)]
-    best, worst = 1 + among_methods.sum(axis=0), len(methods) - among_methods.sum(axis=1)
-    ranks = {entry.method: (int(best[i]), int(worst[i])) for i, entry in enumerate(methods)}
+    names = [entry.method for entry in entries]
+    ranks = dict(zip(names, possible_ranks(is_better[: len(methods), : len(methods)]), strict=False))
     intervals = np.quantile(draws, [0.025, 0.975], axis=1).clip(0, 1).T.tolist()
-    is_tied = ~(is_better | is_better.T | np.eye(len(entries), dtype=bool))
-    names = np.array([entry.method for entry in entries], dtype=object)
+    ties = tied_with(names, is_better)
     return {
-        name: Standing((low, high), ranks.get(name), names[tied].tolist())
-        for name, (low, high), tied in zip(names, intervals, is_tied, strict=True)
+        name: Standing((low, high), ranks.get(name), ties[name])
+        for name, (low, high) in zip(names, intervals, strict=True)
     }
 
 

@@ -56,7 +56,7 @@ class Inputs:
 @contextmanager
 def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
     """Yield the thing to value. It may be used only until the block ends."""
-    if is_vertical := take(values, VerticalSettings).vertical:
+    if take(values, VerticalSettings).vertical:
         others = {"live", "utilities", "recording"}
         _refuse(values, others, "cannot serve --vertical, which joins --data files")
     if take(values, LiveSettings).live:
@@ -71,9 +71,7 @@ def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
         )
     if len(given) > 1:
         raise InputError(f"Give only one of {' and '.join(given)}.")
-    if is_vertical:
-        yield _open_vertical(values, progress)
-    elif values.get("utilities"):
+    if values.get("utilities"):
         yield _open_utilities(values)
     elif values.get("recording"):
         yield _open_recording(values, progress)
@@ -85,30 +83,21 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
     from flce.data.load.federation import load_federation
 
     settings, data = take(values, Settings), take(values, DataSettings)
+    seed, needs_test = settings.seed, needs_hold_out(settings)
     progress.start("Reading the data", None)
-    federation = load_federation(data, settings.seed, needs_test=needs_hold_out(settings))
-    test = "no test set" if federation.test is None else f"{len(federation.test):,} test rows"
-    sizes = f"{len(federation.clients)} clients, {federation.sizes.sum():,} rows, {test}"
-    log.info("%s: %s, %s.", federation.name, federation.task, sizes)
-    provenance = data.resolved().model_dump(mode="json", exclude_defaults=True)
-    return _tuned_if_asked(values, federation, settings, provenance)
+    federation: Federation | VerticalFederation
+    if (key := take(values, VerticalSettings).key) is not None:
+        from flce.extensions.vertical.load import load_vertical_federation
 
-
-def _open_vertical(values: Values, progress: Progress) -> Inputs:
-    from flce.extensions.vertical.load import load_vertical_federation
-
-    settings, data = take(values, Settings), take(values, DataSettings)
-    key = take(values, VerticalSettings).key
-    progress.start("Reading the data", None)
-    federation = load_vertical_federation(data, str(key), settings.seed, needs_test=needs_hold_out(settings))
-    log.info("%s.", federation.summary)
-    provenance = data.model_dump(mode="json", exclude_defaults=True) | {"vertical": True, "key": key}
-    return _tuned_if_asked(values, federation, settings, provenance)
-
-
-def _tuned_if_asked(
-    values: Values, federation: "Federation | VerticalFederation", settings: Settings, provenance: Values
-) -> Inputs:
+        federation = load_vertical_federation(data, key, seed, needs_test=needs_test)
+        log.info("%s.", federation.summary)
+        provenance = data.model_dump(mode="json", exclude_defaults=True) | {"vertical": True, "key": key}
+    else:
+        federation = load_federation(data, seed, needs_test=needs_test)
+        test = "no test set" if federation.test is None else f"{len(federation.test):,} test rows"
+        sizes = f"{len(federation.clients)} clients, {federation.sizes.sum():,} rows, {test}"
+        log.info("%s: %s, %s.", federation.name, federation.task, sizes)
+        provenance = data.resolved().model_dump(mode="json", exclude_defaults=True)
     if take(values, Tuned).tuned:
         from flce.pipelines.tuning.lookup import best_settings
 

@@ -23,8 +23,6 @@ class PaidResult:
     settings: PayoutSettings
     inputs: Inputs | None = None
     """What was valued, if it is at hand."""
-    unsaved: str | None = None
-    """Why the files are not in --output, if writing them failed."""
 
 
 def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSettings, facts: Audit) -> Audit:

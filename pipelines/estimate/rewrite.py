@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from flce.audit.detectors.screening import screen_record
-from flce.audit.stored import STATEMENTS, Audit, broken_seals, load_audit
+from flce.audit.stored import STATEMENTS, Audit, broken_seals
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
 from flce.core.valuation import Valuation
@@ -19,7 +19,6 @@ from flce.pipelines.outputs.valuation_files import write_views
 from flce.pipelines.report.files import CSV, PAGE, RECORD, WORKBOOK, open_result, write_report
 from flce.pipelines.settings.values import Values, take
 from flce.tracking.runs import Run
-from flce.valuing.saved import load_valuation
 
 log = logging.getLogger("flce")
 
@@ -32,8 +31,7 @@ def rewrite_report(
     The pot, its currency, withholding and statements stay as they were, unless `values` gives them.
     A run in MLflow is never changed: its report goes to a folder, which can be verified on its own.
     """
-    with open_result(result) as (folder, run_id):
-        valuation, audit = load_valuation(folder), load_audit(folder)
+    with open_result(result) as (valuation, audit, folder, run_id):
         if audit is None:
             audit = Audit(screening=screen_record(valuation))
         elif problem := next(broken_seals(audit, valuation, folder), None):

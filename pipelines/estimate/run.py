@@ -1,6 +1,9 @@
-"""Valuing the clients and examining them, up to a paid result."""
+"""Valuing the clients and examining them, up to a paid result, and how that is saved and logged."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pandas as pd
 
 from flce.audit.detectors.screening import screen, screen_record, value_and_screen
 from flce.core.progress import Progress
@@ -8,6 +11,14 @@ from flce.core.valuation import Valuation
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.pay import PaidResult, pay, require_examinable, require_examined, source_facts
 from flce.pipelines.estimate.settings import PayoutSettings
+from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
+from flce.pipelines.outputs.spreadsheets import write_csv
+from flce.pipelines.outputs.valuation_files import write_valuation
+from flce.pipelines.report.files import write_report
+from flce.tracking.audits import log_audit
+from flce.tracking.runs import Run
+from flce.tracking.trials import link_to_best_trial
+from flce.tracking.valuations import log_valuation
 from flce.valuing.value import value_repeats
 
 
@@ -38,3 +49,24 @@ def examine_and_pay(valuation: Valuation, inputs: Inputs | None, settings: Payou
             require_examined(screening)
     audit = pay(valuation, screening, settings, source_facts(valuation, inputs))
     return PaidResult(valuation, audit, settings)
+
+
+def publish_estimate(result: PaidResult, run: Run, output: Path | None, progress: Progress) -> PaidResult:
+    """Write the files to MLflow and to `output`, and return the result with its audit sealed."""
+    if not (run.store or output):
+        return result
+    valuation, audit, inputs = result.valuation, result.audit, result.inputs
+    progress.start("Saving", None)
+    run.tags({"mlflow.runName": f"{valuation.method} on {valuation.data['name']}"})
+    with run.batched():
+        log_valuation(run, valuation)
+    link_to_best_trial(run, valuation.settings)
+    with surviving_a_full_disk(run), results_folder(run, output) as folder:
+        write_valuation(valuation, folder)
+        if inputs and inputs.columns:
+            write_csv(pd.DataFrame(map(asdict, inputs.columns)), folder / "columns.csv")
+        if inputs and inputs.encoding:
+            (folder / "encoding.json").write_text(inputs.encoding.model_dump_json(indent=1), encoding="utf-8")
+        audit = write_report(valuation, audit, folder, statements=result.settings.statements)
+    log_audit(run, audit)
+    return replace(result, audit=audit)

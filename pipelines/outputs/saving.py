@@ -5,7 +5,6 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -69,19 +68,12 @@ def _keep(scratch: Path) -> Path:
     return kept
 
 
-@dataclass
-class SaveStatus:
-    error: str | None = None
-    """Why the result is not in --output."""
-
-
 @contextmanager
-def surviving_a_full_disk() -> Iterator[SaveStatus]:
+def surviving_a_full_disk(run: Run) -> Iterator[None]:
     """Let a result be printed even if its files cannot be written."""
-    saving = SaveStatus()
     try:
-        yield saving
+        yield
     except NotSaved as error:
-        saving.error = str(error)
+        run.unsaved = str(error)
     except OSError as error:
         log.warning("The result's files could not be written (%s). Free some space and run again.", error)

@@ -27,6 +27,7 @@ from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.run import examine_and_pay
 from flce.pipelines.estimate.settings import NOT_FOR_COMPARISONS, PayoutSettings
 from flce.pipelines.outputs.folders import check_output
+from flce.pipelines.outputs.saving import NotSaved
 from flce.pipelines.python.results import (
     BenchmarkResult,
     ComparisonResult,
@@ -236,5 +237,7 @@ def _folder(output: Folder | None, command: str, methods: Iterable[str] = ()) ->
 
 def _saved(result: R, folder: Path | None) -> R:
     if folder:
-        result._publish(Run(), folder)
+        result._publish(run := Run(), folder)
+        if run.unsaved:
+            raise NotSaved(run.unsaved)
     return result

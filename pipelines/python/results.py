@@ -16,9 +16,8 @@ from flce.core.valuation import Valuation, html_table
 from flce.pipelines.comparison.leaderboard import draw_comparison, standings_table
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison
 from flce.pipelines.estimate.pay import PaidResult
-from flce.pipelines.estimate.publish import publish_estimate
+from flce.pipelines.estimate.run import publish_estimate
 from flce.pipelines.outputs.formats import money
-from flce.pipelines.outputs.saving import NotSaved
 from flce.pipelines.report.files import read_page, write_report
 from flce.pipelines.report.statements import Statements
 from flce.pipelines.report.tables import payment_table
@@ -124,7 +123,7 @@ class ReportResult(Result):
         return f"{valuation.method} on {valuation.data['name']}.{paying} Flags: {flagged}."
 
     def _publish(self, run: Run, output: Path | None) -> str | None:
-        _require_saved(publish_estimate(self._result, run, output, Progress()).unsaved)
+        publish_estimate(self._result, run, output, Progress())
         return run.link
 
 
@@ -163,9 +162,7 @@ class ComparisonResult(Result):
         return f"Methods compared on {first.data['name']}, with the utility {first.utility}"
 
     def _publish(self, run: Run, output: Path | None) -> str | None:
-        published = publish_comparison(self._result, run, output, Progress())
-        _require_saved(published.unsaved)
-        return published.link
+        return publish_comparison(self._result, run, output, Progress()).link
 
 
 class TuningResult(Result):
@@ -199,7 +196,7 @@ class TuningResult(Result):
 
     def _publish(self, run: Run, output: Path | None) -> str | None:
         self._tuning.log_search(run)
-        _require_saved(publish_tuning(self._tuning, run, output).unsaved)
+        publish_tuning(self._tuning, run, output)
         return run.link
 
 
@@ -232,8 +229,3 @@ class BenchmarkResult(Result):
         log_study(run, self._result.study)
         publish_study(self._result, run, output)
         return run.link
-
-
-def _require_saved(problem: str | None) -> None:
-    if problem:
-        raise NotSaved(problem)

@@ -38,10 +38,6 @@ def rounds_by_client(attendance: Attendance, clients: Iterable[str]) -> dict[str
 
 def runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
     """Return the first and last of each stretch of consecutive numbers."""
-    found: list[tuple[int, int]] = []
-    for number in sorted(numbers):
-        if found and found[-1][1] == number - 1:
-            found[-1] = (found[-1][0], number)
-        else:
-            found.append((number, number))
-    return found
+    held = set(numbers)
+    firsts, lasts = (sorted(n for n in held if n + step not in held) for step in (-1, 1))
+    return list(zip(firsts, lasts, strict=True))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from flce.audit.stored import NAME, Audit, load_audit, save_audit
 from flce.core.digests import digest
@@ -15,6 +16,7 @@ from flce.pipelines.report.page import render_page
 from flce.pipelines.report.statements import Statements
 from flce.pipelines.report.tables import workbook_sheets
 from flce.tracking.valuations import downloaded
+from flce.valuing.saved import load_valuation
 
 PAGE, CSV, WORKBOOK = "report.html", "payouts.csv", "payouts.xlsx"
 RECORD = ("valuation.json", "utilities.parquet", NAME)
@@ -50,39 +52,46 @@ def changed_page(audit: Audit, folder: Path) -> Iterator[str]:
             yield f"{PAGE} is not the page that the fingerprint covers."
 
 
+class SavedResult(NamedTuple):
+    valuation: Valuation
+    audit: Audit | None
+    folder: Path
+    run_id: str | None
+    """None unless the result was named by its run."""
+
+
 @contextmanager
-def open_result(result: str | None) -> Iterator[tuple[Path, str | None]]:
-    """Yield the folder of a result, and its run's id if it was named by that."""
+def open_result(result: str | None) -> Iterator[SavedResult]:
+    """Read a folder or a run. A run's folder lasts until the block ends."""
     if not result:
         raise InputError("Name the result: a run's id, or a folder that --output wrote.")
     path = Path(result).expanduser()
     if path.is_dir():
-        yield _require_valuation(path, result), None
+        yield _load(path, result)
     elif path.exists():
-        yield _folder_of(path), None
+        yield _load_folder_of(path)
     elif found := re.fullmatch(r"(?:.*/runs/)?([0-9a-f]{32})(?:[/?].*)?", result.strip()):
         with downloaded(found[1]) as folder:
-            yield _require_valuation(folder, f"The run {found[1]}"), found[1]
+            yield _load(folder, f"The run {found[1]}", found[1])
     else:
         raise InputError(f"{result} is neither a folder nor a run's id, which has 32 letters and digits.")
 
 
-def _folder_of(file: Path) -> Path:
+def _load_folder_of(file: Path) -> SavedResult:
     """A file stands for its folder only if it is one of those that verification reads."""
-    folder = _require_valuation(file.parent, f"The folder of {file}")
-    audit = load_audit(folder)
-    sealed = [name for name in RESULT_FILES if audit and name in audit.files]
+    saved = _load(file.parent, f"The folder of {file}")
+    sealed = [name for name in RESULT_FILES if saved.audit and name in saved.audit.files]
     if file.name not in (*RECORD, PAGE, CSV, WORKBOOK, *sealed):
         raise InputError(
             f"{file} is not one of the result's own files, so flce would not read it. Name the folder, "
-            f"{folder}. To check a copy, put it in a copy of that folder under the original's name."
+            f"{file.parent}. To check a copy, put it in a copy of that folder under the original's name."
         )
-    return folder
+    return saved
 
 
-def _require_valuation(folder: Path, name: str) -> Path:
+def _load(folder: Path, name: str, run_id: str | None = None) -> SavedResult:
     if not (folder / "valuation.json").exists():
         inner = sorted(path.parent.name for path in folder.glob("*/valuation.json"))
         remedy = f"the folder or run of one of: {', '.join(inner)}" if inner else "one of flce estimate"
         raise InputError(f"{name} holds no valuation of its own. Name {remedy}.")
-    return folder
+    return SavedResult(load_valuation(folder), load_audit(folder), folder, run_id)

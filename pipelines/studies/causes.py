@@ -16,13 +16,7 @@ from pydantic import Field
 from flce.pipelines.studies import shares
 from flce.pipelines.studies.cell import Cell, CellRows
 from flce.pipelines.studies.panels import Findings, draw_intervals, draw_panels
-from flce.pipelines.studies.shares import (
-    by_run,
-    ratio_of_means,
-    run_shares_with_noise,
-    score_runs,
-    share_table,
-)
+from flce.pipelines.studies.shares import by_run, ratio_of_means, run_shares, score_runs, share_table
 from flce.pipelines.studies.statistics import mean, summarise
 from flce.pipelines.studies.study import Study
 
@@ -54,7 +48,7 @@ def measure(
         {"valuation": name} | row
         for name, changes in VALUATIONS.items()
         for run in range(runs)
-        for row in run_shares_with_noise(cell, run, test_rows, **changes)
+        for row in run_shares(cell, run, None, test_rows, **changes)
     ]
 
 

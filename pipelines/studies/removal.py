@@ -8,7 +8,7 @@ from flce.pipelines.studies.panels import Findings, draw_intervals, draw_lines, 
 from flce.pipelines.studies.statistics import differences, summarise, summarise_measures
 from flce.pipelines.studies.study import Study
 from flce.utilities.choice import needs_test
-from flce.valuing.quality import agreement, area, removal_curves
+from flce.valuing.quality import agreement, removal_curves
 
 VERSION = 1
 
@@ -80,9 +80,9 @@ def score_cells(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         for variant, cell in cells.groupby("variant", sort=False):
             record = dict(zip([*by, "seed"], game, strict=True)) | {
                 "variant": variant,
-                "area": area(cell.best_first.to_numpy()),
-                "early_area": area(cell.best_first.to_numpy()[: len(cell) // 2 + 1]),
-                "worst_first_area": area(cell.worst_first.to_numpy()),
+                "area": cell.best_first.to_numpy().mean(),
+                "early_area": cell.best_first.to_numpy()[: len(cell) // 2 + 1].mean(),
+                "worst_first_area": cell.worst_first.to_numpy().mean(),
                 "grand_score": cell.best_first.iloc[0],
                 "coalitions": cell.coalitions.iloc[0],
                 "cold_seconds": cell.cold_seconds.iloc[0],

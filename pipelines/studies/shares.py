@@ -1,7 +1,6 @@
 """What the studies of volatility have in common: the reward shares of one training run."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 from flce.audit.payouts import shares_of
 from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.core.valuation import Valuation
+from flce.core.shares import pot_shares
 from flce.data.split.sampling import sample
 from flce.estimators.reuse.combine import Combine, combine_rounds
 from flce.pipelines.studies.cell import Cell, CellRows, run_method
@@ -26,20 +25,15 @@ DISTANCES = {"euclidean": 2, "largest": np.inf}
 log = logging.getLogger("flce")
 
 
-def run_shares(cell: Cell, run: int, combine: Combine, test_rows: int | None, **changes: Any) -> CellRows:
-    """Return a row per client for the cell's run number `run`, under changed settings."""
-    return _stored(_run, cell, changes, {"run": run, "combine": combine, "test_rows": test_rows})
-
-
-def run_shares_with_noise(cell: Cell, run: int, test_rows: int | None, **changes: Any) -> CellRows:
-    """As `run_shares`, with the method's own contributions, and each share's `test_deviations`."""
-    return _stored(_run_with_noise, cell, changes, {"run": run, "test_rows": test_rows})
-
-
-def _stored(
-    compute: Callable[..., CellRows], cell: Cell, changes: dict[str, Any], options: dict[str, Any]
+def run_shares(
+    cell: Cell, run: int, combine: Combine | None, test_rows: int | None, **changes: Any
 ) -> CellRows:
-    """Store each run on its own, so that whichever cell or study needs it again finds it."""
+    """Return a row per client for the cell's run number `run`, under changed settings.
+
+    Without `combine`, the shares are of the method's own contributions, and each has its `test_deviations`.
+    Each run is stored on its own, so that whichever cell or study needs it again finds it.
+    """
+    options: dict[str, Any] = {"run": run, "test_rows": test_rows} | ({"combine": combine} if combine else {})
     settings = cell.settings.replace(**changes)
     # Defaults are spelt out, so that equal strategies have equal keys.
     if settings.strategy in STRATEGIES:
@@ -51,22 +45,25 @@ def _stored(
     store = CellStore() if settings.cache else None
     rows = store.get(single.key) if store and cell.resume else None
     if rows is None:
-        rows = compute(single, **options)
+        rows = _run(single, run, combine, test_rows)
         if store:
             store.put(single.key, rows)
     return rows
 
 
-def _run(cell: Cell, run: int, combine: Combine, test_rows: int | None) -> CellRows:
-    valuation = run_method(_open_run(cell, run, test_rows))
-    shares = reward_shares(np.array([*valuation.contributions.values()]), valuation.record.by_round, combine)
-    return _rows(cell, run, valuation, shares)
-
-
-def _run_with_noise(cell: Cell, run: int, test_rows: int | None) -> CellRows:
-    valuation = run_method(_open_run(cell, run, test_rows), in_detail=True)
-    values = np.array([*valuation.contributions.values()])
-    rows = _rows(cell, run, valuation, reward_shares(values, None, "sum"))
+def _run(cell: Cell, run: int, combine: Combine | None, test_rows: int | None) -> CellRows:
+    valuation = run_method(_open_run(cell, run, test_rows), in_detail=not combine)
+    values, sizes = np.array([*valuation.contributions.values()]), cell.federation().sizes
+    shares = reward_shares(values, valuation.record.by_round if combine else None, combine or "sum")
+    facts = {"run": run, "training_seed": valuation.settings["seed"], "score": valuation.grand_utility}
+    rows = [
+        facts
+        | {"client": client, "size_share": float(sizes[i] / sizes.sum())}
+        | {"share": None if shares is None else float(shares[i])}
+        for i, client in enumerate(valuation.contributions)
+    ]
+    if combine:
+        return rows
     if (noise := valuation.record.test_noise) is None:  # Other test rows may leave no gain to share.
         log.warning("The test rows' noise is unknown for %s in run %d of (%s).", valuation.method, run, cell)
         return [row | {"test_deviations": None} for row in rows]
@@ -85,17 +82,6 @@ def _open_run(cell: Cell, run: int, test_rows: int | None) -> MethodRunner:
     return MethodRunner(federation, settings.replace(seed=seed))
 
 
-def _rows(cell: Cell, run: int, valuation: Valuation, shares: np.ndarray | None) -> CellRows:
-    sizes = cell.federation().sizes
-    facts = {"run": run, "training_seed": valuation.settings["seed"], "score": valuation.grand_utility}
-    return [
-        facts
-        | {"client": client, "size_share": float(sizes[i] / sizes.sum())}
-        | {"share": None if shares is None else float(shares[i])}
-        for i, client in enumerate(valuation.contributions)
-    ]
-
-
 def share_deviations(values: np.ndarray, deviations: np.ndarray) -> np.ndarray:
     """Turn the test rows' deviations (clients, blocks) of contributions into those of the reward shares.
 
@@ -103,8 +89,7 @@ def share_deviations(values: np.ndarray, deviations: np.ndarray) -> np.ndarray:
     would not do: on a small test set they predict changes of more than the whole reward.
     """
     scale = np.sqrt(deviations.shape[1])
-    paid = np.column_stack([values, values[:, None] + scale * deviations]).clip(min=0)
-    shares = np.divide(paid, paid.sum(axis=0), out=np.zeros(paid.shape), where=paid.any(axis=0))
+    shares = pot_shares(np.column_stack([values, values[:, None] + scale * deviations]).T).T
     return np.asarray((shares[:, 1:] - shares[:, :1]) / scale)
 
 

@@ -5,7 +5,7 @@ from flce.pipelines.comparison.entries import Comparison, MethodEntry, best_firs
 from flce.pipelines.comparison.leaderboard import BEST_ORDER
 from flce.pipelines.comparison.run import AuditedComparison
 from flce.pipelines.outputs.formats import describe_game, money, places
-from flce.pipelines.terminal.console import out, show, show_link, table
+from flce.pipelines.terminal.console import out, show_link, show_table
 from flce.pipelines.terminal.valuations import show_flags
 from flce.tracking.runs import Run
 
@@ -38,7 +38,7 @@ def _show_leaderboard(comparison: Comparison) -> None:
         best = curve_scores(comparison.best_curves)[removal]
         rows.append({"Method": f"({BEST_ORDER})", "Removal": f"{best:z.4f}"})
     titles = [title for title in rows[0] if any(row.get(title) for row in rows)]
-    show(out, table(titles, [[row.get(title, "") for title in titles] for row in rows]))
+    show_table(titles, [[row.get(title, "") for title in titles] for row in rows])
     out.print()
     out.print(describe_game(comparison.entries[0].valuation))
     for title in filter(MEANINGS.__contains__, titles):
@@ -70,6 +70,6 @@ def _show_audits(audits: dict[str, Audit]) -> None:
         payouts = [audit.payouts or {} for audit in audits.values()]
         rows = ([client, *(money(amounts[client]) for amounts in payouts)] for client in first.payouts)
         out.print()
-        show(out, table(["Payout", *audits], rows))
+        show_table(["Payout", *audits], rows)
         out.print(f"\nPot: {money(str(first.pot))}. {first.payout_rule}")
     show_flags(first)

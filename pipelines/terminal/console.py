@@ -89,21 +89,18 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> Table:
-    """Return a table whose first columns hold text, and the rest numbers."""
+def show_table(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1, console: Console = out
+) -> None:
+    """Print a table whose first columns hold text, and the rest numbers."""
     result = Table(box=SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for position, header in enumerate(headers):
         result.add_column(header, justify="left" if position < text_columns else "right", overflow="fold")
     for row in rows:
         result.add_row(*map(printable, row))
-    return result
-
-
-def show(console: Console, content: Table) -> None:
-    """Print a table. Only a real terminal has a width to fold it to."""
     width = console.width
-    console.width = width if console.is_terminal else 200
-    console.print(content, soft_wrap=False)
+    console.width = width if console.is_terminal else 200  # Only a real terminal has a width to fold to.
+    console.print(result, soft_wrap=False)
     console.width = width
 
 

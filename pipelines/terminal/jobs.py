@@ -13,7 +13,7 @@ from flce.pipelines.outputs.folders import check_output
 from flce.pipelines.outputs.saving import NotSaved
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
-from flce.pipelines.terminal.console import err, progress_bar, show, table
+from flce.pipelines.terminal.console import err, progress_bar, show_table
 from flce.tracking.runs import Run, start_run
 from flce.valuing.saved import to_json
 
@@ -45,7 +45,7 @@ def shown_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
                 (column.name, column.kind, column.detail, f"{column.width:,}", f"{column.missing:,}")
                 for column in inputs.columns[:MOST_COLUMNS]
             ]
-            show(err, table(["Column", "Read as", "", "Features", "Missing"], rows, text_columns=3))
+            show_table(["Column", "Read as", "", "Features", "Missing"], rows, text_columns=3, console=err)
             if len(inputs.columns) > MOST_COLUMNS:
                 log.info("columns.csv, among the results' files, lists all %d columns.", len(inputs.columns))
             err.print()

@@ -10,7 +10,7 @@ from flce.core.text import listed
 from flce.pipelines.outputs.formats import counted, in_currency, money
 from flce.pipelines.outputs.ledger_files import totals_table
 from flce.pipelines.report.notices import MOST_NAMES
-from flce.pipelines.terminal.console import out, printable, show, table
+from flce.pipelines.terminal.console import out, printable, show_table
 
 TITLES = ("Paid", "Withheld", "Forfeited")
 
@@ -39,12 +39,12 @@ def show_ledger(entries: Sequence[Entry], accounts: Accounts) -> None:
         moved = astuple(sum(movements(event).values(), Balance()))
         amounts = (money(amount) if amount else "" for amount in moved)
         rows.append([str(number), time[:10], event.period, what, accounts.currency(event.period), *amounts])
-    show(out, table(["", "Added", "Period", "Entry", "", *TITLES], rows, text_columns=5))
+    show_table(["", "Added", "Period", "Entry", "", *TITLES], rows, text_columns=5)
     for currency, balances in accounts.totals().items():
         named = [*balances.items(), ("Total", sum(balances.values(), Balance()))]
         titles = [printable(in_currency(title, currency)) for title in TITLES]
         out.print()
-        show(out, table(["Client", *titles], ([name, *map(money, astuple(own))] for name, own in named)))
+        show_table(["Client", *titles], ([name, *map(money, astuple(own))] for name, own in named))
     for name, period in accounts.periods.items():
         balances = accounts.balances[name]
         if held := [c for c, own in period.clients.items() if own.unexamined and balances[c].withheld]:

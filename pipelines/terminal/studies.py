@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from flce.pipelines.studies.run import StudyResult
-from flce.pipelines.terminal.console import out, show, table
+from flce.pipelines.terminal.console import out, show_table
 
 
 def show_study(result: StudyResult, folder: Path) -> None:
@@ -17,6 +17,6 @@ def show_study(result: StudyResult, folder: Path) -> None:
             labels = tuple(str(row[name]) for name in names)
             lines.setdefault(labels, {})[row["dataset"]] = f"{row['value']:z.3f}"
         rows = [(*labels, *(line.get(dataset, "") for dataset in datasets)) for labels, line in lines.items()]
-        show(out, table([*names, *datasets], rows, text_columns=len(names)))
+        show_table([*names, *datasets], rows, text_columns=len(names))
     counts = ", ".join(f"{count:,} {status}" for status, count in result.counts.items())
     out.print(f"\nCells: {counts}. Figures and tables: {folder}\n")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from flce.pipelines.terminal.console import out, show, show_link, table
+from flce.pipelines.terminal.console import out, show_link, show_table
 from flce.pipelines.tuning.run import TEST_SEEDS, Tuning
 from flce.tracking.runs import Run
 
@@ -16,7 +16,7 @@ def show_tuning(tuning: Tuning, run: Run) -> None:
     for split in ("validation", "test"):
         untuned = result[split].get("untuned", "diverged or failed" if result["failed"] else "diverged")
         rows.append((f"{split} {result['utility']}", untuned, result[split]["tuned"]))
-    show(out, table(["", "Untuned", "Tuned"], [[cell(value) for value in row] for row in rows]))
+    show_table(["", "Untuned", "Tuned"], [[cell(value) for value in row] for row in rows])
     out.print()
     if "gain_low" in (test := result["test"]):
         interval = f"{test['gain_low']:+z.4f} to {test['gain_high']:+z.4f}"

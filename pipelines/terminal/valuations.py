@@ -21,7 +21,7 @@ from flce.pipelines.report.attendance import attendance_of, rounds_by_client
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK
 from flce.pipelines.report.notices import MOST_NAMES, first_warnings
 from flce.pipelines.report.words import describe_fitting
-from flce.pipelines.terminal.console import out, printable, show, table
+from flce.pipelines.terminal.console import out, printable, show_table
 
 MOST_COLUMNS = 10
 """A wider table is left to the report and to its CSV file."""
@@ -57,7 +57,7 @@ def show_flags(audit: Audit) -> None:
 
 
 def _show_columns(columns: Mapping[str, list[str]]) -> None:
-    show(out, table([*map(printable, columns)], zip(*columns.values(), strict=True)))
+    show_table([*map(printable, columns)], zip(*columns.values(), strict=True))
     out.print()
 
 

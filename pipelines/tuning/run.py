@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -55,7 +55,6 @@ class Tuning:
     importance: dict[str, float]
     log_search: Callable[[Run], None]
     """Logs the settings and the new trials to another run, as they were logged during the search."""
-    unsaved: str | None = None
 
 
 def run_tune(
@@ -129,23 +128,22 @@ def run_tune(
         return Tuning(result, fixed | best.params, _trial_table(study), trials, importance, log_search)
 
 
-def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> Tuning:
+def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> None:
     """Log the best settings and their scores, and write the files to MLflow and to `output`."""
     if not (run.store or output):
-        return tuning
+        return
     summary = tuning.summary
     run.params(summary["best"], "best")
     mark_best_trial(run, summary["study"], summary["recommended_trial"])
     for split in ("validation", "test"):
         run.metrics(summary[split], split)
-    with surviving_a_full_disk() as saving, results_folder(run, output) as folder:
+    with surviving_a_full_disk(run), results_folder(run, output) as folder:
         best = yaml.safe_dump(space.as_settings(tuning.best, {}))
         (folder / "best.yaml").write_text(best, encoding="utf-8")
         write_csv(tuning.table, folder / "trials.csv")
         draw_history(tuning.trials, summary["study"], summary["utility"]).savefig(folder / "history.png")
         if tuning.importance:
             draw_importance(tuning.importance, summary["study"]).savefig(folder / "importance.png")
-    return replace(tuning, unsaved=saving.error)
 
 
 def _with_utility(clients: PooledData, settings: Settings) -> Settings:

@@ -6,7 +6,7 @@ from typing import Any
 
 from flce.audit.accounts import broken_rules, period_of
 from flce.audit.ledger import Entry, Period, Unreadable, broken_links, read_entries
-from flce.audit.stored import Audit, load_audit
+from flce.audit.stored import Audit
 from flce.audit.verify.checks import Check, checked, differences, verdict
 from flce.core.errors import InputError
 from flce.core.progress import Progress
@@ -14,7 +14,6 @@ from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import counted
 from flce.pipelines.report.files import open_result
 from flce.pipelines.verification.run import run_checks
-from flce.valuing.saved import load_valuation
 
 
 class NotVerified(InputError):
@@ -23,14 +22,13 @@ class NotVerified(InputError):
 
 def verified_result(result: str | None) -> tuple[Valuation, Audit]:
     """Open a result that divides a pot, and that passes `flce verify` without its data."""
-    with open_result(result) as (folder, run_id):
-        valuation, audit = load_valuation(folder), load_audit(folder)
-        checks = run_checks(valuation, audit, folder, run_id, None, {}, Progress())
+    with open_result(result) as saved:
+        checks = run_checks(saved, None, {}, Progress())
     for problem in (problem for check in checks for problem in check.problems):
         raise NotVerified(f"{result} does not verify: {problem} See flce verify {result}.")
-    if audit is None or audit.pot is None:
+    if saved.audit is None or saved.audit.pot is None:
         raise InputError(f"{result} divides no pot. Give it one first: flce report {result} --pot AMOUNT")
-    return valuation, audit
+    return saved.valuation, saved.audit
 
 
 def check_ledger(path: Path, known: str | None, results: Sequence[str]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method
 from flce.pipelines.estimate.logged import own_code, settings_to_reopen
 from flce.pipelines.estimate.open import Inputs
-from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, changed_page
+from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, SavedResult, changed_page
 from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.pipelines.verification.recomputing import attempt, check_figures
 from flce.pipelines.verification.settings import Verifying
@@ -21,16 +21,9 @@ from flce.utilities.choice import find_utility, needs_test
 from flce.utilities.settings import GameSettings
 
 
-def run_checks(
-    valuation: Valuation,
-    audit: Audit | None,
-    folder: Path,
-    run_id: str | None,
-    inputs: Inputs | None,
-    values: Values,
-    progress: Progress,
-) -> list[Check]:
+def run_checks(saved: SavedResult, inputs: Inputs | None, values: Values, progress: Progress) -> list[Check]:
     """Run every check that the verifier's options allow. Without `inputs`, nothing is trained again."""
+    valuation, audit, folder, run_id = saved
     verifying = take(values, Verifying)
     for kind, find in (("method", find_method), ("utility", _find_utility), ("strategy", _find_strategy)):
         if values.get(kind):

@@ -6,10 +6,9 @@ import pytest
 
 import flce
 from flce.pipelines.cli import run
-from flce.pipelines.comparison.held_out import half_weights, held_out_removal_gap
 from flce.scoring.sums.row_sets import assign_blocks
 from flce.settings import Settings
-from flce.valuing.quality import removal_curves
+from flce.valuing.quality import half_weights, held_out_removal_gap, removal_curves
 from flce.valuing.runner import MethodRunner
 
 pytestmark = pytest.mark.usefixtures("no_charts")

@@ -13,7 +13,7 @@ def test_removal_curves_of_an_additive_game():
     worth = np.array([2.0, 8.0, 1.0])
     best, worst = quality.removal_curves(additive_game(worth), worth, np.random.default_rng(0))
     assert (best.tolist(), worst.tolist()) == ([11, 3, 1], [11, 10, 8])
-    assert quality.area(best) == 5
+    assert best.mean() == 5
 
 
 @given(st.integers(1, 5), st.integers(0, 1000))

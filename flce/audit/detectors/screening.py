@@ -24,9 +24,9 @@ from flce.valuing.value import value_repeats
 log = logging.getLogger("flce")
 
 
-def screen(valuation: Valuation, subject: object | None, settings: Settings, progress: Progress) -> Screening:
+def screen(valuation: Valuation, subject: object, settings: Settings, progress: Progress) -> Screening:
     """Examine the clients of a finished valuation. With repeats, the first seed's training is examined."""
-    if subject is None or valuation.kind == "table":
+    if valuation.kind == "table":
         return screen_record(valuation)
     source = open_source(subject, settings, progress)
     screening = screen_source(source, effects=valuation.record.by_round is None)

@@ -1,6 +1,6 @@
 """Running a valuation's method again, on a game that answers only from the valuation's record."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,13 +8,13 @@ import numpy as np
 
 from flce.audit.verify.checks import differences
 from flce.core.errors import InputError
-from flce.core.game import Game, Profiles
+from flce.core.game import Profiles
 from flce.core.owners import Owners
 from flce.core.valuation import SITE_COLUMN, Valuation
 from flce.estimators.catalogue import built_in_methods, find_method
 from flce.estimators.method import Method
+from flce.estimators.response import KnownGame
 from flce.estimators.traits import Traits, traits_of
-from flce.games.metered import coalition_keys
 from flce.settings import Settings
 from flce.sources.open import open_source
 from flce.valuing.one_run import run_once
@@ -25,11 +25,7 @@ FIGURES = ("contributions", "intervals", "ranks", "grand_utility", "empty_utilit
 """The fields of a valuation that a replay computes again."""
 
 
-class NotRecorded(InputError):
-    """A method asked for a coalition that the record does not hold."""
-
-
-class RecordGame(Game):
+class RecordGame(KnownGame):
     """The utilities of one repeat and, under gradient reuse, of one round."""
 
     def __init__(
@@ -39,32 +35,19 @@ class RecordGame(Game):
         round_: int | None = None,
         profiles: Profiles | None = None,
     ) -> None:
-        super().__init__(valuation.players)
         record = valuation.record
         rows = record.columns["repeat"] == repeat
         if round_ is not None:
             rows &= record.columns["round"] == round_
-        self.coalitions, self.profiles = record.coalitions[rows], profiles
-        self._row_of = {key: row for row, key in enumerate(coalition_keys(self.coalitions))}
-        self._utilities = np.asarray(record.columns["utility"][rows], dtype=float)
+        super().__init__(valuation.players, record.coalitions[rows], record.columns["utility"][rows])
         self._sites = {
             name: column[rows] for name, column in record.columns.items() if name.startswith(SITE_COLUMN)
         }
-        self.most_batches = valuation.settings.get("most_batches")
-
-    def __call__(self, coalitions: np.ndarray) -> np.ndarray:
-        return self._utilities[self._rows(coalitions)]
+        self.profiles, self.most_batches = profiles, valuation.settings.get("most_batches")
 
     def details(self, coalitions: np.ndarray) -> Mapping[str, Any]:
-        rows = self._rows(coalitions) if self._sites else []
+        rows = self.rows(coalitions) if self._sites else []
         return {name: column[rows] for name, column in self._sites.items()}
-
-    def _rows(self, coalitions: np.ndarray) -> list[int]:
-        rows = [self._row_of.get(key, -1) for key in coalition_keys(coalitions)]
-        if -1 in rows:
-            members = ", ".join(self.members(coalitions[rows.index(-1)]))
-            raise NotRecorded(f"The method asks for the coalition {{{members}}}, which the record lacks.")
-        return rows
 
 
 def is_plug_in(valuation: Valuation) -> bool:
@@ -101,10 +84,9 @@ def compare(stated: Valuation, again: Valuation) -> Iterator[str]:
         again = with_uncertainty(again)
         yield from _compare_uncertainty(stated, again)
     facts = {name: stated.diagnostics.get(name) for name in again.diagnostics}
-    yield from compare_fields(stated, {name: getattr(again, name) for name in FIGURES})
+    yield from compare_fields(stated, again, FIGURES, tolerance(stated))
     yield from differences("valuation.json: diagnostics", facts, again.diagnostics, 1e3 * tolerance(stated))
-    yield from compare_fields(stated, {"by_round": again.record.by_round})
-    yield from compare_fields(stated, {"by_repeat": again.record.by_repeat})
+    yield from compare_fields(stated, again, ["by_round", "by_repeat"], tolerance(stated))
 
 
 def _compare_uncertainty(stated: Valuation, again: Valuation) -> Iterator[str]:
@@ -118,10 +100,11 @@ def _compare_uncertainty(stated: Valuation, again: Valuation) -> Iterator[str]:
             yield from differences(place, sums, again.contributions, 1e3 * tolerance(stated))
 
 
-def compare_fields(stated: Valuation, expected: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in expected.items():
-        found = getattr(stated if hasattr(stated, name) else stated.record, name)
-        yield from differences(f"valuation.json: {name}", found, value, tolerance(stated))
+def compare_fields(stated: Valuation, again: Valuation, names: Iterable[str], within: float) -> Iterator[str]:
+    """Name the differences in some fields of two valuations, or of their records."""
+    for name in names:
+        found, expected = (getattr(v if hasattr(v, name) else v.record, name) for v in (stated, again))
+        yield from differences(f"valuation.json: {name}", found, expected, within)
 
 
 def tolerance(valuation: Valuation) -> float:

@@ -1,12 +1,12 @@
 """Running a gradient-reuse method again, on rounds whose models score what the record says."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.replay import (
-    NotRecorded,
     RecordGame,
     compare,
     compare_fields,
@@ -15,6 +15,7 @@ from flce.audit.verify.replay import (
     rerun,
     tolerance,
 )
+from flce.core.errors import InputError
 from flce.core.valuation import Valuation
 from flce.estimators.reuse.combine import combine_rounds
 from flce.rounds.scored import ScoredRounds
@@ -31,19 +32,19 @@ def recorded_rounds(
     whole, curve = RecordGame(valuation, repeat, 0), [initial]
     stated = valuation.record.curve[valuation.utility]  # A server can change the model with no clients.
     for number, game in enumerate(games, 1):
-        players = game.coalitions.any(axis=0)
+        players = np.asarray(game.coalitions.any(axis=0))
         if valuation.diagnostics.get("own_steps"):  # Only the next round's start is the real model.
             game, players = games[min(number, len(games) - 1)], np.zeros_like(players)
             is_recorded = number < len(games) and len(game.coalitions) > 0
         else:
-            is_recorded = players.any()
+            is_recorded = bool(players.any())
         curve.append(float(game(players[None])[0]) if is_recorded else stated[number])
     order = np.array([names.index(client) for client in sorted(names)])
 
     def table(number: int, coalitions: np.ndarray) -> np.ndarray:
         return (games[number - 1] if number else whole)(coalitions[:, order.argsort()])
 
-    present = np.array([game.coalitions.any(axis=0)[order] for game in games])
+    present = np.array([game.coalitions.any(axis=0) for game in games])[:, order]
     return ScoredRounds(sorted(names), present, curve, table)
 
 
@@ -91,7 +92,7 @@ def _check_capped(valuation: Valuation, repeats: int) -> list[Check]:
         return _check_totals(valuation, f"{kept}.")
     again = rerun(valuation, recorded_rounds(valuation, 0, valuation.empty_utility, whole), 0, combine="sum")
     first = replace(valuation, record=replace(record, by_round=record.by_round[:whole]))
-    problems = compare_fields(first, {"by_round": again.record.by_round})
+    problems = compare_fields(first, again, ["by_round"], tolerance(first))
     return [
         checked("First rounds", f"Replayed {valuation.method} on rounds 1 to {whole:,}.", problems),
         *_check_totals(valuation, f"{kept}, so later rounds and any intervals were not replayed."),
@@ -105,7 +106,7 @@ def _combines_rounds(valuation: Valuation) -> bool:
 def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
     """Check the contributions against the parts that the valuation itself states."""
     record, options, clients = valuation.record, valuation.settings["method_options"], valuation.contributions
-    expected: dict[str, object] = {}
+    expected: dict[str, Any] = {}
     if record.by_repeat is not None:
         parts, totals = "repeats", record.by_repeat.mean(axis=0)
         if np.ptp(record.by_repeat, axis=0).any() and not valuation.uncertainty:
@@ -115,10 +116,8 @@ def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
     elif record.by_round is not None:
         parts, totals = "rounds", combine_rounds(record.by_round, options["combine"], decay=options["decay"])
     else:
-        raise NotRecorded(f"{reason} Value it again with a lower --budget.")
+        raise InputError(f"{reason} Value it again with a lower --budget.")
     expected["contributions"] = dict(zip(clients, totals.tolist(), strict=True))
+    problems = compare_fields(valuation, replace(valuation, **expected), expected, tolerance(valuation))
     detail = f"Recomputed the contributions from those of the {parts}."
-    return [
-        checked("Totals", detail, compare_fields(valuation, expected)),
-        Check("Contributions", "not checked", reason),
-    ]
+    return [checked("Totals", detail, problems), Check("Contributions", "not checked", reason)]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from flce.estimators.estimate import Estimate
-from flce.estimators.reuse.combine import Combine, RoundDecay
+from flce.estimators.reuse.combine import Combine, RoundDecay, combine_rounds
 from flce.estimators.reuse.per_round import value_rounds
 from flce.estimators.rounds import Rounds
 from flce.estimators.sampling.permutations import tmc_shapley
@@ -39,8 +39,10 @@ def levelled_rounds(
         intervals = None if estimate.intervals is None else factor * estimate.intervals
         return Estimate(factor * estimate.values, intervals)
 
-    estimate = value_rounds(rounds, value, combine, decay, normalised_steps)
-    return replace(estimate, round_value=lambda shapley_values: net_share(shapley_values) * shapley_values)
+    def combined(by_game: np.ndarray) -> np.ndarray:
+        return combine_rounds(np.array([net_share(own) * own for own in by_game[1:]]), combine, decay=decay)
+
+    return replace(value_rounds(rounds, value, combine, decay, normalised_steps), games_value=combined)
 
 
 def net_share(values: np.ndarray) -> float:

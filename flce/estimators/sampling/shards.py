@@ -53,17 +53,12 @@ def shard_shapley(
     check_budget(n, budget, LEAST_PER_SHARD * n, "shard-shapley")
     coalitions = _sample(n, budget, rng)
     gain = gains(game, coalitions)
-    weights, margins = _fit(coalitions, gain, np.eye(n))
+    weights, margins = fit_sums(coalitions, gain, np.eye(n))
     return replace(summarise(weights @ gain, margins), linear_map=(coalitions, weights))
 
 
-def margins_of_sums(coalitions: np.ndarray, gain: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Return the 95% margins of `sums` @ the shards' values, whose errors are not independent."""
-    return _fit(coalitions, gain, sums)[1]
-
-
-def _fit(coalitions: np.ndarray, gain: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights that turn non-empty coalitions' gains into `sums` @ Shapley values, and margins.
+def fit_sums(coalitions: np.ndarray, gain: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights that turn non-empty coalitions' gains into `sums` @ Shapley values, and 95% margins.
 
     Among coalitions of one size, let βᵢ be the slope of the utility on i's membership. Then
     φᵢ = v(N)/n + the mean of βᵢ over the sizes 1 … n − 1 (Charnes et al., 1988). Neighbouring sizes share a

@@ -10,7 +10,7 @@ from flce.core.errors import InputError
 from flce.extensions.checkpoints.files import read_checkpoint
 from flce.extensions.checkpoints.names import ModelFiles, SavedRun
 from flce.extensions.checkpoints.settings import CheckpointSettings
-from flce.extensions.checkpoints.weights import ClientWeights
+from flce.extensions.checkpoints.weights import read_weights, saved_weights
 from flce.recording.arrays import arrange, flatten, layout_of, split
 from flce.recording.learnt import learnt_arrays
 from flce.recording.replies import MANY_ENTRIES
@@ -37,7 +37,7 @@ class SavedRound:
 class SavedModels:
     def __init__(self, settings: CheckpointSettings, run: SavedRun) -> None:
         self._settings, self._run = settings, run
-        self._weights = ClientWeights(settings.rows, run)
+        self._weights = None if settings.rows is None else read_weights(settings.rows, run)
         # The server's files come first, since clients may save only the arrays that they train.
         first_clients = run.clients[min(run.clients)].values()
         shards = next(filter(None, [run.initial, *run.global_models.values(), *first_clients]))
@@ -67,7 +67,9 @@ class SavedModels:
                 )
             else:
                 models[name], counts[name] = arrays, checkpoint.rows
-        return SavedRound(models, self._weights.of_round(number, counts) if counts else {})
+        if self._weights:
+            return SavedRound(models, {name: self._weights[number, name] for name in models})
+        return SavedRound(models, saved_weights(number, counts) if counts else {})
 
     def stack(self, round_: SavedRound, start: np.ndarray) -> np.ndarray:
         """Return the clients' flat models, as (clients, params)."""

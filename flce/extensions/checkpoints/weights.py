@@ -14,34 +14,22 @@ from flce.extensions.checkpoints.names import SavedRun
 log = logging.getLogger("flce")
 
 
-class ClientWeights:
-    """A table is checked against all of the run's files at once, before any of them is opened."""
-
-    def __init__(self, table: Path | None, run: SavedRun) -> None:
-        self._listed = None if table is None else _read_weights(table, run)
-        self._warned = False
-
-    def of_round(self, number: int, saved: Mapping[str, float | None]) -> dict[str, float]:
-        """Return weights by client, given the row count that each one's file holds, if any."""
-        if self._listed is not None:
-            return {name: self._listed[number, name] for name in saved}
-        counted = {name: rows for name, rows in saved.items() if rows is not None}
-        if not counted:
-            if not self._warned:
-                log.warning(
-                    "No row counts were found, so clients weigh the same. If they did not, add --rows."
-                )
-            self._warned = True
-            return dict.fromkeys(saved, 1.0)
-        for name in (name for name in saved if not 0 < counted.get(name, 0) < math.inf):
-            raise InputError(
-                f"The checkpoint of {name!r} in round {number} holds no positive row count. "
-                "List every client's count with --rows."
-            )
-        return counted
+def saved_weights(number: int, saved: Mapping[str, float | None]) -> dict[str, float]:
+    """Return a round's weights by client, given the row count that each one's file holds, if any."""
+    counted = {name: rows for name, rows in saved.items() if rows is not None}
+    if not counted:
+        log.warning("No row counts were found, so clients weigh the same. If they did not, add --rows.")
+        return dict.fromkeys(saved, 1.0)
+    for name in (name for name in saved if not 0 < counted.get(name, 0) < math.inf):
+        raise InputError(
+            f"The checkpoint of {name!r} in round {number} holds no positive row count. "
+            "List every client's count with --rows."
+        )
+    return counted
 
 
-def _read_weights(path: Path, run: SavedRun) -> dict[tuple[int, str], float]:
+def read_weights(path: Path, run: SavedRun) -> dict[tuple[int, str], float]:
+    """Return a table's weights by round and client, checked against all files before any is opened."""
     table = read_table(path, expect=["client", "rows"])
     rounds: list[float | None] = [None] * len(table)
     for column in (column for column in table if label_key(column) == "round"):

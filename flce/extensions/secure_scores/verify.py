@@ -1,6 +1,7 @@
 """Recomputing a valuation from the scores that its clients reported."""
 
-from flce.audit.verify.checks import Check, checked, differences
+from flce.audit.verify.checks import Check, checked
+from flce.audit.verify.replay import FIGURES, compare_fields
 from flce.core.valuation import Valuation
 from flce.extensions.secure_scores.valuation import stored_reports, value_self_reported
 
@@ -16,20 +17,9 @@ def check_reports(valuation: Valuation) -> Check:
         valuation.settings["method_options"],
         utility=valuation.utility,
     )
-    stated, expected = _figures(valuation), _figures(again)
-    problems = (
-        problem
-        for name in expected
-        for problem in differences(f"valuation.json: {name}", stated[name], expected[name], TOLERANCE)
-    )
     detail = (
         f"Recomputed {valuation.method} from {len(valuation.record.coalitions):,} reports of the clients. "
         "Nobody can check that those are true."
     )
-    return checked("Contributions", detail, problems)
-
-
-def _figures(valuation: Valuation) -> dict[str, object]:
-    names = ("contributions", "intervals", "ranks", "grand_utility", "empty_utility", "evaluations", "data")
-    figures = {name: getattr(valuation, name) for name in names}
-    return figures | {"by_round": valuation.record.by_round, "curve": valuation.record.curve}
+    names = [*FIGURES, "data", "by_round", "curve"]
+    return checked("Contributions", detail, compare_fields(valuation, again, names, TOLERANCE))

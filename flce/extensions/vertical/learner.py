@@ -1,16 +1,59 @@
 """A torch model that is trained in one place, on its coalition's columns."""
 
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+import torch
+
+from flce.core.errors import InputError
+from flce.data.federation import Samples
+from flce.data.schema import EXAMPLE_ROWS, Schema
 from flce.engines.catalogue import choose_engine
-from flce.extensions.vertical.torch_fitter import TorchFitter
+from flce.evaluators.fitted.fitter import Fitter, Problem
+from flce.federated.coordinator import Coordinator
+from flce.federated.pooled_group import PooledGroup
 from flce.learners.fitted import FittedLearner
 from flce.training.execution import Execution
 from flce.training.job import Job, make_job
 from flce.training.settings import Training
+from flce.training.threads import torch_threads
 
 TORCH_SETTINGS = {"model", "model_options", "hidden", "lr", "seed", "rounds", "local_epochs", "batch_size"}
 """What matters to a torch model that is trained in one place. The other settings are a server's."""
+
+
+@dataclass(frozen=True, eq=False)
+class TorchFitter(Fitter):
+    """Builds a model as wide as the coalition's columns, and trains it as a federation of one client."""
+
+    schema: Schema
+    training: Training
+    execution: Execution
+
+    start_seconds = 5.0
+
+    def outputs(self, problem: Problem) -> np.ndarray:
+        schema = replace(self.schema, example=problem.features.take(range(EXAMPLE_ROWS), axis=0, mode="wrap"))
+        try:
+            job = make_job(schema, self.training, self.execution)
+        except InputError as error:
+            raise InputError(
+                f"{error} Each coalition has its own number of features, here {problem.features.shape[1]}, "
+                "so give a class or function that takes n_features."
+            ) from error
+        clients = PooledGroup(job, {"": Samples(problem.features, problem.targets)}, self.execution.engine)
+        coordinator, everyone = Coordinator(clients), np.ones((1, 1), dtype=bool)
+        params, state = coordinator.start(1)
+        with torch.no_grad():
+            for number in range(1, self.training.rounds + 1):
+                params, state = coordinator.play(params, state, everyone, number)
+            test = Samples(problem.test, np.zeros(len(problem.test), problem.targets.dtype))
+            return np.asarray(clients.engine.predict(params, test)[0].cpu().numpy())
+
+    def on_one_thread(self) -> AbstractContextManager[None]:
+        return torch_threads(1)
 
 
 class TorchInOnePlace(FittedLearner):

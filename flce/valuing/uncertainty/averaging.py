@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
@@ -42,12 +43,7 @@ def average(runs: Sequence[Valuation]) -> Valuation:
         slices=_mean_table([run.slices for run in runs]),
         diagnostics=_pool_diagnostics(runs),
         settings={**first.settings, "repeats": len(runs)},
-        record=replace(
-            _pool_records([run.record for run in runs], values),
-            test_noise=_mean_noise([run.record.test_noise for run in runs]),
-            gain_by_repeat=np.array([run.grand_utility - run.empty_utility for run in runs]),
-            sampling_margins=_sampling_margins(runs),
-        ),
+        record=_pool_records(runs, values),
     )
 
 
@@ -131,6 +127,12 @@ def possible_ranks(above: np.ndarray) -> list[tuple[int, int]]:
     return list(zip((1 + above.sum(axis=0)).tolist(), (len(above) - above.sum(axis=1)).tolist(), strict=True))
 
 
+def tied_with(names: Sequence[str], above: np.ndarray) -> dict[str, list[str]]:
+    """Return, for each name, the others that are neither clearly above it nor clearly below it."""
+    tied = ~(above | above.T | np.eye(len(names), dtype=bool))
+    return {name: list(compress(names, row)) for name, row in zip(names, tied, strict=True)}
+
+
 def distinct_pairs(n_clients: int, gaps: np.ndarray, p: np.ndarray) -> np.ndarray:
     """Return [i, j]: whether i is clearly above j, from the gap and p-value of each pair i < j."""
     first, second = np.triu_indices(n_clients, k=1)
@@ -156,17 +158,19 @@ def _pool_diagnostics(runs: Sequence[Valuation]) -> dict[str, object]:
     return pooled
 
 
-def _pool_records(records: Sequence[Record], values: np.ndarray) -> Record:
+def _pool_records(runs: Sequence[Valuation], values: np.ndarray) -> Record:
+    records = [run.record for run in runs]
     first = records[0]
     columns = {name: np.concatenate([record.columns[name] for record in records]) for name in first.columns}
     columns["repeat"] = np.repeat(np.arange(len(records)), [len(record.coalitions) for record in records])
-    return Record(
-        np.concatenate([record.coalitions for record in records]),
-        columns,
-        {name: np.mean([record.curve[name] for record in records], axis=0).tolist() for name in first.curve},
-        None if first.by_round is None else np.mean(np.array([r.by_round for r in records]), axis=0),
-        values,
-        first.from_rounds,
-        ownership=first.ownership,
-        rules=first.rules,
+    return replace(
+        first,
+        coalitions=np.concatenate([record.coalitions for record in records]),
+        columns=columns,
+        curve={name: np.mean([r.curve[name] for r in records], axis=0).tolist() for name in first.curve},
+        by_round=None if first.by_round is None else np.mean(np.array([r.by_round for r in records]), axis=0),
+        by_repeat=values,
+        test_noise=_mean_noise([record.test_noise for record in records]),
+        gain_by_repeat=np.array([run.grand_utility - run.empty_utility for run in runs]),
+        sampling_margins=_sampling_margins(runs),
     )

@@ -1,7 +1,6 @@
 """One interval for each contribution, rank and share, from every source of noise that was measured."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from flce.core.features import Need, offers
 from flce.core.shares import pot_shares
 from flce.core.valuation import ROUNDING, Uncertainty, Valuation
 from flce.valuing.uncertainty.advice import describe_uncertainty
-from flce.valuing.uncertainty.averaging import average, distinct_pairs, possible_ranks
+from flce.valuing.uncertainty.averaging import distinct_pairs, possible_ranks, tied_with
 
 MOST_RANKED = 1_000
 """More clients than this get no ranges of ranks: there are too many pairs."""
@@ -41,12 +40,6 @@ class _Noise:
         # NumPy keeps its uniform numbers the same between versions, and verification repeats these draws.
         first, second = (ndtri(rng.uniform(1e-9, 1 - 1e-9, (count, k))) for k in self.shared.shape[::-1])
         return np.asarray(stdtrit(self.degrees, 0.975) * first @ self.shared.T + second * self.own) / _NORMAL
-
-
-def conclude(runs: Sequence[Valuation]) -> Valuation:
-    """Average valuations that differ in their seed. Those by a test metric get their `uncertainty`."""
-    valuation = average(runs)
-    return with_uncertainty(valuation) if valuation.test_set else valuation
 
 
 def warn_of_missing_details(valuation: Valuation) -> None:
@@ -84,7 +77,7 @@ def with_uncertainty(valuation: Valuation) -> Valuation:
         precision=_precision(shares),
         shares=dict(zip(clients, shares.tolist(), strict=True)),
         gain=bounds[-1] if margins[-1] > 0 else None,
-        ties={} if above is None or len(clients) > MOST_TIES else _ties(clients, above),
+        ties={} if above is None or len(clients) > MOST_TIES else tied_with(clients, above),
         summary=[],
         warnings=[],
     )
@@ -153,10 +146,3 @@ def _above(values: np.ndarray, noises: list[_Noise]) -> np.ndarray:
         fourth = np.hypot(fourth, shared / np.sqrt(noise.degrees))
     gaps, degrees = values[first] - values[second], 1 / np.maximum(fourth / variance, 1e-3) ** 2
     return distinct_pairs(len(values), gaps, 2 * stdtr(degrees, -np.abs(gaps) / np.sqrt(variance)))
-
-
-def _ties(clients: list[str], above: np.ndarray) -> dict[str, list[str]]:
-    tied = ~(above | above.T | np.eye(len(clients), dtype=bool))
-    return {
-        client: [clients[j] for j in np.flatnonzero(row)] for client, row in zip(clients, tied, strict=True)
-    }

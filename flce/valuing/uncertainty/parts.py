@@ -14,10 +14,9 @@ from flce.core.valuation import TestNoise, Valuation
 from flce.estimators.estimate import Estimate
 from flce.estimators.least_core import solve_least_core
 from flce.estimators.method import Method
-from flce.estimators.response import AlteredGame, NotEvaluated, shapley_by_regression, shifts, slopes
+from flce.estimators.response import KnownGame, NotEvaluated, shapley_by_regression, shifts, slopes
 from flce.estimators.reuse.combine import combine_rounds
 from flce.estimators.score_log import ScoreLog
-from flce.games.metered import coalition_keys
 from flce.rounds.history import History
 
 UNDEFINED_METRIC = "The metric is not defined on all subsets of the test rows."
@@ -42,8 +41,8 @@ def game_response(
     response, utilities = np.full((game.n_clients, breakdown.size), np.nan), entries[:, 0]
     if estimate.linear_map is not None:
         read, weights = estimate.linear_map
-        row_of = {key: row for row, key in enumerate(coalition_keys(coalitions))}
-        gains = entries[[row_of[key] for key in coalition_keys(read)]] - entries[~coalitions.any(axis=1)]
+        rows = KnownGame(game.clients, coalitions, utilities).rows(read)
+        gains = entries[rows] - entries[~coalitions.any(axis=1)]
         response[:, known] = weights @ gains[:, known]
         return response
     is_shapley = method.traits.scheme == "shapley"
@@ -52,7 +51,7 @@ def game_response(
         return response
 
     def value(altered: np.ndarray) -> np.ndarray:
-        return run(AlteredGame(game, coalitions, altered)).values
+        return run(KnownGame(game.clients, coalitions, altered, like=game)).values
 
     blocks, parts = np.zeros((2, breakdown.size), dtype=bool)
     blocks[breakdown.at_blocks], parts[breakdown.at_parts] = known[breakdown.at_blocks].all(), True
@@ -87,28 +86,18 @@ def rounds_response(
     assert estimate.reuse is not None and estimate.reuse.score_log is not None
     score_log: ScoreLog = estimate.reuse.score_log
     response = np.full((len(estimate.values), breakdown.size), np.nan)
-    if (games_value := estimate.games_value) and estimate.by_round is not None:
+    combine, decay = method.options.get("combine", "sum"), method.options.get("decay", 1.0)
+    if score_log.by_game and (estimate.games_value or method.traits.scheme == "shapley"):
+        if estimate.by_round is None or (combine == "sum" and not estimate.games_value):
+            return np.asarray(np.sum(list(score_log.by_game.values()), axis=0))
         by_game = np.zeros((1 + len(estimate.by_round), *response.shape))
         by_game[list(score_log.by_game)] = list(score_log.by_game.values())
-        flat = by_game.reshape(-1, breakdown.size)
-        for at, find in ((breakdown.at_blocks, shifts), (breakdown.at_parts, slopes)):
-            response[:, at] = find(
-                lambda v: games_value(v.reshape(len(by_game), -1)), flat[:, 0], flat[:, at]
-            )
-        return response
-    if score_log.by_game and (estimate.round_value or method.traits.scheme == "shapley"):
-        combine, decay = method.options.get("combine", "sum"), method.options.get("decay", 1.0)
-        if estimate.by_round is None or (combine == "sum" and not estimate.round_value):
-            return np.asarray(np.sum(list(score_log.by_game.values()), axis=0))
-        by_game = np.zeros((len(estimate.by_round), *response.shape))
-        for number, shapley_values in score_log.by_game.items():
-            by_game[number - 1] = shapley_values
 
         def combined(flat: np.ndarray) -> np.ndarray:
-            by_round = flat.reshape(by_game.shape[:2])
-            if estimate.round_value:
-                by_round = np.array([estimate.round_value(values) for values in by_round])
-            return combine_rounds(by_round, combine, decay=decay)
+            values = flat.reshape(by_game.shape[:2])
+            if estimate.games_value:
+                return estimate.games_value(values)
+            return combine_rounds(values[1:], combine, decay=decay)
 
         flat = by_game.reshape(-1, breakdown.size)
         with suppress(InputError):  # Under other test rows, the rounds may have gained nothing to share.
@@ -116,7 +105,6 @@ def rounds_response(
             if combine == "sum":  # Shares of each round are no sums of utilities.
                 response[:, breakdown.at_parts] = slopes(combined, flat[:, 0], flat[:, breakdown.at_parts])
         return response
-
     if (entries := score_log.entries()) is not None:
         known = np.isfinite(entries).all(axis=0)
         with quietly(), suppress(InputError):  # A method that reads the updates cannot do without them.

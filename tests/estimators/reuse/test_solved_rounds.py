@@ -39,7 +39,8 @@ def test_solved_games(method, name):
     estimate = run(method, game_history(solved.game))
     margin = 0 if estimate.intervals is None else estimate.intervals[:, 1] - estimate.values
     assert (np.abs(estimate.values - solved.shapley) <= margin + 1e-9).all()
-    assert estimate.values.sum() == pytest.approx(estimate.reuse.grand_utility - estimate.reuse.empty_utility)
+    curve = estimate.reuse.record.curve["utility"]
+    assert estimate.values.sum() == pytest.approx(curve[-1] - curve[0])
     assert method is plain_gtg or estimate.intervals is None
 
 
@@ -54,10 +55,10 @@ def test_each_round_is_shared_among_those_who_took_part(seed, present):
     ]
     history = game_history(*games, present=present)
     estimate = run(multi_round, history)
-    np.testing.assert_allclose(estimate.reuse.by_round, expected, atol=1e-9)
+    np.testing.assert_allclose(estimate.reuse.record.by_round, expected, atol=1e-9)
     assert estimate.reuse.evaluations == sum(2 ** sum(there) - 1 for there in present)
     np.testing.assert_allclose(
-        estimate.reuse.by_round.sum(axis=1), np.diff(estimate.reuse.curve[:, 0]), atol=1e-9
+        estimate.reuse.record.by_round.sum(axis=1), np.diff(estimate.reuse.record.curve["utility"]), atol=1e-9
     )
     np.testing.assert_allclose(run(one_round, history).values, np.sum(expected, axis=0), atol=1e-9)
 
@@ -68,7 +69,11 @@ def test_seventy_clients_are_sampled_within_the_budget(method):
     estimate = run(method, game_history(additive_game(worth), additive_game(worth)), budget=300)
     np.testing.assert_allclose(estimate.values, 2 * worth, atol=1e-9)
     assert (
-        200 < np.bincount(estimate.reuse.rounds, estimate.reuse.coalitions.any(axis=1)).max() <= 300
+        200
+        < np.bincount(
+            estimate.reuse.record.columns["round"], estimate.reuse.record.coalitions.any(axis=1)
+        ).max()
+        <= 300
         and estimate.intervals is not None
     )
 
@@ -104,7 +109,7 @@ def test_a_round_that_moves_nothing_adds_no_uncertainty():
 def test_gtg_skips_quiet_rounds_and_truncates_orders(caplog):
     quiet, anyone = additive_game([0.005, 0.005, 0, 0, 0]), BatchGame(names(5), lambda c: 0.5 * c.any(axis=1))
     estimate = run(gtg_shapley, game_history(anyone, quiet))
-    np.testing.assert_allclose(estimate.reuse.by_round, [[0.1] * 5, [0] * 5])
+    np.testing.assert_allclose(estimate.reuse.record.by_round, [[0.1] * 5, [0] * 5])
     assert estimate.reuse.evaluations == (5 + 1) + 1 and estimate.diagnostics["skipped_rounds"] == 1
     assert estimate.intervals is None
     assert not caplog.text and not run(gtg_shapley, game_history(quiet)).values.any()
@@ -143,9 +148,11 @@ def test_chunks_and_the_cap_on_the_record_change_no_value(method, monkeypatch):
     monkeypatch.setattr(history, "score", lambda params: batches.append(len(params)) or score(params))
     capped = run(method, history)
     np.testing.assert_array_equal(capped.values, whole.values)
-    np.testing.assert_array_equal(capped.reuse.coalitions, whole.reuse.coalitions[:20])
-    assert max(batches) == 4 and capped.reuse.evaluations == len(whole.reuse.utilities) - 1
-    assert whole.reuse.utilities[~whole.reuse.coalitions.any(axis=1)].tolist() == [whole.reuse.empty_utility]
+    np.testing.assert_array_equal(capped.reuse.record.coalitions, whole.reuse.record.coalitions[:20])
+    assert max(batches) == 4 and capped.reuse.evaluations == len(whole.reuse.record.columns["utility"]) - 1
+    assert whole.reuse.record.columns["utility"][~whole.reuse.record.coalitions.any(axis=1)].tolist() == [
+        whole.reuse.record.curve["utility"][0]
+    ]
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_every_strategy_is_replayed_and_the_sum_is_the_total_gain(strategy, frac
     first, last = history.score(torch.stack([rounds[0].start, rounds[-1].end]))[:, LOG_LOSS]
     estimate = run(multi_round, history)
     assert estimate.values.sum() == pytest.approx(last - first)
-    np.testing.assert_array_equal(estimate.reuse.by_round != 0, [round_.present for round_ in rounds])
+    np.testing.assert_array_equal(estimate.reuse.record.by_round != 0, [round_.present for round_ in rounds])
 
 
 @pytest.mark.parametrize(("strategy", "momentum"), [("fedavg", 0), ("fedavgm", 0.9)])
