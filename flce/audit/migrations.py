@@ -10,6 +10,8 @@ EARLIER_RULES = {"requires_gain": False, "withholds_unexamined": False}
 """An audit that does not name one of these rules was paid without it, and is verified without it."""
 NOBODY_EXAMINED = ("Nobody was examined", "No updates were examined")
 """How a note begins that says that no client could be cleared. Earlier audits have no other sign of it."""
+NO_LABELS, LEFT_OUT = "Wrong labels were not looked for", "so it left out: "
+"""The same for the test of labels, which alone clears the clients of a scikit-learn model."""
 
 
 def upgraded(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -24,4 +26,10 @@ def _examined(notes: list[str], folder: Path) -> list[str]:
     if any(str(note).startswith(NOBODY_EXAMINED) for note in notes):
         return []
     valuation = load_valuation(folder)
-    return screen_record(valuation).examined if valuation.kind == "table" else sorted(valuation.contributions)
+    if valuation.kind == "table":
+        return screen_record(valuation).examined
+    of_labels = [*map(str, notes)] if valuation.kind == "scikit-learn" else []
+    if any(note.startswith(NO_LABELS) for note in of_labels):
+        return []
+    left_out = "".join(f", {note.partition(LEFT_OUT)[2][:-1]}, " for note in of_labels)
+    return sorted(client for client in valuation.contributions if f", {client}, " not in left_out)

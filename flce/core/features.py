@@ -72,7 +72,7 @@ FEATURES = {
     "row methods": Feature(
         "A method that runs models on the clients’ rows",
         (Need.ROUNDS, Need.POOLED_DATA),
-        "Use a method such as multi-round or shapley.",
+        "Use another method.",
     ),
     "shards": Feature(
         "shard-shapley",
@@ -109,7 +109,7 @@ FEATURES = {
         (Need.OWN_ROWS, Need.ROUNDS),
         "Choose an attack on the rows, or a torch model.",
     ),
-    "tuning": Feature("Tuning", (Need.POOLED_DATA,), "Give the training settings yourself.", "tuned"),
+    "tuning": Feature("Tuning", (Need.POOLED_DATA,), "Tune on rows that you hold, and give the settings that it finds.", "tuned"),
     "cluster": Feature("--scheduler", (Need.MOVABLE_WORK,), setting="scheduler"),
 }
 

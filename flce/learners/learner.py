@@ -1,7 +1,8 @@
 """What a source asks of whatever makes its coalitions' models.
 
 To add a learner, put a subclass in a file of this folder, and have `catalogue.py` choose it. If it fits a
-model in one piece, subclass `FittedLearner`, which needs only a `Fitter`.
+model in one piece, subclass `FittedLearner`, which needs only a `Fitter` (`flce/evaluators/fitted/fitter.py`).
+If it can serve other features than the existing learners, give it a `kind` in `flce/core/features.py`.
 """
 
 from __future__ import annotations

@@ -31,7 +31,7 @@ TERMS = {
     "Recording": "The saved updates of a training that has already taken place.",
     "Flag": "A sign that a client’s data or updates are not what they should be. It is no proof.",
     "Free rider": "A client that seems to take part without doing real work.",
-    "Withheld": "Earned by the figures, but held back until the consortium has looked into a flag.",
+    "Withheld": "Earned by the figures, but held back since the client was flagged or not examined.",
     "Fingerprint": "A code that is computed from all the figures, and changes if any of them is altered.",
 }
 

@@ -17,8 +17,8 @@ def withholding_warning(audit: Audit) -> str | None:
         )
     if held := audit.withheld_unexamined:
         return (
-            "Nobody is cleared for payment unexamined. These clients could not be examined for flags, so "
-            f"their amounts are withheld: {listed(held, MOST_NAMES)}."
+            "These clients could not be examined for cheating or harmful data, so their amounts are "
+            f"withheld: {listed(held, MOST_NAMES)}."
         )
     return None
 

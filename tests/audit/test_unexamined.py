@@ -1,6 +1,7 @@
 """With --withhold-flagged, nobody is cleared for payment unexamined."""
 
 import json
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -43,9 +44,9 @@ def flag_on(client):
     return Flag(client=client, kind="shared rows", evidence="", numbers={})
 
 
-def save_as_an_earlier_release(folder, note, flagged=()):
+def save_as_an_earlier_release(folder, note, flagged=(), kind="table"):
     """It withheld from the flagged alone, and only a note said who was examined."""
-    flce.save_valuation(valuation := additive(WORTH), folder)
+    flce.save_valuation(valuation := replace(additive(WORTH), kind=kind), folder)
     earned = {"a": "10.00", "b": "20.00", "c": "30.00"}
     flags = [flag_on(client).model_dump() for client in flagged]
     audit = {
@@ -176,6 +177,19 @@ def test_a_table_with_too_few_coalitions_is_valued_and_withheld(flce_json):
         {"a": "0.00", "b": "0.00"},
         {"a": "20.00", "b": "40.00"},
     )
+
+
+@pytest.mark.parametrize(
+    ("note", "unexamined"),
+    [
+        ("A model of each client’s data alone was tested for wrong labels.", []),
+        ("That test needs some variety of labels, so it left out: a, c.", ["a", "c"]),
+        ("Wrong labels were not looked for: there is no ranking of test cases.", ["a", "b", "c"]),
+    ],
+)
+def test_an_earlier_scikit_learn_result_cleared_only_those_whose_labels_it_tested(note, unexamined):
+    save_as_an_earlier_release("old", note, kind="scikit-learn")
+    assert load_audit(Path("old")).paid_unexamined == unexamined
 
 
 @pytest.mark.parametrize(

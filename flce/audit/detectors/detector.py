@@ -1,5 +1,6 @@
 """What every detector is made of. A new one is a subclass in a file of its own, and a line in `catalogue.py`.
 
+An exception in a detector leaves every client unexamined, and so withholds their amounts.
 Reports read the detectors' headlines without torch, so no detector imports it at the top of its file.
 """
 

@@ -79,4 +79,4 @@ class RandomUpdates(UpdateDetector[UpdateStructure]):
             return
         yield "Each client’s updates were compared with random noise."
         if skipped := self.where(np.isnan(found.structure)):
-            yield f"That needs several updates, so it left out: {', '.join(skipped)}."
+            yield f"That needs several updates that are not zero, so it left out: {', '.join(skipped)}."

@@ -41,7 +41,7 @@ def read_table(path: str | Path, *, encoding: str = "utf-8", expect: Sequence[st
 
 
 def read_cells(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame:
-    """Return the cells below a file's header, before they are tidied."""
+    """Return the cells below a file's header, before they are tidied. A new format is a case here."""
     if path.is_dir():
         raise InputError(
             f"{path} is a folder. Name the files in it. For a folder of images, give --encoder without "

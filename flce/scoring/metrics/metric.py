@@ -2,7 +2,8 @@
 
 To add one, put a subclass in a file of this folder. It is then a `--utility` for every kind of model,
 wherever the test rows are. `RowMetric` is the simplest base: it needs `name`, `meaning`, `tasks`, `reads` and
-`by_row`. These files import torch only inside functions, since a table of utilities is valued without it.
+`by_row`, and for a regression `sum_constants` (see `MeanAbsoluteError`). These files import torch only inside
+functions, since a table of utilities is valued without it.
 """
 
 from __future__ import annotations

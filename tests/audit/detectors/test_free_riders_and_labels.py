@@ -113,7 +113,7 @@ def test_one_update_is_too_little_to_be_called_noise():
     updates[1:, 4] = weights[1:, 4] = 0
     screening = examine(rounds_of(updates, weights))
     assert not kinds(screening)
-    assert "That needs several updates, so it left out: c4." in screening.notes
+    assert "That needs several updates that are not zero, so it left out: c4." in screening.notes
 
 
 def test_flipping_the_labels_of_nearly_one_class_is_caught_though_it_reverses_nothing():
