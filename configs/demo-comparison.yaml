@@ -1,8 +1,6 @@
-# What `make demo` compares: a few methods of each kind, under flce's own conventions and not the paper's.
+# What `make demo` compares: a few methods of each kind.
 dataset: tictactoe
 partition: label
-empty: constant
-checkpoint: last
 methods:
   - shapley
   - surrogate-shapley

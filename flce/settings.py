@@ -1,13 +1,14 @@
 """The settings of a valuation. Each is a keyword in Python, a key in a config file and an option."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_serializer
 
 from flce.core.options import name_of
 from flce.core.owners import NamesByOwner
 from flce.core.settings import Validated
+from flce.data.limits import MAX_FOLDS
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.settings import GameSettings
@@ -25,12 +26,16 @@ class MethodSettings(Validated):
         ge=1,
         description="The most distinct coalitions of one game; for samplers, round(ln n)·n² if unset.",
     )
-    repeats: int = Field(1, ge=1, le=10_000, description="Average over this many training seeds.")
-    precision: float | None = Field(
+    repeats: int = Field(
+        1,
+        ge=1,
+        le=10_000,
+        description="Average over this many seeds. Unless you give it, the plan adds seeds.",
+    )
+    precision: Annotated[float, Field(gt=0, le=50)] | Literal["off"] | None = Field(
         None,
-        gt=0,
-        le=50,
-        description="Add seeds and coalitions until every share is known to so many points of the pot.",
+        description="Work until every share is known to so many points of the pot. Default: 2, within a "
+        "limit of work. With off, flce plans nothing: one hold-out and one seed.",
     )
     half_rows: bool = Field(False, description="Also find what half of each client's rows would have earned.")
     owners: NamesByOwner = Field(
@@ -44,6 +49,13 @@ class MethodSettings(Validated):
 
 class Settings(Execution, MethodSettings, GameSettings, Training):
     """Everything about a valuation but its data."""
+
+    dealt_folds: int | None = Field(None, ge=2, le=MAX_FOLDS)
+    """Into how many folds this seed deals all rows. It is no option: the plan sets it."""
+
+    @property
+    def is_planned(self) -> bool:
+        return self.precision != "off"
 
     def for_repeat(self, repeat: int) -> Self:
         return self.replace(seed=(self.seed + repeat) % 2**32)

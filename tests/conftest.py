@@ -25,6 +25,23 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def unplanned():
+    """A plan trains dozens of times. In this process, only a `precision` or `planned` makes one."""
+    from flce.settings import Settings
+
+    really = Settings.is_planned
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Settings, "is_planned", property(lambda own: own.precision not in (None, "off")))
+        yield really
+
+
+@pytest.fixture
+def planned(unplanned, monkeypatch):
+    """Plan the work by default, as flce does for its users."""
+    monkeypatch.setattr("flce.settings.Settings.is_planned", unplanned)
+
+
 @pytest.fixture
 def shared(isolated, monkeypatch):
     """The folder beside the checkout that holds the real data sets and the published federations."""

@@ -18,6 +18,7 @@ def log_valuation(run: Run, valuation: Valuation, *, series: bool = True) -> Non
     """Without `series`, the long stepped metrics are left to the files."""
     record, contributions = valuation.record, valuation.contributions
     run.params({**valuation.settings, "engine": valuation.engine})
+    run.params({"fit_to_pay": valuation.fit_to_pay}, "result")
     data = {name: value for name, value in valuation.data.items() if name != "rows"}
     run.params(data | {"clients": len(contributions)}, "data")
     if data["digest"]:

@@ -1,4 +1,4 @@
 description: US census records; is the income above 50,000 dollars?
 alpha: {quantity: 0.365, label: 0.8}
-# The settings and conventions of Chen et al. (2024).
-defaults: {lr: 0.001, rounds: 25, hidden: 24, batch_size: 64, checkpoint: best, empty: zero}
+# The training settings of Chen et al. (2024).
+defaults: {lr: 0.001, rounds: 25, hidden: 24, batch_size: 64}

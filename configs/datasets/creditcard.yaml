@@ -1,4 +1,4 @@
 description: Card transactions; is it fraud?
 alpha: {quantity: 0.3, label: 0.6}
-# The settings and conventions of Chen et al. (2024).
-defaults: {lr: 0.01, rounds: 3, hidden: 4, batch_size: 256, checkpoint: best, empty: zero}
+# The training settings of Chen et al. (2024).
+defaults: {lr: 0.01, rounds: 3, hidden: 4, batch_size: 256}

@@ -1,6 +1,7 @@
 description: Why reward shares move, by replay and by retraining, on tables, for two cores.
 design: causes
 datasets: [tictactoe, adult]
+conventions: paper
 seeds: 1
 settings:
   method: multi-round

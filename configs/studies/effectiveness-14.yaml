@@ -2,6 +2,7 @@ description: Removal curves of the schemes that sample, with 14 clients.
 paper: Figure 1
 design: removal
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 3
 settings: {clients: 14}
 vary:

@@ -2,6 +2,7 @@ description: Removal curves of the schemes, with 8 clients.
 paper: Figure 1
 design: removal
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 vary:
   partition: [quantity, label]

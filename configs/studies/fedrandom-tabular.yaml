@@ -1,6 +1,7 @@
 description: FedRandom against fixed strategies, on tables, for two cores.
 design: fedrandom
 datasets: [tictactoe, adult]
+conventions: paper
 seeds: 3
 settings:
   method: multi-round

@@ -2,6 +2,7 @@ description: Removal curves of the methods that train only once.
 paper: Figure 9
 design: removal
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 vary:
   partition: [quantity, label]

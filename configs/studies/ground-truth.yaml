@@ -1,5 +1,6 @@
 description: Each method's payouts against exact retraining, on federations with a planted truth.
 design: ground-truth
+conventions: suite
 seeds: 5
 first_seed: 300 # No method was tuned on these.
 datasets:

@@ -2,6 +2,7 @@ description: The first attacker's contribution, as more clients attack.
 paper: Figure 3
 design: attack
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 settings: {partition: label, attack_ratio: 0.3}
 vary:

@@ -1,6 +1,7 @@
 description: What ten ways to cheat do to the attacker's share of a pot.
 design: attack
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 settings: {clients: 5}
 options: {shares: true}

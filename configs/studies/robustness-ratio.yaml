@@ -2,6 +2,7 @@ description: The attacker's contribution, as it alters more of its rows.
 paper: Figure 3
 design: attack
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 settings: {partition: label}
 vary:

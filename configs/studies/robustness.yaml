@@ -2,6 +2,7 @@ description: What each of four attacks does to the attacker's contribution.
 paper: Figure 2
 design: attack
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 settings: {attack_ratio: 0.3}
 vary:

@@ -2,6 +2,7 @@ description: Removal curves and errors of the Shapley samplers.
 paper: Figure 8
 design: removal
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 vary:
   partition: [quantity, label]

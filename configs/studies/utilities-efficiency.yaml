@@ -2,6 +2,7 @@ description: The time that Shapley takes on each utility with no cache.
 paper: Table 3
 design: timing
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 settings: {partition: label}
 variants:

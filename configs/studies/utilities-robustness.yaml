@@ -2,6 +2,7 @@ description: What invented rows and flipped labels earn under each utility.
 paper: Figure 7
 design: attack
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 settings: {attack_ratio: 0.3}
 vary:

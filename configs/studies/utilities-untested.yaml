@@ -1,6 +1,7 @@
 description: Removal curves of the utilities that the paper describes and does not test.
 design: removal
 datasets: [tictactoe, adult]
+conventions: paper
 seeds: 5
 # Clients hold the test rows, so that they have something to report on.
 settings: {weighting: rows, max_rows: 5000}

@@ -2,6 +2,7 @@ description: Removal curves of Shapley on four utilities.
 paper: Figure 5
 design: removal
 datasets: [tictactoe, adult, bank, dota2]
+conventions: paper
 seeds: 10
 vary:
   partition: [quantity, label]

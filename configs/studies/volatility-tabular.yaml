@@ -1,6 +1,7 @@
 description: Reward shares under eight strategies, on tables, for two cores.
 design: volatility
 datasets: [tictactoe, adult]
+conventions: paper
 seeds: 3
 settings:
   method: multi-round

@@ -91,6 +91,10 @@ class Accounts:
                 )
             if loosely(new.period) == loosely(old.period):
                 raise InputError(f"The ledger already has the period {old.period!r}. Choose another name.")
+        if new.fit_to_pay is False and not new.reason:
+            raise InputError(
+                f"The result for {new.period!r} is not fit to pay by, and no reason is recorded."
+            )
         total = sum((own.paid + own.withheld for own in movements(new).values()), ZERO)
         if total not in (ZERO, Decimal(new.pot)):
             raise InputError(f"The amounts of {new.period!r} add up to {total}, and its pot is {new.pot}.")
@@ -118,7 +122,7 @@ def loosely(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def period_of(name: str, valuation: Valuation, audit: Audit) -> Period:
+def period_of(name: str, valuation: Valuation, audit: Audit, reason: str | None) -> Period:
     """Return what the ledger keeps of a sealed result."""
     if not 0 < len(name) <= LONGEST_PERIOD or not name.isprintable():
         raise InputError(
@@ -149,4 +153,6 @@ def period_of(name: str, valuation: Valuation, audit: Audit) -> Period:
         currency=audit.currency,
         pot=audit.pot,
         clients=clients,
+        fit_to_pay=valuation.fit_to_pay,
+        reason=reason,
     )

@@ -51,6 +51,10 @@ class Period(_Strict):
     currency: str | None
     pot: Amount
     clients: dict[str, Earning]
+    fit_to_pay: bool | None = None
+    """Earlier releases did not record it."""
+    reason: str | None = None
+    """Why the result is booked. One that is not fit to pay by needs it."""
 
 
 class Decision(_Strict):

@@ -88,6 +88,8 @@ def divide_pot(
     payouts = divide_by_shares(shares_of(valuation), parse_money(pot, currency), names)
     if isinstance(valuation, Valuation):
         warn_of_caveat(valuation)
+        if valuation.why_unfit:
+            logging.getLogger("flce").warning("%s", valuation.why_unfit)
     return payouts
 
 

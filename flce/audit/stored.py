@@ -46,6 +46,8 @@ class Audit(BaseModel):
     payouts: dict[str, str] | None = None
     """What is to be paid now."""
     withhold_flagged: bool = False
+    withholds_by_default: bool = False
+    """Whether `withhold_flagged` was not asked for. Clients that cannot be examined are then paid."""
     withheld: dict[str, str] | None = None
     """With `withhold_flagged`, what each flagged or unexamined client earned. Its payout is then zero."""
     payout_intervals: dict[str, tuple[str, str]] | None = None
@@ -92,7 +94,8 @@ class Audit(BaseModel):
     def paid_unexamined(self) -> list[str]:
         """The clients that an earlier release paid unexamined, although it was asked to withhold."""
         cleared = {*self.examined, *(self.withheld or ())}
-        return [client for client in self.payouts or () if self.withhold_flagged and client not in cleared]
+        was_asked = self.withhold_flagged and not self.withholds_by_default
+        return [client for client in self.payouts or () if was_asked and client not in cleared]
 
     @property
     def examined(self) -> list[str]:

@@ -6,6 +6,7 @@ in this process. These are the needs `OWN_ROWS` and `POOLED_DATA` of `flce/core/
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -16,7 +17,7 @@ from flce.clients.scheduler import Scheduler
 from flce.core.features import SourceKind
 from flce.core.game import Profiles
 from flce.core.progress import Progress
-from flce.data.federation import Federation, Samples
+from flce.data.federation import Deal, Federation, Samples
 from flce.data.schema import Schema
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
@@ -35,12 +36,18 @@ class Clients(ABC):
     has_test: bool
     could_rotate: bool
     """Whether flce held the test rows out at random, so that folds apply."""
+    can_deal: bool
+    """Whether all rows can still be dealt into other folds."""
     explain_by: str | None
     """The column by which the test rows are sliced."""
 
     @abstractmethod
     def folds(self) -> Sequence[Self]:
         """Return these clients under each fold's hold-out. Without folds there is one."""
+
+    @abstractmethod
+    def dealt(self, deal: Deal) -> Self:
+        """Return these clients with all their rows dealt into other folds. The encoding stays as it is."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -52,6 +59,11 @@ class Clients(ABC):
 
     @abstractmethod
     def profiles(self) -> Profiles | None: ...
+
+    @property
+    def n_numbers(self) -> int:
+        """About how many numbers all encoded rows hold."""
+        return int(max(1, sum(self.describe()["rows"].values()) * math.prod(self.schema.input_shape)))
 
     def scheduler(self, settings: Settings, progress: Progress) -> Scheduler:
         return Scheduler(settings.scheduler, progress)
@@ -116,7 +128,7 @@ class PooledData(Clients):
     def __init__(self, table: Federation, names: tuple[str, ...]) -> None:
         self.table, self.names, self.schema = table, names, table.schema
         self.has_test, self.could_rotate = table.test is not None, table.held_out
-        self.explain_by = table.explain_by
+        self.can_deal, self.explain_by = table.dealer is not None, table.explain_by
 
     @abstractmethod
     def on(self, table: Federation) -> Self:
@@ -133,6 +145,10 @@ class PooledData(Clients):
 
     def folds(self) -> list[Self]:
         return [self.on(fold) for fold in self.table.folds]
+
+    def dealt(self, deal: Deal) -> Self:
+        assert self.table.dealer is not None
+        return self.on(self.table.dealer(deal))
 
     def class_counts(self) -> np.ndarray | None:
         table = self.table

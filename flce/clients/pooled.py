@@ -2,25 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
 
 from flce.clients.clients import Holder, Part, PooledData, RowClients
+from flce.clients.scheduler import Scheduler, SideBySide
 from flce.core.game import Profiles
+from flce.core.lockstep import Lockstep
+from flce.core.progress import Progress
 from flce.data.columns.outliers import has_extreme_targets
 from flce.data.federation import Federation, Samples
 from flce.data.profiles import profiles
-from flce.data.split.hold_out import as_folds, in_every_fold
+from flce.data.split.folds import as_folds, in_every_fold
 from flce.data.split.portions import take_portion
 from flce.data.split.repeated_rows import without_repeats
 from flce.evaluators.cluster.concurrency import cluster_at
 from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
 from flce.evaluators.fitted.fitter import StackedRows
+from flce.evaluators.scores import Scores
+from flce.evaluators.together import Wanted, train_together
 from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.training.settings import Training
+
+GAMES_AT_ONCE = 25
+"""How many seeds and folds train together. More are no faster."""
+
+
+class _TrainingTogether(SideBySide):
+    def train(self, scores: Scores, keys: list[bytes], coalitions: np.ndarray) -> None:
+        self._lockstep.ask(Wanted(scores, keys, coalitions))
 
 
 class PooledClients(PooledData, RowClients):
@@ -49,6 +62,14 @@ class PooledClients(PooledData, RowClients):
 
     def training_rows(self) -> np.ndarray:
         return np.array([fold.sizes for fold in self.table.folds])
+
+    def scheduler(self, settings: Settings, progress: Progress) -> Scheduler:
+        """Only the built-in MLP's clients can train at once, so other models would gain nothing."""
+        n_folds, is_mlp = len(self.table.folds), settings.model == "mlp" and self.schema.is_plain
+        if settings.scheduler or not is_mlp or n_folds * settings.repeats == 1:
+            return super().scheduler(settings, progress)
+        lockstep = Lockstep(partial(train_together, progress=progress))
+        return _TrainingTogether(lockstep, progress, GAMES_AT_ONCE // n_folds, n_folds * self.n_numbers)
 
     def federated_evaluator(self, training: Training, settings: Settings) -> FederatedEvaluator:
         execution = Execution.part_of(settings)

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+N_BLOCKS = 20
+FEWEST_BLOCK_ROWS = 5
+"""At a site, the sums over a smaller block would come close to each row's own."""
+
 
 @dataclass(frozen=True)
 class Breakdown:
@@ -23,6 +27,8 @@ class Breakdown:
     """Deviations add up to 0 within each stratum, such as a site, which costs a degree of freedom."""
     digest: str = ""
     """A fingerprint of which rows each block and slice holds."""
+    dealt_from: str = ""
+    """That of the test rows. If it is set, a block stands for the same rows in every fold and deal."""
 
     @property
     def size(self) -> int:

@@ -109,7 +109,12 @@ FEATURES = {
         (Need.OWN_ROWS, Need.ROUNDS),
         "Choose an attack on the rows, or a torch model.",
     ),
-    "tuning": Feature("Tuning", (Need.POOLED_DATA,), "Tune on rows that you hold, and give the settings that it finds.", "tuned"),
+    "tuning": Feature(
+        "Tuning",
+        (Need.POOLED_DATA,),
+        "Tune on rows that you hold, and give the settings that it finds.",
+        "tuned",
+    ),
     "cluster": Feature("--scheduler", (Need.MOVABLE_WORK,), setting="scheduler"),
 }
 

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from flce.core.features import SourceKind
+from flce.core.fitness import UNFIT, reasons_not_to_pay
 from flce.core.shard_ownership import ShardOwnership
 
 if TYPE_CHECKING:
@@ -157,9 +158,24 @@ class Valuation:
         """The names in the record's coalitions: the clients, or the shards that their rows were cut into."""
         return list(self.record.ownership.rows if self.record.ownership else self.contributions)
 
+    @property
+    def fit_to_pay(self) -> bool:
+        """Whether the figures are sure enough to book."""
+        return not self.why_unfit
+
+    @property
+    def why_unfit(self) -> str | None:
+        """The warning that stands above figures that are not fit to pay by, with its reasons."""
+        reasons = [*reasons_not_to_pay(self)]
+        return " ".join([UNFIT, *reasons]) if reasons else None
+
+    def fitness(self) -> dict[str, Any]:
+        """Return the keys that lead any JSON with figures in it."""
+        return {"fit_to_pay": self.fit_to_pay, "why_unfit": self.why_unfit}
+
     def to_dict(self) -> dict[str, Any]:
         """Return everything but the record, as plain values for JSON."""
-        return {name: value for name, value in vars(self).items() if name != "record"}
+        return self.fitness() | {name: value for name, value in vars(self).items() if name != "record"}
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row per client: its contribution, and where known its interval, ranks and rows."""
@@ -184,7 +200,8 @@ class Valuation:
         return draw_contributions(self.to_frame(), f"{self.method} on {self.data['name']}", self.utility)
 
     def _caption(self) -> str:
-        return f"{self.method} on {self.utility}, from {self.evaluations:,} coalitions"
+        title = f"{self.method} on {self.utility}, from {self.evaluations:,} coalitions"
+        return f"{title}. {self.why_unfit}" if self.why_unfit else title
 
     def __repr__(self) -> str:
         return f"{self._caption()}\n{self.to_frame().round(4).to_string()}"

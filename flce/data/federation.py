@@ -1,9 +1,9 @@
 """A federation: each client's encoded rows, and the server's test set."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,13 @@ if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
 UNNAMED = "own"
 """The name of a user's data that no single file names."""
 Weighting = Literal["rows", "site"]
+
+
+class Deal(NamedTuple):
+    """One way to deal all rows into folds."""
+
+    folds: int
+    seed: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +48,10 @@ class Samples:
     """(rows,): as text, each test row's value in the column that contributions are broken down by."""
     digests_type: bool = False
     """Whether integer features have another digest than the floats that they equal, as in a recording."""
+    blocks: np.ndarray | None = None
+    """(rows,): each dealt test row's block, which is the same in every deal."""
+    dealt_from: str = ""
+    """With `blocks`, the digest of all the rows that were dealt."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -64,6 +75,7 @@ class Samples:
             targets=self.targets[rows],
             groups=None if self.groups is None else self.groups[rows],
             slices=None if self.slices is None else self.slices[rows],
+            blocks=None if self.blocks is None else self.blocks[rows],
         )
 
 
@@ -115,6 +127,13 @@ class Federation:
     """How the columns of users' tables became features. The first fold holds that of all folds."""
     untested_rows: Mapping[str, int] = field(default_factory=dict)
     """By client, the rows that no fold tests, such as all of a newcomer's."""
+    dealer: Callable[[Deal], "Federation"] | None = field(default=None, init=False)
+    """Deals all rows into other folds. `dataclasses.replace` drops it, since it would not know the change."""
+
+    def with_dealer(self, dealer: Callable[[Deal], "Federation"]) -> "Federation":
+        federation = replace(self)
+        object.__setattr__(federation, "dealer", dealer)
+        return federation
 
     @cached_property
     def schema(self) -> Schema:
@@ -142,8 +161,9 @@ class Federation:
 
     @property
     def folds(self) -> tuple["Federation", ...]:
-        """Each fold by itself. Without folds, that is this federation."""
-        return (replace(self, other_folds=()), *self.other_folds) if self.other_folds else (self,)
+        """Each fold by itself. Without folds, there is one."""
+        is_alone = not (self.other_folds or self.dealer)
+        return (self if is_alone else replace(self, other_folds=()), *self.other_folds)
 
     def rotations(self) -> list["Federation"]:
         """Return this federation with each of its folds first in turn."""

@@ -34,6 +34,8 @@ class Evaluator(ABC):
     """Without one, only the rounds can be read."""
     affordable: int
     """The most coalitions that the `auto` method evaluates in order to be exact."""
+    models_a_minute: float
+    """About how many coalitions of half the members a usual core trains in a minute. It is never timed."""
     divergence_remedy = "Look for extreme values in their data."
 
     @property
@@ -50,9 +52,9 @@ class Evaluator(ABC):
     def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
         """Train and score non-empty coalitions. Yield each chunk when it is done, so it can be cached."""
 
-    def constant_scores(self) -> np.ndarray:
-        """Return the scores (entries, metrics) of the best constant prediction."""
-        return self.scored_on.constant_scores()
+    def constant_scores(self, only: str | None = None) -> np.ndarray:
+        """Return the scores (entries, metrics) of the best constant prediction, as the test set does."""
+        return self.scored_on.constant_scores(only)
 
     def learning_curve(self) -> np.ndarray:
         """Return the grand coalition's scores (rounds + 1, metrics). A fit in one piece has none."""

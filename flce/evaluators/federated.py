@@ -23,7 +23,6 @@ from flce.federated.score_queue import ScoreQueue
 from flce.scoring.test_sets.pooled import make_test_set
 from flce.scoring.test_sets.test_set import TestSet
 from flce.training.job import make_job
-from flce.training.trainer import StepNumbers, fit
 
 if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
     from flce.training.execution import Execution
@@ -31,6 +30,9 @@ if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
 
 # Work is counted as rows × passes × parameters. This much takes the compiled engine about a minute a core.
 AFFORDABLE_WORK = 3e12
+WORK_OF_SCORING = 2e7
+OTHER_MODELS, WORK_OF_A_STEP = 10, 2e7
+"""A model that is no stack of linear layers takes so many times the work, and this much more a step."""
 log = logging.getLogger("flce")
 
 
@@ -50,6 +52,12 @@ class FederatedEvaluator(Evaluator):
         self.work = client_group.sizes.sum() / 2 * training.rounds * training.local_epochs * n_weights
         """The work of training a coalition that holds half of all rows."""
         self.affordable = int(np.clip(AFFORDABLE_WORK / self.work, 2**8, 2**16))
+        n_steps = np.ceil(client_group.sizes / training.batch_size).sum() / 2 * training.local_epochs
+        is_plain = training.model == "mlp" or self.job.stack
+        slower = (
+            self.work if is_plain else OTHER_MODELS * self.work + WORK_OF_A_STEP * n_steps * training.rounds
+        )
+        self.models_a_minute = AFFORDABLE_WORK / (slower + WORK_OF_SCORING)
         self.divergence_remedy = (
             f"Lower --lr (now {training.lr:g}), or look for extreme values in their data."
         )
@@ -84,24 +92,14 @@ class FederatedEvaluator(Evaluator):
     def train(
         self, coalitions: np.ndarray, after_step: AfterStep | None = None, stride: int = 1
     ) -> np.ndarray:
-        """Train non-empty coalitions as one chunk, and return their scores (coalitions, entries, metrics).
-
-        A step plays `stride` rounds, which may not exceed `coordinator.at_once`.
-        """
-        numbers = range(1, self.job.training.rounds + 1)
-        steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
-        with self.client_group.limit_threads():
-            module = FederatedTraining(self.coordinator, self._scorer, coalitions, after_step)
-            try:
-                fit(module, StepNumbers(steps, len(steps)), self.job.device)
-                return module.final_scores()
-            finally:
-                # A Trainer and its module refer to each other, so the module lingers until it is collected.
-                vars(module).clear()
+        """Train non-empty coalitions as one chunk, and return their scores (coalitions, entries, metrics)."""
+        module = FederatedTraining(self.coordinator, self.scorer, coalitions, after_step)
+        with module.trained(stride):
+            return module.final_scores()
 
     def learning_curve(self) -> np.ndarray:
         curve: list[torch.Tensor] = []
-        queue = ScoreQueue(self._scorer.score_on_device, self._scorer.floats_per_scoring)
+        queue = ScoreQueue(self.scorer.score_on_device, self.scorer.floats_per_scoring)
         note = partial(queue.add, receive=curve.append)
         with self.client_group.limit_threads(), torch.no_grad():
             note(self.coordinator.start(1)[0])
@@ -131,7 +129,7 @@ class FederatedEvaluator(Evaluator):
             size = min(4 * size, capacity)
 
     @cached_property
-    def _scorer(self) -> GroupScorer:
+    def scorer(self) -> GroupScorer:
         return group_scorer(self.client_group, self.scored_on)
 
     def _train_chunk(self, coalitions: np.ndarray, rows: np.ndarray, advance: Advance) -> Chunk:

@@ -41,8 +41,6 @@ class ClientGroup(ABC):
     """Whether `mean_update`, `rounds_at_once` and `average_rounds` may be used, which save memory."""
     floats_per_scoring = 0
     """How many parameters, over all models, to collect for one call to score. 0 means: do not wait."""
-    loading_seconds = 0.0
-    """Time spent compiling or loading code, which a valuation's time leaves out."""
 
     def __init__(self, job: Job, members: Sequence[Member]) -> None:
         self.job = job

@@ -77,10 +77,14 @@ class Coordinator:
                 after_round(params)
         return params
 
+    @property
+    def only_averages(self) -> bool:
+        """Whether every round just adds the mean of all members' updates."""
+        return self._mean_is_enough and self.job.strategy.adds and self.job.training.client_fraction == 1
+
     def at_once(self, coalitions: np.ndarray) -> int:
-        """Return how many rounds `play_several` may take: 1 unless the server just averages all members."""
-        plain = self._mean_is_enough and self.job.strategy.adds and self.job.training.client_fraction == 1
-        return self.client_group.rounds_at_once(coalitions) if plain else 1
+        """Return how many rounds `play_several` may take."""
+        return self.client_group.rounds_at_once(coalitions) if self.only_averages else 1
 
     def play_several(
         self, params: Tensor, state: State, coalitions: np.ndarray, numbers: range

@@ -1,6 +1,7 @@
 """The federation as a LightningModule: a step is a round, or a few brief ones, for a chunk of coalitions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from flce.federated.coordinator import Coordinator
 from flce.federated.group_scorer import GroupScorer
 from flce.federated.score_queue import ScoreQueue
+from flce.training.trainer import StepNumbers, fit
 
 AfterStep = Callable[["FederatedTraining"], None]
 """It is called after every step: to show progress, record scores or prune a trial."""
@@ -35,6 +37,8 @@ class FederatedTraining(pl.LightningModule):
         self._after_step = after_step
         self.played = range(0)
         """The numbers of the latest step's rounds."""
+        self.models = torch.empty(0)
+        """(rounds, coalitions, params): the models after each of those rounds."""
         self.params, self.state = coordinator.start(len(coalitions))
         self.scores: Tensor | None = None
         """(coalitions, metrics): under the checkpoint `best`, the best scores so far."""
@@ -45,6 +49,20 @@ class FederatedTraining(pl.LightningModule):
         self.queue = ScoreQueue(scorer.score_on_device, scorer.floats_per_scoring)
         self._round_scores: Tensor | None = None
         self._n_scored = 0
+
+    @contextmanager
+    def trained(self, stride: int = 1) -> Iterator[None]:
+        """Play all rounds, `stride` a step and no more than `at_once`. Read the outcome inside the block."""
+        job = self.coordinator.job
+        numbers = range(1, job.training.rounds + 1)
+        steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
+        with self.coordinator.client_group.limit_threads():
+            try:
+                fit(self, StepNumbers(steps, len(steps)), job.device)
+                yield
+            finally:
+                # A Trainer and its module refer to each other, so the module lingers until it is collected.
+                vars(self).clear()
 
     def configure_optimizers(self) -> None:
         """The strategy is the optimiser, and `Coordinator.play` applies it."""
@@ -57,7 +75,7 @@ class FederatedTraining(pl.LightningModule):
     def training_step(self, numbers: range) -> None:
         models, self.state = self.coordinator.play_several(self.params, self.state, self.coalitions, numbers)
         self.params = models[-1].clone() if len(models) > 1 else models[0]  # A view would keep every round.
-        self.played, self._round_scores = numbers, None
+        self.played, self.models, self._round_scores = numbers, models, None
         training = self.coordinator.job.training
         scored = models[max(0, 2 - numbers[0]) :]
         if training.checkpoint == "best" and len(scored):

@@ -1,6 +1,5 @@
 """Clients whose rows are all in this process, so that one engine trains them together."""
 
-import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.core.clock import clock
 from flce.data.cheats import claimed_rows, free_ride_deviation
 from flce.data.federation import Samples
 from flce.engines.catalogue import choose_engine
@@ -48,9 +48,9 @@ class PooledGroup(ClientGroup):
     @cached_property
     def engine(self) -> Engine:  # type: ignore[override]
         """The engine is started on first use, so a fully cached valuation never starts it."""
-        engine_type, started = choose_engine(self._engine_choice, self.job), time.perf_counter()
-        engine_type.warm_up(self.job)
-        self.loading_seconds += time.perf_counter() - started
+        engine_type = choose_engine(self._engine_choice, self.job)
+        with clock.stopped():
+            engine_type.warm_up(self.job)
         with self.job.limit_threads():
             return engine_type(self.job, self._rows)
 
@@ -60,7 +60,7 @@ class PooledGroup(ClientGroup):
     def updates(self, params: Tensor, members: np.ndarray, number: int) -> Tensor:
         training, trainers = self.job.training, members.copy()
         trainers[:, self._cheaters.idle] = False
-        updates = self.engine.updates(params, trainers, self._batches(number))
+        updates = self.engine.updates(params, trainers, self.batches(number))
         trainable = updates[..., : self.job.n_trainable]
         if self._cheaters.cheats:
             self._cheaters.alter(updates, params, members, trainers, number)
@@ -73,13 +73,13 @@ class PooledGroup(ClientGroup):
         return updates
 
     def mean_update(self, params: Tensor, weights: np.ndarray, number: int) -> Tensor:
-        return self.engine.mean_update(params, weights, self._batches(number))
+        return self.engine.mean_update(params, weights, self.batches(number))
 
     def rounds_at_once(self, members: np.ndarray) -> int:
         return self.engine.rounds_at_once(members)
 
     def average_rounds(self, params: Tensor, weights: np.ndarray, numbers: range) -> Tensor:
-        return self.engine.average_rounds(params, weights, [self._batches(number) for number in numbers])
+        return self.engine.average_rounds(params, weights, [self.batches(number) for number in numbers])
 
     def reports(self, params: Tensor, form: ReportForm) -> dict[str, Report]:
         score, predict = self.engine.score, self.engine.predict_in_groups
@@ -106,7 +106,7 @@ class PooledGroup(ClientGroup):
             noise = deviations[client] * rng.standard_normal(updates.shape[2], dtype=np.float32)
             updates[rows, client] += torch.as_tensor(noise, device=updates.device)
 
-    def _batches(self, number: int) -> list[Batches]:
+    def batches(self, number: int) -> list[Batches]:
         batches = [shuffled_batches(len(rows), number, self.job.training) for rows in self._rows]
         if chance := self.job.strategy.partial_work:
             for client, whole in enumerate(batches):

@@ -16,18 +16,22 @@ Together = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 
 class MeanGame(Game):
     def __init__(self, games: Sequence[Game], together: Together, *, share_test_rows: bool) -> None:
-        """Seeds share their test rows. Folds do not, so the blocks of all their test rows count apart."""
+        """Seeds share their test rows. Folds do not, so their blocks count apart, unless they were dealt so
+        that a block spans all folds.
+        """
         first, breakdowns = games[0], [game.breakdown for game in games]
         super().__init__(first.clients)
         self._games, self._together, self._share_test_rows = games, together, share_test_rows
         self.affordable = max(first.affordable // len(games), min(first.affordable, 2**8))
         self.breakdown = first.breakdown
+        self._share_blocks = all(each.dealt_from for each in breakdowns)
         if not share_test_rows and first.breakdown.n_blocks:
+            over_folds = max if self._share_blocks else sum
             self.breakdown = Breakdown(
-                n_blocks=sum(each.n_blocks for each in breakdowns),
+                n_blocks=over_folds(each.n_blocks for each in breakdowns),
                 classes=tuple(dict.fromkeys(label for each in breakdowns for label in each.classes)),
                 slices=tuple(in_reading_order({name for each in breakdowns for name in each.slices})),
-                n_strata=sum(each.n_strata for each in breakdowns),
+                n_strata=over_folds(each.n_strata for each in breakdowns),
             )
 
     def begin(self, n_coalitions: int | None) -> None:
@@ -61,7 +65,7 @@ class MeanGame(Game):
                 *(whole.at_slices.start + whole.slices.index(name) for name in own.slices),
             ]
             result[:, places] += np.delete(entries, own.at_sites, axis=1) / len(self._games)
-            first_block += own.n_blocks
+            first_block += 0 if self._share_blocks else own.n_blocks
         return result
 
     def seconds(self, n_coalitions: int) -> float | None:

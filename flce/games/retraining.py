@@ -1,6 +1,6 @@
 """The game whose utility is the test score of a model that the coalition trains from the start."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,15 @@ class RetrainingGame(Game):
     """One metric of `Scores`, in the user's order of clients."""
 
     def __init__(
-        self, clients: Sequence[str], scores: Scores, metric: str, empty: str, progress: Progress
+        self,
+        clients: Sequence[str],
+        scores: Scores,
+        metric: str,
+        empty: str,
+        progress: Progress,
+        train: Callable[[Scores, list[bytes], np.ndarray], None],
     ) -> None:
+        """`train` has the scores of some keys and coalitions found."""
         super().__init__(clients)
         self._scores = scores
         self._evaluator = evaluator = scores.evaluator
@@ -25,12 +32,12 @@ class RetrainingGame(Game):
         self._order = [self.clients.index(member.name) for member in evaluator.members]
         self.breakdown = scores.breakdown
         shape = (self.breakdown.size, len(evaluator.metrics))
-        self._empty = evaluator.constant_scores() if empty == "constant" else np.zeros(shape)
+        self._empty = evaluator.constant_scores(metric) if empty == "constant" else np.zeros(shape)
         if np.isnan(self._empty[0, self._metric]):
             raise InputError(
                 f"The metric {metric} is not defined for a constant prediction. Use --empty zero."
             )
-        self._progress = progress
+        self._progress, self._train = progress, train
         self._planned = False
         self._trained: set[bytes] = set()
         self.affordable = evaluator.affordable
@@ -51,7 +58,7 @@ class RetrainingGame(Game):
         elif missing:
             self._progress.start(f"Training {len(missing):,} coalitions", len(missing))
         if missing:
-            self._scores.train(list(missing), members[list(missing.values())], self._progress.advance)
+            self._train(self._scores, list(missing), members[list(missing.values())])
             self._trained.update(missing)
         return self._entries(coalitions, keys)[0][:, 0, self._metric]
 

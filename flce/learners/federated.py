@@ -50,10 +50,6 @@ class FederatedLearner(Learner):
     def trained_by_history(self) -> int:  # type: ignore[override]
         return self._history.trained if self._history else 0
 
-    @property
-    def loading_seconds(self) -> float:  # type: ignore[override]
-        return self.evaluator.client_group.loading_seconds if "evaluator" in vars(self) else 0.0
-
     def unload(self) -> bool:
         if "evaluator" not in vars(self) or not has_large_backbone(self.evaluator.job.model):
             return False

@@ -1,7 +1,7 @@
 """What a source asks of whatever makes its coalitions' models.
 
 To add a learner, put a subclass in a file of this folder, and have `catalogue.py` choose it. If it fits a
-model in one piece, subclass `FittedLearner`, which needs only a `Fitter` (`flce/evaluators/fitted/fitter.py`).
+model in one piece, subclass `FittedLearner`, which needs only a `Fitter` from `flce/evaluators/fitted`.
 If it can serve other features than the existing learners, give it a `kind` in `flce/core/features.py`.
 """
 
@@ -48,8 +48,6 @@ class Learner(ABC):
 
     trained_by_history = 0
     """How many trainings were run so far to read their rounds or final models. These are not cached."""
-    loading_seconds = 0.0
-    """Time spent so far on compiling or loading code."""
 
     def __init__(self, clients: Clients, settings: Settings, progress: Progress) -> None:
         self.clients, self.settings, self.progress = clients, settings, progress

@@ -55,7 +55,7 @@ class OwnMetric(Metric):
         rows = zip(logits.cpu().split(1), targets.long().cpu().split(1), strict=True)
         return logits.new_tensor([self._checked_score(*row) for row in rows])
 
-    def best_constant(self, usual: Tensor, targets: Tensor, schema: Schema) -> Tensor | None:
+    def best_constant(self, usual: Tensor, targets: Tensor, schema: Schema) -> tuple[Tensor, float] | None:
         """Masks and tokens have none, nor has a function that is undefined for constants."""
         if schema.task in DENSE_TASKS:
             return None
@@ -63,7 +63,7 @@ class OwnMetric(Metric):
         constants = [*usual, *16 * usual] if schema.task in ("binary", "multiclass", "multilabel") else usual
         scores = [self._score(constant.expand(len(targets), -1), targets) for constant in constants]
         best = max(filter(math.isfinite, scores), default=None)
-        return None if best is None else constants[scores.index(best)]
+        return None if best is None else (constants[scores.index(best)], best)
 
     def _checked_score(self, outputs: Tensor, targets: Tensor) -> float:
         if not outputs.isfinite().all():

@@ -13,14 +13,14 @@ from flce.core.features import Need, SourceKind, offers, require, require_settin
 from flce.core.game import Game
 from flce.core.owners import Owners
 from flce.core.progress import Progress
-from flce.data.federation import Federation
+from flce.data.federation import Deal, Federation
 from flce.learners.learner import Learner
 from flce.rounds.history import History
 from flce.settings import MethodSettings, Settings
 from flce.sources.source import Source
 from flce.training.execution import Execution
 from flce.training.settings import Training
-from flce.utilities.choice import Utility, choose_utility, default_for_rare_class, extra_metric, needs_test
+from flce.utilities.choice import Utility, choose_utility, default_for_classes, extra_metric, needs_test
 
 ALWAYS_APPLY = {*MethodSettings.model_fields, "seed"}
 UTILITY_SETTINGS = {"utility", "utility_options"}
@@ -36,13 +36,18 @@ FEATURE_OF_UTILITY = {
 log = logging.getLogger("flce")
 
 
-def open_source(subject: object, settings: Settings, progress: Progress | None = None) -> Source:
-    """Return the source for a game, a recording, or anything that `clients_of` takes."""
+def open_source(
+    subject: object, settings: Settings, progress: Progress | None = None, scheduler: Scheduler | None = None
+) -> Source:
+    """Return the source for a game, a recording, or anything that `clients_of` takes.
+
+    It may share the `scheduler` of another source of the same clients.
+    """
     if isinstance(subject, Game):
         return _open_table(subject, settings)
     if isinstance(subject, History):
         return _open_recording(subject, settings)
-    return _open_clients(clients_of(subject), settings, progress or Progress())
+    return _open_clients(clients_of(subject), settings, progress or Progress(), scheduler)
 
 
 def kind_of(subject: object) -> SourceKind:
@@ -73,23 +78,31 @@ def _pooled_clients(subject: Federation) -> Clients:
 def with_default_utility(
     settings: Settings, classes: Sequence[str], counts: np.ndarray | None
 ) -> tuple[Settings, str | None]:
-    """If a class is rare and the user named no utility, name one. Return the settings, and the reason."""
+    """If the classes are uneven and no utility is named, name one. Return the settings, and the reason."""
     if settings.utility or settings.utility_options or settings.metric or counts is None:
         return settings, None
-    found = default_for_rare_class(classes, counts)
+    found = default_for_classes(classes, counts)
     return (settings.replace(**found[0]), found[1]) if found else (settings, None)
 
 
-def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> Source:
+def _open_clients(
+    loaded: Clients, settings: Settings, progress: Progress, scheduler: Scheduler | None
+) -> Source:
     from flce.learners.catalogue import choose_learner  # It imports torch too.
 
-    require_settings(clients.kind, dict(settings))
-    settings = settings.with_defaults(clients.schema.defaults)
-    is_scored = needs_test(settings) and clients.has_test
+    require_settings(loaded.kind, dict(settings))
+    settings = settings.with_defaults(loaded.schema.defaults)
+    is_scored = needs_test(settings) and loaded.has_test
     utility = None if is_scored else choose_utility(settings, ())
-    settings, why_utility = with_default_utility(settings, clients.schema.classes, clients.class_counts())
+    settings, why_utility = with_default_utility(settings, loaded.schema.classes, loaded.class_counts())
 
-    scheduler, (first_fold, *other_folds) = clients.scheduler(settings, progress), clients.folds()
+    if settings.dealt_folds and not loaded.can_deal:
+        raise InputError("Only rows that flce held out at random can be dealt into folds. Give no test set.")
+    clients = loaded.dealt(Deal(settings.dealt_folds, settings.seed)) if settings.dealt_folds else loaded
+    scheduler, (first_fold, *other_folds) = (
+        scheduler or clients.scheduler(settings, progress),
+        clients.folds(),
+    )
     first = choose_learner(first_fold, settings, scheduler.progress)
     learners = [first, *(type(first)(fold, settings, scheduler.progress) for fold in other_folds)]
     if utility:
@@ -114,6 +127,7 @@ def _open_clients(clients: Clients, settings: Settings, progress: Progress) -> S
         owners=Owners(settings.owners, clients.names),
         scheduler=scheduler,
         clients=clients,
+        loaded=loaded,
         learners=learners,
         engine=engine,
         why_utility=why_utility,

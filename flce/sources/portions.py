@@ -10,6 +10,7 @@ from flce.core.errors import InputError
 from flce.core.features import require
 from flce.core.shard_ownership import ShardOwnership, shard_names
 from flce.core.valuation import RULES
+from flce.data.federation import Deal
 from flce.data.split.portions import Half, Shard
 from flce.sources.source import Source
 
@@ -21,7 +22,8 @@ KEEP_REPEATS = "--method-option keep_repeats=true"
 
 def with_half_rows(source: Source, owner: str) -> RowClients:
     """Halve each of one owner's names. Coalitions without it stay the same, and so are in the cache."""
-    clients, halved = _row_clients(source, "halves"), source.owners.names[owner]
+    require(source.kind, "halves")
+    clients, halved = cast(RowClients, source.loaded), source.owners.names[owner]
     parts = {name: Part((name,), Half() if name in halved else None) for name in clients.names}
     return clients.portion(parts, source.settings.seed)
 
@@ -34,10 +36,15 @@ def cut_into_shards(
     Holders with less than half a shard are cut together if they can be, and else repeat their rows.
     `rules` is the version under which a stored result was cut.
     """
-    given, seed = _row_clients(source, "shards"), source.settings.seed
-    clients, holders = given.for_shards(dict(sorted(source.owners.names.items())), keep_repeats)
+    require(source.kind, "shards")
+    given, seed = cast(RowClients, source.clients), source.settings.seed
+    owners = dict(sorted(source.owners.names.items()))
+    clients, holders = given.for_shards(owners, keep_repeats)
     if rules == 1:
         counts = {name: holder.rows_by_fold[0] for name, holder in holders.items()}
+    elif n_folds := source.settings.dealt_folds:  # All seeds must have the same shards, so one deal counts.
+        first = cast(RowClients, source.loaded).dealt(Deal(n_folds, 0))
+        counts = _rows_that_count(first, first.for_shards(owners, keep_repeats)[1])
     else:
         counts = _rows_that_count(given, holders)
     counts = {name: count for name, count in counts.items() if count}
@@ -65,11 +72,6 @@ def default_shard_rows(counts: Sequence[int]) -> int:
     sizes, total = np.sort(counts), sum(counts)
     typical = sizes[np.searchsorted(sizes.cumsum(), total / 2)]
     return max(1, round(float(np.clip(typical, total / MOST_SHARDS, total / FEWEST_SHARDS))))
-
-
-def _row_clients(source: Source, feature: str) -> RowClients:
-    require(source.kind, feature)
-    return cast(RowClients, source.clients)
 
 
 def _rows_that_count(clients: RowClients, holders: Mapping[str, Holder]) -> dict[str, int]:

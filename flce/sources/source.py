@@ -1,7 +1,6 @@
 """What is valued under one seed: clients with a learner for each fold, a recording, or given utilities."""
 
 import gc
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ import numpy as np
 
 from flce.clients.clients import Clients, PooledData
 from flce.clients.scheduler import Scheduler
+from flce.core.clock import clock
 from flce.core.features import Need, SourceKind, offers, require
 from flce.core.game import BatchGame, Game, Profiles
 from flce.core.owners import Owners
@@ -39,6 +39,8 @@ class Source:
     """Who is valued and paid. An owner's names still train apart, so their cached coalitions hold."""
     scheduler: Scheduler
     clients: Clients | None = None
+    loaded: Clients | None = None
+    """The same clients as they were given, before their rows were dealt into this seed's folds."""
     learners: Sequence[Learner] = ()
     """One for each fold whose test rows can tell good models from bad."""
     recording: History | None = None
@@ -60,12 +62,21 @@ class Source:
         """How many folds the rows were split into, even if some have no learner."""
         return len(self.clients.folds()) if self.clients else 1
 
+    @property
+    def n_given_folds(self) -> int:
+        """The same for the rows as they were loaded."""
+        return len(self.loaded.folds()) if self.loaded else 1
+
     def offers(self, *needs: Need) -> bool:
         return offers(self.kind, *needs)
 
     def by_name(self) -> "Source":
         """Return this source with each of an owner's names as a client by itself."""
         return replace(self, owners=Owners({}, [*self.owners.owner_of]))
+
+    def each_fold(self) -> list["Source"]:
+        """Return a source for each fold that has a learner. Without learners, that is this source."""
+        return [replace(self, clients=each.clients, learners=[each]) for each in self.learners] or [self]
 
     def describe(self) -> dict[str, Any]:
         """Return the name and digest of what is valued and, for clients, what each owner holds."""
@@ -86,15 +97,15 @@ class Source:
         """Return the game among the owners, which is the mean of the folds' games. It is built once."""
         # Not a cached_property, whose lock all instances share: a live game waits for the other repeats.
         if self._game is None:
-            started = self.clock()
+            started = clock.now()
             folds = self._games()
             game = MeanGame(folds, self.scheduler.together, share_test_rows=False) if folds[1:] else folds[0]
             owner_of = None if self.utility.reads == "history" else self.owners.owner_of
             # A bound method would tie the game and this source in a circle, which holds the engines' memory.
-            profiles = partial(_profiles, self.clients, self.table, self.owners)
+            profiles = partial(_profiles, self.loaded, self.table, self.owners)
             self._game = MappedGame(game, self.names, owner_of, profiles)
             self._game.most_batches = self.scheduler.most_batches or game.most_batches
-            self.building_seconds = self.clock() - started
+            self.building_seconds = clock.now() - started
         return self._game
 
     def history(self, fold: int = 0) -> History:
@@ -108,7 +119,7 @@ class Source:
         return self.recording.digest if self.recording else self.learners[0].digest
 
     def profiles(self) -> Profiles | None:
-        return _profiles(self.clients, self.table, self.owners)
+        return _profiles(self.loaded, self.table, self.owners)
 
     def test_set(self) -> TestSetSummary | None:
         """Describe the rows, of all folds, that the utility is scored on."""
@@ -135,13 +146,14 @@ class Source:
         if not (self.offers(Need.TRAINING, Need.ROUNDS) and self.utility.reads == "test"):
             return {}
         tasks = [partial(each.scores.learning_curve, self.scheduler.progress) for each in self.learners]
-        curve = np.mean(self.scheduler.together(tasks), axis=0)
+        curve = np.mean(self.scheduler.alongside(tasks), axis=0)
         return dict(zip(self.learners[0].evaluator.metrics, curve.T.tolist(), strict=True))
 
     def constant_score(self) -> float | None:
         """Return the test metric of the best constant prediction, if it is known."""
         evaluators = [learner.evaluator for learner in self.learners]
-        scores = [each.constant_scores()[0, each.metrics.index(self.utility.name)] for each in evaluators]
+        name = self.utility.name
+        scores = [each.constant_scores(name)[0, each.metrics.index(name)] for each in evaluators]
         return float(np.mean(scores)) if scores else None
 
     def default_budget(self) -> int:
@@ -154,10 +166,6 @@ class Source:
     @property
     def trained_by_history(self) -> int:
         return max((learner.trained_by_history for learner in self.learners), default=0)
-
-    def clock(self) -> float:
-        """Return a time in seconds that stands still while code is compiled or loaded."""
-        return time.perf_counter() - sum(learner.loading_seconds for learner in self.learners)
 
     def unload(self) -> None:
         """Free a large frozen model now, so that the next one is not loaded beside it."""
@@ -172,7 +180,7 @@ class Source:
         if self.utility.reads == "history":  # Updates are joined by owner before a utility compares them.
             histories = [self.history(fold) for fold in range(len(self.learners) or 1)]
             builds = [partial(self._build, history, history.clients) for history in histories]
-            return self.scheduler.together(builds)
+            return self.scheduler.alongside(builds)
         if self.utility.reads != "test":
             clients = cast(PooledData, self.clients)
             return [self._build(clients.on(table).data, clients.names) for table in clients.table.rotations()]
@@ -180,8 +188,10 @@ class Source:
         from flce.games.retraining import RetrainingGame  # It imports torch.
 
         name, empty, progress = self.utility.name, self.settings.empty, self.scheduler.progress
+        train = self.scheduler.train
         return [
-            RetrainingGame(each.clients.names, each.scores, name, empty, progress) for each in self.learners
+            RetrainingGame(each.clients.names, each.scores, name, empty, progress, train)
+            for each in self.learners
         ]
 
     def _build(self, subject: Any, names: Sequence[str]) -> Game:

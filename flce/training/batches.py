@@ -49,13 +49,15 @@ def shuffled_batches(n_rows: int, round_number: int, training: "Training") -> Ba
         return Batches(order, _bounds(n_rows, epochs, batch_size))
     # Between two rounds the CPU's caches go cold, which makes a small shuffle several times slower.
     place = (round_number - 1) % _ROUNDS_AHEAD
-    return _shuffle_ahead(n_rows, round_number - place, seed, epochs, batch_size)[place]
+    first = round_number - place
+    ahead = range(first, min(first + _ROUNDS_AHEAD, max(training.rounds, round_number) + 1))
+    return _shuffle_ahead(n_rows, ahead, seed, epochs, batch_size)[place]
 
 
 @lru_cache(maxsize=512)
-def _shuffle_ahead(n_rows: int, first: int, seed: int, epochs: int, batch_size: int) -> list[Batches]:
+def _shuffle_ahead(n_rows: int, rounds: range, seed: int, epochs: int, batch_size: int) -> list[Batches]:
     bounds = _bounds(n_rows, epochs, batch_size)
-    return [Batches(_order(n_rows, first + i, seed, epochs), bounds) for i in range(_ROUNDS_AHEAD)]
+    return [Batches(_order(n_rows, number, seed, epochs), bounds) for number in rounds]
 
 
 def _order(n_rows: int, round_number: int, seed: int, epochs: int) -> np.ndarray:

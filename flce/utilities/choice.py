@@ -19,6 +19,8 @@ from flce.utilities.settings import GameSettings
 
 RARE = 0.05
 """A class is rare below this share of the rows, unless that is over half of an even share."""
+DOMINANT = 2 / 3
+"""If one class has more of the rows, accuracy hardly moves. benchmarks/default_utility.py measures this."""
 log = logging.getLogger("flce")
 
 
@@ -100,17 +102,19 @@ def extra_metric(settings: GameSettings, schema: Schema) -> Metric | None:
     return kind.build(schema.classes, **resolve_options(kind.name, kind.build, settings.utility_options))
 
 
-def default_for_rare_class(classes: Sequence[str], counts: np.ndarray) -> tuple[dict[str, Any], str] | None:
+def default_for_classes(classes: Sequence[str], counts: np.ndarray) -> tuple[dict[str, Any], str] | None:
     """Return the settings of a utility that suits these counts by class, and why, if accuracy does not."""
-    held = np.flatnonzero(counts)
-    rarest = int(held[counts[held].argmin()])
-    share = counts[rarest] / counts.sum()
-    if share >= min(RARE, 0.5 / len(held)):
+    held, shares = np.flatnonzero(counts), counts / counts.sum()
+    rarest, commonest = int(held[counts[held].argmin()]), int(counts.argmax())
+    options = {}
+    if shares[rarest] < min(RARE, 0.5 / len(held)):
+        name = "average-precision" if len(classes) == 2 else "balanced-accuracy"
+        options = {"of": "negative"} if len(classes) == 2 and rarest == 0 else {}
+        cause = f"only {100 * shares[rarest]:.2g}% of the rows are of class {classes[rarest]!r}"
+    elif shares[commonest] > DOMINANT:
+        name = "auc"
+        cause = f"{shares[commonest]:.0%} of the rows are of class {classes[commonest]!r}"
+    else:
         return None
-    options = {"of": "negative"} if len(classes) == 2 and rarest == 0 else {}
-    name = "average-precision" if len(classes) == 2 else "balanced-accuracy"
-    reason = (
-        f"The utility is {name}, because only {100 * share:.2g}% of the rows are of class "
-        f"{classes[rarest]!r}, which accuracy would hardly notice. Choose another with --utility."
-    )
-    return {"utility": name, "utility_options": options}, reason
+    reason = f"The utility is {name}, because {cause}, so accuracy would hardly move."
+    return {"utility": name, "utility_options": options}, f"{reason} Choose another with --utility."

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from flce.core.clock import clock
 from flce.core.errors import InputError
 from flce.core.features import Need, require
 from flce.core.game import Game
@@ -32,23 +33,30 @@ def run_once(source: Source, method: Method, budget: int | None, seed: int, *, i
     return replace(valuation, trained=min(trained, valuation.evaluations))
 
 
+def count_coalitions(method: Method, n_clients: int, budget: int | None) -> int:
+    """Return about how many a method asks for. One that neither samples nor enumerates needs one a client."""
+    if method.samples and budget:
+        return int(min(budget, 2**n_clients - 1))
+    return int(
+        2**n_clients - 1 if method.traits.enumerates and n_clients <= MOST_EXACT_CLIENTS else n_clients + 1
+    )
+
+
 def _on_game(source: Source, method: Method, budget: int | None, seed: int, in_detail: bool) -> Valuation:
-    built_before, started = source.building_seconds, source.clock()
+    built_before, started = source.building_seconds, clock.now()
     game = source.game()
     if method.samples:
         budget = budget or source.default_budget()
     n = game.n_clients
     planned = min(budget, 2**n - 1) if method.samples and budget else None
-    # A method that neither enumerates nor takes a budget is taken to need about a coalition a client.
-    count = planned or (2**n - 1 if method.traits.enumerates and n <= MOST_EXACT_CLIENTS else n + 1)
     is_adaptive = planned is not None and planned < 2**n - 1 and not method.traits.linear
-    source.announce(count, (game.most_batches or 1) if is_adaptive else 1)
+    source.announce(count_coalitions(method, n, budget), (game.most_batches or 1) if is_adaptive else 1)
     game.begin(planned)
     # Methods see the clients in order of name, so that their draws do not depend on the order given.
     by_name = MappedGame(game, sorted(game.clients))
     metered = MeteredGame(by_name, budget)
     estimate = method(metered, budget=budget, seed=seed)
-    seconds, evaluations = source.clock() - started, metered.evaluations
+    seconds, evaluations = clock.now() - started, metered.evaluations
     asked = len(metered.seen()[0])
 
     # The empty and the grand coalition are always reported, and do not count against the budget.
@@ -93,7 +101,7 @@ def _on_game(source: Source, method: Method, budget: int | None, seed: int, in_d
 
 def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in_detail: bool) -> Valuation:
     require(source.kind, "row methods" if method.traits.reads_rows else "round methods")
-    utility, started = source.utility, source.clock()
+    utility, started = source.utility, clock.now()
     if not (source.offers(Need.TRAINING) or source.history().metrics):
         raise InputError(source.history().scorer.why_unscored)
     if utility.reads != "test":
@@ -111,7 +119,7 @@ def _on_rounds(source: Source, method: Method, budget: int | None, seed: int, in
     run = partial(method, budget=budget, seed=seed)
     in_detail = in_detail and history.scorer.breakdown.n_blocks > 0
     estimate = run(history, metric=history.metrics.index(utility.name), in_detail=in_detail)
-    seconds, reuse = source.clock() - started, estimate.reuse
+    seconds, reuse = clock.now() - started, estimate.reuse
     assert reuse is not None
     record, order = reuse.record, [history.clients.index(name) for name in source.names]
     by_round = None if record.by_round is None else record.by_round[:, order]

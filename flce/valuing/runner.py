@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from flce.clients.scheduler import Scheduler
+from flce.core.clock import clock
 from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.progress import Progress
@@ -28,10 +30,16 @@ MethodChoice = str | Callable[..., Any]
 class MethodRunner:
     """Methods that run on one runner share its game: no coalition is trained twice, even with no cache."""
 
-    def __init__(self, subject: object, settings: Settings, progress: Progress | None = None) -> None:
+    def __init__(
+        self,
+        subject: object,
+        settings: Settings,
+        progress: Progress | None = None,
+        scheduler: Scheduler | None = None,
+    ) -> None:
         """The subject is a federation, a recording or a game."""
         self._progress = progress or Progress()
-        self.source = open_source(subject, settings, self._progress)
+        self.source = open_source(subject, settings, self._progress, scheduler)
         self.settings = self.source.settings
         self._shards: dict[tuple[Any, ...], Shards] = {}
 
@@ -53,15 +61,15 @@ class MethodRunner:
         `in_detail` adds the contributions' parts, and the test rows' noise for `with_uncertainty`.
         """
         source, seed = self.source, self.settings.seed if seed is None else seed
-        started, trained_before = source.clock(), source.trained_by_history
+        started, trained_before = clock.now(), source.trained_by_history
         if method != "auto":
-            chosen = _named_method(method, options or {})
+            chosen = named_method(method, options or {})
             if shards := self._shards_for(chosen):
                 return shards.value(chosen, budget, seed, in_detail=in_detail)
             return run_once(source, chosen, budget, seed, in_detail=in_detail)
         chosen, budget = choose_method(source, budget, options or {})
         # Choosing builds the game, which may train a model. That is part of the cost.
-        seconds, trained = source.clock() - started, source.trained_by_history - trained_before
+        seconds, trained = clock.now() - started, source.trained_by_history - trained_before
         valuation = run_once(source, chosen, budget, seed, in_detail=in_detail)
         return replace(
             valuation,
@@ -75,15 +83,15 @@ class MethodRunner:
         value = partial(self.value, method, **arguments)
         if reads_rounds(self.source, method):
             return value()
-        shards = method != "auto" and self._shards_for(_named_method(method, arguments.get("options") or {}))
+        shards = method != "auto" and self._shards_for(named_method(method, arguments.get("options") or {}))
         trained = shards.source if shards else self.source
-        valuation, curve = self.source.scheduler.together([value, trained.learning_curve])
+        valuation, curve = self.source.scheduler.alongside([value, trained.learning_curve])
         return replace(valuation, record=replace(valuation.record, curve=curve))
 
     def check_training(self, valuation: Valuation) -> None:
         """Warn if the models behind a valuation by a test metric learnt nothing."""
         if self.source.why_utility:
-            logging.getLogger("flce").warning("%s", self.source.why_utility)
+            logging.getLogger("flce").info("%s", self.source.why_utility)
         if self.source.utility.reads == "test":
             constant = None if valuation.record.from_rounds else self.source.constant_score()
             warn_of_failed_training(valuation, constant)
@@ -103,10 +111,10 @@ class MethodRunner:
 
 def reads_rounds(source: Source, method: MethodChoice) -> bool:
     """Say whether a method, which may be `auto`, will read the rounds and not the game."""
-    return not source.has_game if method == "auto" else _named_method(method, {}).reads_rounds
+    return not source.has_game if method == "auto" else named_method(method, {}).reads_rounds
 
 
-def _named_method(method: MethodChoice, options: Mapping[str, Any]) -> Method:
+def named_method(method: MethodChoice, options: Mapping[str, Any]) -> Method:
     if method in UTILITIES and method not in method_names():
         raise InputError(
             f"{method} is a utility, not a method. Write --utility {method}, and leave out --method or "

@@ -33,11 +33,11 @@ class Shards:
     ) -> None:
         shard_rows, keep_repeats = options["shard_rows"], options["keep_repeats"]
         clients, self.ownership = cut_into_shards(whole, shard_rows, keep_repeats, rules)
-        self._whole, settings = whole, whole.settings.replace(owners={})
+        self._whole, settings = whole, whole.settings.replace(owners={}, dealt_folds=None)
         if "local_epochs" in whole.applies:
             epochs = shard_epochs(settings.local_epochs, self.ownership, whole.names)
             settings = settings.replace(local_epochs=epochs)
-        self.source = open_source(clients, settings, progress)
+        self.source = open_source(clients, settings, progress, whole.scheduler)
 
     def value(self, method: Method, budget: int | None, seed: int, *, in_detail: bool) -> Valuation:
         whole = self._whole
@@ -45,7 +45,7 @@ class Shards:
         budget = budget or min(max(self.source.default_budget(), least), most)
         by_shard = run_once(self.source, method, budget, seed, in_detail=in_detail)
         valuation = add_up_shards(by_shard, self.ownership, whole.names)
-        valuation.settings["owners"] = whole.settings.owners
+        valuation.settings.update(owners=whole.settings.owners, dealt_folds=whole.settings.dealt_folds)
         if "local_epochs" in valuation.settings:
             valuation.diagnostics["shard_epochs"] = self.source.settings.local_epochs
             valuation.settings["local_epochs"] = whole.settings.local_epochs

@@ -1,51 +1,54 @@
-"""From a subject and settings to its valuation: every seed, to the precision asked for, with its warnings."""
+"""From a subject and settings to its valuation: every seed, as planned or as given, with its warnings."""
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from flce.clients.clients import RowClients
-from flce.core.progress import Progress, quietly
+from flce.core.progress import Progress, each_message_once, quietly
 from flce.core.shares import pot_shares
 from flce.core.valuation import Valuation
 from flce.settings import Settings
 from flce.sources.portions import with_half_rows
+from flce.sources.source import Source
 from flce.training.execution import Execution
+from flce.valuing.plan import make_plan
+from flce.valuing.precision import value_to_precision
 from flce.valuing.repeats import Repeats
 from flce.valuing.shards import explain_shards
 from flce.valuing.uncertainty.intervals import warn_of_missing_details
-from flce.valuing.uncertainty.precision import FIRST_REPEATS, value_to_precision
 
 log = logging.getLogger("flce")
 
 
-def value_repeats(subject: object, settings: Settings, progress: Progress) -> Valuation:
-    # With no cache, a larger budget must not train the earlier coalitions again.
-    keep = not settings.cache if settings.precision else settings.repeats == 1
-    repeats = Repeats(subject, settings, progress, keep=keep)
+@each_message_once()
+def value_repeats(
+    subject: object, given: Settings, progress: Progress, also: Callable[[Source], None] | None = None
+) -> Valuation:
+    """`also` is run on each seed's source, alongside its valuation."""
+    plan = make_plan(subject, given, progress)
+    settings = plan.settings if plan else given
+    repeats = Repeats(subject, settings, progress, keep=settings.repeats == 1)
     done = defaultdict[int | None, list[Valuation]](list)
     source = repeats.first.source
     halves = {name: with_half_rows(source, name) for name in source.names if settings.half_rows}
 
     def value(count: int, budget: int | None) -> Valuation:
         runs, options = done[budget], settings.method_options
-        runs += repeats.run(range(len(runs), count), settings.method, budget, options, settings.seed)
+        runs += repeats.run(range(len(runs), count), settings.method, budget, options, settings.seed, also)
         return repeats.conclude(runs)
 
-    if settings.precision:
-        count = max(settings.repeats, FIRST_REPEATS if source.engine else 1)
-        valuation = value_to_precision(value, settings.precision, count, settings.budget)
-    else:
-        valuation = value(settings.repeats, settings.budget)
-    for name in sorted(settings.model_fields_set - valuation.settings.keys() - Execution.model_fields.keys()):
+    valuation = value_to_precision(value, plan) if plan else value(settings.repeats, settings.budget)
+    for name in sorted(given.model_fields_set - valuation.settings.keys() - Execution.model_fields.keys()):
         log.warning("The setting %s had no effect on this valuation.", name)
     repeats.first.check_training(valuation)
     repeats.first.unload()
     if halves:
         chosen = {name: valuation.settings[name] for name in ("repeats", "budget")}
-        same = source.settings.replace(**chosen, precision=None, half_rows=False)
+        same = source.settings.replace(**chosen, precision="off", half_rows=False)
         valuation = replace(valuation, half_rows=_value_halves(halves, same, progress))
         valuation = source.scheduler.with_costs(valuation)
     explain_shards(valuation, source.n_folds)

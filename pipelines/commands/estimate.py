@@ -11,7 +11,7 @@ from flce.settings import MethodSettings
 
 @command(
     {**SECTIONS, "Method": [MethodSettings], **LAST_SECTIONS},
-    first=("data", "target", "client_column", "pot", "repeats", "output", "dataset"),
+    first=("data", "target", "client_column", "pot", "output", "dataset"),
 )
 def estimate(values: Values) -> None:
     """Value each client's data with one method, and divide a pot by the result.
@@ -23,7 +23,8 @@ def estimate(values: Values) -> None:
     if payout.statements and not (output or take(values, Output).tracking):
         raise InputError("--statements has nowhere to write to. Add --output FOLDER.")
     from flce.pipelines.estimate.run import publish_estimate, run_estimate
-    from flce.pipelines.terminal.console import show_link
+    from flce.pipelines.report.notices import log_first_warnings
+    from flce.pipelines.terminal.console import out, show_link
     from flce.pipelines.terminal.jobs import job, print_result
     from flce.pipelines.terminal.valuations import show_files, show_valuation
 
@@ -35,7 +36,11 @@ def estimate(values: Values) -> None:
         show_valuation(result.valuation, result.audit)
         if output and not run.unsaved:
             show_files(output, statements=payout.statements)
+        elif not output:
+            out.print("For the report, with the reasons and the method, add --output FOLDER.")
         show_link(run, run.link)
 
+    if take(values, Output).json_:
+        log_first_warnings(result.valuation, result.audit)
     as_json = {**result.valuation.to_dict(), **result.audit.summary(), "run_id": run.id}
     print_result(values, as_json, show, run.unsaved)

@@ -29,6 +29,9 @@ class PeriodName(Validated):
 class Deciding(Validated):
     client: str | None = Field(None, description="The client whose amount is withheld.")
     amount: str | float | None = Field(None, description="A part of the withheld amount; by default all.")
+
+
+class Reason(Validated):
     reason: str | None = Field(None, max_length=1_000, description="Why, for the record.")
 
 
@@ -41,21 +44,28 @@ class Checking(Validated):
     result: tuple[str, ...] = Field((), description="A period's folder or run, to compare. Repeat for more.")
 
 
-@command({"Options": [Stored, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="result")
+@command({"Options": [Stored, PeriodName, Reason, LedgerFile, Output]}, without=ONLY_JSON, argument="result")
 def add(values: Values) -> None:
-    """Enter RESULT, a folder or a run's id, as a period. It must divide a pot."""
+    """Enter RESULT, a folder or a run's id, as a period. It must divide a pot.
+
+    A result that is not fit to pay by needs a --reason.
+    """
     period, book = _required(take(values, PeriodName).period, "period"), _open(values)
-    book.add(take(values, Stored).result or "", period)
+    book.add(take(values, Stored).result or "", period, reason=take(values, Reason).reason)
     _show(values, book.path)
 
 
-@command({"Options": [Deciding, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="client")
+@command(
+    {"Options": [Deciding, Reason, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="client"
+)
 def release(values: Values) -> None:
     """Pay CLIENT what is withheld from it for a period."""
     _decide(values, releasing=True)
 
 
-@command({"Options": [Deciding, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="client")
+@command(
+    {"Options": [Deciding, Reason, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="client"
+)
 def forfeit(values: Values) -> None:
     """Cancel what is withheld from CLIENT for a period. It goes to nobody else."""
     _decide(values, releasing=False)
@@ -116,7 +126,7 @@ def _decide(values: Values, *, releasing: bool) -> None:
     client = _required(deciding.client, "client")
     period = _required(take(values, PeriodName).period, "period")
     decide = book.release if releasing else book.forfeit
-    decide(client, period, amount=deciding.amount, reason=deciding.reason)
+    decide(client, period, amount=deciding.amount, reason=take(values, Reason).reason)
     _show(values, book.path)
 
 

@@ -40,5 +40,5 @@ def report(values: Values) -> None:
         show_files(folder, statements=result.settings.statements)
 
     unchecked = {"flags": None} if result.audit.flags is None else {}
-    as_json = {**result.audit.summary(), **unchecked, "report": folder / PAGE, "run_id": run_id}
-    print_result(values, as_json, show)
+    as_json = result.valuation.fitness() | result.audit.summary() | unchecked
+    print_result(values, as_json | {"report": folder / PAGE, "run_id": run_id}, show)

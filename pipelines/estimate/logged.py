@@ -43,7 +43,7 @@ def own_code(valuation: Valuation) -> Values:
 def plain_settings(valuation: Valuation) -> Values:
     """Return the logged settings for the data, training and game, without those that name files or code."""
     kinds = (DataSettings, VerticalSettings, Training, GameSettings, RecordingSettings)
-    names = {name for kind in kinds for name in kind.model_fields} | {"owners"}
+    names = {name for kind in kinds for name in kind.model_fields} | {"owners", "dealt_folds"}
     # Another copy of the data may be saved with another encoding or decimal mark.
     names -= {*PATHS, "encoding", "decimal", "encoder", *own_code(valuation)}
     return {name: value for name, value in _logged(valuation).items() if name in names}

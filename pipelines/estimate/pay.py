@@ -1,6 +1,5 @@
 """From a valuation and its screening to payouts. Every command and call that pays comes through `pay`."""
 
-import logging
 from dataclasses import asdict, dataclass
 
 from flce.audit.detectors.findings import Screening
@@ -9,11 +8,12 @@ from flce.audit.payouts import warn_of_caveat
 from flce.audit.stored import Audit
 from flce.audit.verify.replay import traits
 from flce.core.errors import InputError
+from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.settings import PayoutSettings
-from flce.pipelines.report.notices import withholding_warning
 from flce.sources.open import open_source
+from flce.valuing.plan import as_valued, first_source
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +28,22 @@ class PaidResult:
 def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSettings, facts: Audit) -> Audit:
     """Return the audit with the payouts, by today's rules. It keeps all else that `facts` holds.
 
-    With `withhold_flagged`, a client is paid only if the screening examined it and raised no flag.
+    By default a flagged client is not paid, and nobody is if a check has failed.
     """
-    given = {"screening": screening, "withhold_flagged": settings.withhold_flagged}
-    audit = facts.model_copy(update=given | {"requires_gain": True, "withholds_unexamined": True})
+    by_default = bool(
+        settings.withhold_flagged and not settings.requires_examination and screening and settings.money
+    )
+    rules = {
+        "requires_gain": True,
+        "withhold_flagged": settings.requires_examination or by_default,
+        "withholds_by_default": by_default,
+        "withholds_unexamined": not by_default or bool(screening and screening.failed),
+    }
+    audit = facts.model_copy(update={"screening": screening, **rules})
     if settings.money is None:
         return audit
-    audit = audit.with_payouts(valuation, settings.money)
     warn_of_caveat(valuation)
-    if warning := withholding_warning(audit):
-        logging.getLogger("flce").warning("%s", warning)
-    return audit
+    return audit.with_payouts(valuation, settings.money)
 
 
 def source_facts(valuation: Valuation, inputs: Inputs | None, warnings: list[str] | None = None) -> Audit:
@@ -51,7 +56,7 @@ def source_facts(valuation: Valuation, inputs: Inputs | None, warnings: list[str
             for number, names in attendance.items()
         }
     if inputs and traits(valuation).reads_profiles:
-        profiles = open_source(inputs.subject, inputs.settings).profiles()
+        profiles = open_source(inputs.subject, as_valued(inputs.settings, valuation)).profiles()
         if profiles:
             facts.profiles = {name: array.tolist() for name, array in asdict(profiles).items()}
     return facts
@@ -59,7 +64,7 @@ def source_facts(valuation: Valuation, inputs: Inputs | None, warnings: list[str
 
 def require_examinable(inputs: Inputs) -> None:
     """Refuse to withhold, before any work, where no client could be examined and so none could be paid."""
-    source = open_source(inputs.subject, inputs.settings)
+    source = first_source(inputs.subject, inputs.settings, Progress())
     source.unload()
     if reason := why_nobody_is_cleared(source):
         raise _cannot_withhold(*reason)

@@ -37,7 +37,7 @@ def rewrite_report(
         elif problem := next(broken_seals(audit, valuation, folder), None):
             raise InputError(f"{problem} A report would seal the change. See flce verify {result}.")
         settings = _settings(audit, values)
-        if settings.withhold_flagged and not audit.withheld_unexamined:  # What is withheld may stay so.
+        if settings.requires_examination and not audit.withheld_unexamined:  # What is withheld may stay so.
             require_examined(audit.screening)
         if settings.money and audit.pot not in (None, str(settings.money.amount)):
             log.info("The pot was %s, and is now %s.", audit.pot, settings.money.amount)
@@ -57,7 +57,9 @@ def rewrite_report(
 def _settings(audit: Audit, values: Values) -> PayoutSettings:
     """Return the settings that the audit was saved with, changed by those that are given."""
     had_statements = any(name.startswith(f"{STATEMENTS}/") for name in audit.files)
-    saved = {"pot": audit.pot, "withhold_flagged": audit.withhold_flagged, "statements": had_statements}
+    saved: Values = {"pot": audit.pot, "statements": had_statements}
+    if audit.pot and not audit.withholds_by_default:
+        saved["withhold_flagged"] = audit.withhold_flagged
     return take(saved | {name: value for name, value in values.items() if value is not None}, PayoutSettings)
 
 

@@ -26,7 +26,7 @@ def run_estimate(
     inputs: Inputs, settings: PayoutSettings, progress: Progress, warnings: list[str]
 ) -> PaidResult:
     """Value, examine and pay. `warnings` holds those given so far, and grows while the valuation runs."""
-    if settings.withhold_flagged:
+    if settings.requires_examination:
         require_examinable(inputs)
     if settings.flags:
         valuation, screening = value_and_screen(inputs.subject, inputs.settings, progress)
@@ -40,12 +40,12 @@ def run_estimate(
 def examine_and_pay(valuation: Valuation, inputs: Inputs | None, settings: PayoutSettings) -> PaidResult:
     """Pay by a finished valuation. Without `inputs`, only its record can be examined."""
     if inputs:
-        if settings.withhold_flagged:
+        if settings.requires_examination:
             require_examinable(inputs)
         screening = screen(valuation, inputs.subject, inputs.settings, Progress())
     else:
         screening = screen_record(valuation)
-        if settings.withhold_flagged:
+        if settings.requires_examination:
             require_examined(screening)
     audit = pay(valuation, screening, settings, source_facts(valuation, inputs))
     return PaidResult(valuation, audit, settings)
@@ -58,6 +58,8 @@ def publish_estimate(result: PaidResult, run: Run, output: Path | None, progress
     valuation, audit, inputs = result.valuation, result.audit, result.inputs
     progress.start("Saving", None)
     run.tags({"mlflow.runName": f"{valuation.method} on {valuation.data['name']}"})
+    if valuation.why_unfit:
+        run.describe([f"**{valuation.why_unfit}**"])
     with run.batched():
         log_valuation(run, valuation)
     link_to_best_trial(run, valuation.settings)

@@ -19,12 +19,21 @@ class PayoutSettings(Validated):
     pot: str | float | None = Field(None, description="An amount to divide, such as 25000.00 or '€ 25 000'.")
     currency: str | None = Field(None, description="The pot's currency, such as EUR, if --pot names none.")
     flags: bool = Field(True, description="Look for free riders, harmful clients and cheats.")
-    withhold_flagged: bool = Field(False, description="Hold back flagged clients' amounts, for nobody else.")
+    withhold_flagged: bool = Field(
+        True,
+        description="Hold back flagged clients' amounts, for nobody else. If you give it yourself, also "
+        "those of clients that cannot be examined.",
+    )
     statements: bool = Field(False, description="Write each client a page that shows only its own figures.")
 
     @property
     def money(self) -> Money | None:
         return None if self.pot is None else parse_money(self.pot, self.currency)
+
+    @property
+    def requires_examination(self) -> bool:
+        """Whether the user asked for withholding, and so will have nobody paid unexamined."""
+        return self.withhold_flagged and "withhold_flagged" in self.model_fields_set
 
     @field_validator("pot", mode="before")
     @classmethod
@@ -36,9 +45,9 @@ class PayoutSettings(Validated):
     def _can_work(self) -> Self:
         if self.money is None and self.currency is not None:
             raise InputError("A currency has no effect without a pot. Add --pot, or leave out --currency.")
-        if self.withhold_flagged and not self.flags:
+        if self.requires_examination and not self.flags:
             raise InputError("--withhold-flagged needs the flags that --no-flags switches off. Keep one.")
-        if self.withhold_flagged and self.pot is None:
+        if self.requires_examination and self.pot is None:
             raise InputError("--withhold-flagged has no amounts to hold back without a pot. Add --pot.")
         return self
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from flce.audit.accounts import Accounts, Balance, movements
-from flce.audit.ledger import Entry, Period
+from flce.audit.ledger import Entry
 from flce.core.errors import InputError
 from flce.core.figures import figure, shorten
 from flce.pipelines.outputs.folders import add_files
@@ -41,7 +41,7 @@ def periods_table(accounts: Accounts) -> pd.DataFrame:
     """Return a row for each period and client, with its amount as it stands now."""
     return pd.DataFrame(
         {"period": name, "client": client, "currency": accounts.currency(name)}
-        | asdict(accounts.balances[name][client])
+        | {"fit_to_pay": period.fit_to_pay, **asdict(accounts.balances[name][client])}
         | {"share": own.share, "contribution": own.contribution, "utility": period.utility, "rows": own.rows}
         | {"flag": own.flag or "", "unexamined": own.unexamined}
         for name, period in accounts.periods.items()
@@ -54,7 +54,7 @@ def entries_table(entries: Sequence[Entry], accounts: Accounts) -> pd.DataFrame:
     return pd.DataFrame(
         {"entry": number, "time": time, "kind": event.kind, "period": event.period, "client": client}
         | {"currency": accounts.currency(event.period), **asdict(moved)}
-        | {"reason": "" if isinstance(event, Period) else event.reason or ""}
+        | {"reason": event.reason or ""}
         | {"result": accounts.periods[event.period].result, "fingerprint": fingerprint}
         for number, event, time, _, fingerprint, _ in entries
         for client, moved in movements(event).items()

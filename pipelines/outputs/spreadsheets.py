@@ -21,7 +21,7 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def write_workbook(sheets: Mapping[str, pd.DataFrame], path: Path) -> None:
+def write_workbook(sheets: Mapping[str, pd.DataFrame], path: Path, opens_on: str | None = None) -> None:
     """A CSV file cannot say that 007 is text, and a workbook can. Decimals are amounts of money."""
     from xlsxwriter import Workbook
 
@@ -37,8 +37,12 @@ def write_workbook(sheets: Mapping[str, pd.DataFrame], path: Path) -> None:
                 for row, cell in enumerate(table[name].tolist(), 1):
                     if isinstance(cell, str):  # Excel shows a long cell of the format Text as ####.
                         sheet.write_string(row, column, cell, text if len(cell) <= 255 else None)
+                    elif isinstance(cell, bool):
+                        sheet.write_boolean(row, column, cell)
                     elif isinstance(cell, Decimal):
                         sheet.write_number(row, column, cell, amount)
                     elif pd.notna(cell):
                         sheet.write_number(row, column, cell, share if name.startswith("share") else None)
             sheet.freeze_panes(1, 1)
+            if title == opens_on:
+                sheet.activate()

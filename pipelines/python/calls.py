@@ -36,6 +36,7 @@ from flce.pipelines.python.results import (
     Tracked,
     TuningResult,
 )
+from flce.pipelines.report.notices import log_first_warnings
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.studies.run import plan_studies, run_study
 from flce.pipelines.studies.settings import Selection
@@ -134,7 +135,7 @@ def report(
     *,
     pot: str | float | Decimal | None = None,
     currency: str | None = None,
-    withhold_flagged: bool = False,
+    withhold_flagged: bool | None = None,
     statements: bool = False,
     output: Folder | None = None,
     **settings: Any,
@@ -146,7 +147,8 @@ def report(
         source: The federation or recording that was valued. Without it, only the record is examined.
         pot: An amount of money to divide, such as 25000 or "€ 25 000".
         currency: The pot's currency, if `pot` names none.
-        withhold_flagged: Hold back the amounts of flagged and unexamined clients. Nobody else gets them.
+        withhold_flagged: By default, flagged clients' amounts are held back, and nobody else gets them. True
+            also holds back those of unexamined clients, and False pays everybody.
         statements: Add to the files a page for each client that shows only its own figures.
         output: A folder for the report and the record, which `flce verify` can check.
         settings: Your own `model`, `metric`, `utility` or `strategy` if the valuation used one, since code
@@ -154,9 +156,8 @@ def report(
     """
     if not isinstance(valuation, Valuation):
         raise InputError(f"Cannot report a {type(valuation).__name__}. Give what estimate returns.")
-    payout = PayoutSettings.parse(
-        {"pot": pot, "currency": currency, "withhold_flagged": withhold_flagged, "statements": statements}
-    )
+    withholding = {} if withhold_flagged is None else {"withhold_flagged": withhold_flagged}
+    payout = PayoutSettings.parse({"pot": pot, "currency": currency, "statements": statements, **withholding})
     folder = _folder(output, "estimate")
     if source is None or valuation.kind == "table":
         Settings.parse(settings)  # They have no effect, but a mistyped name is still an error.
@@ -169,7 +170,9 @@ def report(
             )
     else:
         inputs = _as_valued(valuation, source, settings)
-    return _saved(ReportResult(examine_and_pay(valuation, inputs, payout)), folder)
+    result = examine_and_pay(valuation, inputs, payout)
+    log_first_warnings(valuation, result.audit)
+    return _saved(ReportResult(result), folder)
 
 
 def track(result: Valuation | Result, experiment: str | None = None) -> Tracked:

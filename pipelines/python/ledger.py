@@ -33,8 +33,11 @@ class Ledger:
     def __init__(self, path: Location) -> None:
         self.path = Path(path).expanduser()
 
-    def add(self, result: Location, period: str) -> str:
-        """Enter a result under a period's name. It is a folder or a run's id, and must divide a pot."""
+    def add(self, result: Location, period: str, *, reason: str | None = None) -> str:
+        """Enter a result under a period's name. It is a folder or a run's id, and must divide a pot.
+
+        A result that is not fit to pay by is entered only with a `reason`, which the ledger records.
+        """
         if not isinstance(result, str | PathLike):
             raise InputError("Give the folder of a saved result, such as the `output` of flce.report.")
         valuation, audit = verified_result(fspath(result))
@@ -43,7 +46,9 @@ class Ledger:
                 f"{withholding_warning(audit)} Run flce estimate again, or pay everybody unexamined with "
                 f"flce report {result} --no-withhold-flagged."
             )
-        event = period_of(str(period).strip(), valuation, audit)
+        event = period_of(str(period).strip(), valuation, audit, str(reason or "").strip() or None)
+        if valuation.why_unfit and not event.reason:
+            raise InputError(f"{valuation.why_unfit} To book them all the same, say why with --reason.")
 
         def next_event(entries: list[Entry]) -> Event:
             accounts = _sound_accounts(entries, self.path)

@@ -19,6 +19,7 @@ from flce.pipelines.estimate.pay import PaidResult
 from flce.pipelines.estimate.run import publish_estimate
 from flce.pipelines.outputs.formats import money
 from flce.pipelines.report.files import read_page, write_report
+from flce.pipelines.report.notices import first_warnings
 from flce.pipelines.report.statements import Statements
 from flce.pipelines.report.tables import payment_table
 from flce.pipelines.studies.panels import Findings
@@ -73,6 +74,11 @@ class ReportResult(Result):
         self._result = result
 
     @property
+    def fit_to_pay(self) -> bool:
+        """Whether the figures are sure enough to book. If not, the caption and the page say why."""
+        return self._result.valuation.fit_to_pay
+
+    @property
     def flags(self) -> list[dict[str, Any]] | None:
         """Each flag's `client`, `kind`, `evidence` and `numbers`. None means that nobody was examined."""
         flags = self._result.audit.flags
@@ -120,7 +126,8 @@ class ReportResult(Result):
         valuation, pot, flags = self._result.valuation, self._result.audit.pot, self.flags
         flagged = "not checked" if flags is None else ", ".join(flag["client"] for flag in flags) or "none"
         paying = f" Pot: {money(pot, self._result.audit.currency)}." if pot else ""
-        return f"{valuation.method} on {valuation.data['name']}.{paying} Flags: {flagged}."
+        title = f"{valuation.method} on {valuation.data['name']}.{paying} Flags: {flagged}."
+        return " ".join([title, *first_warnings(valuation, self._result.audit)])
 
     def _publish(self, run: Run, output: Path | None) -> str | None:
         publish_estimate(self._result, run, output, Progress())

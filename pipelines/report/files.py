@@ -32,7 +32,7 @@ def write_report(valuation: Valuation, audit: Audit, folder: Path, *, statements
     (folder / PAGE).write_text(page.replace(_BLANK, audit.fingerprint), encoding="utf-8", newline="\n")
     sheets = workbook_sheets(valuation, audit)
     write_csv(sheets["Payouts"], folder / CSV)
-    write_workbook(sheets, folder / WORKBOOK)
+    write_workbook(sheets, folder / WORKBOOK, opens_on=None if valuation.fit_to_pay else "Notes")
     names = sorted(path.name for path in folder.iterdir() if path.is_file())
     names += Statements(valuation, audit).write(folder) if statements else []
     save_audit(audit, folder, [name for name in names if name not in RECORD])

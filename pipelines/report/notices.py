@@ -1,5 +1,7 @@
 """What anyone who pays by a valuation should read first."""
 
+import logging
+
 from flce.audit.payouts import NOTHING_GAINED, payout_caveat
 from flce.audit.stored import Audit
 from flce.core.text import listed
@@ -25,10 +27,17 @@ def withholding_warning(audit: Audit) -> str | None:
 
 def first_warnings(valuation: Valuation, audit: Audit) -> list[str]:
     """Return the warnings that stand above the amounts."""
-    warnings = list(valuation.uncertainty["warnings"]) if valuation.uncertainty else []
-    if warning := withholding_warning(audit):
-        warnings.append(warning)
-    return warnings
+    unfit = valuation.why_unfit or ""
+    others = valuation.uncertainty["warnings"] if valuation.uncertainty else []
+    return [
+        *filter(None, [unfit, *(text for text in others if text not in unfit), withholding_warning(audit)])
+    ]
+
+
+def log_first_warnings(valuation: Valuation, audit: Audit) -> None:
+    """Warn a caller who is given amounts as data, with nothing printed above them."""
+    for warning in first_warnings(valuation, audit) if audit.pot else ():
+        logging.getLogger("flce").warning("%s", warning)
 
 
 def further_warnings(valuation: Valuation, audit: Audit) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from flce.core.progress import describe_bytes
 from flce.core.text import listed
 from flce.pipelines.outputs.formats import counted, in_currency, money, places
 
@@ -43,6 +44,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "percent": lambda share: f"{float(share):.1%}",
         "count": "{:,}".format,
+        "bytes": describe_bytes,
         "plain": lambda v: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str),
     }
     return environment

@@ -18,6 +18,7 @@ from flce.audit.payouts import NOTHING_GAINED, payout_caveat
 from flce.audit.stored import STATEMENTS, Audit
 from flce.core.digests import digest
 from flce.core.errors import choose
+from flce.core.fitness import UNFIT
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import places, plain_format
 from flce.pipelines.report import words
@@ -66,6 +67,7 @@ class Statements:
             **figures,
             **words.explanations(valuation, audit),
             subject=None if name and self._names_another(name, client) else name,
+            unfit=None if valuation.fit_to_pay else f"{UNFIT} The consortium’s full report says why.",
             warnings=list(self._warnings()),
             flags=[headlines()[flag.kind] for flag in audit.flags_on(client)],
             examined=client in audit.examined,

@@ -23,6 +23,7 @@ def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
     table = table.rename(columns={"low": "contribution_low", "high": "contribution_high"})
     if "columns" in valuation.data:
         table["columns"] = [valuation.data["columns"][client] for client in clients]
+    table["fit_to_pay"] = valuation.fit_to_pay
     table["share"] = [float(shares.values[client]) for client in clients]
     if shares.intervals:
         table[["share_low", "share_high"]] = [[*map(float, shares.intervals[client])] for client in clients]

@@ -96,7 +96,10 @@ def describe_folds(valuation: Valuation) -> str | None:
     """Say how the rows were used, if there were folds."""
     if not valuation.test_set or (folds := valuation.test_set["folds"]) == 1:
         return None
+    repeats = valuation.settings["repeats"]
     return (
         f"The rows were dealt into {folds} folds. Each in turn was the test set for models that were trained "
         "on the rest, so every row was used for both."
-    ) + " The count of rows is of those in one training." * (valuation.record.rules == 1)
+        + f" The figures are the mean over {repeats:,} seeds." * (repeats > 1)
+        + " The count of rows is of those in one training." * (valuation.record.rules == 1)
+    )

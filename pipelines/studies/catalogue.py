@@ -22,3 +22,4 @@ DESIGNS = {
 }
 _FILES = Path(str(files("flce.configs") / "studies")).glob("*.yaml")
 STUDIES = dict(sorted((path.stem, path) for path in _FILES))
+CONVENTIONS = Path(str(files("flce.configs") / "conventions.yaml"))

@@ -1,7 +1,7 @@
 """A cell: the unit of a study that is run, stored and retried on its own."""
 
 import importlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
@@ -42,6 +42,8 @@ class Cell:
     """A digest that covers the user's own model, metric and plug-ins. It is empty if the cell has none."""
     planted: str = ""
     """The name of a federation of the suite, which then stands in place of `data`."""
+    conventions: dict[str, Any] = field(default_factory=dict)
+    """Defaults that the study adds to those of the data."""
     resume: bool = field(default=True, compare=False)
     """Whether it may read parts of its result that were stored before."""
 
@@ -71,9 +73,10 @@ class Cell:
 
     def federation(self) -> Federation:
         if self.planted:
-            return plant(self.planted, self.settings.seed)[0]
+            return with_conventions(plant(self.planted, self.settings.seed)[0], self.conventions)
         own_code = "" if self.data.attack is None else self.own_code  # Only an attack can change the data.
-        return _federation(self.data.resolved(), self.honest, self.settings.seed, self.context + own_code)
+        loaded = _federation(self.data.resolved(), self.honest, self.settings.seed, self.context + own_code)
+        return with_conventions(loaded, self.conventions)
 
     def runner(self, **changes: Any) -> MethodRunner:
         """Open the cell's game under changed settings. Another seed leaves the clients' data as it is."""
@@ -81,6 +84,10 @@ class Cell:
 
     def value(self, **changes: Any) -> Valuation:
         return run_method(self.runner(**changes))
+
+
+def with_conventions(federation: Federation, conventions: dict[str, Any]) -> Federation:
+    return replace(federation, defaults={**federation.defaults, **conventions})
 
 
 def run_method(runner: MethodRunner, *, in_detail: bool = False) -> Valuation:

@@ -26,11 +26,12 @@ from flce.estimators.method import Method
 from flce.models.catalogue import MODELS, is_built_in
 from flce.models.fingerprint import code_digest
 from flce.pipelines.settings.values import take
-from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design
+from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design, with_conventions
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
 from flce.pipelines.studies.suite import plant
 from flce.settings import Settings
+from flce.sources.open import clients_of, with_default_utility
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
@@ -76,10 +77,14 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
     options = resolve_options(f"The design {study.design}", design.measure, study.options)
     reading = {k: v for k, v in study.settings.items() if k in (*FILES, *TableSettings.model_fields)}
     planted = source["dataset"] if "+" in source.get("dataset", "") else ""
+    conventions = study.defaults_for(source.get("dataset", ""))
+    if "metric" in study.settings:  # A user's own metric is the default utility.
+        conventions.pop("utility", None)
     source = {} if planted else source
     whole = DataSettings.parse(source | reading)
     try:
         federation = plant(planted, 0)[0] if planted else load_federation(whole, 0)
+        federation = with_conventions(federation, conventions)
         name, content, unreadable = federation.name, _content(federation, whole), ""
     except InputError as error:
         if not (whole.dataset or planted):
@@ -107,7 +112,16 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
             labels = {"dataset": name, "seed": 0, **{key: parsed.get(key, NOT_SPLIT) for key in study.vary}}
             labels["variant"] = variant or settings.method
             cells[tuple(labels.values())] = Cell(
-                study.design, data, settings, options, context, labels, unreadable, own_code, planted
+                study.design,
+                data,
+                settings,
+                options,
+                context,
+                labels,
+                unreadable,
+                own_code,
+                planted,
+                conventions,
             )
     return list(cells.values())
 
@@ -115,7 +129,11 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
 def _content(federation: Federation, whole: DataSettings) -> list[Any]:
     """Return what stands for the data's content and their own default settings."""
     files = (*whole.data, whole.test, *whole.client_test)  # An encoding may miss an edit.
-    return [federation.digest, dict(federation.defaults), *map(file_digest, filter(None, files))]
+    defaults, clients = dict(federation.defaults), clients_of(federation)
+    by_classes = with_default_utility(Settings(), federation.classes, clients.class_counts())[0]
+    # The keys of stored cells name no utility, and those cells were never scored by AUC unasked.
+    is_auc = defaults.pop("utility", by_classes.utility) == "auc"
+    return [federation.digest, defaults, *map(file_digest, filter(None, files)), *["auc"] * is_auc]
 
 
 def _check_own_code(settings: Settings, federation: Federation) -> str:

@@ -14,7 +14,7 @@ from flce.data.builtin.catalogue import DATASETS
 from flce.data.settings import SPLITTING
 from flce.estimators.catalogue import method_names
 from flce.pipelines.settings.config import read_config, typed
-from flce.pipelines.studies.catalogue import DESIGNS, STUDIES
+from flce.pipelines.studies.catalogue import CONVENTIONS, DESIGNS, STUDIES
 from flce.pipelines.studies.settings import MOST_CELLS, Entries, Selection, split_entries
 from flce.settings import Settings
 from flce.training.execution import Execution
@@ -23,7 +23,7 @@ ATTACKING = ("attack", "attackers", "attacker", "attack_ratio")
 DECLARABLE = dict.fromkeys(
     name
     for name in (*SPLITTING, "max_rows", "weighting", *ATTACKING, *Settings.model_fields)
-    if name not in ("seed", "repeats", "model_options", "metric", *Execution.model_fields)
+    if name not in ("seed", "repeats", "dealt_folds", "model_options", "metric", *Execution.model_fields)
 )
 """The settings that a study may set."""
 
@@ -73,6 +73,8 @@ class Study(Validated):
     paper: str = ""
     """The figure or table of Chen et al. (2024) that it is the counterpart of."""
     datasets: Entries = ()
+    conventions: str | None = None
+    """The name of the defaults by data set that it takes from `configs/conventions.yaml`."""
     seeds: int = Field(10, ge=1, le=MOST_CELLS)
     first_seed: int = Field(0, ge=0, le=2**31)
     settings: Annotated[dict[str, Any], BeforeValidator(_read_settings)] = Field({})
@@ -85,11 +87,19 @@ class Study(Validated):
     @model_validator(mode="after")
     def _check(self) -> Self:
         choose("design", self.design, DESIGNS)
+        self.defaults_for("")
         for dataset in self.datasets:
             _check_dataset(dataset)
         if both := self.vary.keys() & {*self.settings, *self.compared}:
             raise ValueError(f"{min(both)} is both varied and set. Keep one.")
         return self
+
+    def defaults_for(self, dataset: str) -> dict[str, Any]:
+        """Return what its conventions set for a built-in data set, or a federation planted in one."""
+        by_data = (
+            choose("conventions", self.conventions, read_config(CONVENTIONS)) if self.conventions else {}
+        )
+        return dict(by_data.get(dataset.partition("+")[0], {}))
 
     @property
     def compared(self) -> set[str]:

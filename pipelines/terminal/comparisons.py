@@ -26,7 +26,7 @@ MEANINGS = {
 
 def show_comparison(result: AuditedComparison, run: Run) -> None:
     _show_leaderboard(result.comparison)
-    _show_audits(result.audits)
+    _show_audits(result.audits, [e.method for e in result.comparison.entries if not e.valuation.fit_to_pay])
     show_link(run, result.link, "Comparison")
 
 
@@ -64,12 +64,16 @@ def _row(comparison: Comparison, entry: MethodEntry, removal: str) -> dict[str, 
     }
 
 
-def _show_audits(audits: dict[str, Audit]) -> None:
+def _show_audits(audits: dict[str, Audit], unfit: list[str]) -> None:
     first = next(iter(audits.values()))
     if first.payouts:
         payouts = [audit.payouts or {} for audit in audits.values()]
         rows = ([client, *(money(amounts[client]) for amounts in payouts)] for client in first.payouts)
         out.print()
+        if unfit:
+            out.print(
+                f"WARNING: Not fit to pay by: {', '.join(unfit)}. Their reports say why.", style="bold red"
+            )
         show_table(["Payout", *audits], rows)
         out.print(f"\nPot: {money(str(first.pot))}. {first.payout_rule}")
     show_flags(first)

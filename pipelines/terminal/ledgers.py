@@ -30,6 +30,10 @@ def ledger_summary(entries: Sequence[Entry], accounts: Accounts) -> dict[str, An
 
 
 def show_ledger(entries: Sequence[Entry], accounts: Accounts) -> None:
+    for name, period in accounts.periods.items():
+        if period.fit_to_pay is False:
+            warning = f"WARNING: {name} is not fit to pay by. It was booked for this reason: {period.reason}"
+            out.print(printable(warning), style="bold red")
     rows = []
     for number, event, time, *_ in entries:
         if isinstance(event, Period):

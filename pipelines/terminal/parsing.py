@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import click
 from pydantic import TypeAdapter, ValidationError
@@ -165,7 +165,10 @@ def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
         return click.Option([spelling.removesuffix("s"), name], multiple=True, metavar="KEY=VALUE", help=text)
     kinds = [field.annotation, *get_args(field.annotation)]
     choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
-    metavar = "|".join(choices) or ("N" if int in kinds else "X" if float in kinds else "NAME")
+    is_bounded = any(get_args(kind)[:1] == (float,) for kind in kinds if get_origin(kind) is Annotated)
+    metavar = "|".join(["X"] * is_bounded + choices) or (
+        "N" if int in kinds else "X" if float in kinds else "NAME"
+    )
     shown = isinstance(field.default, str | int | float)
     return click.Option(
         [spelling, name],

@@ -151,7 +151,7 @@ def _with_utility(clients: PooledData, settings: Settings) -> Settings:
     schema = clients.schema
     settings, why = with_default_utility(settings, schema.classes, clients.class_counts())
     if why:
-        log.warning("%s", why)
+        log.info("%s", why)
     if settings.utility or settings.metric or not schema.classes:
         return settings
     return settings.replace(utility=TASK_METRICS[schema.task][0])

@@ -81,7 +81,10 @@ def _result_differs(result: str, periods: list[Period]) -> Iterator[str]:
         yield str(error)
         return
     for stated in (period for period in periods if period.result == audit.fingerprint):
-        expected = period_of(stated.period, valuation, audit)
-        yield from differences(stated.period, stated.model_dump(), expected.model_dump())
+        expected = period_of(stated.period, valuation, audit, stated.reason)
+        unstated = {"fit_to_pay"} if stated.fit_to_pay is None else None
+        yield from differences(
+            stated.period, stated.model_dump(exclude=unstated), expected.model_dump(exclude=unstated)
+        )
         return
     yield f"No period has the fingerprint of {result}: it was not added, or it has been reported again since."

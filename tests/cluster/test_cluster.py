@@ -42,7 +42,7 @@ def serve(kind, port):
             )
         await (await node).finished()
 
-    def train_or_hang(*arguments, train=chunks.train, **options):
+    def train_or_hang(*arguments, train=chunks.FederatedEvaluator.train, **options):
         if Path(f"hang-{os.getpid()}").exists():
             Path("stalled").touch()
             time.sleep(600)
@@ -50,7 +50,7 @@ def serve(kind, port):
 
     logging.disable(logging.WARNING)
     os.environ["FLCE_CACHE_DIR"] = "workers-cache"
-    chunks.train, chunks.FederatedEvaluator.capacity = train_or_hang, 8
+    chunks.FederatedEvaluator.train, chunks.FederatedEvaluator.capacity = train_or_hang, 8
     asyncio.run(main())
 
 

@@ -214,7 +214,7 @@ def test_what_does_not_apply_is_refused(options, settings, message):
 def test_the_report_says_why_nobody_is_examined(settings):
     federation = load(make_tables(60))
     report = flce.report(value(federation, method="individual", **settings), federation, **settings)
-    assert report.flags is None and "vertical federation have no rows" in report.to_html()
+    assert report.flags is None and "clients have no rows, labels or updates" in report.to_html()
 
 
 def test_verfedsv_is_refused_where_clients_hold_rows():

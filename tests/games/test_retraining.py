@@ -66,15 +66,15 @@ def test_a_test_set_of_one_class_is_refused():
 
 
 def test_chunks_are_halved_until_they_fit_in_memory(monkeypatch):
-    expected, train, sizes = flce.estimate(FEDERATION, **SETTINGS), chunks.train, []
+    expected, train, sizes = flce.estimate(FEDERATION, **SETTINGS), chunks.FederatedEvaluator.train, []
 
-    def cramped(coordinator, judge, coalitions, callbacks, stride=1):
+    def cramped(evaluator, coalitions, *rest):
         sizes.append(len(coalitions))
         if len(coalitions) > 8:
             raise torch.OutOfMemoryError
-        return train(coordinator, judge, coalitions, callbacks, stride=stride)
+        return train(evaluator, coalitions, *rest)
 
-    monkeypatch.setattr(chunks, "train", cramped)
+    monkeypatch.setattr(chunks.FederatedEvaluator, "train", cramped)
     assert flce.estimate(FEDERATION, **SETTINGS).contributions == expected.contributions
     assert sizes[:3] == [31, 11, 5]
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import flce
+from flce.core.lockstep import Lockstep
 from flce.live.connect import connect
 from flce.live.protocol import messages
 from flce.live.protocol.messages import Reply, pack, unpack
 from flce.live.protocol.transport import NoReply
-from flce.live.server.lockstep import Lockstep
 from tests.live.sites import make_site, meet, write_files
 
 QUICK = {"rounds": 4, "repeats": 2, "utility": "log-loss", "threads": 1}

@@ -148,6 +148,8 @@ def test_public_names_keep_their_parameters(released):
             assert member.partition(".")[0] in sys.modules[module].__all__
         if name == "flce:attack":  # Leaving the ratio out has always meant the attack's own default.
             old = [[key, kind, "None" if key == "ratio" else default] for key, kind, default in old]
+        if name == "flce:Estimate":  # The manual never named these, and only built-in methods set them.
+            old = [parameter for parameter in old if parameter[0] not in ("round_value", "games_value")]
         if old is not None and name != "flce:Rounds":  # Methods are given their rounds, and never build them.
             new = store.parameters(value)
             positional = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]

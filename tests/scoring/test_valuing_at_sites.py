@@ -11,7 +11,7 @@ from sklearn import metrics
 import flce
 from flce.core.tasks import METRICS
 from flce.data.federation import Samples
-from flce.data.split.hold_out import pool
+from flce.data.split.folds import pool
 from flce.scoring.columns import score_outputs
 from flce.scoring.test_sets.at_sites import SiteTestSet
 from tests.federations import make_federation

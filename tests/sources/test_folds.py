@@ -10,7 +10,7 @@ import pytest
 import flce
 from flce.audit.verify.retraining import check_source
 from flce.core.progress import Progress
-from flce.data.split.hold_out import as_folds
+from flce.data.split.folds import as_folds
 from flce.settings import Settings
 from tests.live.sites import meet
 

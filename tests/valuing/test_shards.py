@@ -13,7 +13,8 @@ from flce.audit.verify.retraining import check_source
 from flce.core.progress import Progress
 from flce.core.shard_ownership import ShardOwnership
 from flce.data.federation import Samples
-from flce.data.split.hold_out import pool, with_hold_out
+from flce.data.split.folds import pool
+from flce.data.split.hold_out import with_hold_out
 from flce.data.split.repeated_rows import row_keys, without_repeats
 from flce.settings import Settings
 from flce.sources.open import open_source

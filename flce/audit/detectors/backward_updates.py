@@ -67,7 +67,7 @@ class BackwardUpdates(UpdateDetector[BothWays]):
     def measure(self) -> BothWays:
         if not self.history.metrics:
             return BothWays(*np.full((2, len(self.clients)), np.nan))
-        return BothWays(*self.source.scheduler.together([partial(self._moved, sign) for sign in (1, -1)]))
+        return BothWays(*self.source.scheduler.alongside([partial(self._moved, sign) for sign in (1, -1)]))
 
     def _moved(self, sign: int) -> np.ndarray:
         import torch

@@ -30,7 +30,7 @@ class Measurement:
             partial(self._take, each, each.measure) for each in self.detectors if each not in self._readers
         ]
         with self._noting_error(*self.detectors):  # A live site may drop out.
-            self._source.scheduler.together([self._take_from_rounds, *tasks])
+            self._source.scheduler.alongside([self._take_from_rounds, *tasks])
 
     def _take_from_rounds(self) -> None:
         for reader in self._readers:

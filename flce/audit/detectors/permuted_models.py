@@ -57,7 +57,7 @@ class PermutedModels(Detector[Treatment]):
         evaluator, group = self.federated_evaluator, self.federated_evaluator.client_group
         with group.limit_threads():
             answers = send_permuted_models(
-                evaluator.coordinator, evaluator.test_set, self.source.scheduler.together
+                evaluator.coordinator, evaluator.test_set, self.source.scheduler.alongside
             )
         if answers is None:
             return Treatment(*np.full((len(Treatment._fields), len(self.clients)), np.nan))

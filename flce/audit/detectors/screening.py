@@ -1,6 +1,7 @@
 """Looking for free riders, harmful clients and cheats in whatever was valued."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,44 +9,92 @@ from typing import Any
 from flce.audit.detectors.catalogue import DETECTORS
 from flce.audit.detectors.detector import Detector
 from flce.audit.detectors.effects import RoundEffects
-from flce.audit.detectors.findings import Screening
+from flce.audit.detectors.findings import Screening, vote
 from flce.audit.detectors.given_utilities import GivenUtilities
 from flce.audit.detectors.measuring import Measurement
 from flce.audit.detectors.wrong_labels import trains_alone
 from flce.core.features import Need, offers
-from flce.core.progress import Progress
+from flce.core.owners import Owners
+from flce.core.progress import Progress, each_message_once
 from flce.core.valuation import Valuation
 from flce.settings import Settings
-from flce.sources.open import kind_of, open_source
+from flce.sources.open import clients_of, kind_of, open_source
 from flce.sources.source import Source
+from flce.valuing.plan import as_valued
 from flce.valuing.runner import reads_rounds
 from flce.valuing.value import value_repeats
 
+LOOKS_AT_A_FOLD = 2
 log = logging.getLogger("flce")
 
 
+@each_message_once()
 def screen(valuation: Valuation, subject: object, settings: Settings, progress: Progress) -> Screening:
-    """Examine the clients of a finished valuation. With repeats, the first seed's training is examined."""
+    """Examine the clients of a finished valuation, under all its seeds and in all its folds.
+
+    The folds take turns among the seeds. If those trainings disagree, every seed is examined in every fold.
+    """
     if valuation.kind == "table":
         return screen_record(valuation)
-    source = open_source(subject, settings, progress)
-    screening = screen_source(source, effects=valuation.record.by_round is None)
-    source.unload()
-    return screening
+    settings = as_valued(settings, valuation)
+    first = open_source(subject, settings)
+    n_seeds, effects = settings.repeats if first.engine else 1, valuation.record.by_round is None
+    a_seed = math.ceil(LOOKS_AT_A_FOLD * first.n_folds / n_seeds)
+
+    def examine(repeat: int, its_turn: bool) -> list[Screening]:
+        source = open_source(subject, settings.for_repeat(repeat), None, first.scheduler) if repeat else first
+        count = len(source.each_fold())
+        folds = [fold for fold in range(count) if ((fold - repeat * a_seed) % count < a_seed) == its_turn]
+        found = _screen_folds(source, folds, effects=effects and its_turn and not repeat)
+        progress.advance(1)
+        return found
+
+    def each_seed(its_turn: bool) -> list[Screening]:
+        progress.start("Looking for flags", n_seeds)
+        tasks = [partial(examine, repeat, its_turn) for repeat in range(n_seeds)]
+        return [one for seed in first.scheduler.each_repeat(tasks, retrains=False) for one in seed]
+
+    found = each_seed(its_turn=True)
+    if a_seed < first.n_folds and len({tuple(flag.client for flag in each.flags) for each in found}) > 1:
+        found += each_seed(its_turn=False)
+    return _of_owners(first.owners, found)
 
 
+@each_message_once()
 def value_and_screen(subject: object, settings: Settings, progress: Progress) -> tuple[Valuation, Screening]:
-    """Value a subject and then examine its clients. Live sites do both in the same pass over the rounds."""
-    value = partial(value_repeats, subject, settings, progress)
-    if offers(kind_of(subject), Need.SITES):
-        source = open_source(subject, settings, progress)
-        if not reads_rounds(source, settings.method):
-            examine = partial(screen_source, source, effects=True)
-            valuation, screening = source.scheduler.together([value, examine])
-            return source.scheduler.with_costs(valuation), screening
-        source.unload()
-    valuation = value()
-    return valuation, screen(valuation, subject, settings, progress)
+    """Value a subject and then examine its clients.
+
+    Live sites do both in the same pass over the rounds, so that they cannot tell one from the other. A site
+    could cheat in any one training, so all are examined.
+    """
+    found: dict[int, list[Screening]] = {}
+
+    def examine(valued: Source) -> None:
+        repeat = (valued.settings.seed - settings.seed) % 2**32
+        if repeat not in found and not reads_rounds(valued, valued.settings.method):
+            source = open_source(subject, valued.settings, None, valued.scheduler)
+            found[repeat] = _screen_folds(source, range(len(source.learners)), effects=not repeat)
+
+    valuation = value_repeats(
+        subject, settings, progress, examine if offers(kind_of(subject), Need.SITES) else None
+    )
+    if not found:
+        return valuation, screen(valuation, subject, settings, progress)
+    owners = Owners(settings.owners, clients_of(subject).names)
+    return valuation, _of_owners(owners, [one for repeat in sorted(found) for one in found[repeat]])
+
+
+def _screen_folds(source: Source, chosen: Sequence[int], *, effects: bool) -> list[Screening]:
+    """Each of an owner's names is examined by itself. Effects are measured in the first fold alone."""
+    folds, effects = source.by_name().each_fold(), effects and not source.owners.are_declared
+    tasks = [partial(screen_source, folds[fold], effects=effects and not fold) for fold in chosen]
+    screenings = source.scheduler.alongside(tasks)
+    source.unload()
+    return screenings
+
+
+def _of_owners(owners: Owners, screenings: Sequence[Screening]) -> Screening:
+    return vote(screenings).by_owner(owners.owner_of) if owners.are_declared else vote(screenings)
 
 
 def screen_record(valuation: Valuation) -> Screening:
@@ -59,9 +108,7 @@ def screen_record(valuation: Valuation) -> Screening:
 def screen_source(
     source: Source, kinds: Sequence[type[Detector[Any]]] = DETECTORS, *, effects: bool = False
 ) -> Screening:
-    """Run the detectors that suit a source. An error becomes a note, so that the valuation is kept."""
-    if source.owners.are_declared:
-        return screen_source(source.by_name(), kinds).by_owner(source.owners.owner_of)
+    """Run the detectors that suit one fold. An error becomes a note, so that the valuation is kept."""
     measurement = Measurement(source, _suitable(source, [*kinds, RoundEffects] if effects else kinds))
     measurement.take()
     screening = Screening(notes=[])
@@ -71,7 +118,8 @@ def screen_source(
         except Exception as error:
             measurement.errors[detector] = error
     screening.notes += why_nobody_is_cleared(source)[:1] + _report(measurement.errors)
-    if measurement.errors or not screening.examined:  # A check that failed might have flagged anybody.
+    screening.failed = bool(measurement.errors)
+    if screening.failed or not screening.examined:
         screening.examined = []
         screening.notes.append("Nobody was examined enough to be cleared for payment.")
     return screening

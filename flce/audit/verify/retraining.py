@@ -85,7 +85,7 @@ def check_source(
 
     shares = np.array_split(range(sample), len(repeats))
     jobs = [partial(train_again, *pair) for pair in zip(repeats, shares, strict=True)]
-    results = whole.scheduler.together(jobs)
+    results = whole.scheduler.alongside(jobs)
     problems, count = [gap for gaps, _ in results for gap in gaps], sum(count for _, count in results)
     detail = f"Computed {count:,} of {valuation.evaluations:,} coalitions again, at random and with no cache."
     if problems and valuation.engine and valuation.trained < valuation.evaluations:

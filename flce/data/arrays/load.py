@@ -22,7 +22,8 @@ from flce.data.limits import MAX_CLASSES, check_client_count
 from flce.data.read.cells import read_numbers
 from flce.data.row_form import Key, RowForm
 from flce.data.settings import HoldOutSettings
-from flce.data.split.hold_out import check_weighting_applies, with_hold_out, with_test_parts
+from flce.data.split.folds import with_test_parts
+from flce.data.split.hold_out import check_weighting_applies, with_hold_out
 from flce.data.tables.parse import check_test_owners
 
 

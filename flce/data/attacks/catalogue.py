@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from flce.data.attacks import for_pay
 from flce.data.federation import Federation, Samples, join_rows
 from flce.data.lazy import LazyRows
 from flce.data.limits import check_client_count, check_encoded
+from flce.data.split.folds import in_every_fold
 from flce.data.split.sampling import generator
 
 Alteration = Callable[[Samples, Federation, float, np.random.Generator], Samples | list[Samples]]
@@ -137,15 +139,21 @@ def attack(
         if not 0 <= attackers <= len(federation.clients):
             raise InputError(f"{attackers} of {len(federation.clients)} clients cannot attack. Choose fewer.")
         attackers = federation.names[:attackers]
-    held = {name: [rows] for name, rows in federation.clients.items()}
-    for name in [attackers] if isinstance(attackers, str) else attackers:
+    names = [attackers] if isinstance(attackers, str) else attackers
+    return in_every_fold(federation, partial(_attack_fold, kind, names, ratio, seed))
+
+
+def _attack_fold(
+    kind: str | Alteration, attackers: Sequence[str], ratio: float, seed: int, federation: Federation
+) -> Federation:
+    found, held = find_attack(kind), {name: [rows] for name, rows in federation.clients.items()}
+    for name in attackers:
         honest = choose("client", name, federation.clients)
         with blame(f"The attack {kind}") if isinstance(kind, str) else nullcontext():
             altered = found.alter(honest, federation, ratio, generator(seed, len(honest), _STREAM))
         parts = altered if isinstance(altered, list) and altered else [altered]
         held[name] = [_checked(part, honest, federation) for part in parts]
-    folds = (attack(f, kind, attackers=attackers, ratio=ratio, seed=seed) for f in federation.other_folds)
-    return replace(federation, clients=_named(held), other_folds=tuple(folds))
+    return replace(federation, clients=_named(held))
 
 
 def names_of(attacker: str, honest: Collection[str], attacked: Collection[str]) -> list[str]:

@@ -22,7 +22,7 @@ from flce.data.encode.features import (
 from flce.data.encoding import Encoding, FeatureEncoding, SavedEncoding
 from flce.data.federation import Federation, Samples, Weighting
 from flce.data.schema import Column
-from flce.data.split.hold_out import with_test_parts
+from flce.data.split.folds import with_test_parts
 from flce.data.split.sampling import RowsByClient
 
 

@@ -1,6 +1,7 @@
 """Loading the federation that settings describe."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from flce.data.federation import UNNAMED, Federation, Weighting
 from flce.data.load.settings import DataSettings
 from flce.data.read.files import file_stem
 from flce.data.settings import Partition
-from flce.data.split.hold_out import in_every_fold, with_hold_out
+from flce.data.split.folds import in_every_fold
+from flce.data.split.hold_out import with_hold_out
 from flce.data.split.partition import partition_as_set
 from flce.data.split.sampling import sample
 from flce.data.tables.federate import federate
@@ -34,7 +36,9 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
             federation = _image_federation(settings.dataset, settings, seed)
         else:
             table = builtin_table(settings.dataset, explain_by=settings.explain_by)
-            federation = replace(federate(table, settings, seed, hold_out=True), encoding=None)
+            federation = in_every_fold(
+                federate(table, settings, seed, hold_out=True), partial(replace, encoding=None)
+            )
         name, defaults = settings.dataset, dataset_config(settings.dataset).defaults
     elif settings.data:
         tests = settings.client_test or ((settings.test,) if settings.test else ())
@@ -43,9 +47,7 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
         name, defaults = file_stem(settings.data[0]) if len(settings.data) == 1 else UNNAMED, {}
     else:
         raise InputError("Name the data: --dataset NAME, or --data FILE --target COLUMN.")
-    federation = in_every_fold(
-        federation, lambda fold: replace(fold, name=name, defaults={**fold.defaults, **defaults})
-    )
+    federation = in_every_fold(federation, partial(replace, name=name, defaults=defaults))
     return attack_as_set(federation, settings, seed)
 
 

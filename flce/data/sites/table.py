@@ -5,7 +5,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -95,6 +95,12 @@ class SiteTable:
         """How many patients or customers the test rows are about. Without groups, each row is one."""
         groups = self._facts.groups
         return len(self._test) if groups is None else len(np.unique(groups[self._test]))
+
+    def encode_all(self, encoding: Encoding, edges: Sequence[float]) -> Samples:
+        """Return all rows, whether they are held out or not, in the file's order and with their slices."""
+        whole = copy(self)
+        whole._training = whole._test = self._own
+        return cast(Samples, whole.encode(encoding, edges)[1])
 
     def in_each_fold(self) -> list[Self]:
         tables = [copy(self) for _ in self._splits]

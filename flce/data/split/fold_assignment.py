@@ -40,11 +40,8 @@ def hold_outs(
     grouped = None if groups is None else [groups[rows] for rows in parts]
     if dates is not None:
         assigned = _assign_latest([dates[rows] for rows in parts], grouped)
-    elif grouped is not None:
-        key = int(generator(seed, stream).integers(2**63))
-        assigned = _assign_groups(grouped, key, folds, even_out=sees_all)
     else:
-        assigned = [_assign_rows(len(rows), seed, folds, stream) for rows in parts]
+        assigned = assign_folds([*map(len, parts)], grouped or (), seed, folds, stream, sees_all=sees_all)
     if sees_all:
         _check_every_fold_tests(np.concatenate(assigned), folds, groups is not None, dates is not None)
     own = list(zip(clients, parts, assigned, strict=True))
@@ -52,6 +49,22 @@ def hold_outs(
         ({name: rows[t != fold] for name, rows, t in own}, {name: rows[t == fold] for name, rows, t in own})
         for fold in range(folds or 1)
     ]
+
+
+def assign_folds(
+    sizes: Sequence[int],
+    groups: Sequence[np.ndarray | None],
+    seed: int,
+    folds: int | None,
+    stream: int = TEST_STREAM,
+    *,
+    sees_all: bool,
+) -> list[np.ndarray]:
+    """Return the fold of each client's rows, from their number or, if they have them, from their groups."""
+    if grouped := [own for own in groups if own is not None]:
+        key = int(generator(seed, stream).integers(2**63))
+        return _assign_groups(grouped, key, folds, even_out=sees_all)
+    return [_assign_rows(size, seed, folds, stream) for size in sizes]
 
 
 def _check_every_fold_tests(assigned: np.ndarray, folds: int | None, grouped: bool, dated: bool) -> None:
@@ -92,14 +105,14 @@ def _assign_groups(
     A group's fold follows from its number and the `key` alone, so clients that never meet agree on it.
     Few groups may fall unevenly that way. With `even_out` they are then dealt in equal numbers.
     """
-    groups, members = _numbered(clients)
+    groups, members = numbered(clients)
     places = _scatter(groups, key)
     assigned = _folds_at(places, folds)
     counts = np.bincount(assigned[assigned != NEVER], minlength=folds or 1)
     shares_of_due = counts / len(groups) / (1 / folds if folds else TEST_SHARE)
     if even_out and not (1 / TOLERANCE <= shares_of_due.min() <= shares_of_due.max() <= TOLERANCE):
         assigned = _folds_at(np.argsort(np.argsort(places)) / len(groups), folds)
-    _leave_each_client_rows(assigned, members, folds)
+    leave_each_client_rows(assigned, members, folds)
     return [assigned[own] for own in members]
 
 
@@ -110,13 +123,13 @@ def _assign_latest(dates: Sequence[np.ndarray], groups: Sequence[np.ndarray] | N
     """
     if groups is None:
         return [np.where(_is_latest(own), 0, NEVER) for own in dates]
-    distinct, members = _numbered(groups)
+    distinct, members = numbered(groups)
     first = np.full(len(distinct), np.nan)
     np.fmin.at(first, np.concatenate(members), np.concatenate(dates))
     assigned = np.full(len(distinct), NEVER)
     for own in members:
         assigned[own[_is_latest(first[own])]] = 0
-    _leave_each_client_rows(assigned, members, None)
+    leave_each_client_rows(assigned, members, None)
     return [assigned[own] for own in members]
 
 
@@ -130,7 +143,7 @@ def _is_latest(dates: np.ndarray) -> np.ndarray:
     return dates >= distinct[1 + np.abs(rows_from[1:] - wanted).argmin()]
 
 
-def _numbered(clients: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+def numbered(clients: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
     """Return the distinct groups, and for each client the position among them of each row's group."""
     groups, positions = np.unique(np.concatenate(clients), return_inverse=True)
     return groups, np.split(positions, np.cumsum([len(own) for own in clients])[:-1])
@@ -151,7 +164,7 @@ def _folds_at(places: np.ndarray, folds: int | None) -> np.ndarray:
     return np.minimum(places * folds + 1e-9, folds - 1).astype(int)
 
 
-def _leave_each_client_rows(assigned: np.ndarray, members: Sequence[np.ndarray], folds: int | None) -> None:
+def leave_each_client_rows(assigned: np.ndarray, members: Sequence[np.ndarray], folds: int | None) -> None:
     """Move one group of each client whose groups are all in the same fold, so that it can train there."""
     clients = sorted((np.unique(own) for own in members), key=lambda own: (len(own), own.tolist()))
     for may_move in (folds is not None, False):  # Moving a group can upset another client that shares it.

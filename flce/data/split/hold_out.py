@@ -1,43 +1,21 @@
 """Giving a federation its test set: rows that are held out of its clients, once or in folds."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.data.federation import Federation, Samples, Weighting, join_rows
+from flce.data.federation import Federation, Samples, Weighting
+from flce.data.split.dealing import Dealer
 from flce.data.split.fold_assignment import hold_outs
+from flce.data.split.folds import as_folds, with_test_parts
 from flce.data.split.sampling import TEST_STREAM, VALIDATION_STREAM, RowsByClient, Split
-
-
-def pool(parts: Iterable[Samples]) -> Samples:
-    """Join the clients' held-out rows, in an order that depends on neither their names nor their order."""
-    parts = sorted((part for part in parts if len(part)), key=lambda part: part.digest)
-    if not parts:
-        raise InputError(
-            "No client has the five rows that it takes to hold one out. Add rows, or a --test file."
-        )
-    groups, slices = _joined([part.groups for part in parts]), _joined([part.slices for part in parts])
-    return replace(join_rows(parts), groups=groups, slices=slices)
-
-
-def _joined(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
-    present = [array for array in arrays if array is not None]
-    return np.concatenate(present) if len(present) == len(arrays) else None
 
 
 def check_weighting_applies(weighting: Weighting | None, *, has_test: bool) -> None:
     if weighting is not None and not has_test:
         raise InputError("There are no test rows to weight. Give test=, or leave out hold_out=False.")
-
-
-def with_test_parts(
-    federation: Federation, parts: Mapping[str, Samples], weighting: Weighting | None
-) -> Federation:
-    """Make the parts the test set. With a `weighting`, each also stays with the client that its key names."""
-    own = {name: replace(p, cheat=None) for name, p in parts.items() if weighting and len(p)}
-    return replace(federation, test=pool(parts.values()), client_tests=own, weighting=weighting or "rows")
 
 
 def with_hold_out(
@@ -66,9 +44,10 @@ def with_hold_out(
 
     splits = hold_outs(rows, seed, folds=folds, groups=groups, stream=stream)
     split = replace(federation, held_out=True, untested_rows=count_untested(splits))
-    return as_folds(
+    held_out = as_folds(
         with_test_parts(replace(split, clients=taken(kept)), taken(held), weighting) for kept, held in splits
     )
+    return held_out.with_dealer(Dealer(held_out, dict(clients).copy, tuple(clients)))
 
 
 def count_untested(splits: Sequence[Split]) -> dict[str, int]:
@@ -77,17 +56,6 @@ def count_untested(splits: Sequence[Split]) -> dict[str, int]:
     return {
         name: len(rows) - sum(len(held.get(name, ())) for _, held in others) for name, rows in kept.items()
     }
-
-
-def as_folds(federations: Iterable[Federation]) -> Federation:
-    """Return the first federation, with the others as its other folds."""
-    first, *others = (replace(federation, other_folds=()) for federation in federations)
-    return replace(first, other_folds=tuple(others))
-
-
-def in_every_fold(federation: Federation, change: Callable[[Federation], Federation]) -> Federation:
-    """Make the same change to each fold."""
-    return as_folds([change(fold) for fold in federation.folds])
 
 
 def validation_split(federation: Federation, seed: int) -> Federation:

@@ -8,7 +8,7 @@ import numpy as np
 
 from flce.data.federation import Federation, Samples
 from flce.data.lazy import named_arrays, read_rows, rows_at_once
-from flce.data.split.hold_out import with_test_parts
+from flce.data.split.folds import with_test_parts
 
 
 def row_keys(samples: Samples) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from flce.core.errors import InputError
 
 # Each kind of choice has its own random stream, so that changing one leaves the others as they were.
-SAMPLE_STREAM, TEST_STREAM, VALIDATION_STREAM, PARTITION_STREAM = range(0x5B117, 0x5B117 + 4)
+SAMPLE_STREAM, TEST_STREAM, VALIDATION_STREAM, PARTITION_STREAM, DEAL_STREAM = range(0x5B117, 0x5B117 + 5)
 
 RowsByClient = dict[str, np.ndarray]
 """Positions of rows, by client."""

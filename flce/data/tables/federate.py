@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from flce.data.columns.groups import count_parted, count_parted_ids, warn_of_sha
 from flce.data.columns.slices import slice_rows
 from flce.data.encode.fit import Table, encode, fit_encoding
 from flce.data.encode.saved import AFRESH, encodings_by_fold, warn_of_other_test_set, warn_of_untested
-from flce.data.encoding import SavedEncoding
-from flce.data.federation import Federation
+from flce.data.encoding import Encoding, SavedEncoding
+from flce.data.federation import Federation, Samples
 from flce.data.limits import check_folds
 from flce.data.settings import FederationSettings
+from flce.data.split.dealing import Dealer
 from flce.data.split.fold_assignment import hold_outs
-from flce.data.split.hold_out import as_folds, count_untested
+from flce.data.split.folds import as_folds
+from flce.data.split.hold_out import count_untested
 from flce.data.split.partition import partition_as_set
 from flce.data.split.sampling import RowsByClient, Split, sample_clients
 
@@ -65,7 +68,19 @@ def _federate(
         test_digest=_test_digest(first),
         tested_clients=tuple(sorted(tested)) if holds_out else (),
     )
-    return as_folds([replace(first, encoding=saved), *others])
+    federation = as_folds([replace(first, encoding=saved), *others])
+    if not is_random:
+        return federation
+    all_rows = partial(_all_rows, table, folds[0], encodings[0])
+    return federation.with_dealer(Dealer(first, all_rows, tuple(folds[0][1])))
+
+
+def _all_rows(table: Table, split: Split, encoding: Encoding) -> dict[str, Samples]:
+    """Encode each holder's rows of both sides, in the table's order."""
+    names = dict.fromkeys(name for side in split for name in side)
+    rows = {name: np.sort(np.concatenate([side[name] for side in split if name in side])) for name in names}
+    encoded, slices = encode(table, rows, {}, None, None, encoding).clients, _slices(table, [*rows.values()])
+    return {n: replace(encoded[n], slices=None if slices is None else slices[rows[n]]) for n in names}
 
 
 def _test_digest(federation: Federation) -> str | None:

@@ -21,7 +21,7 @@ from flce.engines.compiled.schedule import Piece, cut_clients, cut_evenly, cut_p
 from flce.engines.compiled.scoring import CompiledScorer
 from flce.engines.compiled.threads import share_out
 from flce.engines.compiled.training import add_updates, train_client
-from flce.engines.compiled.window import make_window
+from flce.engines.compiled.window import Window, make_window
 from flce.engines.engine import Engine
 from flce.models.flat import flatten
 from flce.scoring.own_metric import OwnMetric
@@ -50,11 +50,17 @@ _ROWS_PER_STEP = 16
 _SHARED_FLOATS = 2**20
 """Averaging fewer floats than this takes less time than waking another thread."""
 
+_SHARED_OUTPUTS = 2**15
+"""The same for scoring fewer outputs than this."""
+
 _BRIEF_WORK = 1e8
 """Multiply-adds in a round that takes only a few times as long as Python's work between two rounds."""
 
 _TRAIL_FLOATS = 10**6
 """The size of the models of several brief rounds."""
+
+_warm: set[tuple[str, type]] = set()
+"""The tasks and kinds of model whose kernels are loaded."""
 
 
 class _Workspace(threading.local):
@@ -64,9 +70,14 @@ class _Workspace(threading.local):
         layout = network.layout
         self.blocks = aligned_floats(PLANES * layout.size)
         self.scratch = aligned_floats(network.scratch)
-        self.window = make_window(layout, batch_size)
+        self._make_window = partial(make_window, layout, batch_size)
         self.updates = np.empty((0, layout.n_params), np.float32)
         self.schedule: tuple[object, list[Piece]] = None, []
+
+    @cached_property
+    def window(self) -> Window:
+        """An engine that only scores needs none."""
+        return self._make_window()
 
 
 class CompiledEngine(Engine):
@@ -94,12 +105,15 @@ class CompiledEngine(Engine):
     @classmethod
     def warm_up(cls, job: Job) -> None:
         """Train and score on two rows of zeros: kernels are compiled for types, not for shapes."""
+        if (kind := (job.schema.task, type(job.model))) in _warm:
+            return
         rows = Samples(np.zeros((2, *job.schema.input_shape), np.float32), np.arange(2))
         engine = cls(replace(job, threads=1), [rows])
         params = flatten(job.model)[None]
         with announce_compilation():
             engine.mean_update(params, np.ones((1, 1), np.float32), [shuffled_batches(2, 1, job.training)])
             engine._score(params, rows)
+        _warm.add(kind)
 
     def capacity(self) -> int:
         by_memory = _CHUNK_FLOATS // ((len(self._work) + 4) * self._layout.n_params)
@@ -217,7 +231,8 @@ class CompiledEngine(Engine):
         fit = max(1, _OUTPUT_FLOATS // (self._layout.outputs * scorer.stride))
         if fit * 64 < lanes:  # A whole block's outputs would take too much memory.
             return _split(n_models, fit)
-        n_blocks = min(max(1, fit // lanes), math.ceil(n_models / lanes / self._threads))
+        threads = min(self._threads, 1 + n_models * scorer.stride // _SHARED_OUTPUTS)
+        n_blocks = min(max(1, fit // lanes), math.ceil(n_models / lanes / threads))
         return _split(n_models, lanes * n_blocks)
 
     def _average(

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flce.core.clock import clock
 from flce.data.federation import Federation, Samples
 from flce.engines.engine import Engine
 from flce.evaluators.cluster import worker
@@ -82,9 +82,8 @@ class _ClientsOnWorker(PooledGroup):
         self.engine = _RemoteEngine(job, self._rows, ask)
 
     def capacity(self, *, mean_only: bool = False) -> int:
-        started, capacity = time.perf_counter(), super().capacity()
-        self.loading_seconds += time.perf_counter() - started  # The worker starts its engine for this.
-        return capacity
+        with clock.stopped():  # The worker starts its engine for this.
+            return super().capacity()
 
 
 class _RemoteEngine(Engine):

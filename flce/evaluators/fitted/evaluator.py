@@ -27,6 +27,8 @@ Spread = Callable[[CoalitionData, Fitter, np.ndarray], Iterator[Done]]
 
 AFFORDABLE_NUMBERS = 1e9
 """A linear model gets through this many numbers, over all its fits, in about a minute."""
+OTHER_MODELS, MOST_FITS = 5, 600
+"""Other models, such as trees, take about so many times as long, and manage no more fits a minute."""
 CHUNK_SECONDS = 2.0
 """Scores are passed on to the cache about this often."""
 MOST_WARNINGS = 5
@@ -50,6 +52,7 @@ class FittedEvaluator(Evaluator):
         )
         self._columns = [test_set.metrics.index(name) for name in self.metrics]
         self.affordable = int(np.clip(AFFORDABLE_NUMBERS / (parts.sizes.sum() / 2), 2**8, 2**10))
+        self.models_a_minute = 1 / (1 / MOST_FITS + parts.sizes.sum() / 2 * OTHER_MODELS / AFFORDABLE_NUMBERS)
         if fitter.engine != ENGINE:
             self.divergence_remedy = "Lower --lr, or look for extreme values in their data."
 
@@ -73,7 +76,7 @@ class FittedEvaluator(Evaluator):
         if has_data.any():
             yield from _gathered(self._fit_and_score(coalitions, np.flatnonzero(has_data), advance))
 
-    def constant_scores(self) -> np.ndarray:
+    def constant_scores(self, only: str | None = None) -> np.ndarray:
         return self._constant_scores
 
     @cached_property

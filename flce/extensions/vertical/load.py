@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from flce.core.text import as_option
 from flce.data.load.settings import DataSettings
 from flce.data.read.files import TableSource, check_distinct, client_names, read_source
 from flce.data.settings import FederationSettings, TableSettings
-from flce.data.split.hold_out import in_every_fold
+from flce.data.split.folds import in_every_fold
 from flce.data.tables.federate import federate
 from flce.extensions.vertical.clients import VerticalClients
 from flce.extensions.vertical.federation import VerticalFederation
@@ -101,5 +102,5 @@ def _load(
     tested = None if test is None else ClientTable(*read_source(test, "the test set", reading, [key]))
     join = join_tables(clients, key, settings, tested)
     joined = federate(join.table, settings, seed, hold_out=hold_out)
-    joined = in_every_fold(joined, lambda fold: replace(fold, name="vertical"))
+    joined = in_every_fold(joined, partial(replace, name="vertical"))
     return VerticalFederation(joined, join.owners, join.people, join.target_holder)

@@ -13,21 +13,23 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from flce.core.breakdown import N_BLOCKS
 from flce.core.digests import digest
 from flce.data.columns.slices import RANGES
 from flce.data.encoding import Encoding
+from flce.data.federation import Deal
 from flce.data.limits import MAX_FOLDS
 from flce.data.schema import EXAMPLE_ROWS, Schema
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
 from flce.scoring.sites.divisions import BlockPlan
-from flce.scoring.sums.row_sets import N_BLOCKS
 
 PROTOCOL = 3
 MOST_MESSAGE_BYTES = 2**30
 MOST_HEADER_BYTES = 2**24
 MOST_SLICES = 200
 MOST_ID_COLUMNS = 20
+MOST_DEALS = 64
 Arrays = Mapping[str, np.ndarray]
 Action = Literal["train", "report", "order-test", "order-training"]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -47,6 +49,8 @@ class StackTask(_Part):
     """A digest of the model's tensors' shapes and frozen weights, which the client's copy must share."""
     metric: str | None = None
     """A built-in metric that is scored only on request: its name and its options, as JSON."""
+    deal: Deal | None = None
+    """Without one, the folds are those that the client described."""
     fold: NonNegativeInt = 0
     portion: Portion = None
     round: NonNegativeInt = 0
@@ -57,7 +61,7 @@ class StackTask(_Part):
 
 
 class Request(_Part):
-    kind: Literal["hello", "describe", "prepare", "work"]
+    kind: Literal["hello", "describe", "prepare", "deal", "work"]
     table: dict[str, Any] = {}
     """How to read the table: the fields of `TableSettings`."""
     seed: NonNegativeInt = 0
@@ -69,6 +73,7 @@ class Request(_Part):
     """Those of the ranges, if the column that is explained by holds numbers."""
     blocks: list[BlockPlan] = []
     """One for each fold."""
+    deals: Annotated[list[Deal], Field(max_length=MOST_DEALS)] = []
     tasks: list[StackTask] = []
 
 
@@ -85,6 +90,7 @@ class TestSets(_Part):
     slices: Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=MOST_SLICES)]
     targets: list[list[float]]
     digest: Digest
+    dealt_from: Digest | Literal[""] = ""
 
 
 class Holdings(_Part):
@@ -104,6 +110,7 @@ class Holdings(_Part):
     label_shares: list[NonNegativeFloat] | None
     mean_row: list[float] | None
     is_noisy: bool
+    has_test_file: bool
     models: dict[str, Digest]
     """The digest of the code of each model of users' own that it allows."""
 
@@ -131,6 +138,8 @@ class Reply(_Part):
     other_descriptions: list[Description] = []
     other_holdings: list[Holdings] = []
     """Those of the further folds."""
+    dealt: list[list[Holdings]] = []
+    """Those of each fold of each deal that was asked for."""
     holdings_digest: Digest | None = None
     """With the results of work: what they were computed from, which must not change during a valuation."""
 

@@ -14,7 +14,7 @@ from flce.core.progress import each_message_once
 from flce.data.columns.groups import warn_of_shared_groups, warn_of_shared_ids
 from flce.data.encode.saved import encodings_by_fold, warn_of_untested
 from flce.data.encoding import Encoding, SavedEncoding
-from flce.data.federation import Weighting
+from flce.data.federation import Deal, Weighting
 from flce.data.profiles import n_label_groups
 from flce.data.schema import Schema
 from flce.data.settings import TableSettings
@@ -96,6 +96,28 @@ def agree(
     return prepare(replies)
 
 
+def ask_for_deals(
+    connection: Connection, requests: Mapping[str, Request], deals: list[Deal]
+) -> dict[Deal, list[dict[str, Holdings]]]:
+    """Return what the clients hold in each deal, by fold and client."""
+    asked = {name: own.model_copy(update={"kind": "deal", "deals": deals}) for name, own in requests.items()}
+    answers = connection.ask({name: pack(own) for name, own in asked.items()})
+    by_deal = _by_fold({name: reply.dealt for name, (reply, _) in answers.items()}, len(deals))
+    dealt = {
+        deal: [
+            {name: _checked(name, held, requests[name].encodings[0]) for name, held in fold.items()}
+            for fold in _by_fold(told, deal.folds)
+        ]
+        for deal, told in zip(deals, by_deal, strict=True)
+    }
+    for deal, folds in dealt.items():
+        if not all(any(held.n_test_rows for held in fold.values()) for fold in folds):
+            raise InputError(
+                f"The clients can hold out too few rows for {deal.folds} folds. Use fewer --folds."
+            )
+    return dealt
+
+
 def site_test_rows(held: Holdings, schema: Schema) -> SiteTestRows:
     """Return what a client that holds test rows has said of them."""
     sets = held.test_sets
@@ -103,7 +125,7 @@ def site_test_rows(held: Holdings, schema: Schema) -> SiteTestRows:
     slices, is_regression = tuple(map(printable, sets.slices)), schema.task == "regression"
     return SiteTestRows(
         held.test_digest,
-        Breakdown((), sets.n_blocks, class_sets(schema), slices, digest=sets.digest),
+        Breakdown((), sets.n_blocks, class_sets(schema), slices, 1, sets.digest, sets.dealt_from),
         TargetSummary(np.array([held.test_sums], float if is_regression else int), is_regression),
         TargetSummary(np.array(sets.targets), is_regression),
     )

@@ -39,7 +39,7 @@ class LiveGroup(ClientGroup):
     def __init__(self, job: Job, federation: LiveFederation, n_seeds: int, engine: str) -> None:
         """`n_seeds` such groups, of all seeds and folds, share each message. `engine` is the server's own."""
         super().__init__(job, sorted(federation.members(), key=lambda member: (member.digest, member.name)))
-        self.payload, self._federation, self._n_seeds = ModelPayload(job), federation, n_seeds
+        self.payload, self.federation, self._n_seeds = ModelPayload(job), federation, n_seeds
         self._engine_choice, connection = engine, federation.connection
         limits = [connection.limits[name].max_models for name in federation.test_sites]
         if limits and not any(limits):
@@ -47,14 +47,14 @@ class LiveGroup(ClientGroup):
 
     @cached_property
     def engine(self) -> Engine:  # type: ignore[override]
-        assert self._federation.test is not None
-        return choose_engine(self._engine_choice, self.job)(self.job, [self._federation.test])
+        assert self.federation.test is not None
+        return choose_engine(self._engine_choice, self.job)(self.job, [self.federation.test])
 
     def capacity(self, *, mean_only: bool = False) -> int:
-        n_parts = max(Counter(trainee.site for trainee in self._federation.trainees.values()).values())
+        n_parts = max(Counter(trainee.site for trainee in self.federation.trainees.values()).values())
         room = min(STACK_BYTES // n_parts, CHUNK_BYTES // len(self.members)) // self._n_seeds
         schema, extra, numbers = self.job.schema, self.job.own_metric, []
-        for site in self._federation.test_sites.values():
+        for site in self.federation.test_sites.values():
             form = ReportForm(schema, site_metrics(schema, extra), in_detail=True, has_sums=True)
             numbers.append(sum(math.prod(shape) for _, shape in form.shapes(site).values()))
         return max(1, room // (4 * max(self.payload.size, schema.n_outputs * 2 * n_bins(schema), *numbers)))
@@ -72,17 +72,17 @@ class LiveGroup(ClientGroup):
         return mean
 
     def reports(self, params: Tensor, form: ReportForm) -> dict[str, Report]:
-        sites = self._federation.test_sites
+        sites = self.federation.test_sites
         task = self._task("report", sums=form.has_sums, in_detail=form.in_detail)
         reports = self._put_to_all(task, params, {name: form.shapes(site) for name, site in sites.items()})
         for name, report in reports.items():
             if not form.counts_add_up(report, sites[name]):
-                self._federation.connection.reject(name)
+                self.federation.connection.reject(name)
                 raise malformed(name, "its counts do not add up to its test rows")
         return reports
 
     def order_test_rows(self, params: Tensor) -> dict[str, np.ndarray]:
-        expected = {name: {"orders": ("float64", ())} for name in self._federation.test_sites}
+        expected = {name: {"orders": ("float64", ())} for name in self.federation.test_sites}
         results = self._put_to_all(self._task("order-test"), params, expected)
         return {name: parts["orders"] for name, parts in results.items()}
 
@@ -105,8 +105,8 @@ class LiveGroup(ClientGroup):
         for client, name in enumerate(self.names):
             if len(rows[name]):
                 if not np.isfinite(update := results[name]["updates"]).all():
-                    site = self._federation.trainees[name].site
-                    self._federation.connection.reject(site)
+                    site = self.federation.trainees[name].site
+                    self.federation.connection.reject(site)
                     raise InputError(
                         f"Client {site!r} sent updates that are not finite in round {number}: its training "
                         f"diverged. Lower --lr (now {self.job.training.lr:g}), or check its data."
@@ -116,13 +116,14 @@ class LiveGroup(ClientGroup):
 
     def _task(self, action: Action, **details: Any) -> StackTask:
         details |= {"training": self.payload.training, "layout": self.payload.layout}
-        return StackTask(action=action, metric=self.payload.metric, fold=self._federation.fold, **details)
+        details |= {"deal": self.federation.deal, "fold": self.federation.fold}
+        return StackTask(action=action, metric=self.payload.metric, **details)
 
     def _put_to_all(self, task: StackTask, params: Tensor, expected: Mapping[str, Shapes]) -> Results:
         """Put the same models to each client that a reply is expected from."""
         rows = dict.fromkeys(expected, np.arange(len(params)))
         question = Question(task, self.payload.shrink(params.cpu().numpy()), rows, expected)
-        return self._federation.lockstep.ask([question])[0]
+        return self.federation.lockstep.ask([question])[0]
 
     def _put_to_members(
         self, action: Action, params: Tensor, rows: Mapping[str, np.ndarray], expected: Shapes, **details: Any
@@ -131,7 +132,7 @@ class LiveGroup(ClientGroup):
         models = self.payload.shrink(params.cpu().numpy())
         by_portion: dict[Portion, dict[str, str]] = defaultdict(dict)
         for name in (name for name in rows if len(rows[name])):
-            site, portion = self._federation.trainees[name]
+            site, portion = self.federation.trainees[name]
             by_portion[portion][site] = name
         questions = [
             Question(
@@ -142,5 +143,5 @@ class LiveGroup(ClientGroup):
             )
             for portion, members in by_portion.items()
         ]
-        answers = zip(by_portion.values(), self._federation.lockstep.ask(questions), strict=True)
+        answers = zip(by_portion.values(), self.federation.lockstep.ask(questions), strict=True)
         return {name: results[site] for members, results in answers for site, name in members.items()}

@@ -13,7 +13,7 @@ from flce.core.errors import InputError
 from flce.core.game import Profiles
 from flce.core.options import describe
 from flce.core.progress import Progress
-from flce.data.federation import rows_over_folds
+from flce.data.federation import Deal, rows_over_folds
 from flce.data.profiles import n_label_groups
 from flce.data.sites.checks import sites_have_extreme_targets
 from flce.data.sites.description import Description
@@ -63,9 +63,14 @@ class LiveClients(RowClients):
         self.names, self.schema = federation.names, federation.schema
         self.has_test = federation.test is not None or bool(federation.test_sites)
         self.could_rotate, self.explain_by = federation.could_rotate, federation.explain_by
+        has_test_files = any(held.has_test_file for held in federation.holdings.values())
+        self.can_deal = self.could_rotate and not has_test_files and federation.deal is None
 
     def folds(self) -> list[Self]:
         return [type(self)(fold, [fold]) for fold in self._folds]
+
+    def dealt(self, deal: Deal) -> Self:
+        return type(self)(self.federation.dealt(deal))
 
     def describe(self) -> dict[str, Any]:
         federation, untested = self.federation, np.zeros(len(self.names))
@@ -107,12 +112,12 @@ class LiveClients(RowClients):
         return np.array([[member.n_rows for member in fold.members()] for fold in self._folds])
 
     def scheduler(self, settings: Settings, progress: Progress) -> LiveScheduler:
-        return LiveScheduler(self.federation, settings, progress)
+        return LiveScheduler(self.federation, settings, progress, len(self._folds) * self.n_numbers)
 
     def federated_evaluator(self, training: Training, settings: Settings) -> FederatedEvaluator:
         federation = self.federation
         job = make_job(self.schema, training, Execution.part_of(settings).replace(device="cpu"))
-        n_seeds = SEEDS_AT_ONCE if settings.precision else min(settings.repeats, SEEDS_AT_ONCE)
+        n_seeds = min(settings.repeats, SEEDS_AT_ONCE)
         group = LiveGroup(job, federation, n_seeds * federation.n_folds, settings.engine)
         _ = group.payload.training  # A model that cannot be named to the clients is refused here.
         if not is_built_in(training):

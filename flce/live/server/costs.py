@@ -7,11 +7,13 @@ from flce.core.errors import InputError
 from flce.core.progress import describe_bytes
 from flce.evaluators.federated import AFFORDABLE_WORK
 from flce.live.server.client_group import LiveGroup
-from flce.live.server.federation import LiveFederation
 from flce.models.catalogue import is_built_in
 
 AFFORDABLE_BYTES = 2**30
 """What one client may be sent for one seed, over all rounds, before `auto` stops being exact."""
+ALL_BYTES = 2**31
+"""What a plan of several seeds or folds may send one client in all."""
+MODELS_FOR_FLAGS = 3
 SLOWER_THAN_BUILT_IN = 30
 """About how much longer a model takes that the compiled engine cannot train."""
 MOST_LISTED = 20
@@ -27,8 +29,24 @@ def affordable_coalitions(clients: LiveGroup) -> int:
     return int(min(by_bytes, by_work, 2**10))
 
 
+def bearable_games(clients: LiveGroup, n_coalitions: int) -> float:
+    """Return for how many seeds and folds so many coalitions stay within every site's limits.
+
+    It errs on the safe side: a sampler may favour a client, and the checks for flags add models.
+    """
+    training, n_clients = clients.job.training, len(clients.members)
+    is_exact = n_coalitions >= 2**n_clients - 1
+    trained = n_coalitions * (0.5 if is_exact else 0.7) + MODELS_FOR_FLAGS
+    games = [ALL_BYTES / (4 * clients.payload.size * training.rounds * trained)]
+    for limits in clients.federation.connection.limits.values():
+        if limits.passes_left is not None:
+            games.append(limits.passes_left / (trained * training.rounds * training.local_epochs))
+        if limits.max_models is not None:
+            games.append(limits.max_models / (trained + n_coalitions + n_clients + MODELS_FOR_FLAGS))
+    return max(min(games), 1 if len(games) == 1 else 0)
+
+
 def announce_costs(
-    federation: LiveFederation,
     clients: LiveGroup,
     n_coalitions: int,
     n_passes: int,
@@ -40,7 +58,7 @@ def announce_costs(
     `n_passes` counts the passes over the rounds. A valuation that `is_under_way` needs an unknown part of
     the work, so only the clients hold it to their limits. Returns the expected number of exchanges.
     """
-    training, model_bytes = clients.job.training, 4 * clients.payload.size
+    federation, training, model_bytes = clients.federation, clients.job.training, 4 * clients.payload.size
     # A client is in about half of the coalitions. Flags add the model of each client alone and of all.
     runs = repeats * federation.n_folds
     models_a_member = runs * (math.ceil(n_coalitions / 2) + 1)

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from flce.core.digests import digest
+from flce.core.lockstep import Lockstep
 from flce.core.paths import cache_dir
 from flce.data.encode.saved import read_encoding, warn_of_other_test_set
 from flce.data.encoding import Encoding, SavedEncoding
-from flce.data.federation import Weighting
+from flce.data.federation import Deal, Weighting
 from flce.data.schema import Schema
 from flce.data.settings import FederationSettings, TableSettings
 from flce.data.sites.checks import check_groups_are_separate
@@ -20,10 +21,9 @@ from flce.federated.client_group import Member
 from flce.live.protocol.messages import Holdings, Request, holdings_digest, schema_of
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
-from flce.live.server.agreement import agree, site_test_rows
+from flce.live.server.agreement import agree, ask_for_deals, site_test_rows
 from flce.live.server.connection import Connection
 from flce.live.server.journal import Journal
-from flce.live.server.lockstep import Lockstep
 from flce.live.server.questions import ask_all
 from flce.scoring.sites.divisions import SiteTestRows
 
@@ -68,13 +68,16 @@ class LiveFederation:
             transport.close()
             raise
         self.fold, self.n_folds = 0, table.folds or 1
+        self.deal: Deal | None = None
+        self._dealt: dict[Deal, list[dict[str, Holdings]]] = {}
+        """The holdings of each deal that the sites were asked about, by fold and site."""
         self.trainees = {name: Trainee(name) for name in self.holdings}
         self.explain_by = table.explain_by
         self.could_rotate = hold_out and table.latest is None and not has_test_files
         self.connection.digests = {
             name: holdings_digest([fold[name] for fold in self._holdings]) for name in self.holdings
         }
-        self.lockstep = Lockstep(partial(ask_all, self.connection, requests))
+        self.lockstep = Lockstep[Any, Any](partial(_answer, self.connection, requests))
         holds_out = hold_out and not has_test_files
         self.saved_encoding = SavedEncoding.of(
             self._encodings[0],
@@ -131,6 +134,15 @@ class LiveFederation:
     def other_folds(self) -> list[Self]:
         return [] if self.fold else [self.view(fold, self.trainees) for fold in range(1, self.n_folds)]
 
+    def dealt(self, deal: Deal) -> Self:
+        """Return the same sites in the first fold of a deal. Seeds that run side by side ask together."""
+        if deal not in self._dealt:
+            self._dealt[deal] = self.lockstep.ask(deal)
+        other = self.view(0, self.trainees)
+        other.deal, other.n_folds = deal, deal.folds
+        other._holdings, other._encodings = self._dealt[deal], self._encodings[:1] * deal.folds
+        return other
+
     def view(self, fold: int, trainees: Mapping[str, Trainee]) -> Self:
         """Return the same sites in one fold, with these clients to value."""
         other = copy(self)
@@ -172,3 +184,14 @@ class LiveFederation:
     def __repr__(self) -> str:
         n_rows = sum(held.n_rows for held in self.holdings.values())
         return f"<Live federation: {self.schema.task}, {len(self.names)} clients, {n_rows:,} rows>"
+
+
+def _answer(connection: Connection, requests: Mapping[str, Request], asked: list[Any]) -> list[Any]:
+    """Answer each task, which asks either about a deal or about models."""
+    deals, others = (
+        [each for each in asked if isinstance(each, Deal)],
+        [q for q in asked if isinstance(q, list)],
+    )
+    dealt = ask_for_deals(connection, requests, sorted(set(deals))) if deals else {}
+    results = iter(ask_all(connection, requests, others) if others else [])
+    return [dealt[each] if isinstance(each, Deal) else next(results) for each in asked]

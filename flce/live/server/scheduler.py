@@ -2,48 +2,51 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from flce.clients.scheduler import Scheduler
+from flce.clients.scheduler import SideBySide
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.evaluators.federated import FederatedEvaluator
 from flce.evaluators.scores import Scores
 from flce.live.server.client_group import LiveGroup
-from flce.live.server.costs import affordable_coalitions, announce_costs
+from flce.live.server.costs import affordable_coalitions, announce_costs, bearable_games
 from flce.live.server.federation import LiveFederation
 from flce.settings import Settings
 from flce.training.threads import torch_threads
-from flce.valuing.uncertainty.precision import FIRST_REPEATS
 
 T = TypeVar("T")
 SEEDS_AT_ONCE = 32
 log = logging.getLogger("flce")
 
 
-class LiveScheduler(Scheduler):
+class LiveScheduler(SideBySide):
     most_batches = 2
     """Each batch of an adaptive method is another pass over the rounds."""
 
-    def __init__(self, federation: LiveFederation, settings: Settings, progress: Progress) -> None:
+    def __init__(self, federation: LiveFederation, settings: Settings, progress: Progress, size: int) -> None:
         # Tasks take turns in quick succession, so progress is counted in exchanges and not by each of them.
-        super().__init__(None, Progress())
+        super().__init__(federation.lockstep, Progress(), SEEDS_AT_ONCE, size)
         self._federation, self._settings, self._overall_progress = federation, settings, progress
-        self._started = time.perf_counter()
+        self._repeats = settings.repeats
         federation.connection.journal = federation.journal if settings.cache else None
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
         with torch_threads(1):  # The server only adds updates up. Idle threads would spin on shared cores.
-            return self._federation.lockstep.together(tasks)
+            return super().together(tasks)
 
-    def each_repeat(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
-        groups = (tasks[first : first + SEEDS_AT_ONCE] for first in range(0, len(tasks), SEEDS_AT_ONCE))
-        return [result for group in groups for result in self.together(group)]
+    alongside = together
+
+    def each_repeat(self, tasks: Sequence[Callable[[], T]], *, retrains: bool) -> list[T]:
+        self._repeats = len(tasks)
+        return super().each_repeat(tasks, retrains=retrains)
+
+    def most_games(self, n_coalitions: int, scores: Scores) -> float:
+        return bearable_games(_group(scores), n_coalitions)
 
     def limit_budget(self, budget: int, scores: Callable[[], Scores]) -> int:
         """A costly model gets three coalitions a client, with which the surrogate is within a few percent."""
@@ -52,27 +55,21 @@ class LiveScheduler(Scheduler):
 
     def announce(self, n_coalitions: int, n_batches: int, scores: Callable[[], Scores]) -> None:
         federation, settings, group = self._federation, self._settings, _group(scores())
-        repeats = max(settings.repeats, FIRST_REPEATS if settings.precision else 1)
+        repeats = self._repeats
         if (plan := (n_coalitions, n_batches, repeats)) in federation.announced:
             return
         federation.announced.add(plan)
         n_chunks = max(n_batches, math.ceil(n_coalitions / group.capacity()))
-        n_passes = n_chunks * math.ceil(repeats / SEEDS_AT_ONCE)
+        n_passes = n_chunks * math.ceil(repeats / self.seeds_at_once)
         is_under_way = settings.cache and (federation.journal.has_earlier_run or _has_grand(scores()))
-        exchanges = announce_costs(federation, group, n_coalitions, n_passes, repeats, is_under_way)
-        if settings.precision:
-            log.info("If that does not reach --precision, further passes over the rounds follow.")
+        exchanges = announce_costs(group, n_coalitions, n_passes, repeats, is_under_way)
         if settings.half_rows:
             log.info("--half-rows then adds about half of that work for each client.")
         self._overall_progress.start("Exchanges with the clients", exchanges)
         federation.connection.progress = self._overall_progress
 
     def with_costs(self, valuation: Valuation) -> Valuation:
-        """Repeats run side by side, so their times do not add up."""
-        seconds = min(valuation.seconds, time.perf_counter() - self._started)
-        cold_seconds = valuation.cold_seconds * seconds / (valuation.seconds or 1)
-        traffic = self._federation.traffic()
-        return replace(valuation, seconds=seconds, cold_seconds=cold_seconds, traffic=traffic)
+        return replace(valuation, traffic=self._federation.traffic())
 
 
 def _group(scores: Scores) -> LiveGroup:

@@ -37,6 +37,9 @@ class SiteRows:
         blocks: BlockPlan,
         seed: int,
         policy: SitePolicy,
+        *,
+        has_test_file: bool,
+        is_dealt: bool,
     ) -> None:
         if len(rows) < policy.min_label_rows:
             raise Refusal("It has so few rows that a summary would give them away.")
@@ -55,8 +58,9 @@ class SiteRows:
             test_sums=self.test.described.summary.sums.tolist() if self.test else [],
             test_sets=_test_sets(self.test.described) if self.test else None,
             label_shares=summary.label_shares if policy.label_counts else None,
-            mean_row=summary.mean_row if policy.label_counts else None,
+            mean_row=summary.mean_row if policy.label_counts and not is_dealt else None,
             is_noisy=bool(policy.noise),
+            has_test_file=has_test_file,
             models={name: code_digest(resolve("model", name)) for name in policy.allow_model},
         )
 
@@ -88,4 +92,10 @@ def _digest(rows: Samples, policy: SitePolicy) -> str:
 
 def _test_sets(described: SiteTestRows) -> TestSets:
     sets, targets = described.breakdown, described.summary_by_set.by_set.tolist()
-    return TestSets(n_blocks=sets.n_blocks, slices=list(sets.slices), targets=targets, digest=sets.digest)
+    return TestSets(
+        n_blocks=sets.n_blocks,
+        slices=list(sets.slices),
+        targets=targets,
+        digest=sets.digest,
+        dealt_from=sets.dealt_from,
+    )

@@ -5,6 +5,7 @@ import json
 import logging
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
@@ -18,10 +19,14 @@ import torch
 from flce.core.errors import InputError
 from flce.core.progress import collecting_warnings
 from flce.core.user_code import summarise
+from flce.data.federation import Deal, Samples
+from flce.data.limits import MAX_FOLDS
 from flce.data.settings import TableSettings
 from flce.data.sites.table import SiteTable
+from flce.data.split.dealing import deal_at_site
 from flce.federated.pooled_group import PooledGroup, clip
 from flce.live.protocol.messages import (
+    MOST_DEALS,
     MOST_ID_COLUMNS,
     Arrays,
     Limits,
@@ -55,14 +60,16 @@ class _Prepared:
 
     request: Request
     folds: list[SiteRows]
+    dealt: Callable[[Deal], list[SiteRows]]
     digest: str
     clients: dict[object, tuple[PooledGroup, ModelPayload]] = field(default_factory=dict)
     """The most recently used comes last."""
 
     def rows_for(self, task: StackTask) -> SiteRows:
-        if task.fold >= len(self.folds):
+        folds = self.dealt(task.deal) if task.deal else self.folds
+        if task.fold >= len(folds):
             raise Refusal("It was asked about a fold that it does not have.")
-        return self.folds[task.fold]
+        return folds[task.fold]
 
 
 class Site:
@@ -129,6 +136,9 @@ class Site:
         if request.kind == "prepare":
             holdings = [fold.holdings for fold in prepared.folds]
             return {"holdings": holdings[0], "other_holdings": holdings[1:]}, {}
+        if request.kind == "deal":
+            dealt = [[fold.holdings for fold in prepared.dealt(deal)] for deal in request.deals]
+            return {"dealt": dealt, "holdings_digest": prepared.digest}, {}
         work = [(task, stacks.get(str(place), np.empty(0))) for place, task in enumerate(request.tasks)]
         self._accept(prepared, work)
         arrays: dict[str, np.ndarray] = {}
@@ -172,20 +182,43 @@ class Site:
         return tables
 
     def _prepare(self, request: Request) -> _Prepared:
-        wanted = request.model_copy(update={"kind": "prepare", "tasks": []})
+        wanted = request.model_copy(update={"kind": "prepare", "deals": [], "tasks": []})
         if self._prepared is not None and self._prepared.request == wanted:
             return self._prepared
         if not len(request.encodings) == len(request.blocks) == (request.folds or 1):
             raise Refusal("The request lacks an encoding.")
-        folds = []
         tables = self._tables_for(request)
-        for table, encoding, blocks in zip(tables, request.encodings, request.blocks, strict=True):
-            rows, test = table.encode(encoding, request.edges)
-            if self._attack:
-                rows, test = self._attack.alter(rows, test, encoding, request.seed)
-            folds.append(SiteRows(rows, test, schema_of(encoding), blocks, request.seed, self._policy))
-        self._prepared = _Prepared(wanted, folds, holdings_digest([fold.holdings for fold in folds]))
+        encoded = (
+            table.encode(own, request.edges) for table, own in zip(tables, request.encodings, strict=True)
+        )
+        folds = [self._rows(request, fold, *rows, is_dealt=False) for fold, rows in enumerate(encoded)]
+        all_rows = cache(partial(tables[0].encode_all, request.encodings[0], request.edges))
+        dealt = lru_cache(MOST_DEALS)(partial(self._deal, request, all_rows))
+        self._prepared = _Prepared(wanted, folds, dealt, holdings_digest([fold.holdings for fold in folds]))
         return self._prepared
+
+    def _deal(self, request: Request, all_rows: Callable[[], Samples], deal: Deal) -> list[SiteRows]:
+        """If any fold has too few test rows to hide among each other, the site scores no models in any."""
+        if self._test or request.table.get("latest") or not 2 <= deal.folds <= MAX_FOLDS or deal.seed < 0:
+            raise Refusal("It cannot deal its rows into such folds.")
+        rows, fewest = all_rows(), self._policy.min_label_rows
+        folds = deal_at_site(rows, deal, fewest)
+        if min(len(kept) for kept, _ in folds) < fewest:
+            folds = [(replace(rows, slices=None), test) for _, test in folds]
+        n_tested = min(len(test if test.groups is None else np.unique(test.groups)) for _, test in folds)
+        lacks_slices = request.table.get("explain_by") and rows.slices is None
+        scores = request.hold_out and self._policy.label_counts and n_tested >= fewest and not lacks_slices
+        return [self._rows(request, 0, kept, test if scores else None, is_dealt=True) for kept, test in folds]
+
+    def _rows(
+        self, request: Request, fold: int, rows: Samples, test: Samples | None, is_dealt: bool
+    ) -> SiteRows:
+        """`fold` says which of the request's encodings and blocks apply."""
+        encoding, blocks = request.encodings[fold], request.blocks[fold]
+        if self._attack:
+            rows, test = self._attack.alter(rows, test, encoding, request.seed)
+        facts = {"has_test_file": bool(self._test), "is_dealt": is_dealt}
+        return SiteRows(rows, test, schema_of(encoding), blocks, request.seed, self._policy, **facts)
 
     def _accept(self, prepared: _Prepared, work: list[tuple[StackTask, np.ndarray]]) -> None:
         """Hold a message to the site's limits, before any of its work is done."""
@@ -215,7 +248,7 @@ class Site:
 
     def _client(self, prepared: _Prepared, task: StackTask) -> tuple[PooledGroup, ModelPayload]:
         """The site trains as a group of one client, which is not told whose models it is sent."""
-        key = task.training, task.metric, task.fold, task.portion
+        key = task.training, task.metric, task.deal, task.fold, task.portion
         if (found := prepared.clients.pop(key, None)) is None:
             fold = prepared.rows_for(task)
             job = make_job(fold.schema, self._training(task), self._execution)

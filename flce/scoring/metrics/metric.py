@@ -53,11 +53,17 @@ class Metric(ABC):
         """Return any constant outputs (candidates, outputs) that may beat those of `constant_outputs`."""
         return usual[:0]
 
-    def best_constant(self, usual: Tensor, targets: Tensor, schema: Schema) -> Tensor | None:
-        """Return the output that scores best if every row gets it, or None if the metric has none."""
-        candidates = [*usual, *self.further_constants(usual)]
-        scores = [float(self(each.expand(1, len(targets), -1), targets, schema)) for each in candidates]
-        return None if np.isnan(scores).all() else candidates[np.nanargmax(scores)]
+    def best_constant(self, usual: Tensor, targets: Tensor, schema: Schema) -> tuple[Tensor, float] | None:
+        """Return the output that scores best if every row gets it, and its score. A metric may have none."""
+        import torch
+
+        candidates = torch.cat([usual, self.further_constants(usual)])
+        outputs = candidates.view(len(candidates), -1, usual.shape[-1]).expand(-1, len(targets), -1)
+        groups = outputs.split(max(1, 2**20 // outputs[0].numel()))
+        scores = torch.cat([self(group, targets, schema) for group in groups]).numpy()
+        return (
+            None if np.isnan(scores).all() else (candidates[np.nanargmax(scores)], float(np.nanmax(scores)))
+        )
 
 
 @dataclass(frozen=True)

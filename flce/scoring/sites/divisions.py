@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flce.core.breakdown import Breakdown
+from flce.core.breakdown import FEWEST_BLOCK_ROWS, N_BLOCKS, Breakdown
 from flce.data.federation import Samples, Weighting
 from flce.data.name_order import OTHERS
 from flce.data.schema import Schema
-from flce.scoring.sums.row_sets import N_BLOCKS, RowSets, assign_blocks
+from flce.scoring.sums.row_sets import RowSets, assign_blocks
 from flce.scoring.sums.targets import TargetSummary, summarise_targets
 
-FEWEST_BLOCK_ROWS = 5
-"""The sums over a smaller block would come close to each row's own."""
 MOST_CLASS_SETS = 32
 """The counts by class grow with the square of the classes, so more classes get no parts."""
 
@@ -72,13 +70,16 @@ def divide(rows: Samples, schema: Schema, plan: BlockPlan, fewest: int = 1) -> t
     n_groups = len(rows) if rows.groups is None else len(np.unique(rows.groups))
     wanted = max(plan.fewest, round(len(rows) / plan.rows) if plan.rows else 0)
     n_blocks = max(1, min(wanted, N_BLOCKS, len(rows) // FEWEST_BLOCK_ROWS, n_groups // fewest))
-    blocks, classes = assign_blocks(len(rows), rows.groups, n_blocks), class_sets(schema)
+    blocks = assign_blocks(len(rows), rows.groups, n_blocks) if rows.blocks is None else rows.blocks
+    n_blocks, classes = int(blocks.max()) + 1, class_sets(schema)
     named = np.empty(0, str) if rows.slices is None else _without_small_slices(rows.slices, fewest)
     names, slices = np.unique(named, return_inverse=True)
     sets = RowSets(len(rows), [(blocks, n_blocks), (rows.targets, len(classes)), (slices, len(names))])
     # With the features in it, the digest cannot confirm a guess at each row's slice.
     content = hashlib.sha256(rows.features.tobytes() + np.append(blocks, slices).astype("<i8").tobytes())
-    breakdown = Breakdown((), n_blocks, classes, tuple(map(str, names)), digest=content.hexdigest())
+    breakdown = Breakdown(
+        (), n_blocks, classes, tuple(map(str, names)), 1, content.hexdigest(), rows.dealt_from
+    )
     summaries = summarise_targets(rows.targets, schema), summarise_targets(rows.targets, schema, sets)
     return sets, SiteTestRows(rows.digest, breakdown, *summaries)
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
-N_BLOCKS = 20
+from flce.core.breakdown import N_BLOCKS
 
 
 def assign_blocks(n_rows: int, groups: np.ndarray | None, most: int = N_BLOCKS) -> np.ndarray:
@@ -34,11 +34,13 @@ class RowSets:
         self.ways = [(numbers, count) for numbers, count in ways if count]
         numbers = np.column_stack([np.zeros(n_rows, int), *(each for each, _ in self.ways)])
         firsts = np.cumsum([0, 1, *(count for _, count in self.ways)])
-        cells, cell_of_row, sizes = np.unique(numbers, axis=0, return_inverse=True, return_counts=True)
+        places = np.ravel_multi_index(tuple(numbers.T), np.diff(firsts))
+        _, first_rows, cell_of_row, sizes = np.unique_all(places)
+        cells = numbers[first_rows]
         self.order = np.argsort(cell_of_row, kind="stable")
         self._cell_of_row, self._starts = cell_of_row[self.order], sizes.cumsum() - sizes
-        sets, columns = (cells + firsts[:-1]).ravel(), np.arange(len(cells)).repeat(cells.shape[1])
-        self._cells = sparse.csr_array((np.ones(len(sets)), (sets, columns)), (firsts[-1], len(cells)))
+        sets, starts = (cells + firsts[:-1]).ravel(), np.arange(len(cells) + 1) * cells.shape[1]
+        self._cells = sparse.csc_array((np.ones(len(sets)), sets, starts), (firsts[-1], len(cells)))
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Sum values (models, rows) to (models, sets)."""

@@ -33,7 +33,7 @@ class ServerTestSet(TestSet):
         self._columns = metric_columns(schema, extra)
         self.wanted = self.metrics
         """The metrics that are broken down."""
-        blocks = assign_blocks(len(rows), rows.groups)
+        blocks = assign_blocks(len(rows), rows.groups) if rows.blocks is None else rows.blocks
         n_blocks = int(blocks.max()) + 1
         classes = tuple(schema.classes) if rows.targets.ndim == 1 else ()
         labels = [] if rows.slices is None else rows.slices.tolist()
@@ -44,7 +44,7 @@ class ServerTestSet(TestSet):
         self.order = self._sets.order
         """The order of the rows that `break_down_ordered` takes."""
         content = hashlib.sha256(np.append(blocks, slices).astype("<i8").tobytes()).hexdigest()
-        self.breakdown = Breakdown((), n_blocks, classes, tuple(map(str, names)), digest=content)
+        self.breakdown = Breakdown((), n_blocks, classes, tuple(map(str, names)), 1, content, rows.dealt_from)
         self.targets = summarise_targets(rows.targets, schema, self._sets)
 
     def only(self, *metrics: int) -> "ServerTestSet":
@@ -62,16 +62,16 @@ class ServerTestSet(TestSet):
         targets = torch.tensor(self._targets, device=outputs.device)
         return score_outputs(outputs, targets, self.schema, self.extra)
 
-    def constant_scores(self) -> np.ndarray:
+    def constant_scores(self, only: str | None = None) -> np.ndarray:
         targets = torch.tensor(self._targets)
         entries = np.full((self.breakdown.size, len(self.metrics)), np.nan)
         usual = constant_outputs(targets, self.schema)
         for column, metric in enumerate(self._columns):
-            if (constant := metric.best_constant(usual, targets, self.schema)) is not None:
-                outputs = constant.expand(1, len(targets), -1)
-                scores = metric(outputs, targets, self.schema).numpy()[:, None]
-                ordered = outputs.numpy().swapaxes(1, 2)[..., self.order]
-                entries[:, column] = self._break_down([metric], ordered, scores)[0, :, 0]
+            if best := metric.best_constant(usual, targets, self.schema):
+                constant, entries[0, column] = best
+                if only in (None, metric.name):
+                    ordered = constant.expand(1, len(targets), -1).numpy().swapaxes(1, 2)[..., self.order]
+                    entries[:, column] = self._break_down([metric], ordered, entries[:1, [column]])[0, :, 0]
         return entries
 
     def break_down_ordered(self, outputs: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.core.breakdown import Breakdown
+from flce.core.breakdown import N_BLOCKS, Breakdown
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.data.federation import Samples, Weighting
@@ -18,7 +18,6 @@ from flce.scoring.sites.divided_rows import DividedRows
 from flce.scoring.sites.divisions import SiteTestRows, class_sets, plan_blocks
 from flce.scoring.sites.pooling import entries_by_site, pooled_scores
 from flce.scoring.sites.report import Report, ReportForm, site_metrics
-from flce.scoring.sums.row_sets import N_BLOCKS
 from flce.scoring.sums.targets import TargetSummary
 from flce.scoring.test_sets.test_set import TestSet
 
@@ -36,7 +35,9 @@ class SiteTestSet(TestSet):
     ) -> None:
         super().__init__(schema, extra)
         self.weighting, self.rows, self._columns = weighting, [], site_metrics(schema, extra)
-        names = tuple(sorted(sites, key=lambda name: (sites[name].digest, name)))
+        names = tuple(
+            sorted(sites, key=lambda name: (sites[name].breakdown.dealt_from, sites[name].digest, name))
+        )
         self._sites = [sites[name] for name in names]
         self.breakdown = _joint_breakdown(names, [site.breakdown for site in self._sites], schema)
         self.digest = digest([site.digest for site in self._sites], weighting)
@@ -86,7 +87,7 @@ class SiteTestSet(TestSet):
         scores, ordered = self.scores_from(reports), [reports[name] for name in self.breakdown.sites]
         return self._join(scores, ordered)
 
-    def constant_scores(self) -> np.ndarray:
+    def constant_scores(self, only: str | None = None) -> np.ndarray:
         usual = usual_constants([site.summary for site in self._sites], self.schema, self.weighting == "site")
         candidates = torch.cat([usual, *(metric.further_constants(usual) for metric in self._columns)])
         scores = self.scores_from(self._report_constants(candidates, in_detail=False))
@@ -146,4 +147,5 @@ def _joint_breakdown(sites: tuple[str, ...], by_site: list[Breakdown], schema: S
         tuple(sorted({name for own in by_site for name in own.slices})),
         int(np.clip(sum(own.n_blocks > 1 for own in by_site), 1, N_BLOCKS)),
         digest([(own.digest, own.slices) for own in by_site]),
+        min(own.dealt_from for own in by_site),
     )

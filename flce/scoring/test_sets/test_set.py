@@ -48,5 +48,8 @@ class TestSet(ABC):
         """Turn outputs (models, rows, outputs) into (models, entries, metrics). A diverged model gets NaN."""
 
     @abstractmethod
-    def constant_scores(self) -> np.ndarray:
-        """Return (entries, metrics): the scores of the constant prediction that is best by each metric."""
+    def constant_scores(self, only: str | None = None) -> np.ndarray:
+        """Return (entries, metrics): the scores of the constant prediction that is best by each metric.
+
+        With `only`, no other metric need have its noise and parts.
+        """

@@ -2,6 +2,7 @@
 
 from scipy.special import stdtrit
 
+from flce.core.fitness import gain_in_doubt
 from flce.core.valuation import TestSetSummary, Uncertainty, Valuation
 
 FEW_ROWS_OF_A_CLASS = 20
@@ -19,7 +20,7 @@ def describe_uncertainty(valuation: Valuation, found: Uncertainty) -> Uncertaint
     counted, largest = found["counted"], found["largest"]
     listed = [f"{SOURCES[name]} (±{points:.1f})" for name, points in counted.items()]
     summary = [
-        f"Every share is known to within {found['precision']:.1f} points of the pot, at 95% confidence."
+        f"Every share is known to about ±{found['precision']:.1f} points of the pot, at 95% confidence."
         if found["precision"] > 0 or len(valuation.contributions) == 1
         else "No share can be told from zero.",
         f"The intervals count {_listing(listed if len(listed) > 1 else [SOURCES[largest]])}.",
@@ -60,12 +61,8 @@ def _way_to_count(valuation: Valuation, source: str) -> str:
 
 def _warnings(valuation: Valuation, found: Uncertainty) -> list[str]:
     warnings, test = [], valuation.test_set
-    if (gain := found["gain"]) and gain[0] <= 0 < gain[1]:
-        warnings.append(
-            f"The federation's gain cannot be told from zero: all clients together change the "
-            f"{valuation.utility} by {gain[0]:.3g} to {gain[1]:.3g}. These shares may divide nothing but "
-            "noise, so do not pay by them yet."
-        )
+    if doubt := gain_in_doubt(found["gain"], valuation.utility):
+        warnings.append(doubt)
     if test and test["classes"]:
         label, count = min(test["classes"].items(), key=lambda item: item[1])
         # Among many classes, a small one moves a score little.

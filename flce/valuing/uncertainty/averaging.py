@@ -38,7 +38,7 @@ def average(runs: Sequence[Valuation]) -> Valuation:
         trained=sum(run.trained for run in runs),
         seconds=sum(run.seconds for run in runs),
         cold_seconds=sum(run.cold_seconds for run in runs),
-        by_site=_mean_table([run.by_site for run in runs]),
+        by_site=_mean_table([run.by_site for run in runs], adds_up=False),
         by_class=_mean_table([run.by_class for run in runs]),
         slices=_mean_table([run.slices for run in runs]),
         diagnostics=_pool_diagnostics(runs),
@@ -47,14 +47,17 @@ def average(runs: Sequence[Valuation]) -> Valuation:
     )
 
 
-def _mean_table(found: Sequence[Figures | None]) -> Figures | None:
+def _mean_table(found: Sequence[Figures | None], *, adds_up: bool = True) -> Figures | None:
+    """Some seeds' folds may lack a part. If the parts add up to the contribution, it is then 0."""
     tables = [table for table in found if table]
-    if len(tables) < len(found):
+    if not tables or (adds_up and len(tables) < len(found)):
         return None
-    return {
-        name: {client: float(np.mean([table[name][client] for table in tables])) for client in parts}
-        for name, parts in tables[0].items()
-    }
+    means = {}
+    for name in dict.fromkeys(name for table in tables for name in table):
+        parts = [table[name] for table in tables if name in table]
+        count = len(tables if adds_up else parts)
+        means[name] = {client: float(np.sum([part[client] for part in parts])) / count for client in parts[0]}
+    return means
 
 
 def _mean_noise(found: Sequence[TestNoise | None]) -> TestNoise | None:

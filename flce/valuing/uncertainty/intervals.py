@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
-from flce.core.features import Need, offers
+from flce.core.fitness import unmeasured
 from flce.core.shares import pot_shares
 from flce.core.valuation import ROUNDING, Uncertainty, Valuation
 from flce.valuing.uncertainty.advice import describe_uncertainty
@@ -72,7 +72,7 @@ def with_uncertainty(valuation: Valuation) -> Valuation:
     above = _above(values, list(noises.values())) if len(clients) <= MOST_RANKED else None
     uncertainty = Uncertainty(
         counted=counted,
-        left_out=_left_out(valuation, counted),
+        left_out=unmeasured(valuation),
         largest=max(noises, key=lambda name: (counted[name], noises[name].margins[:-1].max())),
         precision=_precision(shares),
         shares=dict(zip(clients, shares.tolist(), strict=True)),
@@ -112,12 +112,6 @@ def _noises(valuation: Valuation) -> dict[str, _Noise]:
     own = np.sqrt(np.maximum(rest**2 - spread.margins**2, 0))
     noises["seeds"] = _Noise(spread.shared * kept[:, None], own, repeats - 1)
     return noises | ({"sampling": _Noise(nothing, sampling, 1)} if sampling.any() else {})
-
-
-def _left_out(valuation: Valuation, counted: dict[str, float]) -> list[str]:
-    is_sampled = valuation.diagnostics.get("exact") is False and valuation.record.by_repeat is None
-    present = {"test_rows": True, "seeds": offers(valuation.kind, Need.TRAINING), "sampling": is_sampled}
-    return [name for name, is_present in present.items() if is_present and name not in counted]
 
 
 def _share_intervals(centres: np.ndarray, errors: np.ndarray) -> np.ndarray:

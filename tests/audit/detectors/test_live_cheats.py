@@ -61,7 +61,7 @@ def test_a_permuted_model_has_other_weights_and_the_same_outputs(model, can_be_p
     params = flatten(job.model) + torch.tensor(rng.random(len(flatten(job.model)), np.float32)) / 4
     for order in orders:
         assert (params[order] != params).float().mean() > 0.8
-        rows = federation.test.features
+        rows = federation.test
         torch.testing.assert_close(predict_rows(job, params[order], rows), predict_rows(job, params, rows))
 
 

@@ -9,7 +9,8 @@ from flce.data.builtin import images
 from flce.data.federation import Samples
 from flce.data.load.federation import load_federation
 from flce.data.load.settings import DataSettings
-from flce.data.split.hold_out import pool, validation_split
+from flce.data.split.folds import pool
+from flce.data.split.hold_out import validation_split
 
 BY_SITE = {"target": "outcome", "client_column": "site"}
 

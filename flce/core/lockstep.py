@@ -1,8 +1,8 @@
 """Independent tasks that share their waits.
 
-An exchange with remote clients takes seconds, however little it carries. So a valuation's seeds, its learning
-curve and its flags each run the ordinary federated loop in a thread of their own, and whenever all of them
-wait for the clients, their questions leave together. Only one thread runs at a time.
+An exchange with remote clients takes seconds, however little it carries, and starting a training takes longer
+than training a few small models. So a valuation's seeds and folds each run in a thread of their own, and
+whenever all of them wait, their questions are answered together. Only one thread runs at a time.
 """
 
 import threading
@@ -23,6 +23,7 @@ class _Waiting:
     question: Any
     watched: tuple[list[Exception], ...]
     """The errors of the tasks that were started with its task, and with each task above that."""
+    woken: threading.Condition
     answer: Any = None
     is_done: bool = False
 
@@ -31,7 +32,8 @@ class Lockstep(Generic[Asked, Answer]):
     def __init__(self, answer_all: Callable[[list[Asked]], list[Answer]]) -> None:
         """`answer_all` is only ever called in the thread that started the tasks, where Ctrl-C reaches it."""
         self._answer_all = answer_all
-        self._turn = threading.Condition()
+        self._turn = threading.RLock()
+        self._all_wait = threading.Condition(self._turn)
         self._thread = threading.local()
         self._waiting: list[_Waiting] = []
         self._running = 0
@@ -41,11 +43,10 @@ class Lockstep(Generic[Asked, Answer]):
     def ask(self, question: Asked) -> Answer:
         if not self._in_task:
             return self._answer_all([question])[0]
-        waiting = _Waiting(question, self._thread.watched)
+        waiting = _Waiting(question, self._thread.watched, threading.Condition(self._turn))
         self._waiting.append(waiting)
-        self._running -= 1
-        self._turn.notify_all()
-        self._turn.wait_for(lambda: waiting.is_done)
+        self._pause()
+        waiting.woken.wait_for(lambda: waiting.is_done)
         if self._must_stop:
             raise _Stopped
         answer: Answer = waiting.answer
@@ -57,7 +58,7 @@ class Lockstep(Generic[Asked, Answer]):
         A task may start tasks of its own, and may catch their error.
         """
         results: dict[int, Any] = {}
-        is_nested = self._in_task
+        is_nested, all_ended = self._in_task, threading.Condition(self._turn)
         errors: list[Exception] = []
         watched = (*getattr(self._thread, "watched", ()), errors)
 
@@ -74,9 +75,10 @@ class Lockstep(Generic[Asked, Answer]):
                     else:
                         self._error = self._error or error
                 results[place] = result
-                # The last task to end hands its turn to the one that started it.
-                self._running -= not (is_nested and len(results) == len(tasks))
-                self._turn.notify_all()
+                if is_nested and len(results) == len(tasks):  # It hands its turn to the one that started it.
+                    all_ended.notify()
+                else:
+                    self._pause()
 
         with self._turn:
             if tasks:
@@ -84,7 +86,7 @@ class Lockstep(Generic[Asked, Answer]):
             for place in range(len(tasks)):
                 threading.Thread(target=run, args=(place,), daemon=True).start()
             if is_nested:
-                self._turn.wait_for(lambda: len(results) == len(tasks))
+                all_ended.wait_for(lambda: len(results) == len(tasks))
                 if self._must_stop:
                     raise _Stopped
                 if errors:
@@ -102,10 +104,15 @@ class Lockstep(Generic[Asked, Answer]):
         """Whether a task has failed that was started with this one, or with one above it."""
         return self._error is not None or any(self._thread.watched)
 
+    def _pause(self) -> None:
+        self._running -= 1
+        if not self._running:
+            self._all_wait.notify()
+
     def _serve(self) -> None:
         while self._running or self._waiting:
             try:
-                self._turn.wait_for(lambda: not self._running)
+                self._all_wait.wait_for(lambda: not self._running)
                 if stopped := [waiting for waiting in self._waiting if any(waiting.watched)]:
                     self._release(stopped)  # They go first, since their error may end the others too.
                     continue
@@ -123,6 +130,6 @@ class Lockstep(Generic[Asked, Answer]):
     def _release(self, released: list[_Waiting]) -> None:
         for waiting in released:
             waiting.is_done = True
+            waiting.woken.notify()
         self._running += len(released)
         self._waiting = [waiting for waiting in self._waiting if not waiting.is_done]
-        self._turn.notify_all()
