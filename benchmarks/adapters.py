@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 import flce
+from benchmarks.fixed_work import estimate
 from flce.core.paths import data_dir
 from flce.data.lazy import read_rows
 
@@ -42,7 +43,7 @@ def train_one_model(example: dict[str, Any], federation: flce.Federation) -> Non
 def value_clients(example: dict[str, Any], federation: flce.Federation) -> None:
     """Train all 15 coalitions under two seeds, and examine the clients for flags."""
     settings = {"model": example["with_lora"], "rounds": ROUNDS, "batch_size": BATCH_SIZE, "cache": False}
-    valuation = flce.estimate(federation, method="shapley", repeats=2, threads=1, **settings)
+    valuation = estimate(federation, method="shapley", repeats=2, threads=1, **settings)
     flce.report(valuation, federation, threads=1, **settings)
 
 

@@ -24,6 +24,7 @@ import pandas as pd
 
 import flce
 from benchmarks.as_recorded import as_recorded
+from benchmarks.fixed_work import load_dataset
 from flce.audit.detectors.screening import screen
 from flce.audit.payouts import shares_of
 from flce.core.errors import InputError
@@ -164,7 +165,7 @@ def draw_strength(attack: str, rng: np.random.Generator) -> float | None:
 def measure(options: argparse.Namespace, done: set[tuple[Any, ...]]) -> Iterator[Row]:
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     for seed, dataset, split in product(seeds, options.datasets, SPLITS):
-        honest = flce.load_dataset(dataset, clients=MEMBERS, partition=split, max_rows=MAX_ROWS, seed=seed)
+        honest = load_dataset(dataset, clients=MEMBERS, partition=split, max_rows=MAX_ROWS, seed=seed)
         place = seed + 101 * DATASETS.index(dataset) + 1_002 * SPLITS.index(split)
         for attack in ["honest", *options.attacks]:
             trial = Trial(honest, attack, seed, place)

@@ -169,7 +169,9 @@ def run_trial(
     utility = "r2" if live.schema.task == "regression" else "auc"
     for method in methods:
         settings = Settings.parse(
-            SETTINGS | METHODS[method] | {"method": method, "utility": utility, "seed": seed}
+            SETTINGS
+            | METHODS[method]
+            | {"method": method, "utility": utility, "seed": seed, "precision": "off"}
         )
         found: Row = {}
         if method == "shapley":

@@ -4,7 +4,7 @@ import time
 
 import distributed
 
-import flce
+from benchmarks.fixed_work import load_dataset
 from flce.evaluators.cluster.connection import connect
 from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
@@ -14,7 +14,7 @@ TARGET = 1.6
 
 
 def main() -> None:
-    federation = flce.load_dataset("adult", clients=CLIENTS, partition="label")
+    federation = load_dataset("adult", clients=CLIENTS, partition="label")
     passes = 2 ** (CLIENTS - 1) * federation.sizes.sum() * federation.defaults["rounds"]
     seconds, contributions = {}, {}
     for workers in (1, 2):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-import flce
+from benchmarks.fixed_work import load_dataset
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game
 from flce.estimators.method import Method
@@ -35,7 +35,7 @@ def games() -> Iterator[tuple[str, Game, list[int]]]:
     yield "Airport, 10", tabulated((ten * np.arange(1, 11) ** 2 / 100).max(axis=1)), [200]
     yield "Noise, 10", tabulated(np.random.default_rng(0).normal(size=len(ten))), [200]
 
-    federation = flce.load_dataset("tictactoe", clients=10, partition="label", alpha=0.8)
+    federation = load_dataset("tictactoe", clients=10, partition="label", alpha=0.8)
     settings = {"rounds": 80, "lr": 0.008, "hidden": 16, "batch_size": 16, "threads": 1}
     runner = MethodRunner(federation, Settings.parse(settings))
     real = tabulated(runner.game(ten))

@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 import flce
+from benchmarks.fixed_work import estimate
 from flce.core.paths import data_dir
 from flce.data.federation import Federation
 
@@ -34,9 +35,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     settings: dict[str, Any] = {"method": "shapley", "cache": False, "threads": parser.parse_args().threads}
-    flce.estimate(load(clients=2), rounds=1, **settings)
+    estimate(load(clients=2), rounds=1, **settings)
     wall, cpu = time.perf_counter(), time.process_time()
-    valuation = flce.estimate(load(clients=8), **settings)
+    valuation = estimate(load(clients=8), **settings)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     print(
         f"{valuation.trained} coalitions on the {valuation.engine} engine, with a {valuation.utility} of "

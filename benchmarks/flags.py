@@ -18,6 +18,7 @@ import pandas as pd
 
 import flce
 from benchmarks.as_recorded import as_recorded
+from benchmarks.fixed_work import estimate, load_dataset
 from flce.audit.detectors.catalogue import DETECTORS
 from flce.audit.detectors.detector import FREE_RIDER, HARMFUL
 from flce.audit.detectors.screening import screen, screen_source
@@ -40,7 +41,7 @@ def verdicts(
     detectors = [each for each in DETECTORS if all_checks or {FREE_RIDER, HARMFUL} & {*each.raises}]
     partitions: tuple[Any, ...] = (None,) if dataset == "heart" else ("iid", "label")
     for partition in partitions:
-        clean = flce.load_dataset(dataset, partition=partition, max_rows=max_rows, seed=seed)
+        clean = load_dataset(dataset, partition=partition, max_rows=max_rows, seed=seed)
         count = 1 if dataset == "heart" else 1 + seed % 2
         chosen = [clean.names[(seed + i) % len(clean.names)] for i in range(count)]
         for attack in ["clean", *attacks]:
@@ -66,10 +67,10 @@ def verdicts(
 
 def cost(dataset: str) -> dict[str, Any]:
     """Return the CPU seconds of a valuation and of its flags, with no cache and the engine loaded."""
-    federation, settings = flce.load_dataset(dataset), {"threads": 1, "cache": False}
-    flce.estimate(federation, rounds=2, method="individual", threads=1, cache=False)
+    federation, settings = load_dataset(dataset), {"threads": 1, "cache": False}
+    estimate(federation, rounds=2, method="individual", threads=1, cache=False)
     started = time.process_time()
-    valuation = flce.estimate(federation, method="shapley", threads=1, cache=False)
+    valuation = estimate(federation, method="shapley", threads=1, cache=False)
     valued = time.process_time()
     screen(valuation, federation, Settings.parse(settings), Progress())
     return {"dataset": dataset, "shapley": valued - started, "flags": time.process_time() - valued}

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 import flce
+from benchmarks.fixed_work import estimate, load_dataset
 from flce.data.federation import Federation, Samples
 from flce.federated.group_scorer import GroupScorer, _AtServer
 from flce.settings import Settings
@@ -56,7 +57,7 @@ MOST_ADDED = 0.25
 
 def with_pool(dataset: str, seed: int) -> Federation:
     """Return six label-skewed clients. Their test set is the pool: rows that none of them trains on."""
-    whole = flce.load_dataset(dataset, clients=6, partition="label", seed=seed)
+    whole = load_dataset(dataset, clients=6, partition="label", seed=seed)
     kept, rng = min(0.4, TRAINING_ROWS / whole.sizes.sum()), np.random.default_rng(seed)
     assert whole.test is not None
     clients, rest = {}, [whole.test]
@@ -80,9 +81,7 @@ def trials(dataset: str, draws: int, repeats: int, first_seed: int) -> Iterator[
         seeds: dict[str, Any] = (
             {"seed": number} if repeats == 1 else {"seed": 10**6, "repeats": SEEDS_OF_THE_TRUTH}
         )
-        truths = {
-            m: flce.estimate(federation, method="shapley", utility=m, **seeds, **settings) for m in metrics
-        }
+        truths = {m: estimate(federation, method="shapley", utility=m, **seeds, **settings) for m in metrics}
         for size in TEST_SIZES:
             for _ in range(min(draws, DRAWS_PER_FEDERATION)):
                 drawn = replace(
@@ -91,9 +90,7 @@ def trials(dataset: str, draws: int, repeats: int, first_seed: int) -> Iterator[
                 seeds = {"seed": number if repeats == 1 else int(rng.integers(10**5)), "repeats": repeats}
                 for metric, truth in truths.items():
                     for method, options in METHODS.items():
-                        found = flce.estimate(
-                            drawn, method=method, utility=metric, **options, **seeds, **settings
-                        )
+                        found = estimate(drawn, method=method, utility=metric, **options, **seeds, **settings)
                         case = {
                             "data set": dataset,
                             "metric": metric.removeprefix("macro-"),
@@ -153,14 +150,14 @@ def added_time(runs: int = 3) -> bool:
     print("| Data set | Method | Without | With | Added |\n|---|---|---|---|---|")
     added = []
     for dataset, method in TIMED:
-        federation = flce.load_dataset(dataset)
+        federation = load_dataset(dataset)
         settings: dict[str, Any] = method | {"threads": 1, "cache": False}
-        flce.estimate(federation, rounds=2, **settings)  # Loads the engine.
+        estimate(federation, rounds=2, **settings)  # Loads the engine.
         clock = [time.process_time()]
         for _ in range(runs):
             without_intervals(federation, settings)
             clock.append(time.process_time())
-            flce.estimate(federation, **settings)
+            estimate(federation, **settings)
             clock.append(time.process_time())
         plain, full = np.median(np.diff(clock).reshape(runs, 2), axis=0)
         added.append(full / plain - 1)

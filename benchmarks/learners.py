@@ -20,7 +20,7 @@ import numpy as np
 from joblib.externals.loky import get_reusable_executor
 from threadpoolctl import threadpool_limits
 
-import flce
+from benchmarks.fixed_work import estimate, load_dataset
 from flce.data.federation import Federation
 
 CLIENTS = 8
@@ -64,7 +64,7 @@ def by_flce(federation: Federation, model: str, options: dict[str, Any], threads
             "empty": "constant",
             "threads": threads,
         }
-        return flce.estimate(federation, model=model, model_options=options, **settings).contributions
+        return estimate(federation, model=model, model_options=options, **settings).contributions
 
 
 def timed(function: Callable[[], dict[str, float]]) -> tuple[float, dict[str, float]]:
@@ -77,8 +77,8 @@ def timed(function: Callable[[], dict[str, float]]) -> tuple[float, dict[str, fl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["logistic"], help=f"Any of {', '.join(MODELS)}.")
-    federation = flce.load_dataset("adult", clients=CLIENTS, partition="quantity")
-    small, met = flce.load_dataset("tictactoe", clients=1), True
+    federation = load_dataset("adult", clients=CLIENTS, partition="quantity")
+    small, met = load_dataset("tictactoe", clients=1), True
     print(
         "| Model | Plain loop | flce, one core | flce, two cores | Largest gap in a value |"
         "\n|---|---|---|---|---|"

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 import flce
+from benchmarks.fixed_work import estimate
 from flce.audit.payouts import shares_of
 from flce.core.tasks import METRICS
 from flce.data.builtin.catalogue import dataset_config
@@ -20,7 +21,6 @@ from flce.data.builtin.tables import builtin_table
 from flce.data.columns.inference import Variable
 from flce.data.split.partition import partition as deal_rows
 
-CONVENTIONS = {"empty": "constant", "checkpoint": "last"}
 FEDERATIONS: dict[str, tuple[str, str | None, int]] = {
     "heart": ("heart", None, 4),
     "tictactoe, label": ("tictactoe", "label", 6),
@@ -67,7 +67,8 @@ def reading(dataset: str) -> dict[str, Any]:
 
 
 def training(dataset: str) -> dict[str, Any]:
-    return {**dataset_config(dataset).defaults, **CONVENTIONS, "cache": False}
+    utility = METRICS[builtin_table(dataset).task][0]
+    return {**dataset_config(dataset).defaults, "utility": utility, "cache": False}
 
 
 def verdict(claim: str, met: bool) -> bool:
@@ -83,10 +84,10 @@ def agreement(folder: Path, seed: int) -> bool:
         dataset = FEDERATIONS[name][0]
         files, settings = write_clients(folder, *FEDERATIONS[name], seed), training(dataset)
         with flce.connect(files, **reading(dataset), seed=seed) as live:
-            found = flce.estimate(live, method="shapley", **settings).record.columns
+            found = estimate(live, method="shapley", **settings).record.columns
         weightings: list[Any] = ["rows", None]
         pooled = (flce.load_table(files, **reading(dataset), seed=seed, weighting=w) for w in weightings)
-        by_site, central = (flce.estimate(federation, **settings).record.columns for federation in pooled)
+        by_site, central = (estimate(federation, **settings).record.columns for federation in pooled)
         metrics = METRICS[builtin_table(dataset).task]
         gaps = {metric: float(np.abs(found[metric] - by_site[metric]).max()) for metric in metrics}
         binning = np.abs(found["auc"] - central["auc"]).max() if "auc" in metrics else np.nan
@@ -103,16 +104,16 @@ def speed(folder: Path, seed: int, passes: int = 7) -> bool:
     brief: dict[str, Any] = settings | {"rounds": 2}
     started = time.perf_counter()
     with flce.connect(files, **reading("adult"), seed=seed) as live:
-        flce.estimate(live, **brief)
+        estimate(live, **brief)
         print(f"Start-up: {time.perf_counter() - started:.1f} s")
-        flce.estimate(pooled, **brief)
+        estimate(pooled, **brief)
         sources: list[Any] = [pooled, live]
         for checkpoint in ("last", "best"):
             seconds = np.zeros((passes, 2))
             for row in seconds:
                 for column, source in enumerate(sources):
                     started = time.perf_counter()
-                    valuation = flce.estimate(source, **settings | {"checkpoint": checkpoint})
+                    valuation = estimate(source, **settings | {"checkpoint": checkpoint})
                     row[column] = time.perf_counter() - started
                     assert valuation.trained == 255
             (pooled_time, live_time), ratios = np.median(seconds, axis=0), seconds[:, 1] / seconds[:, 0]
@@ -137,14 +138,13 @@ def budget(folder: Path, seed: int) -> bool:
         files, settings = write_clients(folder, dataset, partition, n, seed), training(dataset)
         settings["repeats"] = SEEDS
         pooled = flce.load_table(files, **reading(dataset), seed=seed)
-        reference = flce.estimate(pooled, method="shapley", seed=100, **settings)
+        reference = estimate(pooled, method="shapley", seed=100, **settings)
         with flce.connect(files, **reading(dataset), seed=seed) as live:
             found: list[Any] = [
-                flce.estimate(live, method="surrogate-shapley", budget=k * n, **settings) for k in (2, 3)
+                estimate(live, method="surrogate-shapley", budget=k * n, **settings) for k in (2, 3)
             ]
-        found.append(flce.estimate(pooled, method="shapley", **settings))
-        one_run = {name: value for name, value in settings.items() if name not in CONVENTIONS}
-        found += [flce.estimate(pooled, method="multi-round", **one_run), reference.data["rows"]]
+        found.append(estimate(pooled, method="shapley", **settings))
+        found += [estimate(pooled, method="multi-round", **settings), reference.data["rows"]]
         table.append([misallocated(valuation, reference) for valuation in found])
         print("|", " | ".join([name, *(f"{share:.1%}" for share in table[-1])]), "|", flush=True)
     means = np.mean(table, axis=0)

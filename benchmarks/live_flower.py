@@ -47,7 +47,7 @@ def main(grid, context):
 
 def write_app(folder: Path, *flags: str) -> Path:
     with chdir(folder.parent):
-        if status := run(["app", folder.name, "--sites", "4", "--target", "y", *flags]):
+        if status := run(["app", folder.name, "--sites", "4", "--target", "y", "--precision=off", *flags]):
             sys.exit(status)
     return folder
 

@@ -6,8 +6,8 @@ import pstats
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import flce
 from benchmarks.cheating_live import InProcess, write
+from benchmarks.fixed_work import estimate
 from benchmarks.live import as_cells, reading
 from flce.live.connect import open_live
 from flce.live.protocol.settings import SitePolicy
@@ -38,9 +38,9 @@ def main() -> None:
         )
         assert isinstance(first, ProfiledSite)
         live = open_live(reading("adult"), InProcess({f"c{i}": s for i, s in enumerate([first, *others])}))
-        flce.estimate(live, method="individual", rounds=1, cache=False)  # Loads the engine.
+        estimate(live, method="individual", rounds=1, cache=False)  # Loads the engine.
         first.profiler, first.messages = cProfile.Profile(), 0
-        flce.estimate(live, method="shapley", rounds=25, hidden=24, batch_size=64, cache=False, threads=1)
+        estimate(live, method="shapley", rounds=25, hidden=24, batch_size=64, cache=False, threads=1)
     profile = pstats.Stats(first.profiler).get_stats_profile()
     own = {name: row.tottime for name, row in profile.func_profiles.items()}
     print(f"{first.messages} messages, {1e3 * profile.total_tt / first.messages:.0f} ms each.")

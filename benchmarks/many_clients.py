@@ -16,7 +16,7 @@ import time
 
 import numpy as np
 
-import flce
+from benchmarks.fixed_work import estimate
 from flce.core.game import BatchGame, Profiles
 from flce.games.metered import coalition_keys
 from flce.valuing.quality import misallocated
@@ -68,7 +68,7 @@ def calibration(n: int, seeds: range) -> bool:
         game = BatchGame([f"c{i:04}" for i in range(n)], pooling)
         labels = np.column_stack([1 - pooling.positive, pooling.positive])
         game.profiles = Profiles(pooling.rows, labels, rng.normal(size=(n, 3)))
-        found, truth = flce.estimate(game, seed=seed), pooling.shapley(rng)
+        found, truth = estimate(game, seed=seed), pooling.shapley(rng)
         frame = found.to_frame()
         covered.append(((frame.low <= truth) & (truth <= frame.high)).mean())
         reach = (frame.high - frame.low).sum() / 2 / frame.contribution.abs().sum()

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import nn
 
-import flce
+from benchmarks.fixed_work import estimate, load_dataset
 from flce.recording import Recorder, open_recording
 from flce.settings import Settings
 from flce.valuing.runner import MethodRunner
@@ -28,13 +28,13 @@ FLAT = 1.1
 
 def speed() -> bool:
     """Value 8-client Adult by each method on one thread, in CPU seconds, at the paper's settings."""
-    federation = flce.load_dataset("adult", partition="label")
-    flce.estimate(federation, method="one-round", rounds=2, cache=False, threads=1)  # Loads the engine.
+    federation = load_dataset("adult", partition="label")
+    estimate(federation, method="one-round", rounds=2, cache=False, threads=1)  # Loads the engine.
     seconds, values = {}, {}
     print("method       CPU s  speed-up  scorings  correlation with shapley  engine")
     for method in ("shapley", "multi-round", "gtg-shapley", "one-round"):
         started = time.process_time()
-        valuation = flce.estimate(
+        valuation = estimate(
             federation, method=method, checkpoint="last", empty="constant", cache=False, threads=1
         )
         seconds[method], values[method] = (
@@ -51,7 +51,7 @@ def speed() -> bool:
 
 def sampling() -> bool:
     """Compare sampled rounds with exact ones, on 12-client Tic-Tac-Toe, over 30 seeds of the sampler."""
-    federation = flce.load_dataset("tictactoe", clients=12, partition="label")
+    federation = load_dataset("tictactoe", clients=12, partition="label")
     runner = MethodRunner(federation, Settings.parse({"rounds": 20, "cache": False, "threads": 1}))
     exact = runner.value("multi-round", budget=2**12 - 1)
     truth = np.array(list(exact.contributions.values()))
@@ -114,7 +114,7 @@ def memory() -> bool:
         print("rounds  CPU s  peak MB")
         for rounds in (20, 200):
             started = time.process_time()
-            flce.estimate(open_recording(directory, model=network, rounds=rounds, device="cpu", threads=1))
+            estimate(open_recording(directory, model=network, rounds=rounds, device="cpu", threads=1))
             unit = 1 if sys.platform == "darwin" else 1024
             peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6)
             print(f"{rounds:6} {time.process_time() - started:6.1f} {peaks[-1]:8.0f}")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import flce
+from benchmarks.fixed_work import estimate, load_dataset
 
 FEDERATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "Heart": ("heart", {}),
@@ -44,7 +45,7 @@ def measure(federation: flce.Federation) -> dict[str, float]:
     """Return, by method, half the L1 distance between its payout shares and the reference's."""
 
     def value(seed: int = 0, **settings: Any) -> flce.Valuation:
-        return flce.estimate(federation, seed=seed, repeats=SEEDS, cache=False, threads=1, **settings)
+        return estimate(federation, seed=seed, repeats=SEEDS, cache=False, threads=1, **settings)
 
     reference = value(SEEDS, **RETRAINING)
     # A regression has no log-loss or accuracy. Its R² is an increasing function of minus the squared loss.
@@ -64,7 +65,7 @@ def measure(federation: flce.Federation) -> dict[str, float]:
 def main() -> None:
     # Methods that read rounds have no empty coalition of their own, so advice on --empty does not apply.
     logging.getLogger("flce").addFilter(lambda record: "--empty zero" not in record.getMessage())
-    columns = [measure(flce.load_dataset(name, **settings)) for name, settings in FEDERATIONS.values()]
+    columns = [measure(load_dataset(name, **settings)) for name, settings in FEDERATIONS.values()]
     print(f"| | {' | '.join(FEDERATIONS)} | Mean |\n{'|---' * (len(columns) + 2)}|")
     for name in columns[0]:
         row = [column[name] for column in columns]

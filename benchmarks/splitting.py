@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import flce
+from benchmarks.fixed_work import estimate, load_dataset
 from flce.data.federation import Federation
 
 DATASETS = ("tictactoe", "adult", "bank", "wine")
@@ -45,7 +46,7 @@ def share(federation: Federation, parts: list[np.ndarray], method: str, seed: in
         "seed": seed,
         "empty": "constant",
     }
-    valuation = flce.estimate(replace(federation, clients=names | others), checkpoint="last", **settings)
+    valuation = estimate(replace(federation, clients=names | others), checkpoint="last", **settings)
     amounts = flce.divide_pot(valuation, 100).amounts
     return float(sum(amounts[name] for name in names))
 
@@ -56,7 +57,7 @@ def main() -> None:
     for dataset in DATASETS:
         for partition in PARTITIONS:
             for seed in SEEDS:
-                federation = flce.load_dataset(
+                federation = load_dataset(
                     dataset, clients=5, partition=partition, max_rows=MOST_ROWS, seed=seed
                 )
                 for method in BUDGETS:

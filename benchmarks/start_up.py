@@ -20,6 +20,7 @@ COMMANDS = {
         "--pot",
         "100",
         "--no-cache",
+        "--precision=off",
     ],
     "flce estimate --help": ["-m", "flce.pipelines", "estimate", "--help"],
 }

@@ -23,6 +23,7 @@ from unittest.mock import patch
 import numpy as np
 
 import flce
+from benchmarks.fixed_work import load_dataset
 from flce.data.builtin.catalogue import dataset_config
 from flce.data.federation import Federation, Samples
 from flce.training.batches import _shuffle_ahead
@@ -54,7 +55,7 @@ class Data:
     def load(self) -> Federation:
         if self.name == "creditcard":
             return _synthetic_credit_card(self.clients)
-        federation = flce.load_dataset(self.name, clients=self.clients, partition="label")
+        federation = load_dataset(self.name, clients=self.clients, partition="label")
         if self.copies == 1:
             return federation
 
@@ -250,5 +251,5 @@ def _synthetic_credit_card(n_clients: int) -> Federation:
     rows = Samples(features, labels)
     test, train = np.split(np.arange(len(rows)), [len(rows) // 10])
     clients = {f"c{i}": rows.take(part) for i, part in enumerate(np.array_split(train, n_clients))}
-    defaults = dict(dataset_config("creditcard").defaults)
+    defaults = dict(dataset_config("creditcard").defaults) | {"checkpoint": "best", "empty": "zero"}
     return Federation(clients, rows.take(test), "binary", ("0", "1"), defaults=defaults)

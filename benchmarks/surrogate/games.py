@@ -105,12 +105,13 @@ def table(recipe: Recipe) -> Table:
 
 def retraining_game(recipe: Recipe, threads: int | None = None) -> Game:
     """Return the game itself, with its profiles and no cache."""
+    from benchmarks.fixed_work import as_in_the_paper
     from flce.data.load.federation import load_federation
     from flce.valuing.runner import MethodRunner
 
     data = {name: value for name, value in recipe.items() if name in DataSettings.model_fields}
     training = {name: value for name, value in recipe.items() if name not in data}
-    federation = load_federation(DataSettings.parse(data), recipe["seed"])
+    federation = as_in_the_paper(load_federation(DataSettings.parse(data), recipe["seed"]))
     runner = MethodRunner(federation, Settings.parse(training | {"cache": False, "threads": threads}))
     runner.game.profiles = runner.source.profiles()
     return runner.game

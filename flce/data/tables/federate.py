@@ -72,7 +72,8 @@ def _federate(
     if not is_random:
         return federation
     all_rows = partial(_all_rows, table, folds[0], encodings[0])
-    return federation.with_dealer(Dealer(first, all_rows, tuple(folds[0][1])))
+    holders = tested or dict.fromkeys(name for side in folds[0] for name in side)
+    return federation.with_dealer(Dealer(first, all_rows, tuple(holders)))
 
 
 def _all_rows(table: Table, split: Split, encoding: Encoding) -> dict[str, Samples]:
