@@ -99,7 +99,9 @@ def intervals_held(table: pd.DataFrame, n_rows: int, seed: int) -> Iterator[dict
     """Value some of a table's rows, and compare each client's intervals with the truth on the others."""
     rows = table.sample(frac=1, random_state=seed)
     federation = load(rows[:n_rows], seed=seed)
-    pool = load(rows[:n_rows], test=rows[n_rows : n_rows + POOL_ROWS], encoding_from=federation).test
+    others = rows[n_rows : n_rows + POOL_ROWS]
+    others = others[others.y.isin(rows.y[:n_rows])]
+    pool = load(rows[:n_rows], test=others, encoding_from=federation).test
     valuation = flce.estimate(federation, seed=seed, cache=False, threads=1)
     assert pool and valuation.intervals and valuation.uncertainty
     values = truth(federation, pool, valuation)

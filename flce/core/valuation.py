@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 import pandas as pd
 
-from flce.core.features import SourceKind
-from flce.core.fitness import UNFIT, reasons_not_to_pay
+from flce.core.features import Need, SourceKind, offers
+from flce.core.fitness import NO_GAIN, UNFIT, UNMEASURED, gain_in_doubt, too_rough
 from flce.core.shard_ownership import ShardOwnership
 
 if TYPE_CHECKING:
@@ -166,8 +166,31 @@ class Valuation:
     @property
     def why_unfit(self) -> str | None:
         """The warning that stands above figures that are not fit to pay by, with its reasons."""
-        reasons = [*reasons_not_to_pay(self)]
-        return " ".join([UNFIT, *reasons]) if reasons else None
+        found, gain = self.uncertainty, self.grand_utility - self.empty_utility
+        total = sum(max(value, 0) for value in self.contributions.values())
+        if found and (doubt := gain_in_doubt(found["gain"], self.utility)):
+            reason: str | None = doubt
+        elif gain < 0 or (gain == 0 and self.kind != "table") or not total:
+            reason = NO_GAIN
+        elif found:
+            reason = too_rough(found["shares"].values())
+        else:
+            reason = too_rough(np.clip(np.array([*(self.intervals or {}).values()]) / total, 0, 1))
+        unmeasured = [UNMEASURED[name] for name in (found["left_out"] if found else self.unmeasured_noise())]
+        return " ".join(filter(None, [UNFIT, reason, *unmeasured])) if reason or unmeasured else None
+
+    def unmeasured_noise(self) -> list[str]:
+        """Return the sources of noise that move the figures, and of which the record has no measure."""
+        is_alone, facts = self.record.by_repeat is None, self.diagnostics
+        has_margins = facts.get("converged") or any(
+            low < high for low, high in (self.intervals or {}).values()
+        )
+        present = {
+            "test_rows": self.test_set and not self.record.test_noise,
+            "seeds": is_alone and self.engine and offers(self.kind, Need.TRAINING),
+            "sampling": is_alone and facts.get("exact") is False and not has_margins,
+        }
+        return [name for name, is_present in present.items() if is_present]
 
     def fitness(self) -> dict[str, Any]:
         """Return the keys that lead any JSON with figures in it."""

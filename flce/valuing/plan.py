@@ -168,6 +168,6 @@ def _announce(plan: Plan, source: Source, count: int) -> None:
         f"{n_models:,}",
         "" if seconds is None else f", about {describe_duration(seconds)} unless cached",
         f" If the shares need it, up to {math.floor(most) * count * folds:,} models follow in all."
-        
-        if most >= settings.repeats + 1 else "",
+        if most >= settings.repeats + 1
+        else "",
     )

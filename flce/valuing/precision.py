@@ -12,7 +12,7 @@ from flce.core.errors import InputError
 from flce.core.features import Need, offers
 from flce.core.shares import pot_shares
 from flce.core.valuation import Uncertainty, Valuation
-from flce.valuing.plan import Plan
+from flce.valuing.plan import USUAL_POINTS, Plan
 from flce.valuing.uncertainty.intervals import with_uncertainty
 
 NEAR_ENOUGH = 1.1
@@ -66,7 +66,8 @@ def _work_needed(valuation: Valuation, found: Uncertainty, points: float) -> flo
     growth = (reached**2 - test**2) / ((points if test < points else NEAR_ENOUGH * test) ** 2 - test**2)
     if found["gain"] and found["gain"][0] <= 0 and found["largest"] == "test_rows":
         return growth
-    return max(growth, (100 * moved_by_seeds(valuation) / points) ** 2)
+    may_move = points if test < points else max(points, USUAL_POINTS)
+    return max(growth, (100 * moved_by_seeds(valuation) / may_move) ** 2)
 
 
 def moved_by_seeds(valuation: Valuation) -> float:

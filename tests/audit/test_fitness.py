@@ -98,7 +98,9 @@ def test_python_warns_whoever_divides_a_pot(sure, caplog):
     assert not report.fit_to_pay and repr(report).index(UNFIT) < repr(report).index("payout")
 
 
-def test_the_ledger_takes_an_unfit_result_only_with_a_reason(estimate, flce_json, flce_error, command, capsys):
+def test_the_ledger_takes_an_unfit_result_only_with_a_reason(
+    estimate, flce_json, flce_error, command, capsys
+):
     flce_json(f"{estimate} --pot 90 --output out --no-tracking")
     for blank in ("", "--reason ' '"):
         message = flce_error(f"ledger add out --period Q1 {blank}")
@@ -111,9 +113,7 @@ def test_the_ledger_takes_an_unfit_result_only_with_a_reason(estimate, flce_json
 
 
 def test_a_flagged_client_s_amount_is_withheld_unless_the_user_says_otherwise(estimate, flce_json, command):
-    found = flce_json(
-        f"{estimate} --attack replicate --attack-ratio 3 --pot 90 --output out --no-tracking"
-    )
+    found = flce_json(f"{estimate} --attack replicate --attack-ratio 3 --pot 90 --output out --no-tracking")
     assert found["withheld_because"] == {"x": "flagged"} and found["payouts"]["x"] == "0.00"
     assert command("report out --pot 900")[1]["withheld_because"] == {"x": "flagged"}
     assert command("report out --no-withhold-flagged")[1]["payouts"]["x"] != "0.00"
@@ -140,7 +140,7 @@ def test_a_flag_needs_two_fifths_of_the_trainings():
 
 
 @pytest.mark.parametrize(("odd_seed", "n_trainings"), [(None, 6), (0, 18)])
-def test_flags_cover_every_seed_and_fold_and_all_their_pairs_if_in_doubt(odd_seed, n_trainings, monkeypatch):
+def test_flags_cover_every_seed_and_fold_and_all_pairs_if_in_doubt(odd_seed, n_trainings, monkeypatch):
     seen = []
 
     def judge(detector, _):

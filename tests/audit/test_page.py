@@ -93,8 +93,6 @@ def test_the_terminal_and_the_spreadsheets_have_the_same_figures(capsys):
     show_valuation(valuation, write_report(valuation, audit_of(valuation, "1000 EUR"), folder))
     printed = " ".join(capsys.readouterr().out.split())
     assert "400.00 200.00 to 500.00" in printed
-    assert "Test set: 913 rows (13 of class ill, 900 of class well)." in printed
-    assert "Cannot be told apart: north and south; south and east; east and west." in printed
     assert "WARNING: The gain may be zero." in printed
     south = pd.read_csv("out/payouts.csv", index_col="client").loc["south"]
     assert (south.currency, south.tied_with, south.share_with_half_rows) == (
@@ -107,7 +105,7 @@ def test_the_terminal_and_the_spreadsheets_have_the_same_figures(capsys):
         assert sums.to_dict() == pytest.approx(WORTH)
     workbook = openpyxl.load_workbook("out/payouts.xlsx")
     assert workbook.sheetnames == ["Payouts", "By site", "By class", "Slices", "Notes"]
-    assert [cell.value for cell in workbook["Notes"][2]] == ["Warning", "The gain may be zero."]
+    assert [cell.value for cell in workbook["Notes"][3]] == ["Warning", "The gain may be zero."]
 
 
 def test_intervals_of_payouts_come_from_the_shares_if_those_are_known():

@@ -24,11 +24,12 @@ def page_text(folder="out"):
 
 @pytest.fixture
 def named(clinics, flce_json):
-    return flce_json(f"{clinics(NAMES)} --repeats 2 --pot 12,345.67 --no-tracking --output out")
+    options = "--repeats 2 --pot 12,345.67 --no-withhold-flagged --no-tracking --output out"
+    return flce_json(f"{clinics(NAMES)} {options}")
 
 
 def test_spreadsheets_keep_names_as_text_and_amounts_to_the_cent(named):
-    sheet = openpyxl.load_workbook("out/payouts.xlsx").active
+    sheet = openpyxl.load_workbook("out/payouts.xlsx")["Payouts"]
     columns = {column[0].value: column[1:] for column in sheet.columns}
     assert {(cell.value, cell.data_type) for cell in columns["client"]} == {(name, "s") for name in NAMES}
     assert [f"{cell.value:.2f}" for cell in columns["payout"]] == list(named["payouts"].values())

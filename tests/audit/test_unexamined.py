@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("no_charts")
 WORTH = {"a": 1, "b": 2, "c": 3}
 WITHHOLD = "--pot 60 --withhold-flagged"
 REFUSAL = "pays only clients that were examined"
-WARNING = "could not be examined for flags, so their amounts are withheld"
+WARNING = "could not be examined for cheating or harmful data, so their amounts are withheld"
 
 
 @pytest.fixture

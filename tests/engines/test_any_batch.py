@@ -134,7 +134,7 @@ def test_the_cache_gradient_reuse_and_the_report_take_any_batch(case):
     replayed = flce.estimate(federation, method="multi-round", **settings)
     report = flce.report(replayed, federation, pot="90", model=model)
     assert "c2" in {flag["client"] for flag in report.flags}
-    assert sum(report.payouts.values()) == 90 and "c2" in report.to_html()
+    assert sum([*report.payouts.values(), *report.withheld.values()]) == 90 and "c2" in report.to_html()
 
 
 @pytest.mark.slow

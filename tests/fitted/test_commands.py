@@ -97,7 +97,7 @@ def test_a_trial_of_a_pipeline_scores_a_plain_fit_on_the_validation_rows():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("tested", "utility"), [(0, "average-precision"), (60, "accuracy")])
+@pytest.mark.parametrize(("tested", "utility"), [(0, "average-precision"), (60, "auc")])
 def test_tuning_takes_the_default_utility_of_a_valuation(tested, utility):
     """The class is rare among the clients' rows, and the test rows decide whether it is rare in all."""
     federation = make_federation(sizes=(1000,))
@@ -201,7 +201,7 @@ def test_workers_give_the_same_values_and_failures_there_are_explained(tmp_path,
     for model in (Unloadable, Unsendable):
         caplog.clear()
         assert value(model) == plain
-        assert caplog.text.count("so one core fits it") == 2
+        assert caplog.text.count("so one core fits it") == 1
     fatal.touch()
     with pytest.raises(flce.InputError, match="A process died while it fitted a coalition"):
         value(Watched)

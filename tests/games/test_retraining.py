@@ -107,7 +107,8 @@ def test_the_published_shapley_values_are_matched(shared, flce_json, name, engin
     expected = json.loads((folder / "expected.json").read_text())
     flags = [f"--{key}={expected[key]}" for key in ("target", "lr", "rounds", "hidden", "batch_size")]
     result = flce_json(
-        f"estimate --client-column client --checkpoint best --empty zero --no-tracking --engine {engine}",
+        "estimate --client-column client --checkpoint best --empty zero --utility accuracy",
+        *["--no-tracking", "--engine", engine],
         *["--data", *folder.glob("train.*"), "--test", *folder.glob("test.*"), *flags],
     )
     assert (result["method"], result["evaluations"]) == ("shapley", 255)

@@ -18,7 +18,9 @@ TRAINING = {"rounds": 2, "lr": 0.03, "repeats": 5, "method": "shapley", "utility
 @pytest.mark.slow
 @pytest.mark.skipif(find_spec("flwr") is None, reason="needs the flower extra")
 @pytest.mark.skipif(not all(map(shutil.which, TOOLS)), reason="needs openssl and ssh-keygen")
-def test_hospitals_get_the_pooled_shapley_values_and_run_none_of_the_apps_code(shared, mlflow_client):
+def test_hospitals_get_the_pooled_shapley_values_and_run_none_of_the_apps_code(
+    shared, mlflow_client, planned
+):
     hospitals = write_clients(Path.cwd(), "heart", None, 4, 0)[:2]  # Each costs a process, and its imports.
     flags = [f"--{name}={value}" for name, value in TRAINING.items()]
     assert run(["app", "valuation", "--sites", "2", "--target", "y", "--output", "result", *flags]) == 0

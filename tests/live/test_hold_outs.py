@@ -126,7 +126,7 @@ def test_a_precision_is_sought_as_when_pooled_and_its_first_seeds_are_announced(
     found, expected = (flce.estimate(f, **QUICK, precision=50) for f in (meet(files), pooled))
     assert found.settings["repeats"] == expected.settings["repeats"] == 4
     assert found.uncertainty["counted"] == pytest.approx(expected.uncertainty["counted"], abs=1e-3)
-    assert "'north' makes about 24 passes" in caplog.text  # 4 seeds, 2 rounds, and 3 models.
+    assert "'north' makes about 120 passes" in caplog.text  # 5 folds, 4 seeds, 2 rounds, and 3 models.
 
 
 def test_a_site_trains_on_no_portion_under_its_minimum(files):

@@ -29,10 +29,12 @@ def test_json_holds_the_contract_and_the_python_api_agrees(flce_json):
     result = flce_json(SMALL)
     expected = flce.estimate(flce.load_dataset("tictactoe", clients=3), rounds=2, threads=1, cache=False)
     assert result["contributions"] == expected.contributions
-    assert result["grand_utility"] == pytest.approx(sum(result["contributions"].values()))
+    assert result["grand_utility"] == pytest.approx(
+        result["empty_utility"] + sum(result["contributions"].values())
+    )
     assert result["seconds"] > 0
     assert result["intervals"] == {client: list(ends) for client, ends in expected.intervals.items()}
-    fixed = {"method": "shapley", "payouts": None, "empty_utility": 0, "evaluations": 7}
+    fixed = {"method": "shapley", "payouts": None, "fit_to_pay": False, "evaluations": 7}
     assert result.items() >= {**fixed, "trained": 7, "engine": "compiled", "run_id": None}.items()
     assert not Path("mlflow.db").exists()
 
@@ -44,12 +46,10 @@ def test_the_help_leads_with_the_options_of_a_first_run(capsys):
     assert len(options) == len(set(options)) > 50
 
 
-def test_the_terminal_shows_columns_names_and_conventions(clinics, capsys):
+def test_the_terminal_shows_columns_names_and_the_utility(clinics, capsys):
     assert run([*clinics.split(), "--target", "cured", "--repeats", "2", "--threads", "1"]) == 0
     printed = capsys.readouterr()
-    assert all(
-        text in printed.out for text in ("007", "[red]x", "--checkpoint last --empty constant", "compiled")
-    )
+    assert all(text in printed.out for text in ("007", "[red]x", "Contribution to accuracy"))
     assert all(text in printed.err for text in ("dose", "number", "colour", "category"))
 
 

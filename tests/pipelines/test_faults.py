@@ -18,7 +18,7 @@ from flce.pipelines import cli
 from tests.processes import finish, free_port, run_flce, start, start_flce, wait_until, web_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_charts")]
-ESTIMATE = "estimate --dataset tictactoe --clients 5 --rounds 3"
+ESTIMATE = "estimate --dataset tictactoe --clients 5 --rounds 3 --precision off"
 TUNE = "tune --dataset tictactoe --clients 3 --rounds 3 --trials 4"
 STUDY = """
 description: Two seeds.

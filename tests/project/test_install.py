@@ -55,18 +55,22 @@ def test_a_wheel_from_a_git_url_is_whole_and_runs_elsewhere(repository):
     call(sys.executable, "-m", "pip", "install", *offline, "--target", "site", wheel)
     environment = {**os.environ, "PYTHONPATH": str(Path("site").absolute())}
     assert "site/flce" in call(sys.executable, "-c", "import flce; print(flce.__file__)", env=environment)
-    line = "estimate --dataset tictactoe --clients 3 --engine batched --no-tracking --output out --json"
+    line = "estimate --dataset tictactoe --clients 3 --engine batched --precision off"
+    line += " --no-tracking --output out --json"
     assert json.loads(call("site/bin/flce", *line.split(), env=environment))["trained"] == 7
 
 
 def test_mlflow_runs_an_entry_point_from_a_git_url(repository, mlflow_client):
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    parameters = [f"-P{pair}" for pair in ("clients=3", "rounds=2", "local_epochs=2", "engine=batched")]
+    parameters = [
+        f"-P{pair}" for pair in ("clients=3", "rounds=2", "local_epochs=2", "engine=batched", "repeats=2")
+    ]
     launch = ["run", repository.as_uri(), "-e", "estimate", "--env-manager=local", *parameters]
     call(sys.executable, "-m", "mlflow", *launch, env=environment)
     (run,) = mlflow_client.search_runs(["0"])
     assert run.info.status == "FINISHED"
-    assert (run.data.params["settings.local_epochs"], run.data.metrics["cost/evaluations"]) == ("2", 7)
+    assert (run.data.params["settings.local_epochs"], run.data.metrics["cost/evaluations"]) == ("2", 14)
+    assert run.data.params["test_set.folds"] == "5"
     assert "valuation.json" in [file.path for file in mlflow_client.list_artifacts(run.info.run_id)]
 
 

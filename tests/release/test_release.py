@@ -51,7 +51,11 @@ EARLIER_DEFAULTS = {
     (FIRST, "cosine"): "--utility cosine-gradient",
 }
 """The upgrade step for commands that left these to the first release's defaults for a recording."""
+AS_RELEASED = {"precision": "off", "withhold-flagged": "false", "utility": "", "checkpoint": "", "empty": ""}
+"""The way back to a release's figures. The empty ones take the value that its result states."""
 WITHDRAWN_FLAG, WITHDRAWN_SETTING = "--refresh-cache", "refresh_cache"
+UNDOCUMENTED = ("round_value", "games_value")
+"""Fields of `Estimate` that the manual never named, and that only built-in methods set."""
 SOURCE_FLAGS = (
     "--data --dataset --test --client-test --live --encoder --encoding-from --recording --utilities "
     "--model --metric"
@@ -77,6 +81,9 @@ def skip_if_own_models_differ(released, line):
 
 def run_again(release, name, released, flags=""):
     line = f"{COMMANDS[release][name]} {EARLIER_DEFAULTS.get((release, name), '')}"
+    for option, value in AS_RELEASED.items():
+        value = value or released["printed"][name]["settings"].get(option)
+        line += f" --{option} {value}" if value not in (None, "given") and f"--{option}" not in line else ""
     skip_if_own_models_differ(released, line)
     if "--statements" in line and "--output" not in flags:
         flags += " --output again"
@@ -142,14 +149,20 @@ def test_public_names_keep_their_parameters(released):
     for name, old in released["surface"].items():
         if ":" not in name:  # The first archive names no modules.
             name = "flce.flower:record" if name == "flower.record" else f"flce:{name}"
+        if name.rpartition(".")[2] in UNDOCUMENTED:
+            continue
         value = pkgutil.resolve_name(name)
         module, _, member = name.partition(":")
         if module in store.PUBLIC_MODULES:
             assert member.partition(".")[0] in sys.modules[module].__all__
         if name == "flce:attack":  # Leaving the ratio out has always meant the attack's own default.
             old = [[key, kind, "None" if key == "ratio" else default] for key, kind, default in old]
-        if name == "flce:Estimate":  # The manual never named these, and only built-in methods set them.
-            old = [parameter for parameter in old if parameter[0] not in ("round_value", "games_value")]
+        if name == "flce:Estimate":
+            old = [parameter for parameter in old if parameter[0] not in UNDOCUMENTED]
+        if name == "flce:report":  # Withholding is now the default.
+            old = [
+                [key, kind, "None" if key == "withhold_flagged" else default] for key, kind, default in old
+            ]
         if old is not None and name != "flce:Rounds":  # Methods are given their rounds, and never build them.
             new = store.parameters(value)
             positional = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]
@@ -182,7 +195,9 @@ def test_built_ins_keep_their_names():
 @pytest.mark.parametrize(("release", "name"), ESTIMATES)
 def test_an_estimate_gives_the_same_figures(release, name, released):
     old, new = released["printed"][name], run_again(release, name, released, "--no-cache")
-    assert without(old["settings"], "cache", WITHDRAWN_SETTING).items() <= new["settings"].items()
+    assert (
+        without(old["settings"], "cache", "precision", WITHDRAWN_SETTING).items() <= new["settings"].items()
+    )
     # With folds, the release counted the first fold's rows alone, which is a fault.
     faulty = ["rows"] if "--folds" in COMMANDS[release][name] else []
     assert without(new["data"], *faulty) == without(old["data"], *faulty)
@@ -284,7 +299,7 @@ def test_a_ledger_verifies_and_is_continued(released):
     assert leaves(old).items() <= leaves(store.run_json("ledger show")).items()
     check = "ledger verify --result results/exact --result results/withheld"
     assert store.run_json(check)["verified"]
-    store.run("ledger add results/later --period 2026-Q3")
+    store.run("ledger add results/later --period 2026-Q3 --reason Agreed")
     store.run("ledger release south --period 2026-Q2")
     assert store.run_json(f"{check} --result results/later")["verified"]
     assert Path("ledger.jsonl").read_bytes().startswith(lines)

@@ -1,4 +1,4 @@
-"""However many seeds and folds are trained, only the first seed's engines and the current one's are held."""
+"""However many seeds and folds are trained, only the engines of a few seeds are held."""
 
 import gc
 import weakref
@@ -22,10 +22,11 @@ def test_a_seeds_engines_are_freed_without_a_collection_of_garbage(engine, more,
         start(self, *arguments)
 
     monkeypatch.setattr(Engine, "__init__", start)
+    monkeypatch.setattr("flce.clients.pooled.GAMES_AT_ONCE", 4)
     federation = with_hold_out(make_federation(), seed=0, folds=2)
     gc.disable()
     try:
-        flce.estimate(federation, repeats=4, rounds=2, threads=1, engine=engine, **more)
+        flce.estimate(federation, repeats=8, rounds=2, threads=1, engine=engine, **more)
     finally:
         gc.enable()
-    assert len(alive) >= 4 * 2 and max(alive) == 2 * 2
+    assert len(alive) >= 8 * 2 and max(alive) <= 2 + 4 + 1  # The last trains for the four before it.

@@ -87,5 +87,5 @@ def test_a_model_in_the_file_never_runs_whatever_the_options(benchmark, declare,
 
 def test_a_built_in_models_cell_keeps_its_released_key(declare, monkeypatch):
     monkeypatch.setattr("importlib.metadata.version", lambda _: "0.1.0")
-    (cell,) = expand(read_study(declare(STUDY)))
+    (cell,) = expand(read_study(declare(f"{STUDY}conventions: paper\n")))
     assert cell.key == "6645e2531d06e7b32bb15a1eb98e200377777e7ed54c4673ccd9608c820842ac"

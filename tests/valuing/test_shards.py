@@ -209,7 +209,7 @@ def test_the_commands_pay_compare_and_verify(flce_json):
     pd.concat([table, table[table.who == "a"].assign(who="a2")]).to_csv("rows.csv", index=False)
     data = "--data rows.csv --target y --client-column who --rounds 3 --lr 0.05 --budget 100 --no-tracking"
     result = flce_json(f"estimate {data} --method shard-shapley --pot 100 --output out --statements")
-    assert sum(map(float, result["payouts"].values())) == pytest.approx(100)
+    assert sum(map(float, [*result["payouts"].values(), *result["withheld"].values()])) == pytest.approx(100)
     assert "shards of one size" in Path("out/report.html").read_text(encoding="utf-8")
     checks = flce_json("verify out --data rows.csv")["checks"]
     assert {check["status"] for check in checks} == {"passed"}

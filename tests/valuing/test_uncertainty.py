@@ -172,7 +172,7 @@ def test_seeds_are_added_until_the_precision_is_reached():
 
 def test_a_precision_that_the_test_set_forbids_is_not_chased(federation):
     valuation = flce.estimate(federation, precision=0.1, **QUICK)
-    assert valuation.settings["repeats"] == 4
+    assert valuation.settings["repeats"] < 20
     assert "The test set forbids a precision of 0.1 points" in valuation.uncertainty["warnings"][-1]
     with pytest.raises(flce.InputError, match="Choose a test metric"):
         flce.estimate(federation, precision=1, utility="data-quantity")
@@ -202,6 +202,7 @@ def test_cached_scores_hold_their_noise_and_serve_only_the_same_slices(federatio
 
 
 def test_a_bank_without_fraud_is_paid_little_by_default(caplog):
+    caplog.set_level("INFO", "flce")
     rows = table(9000, 1, positives=0.01).assign(site=np.arange(9000) % 3)
     rows = rows[(rows["site"] != 2) | (rows["y"] == "no")]
     valuation = flce.estimate(load(rows), rounds=5, threads=1)

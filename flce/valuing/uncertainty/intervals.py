@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
-from flce.core.fitness import unmeasured
 from flce.core.shares import pot_shares
 from flce.core.valuation import ROUNDING, Uncertainty, Valuation
 from flce.valuing.uncertainty.advice import describe_uncertainty
@@ -72,7 +71,7 @@ def with_uncertainty(valuation: Valuation) -> Valuation:
     above = _above(values, list(noises.values())) if len(clients) <= MOST_RANKED else None
     uncertainty = Uncertainty(
         counted=counted,
-        left_out=unmeasured(valuation),
+        left_out=valuation.unmeasured_noise(),
         largest=max(noises, key=lambda name: (counted[name], noises[name].margins[:-1].max())),
         precision=_precision(shares),
         shares=dict(zip(clients, shares.tolist(), strict=True)),

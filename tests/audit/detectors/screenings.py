@@ -12,7 +12,8 @@ from tests.histories import update_history
 
 def examine(subject, detectors=DETECTORS, effects=False, **settings):
     source = open_source(subject, Settings.parse({"threads": 1, **settings}))
-    return screen_source(source, detectors, effects=effects)
+    screening = screen_source(source.by_name(), detectors, effects=effects)
+    return screening.by_owner(source.owners.owner_of) if source.owners.are_declared else screening
 
 
 def rounds_of(updates, weights=None):

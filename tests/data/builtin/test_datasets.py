@@ -65,7 +65,7 @@ def test_the_endgames_are_the_uci_file(shared):
 def test_tictactoe_needs_no_file_and_carries_the_papers_settings():
     federation = load_dataset("tictactoe", partition="label")
     assert (federation.sizes.sum(), len(federation.test), federation.input_shape) == (862, 96, (27,))
-    paper = {"lr": 0.008, "rounds": 80, "hidden": 16, "batch_size": 16, "checkpoint": "best", "empty": "zero"}
+    paper = {"lr": 0.008, "rounds": 80, "hidden": 16, "batch_size": 16}
     assert federation.defaults == paper
     assert federation.digest == load_dataset("tictactoe", partition="label", alpha=0.8).digest
     settings = DataSettings(dataset="tictactoe", partition="label")
