@@ -81,7 +81,7 @@ def skip_if_own_models_differ(released, line):
 
 def run_again(release, name, released, flags=""):
     line = f"{COMMANDS[release][name]} {EARLIER_DEFAULTS.get((release, name), '')}"
-    for option, value in AS_RELEASED.items():
+    for option, value in AS_RELEASED.items() if line.startswith("estimate") else ():
         value = value or released["printed"][name]["settings"].get(option)
         line += f" --{option} {value}" if value not in (None, "given") and f"--{option}" not in line else ""
     skip_if_own_models_differ(released, line)
