@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAPER = {"clients": 8, "partition": "label"}
 CONVENTIONS = {"checkpoint": "best", "empty": "zero", "utility": "accuracy"}
 CASES: dict[str, tuple[dict[str, Any], dict[str, Any], float]] = {
-    **{name: ({"name": name, **PAPER}, CONVENTIONS, 1.4) for name in ("tictactoe", "adult", "bank", "dota2")},
+    **{name: ({"name": name, **PAPER}, CONVENTIONS, 1) for name in ("tictactoe", "adult", "bank", "dota2")},
     "stack-adult": ({"name": "adult", **PAPER}, {"model": "stack", "rounds": 3, **CONVENTIONS}, 3),
     "stack-wine": ({"name": "wine", **PAPER}, {"model": "stack", "rounds": 5}, 3),
     "cnn": ({"name": "mnist", "clients": 5, "max_rows": 6_000}, {"rounds": 3}, 2),

@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
 # Work is counted as rows × passes × parameters. This much takes the compiled engine about a minute a core.
 AFFORDABLE_WORK = 3e12
 WORK_OF_SCORING = 2e7
+MOST_TRAIL_FLOATS = 2**18
 OTHER_MODELS, WORK_OF_A_STEP = 10, 2e7
 """A model that is no stack of linear layers takes so many times the work, and this much more a step."""
 log = logging.getLogger("flce")
@@ -48,7 +49,9 @@ class FederatedEvaluator(Evaluator):
         self.coordinator = Coordinator(client_group)
         self.members, self.metrics = client_group.members, self.job.metrics
         training = self.job.training
-        n_weights = sum(weights.numel() for weights in self.job.model.parameters())  # Frozen ones cost too.
+        self._n_weights = n_weights = sum(each.numel() for each in self.job.model.parameters())  # Frozen too.
+        self._grand_trail: tuple[torch.Tensor, ...] = ()
+        """The grand coalition's models of every round, which spare training it again for its learning curve."""
         self.work = client_group.sizes.sum() / 2 * training.rounds * training.local_epochs * n_weights
         """The work of training a coalition that holds half of all rows."""
         self.affordable = int(np.clip(AFFORDABLE_WORK / self.work, 2**8, 2**16))
@@ -93,11 +96,16 @@ class FederatedEvaluator(Evaluator):
         self, coalitions: np.ndarray, after_step: AfterStep | None = None, stride: int = 1
     ) -> np.ndarray:
         """Train non-empty coalitions as one chunk, and return their scores (coalitions, entries, metrics)."""
-        module = FederatedTraining(self.coordinator, self.scorer, coalitions, after_step)
+        is_small = self._n_weights * self.job.training.rounds <= MOST_TRAIL_FLOATS
+        grand = np.flatnonzero(coalitions.all(axis=1) & is_small)
+        module = FederatedTraining(self.coordinator, self.scorer, coalitions, after_step, grand)
         with module.trained(stride):
+            self._grand_trail = module.trails() or self._grand_trail
             return module.final_scores()
 
     def learning_curve(self) -> np.ndarray:
+        if self._grand_trail:
+            return self.scorer.score(self._grand_trail[0])
         curve: list[torch.Tensor] = []
         queue = ScoreQueue(self.scorer.score_on_device, self.scorer.floats_per_scoring)
         note = partial(queue.add, receive=curve.append)

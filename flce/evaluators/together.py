@@ -87,27 +87,25 @@ class _JointGroup(PooledGroup):
 class _JointCoordinator(Coordinator):
     def __init__(self, wanted: Sequence[Wanted]) -> None:
         super().__init__(_JointGroup([cast(PooledGroup, each.evaluator.client_group) for each in wanted]))
-        self.initial = torch.cat([each.evaluator.coordinator.start(len(each.keys))[0] for each in wanted])
+        self._initial = torch.cat([each.evaluator.coordinator.start(len(each.keys))[0] for each in wanted])
 
     def start(self, n_coalitions: int) -> tuple[Tensor, State]:
-        return self.initial, super().start(n_coalitions)[1]
+        return self._initial, super().start(n_coalitions)[1]
 
 
 def _train_jointly(wanted: Sequence[Wanted], advance: Callable[[float], None]) -> None:
     """Where the grand coalition is among those wanted, its learning curve is kept too."""
     started, coordinator = clock.now(), _JointCoordinator(wanted)
     coalitions = block_diag(*(each.coalitions for each in wanted))
-    is_grand = torch.from_numpy(np.concatenate([each.coalitions.all(axis=1) for each in wanted]))
-    trail = [coordinator.initial[None, is_grand]]
+    grand = np.flatnonzero(np.concatenate([each.coalitions.all(axis=1) for each in wanted]))
 
     def after_step(step: FederatedTraining) -> None:
-        trail.append(step.models[:, is_grand])
         advance(len(coalitions) * len(step.played) / coordinator.job.training.rounds)
 
     vectors: dict[bytes, np.ndarray] = {}
-    training = FederatedTraining(coordinator, wanted[0].evaluator.scorer, coalitions, after_step)
+    training = FederatedTraining(coordinator, wanted[0].evaluator.scorer, coalitions, after_step, grand)
     with training.trained(coordinator.at_once(coalitions)), torch.no_grad():
-        seconds, curves = (clock.now() - started) / len(coalitions), iter(torch.cat(trail).unbind(dim=1))
+        seconds, curves = (clock.now() - started) / len(coalitions), iter(training.trails())
         by_run = training.params.split([len(each.keys) for each in wanted])
         for each, params in zip(wanted, by_run, strict=True):
             scores, scorer = each.scores, each.evaluator.scorer

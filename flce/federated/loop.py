@@ -30,7 +30,9 @@ class FederatedTraining(pl.LightningModule):
         scorer: GroupScorer,
         coalitions: np.ndarray,
         after_step: AfterStep | None,
+        followed: np.ndarray,
     ) -> None:
+        """The models of the coalitions at the places `followed` are kept for every round."""
         super().__init__()
         self.automatic_optimization = False
         self.coordinator, self.scorer, self.coalitions = coordinator, scorer, coalitions
@@ -40,6 +42,8 @@ class FederatedTraining(pl.LightningModule):
         self.models = torch.empty(0)
         """(rounds, coalitions, params): the models after each of those rounds."""
         self.params, self.state = coordinator.start(len(coalitions))
+        self._followed = torch.from_numpy(followed)
+        self._trail = [self.params[None, self._followed]]
         self.scores: Tensor | None = None
         """(coalitions, metrics): under the checkpoint `best`, the best scores so far."""
         self.best: Tensor | None = None
@@ -76,6 +80,7 @@ class FederatedTraining(pl.LightningModule):
         models, self.state = self.coordinator.play_several(self.params, self.state, self.coalitions, numbers)
         self.params = models[-1].clone() if len(models) > 1 else models[0]  # A view would keep every round.
         self.played, self.models, self._round_scores = numbers, models, None
+        self._trail.append(models[:, self._followed])
         training = self.coordinator.job.training
         scored = models[max(0, 2 - numbers[0]) :]
         if training.checkpoint == "best" and len(scored):
@@ -95,6 +100,10 @@ class FederatedTraining(pl.LightningModule):
         scores = self.scorer.entries(self.best[is_first], shares_round[is_first].cpu().numpy())
         places = (is_first.flatten().cumsum(0) - 1).view_as(same).gather(1, same).cpu().numpy()
         return scores[places].diagonal(axis1=1, axis2=3).copy()
+
+    def trails(self) -> tuple[Tensor, ...]:
+        """Return each followed coalition's models (rounds + 1, params), from the initial one on."""
+        return torch.cat(self._trail).unbind(dim=1)
 
     def round_scores(self) -> Tensor:
         """Return the current models' scores (coalitions, metrics), computed at most once a round."""

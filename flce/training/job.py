@@ -4,7 +4,7 @@ import os
 import threading
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import pytorch_lightning as pl
@@ -141,7 +141,12 @@ def choose_device(execution: "Execution") -> torch.device:
 
 
 def usable_cores() -> int:
+    physical = _physical_cores()
+    return min(physical, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else physical
+
+
+@cache
+def _physical_cores() -> int:
     import psutil
 
-    physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    return min(physical, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else physical
+    return psutil.cpu_count(logical=False) or os.cpu_count() or 1

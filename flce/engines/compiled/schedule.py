@@ -29,8 +29,8 @@ def cut_evenly(work: np.ndarray, count: int) -> list[slice]:
 
 def cut_clients(members: np.ndarray, most: int) -> list[slice]:
     """Return runs of clients that have at most about `most` memberships each, and never part of a client."""
-    counts = members.sum(axis=0)
-    return cut_evenly(counts, -(-int(counts.sum()) // most))
+    count = -(-np.count_nonzero(members) // most)
+    return cut_evenly(members.sum(axis=0), count) if count > 1 else [slice(0, members.shape[1])]
 
 
 def cut_pieces(

@@ -46,6 +46,10 @@ class Auc(SummedMetric):
         expected = total["misordered"] / 2 * (ratio(own, all_own) + ratio(others, all_others))
         return _per_pair(expected - blocks["misordered"], total)
 
+    def best_constant(self, usual: Tensor, targets: Tensor, schema: Schema) -> tuple[Tensor, float] | None:
+        """Every constant ties all rows, so none has to be ranked."""
+        return (usual[0], 0.5) if schema.task == "multilabel" or (targets != targets[0]).any() else None
+
     def __call__(self, outputs: Tensor, targets: Tensor, schema: Schema) -> Tensor:
         actual = labels_held(targets, schema)
         if schema.task == "binary":
