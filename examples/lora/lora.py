@@ -64,5 +64,5 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     federation = federate(arguments.folder, arguments.base, seed=arguments.seed)
-    settings = {"rounds": 2, "batch_size": 8, "lr": 0.003, "seed": arguments.seed}
+    settings = {"rounds": 2, "batch_size": 8, "lr": 0.003, "seed": arguments.seed, "precision": "off"}
     print(flce.estimate(federation, model=with_lora, model_options={"base": arguments.base}, **settings))

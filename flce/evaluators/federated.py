@@ -49,9 +49,10 @@ class FederatedEvaluator(Evaluator):
         self.coordinator = Coordinator(client_group)
         self.members, self.metrics = client_group.members, self.job.metrics
         training = self.job.training
-        self._n_weights = n_weights = sum(each.numel() for each in self.job.model.parameters())  # Frozen too.
+        n_weights = sum(weights.numel() for weights in self.job.model.parameters())  # Frozen ones cost too.
+        self._keeps_trail = n_weights * training.rounds <= MOST_TRAIL_FLOATS
         self._grand_trail: tuple[torch.Tensor, ...] = ()
-        """The grand coalition's models of every round, which spare training it again for its learning curve."""
+        """The grand coalition's models of every round, so that its learning curve needs no training."""
         self.work = client_group.sizes.sum() / 2 * training.rounds * training.local_epochs * n_weights
         """The work of training a coalition that holds half of all rows."""
         self.affordable = int(np.clip(AFFORDABLE_WORK / self.work, 2**8, 2**16))
@@ -96,8 +97,7 @@ class FederatedEvaluator(Evaluator):
         self, coalitions: np.ndarray, after_step: AfterStep | None = None, stride: int = 1
     ) -> np.ndarray:
         """Train non-empty coalitions as one chunk, and return their scores (coalitions, entries, metrics)."""
-        is_small = self._n_weights * self.job.training.rounds <= MOST_TRAIL_FLOATS
-        grand = np.flatnonzero(coalitions.all(axis=1) & is_small)
+        grand = np.flatnonzero(coalitions.all(axis=1) & self._keeps_trail)
         module = FederatedTraining(self.coordinator, self.scorer, coalitions, after_step, grand)
         with module.trained(stride):
             self._grand_trail = module.trails() or self._grand_trail

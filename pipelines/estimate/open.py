@@ -94,9 +94,8 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
         provenance = data.model_dump(mode="json", exclude_defaults=True) | {"vertical": True, "key": key}
     else:
         federation = load_federation(data, seed, needs_test=needs_test)
-        test = "no test set" if federation.test is None else f"{len(federation.test):,} test rows"
-        sizes = f"{len(federation.clients)} clients, {federation.sizes.sum():,} rows, {test}"
-        log.info("%s: %s, %s.", federation.name, federation.task, sizes)
+        rows = _rows(int(federation.sizes.sum()), len(federation.test or ()), federation.dealer is not None)
+        log.info("%s: %s, %d clients, %s.", federation.name, federation.task, len(federation.clients), rows)
         provenance = data.resolved().model_dump(mode="json", exclude_defaults=True)
     if take(values, Tuned).tuned:
         from flce.pipelines.tuning.lookup import best_settings
@@ -106,9 +105,17 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
     return Inputs(federation, settings, provenance, federation.columns, getattr(federation, "encoding", None))
 
 
+def _rows(n_training: int, n_test: int, can_deal: bool) -> str:
+    """Rows that flce held out may yet be dealt into folds, so they are not called test rows."""
+    if can_deal:
+        return f"{n_training + n_test:,} rows"
+    return f"{n_training:,} rows, " + (f"{n_test:,} test rows" if n_test else "no test set")
+
+
 @contextmanager
 def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
     from flce.live.connect import current_transport, open_live
+    from flce.sources.open import clients_of
 
     _refuse(values, {"utilities", "recording"}, "has no effect on live clients")
     _require("live", values)
@@ -122,10 +129,9 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
     own_model = [str(settings.model)] if ":" in str(settings.model) else []
     hold_out = needs_hold_out(settings)
     with open_live(values, transport, seed=settings.seed, hold_out=hold_out, allow_model=own_model) as live:
-        holder = "the server" if live.test else "the clients"
-        test = f"{live.n_test_rows:,} test rows at {holder}" if live.n_test_rows else "no test set"
         n_rows = sum(held.n_rows for held in live.holdings.values())
-        log.info("live: %s, %d clients, %s rows, %s.", live.schema.task, len(live.names), f"{n_rows:,}", test)
+        rows = _rows(n_rows, live.n_test_rows, clients_of(live).can_deal)
+        log.info("live: %s, %d clients, %s.", live.schema.task, len(live.names), rows)
         provenance = take(values, TableSettings).model_dump(mode="json", exclude_defaults=True)
         sites = ("live", "data", "test", "client_test", "weighting", "site_options", "separate_groups")
         named = (*sites, "folds", "encoding_from", "attack", "attackers", "attacker", "attack_ratio")

@@ -26,7 +26,7 @@ def show_valuation(valuation: Valuation, audit: Audit) -> None:
     _show_columns(_amounts(valuation, audit) | _figures(valuation, audit, number))
     out.print(valuation.uncertainty["summary"][0] if valuation.uncertainty else describe_intervals(valuation))
     show_flags(audit)
-    if audit.withheld:
+    if audit.withheld and total(audit.withheld):
         amounts = (
             f"{money(total(audit.withheld), audit.currency)} from {listed(list(audit.withheld), MOST_NAMES)}"
         )
@@ -61,7 +61,7 @@ def _amounts(valuation: Valuation, audit: Audit) -> dict[str, list[str]]:
     columns = {"Client": clients}
     if audit.payouts:
         columns[in_currency("Payout", audit.currency)] = [money(audit.payouts[client]) for client in clients]
-    if withheld := audit.withheld:
+    if (withheld := audit.withheld) and total(withheld):
         columns["Withheld"] = [money(withheld[client]) if client in withheld else "" for client in clients]
     if audit.payout_intervals and has_margins(valuation):
         columns["95% interval"] = [" to ".join(map(money, audit.payout_intervals[c])) for c in clients]

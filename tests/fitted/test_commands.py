@@ -40,9 +40,9 @@ def test_the_pipeline_of_the_manual_pays_the_flipped_client_least_and_flags_it(c
 
 @pytest.mark.slow
 def test_the_vertical_example_of_the_manual_runs_and_verifies(flce_json):
-    exec("\n".join(blocks("vertical.md", "python")).replace("folds=5", "folds=2"), names := {})
+    exec("\n".join(blocks("vertical.md", "python")), names := {})
     (line,) = blocks("vertical.md", "sh")
-    line = line.replace("\\\n", "").removeprefix("flce ").replace("--folds 5", "--folds 2")
+    line = line.replace("\\\n", "").removeprefix("flce ")
     result = flce_json(f"{line} --no-tracking --output result")
     assert (result["contributions"], result["trained"]) == (names["retrained"].contributions, 0)
     assert result["data"]["columns"] == {"clinic": 2, "imaging": 2, "lab-a": 1, "lab-b": 1, "broker": 2}

@@ -37,7 +37,9 @@ ON_ITS_OWN = r"estimate --dataset tictactoe(?!.*--(scheduler|model))"
         "other-data.md",
     ],
 )
-def test_python_snippets_run(name, mlflow_client):
+def test_python_snippets_run(name, mlflow_client, request):
+    if name == "python.md":  # The others would only take longer.
+        request.getfixturevalue("planned")
     (page, *_) = (page for page in PAGES if page.name == name)
     snippets = blocks(page, "python")
     assert snippets
@@ -72,12 +74,10 @@ def test_commands_that_need_no_files_run(line, flce_json):
         assert result["settings"][setting] == value
 
 
-def test_the_clinics_are_paid_as_the_guide_says(mlflow_client, capsys):
-    guide = ROOT / "docs/paying.md"
+def test_the_clinics_are_paid_as_the_guide_says(mlflow_client, capsys, planned):
     runpy.run_path(str(ROOT / "examples/clinics/make_files.py"))
-    # The guide's folds and repeats would take nine times as long.
-    Path("consortium.yaml").write_text(re.sub(r"(folds|repeats): 3\n", "", *blocks(guide, "yaml")))
-    for line in re.findall(r"^flce (.*)", "".join(blocks(guide, "sh")), re.M):
+    commands = "".join(blocks(ROOT / "docs/paying.md", "sh")).replace("\\\n", "")
+    for line in re.findall(r"^flce (.*)", commands, re.M):
         assert run(shlex.split(line)) == 0, line
     assert "Flag on west" in capsys.readouterr().out
     paid = pd.read_csv("q1/payouts.csv", index_col=0).filter(regex="(?i)^payout").iloc[:, 0]

@@ -116,7 +116,7 @@ def test_a_server_cannot_make_a_remote_site_attack():
     ],
 )
 def test_the_flags_on_updates_reach_live_clients(attack, kind):
-    """Few coalitions are trained, since a site that echoes has to guess which earlier model each continues."""
+    """Few coalitions are trained, since a site that echoes must guess which earlier model each continues."""
     live = meet(write_files(), {"east": {"attack": SiteAttack(attack, 4)}})
     _, screening = value_and_screen(live, Settings.parse(QUICK | {"method": "individual"}), Progress())
     assert [(flag.client, flag.kind) for flag in screening.flags] == [("east", kind)]
