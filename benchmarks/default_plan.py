@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any, cast
 
@@ -75,6 +76,10 @@ def steadiness(names: list[str], n_seeds: int) -> bool:
     return is_met and flagged <= MOST_FLAGGED * members
 
 
+def looked_up(utilities: np.ndarray, coalitions: np.ndarray) -> np.ndarray:
+    return np.asarray(utilities[coalitions @ (1 << np.arange(coalitions.shape[1]))])
+
+
 def truth(federation: Federation, pool: Samples, valuation: Valuation) -> np.ndarray:
     """Return the exact Shapley values on the pool, of models that are trained on folds under other seeds."""
     assert federation.dealer
@@ -88,9 +93,7 @@ def truth(federation: Federation, pool: Samples, valuation: Valuation) -> np.nda
             utilities = np.append(
                 source.constant_score() or 0, scores[:, history.metrics.index(valuation.utility)]
             )
-            table = BatchGame(
-                history.clients, lambda rows, u=utilities: u[rows @ (1 << np.arange(rows.shape[1]))]
-            )  # type: ignore[misc]
+            table = BatchGame(history.clients, partial(looked_up, utilities))
             values.append(pd.Series(shapley(table), history.clients)[[*valuation.contributions]])
     return np.asarray(np.mean(values, axis=0))
 

@@ -9,6 +9,7 @@ clean, and the others have 20, 40 and 60% of their labels shuffled.
 import logging
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,7 @@ def measure(table: pd.DataFrame) -> Iterator[dict[str, object]]:
         seed: flce.load_table(table, target="y", client_column="site", seed=seed) for seed in SEEDS
     }
     for utility in UTILITIES:
-        scoring = {"utility": utility, "metric": brier if utility == "brier" else None}
+        scoring: dict[str, Any] = {"utility": utility, "metric": brier if utility == "brier" else None}
         found = [flce.estimate(own, repeats=4, seed=seed, **scoring) for seed, own in federations.items()]
         shares = np.array([[float(v) for _, v in sorted(shares_of(each).values.items())] for each in found])
         yield {

@@ -29,7 +29,7 @@ def cut_evenly(work: np.ndarray, count: int) -> list[slice]:
 
 def cut_clients(members: np.ndarray, most: int) -> list[slice]:
     """Return runs of clients that have at most about `most` memberships each, and never part of a client."""
-    count = -(-np.count_nonzero(members) // most)
+    count = -(-int(np.count_nonzero(members)) // most)
     return cut_evenly(members.sum(axis=0), count) if count > 1 else [slice(0, members.shape[1])]
 
 
