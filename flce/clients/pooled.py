@@ -13,7 +13,7 @@ from flce.core.game import Profiles
 from flce.core.lockstep import Lockstep
 from flce.core.progress import Progress
 from flce.data.columns.outliers import has_extreme_targets
-from flce.data.federation import Federation, Samples
+from flce.data.federation import Federation, Samples, join_rows
 from flce.data.profiles import profiles
 from flce.data.split.folds import as_folds, in_every_fold
 from flce.data.split.portions import take_portion
@@ -117,11 +117,7 @@ class PooledClients(PooledData, RowClients):
 
 
 def _joined(parts: Sequence[Samples]) -> Samples:
-    if len(parts) == 1:
-        return parts[0]
-    features = np.concatenate([part.features for part in parts])
-    targets = np.concatenate([part.targets for part in parts])
-    return replace(parts[0], features=features, targets=targets, groups=None, slices=None)
+    return parts[0] if len(parts) == 1 else replace(join_rows(parts), cheat=parts[0].cheat)
 
 
 def _in_memory(rows: Samples) -> Samples:

@@ -1,6 +1,6 @@
 """A federation: each client's encoded rows, and the server's test set."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -16,6 +16,7 @@ from flce.data.schema import EXAMPLE_ROWS, Column, Schema
 
 if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
     from flce.data.encoding import SavedEncoding
+    from flce.data.originals import Originals
 
 UNNAMED = "own"
 """The name of a user's data that no single file names."""
@@ -52,6 +53,8 @@ class Samples:
     """(rows,): each dealt test row's block, which is the same in every deal."""
     dealt_from: str = ""
     """With `blocks`, the digest of all the rows that were dealt."""
+    origins: np.ndarray | None = None
+    """(rows,): each row's position in the user's own table."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -76,13 +79,19 @@ class Samples:
             groups=None if self.groups is None else self.groups[rows],
             slices=None if self.slices is None else self.slices[rows],
             blocks=None if self.blocks is None else self.blocks[rows],
+            origins=None if self.origins is None else self.origins[rows],
         )
 
 
 def join_rows(parts: Iterable[Samples]) -> Samples:
-    """Return just the features and targets of several holders' rows, as one."""
-    features, targets = zip(*((part.features, part.targets) for part in parts), strict=True)
-    return Samples(np.concatenate(features), np.concatenate(targets))
+    """Return just the features, targets and origins of several holders' rows, as one."""
+    features, targets, origins = zip(*((p.features, p.targets, p.origins) for p in parts), strict=True)
+    return Samples(np.concatenate(features), np.concatenate(targets), origins=joined_if_all(origins))
+
+
+def joined_if_all(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    present = [array for array in arrays if array is not None]
+    return np.concatenate(present) if len(present) == len(arrays) else None
 
 
 def rows_over_folds(sizes: np.ndarray, untested: np.ndarray) -> list[int]:
@@ -125,6 +134,8 @@ class Federation:
     """If the target is an array: how many outputs it needs, for a row or for each of its positions."""
     encoding: "SavedEncoding | None" = None
     """How the columns of users' tables became features. The first fold holds that of all folds."""
+    originals: "Originals | None" = None
+    """Users' own data has them, and a built-in data set has none."""
     untested_rows: Mapping[str, int] = field(default_factory=dict)
     """By client, the rows that no fold tests, such as all of a newcomer's."""
     dealer: Callable[[Deal], "Federation"] | None = field(default=None, init=False)

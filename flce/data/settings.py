@@ -12,6 +12,8 @@ from flce.core.tasks import Task
 from flce.core.text import as_option
 from flce.data.federation import Weighting
 from flce.data.limits import MAX_CLIENTS, MAX_FOLDS
+from flce.data.name_order import label_key
+from flce.data.recode import Recode, one_or_many
 
 Partition = Literal["iid", "quantity", "label"]
 
@@ -23,12 +25,8 @@ IMAGE_COLUMN, IMAGE_TARGET = "image", "label"
 """The columns of the table that a folder of images is read as."""
 
 
-def _one_or_many(value: Any) -> Any:
-    return (value,) if isinstance(value, str | int | float | Path) else value
-
-
-Texts = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
-Paths = Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(one_or_many)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(one_or_many)]
 
 
 def refuse_given(settings: Validated, names: Iterable[str], reason: str) -> None:
@@ -48,7 +46,14 @@ class TableSettings(Validated):
     ignore: Texts = Field((), description="A column to leave out.")
     categorical: Texts = Field((), description="A column to read as categories, whatever it holds.")
     numeric: Texts = Field((), description="A column to read as numbers, even if it looks like an ID.")
-    missing: Texts = Field((), description="A code that means missing, such as -999.")
+    missing: Texts = Field(
+        (), description="A code that means missing, such as -999, or chol=0 for one column."
+    )
+    recode: Annotated[tuple[Recode, ...], BeforeValidator(one_or_many)] = Field(
+        (),
+        description="Mend a site's column, as in '{site: east, column: outcome, labels: {positive: yes}}'.",
+    )
+    as_is: Texts = Field((), description="A column that is meant as it is, although flce doubts it; or all.")
     text: Texts = Field((), description="A column of text, to embed with --encoder.")
     image: Texts = Field((), description="A column of paths of images, to embed with --encoder.")
     encoder: str | None = Field(
@@ -82,6 +87,14 @@ class TableSettings(Validated):
         if self.target is None:
             raise InputError("Name the column to predict with --target.")
         return self.target
+
+    def takes_as_is(self, column: str) -> bool:
+        return not {"all", label_key(column)}.isdisjoint(map(label_key, self.as_is))
+
+    def at_site(self, name: str) -> Self:
+        """Keep the recodings that apply to one site's own files, and name no site in them."""
+        own = (each.model_copy(update={"site": None}) for each in self.recode if each.site in (None, name))
+        return self.model_copy(update={"recode": tuple(own)})
 
     @property
     def reads_folders(self) -> bool:

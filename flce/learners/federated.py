@@ -23,7 +23,7 @@ class FederatedLearner(Learner):
 
     @property
     def training_settings(self) -> set[str]:
-        return Training.model_fields.keys() - self.evaluator.job.ignored_settings
+        return Training.model_fields.keys() - {"model_input"} - self.evaluator.job.ignored_settings
 
     @cached_property
     def evaluator(self) -> FederatedEvaluator:

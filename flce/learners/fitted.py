@@ -1,15 +1,18 @@
 """Each coalition's model is fitted in one piece, on its members' data together."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from flce.clients.clients import PooledData
+from flce.data.federation import Samples
 from flce.evaluators.cluster.concurrency import cluster_at
 from flce.evaluators.fitted.cores import fit_on_cores
 from flce.evaluators.fitted.evaluator import FittedEvaluator, Spread
-from flce.evaluators.fitted.fitter import Fitter, StackedRows, fit_coalitions
+from flce.evaluators.fitted.fitter import CoalitionData, Fitter, StackedRows, fit_coalitions
 from flce.learners.learner import Learner, ModelsTrainedAlone
 from flce.scoring.concordance import auc_with_variance, concordance, sample_to_order
 from flce.scoring.own_metric import make_metric
@@ -29,15 +32,19 @@ class FittedLearner(Learner):
     @abstractmethod
     def _fitter(self) -> Fitter: ...
 
+    def _data(self, tests: Sequence[Samples], fitter: Fitter) -> CoalitionData:
+        return self.clients.coalition_data(tests)
+
     @cached_property
     def evaluator(self) -> FittedEvaluator:
         clients, fitter = self.clients, self._fitter()
         test_set = make_test_set(clients.table, make_metric(self.training.metric, clients.schema))
         assert test_set is not None, "A utility that needs a test set is refused without one."
-        return FittedEvaluator(clients.coalition_data(test_set.rows), fitter, test_set, self._spread())
+        return FittedEvaluator(self._data(test_set.rows, fitter), fitter, test_set, self._spread())
 
     def train_alone(self) -> ModelsTrainedAlone:
         evaluator, schema, parts = self.evaluator, self.clients.schema, self.evaluator.parts
+        assert isinstance(parts, StackedRows), "Only clients with rows of their own are trained alone."
         names = sorted(parts.names)
         members = [parts.members[name] for name in names]
         alone = np.array([[name == other for other in parts.names] for name in names])
@@ -48,7 +55,7 @@ class FittedLearner(Learner):
 
         def on_training_rows(model: int) -> np.ndarray:
             samples = [sample_to_order(rows) for rows in members]
-            fitted = fit_coalitions(StackedRows(parts.members, samples), evaluator.fitter, alone[[model]])
+            fitted = fit_coalitions(replace(parts, tests=samples), evaluator.fitter, alone[[model]])
             outputs = np.split(fitted.outputs[0], np.cumsum([len(rows) for rows in samples])[:-1])
             pairs = zip(outputs, samples, strict=True)
             return np.array([auc_with_variance(own, rows.targets, schema) for own, rows in pairs])

@@ -1,6 +1,7 @@
 """A model with scikit-learn's interface, such as a pipeline, XGBoost or LightGBM."""
 
 import logging
+from collections.abc import Sequence
 
 from flce.clients.clients import Clients
 from flce.core.errors import InputError
@@ -9,8 +10,12 @@ from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.core.scikit import ENGINE
 from flce.core.tasks import METRICS
+from flce.data.federation import Samples
+from flce.data.originals import Originals
 from flce.evaluators.fitted.evaluator import scikit_fitter
-from flce.evaluators.fitted.fitter import Fitter
+from flce.evaluators.fitted.fitter import CoalitionData, Fitter, StackedRows
+from flce.evaluators.fitted.model_input import as_the_user_gave
+from flce.evaluators.fitted.scikit_fitter import ScikitFitter
 from flce.learners.fitted import FittedLearner
 from flce.models.scikit import declared_arguments
 from flce.settings import Settings
@@ -40,7 +45,22 @@ class ScikitLearner(FittedLearner):
     @property
     def training_settings(self) -> set[str]:
         declared = {"hidden", "lr"} & declared_arguments(self.settings).keys()
-        return {"model", "model_options", "metric", "seed", *declared}
+        return {"model", "model_options", "model_input", "metric", "seed", *declared}
+
+    def _data(self, tests: Sequence[Samples], fitter: Fitter) -> CoalitionData:
+        data, originals = super()._data(tests, fitter), self._originals
+        if (
+            originals
+            and originals.columns
+            and isinstance(data, StackedRows)
+            and isinstance(fitter, ScikitFitter)
+        ):
+            return as_the_user_gave(data, originals.columns, fitter, fitter.estimator)
+        return data
+
+    @property
+    def _originals(self) -> Originals | None:
+        return self.clients.table.originals if self.settings.model_input == "table" else None
 
     def _fitter(self) -> Fitter:
         settings, name = self.settings, describe(self.settings.model)
@@ -53,7 +73,7 @@ class ScikitLearner(FittedLearner):
                 f"--device moves torch models, and {name} is none. Leave it out, and give the model's own "
                 "option for a GPU with --model-option."
             )
-        fitter = scikit_fitter(self.clients.schema, self.training)
+        fitter = scikit_fitter(self.clients.schema, self.training, self._originals)
         if settings.utility == "log-loss" and not fitter.has_probabilities:
             raise InputError(
                 f"The model {name} has no predict_proba, so it has no log-loss. Use a utility such as "

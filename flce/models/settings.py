@@ -1,7 +1,7 @@
 """Which model clients train, with what optimiser settings, and by what own metric it is scored."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, InstanceOf, field_serializer
 from pydantic_core import to_jsonable_python
@@ -18,6 +18,9 @@ class ModelSettings(Validated):
         "package.module:name.",
     )
     model_options: dict[str, Any] = Field({}, description="A keyword argument of the model's factory.")
+    model_input: Literal["table", "encoded"] = Field(
+        "table", description="Give a scikit-learn model your table if it takes it, or always flce's encoding."
+    )
     hidden: int = Field(16, ge=1, le=8_192, description="Hidden units of the MLP.")
     lr: float = Field(0.01, gt=0, description="Learning rate of the clients' Adam.")
     metric: str | Callable[..., Any] | None = Field(

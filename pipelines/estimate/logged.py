@@ -9,6 +9,7 @@ from pathlib import Path
 
 from flce.core import plugins
 from flce.core.errors import InputError
+from flce.core.scikit import ENGINE
 from flce.core.tasks import ALL_METRICS
 from flce.core.valuation import Valuation
 from flce.data.attacks.catalogue import ATTACKS
@@ -78,6 +79,8 @@ def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
             "--encoder."
         )
     settings = plain_settings(valuation)
+    if values.get("data") or is_live:  # The data are only compared with the result, whatever they hold.
+        settings["as_is"] = ["all"]
     if "encoding_from" in logged and "encoding_from" not in values:
         if not Path(values.get("result") or "", "encoding.json").is_file():
             raise InputError(
@@ -90,4 +93,5 @@ def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
 
 
 def _logged(valuation: Valuation) -> Values:
-    return {name: value for name, value in valuation.settings.items() if value is not None}
+    earlier = {"model_input": "encoded"} if valuation.engine == ENGINE else {}  # For a result that lacks it.
+    return {name: value for name, value in (earlier | valuation.settings).items() if value is not None}

@@ -86,12 +86,13 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
     seed, needs_test = settings.seed, needs_hold_out(settings)
     progress.start("Reading the data", None)
     federation: Federation | VerticalFederation
-    if (key := take(values, VerticalSettings).key) is not None:
+    if key := take(values, VerticalSettings).key:
         from flce.extensions.vertical.load import load_vertical_federation
 
         federation = load_vertical_federation(data, key, seed, needs_test=needs_test)
         log.info("%s.", federation.summary)
-        provenance = data.model_dump(mode="json", exclude_defaults=True) | {"vertical": True, "key": key}
+        provenance = data.model_dump(mode="json", exclude_defaults=True)
+        provenance |= {"vertical": True, "key": [*key] if key[1:] else key[0]}
     else:
         federation = load_federation(data, seed, needs_test=needs_test)
         rows = _rows(int(federation.sizes.sum()), len(federation.test or ()), federation.dealer is not None)

@@ -1,6 +1,6 @@
 """A federation of arrays, Datasets or DataLoaders that users have prepared themselves."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast, get_args
 
@@ -8,23 +8,27 @@ import numpy as np
 import pandas as pd
 
 from flce.core.errors import InputError, choose
-from flce.core.tasks import ARRAY_METRICS, TASK_METRICS, AnyTask, Task
+from flce.core.tasks import ARRAY_METRICS, METRICS, TASK_METRICS, AnyTask, Task
 from flce.data.arrays.rows import SURVIVAL_NAMES, Scanned, UserRows, is_dict_of_fields, scan_all
 from flce.data.arrays.targets import check_survival_test, read_array_targets
 from flce.data.columns.groups import read_groups
-from flce.data.columns.inference import read_target
-from flce.data.columns.outliers import locate_row, warn_of_outliers
+from flce.data.columns.inference import Variable, read_target
+from flce.data.columns.outliers import check_outliers, locate_row
 from flce.data.columns.task_guess import contradicts, warn_of_guessed_task
 from flce.data.encode.fit import moments
 from flce.data.federation import Federation, Samples, Weighting
 from flce.data.lazy import named_arrays, read_rows
 from flce.data.limits import MAX_CLASSES, check_client_count
+from flce.data.originals import Originals, UserColumns
 from flce.data.read.cells import read_numbers
 from flce.data.row_form import Key, RowForm
-from flce.data.settings import HoldOutSettings
+from flce.data.settings import HoldOutSettings, TableSettings
+from flce.data.sites.compare import check_sites_agree, pooled_column
 from flce.data.split.folds import with_test_parts
 from flce.data.split.hold_out import check_weighting_applies, with_hold_out
 from flce.data.tables.parse import check_test_owners
+
+AS_IS = "If that is meant, pass as_is=True."
 
 
 def load_arrays(
@@ -39,6 +43,7 @@ def load_arrays(
     in_memory: bool | None = None,
     groups: Mapping[str, Any] | None = None,
     folds: int | None = None,
+    as_is: bool = False,
 ) -> Federation:
     """Make a federation from each client's `(features, targets)`, dict of arrays, Dataset or DataLoader.
 
@@ -54,6 +59,7 @@ def load_arrays(
     "rows" counts every test row alike, and "site" every client.
 
     Features are held in memory if they fit, and else read a batch at a time. Set `in_memory` to choose.
+    Clients that seem to write their features or labels in different ways are refused, unless `as_is`.
     """
     if task is not None:
         choose("task", task, TASK_METRICS)
@@ -70,10 +76,20 @@ def load_arrays(
     sources = {f"client {name!r}": source for name, source in zip(names, clients.values(), strict=True)}
     by_client = isinstance(test, Mapping) and not is_dict_of_fields(test, target, names)
     sources |= _test_sources(test, names, weighting, by_client=by_client)
-    opened = [UserRows(source, where, target) for where, source in _same_columns(sources).items()]
+    sources = _same_columns(sources)
+    opened = [UserRows(source, where, target) for where, source in sources.items()]
     scanned = dict(zip(sources, scan_all(opened, in_memory), strict=True))
     described, targets = _read_all_targets(scanned, opened[0].form, task, len(clients))
     samples = [Samples(rows.features, part) for rows, part in zip(scanned.values(), targets, strict=True)]
+    if not as_is:
+        _check_clients(scanned, described, targets)
+    if described.originals and len(frames := _frames(sources)) == len(sources):
+        columns = UserColumns.of_frame(pd.concat(frames.values()))
+        described = replace(described, originals=replace(described.originals, columns=columns))
+        starts = np.cumsum([0, *map(len, samples)])
+        samples = [
+            replace(own, origins=at + np.arange(len(own))) for own, at in zip(samples, starts, strict=False)
+        ]
     federation = replace(described, clients=_with_groups(dict(zip(names, samples, strict=False)), groups))
     if federation.task in ARRAY_METRICS and (by_client or weighting):
         raise InputError(
@@ -170,7 +186,7 @@ def _read_single_targets(
 ) -> tuple[Federation, list[np.ndarray]]:
     parts = {where: rows.targets.ravel() for where, rows in scanned.items()}
     targets, found, classes = _read_targets(parts, task)
-    given, scale = np.concatenate(list(parts.values())), 1.0
+    given, scale, originals = np.concatenate(list(parts.values())), 1.0, Originals(None, None, 0.0)
     numbers = read_numbers(pd.Series(given)).values
     if task is None and given.dtype.kind in "iu" and contradicts(given, found):
         raise InputError(
@@ -179,38 +195,59 @@ def _read_single_targets(
         )
     if task is None and not np.isnan(numbers).any():
         warn_of_guessed_task("The target", *np.unique(numbers, return_counts=True), found, "task={task!r}")
-    _warn_of_outliers({where: rows.features for where, rows in scanned.items()}, numbers)
     if found == "regression":
         mean, scale = moments(targets[:n_clients], "The target")
+        originals = Originals(None, np.concatenate(targets), mean)
         targets = [((part - mean) / scale).astype(np.float32) for part in targets]
-    return Federation({}, None, found, classes, scale), targets
+    return Federation({}, None, found, classes, scale, originals=originals), targets
 
 
-def _warn_of_outliers(features: Mapping[str, Any], targets: np.ndarray) -> None:
-    """Look at the targets, and at the features if they are a table's columns rather than images."""
-    parts = list(features.values())
+def _check_clients(
+    scanned: Mapping[str, Scanned], federation: Federation, targets: Sequence[np.ndarray]
+) -> None:
+    """Compare the clients as tables' are. Features that are no table, such as images, count as one column."""
+    settings, features = TableSettings(), [rows.features for rows in scanned.values()]
+    bounds = np.cumsum([len(part) for part in targets])
+    sites = dict(zip(scanned, np.split(np.arange(bounds[-1]), bounds[:-1]), strict=False))
+    columns = []
+    if federation.task in METRICS:
+        kind = "category" if federation.classes else "number"
+        columns.append(Variable("targets", kind, np.concatenate(targets), federation.classes))
+    if all(isinstance(part, np.ndarray) and part.dtype.kind == "f" for part in features):
+        is_table = features[0].ndim == 2
+        rows = [part if is_table else part.reshape(len(part), -1).std(axis=1)[:, None] for part in features]
+        names = [f"feature {i}" for i in range(rows[0].shape[1])] if is_table else ["deviation in a row"]
+        columns += [
+            Variable(n, "number", np.concatenate([r[:, i] for r in rows])) for i, n in enumerate(names)
+        ]
 
     def place(row: int) -> str:
-        where, position = locate_row(row, features)
+        where, position = locate_row(row, dict(zip(scanned, targets, strict=True)))
         return f"row {position} of {where}"
 
-    def columns() -> Iterator[tuple[str, np.ndarray]]:
-        yield "The target", targets
-        is_table = all(isinstance(part, np.ndarray) and part.ndim == 2 for part in parts)
-        for i in range(parts[0].shape[1] if is_table else 0):
-            yield f"Feature {i}", np.concatenate([part[:, i] for part in parts])
+    described = [pooled_column(column, sites, is_target=column.name == "targets") for column in columns]
+    check_sites_agree(described, settings, f"Write them alike. {AS_IS}")
+    for column in columns:
+        given = (rows.targets.ravel() for rows in scanned.values())
+        values = (
+            read_numbers(pd.Series(np.hstack([*given]))).values if column.name == "targets" else column.values
+        )
+        remedy = f"If it stands for missing, fill it in or remove the row. {AS_IS}"
+        check_outliers(column.name.capitalize(), values, place, remedy)
 
-    remedy = "If it stands for missing, fill it in, remove the row, or use load_table with missing={value}."
-    warn_of_outliers(columns(), place, remedy)
 
-
-def _same_columns(sources: dict[str, Any]) -> dict[str, Any]:
-    """Give features that are DataFrames the first one's order of columns."""
-    frames = {
+def _frames(sources: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
+    """Return the features that are DataFrames."""
+    return {
         where: source[0]
         for where, source in sources.items()
         if isinstance(source, tuple | list) and len(source) == 2 and isinstance(source[0], pd.DataFrame)
     }
+
+
+def _same_columns(sources: dict[str, Any]) -> dict[str, Any]:
+    """Give features that are DataFrames the first one's order of columns."""
+    frames = _frames(sources)
     first = next(iter(frames), "")
     for where, frame in frames.items():
         columns = frames[first].columns

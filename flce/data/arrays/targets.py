@@ -144,10 +144,19 @@ def _masks(parts: TargetsByHolder) -> tuple[list[np.ndarray], int]:
         complaint = f"has a class above {UNLABELLED - 1}, the limit. Number them from 0"
         _refuse(part > UNLABELLED, where, complaint)
         masks.append(part)
-    highest = max(int(part.max(initial=0, where=part != UNLABELLED)) for part in masks)
-    if highest == 0:  # Black and white, as in a PNG file.
-        masks = [np.where(part == UNLABELLED, 1, part) for part in masks]
-    return masks, highest + 1 if highest > 1 else 1
+    highests = [int(part.max(initial=0, where=part != UNLABELLED)) for part in masks]
+    if max(highests) <= 1:  # A holder whose masks have no 1 has them in black and white, as a PNG file does.
+        masks = [
+            part if own else np.where(part == UNLABELLED, 1, part)
+            for part, own in zip(masks, highests, strict=True)
+        ]
+    for where, part, own in zip(parts, masks, highests, strict=True):
+        if not own and (part == UNLABELLED).any():
+            raise InputError(
+                f"The masks of {where} hold only 0 and {UNLABELLED}, and others hold classes up to "
+                f"{max(highests)}. Number the classes alike."
+            )
+    return masks, max(highests) + 1 if max(highests) > 1 else 1
 
 
 def _tokens(parts: TargetsByHolder) -> tuple[list[np.ndarray], int]:

@@ -204,7 +204,19 @@ def _checked(altered: object, honest: Samples, federation: Federation) -> Sample
     if federation.classes and not np.isin(altered.targets, range(len(federation.classes))).all():
         raise InputError(f"An attack must keep class numbers from 0 to {len(federation.classes) - 1}.")
     same_rows = altered.groups is not None and len(altered.groups) == len(altered)
-    return replace(altered, features=features, targets=targets, groups=altered.groups if same_rows else None)
+    altered = replace(
+        altered, features=features, targets=targets, groups=altered.groups if same_rows else None
+    )
+    return altered if _has_same_origins(altered, honest) else replace(altered, origins=None)
+
+
+def _has_same_origins(altered: Samples, honest: Samples) -> bool:
+    """Tell whether the altered rows still have the features of the user's rows that they point to."""
+    if altered.origins is None or honest.origins is None or len(altered.origins) != len(altered):
+        return False
+    order = np.argsort(honest.origins)
+    places = order[np.searchsorted(honest.origins, altered.origins, sorter=order).clip(max=len(order) - 1)]
+    return np.array_equal(honest.features[places], altered.features)
 
 
 def _check_plain(is_plain: bool, name: str) -> None:

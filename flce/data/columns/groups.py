@@ -1,25 +1,27 @@
-"""Rows that belong together, such as a patient's visits, and the warnings when a split parts them."""
+"""Rows that belong together, such as a patient's visits, and what happens when a split parts them."""
 
 import hashlib
 import logging
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from flce.core.errors import InputError
 from flce.data.columns.inference import ASKED, FREE_TEXT, ID_NUMBERS, Variable, has_id_name
 from flce.data.columns.task_guess import FEW
 from flce.data.name_order import label_key
 from flce.data.read.cells import MISSING, CellsByTable, to_text
 from flce.data.read.headers import header_key
+from flce.data.settings import TableSettings
 
 LEAST_SHARE = 0.02
 """An ID draws a warning if this share of the test rows have one that training rows have too."""
 MOSTLY = 0.9
+FEWEST_PERSONS = 5
+"""A column that is named after people holds IDs if it has more values, and any other ID over `FEW`."""
 
 _PERSONS = ("patient", "customer", "subject", "person", "participant", "user", "household", "mrn")
-_PADDED_NUMBER = re.compile(r"0*(\d+?)(\.0*)?")
 
 log = logging.getLogger("flce")
 
@@ -27,23 +29,30 @@ log = logging.getLogger("flce")
 def read_groups(parts: Sequence[pd.Series]) -> np.ndarray:
     """Number the groups in one column of several tables.
 
-    A value has the same number in every table and at every site, in any case or padding, and 007 is 7.
+    A value has the same number in every table and at every site, however `plain_ids` finds it spelled.
     A row with an empty cell is a group of its own, with a negative number.
     """
-    numbered = []
+    numbered: list[np.ndarray] = []
     for cells in parts:
         codes, spellings = pd.factorize(to_text(cells))
-        groups = np.array([_group_number(spelling) for spelling in spellings.tolist()], np.int64)[codes]
-        numbered.append(np.where(groups < 0, -1 - (len(cells) << 32) - np.arange(len(cells)), groups))
+        groups = np.array([*map(_group_number, plain_ids(pd.Series(spellings, dtype="str")))], np.int64)[
+            codes
+        ]
+        own = -1 - (len(cells) << 32) - np.arange(len(cells))
+        while any(np.isin(own[groups < 0], other).any() for other in numbered):  # A table of the same length.
+            own -= len(cells)
+        numbered.append(np.where(groups < 0, own, groups))
     return np.concatenate(numbered)
 
 
-def _group_number(spelling: str) -> int:
-    label = label_key(spelling)
+def plain_ids(ids: pd.Series) -> pd.Series:
+    """Undo what spreadsheets and typists do to IDs: 007, '7, 7.0 and 7,0 are 7, and AB 1 is ab 1."""
+    return ids.map(label_key).astype("str").str.replace(r"^'?0*(\d+?)(\.0*|,00?)?$", r"\1", regex=True)
+
+
+def _group_number(label: str) -> int:
     if label in MISSING:
         return -1
-    if number := _PADDED_NUMBER.fullmatch(label):
-        label = number[1]
     return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest()) >> 1
 
 
@@ -66,7 +75,7 @@ def find_ids(
             if any(part.dtype.kind not in "iuf" for part in cells):
                 cells = [text.mask(text.str.lower().isin(MISSING)) for text in map(to_text, cells)]
             codes, distinct = pd.factorize(pd.concat(cells))
-            if len(distinct) > FEW:
+            if len(distinct) > (FEWEST_PERSONS if any(p in feature.name.lower() for p in _PERSONS) else FEW):
                 ids[feature.name] = codes
     return ids
 
@@ -79,15 +88,26 @@ def count_parted_ids(
     return {name: n for name, n in shared.items() if n and not _only_numbers_rows(ids[name], clients, test)}
 
 
-def warn_of_shared_ids(counts: Mapping[str, int], n_test_rows: int) -> None:
+def check_shared_ids(
+    counts: Mapping[str, int], n_test_rows: int, settings: TableSettings, *, is_random: bool
+) -> None:
+    """Stop if flce's own hold-out parts the rows of an ID.
+
+    A test set that the user chose may be meant to hold later rows of the same people, and a column without
+    such a name may just repeat a phrase. Those only draw a warning.
+    """
+    features = set(map(header_key, (*settings.categorical, *settings.numeric)))
     for name, shared in counts.items():
-        if shared >= max(2, LEAST_SHARE * n_test_rows):
-            log.warning(
-                "%s of %s test rows share their %r with a training row. If such rows belong together, as a "
-                "patient's visits do, a client is paid for what the model memorises. Pass the column to "
-                "--group.",
-                *(f"{shared:,}", f"{n_test_rows:,}", name),
-            )
+        if shared < max(2, LEAST_SHARE * n_test_rows) or settings.takes_as_is(name):
+            continue
+        found = (
+            f"{shared:,} of {n_test_rows:,} test rows share their {name!r} with a training row. If such rows "
+            "belong together, as a patient's visits do, a client is paid for what the model memorises. Pass "
+            "the column to --group"
+        )
+        if is_random and not settings.latest and may_name_a_person(name) and header_key(name) not in features:
+            raise InputError(f"{found}, or to --as-is if they do not.")
+        log.warning("%s.", found)
 
 
 def warn_of_shared_groups(name: str, shared: int, n_test_rows: int) -> None:

@@ -31,8 +31,10 @@ EMPTY = "it is empty"
 ID_NUMBERS = "it looks like an ID (--numeric keeps it)"
 DATES = "it holds dates (turn them into numbers, such as an age, to use them)"
 FREE_TEXT = "it looks like an ID or free text (--categorical or --text keeps it)"
-STRAY_IN_FEATURE = "Correct or empty the cell, or pass the column to --categorical or --ignore."
-STRAY_IN_TARGET = "Correct or empty the cell, or pass --task multiclass."
+STRAY_IN_FEATURE = (
+    "Correct the cell, name it with --missing, or pass the column to --categorical or --ignore."
+)
+STRAY_IN_TARGET = "Correct the cell, name it with --missing, or pass --task multiclass."
 
 _ID_WORD = "(id|uuid|index|key|no|nr|number)"
 _ID_OWNER = (

@@ -4,10 +4,11 @@ One such cell stretches the scale of the whole column, and so changes what every
 """
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 
 import numpy as np
 
+from flce.core.errors import InputError
 from flce.data.federation import Federation
 from flce.data.read.cells import spell
 
@@ -25,38 +26,30 @@ MOST_VALUES = 3
 """At most this many distinct values at each end of a column count as lying apart. More are a real group."""
 LEAST_CELLS = 10
 """A range means something only if this many cells differ from the commonest value, which is often 0."""
-MOST_WARNINGS = 5
 
 log = logging.getLogger("flce")
 
 
-def warn_of_outliers(
-    columns: Iterable[tuple[str, np.ndarray]], place: Callable[[int], str], remedy: str
-) -> None:
-    """Warn of each column's suspect cells.
+def check_outliers(name: str, values: np.ndarray, place: Callable[[int], str], remedy: str) -> None:
+    """Refuse a suspect cell that holds a usual code for missing. Any other may be real, and draws a warning.
 
-    `columns` yields each column's name in messages, and its values. `place` describes the row at a position.
-    In `remedy`, `{value}` stands for the first suspect value.
+    `place` describes the row at a position. In `remedy`, `{value}` stands for the first suspect value.
     """
-    suspected = []
-    for name, values in columns:
-        suspect = np.isin(values, _suspect_values(values))
-        if not suspect.any():
-            continue
-        suspected.append(name)
-        if len(suspected) > MOST_WARNINGS:
-            continue
-        first, others = int(suspect.argmax()), values[~suspect]
-        found = f"{name} holds {spell(values[first])} in {place(first)}"
-        if (count := suspect.sum()) > 1:
-            found += f" ({count:,} cells hold {' or '.join(map(spell, np.unique(values[suspect])))})"
-        log.warning(
-            "%s, far from its other values, which run from %g to %g. That can distort every client's "
-            "contribution. %s",
-            *(found, np.nanmin(others), np.nanmax(others), remedy.format(value=spell(values[first]))),
-        )
-    if unreported := suspected[MOST_WARNINGS:]:
-        log.warning("More columns hold such values: %d, starting with %s.", len(unreported), unreported[0])
+    suspect = np.isin(values, _suspect_values(values))
+    if not suspect.any():
+        return
+    is_code = suspect & np.isin(values, CODES.astype(values.dtype))
+    first, others = int((is_code if is_code.any() else suspect).argmax()), values[~suspect]
+    found = f"{name} holds {spell(values[first])} in {place(first)}"
+    if (count := suspect.sum()) > 1:
+        found += f" ({count:,} cells hold {' or '.join(map(spell, np.unique(values[suspect])))})"
+    message = (
+        f"{found}, far from its other values, which run from {np.nanmin(others):g} to {np.nanmax(others):g}. "
+        f"That can distort every client's contribution. {remedy.replace('{value}', spell(values[first]))}"
+    )
+    if is_code.any():
+        raise InputError(message)
+    log.warning("%s", message)
 
 
 def locate_row(row: int, parts: Mapping[str, Sized]) -> tuple[str, int]:

@@ -21,6 +21,7 @@ from flce.data.encode.features import (
 )
 from flce.data.encoding import Encoding, FeatureEncoding, SavedEncoding
 from flce.data.federation import Federation, Samples, Weighting
+from flce.data.originals import Originals, UserColumns
 from flce.data.schema import Column
 from flce.data.split.folds import with_test_parts
 from flce.data.split.sampling import RowsByClient
@@ -44,6 +45,7 @@ class Table:
     facts: RowFacts = field(default_factory=RowFacts)
     earlier: SavedEncoding | None = None
     """The encoding of an earlier period, if the columns were read as it says."""
+    user_columns: UserColumns | None = None
 
     @property
     def used(self) -> list[Variable]:
@@ -126,8 +128,12 @@ def encode(
         raise constant_target(table.target.name)
     features, targets = encode_features(encoding, table.used, rows), encoding.scale_targets(targets)
     samples = list(map(Samples, np.split(features, bounds[:-1]), np.split(targets, bounds[:-1])))
-    if (groups := table.facts.groups) is not None:
-        samples = [replace(own, groups=groups[part]) for own, part in zip(samples, parts, strict=True)]
+    groups = table.facts.groups
+    samples = [
+        replace(own, origins=part, groups=None if groups is None else groups[part])
+        for own, part in zip(samples, parts, strict=True)
+    ]
+    amounts = table.target.values if table.task == "regression" else None
     federation = Federation(
         dict(zip(clients, samples, strict=False)),
         None,
@@ -135,6 +141,7 @@ def encode(
         encoding.classes,
         encoding.target_scale,
         columns=_columns(table, [column for column, _ in encoding.used]),
+        originals=Originals(table.user_columns, amounts, encoding.target_mean),
     )
     held = dict(zip(tests, samples[len(clients) :], strict=True))
     if slices is not None:

@@ -11,7 +11,7 @@ from flce.data.builtin.catalogue import IMAGE_DATASETS, dataset_config
 from flce.data.builtin.tables import builtin_table
 from flce.data.federation import UNNAMED, Federation, Weighting
 from flce.data.load.settings import DataSettings
-from flce.data.read.files import file_stem
+from flce.data.read.files import check_test_order, file_stem
 from flce.data.settings import Partition
 from flce.data.split.folds import in_every_fold
 from flce.data.split.hold_out import with_hold_out
@@ -37,10 +37,12 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
         else:
             table = builtin_table(settings.dataset, explain_by=settings.explain_by)
             federation = in_every_fold(
-                federate(table, settings, seed, hold_out=True), partial(replace, encoding=None)
+                federate(table, settings, seed, hold_out=True),
+                partial(replace, encoding=None, originals=None),
             )
         name, defaults = settings.dataset, dataset_config(settings.dataset).defaults
     elif settings.data:
+        check_test_order(settings.data, settings.client_test if settings.client_column is None else ())
         tests = settings.client_test or ((settings.test,) if settings.test else ())
         table = parse_files(settings.data, tests, settings)
         federation = federate(table, settings, seed, hold_out=needs_test)

@@ -24,9 +24,12 @@ class DataOrigin(Validated):
 
     dataset: str | None = Field(None, description=f"A built-in data set: {', '.join(DATASETS)}.")
     data: Paths = Field(
-        (), description="Your CSV, Parquet or Excel file, or folder of images; repeat for one per client."
+        (),
+        description="A CSV, Parquet, Excel, Stata, SPSS or SAS file, or folder of images, for each client.",
     )
-    test: Path | None = Field(None, description="The test set. Default: a seeded 10% of the rows.")
+    test: Path | None = Field(
+        None, description="The test set. Default: the clients' own rows, held out in turn."
+    )
     client_test: Paths = Field(
         (), description="A client's own test set; give one for each --data, in the same order."
     )

@@ -1,6 +1,7 @@
 """Users' files and DataFrames: reading one as the settings say, and naming clients after files."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -8,9 +9,10 @@ from typing import TypeAlias
 import pandas as pd
 
 from flce.core.errors import InputError
-from flce.data.read.cells import decimal_mark, spell, to_text, without_codes
+from flce.data.read.cells import to_text
 from flce.data.read.headers import header_key
 from flce.data.read.image_folders import list_images, locate_images
+from flce.data.read.mending import mended
 from flce.data.read.tables import read_cells, tidy_table
 from flce.data.settings import IMAGE_COLUMN, TableSettings
 
@@ -52,24 +54,11 @@ def tidy_cells(
     cells: pd.DataFrame, where: str, settings: TableSettings, expect: Sequence[str], folder: Path = Path()
 ) -> pd.DataFrame:
     """`folder` is what the paths of images are relative to."""
-    table = tidy_table(_empty_codes(cells, settings), where, expect)
+    table = tidy_table(mended(cells, settings, where), where, expect)
     images = set(map(header_key, settings.image))
     for name in [name for name in table if header_key(name) in images]:
         table[name] = locate_images(to_text(table[name]), folder, where)
     return table
-
-
-def _empty_codes(table: pd.DataFrame, settings: TableSettings) -> pd.DataFrame:
-    """Empty the cells of an untidied table that hold a code for missing. Clients' names are never codes."""
-    if not settings.missing:
-        return table
-    client_column = settings.client_column
-    decimal = settings.decimal or decimal_mark(table) or table.attrs.get("decimal")
-    emptied = table.copy(deep=False)
-    for position, (title, cells) in enumerate(table.items()):
-        if client_column is None or header_key(spell(title)) != header_key(client_column):
-            emptied.isetitem(position, without_codes(cells, settings.missing, decimal).array)
-    return emptied
 
 
 def client_names(paths: Sequence[Path]) -> list[str]:
@@ -83,6 +72,21 @@ def client_names(paths: Sequence[Path]) -> list[str]:
     names = [by_folder.get(path, file_stem(path)) for path in paths]
     check_distinct(names)
     return names
+
+
+def check_test_order(data: Sequence[Path], tests: Sequence[Path]) -> None:
+    """Refuse a client's test file whose path names another client, and not its own."""
+    names = client_names(data) if tests else []
+    words = [set(re.findall(r"[^\W_]+", name.casefold())) for name in names]
+    telling = [own - set.intersection(*words) for own in words]
+    for name, own, test in zip(names, telling, tests, strict=False):
+        held = set(re.findall(r"[^\W_]+", f"{test.parent.name} {file_stem(test)}".casefold()))
+        others = [other for other, theirs in zip(names, telling, strict=True) if theirs and theirs <= held]
+        if others and not own <= held:
+            raise InputError(
+                f"{test} is given as the test set of client {name!r}, but is named after {others[0]!r}. Give "
+                "--client-test in the order of --data, or rename the file."
+            )
 
 
 def check_distinct(names: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from flce.core.errors import InputError
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_TRAINING, _TESTING = ("train", "training"), ("test", "testing", "val", "valid", "validation", "dev")
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 
 log = logging.getLogger("flce")
@@ -17,7 +19,7 @@ log = logging.getLogger("flce")
 def list_images(folder: Path, image_column: str, target: str) -> pd.DataFrame:
     """Return a row for each image in a folder of class folders: its path, and its class."""
     found, others = [], []
-    for entry in _visible(folder):
+    for entry in _visible(_part(folder, _TRAINING) or folder):
         for path in _files(entry):
             if path.suffix.lower() not in SUFFIXES:
                 others.append(path)
@@ -37,6 +39,18 @@ def list_images(folder: Path, image_column: str, target: str) -> pd.DataFrame:
             "Files left out because they are no images: %d, starting with %s.", len(others), others[0]
         )
     return pd.DataFrame(found, pd.RangeIndex(1, len(found) + 1), [image_column, target])
+
+
+def held_out_folder(folder: Path) -> Path | None:
+    """Return the test images of a site whose folder is divided into train and val, or the like."""
+    return _part(folder, _TESTING) if folder.is_dir() else None
+
+
+def _part(folder: Path, names: Sequence[str]) -> Path | None:
+    """Folders such as train and val are parts, and no classes, if nothing else lies beside them."""
+    parts = {path.name.lower(): path for path in _visible(folder) if path.is_dir()}
+    is_divided = parts.keys() <= {*_TRAINING, *_TESTING} and not parts.keys().isdisjoint(_TRAINING)
+    return next((parts[name] for name in names if name in parts), None) if is_divided else None
 
 
 def _visible(folder: Path) -> list[Path]:

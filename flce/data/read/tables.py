@@ -1,4 +1,4 @@
-"""The one reader of users' tables: delimited text, Parquet and workbooks."""
+"""The one reader of users' tables: delimited text, Parquet, workbooks, and Stata, SPSS and SAS files."""
 
 import csv
 import io
@@ -21,6 +21,15 @@ from flce.data.read.headers import HEADER_ROWS, check_header, find_header, heade
 from flce.data.read.workbooks import read_workbook
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+STATISTICS = {
+    ".dta": "dta",
+    ".sav": "sav",
+    ".zsav": "sav",
+    ".por": "por",
+    ".sas7bdat": "sas7bdat",
+    ".xpt": "xport",
+}
+"""By suffix, the name of pyreadstat's reader."""
 SEPARATORS = ",;\t|"
 _BLOCK = 1 << 20
 """Bytes of text parsed at a time, and so the longest row."""
@@ -54,6 +63,8 @@ def read_cells(path: Path, encoding: str, expect: Sequence[str]) -> pd.DataFrame
             return _read_parquet(path)
         if path.suffix.lower() in WORKBOOKS:
             return read_workbook(path, expect)
+        if path.suffix.lower() in STATISTICS:
+            return _read_statistics(path)
         return _read_text(path, encoding, expect)
     except UnicodeError as error:
         raise _not_text(path, encoding) from error
@@ -208,6 +219,23 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
         table = file.read(names).to_pandas(ignore_metadata=True, types_mapper=exact.get)
     return table.set_axis(pd.RangeIndex(1, len(table) + 1))
+
+
+def _read_statistics(path: Path) -> pd.DataFrame:
+    """Values that the file calls missing are empty. A column gets its labels if every value has one."""
+    import pyreadstat
+
+    read = getattr(pyreadstat, f"read_{STATISTICS[path.suffix.lower()]}")
+    try:
+        _, about = read(path, metadataonly=True)
+        check_table(str(path), about.number_rows or 0, about.number_columns)
+        table, about = read(path)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        raise OSError(error) from error
+    for name, labels in about.variable_value_labels.items():
+        if table[name].dropna().isin(labels).all():
+            table[name] = table[name].map(labels)
+    return pd.DataFrame(table).set_axis(pd.RangeIndex(1, len(table) + 1))
 
 
 def _not_text(path: Path, encoding: str) -> InputError:

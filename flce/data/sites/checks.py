@@ -7,9 +7,10 @@ from itertools import combinations
 from flce.core.errors import InputError
 from flce.data.columns.outliers import DROWNED
 from flce.data.encode.saved import NEW, check_settings_fit
-from flce.data.encoding import SavedEncoding
+from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.read.headers import header_key
 from flce.data.settings import TableSettings
+from flce.data.sites.compare import check_sites_agree, described_column
 from flce.data.sites.description import Description
 from flce.data.sites.merge import merge_moments
 
@@ -26,6 +27,16 @@ def check_sites_fit(
     described = {header_key(c.name): c.name for site in descriptions.values() for c in site.columns}
     for name in (name for key, name in described.items() if key not in known):
         log.warning("Column %r is left out: %s.", name, NEW)
+
+
+def compare_sites(
+    descriptions: Mapping[str, Description], encoding: Encoding, settings: TableSettings
+) -> None:
+    """Compare the sites in the target and in the columns that become features."""
+    target, kind = encoding.columns[0].name, "number" if encoding.task == "regression" else "category"
+    used = (column for column, _ in encoding.used if column.kind != "embedded")
+    features = [described_column(column.name, column.kind, descriptions, is_target=False) for column in used]
+    check_sites_agree([described_column(target, kind, descriptions, is_target=True), *features], settings)
 
 
 def check_groups_are_separate(

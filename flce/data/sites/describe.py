@@ -99,7 +99,8 @@ class Describer:
         # The moments of a few numbers give those numbers away.
         if not withhold and len(filled) >= self.min_label_rows:
             mean, _ = moments([filled], name)
-            told = Moments(count=len(filled), mean=mean, squares=float(np.square(filled - mean).sum()))
+            squares, commonest = float(np.square(filled - mean).sum()), np.unique_counts(filled).counts.max()
+            told = Moments(count=len(filled), mean=mean, squares=squares, commonest=int(commonest))
         return NumberSummary(pattern=_pattern(numbers), missing=len(values) - len(filled), moments=told)
 
     def _words(self, name: str, parts: CellsByTable, looks_like: LooksLike) -> LabelSummary:

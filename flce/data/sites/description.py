@@ -25,6 +25,8 @@ class Moments(Checked):
     mean: Mean
     squares: Annotated[float, Field(strict=True, ge=0, le=1e220)]
     """The sum of squared differences from the mean."""
+    commonest: Count = 1
+    """How many hold the commonest number, which is not told."""
 
 
 class NumberSummary(Checked):
@@ -118,6 +120,10 @@ class Description(Checked):
     """Whether a few far values set the scale of its own targets, if it tells their mean."""
     groups: Annotated[tuple[int, ...], Field(max_length=MOST_GROUPS)] | None = None
     """A sorted hash of each of its groups, if the latest ones are held out and the client shares them."""
+
+    def column(self, name: str) -> ColumnSummary | None:
+        key = header_key(name)
+        return next((each for each in (self.target, *self.columns) if header_key(each.name) == key), None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -131,7 +131,9 @@ def _merge_target(name: str, clients: Mapping[str, Description], settings: Table
     """Return the fields of `Encoding` that concern the target."""
     summaries, task = {where: client.target for where, client in clients.items()}, settings.task
     if task == "regression" or (task is None and any(map(_holds_numbers, summaries.values()))):
-        numbers = _numbers(summaries, name, "Write it alike, or pass --task multiclass.")
+        numbers = _numbers(
+            summaries, name, "Write it alike, name a code with --missing, or pass --task multiclass."
+        )
         if task == "regression" or _are_amounts(name, summaries, numbers):
             rules.check_no_positive(name, settings.positive)
             mean, scale = _target_moments(name, numbers)

@@ -1,13 +1,11 @@
 """Putting a federation together from held-out rows and folds."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from flce.core.errors import InputError
-from flce.data.federation import Deal, Federation, Samples, Weighting, join_rows
+from flce.data.federation import Deal, Federation, Samples, Weighting, join_rows, joined_if_all
 
 Change = Callable[[Federation], Federation]
 
@@ -21,16 +19,11 @@ def pool(parts: Iterable[Samples]) -> Samples:
         )
     return replace(
         join_rows(parts),
-        groups=_joined([part.groups for part in parts]),
-        slices=_joined([part.slices for part in parts]),
-        blocks=_joined([part.blocks for part in parts]),
+        groups=joined_if_all([part.groups for part in parts]),
+        slices=joined_if_all([part.slices for part in parts]),
+        blocks=joined_if_all([part.blocks for part in parts]),
         dealt_from=min(part.dealt_from for part in parts),
     )
-
-
-def _joined(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
-    present = [array for array in arrays if array is not None]
-    return np.concatenate(present) if len(present) == len(arrays) else None
 
 
 def with_test_parts(

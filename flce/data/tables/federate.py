@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.data.columns.groups import count_parted, count_parted_ids, warn_of_shared_groups, warn_of_shared_ids
+from flce.data.columns.groups import check_shared_ids, count_parted, count_parted_ids, warn_of_shared_groups
 from flce.data.columns.slices import slice_rows
 from flce.data.encode.fit import Table, encode, fit_encoding
 from flce.data.encode.saved import AFRESH, encodings_by_fold, warn_of_other_test_set, warn_of_untested
@@ -26,6 +26,7 @@ from flce.data.split.sampling import RowsByClient, Split, sample_clients
 def federate(table: Table, settings: FederationSettings, seed: int, *, hold_out: bool) -> Federation:
     """Split and encode a table as the settings say. It is tested on its own test rows if it has some."""
     holds_out = hold_out and table.test is None
+    settings.check_hold_out(shared_test=False, client_tests=table.test is not None)  # Folders may hold one.
     earlier, names = table.earlier, list(table.clients or ())
     if holds_out and earlier is not None and set() < set(earlier.tested_clients) < set(names):
         # If the earlier clients' rows give the earlier test set, their coalitions are in the cache.
@@ -43,7 +44,7 @@ def _federate(
 ) -> Federation:
     """`tested` names the clients from which rows are held out, if the table has named clients."""
     folds = _split(table, settings, seed, holds_out, tested)
-    _warn_of_leaks(table, settings.group, *folds[0])
+    _check_leaks(table, settings, *folds[0])
     slices = _slices(table, [rows for _, tests in folds for rows in tests.values()])
     if table.earlier is None:
         encodings = [fit_encoding(table, clients, tests) for clients, tests in folds]
@@ -143,11 +144,14 @@ def _slices(table: Table, tests: Sequence[np.ndarray]) -> np.ndarray | None:
     return slices
 
 
-def _warn_of_leaks(table: Table, group: str | None, clients: RowsByClient, tests: RowsByClient) -> None:
+def _check_leaks(
+    table: Table, settings: FederationSettings, clients: RowsByClient, tests: RowsByClient
+) -> None:
     if not tests:
         return
     training, test = (np.concatenate(list(parts.values())) for parts in (clients, tests))
     if (groups := table.facts.groups) is not None:
-        warn_of_shared_groups(str(group), count_parted(groups, training, test), len(test))
+        warn_of_shared_groups(str(settings.group), count_parted(groups, training, test), len(test))
     own_rows = list((table.clients or {"": table.rows}).values())
-    warn_of_shared_ids(count_parted_ids(table.facts.ids, own_rows, training, test), len(test))
+    parted = count_parted_ids(table.facts.ids, own_rows, training, test)
+    check_shared_ids(parted, len(test), settings, is_random=table.test is None)

@@ -14,10 +14,14 @@ from flce.data.encode.fit import Table
 from flce.data.encode.saved import read_encoding
 from flce.data.encoding import SavedEncoding
 from flce.data.federation import Federation, Weighting
+from flce.data.read.cells import spell
 from flce.data.read.files import TableSource, check_distinct, client_names, read_source
 from flce.data.read.headers import header_key
+from flce.data.read.image_folders import held_out_folder
+from flce.data.read.mending import check_recodes
 from flce.data.read.tables import NoRowsError
 from flce.data.settings import FederationSettings, TableSettings
+from flce.data.sites.compare import check_sites_agree, pooled_column
 from flce.data.split.hold_out import check_weighting_applies
 from flce.data.tables.federate import federate
 from flce.data.tables.parse import TestOwners, parse_tables
@@ -39,11 +43,11 @@ def load_table(
     """Make a federation of DataFrames or files.
 
     `data` is one table, a table per client by name, or files named after their clients. One table without
-    `client_column` is split by `clients`, `partition` and `alpha`. Without `test`, a tenth of the rows is
+    `client_column` is split by `clients`, `partition` and `alpha`. Without `test`, some of the rows are
     held out, unless `hold_out` is false. The other options are `max_rows`, `task`, `positive`, `ignore`,
-    `categorical`, `numeric`, `missing`, `group`, `latest`, `folds`, `explain_by`, `text`, `image`, `encoder`,
-    `encoding` and `decimal`, as on the command line. With an `encoder` and no `target`, folders of images
-    serve as tables.
+    `categorical`, `numeric`, `missing`, `recode`, `as_is`, `group`, `latest`, `folds`, `explain_by`, `text`,
+    `image`, `encoder`, `encoding` and `decimal`, as on the command line. With an `encoder` and no `target`,
+    folders of images serve as tables.
     `encoding_from` is an earlier result's folder, or an earlier federation, whose encoding is used again.
 
     Clients hold their own test rows if `test` maps their names to tables, or if there is a `weighting`:
@@ -124,13 +128,31 @@ def _parse(
     if len({header_key(name) for name in expect}) < len(expect):
         raise InputError(f"Column {expect[0]!r} cannot be both target and client. Name it once.")
     roles = [f"client {name!r}" for name in names] if names else ["the table"] * len(sources)
-    tables = dict(map(partial(read_source, settings=settings, expect=expect), sources, roles))
+    own_settings = [settings.at_site(name) for name in names] if names else [settings] * len(sources)
+    tables = dict(map(partial(read_source, expect=expect), sources, roles, own_settings))
     if len(tables) < len(sources):
         raise InputError("The same file is given twice. Name it once.")
+    if settings.reads_folders and not tests:
+        folders = [*filter(None, (held_out_folder(Path(str(source)).expanduser()) for source in sources))]
+        tests, owners = (folders, names) if len(folders) == len(sources) else (tests, owners)
     held, owners = _read_tests(tests, owners, settings, expect)
-    table = parse_tables(tables, settings, names=names, tests=held, test_owners=owners, earlier=earlier)
+    frames = [source for source in reversed(sources) if isinstance(source, pd.DataFrame)]
+    types = {spell(name): kind for frame in frames for name, kind in frame.dtypes.items()}
+    table = parse_tables(
+        tables, settings, names=names, tests=held, test_owners=owners, earlier=earlier, types=types
+    )
+    check_recodes(settings, table.clients or (), {name for cells in tables.values() for name in cells})
+    _compare_sites(table, settings)
     warn_about_table(table, settings, tables, held)
     return table
+
+
+def _compare_sites(table: Table, settings: TableSettings) -> None:
+    """A test set that the user gave counts as a further site."""
+    sites = dict(table.clients or {"the table": table.rows})
+    sites |= {} if table.test is None else {"the test set": table.test}
+    columns = (column for column in (table.target, *table.used) if column.kind != "embedded")
+    check_sites_agree([pooled_column(c, sites, is_target=c is table.target) for c in columns], settings)
 
 
 def _read_tests(
@@ -146,7 +168,8 @@ def _read_tests(
     for i, test in enumerate(tests):
         role = "the test set" if by_column else f"the test set of client {owners[i]!r}"
         with suppress(NoRowsError):
-            where, table = read_source(test, role, settings, expect if by_column else expect[:1])
+            own = settings if by_column else settings.at_site(owners[i])
+            where, table = read_source(test, role, own, expect if by_column else expect[:1])
             held[where] = table
             holders += [] if by_column else [owners[i]]
     if not held:

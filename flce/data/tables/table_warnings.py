@@ -1,18 +1,16 @@
 """Warnings about users' tables: what was left out, and what looks like a mistake but may be meant."""
 
-import itertools
 import logging
 import re
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from flce.core.text import listed
 from flce.data.columns.inference import ASKED, Variable, find_labels
-from flce.data.columns.outliers import locate_row, warn_of_outliers
+from flce.data.columns.outliers import check_outliers, locate_row
 from flce.data.columns.row_facts import Tables
-from flce.data.columns.task_guess import FEW, warn_of_guessed_task
+from flce.data.columns.task_guess import warn_of_guessed_task
 from flce.data.encode.fit import Table
 from flce.data.encode.saved import AFRESH
 from flce.data.encoding import Encoding, LabelEncoding
@@ -29,8 +27,6 @@ log = logging.getLogger("flce")
 def warn_about_table(table: Table, settings: TableSettings, tables: Tables, tests: Tables) -> None:
     """Log the warnings about a table that was parsed from these `tables` and `tests`."""
     target, clients = table.target, table.clients or {}
-    parts = {f"client {name!r}": rows for name, rows in clients.items()} or {"the table": table.rows}
-    parts |= {} if table.test is None else {"the test set": table.test}
     for feature in table.features:
         if feature.kind == "ignored" and feature.reason != ASKED:
             log.warning("Column %r is left out: %s.", feature.name, feature.reason)
@@ -38,12 +34,6 @@ def warn_about_table(table: Table, settings: TableSettings, tables: Tables, test
             log.warning(
                 "Column %r is used as a feature, but may be an ID. If it is, pass it to --ignore.",
                 feature.name,
-            )
-        elif feature.kind == "category" and (where := _spelled_apart(feature, parts)):
-            log.warning(
-                "No label that %s has in column %r occurs elsewhere. If they mean the same, spell them "
-                "alike, and save all files in one encoding.",
-                *(where, feature.name),
             )
     if unlabelled := target.missing.sum():
         log.warning("Rows left out because they have no %r: %d.", target.name, unlabelled)
@@ -93,9 +83,12 @@ def _warn_of_numbers(table: Table, settings: TableSettings, sources: Tables) -> 
     name, targets = f"The target {table.target.name!r}", table.target.values[used]
     if table.target.levels:  # NaN for the classes that are words.
         targets = read_numbers(pd.Series(table.target.levels, dtype="str")).values[targets]
-    numbers = ((f"Column {f.name!r}", f.values[used]) for f in table.features if f.kind == "number")
-    remedy = "If it stands for missing, pass --missing {value}. If it is mistyped, correct it."
-    warn_of_outliers(itertools.chain([(name, targets)], numbers), place, remedy)
+    numbers = {f.name: f.values[used] for f in table.features if f.kind == "number"}
+    for column, values in ({table.target.name: targets} | numbers).items():
+        if not settings.takes_as_is(column):
+            title = name if column == table.target.name else f"Column {column!r}"
+            remedy = f"If it stands for missing, pass --missing '{column}={{value}}'. If it is meant, pass"
+            check_outliers(title, values, place, f"{remedy} --as-is '{column}'.")
     if settings.task is None and table.earlier is None and not np.isnan(targets).any():
         warn_of_guessed_task(name, *np.unique(targets, return_counts=True), table.task, "--task {task}")
 
@@ -105,15 +98,3 @@ def _may_be_id(feature: Variable) -> bool:
         return False
     values = feature.values[~feature.missing]
     return not (values % 1).any() and len(np.unique(values)) > len(values) / 2
-
-
-def _spelled_apart(feature: Variable, parts: Mapping[str, np.ndarray]) -> str | None:
-    """Return a part with several labels that are all its own, as with Y and N beside yes and no."""
-    if len(parts) < 2 or len(feature.levels) > 2 * FEW:
-        return None
-    held = np.zeros((len(parts), len(feature.levels) + 1), bool)
-    for labels, rows in zip(held, parts.values(), strict=True):
-        labels[feature.values[rows]] = True
-    held = held[:, :-1]  # The last column stands for missing.
-    apart = (held.sum(axis=1) > 1) & ~(held & (held.sum(axis=0) > 1)).any(axis=1) & ~held.all(axis=1)
-    return list(parts)[np.flatnonzero(apart)[-1]] if apart.any() else None

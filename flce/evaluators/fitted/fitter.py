@@ -3,6 +3,7 @@
 Worker processes import this module, and must start quickly. So it imports no torch.
 """
 
+import hashlib
 import threading
 import time
 import warnings
@@ -15,10 +16,11 @@ from itertools import compress
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.data.federation import Samples
+from flce.data.federation import Samples, join_rows
 
 _fitting = threading.Lock()  # Random generators, thread limits and warning filters are the process's own.
 
@@ -26,9 +28,10 @@ _fitting = threading.Lock()  # Random generators, thread limits and warning filt
 class Problem(NamedTuple):
     """What one coalition's model learns from, and the rows that it predicts."""
 
-    features: np.ndarray
+    features: Any
+    """A matrix or a DataFrame, as `test` is."""
     targets: np.ndarray
-    test: np.ndarray
+    test: Any
     is_grand: bool = False
     """Whether the coalition is that of all clients, which every valuation fits."""
 
@@ -115,6 +118,36 @@ class StackedRows(CoalitionData):
     @property
     def shared_digest(self) -> str:
         return digest("rows", [rows.digest for rows in self.tests])
+
+
+@dataclass(frozen=True, eq=False)
+class TableRows(StackedRows):
+    """The same rows, as they stand in the user's own table."""
+
+    frame: pd.DataFrame
+
+    def member_digest(self, name: str) -> str:
+        return self._digest_of(self.members[name])
+
+    def problem(self, coalition: np.ndarray) -> Problem:
+        held, tested = join_rows(compress(self.members.values(), coalition)), join_rows(self.tests)
+        features, test = (self.frame.iloc[rows.origins].reset_index(drop=True) for rows in (held, tested))
+        return Problem(features, held.targets, test)
+
+    @property
+    def shared_digest(self) -> str:
+        types = [
+            (str(name), repr(kind), [*getattr(kind, "categories", ())])
+            for name, kind in self.frame.dtypes.items()
+        ]
+        return digest("table", repr(types), [*map(self._digest_of, self.tests)])
+
+    def _digest_of(self, rows: Samples) -> str:
+        return hashlib.sha256(self._row_hashes[rows.origins].tobytes() + rows.targets.tobytes()).hexdigest()
+
+    @cached_property
+    def _row_hashes(self) -> np.ndarray:
+        return np.asarray(pd.util.hash_pandas_object(self.frame, index=False))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -20,10 +21,23 @@ from flce.evaluators.fitted.fitter import Fitter, Problem
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 """A model's probabilities are raised to this, as in scikit-learn's log_loss. A sure mistake costs 36."""
 CHECKED_ROWS = 200
-REMEDY = (
-    "The model is given a matrix of standardised numbers and one-hot categories, with no column names, and "
-    "must fit the data of any coalition, even of one client. Change it with --model-option."
-)
+REMEDY = "The model must fit the data of any coalition, even of one client. Change it with --model-option."
+
+
+class Amounts(NamedTuple):
+    """The sorted targets of a regression in the user's units, and how flce standardised them."""
+
+    values: np.ndarray
+    mean: float
+    scale: float
+
+    def restored(self, targets: np.ndarray) -> np.ndarray:
+        """Look the targets up, since arithmetic would turn a count of 0 into -1e-7."""
+        places = np.searchsorted(self.standardised(self.values).astype(np.float32), targets)
+        return np.asarray(self.values[places.clip(max=len(self.values) - 1)])
+
+    def standardised(self, amounts: np.ndarray) -> np.ndarray:
+        return (amounts - self.mean) / self.scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +46,9 @@ class ScikitFitter(Fitter):
     method: str
     """predict_proba, decision_function or predict."""
     task: AnyTask
-    n_classes: int
+    labels: np.ndarray
+    """What the model is told that each class is called."""
+    amounts: Amounts | None
     seed: int
 
     start_seconds = 2.0
@@ -43,14 +59,16 @@ class ScikitFitter(Fitter):
 
     def outputs(self, problem: Problem) -> np.ndarray:
         if self.task == "regression":
+            targets = self.amounts.restored(problem.targets) if self.amounts else problem.targets
             with blame(f"Fitting {self._name}", REMEDY):
-                return self._predict(self._fit(problem.features, problem.targets), problem.test, 1)
+                predicted = self._predict(self._fit(problem.features, targets), problem.test, 1)
+            return self.amounts.standardised(predicted) if self.amounts else predicted
         held = np.flatnonzero(np.bincount(problem.targets))
         if len(held) == 1:  # Most classifiers refuse these rows, and there is only one thing to predict.
             logits = np.zeros((len(problem.test), 1))
         else:
             with blame(f"Fitting {self._name}", REMEDY):
-                logits = self._classify(problem, held)
+                logits = self._classify_somehow(problem, held)
         logits = self._with_all_classes(logits, held, len(problem.targets))
         return np.diff(logits, axis=1) if self.task == "binary" else logits
 
@@ -69,44 +87,62 @@ class ScikitFitter(Fitter):
     def _name(self) -> str:
         return type(self.estimator).__name__
 
-    def _fit(self, features: np.ndarray, targets: np.ndarray) -> Any:
+    def _fit(self, features: Any, targets: np.ndarray, **further: Any) -> Any:
         from sklearn.base import clone  # A valuation with a torch model does without this slow import.
 
         # These serve models that have no random_state.
         np.random.seed(self.seed)  # noqa: NPY002
         random.seed(self.seed)
         model = clone(self.estimator, safe=False)
-        model.fit(features, targets)
+        model.fit(features, targets, **further)
         return model
 
-    def _classify(self, problem: Problem, held: np.ndarray) -> np.ndarray:
-        """Return logits (test rows, held classes)."""
-        labels = held
-        try:
-            model = self._fit(problem.features, problem.targets)
-        except ValueError:
-            if held[-1] == len(held) - 1:
+    def _classify_somehow(self, problem: Problem, held: np.ndarray) -> np.ndarray:
+        """Return logits (test rows, held classes), from the first way of fitting that the model accepts.
+
+        XGBoost wants classes numbered from 0, and settings such as `num_class` or `class_weight` want every
+        class. Each that is lacking then gets a copy of one row, with no weight if the model takes weights.
+        """
+        from sklearn.utils.validation import has_fit_parameter
+
+        every, n_rows = np.arange(len(self.labels)), len(problem.targets)
+        namings = [self.labels] if np.array_equal(self.labels, every) else [self.labels, every]
+        errors = []
+        for classes, labels in product([held, every] if len(held) < len(every) else [held], namings):
+            lacking = np.setdiff1d(classes, held)
+            rows = np.append(np.arange(n_rows), 0 * lacking)
+            features = problem.features.take(rows, axis=0)
+            has_weights = len(lacking) and has_fit_parameter(self.estimator, "sample_weight")
+            further = {"sample_weight": 1.0 * (np.arange(len(rows)) < n_rows)} if has_weights else {}
+            try:
+                model = self._fit(features, labels[np.append(problem.targets, lacking)], **further)
+                return self._classify(model, problem, labels[classes])[:, np.isin(classes, held)]
+            except MemoryError:
                 raise
-            # XGBoost wants classes numbered with no gap. Renumbering them all would misplace class weights.
-            labels = np.arange(len(held))
-            model = self._fit(problem.features, np.searchsorted(held, problem.targets))
+            except Exception as error:  # Each library has errors of its own.
+                errors.append(error)
+        raise errors[len(namings) - 1]
+
+    def _classify(self, model: Any, problem: Problem, names: np.ndarray) -> np.ndarray:
+        """Return logits (test rows, names). A model's own columns follow its labels in sorted order."""
+        labels, places = np.unique(names, return_inverse=True)
         sample = problem.test[:CHECKED_ROWS].copy() if problem.is_grand else None
         if self.method == "decision_function":
-            margins = self._predict(model, problem.test, len(held) if len(held) > 2 else 1)
-            logits = margins if len(held) > 2 else np.hstack([-margins, margins]) / 2
+            margins = self._predict(model, problem.test, len(labels) if len(labels) > 2 else 1)
+            logits = margins if len(labels) > 2 else np.hstack([-margins, margins]) / 2
         else:
             if self.method == "predict":
-                probabilities = (self._predict(model, problem.test, 1) == labels).astype(float)
+                probabilities = (np.reshape(model.predict(problem.test), (-1, 1)) == labels).astype(float)
                 if not probabilities.any(axis=1).all():
                     raise InputError(f"{self._name} predicts values that are no class. Give a classifier.")
             else:
-                probabilities = self._predict(model, problem.test, len(held))
+                probabilities = self._predict(model, problem.test, len(labels))
             logits = np.log(np.maximum(probabilities, LEAST_PROBABILITY))
         if sample is not None and self.method != "predict":
             self._check_predict(model, sample, labels[logits[:CHECKED_ROWS].argmax(axis=1)])
-        return logits
+        return logits[:, places]
 
-    def _predict(self, model: Any, test: np.ndarray, width: int) -> np.ndarray:
+    def _predict(self, model: Any, test: Any, width: int) -> np.ndarray:
         found, shape = np.asarray(getattr(model, self.method)(test), dtype=float), (len(test), width)
         if found.shape != shape and not (width == 1 and found.shape == shape[:1]):
             raise InputError(
@@ -120,7 +156,7 @@ class ScikitFitter(Fitter):
             )
         return found.reshape(shape)
 
-    def _check_predict(self, model: Any, rows: np.ndarray, likeliest: np.ndarray) -> None:
+    def _check_predict(self, model: Any, rows: Any, likeliest: np.ndarray) -> None:
         if hasattr(model, "predict") and np.mean(np.ravel(model.predict(rows)) != likeliest) > 0.01:
             warnings.warn(
                 f"predict does not always name the class that {self.method} puts first, which is the one "
@@ -134,12 +170,12 @@ class ScikitFitter(Fitter):
         That is always less than the likeliest class has. A probability of 0 would let the few coalitions
         that lack a class decide every log-loss contribution.
         """
-        if len(held) == self.n_classes:
+        if len(held) == (n_classes := len(self.labels)):
             return logits
-        lacking = 1 / (n_rows + self.n_classes)
-        complete = np.full((len(logits), self.n_classes), np.log(lacking))
+        lacking = 1 / (n_rows + n_classes)
+        complete = np.full((len(logits), n_classes), np.log(lacking))
         complete[:, held] = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-        complete[:, held] += np.log1p(-lacking * (self.n_classes - len(held)))
+        complete[:, held] += np.log1p(-lacking * (n_classes - len(held)))
         return complete
 
 

@@ -7,10 +7,12 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.stats import spearmanr
 
 from flce.core.errors import InputError, suggest
 from flce.data.columns.inference import ASKED, Variable, read_target
 from flce.data.columns.row_facts import RowFacts, read_row_facts
+from flce.data.columns.task_guess import FEW
 from flce.data.encode.fit import Table
 from flce.data.read.headers import header_key
 from flce.data.read.workbooks import check_no_errors
@@ -19,6 +21,8 @@ from flce.data.tables.parse import ERRORS_IN_TARGET, no_feature, read_features
 from flce.data.tables.table_warnings import warn_about_table
 from flce.extensions.vertical.keys import ABSENT, match_keys
 
+LEAST_DOUBT = 0.05
+"""A column is a copy of the target if it makes at most this share of the mistakes of a guess."""
 JOINED = "all clients"
 _LISTS = ("ignore", "categorical", "numeric", "text")
 _FACTS = ("group", "latest", "explain_by")
@@ -83,6 +87,10 @@ def join_tables(
     _warn_of_gaps(clients, read, places, holder)
 
     target = _by_person(target, places[holder])
+    for name, own in read.items():
+        _check_for_copies(
+            clients[name].where, [_by_person(each, places[name]) for each in own], target, settings
+        )
     rows, tested = _split_off_test(target, test, positions)
     facts = _read_facts(clients, holder, places, settings, target)
     table = Table(features, target, task, rows, {JOINED: rows}, tested, facts=facts)
@@ -131,6 +139,33 @@ def _by_person(column: Variable, places: np.ndarray) -> Variable:
         return column
     missing = np.nan if column.kind == "number" else -1
     return replace(column, values=np.where(places == ABSENT, missing, column.values[places]))
+
+
+def _check_for_copies(
+    where: str, features: list[Variable], target: Variable, settings: TableSettings
+) -> None:
+    for feature in (each for each in features if each.kind in ("number", "category")):
+        if not settings.takes_as_is(feature.name) and _is_the_target(feature, target):
+            raise InputError(
+                f"Column {feature.name!r} of {where} gives the target {target.name!r} away, and would earn "
+                "most of the pot. If it is a copy, pass it to --ignore. If it is known before the target is, "
+                "pass it to --as-is."
+            )
+
+
+def _is_the_target(feature: Variable, target: Variable) -> bool:
+    """Tell whether a column alone removes nearly all doubt about the target, in whatever codes or units."""
+    known = ~feature.missing
+    values, targets = feature.values[known], target.values[known]
+    if len(values) < 2 * FEW or not np.ptp(targets) or not np.ptp(values):
+        return False
+    if target.kind == "number":
+        return feature.kind == "number" and bool(abs(spearmanr(values, targets)[0]) > 1 - LEAST_DOUBT / 100)
+    if len(np.unique(values)) > 2 * len(target.levels):
+        return False
+    counts = pd.crosstab(values, targets).to_numpy()
+    mistakes, of_a_guess = len(values) - counts.max(axis=1).sum(), len(values) - counts.sum(axis=0).max()
+    return bool(mistakes <= LEAST_DOUBT * of_a_guess)
 
 
 def _split_off_test(

@@ -1,12 +1,13 @@
 """Finding the same people in several tables, by a column of keys."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from flce.core.errors import InputError
+from flce.data.columns.groups import plain_ids
 from flce.data.read.cells import LARGEST_EXACT, to_text
 from flce.data.read.workbooks import check_no_errors
 
@@ -40,6 +41,12 @@ def match_keys(columns: Mapping[str, pd.Series], holder: str, wanted: np.ndarray
     return positions
 
 
+def joint_key(table: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
+    """Make one key of several columns. It is empty if any of them is."""
+    first, *others = parts = [plain_ids(to_text(table[name])) for name in columns]
+    return first.str.cat(others, sep=" | ").mask(pd.concat(parts, axis=1).eq("").any(axis=1), "")
+
+
 def _read_keys(where: str, cells: pd.Series) -> pd.Series:
     """Return keys as text, after checking that each names one row."""
     keys = to_text(cells)
@@ -65,7 +72,7 @@ def _read_keys(where: str, cells: pd.Series) -> pd.Series:
 
 def _as_compared(keys: Mapping[str, pd.Series], holder: str) -> Mapping[str, pd.Series]:
     """Compare keys in their plain forms, unless some table tells two people apart by spelling alone."""
-    plain = {where: _plain(own) for where, own in keys.items()}
+    plain = {where: plain_ids(own) for where, own in keys.items()}
     clashes = [where for where, own in plain.items() if own.duplicated().any()]
     for where, own in keys.items():
         respelled = (plain[where].isin(plain[holder]) & ~own.isin(keys[holder])).to_numpy()
@@ -87,12 +94,6 @@ def _as_compared(keys: Mapping[str, pd.Series], holder: str) -> Mapping[str, pd.
             *(found[0].upper() + found[1:], respelled.sum()),
         )
     return keys if clashes else plain
-
-
-def _plain(keys: pd.Series) -> pd.Series:
-    """Undo what spreadsheets and typists do to keys: 007, '7 and 7.0 are 7, and AB 1 is ab 1."""
-    text = keys.str.normalize("NFC").str.lower().str.replace("[\\s\u00a0]+", " ", regex=True)
-    return text.str.replace(r"^'?0*(\d+)([.,]00?)?$", r"\1", regex=True)
 
 
 def _examples(cells: pd.Series) -> str:

@@ -11,12 +11,15 @@ from flce.core.features import require_settings
 from flce.core.text import as_option
 from flce.data.load.settings import DataSettings
 from flce.data.read.files import TableSource, check_distinct, client_names, read_source
+from flce.data.read.mending import check_recodes
+from flce.data.recode import one_or_many
 from flce.data.settings import FederationSettings, TableSettings
 from flce.data.split.folds import in_every_fold
 from flce.data.tables.federate import federate
 from flce.extensions.vertical.clients import VerticalClients
 from flce.extensions.vertical.federation import VerticalFederation
 from flce.extensions.vertical.join import ClientTable, join_tables
+from flce.extensions.vertical.keys import joint_key
 from flce.sources.open import clients_of
 
 NOT_VERTICAL = {
@@ -35,7 +38,7 @@ clients_of.register(VerticalFederation, VerticalClients)
 def load_vertical(
     data: Mapping[str, TableSource] | Sequence[str | Path],
     *,
-    key: str,
+    key: str | Sequence[str],
     target: str,
     test: TableSource | None = None,
     hold_out: bool = True,
@@ -45,10 +48,10 @@ def load_vertical(
     """Make a federation of clients that hold different columns of the same people.
 
     `data` is a DataFrame or file for each client by name, or files named after their clients. All have the
-    column `key`, and one has the `target`. `test` is a table whose column `key` lists the people to hold out;
-    without it a tenth is, unless `hold_out` is false. The options are `max_rows`, `task`, `positive`,
-    `ignore`, `categorical`, `numeric`, `missing`, `group`, `latest`, `folds`, `explain_by`, `text`,
-    `encoder`, `encoding` and `decimal`, as on the command line.
+    column or columns `key`, and one has the `target`. `test` lists the keys of the people to hold out.
+    Without it flce chooses them, unless `hold_out` is false. The options are `max_rows`, `task`, `positive`,
+    `ignore`, `categorical`, `numeric`, `missing`, `recode`, `as_is`, `group`, `latest`, `folds`,
+    `explain_by`, `text`, `encoder`, `encoding` and `decimal`, as on the command line.
     """
     if unknown := options.keys() - OPTIONS:
         raise InputError(f"load_vertical has no option {min(unknown)!r}. Its docstring lists them.")
@@ -62,18 +65,18 @@ def load_vertical(
     settings = FederationSettings.parse({**options, "target": target})
     settings.check_own_tables(names_clients=True)
     settings.check_hold_out(shared_test=test is not None)
-    return _load(sources, str(key), settings, test, seed, hold_out)
+    return _load(sources, [*map(str, one_or_many(key))], settings, test, seed, hold_out)
 
 
 def load_vertical_federation(
-    settings: DataSettings, key: str, seed: int, *, needs_test: bool
+    settings: DataSettings, keys: Sequence[str], seed: int, *, needs_test: bool
 ) -> VerticalFederation:
     """Return the federation that the command line's settings describe."""
     require_settings("vertical", dict(settings))
     for name, reason in NOT_VERTICAL.items():
         if getattr(settings, name):
             raise InputError(f"{as_option(name)} does not apply with --vertical. {reason}.")
-    return _load(_named(settings.data), key, settings, settings.test, seed, needs_test)
+    return _load(_named(settings.data), keys, settings, settings.test, seed, needs_test)
 
 
 def _named(paths: Sequence[Path]) -> dict[str, TableSource]:
@@ -82,7 +85,7 @@ def _named(paths: Sequence[Path]) -> dict[str, TableSource]:
 
 def _load(
     sources: Mapping[str, TableSource],
-    key: str,
+    keys: Sequence[str],
     settings: FederationSettings,
     test: TableSource | None,
     seed: int,
@@ -94,13 +97,16 @@ def _load(
         raise InputError("--encoder has nothing to embed. Name a column with --text, or leave it out.")
     settings.check_test_is_used(has_test=hold_out or test is not None)
     # As with a client column, no key is ever taken for a code that means missing.
-    reading = settings.model_copy(update={"client_column": key})
-    clients = {
-        name: ClientTable(*read_source(source, f"client {name!r}", reading, [key]))
-        for name, source in sources.items()
-    }
-    tested = None if test is None else ClientTable(*read_source(test, "the test set", reading, [key]))
-    join = join_tables(clients, key, settings, tested)
+    reading, key = settings.model_copy(update={"client_column": keys[0]}), " + ".join(keys)
+
+    def read(source: TableSource, role: str, name: str) -> ClientTable:
+        where, cells = read_source(source, role, reading.at_site(name), keys)
+        return ClientTable(where, cells.assign(**{key: joint_key(cells, keys)}) if keys[1:] else cells)
+
+    clients = {name: read(source, f"client {name!r}", name) for name, source in sources.items()}
+    check_recodes(settings, clients, {name for table in clients.values() for name in table.cells})
+    parts = settings.model_copy(update={"ignore": (*settings.ignore, *(keys if keys[1:] else ()))})
+    join = join_tables(clients, key, parts, None if test is None else read(test, "the test set", ""))
     joined = federate(join.table, settings, seed, hold_out=hold_out)
     joined = in_every_fold(joined, partial(replace, name="vertical"))
     return VerticalFederation(joined, join.owners, join.people, join.target_holder)

@@ -134,6 +134,7 @@ class Reply(_Part):
     description: Description | None = None
     parted_ids: Annotated[dict[str, PositiveInt], Field(max_length=MOST_ID_COLUMNS)] = {}
     """By column of IDs, how many of its test rows share their value with one of its training rows."""
+    has_test_file: bool = False
     holdings: Holdings | None = None
     other_descriptions: list[Description] = []
     other_holdings: list[Holdings] = []

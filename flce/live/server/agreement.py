@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,14 +11,15 @@ from flce.core.breakdown import Breakdown
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.progress import each_message_once
-from flce.data.columns.groups import warn_of_shared_groups, warn_of_shared_ids
+from flce.data.columns.groups import check_shared_ids, warn_of_shared_groups
 from flce.data.encode.saved import encodings_by_fold, warn_of_untested
 from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.federation import Deal, Weighting
 from flce.data.profiles import n_label_groups
+from flce.data.read.mending import check_recodes
 from flce.data.schema import Schema
 from flce.data.settings import TableSettings
-from flce.data.sites.checks import check_sites_fit
+from flce.data.sites.checks import check_sites_fit, compare_sites
 from flce.data.sites.description import Description
 from flce.data.sites.merge import merge_descriptions
 from flce.data.sites.slices import slice_edges
@@ -55,7 +56,7 @@ def agree(
     earlier: SavedEncoding | None,
 ) -> Agreement:
     """Take two exchanges, or three if the test set of the `earlier` period turns out to have changed."""
-    replies, n_folds = connection.meet(request), request.folds or 1
+    replies, n_folds = _descriptions(connection, request, table), request.folds or 1
     told = {name: [reply.description, *reply.other_descriptions] for name, reply in replies.items()}
     described = _by_fold(told, n_folds)
     if request.folds and not all(any(each.n_test_rows for each in fold.values()) for fold in described):
@@ -67,15 +68,22 @@ def agree(
     else:
         with each_message_once():
             encodings = [merge_descriptions(fold, table) for fold in described]
-    _warn_of_parted_ids(replies.values(), sum(each.n_test_rows for each in first.values()), table.group)
+    check_recodes(table, replies, [column.name for column in encodings[0].columns])
+    compare_sites(first, encodings[0], table)
+    _check_parted_ids(replies.values(), sum(each.n_test_rows for each in first.values()), table)
     explained = table.explain_by if request.hold_out else None
     edges = slice_edges(explained, first.values(), encodings[0]) if explained else []
 
     def prepare(tested: Collection[str]) -> Agreement:
         blocks = [plan_blocks([fold[name].n_test_rows for name in tested], weighting) for fold in described]
-        details = {"kind": "prepare", "encodings": encodings, "edges": edges, "blocks": blocks}
+        details: dict[str, Any] = {
+            "kind": "prepare",
+            "encodings": encodings,
+            "edges": edges,
+            "blocks": blocks,
+        }
         requests = {
-            name: request.model_copy(update=details | {"hold_out": request.hold_out and name in tested})
+            name: _for_site(request, table, name, **details, hold_out=request.hold_out and name in tested)
             for name in replies
         }
         answers = connection.ask({name: pack(own) for name, own in requests.items()})
@@ -94,6 +102,20 @@ def agree(
             warn_of_untested(name for name in replies if name not in earlier.tested_clients)
             return agreement
     return prepare(replies)
+
+
+def _descriptions(connection: Connection, request: Request, table: TableSettings) -> dict[str, Reply]:
+    """No site hears of another's recodings, so with any, a further exchange first asks for the names."""
+    if not any(recode.site for recode in table.recode):
+        return connection.meet(_for_site(request, table, ""))
+    names = connection.meet(Request(kind="hello"))
+    answers = connection.ask({name: pack(_for_site(request, table, name)) for name in names})
+    return {name: reply for name, (reply, _) in answers.items()}
+
+
+def _for_site(request: Request, table: TableSettings, name: str, **changes: Any) -> Request:
+    own = TableSettings.part_of(table).at_site(name).model_dump(mode="json", exclude_defaults=True)
+    return request.model_copy(update={"table": own, **changes})
 
 
 def ask_for_deals(
@@ -131,15 +153,17 @@ def site_test_rows(held: Holdings, schema: Schema) -> SiteTestRows:
     )
 
 
-def _warn_of_parted_ids(replies: Iterable[Reply], n_test_rows: int, group: str | None) -> None:
+def _check_parted_ids(replies: Collection[Reply], n_test_rows: int, table: TableSettings) -> None:
     """Each site counts among its own rows, so a patient who is known at two sites goes unnoticed."""
     counts = Counter[str]()
     for reply in replies:
         counts.update({printable(name): count for name, count in reply.parted_ids.items()})
-    if group is None:
-        warn_of_shared_ids(counts, n_test_rows)
+    if table.group is None:
+        check_shared_ids(
+            counts, n_test_rows, table, is_random=not any(reply.has_test_file for reply in replies)
+        )
     else:
-        warn_of_shared_groups(group, counts.total(), n_test_rows)
+        warn_of_shared_groups(table.group, counts.total(), n_test_rows)
 
 
 def _by_fold(by_client: Mapping[str, Sequence[T | None]], n_folds: int) -> list[dict[str, T]]:

@@ -13,7 +13,7 @@ from flce.data.encode.saved import read_encoding, warn_of_other_test_set
 from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.federation import Deal, Weighting
 from flce.data.schema import Schema
-from flce.data.settings import FederationSettings, TableSettings
+from flce.data.settings import FederationSettings
 from flce.data.sites.checks import check_groups_are_separate
 from flce.data.sites.server_test_set import encode_test_file
 from flce.data.split.portions import Half, Portion
@@ -55,9 +55,8 @@ class LiveFederation:
         """Takes two exchanges. Without the server's own `test` file, clients hold rows out if `hold_out`."""
         self.connection = Connection(transport, live.timeout)
         self.weighting: Weighting = table.weighting or "rows"
-        settings = TableSettings.part_of(table).model_dump(mode="json", exclude_defaults=True)
         hold_out = hold_out and test is None
-        request = Request(kind="describe", table=settings, seed=seed, hold_out=hold_out, folds=table.folds)
+        request = Request(kind="describe", seed=seed, hold_out=hold_out, folds=table.folds)
         try:
             earlier = read_encoding(table.encoding_from) if table.encoding_from else None
             agreement = agree(self.connection, request, table, self.weighting, earlier)

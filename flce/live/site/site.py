@@ -21,6 +21,7 @@ from flce.core.progress import collecting_warnings
 from flce.core.user_code import summarise
 from flce.data.federation import Deal, Samples
 from flce.data.limits import MAX_FOLDS
+from flce.data.read.image_folders import held_out_folder
 from flce.data.settings import TableSettings
 from flce.data.sites.table import SiteTable
 from flce.data.split.dealing import deal_at_site
@@ -86,7 +87,8 @@ class Site:
     ) -> None:
         """`reading` holds table settings that are particular to this site's files, such as `encoding`."""
         self.name, self._policy, self._execution = name, policy, execution
-        self._data, self._test, self._reading, self._attack = data, test, reading or {}, attack
+        self._data, self._reading, self._attack = data, reading or {}, attack
+        self._test = test or held_out_folder(data)
         self._tables = lru_cache(maxsize=1)(self._read)
         self._prepared: _Prepared | None = None
         self._passes = 0.0
@@ -131,7 +133,8 @@ class Site:
                 for table in tables
             )
             parted = dict(islice(tables[0].parted_ids().items(), MOST_ID_COLUMNS))
-            return {"description": first, "other_descriptions": others, "parted_ids": parted}, {}
+            told = {"description": first, "other_descriptions": others, "parted_ids": parted}
+            return told | {"has_test_file": self._test is not None}, {}
         prepared = self._prepare(request)
         if request.kind == "prepare":
             holdings = [fold.holdings for fold in prepared.folds]

@@ -8,7 +8,7 @@ from typing import Any
 
 from flce.core.errors import InputError, choose
 from flce.data.load.settings import DataSettings
-from flce.data.read.files import client_names
+from flce.data.read.files import check_test_order, client_names
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.simulated_attacks import SiteAttack
 from flce.live.site.site import Site
@@ -25,6 +25,7 @@ def local_clients(
     names = client_names(files)
     for name in (name for name in names if names.count(name) > 1):
         raise InputError(f"Two clients are named {name!r}. Rename one, or its file.")
+    check_test_order(files, data.client_test)
     # Whoever runs this can read the files anyway, so by default nothing is withheld.
     trusting = {"min_label_rows": 1, "share_errors": True, "share_groups": True, "allow_model": allow_model}
     trusting |= {"min_part_rows": 1, "allow_encoder": [data.encoder] if data.encoder else []}

@@ -1,0 +1,213 @@
+"""Comparing the sites' columns before anything is trained. Pooled and live clients are compared alike.
+
+A site that writes the same facts in another way would be paid for that difference, and not for its data.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from flce.core.errors import InputError
+from flce.core.text import listed
+from flce.data.columns.inference import Variable
+from flce.data.columns.task_guess import FEW
+from flce.data.name_order import label_key, natural_order
+from flce.data.read.cells import NO_NUMBER
+from flce.data.settings import TableSettings
+from flce.data.sites.description import ColumnSummary, Description
+
+LEAST_ROWS = 10
+"""Fewer numbers say too little about a site."""
+LEAST_OVERLAP = 0.2
+"""Two normal curves of one width overlap by less if their means are 3.6 deviations apart."""
+MOST_SHOWN = 8
+_UNKNOWN = NO_NUMBER | {
+    "unk",
+    "not known",
+    "not recorded",
+    "refused",
+    "pending",
+    "nk",
+    "dk",
+    "-9",
+    "99",
+    "999",
+}
+
+
+class Numbers(NamedTuple):
+    """One site's numbers in one column."""
+
+    rows: int
+    mean: float
+    deviation: float
+    commonest: float
+    """The share of the rows that hold its commonest number."""
+
+    @property
+    def lower_code(self) -> int | None:
+        """If it holds just two neighbouring whole numbers, such as 1 and 2, this is the first."""
+        part = self.mean % 1
+        is_pair = self.deviation and math.isclose(self.deviation**2, part * (1 - part), rel_tol=1e-9)
+        return math.floor(self.mean) if is_pair else None
+
+
+class BySite(NamedTuple):
+    """One column at every site, as numbers or as labels."""
+
+    name: str
+    is_target: bool
+    numbers: Mapping[str, Numbers]
+    labels: Mapping[str, Collection[str]]
+
+
+def pooled_column(column: Variable, sites: Mapping[str, np.ndarray], *, is_target: bool) -> BySite:
+    """Describe a column, given the positions of each site's rows."""
+    missing = column.missing
+    held = {name: column.values[rows[~missing[rows]]] for name, rows in sites.items()}
+    if column.kind == "number":
+        numbers = {
+            name: Numbers(len(own), own.mean(), own.std(), np.unique_counts(own).counts.max() / len(own))
+            for name, own in held.items()
+            if len(own) and np.abs(own).max() < 1e100
+        }
+        return BySite(column.name, is_target, numbers, {})
+    labels = {name: [column.levels[code] for code in np.unique(own)] for name, own in held.items()}
+    return BySite(column.name, is_target, {}, labels)
+
+
+def described_column(name: str, kind: str, sites: Mapping[str, Description], *, is_target: bool) -> BySite:
+    """Gather what live sites told about a column that is read as a `kind`."""
+    told: dict[str, ColumnSummary] = {site: s for site, own in sites.items() if (s := own.column(name))}
+    if kind == "number":
+        moments = {site: each.numbers.moments for site, each in told.items() if each.numbers}
+        numbers = {
+            site: Numbers(m.count, m.mean, math.sqrt(m.squares / m.count), m.commonest / m.count)
+            for site, m in moments.items()
+            if m
+        }
+        return BySite(name, is_target, numbers, {})
+    named = {site: each.codes or each.words for site, each in told.items()}
+    labels = {site: [label.text for label in own.labels] for site, own in named.items() if own}
+    return BySite(name, is_target, {}, labels)
+
+
+def check_sites_agree(columns: Collection[BySite], settings: TableSettings, remedy: str = "") -> None:
+    """Stop with a table by site if any column seems to be written in more than one way."""
+    doubts = {
+        column.name: doubt
+        for column in columns
+        if not settings.takes_as_is(column.name) and (doubt := next(_doubts(column, settings), None))
+    }
+    if doubts:
+        more = f"\nSo do {listed([*doubts][3:], MOST_SHOWN)}.\n" if len(doubts) > 3 else ""
+        raise InputError("\n".join([*doubts.values()][:3]) + more + (remedy or _remedy(next(iter(doubts)))))
+
+
+def _doubts(column: BySite, settings: TableSettings) -> Iterator[str]:
+    title = f"{'The target' if column.is_target else 'Column'} {column.name!r}"
+    if odd := sites_apart(column.numbers):
+        cause = "Other units, swapped headers, a dead column or a code for missing would do that."
+        rows = {s: f"mean {n.mean:.4g}, deviation {n.deviation:.4g}" for s, n in column.numbers.items()}
+        yield f"{title} holds numbers that hardly overlap between sites. {cause}\n{_table(rows, odd)}"
+    is_said = column.is_target and settings.task == "multiclass"
+    rows = {site: listed(sorted(own, key=natural_order), MOST_SHOWN) for site, own in column.labels.items()}
+    if column.is_target and not is_said and (label := _means_unknown(column.labels.values())):
+        odd = [site for site, own in column.labels.items() if label in own]
+        yield (
+            f"{title} has {label!r} beside two classes. If that means not known, add --missing "
+            f"'{column.name}={label}'. If it is a class, add --task multiclass.\n{_table(rows, odd)}"
+        )
+    are_pairs = all(len(own) <= 2 for own in column.labels.values())
+    if not (is_said and are_pairs) and (odd := sites_coded_apart(column.labels, is_target=column.is_target)):
+        yield f"{title} seems to be coded in more than one way.\n{_table(rows, odd)}"
+
+
+def sites_apart(sites: Mapping[str, Numbers]) -> list[str]:
+    """Return the sites whose numbers hardly overlap those of the middle one, which comes first."""
+    sites = {name: own for name, own in sites.items() if own.rows >= LEAST_ROWS}
+    if len(sites) < 2:
+        return []
+    middle = sorted(sites, key=lambda name: (sites[name].mean, name))[len(sites) // 2]
+    are_codes = all(own.lower_code is not None for own in sites.values())
+    odd = [
+        name
+        for name, own in sites.items()
+        if _hardly_overlap(own, sites[middle]) or (are_codes and own.lower_code != sites[middle].lower_code)
+    ]
+    return [middle, *odd] if odd else []
+
+
+def _hardly_overlap(one: Numbers, other: Numbers) -> bool:
+    """Take Bhattacharyya's overlap of two normal curves.
+
+    A column that mostly holds one value is no such curve, and may well be constant at some site. There the
+    means must also lie far apart.
+    """
+    narrow, wide = sorted((one, other), key=lambda numbers: numbers.deviation)
+    if wide.commonest == 1 or not wide.deviation:  # Each is a constant, such as the site's own number.
+        return False
+    gap, ratio = abs(one.mean - other.mean) / wide.deviation, narrow.deviation / wide.deviation
+    overlap = math.sqrt(2 * ratio / (1 + ratio**2)) * math.exp(-(min(gap, 99) ** 2) / (4 + 4 * ratio**2))
+    return overlap < LEAST_OVERLAP and (gap > 2 or wide.commonest < LEAST_OVERLAP)
+
+
+def sites_coded_apart(sites: Mapping[str, Collection[str]], *, is_target: bool) -> list[str]:
+    """Return two sites that seem to name the same things differently, or none.
+
+    Under label skew, sites lack some labels. What gives another coding away is two labels that no site holds
+    together, at sites that share no label even through others, or whose few labels otherwise match.
+    """
+    holders = {frozenset(map(label_key, own)): name for name, own in sorted(sites.items()) if own}
+    largest = [own for own in holders if not any(own < other for other in holders)]
+    if not is_target and (len(largest) == len(sites) > 2 or any(len(own) > FEW for own in largest)):
+        return []  # Each site has labels of its own, such as those of its wards.
+    for one, other in combinations(largest[:100], 2):
+        only_one, only_other = one - other, other - one
+        if any(own & only_one and own & only_other for own in largest):
+            continue
+        are_strangers = not one & other and sum(bool(own & (one | other)) for own in largest) == 2
+        sizes = len(one), len(other)
+        if (are_strangers and (max if is_target else min)(sizes) > 1) or _are_alike(one, other):
+            return [holders[one], holders[other]]
+    return []
+
+
+def _are_alike(one: frozenset[str], other: frozenset[str]) -> bool:
+    """Whether two sets of labels are as 1, 2 and 0, 1 are: equally few, or the same numbers shifted."""
+    if len(one) != len(other) or len(one) < 2:
+        return False
+    if len(one) <= 3 or not all(label.isdecimal() for label in one | other):
+        return len(one) <= 3
+    return len({a - b for a, b in zip(sorted(map(int, one)), sorted(map(int, other)), strict=True)}) == 1
+
+
+def _means_unknown(by_site: Collection[Collection[str]]) -> str | None:
+    """Return a label that makes two classes three: a word among numbers, or a usual mark for not known."""
+    labels = sorted({label for own in by_site for label in own})
+    are_codes = sum(label.isdecimal() for label in labels) == 2
+    odd = [
+        label
+        for label in labels
+        if label_key(label) in _UNKNOWN - {"none", "nil"} or (are_codes and not label.lstrip("-").isdecimal())
+    ]
+    odd = odd or (["9"] if labels == ["0", "1", "9"] else [])
+    return odd[0] if odd and len(labels) - len(odd) == 2 else None
+
+
+def _table(rows: Mapping[str, str], first: Collection[str]) -> str:
+    shown = [*dict.fromkeys([*first, *rows])][:MOST_SHOWN]
+    width = max(map(len, shown))
+    return "".join(f"  {name:<{width}}  {rows[name]}\n" for name in rows if name in shown)
+
+
+def _remedy(column: str) -> str:
+    return (
+        "\nTo mend a site's values without editing its file, add a `recode` to the config, such as\n"
+        f"  recode: [{{site: NAME, column: {column}, labels: {{OLD: NEW}}, missing: CODE, divide_by: 12}}]\n"
+        f"A code for missing can also be given as --missing '{column}=CODE'. If the sites truly differ, add "
+        f"--as-is '{column}'."
+    )

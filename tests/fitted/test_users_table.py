@@ -1,0 +1,182 @@
+"""A user's model scores as it does when it is fitted on the same table by hand."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone, is_classifier
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, RidgeClassifier
+from sklearn.metrics import accuracy_score, log_loss, r2_score
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+
+import flce
+
+xgboost, lightgbm = pytest.importorskip("xgboost"), pytest.importorskip("lightgbm")
+FEW = {"n_estimators": 8, "n_jobs": 1}
+QUIET = FEW | {"verbose": -1}
+QUICK = {"method": "individual", "threads": 1}
+
+
+def loans(n_rows=600):
+    rng = np.random.default_rng(0)
+    income, debt, region = (
+        rng.integers(10, 99, n_rows),
+        rng.integers(0, 50, n_rows),
+        rng.integers(0, 12, n_rows),
+    )
+    job = rng.choice(["clerk", "nurse", "smith"], n_rows)
+    risk = income / 20 - debt / 10 + 2 * (region % 2) + (job == "nurse") + rng.normal(size=n_rows)
+    return pd.DataFrame(
+        {
+            "income": income,
+            "debt": debt,
+            "region": region,
+            "job": job,
+            "kind": pd.Categorical(job, ["smith", "nurse", "clerk"]),
+            "savings": np.where(rng.random(n_rows) < 0.2, np.nan, rng.normal(size=n_rows)),
+            "note": [f"case {i} {'sound' if r > 1 else 'shaky'}" for i, r in enumerate(risk)],
+            "repaid": (risk > 1.5).astype(int),
+            "verdict": np.where(risk > 1.5, "good", "bad"),
+            "grade": np.digitize(risk, [0, 2]),
+            "cost": np.exp(risk / 3).round(2),
+            "claims": rng.poisson(np.exp(risk / 4)),
+        }
+    )
+
+
+def with_columns(*steps, last=None):
+    return make_pipeline(make_column_transformer(*steps), last or LogisticRegression(tol=1e-9, max_iter=999))
+
+
+WORDS = make_column_selector(dtype_exclude="number")
+CASES = {
+    "monotone": (xgboost.XGBClassifier(monotone_constraints=(1, 0), **FEW), "income debt", "repaid"),
+    "by position": (
+        with_columns((StandardScaler(), [0]), (OneHotEncoder(), [2])),
+        "income debt job",
+        "verdict",
+    ),
+    "by name": (with_columns((FunctionTransformer(np.log), ["income"])), "income debt job", "verdict"),
+    "by type": (with_columns((OneHotEncoder(), WORDS)), "income job", "repaid"),
+    "text": (with_columns((CountVectorizer(), "note")), "income note", "verdict"),
+    "codes": (lightgbm.LGBMClassifier(categorical_feature=[1], **QUIET), "income region", "repaid"),
+    "categories": (xgboost.XGBClassifier(enable_categorical=True, **FEW), "kind income", "grade"),
+    "gaps": (HistGradientBoostingClassifier(max_iter=8), "savings income kind", "verdict"),
+    "weights": (RidgeClassifier(class_weight={"good": 5, "bad": 1}), "income debt", "verdict"),
+    "counts": (MultinomialNB(), "region debt income", "grade"),
+    "distances": (KNeighborsClassifier(), "cost income", "verdict"),
+    "gamma": (lightgbm.LGBMRegressor(objective="gamma", **QUIET), "income debt", "cost"),
+    "tweedie": (xgboost.XGBRegressor(objective="reg:tweedie", **FEW), "income debt", "cost"),
+    "poisson": (PoissonRegressor(solver="newton-cholesky", tol=1e-9), "income debt", "claims"),
+}
+
+
+def split(table):
+    return {"a": table[:200], "b": table[200:400]}, table[400:]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", CASES)
+def test_the_score_of_all_clients_is_that_of_a_fit_by_hand(case):
+    model, columns, target = CASES[case]
+    columns, table = columns.split(), loans()
+    clients, test = split(table[[*columns, target]])
+    classifies = is_classifier(model)
+    task = {} if classifies else {"task": "regression"}
+    utility = "r2" if not classifies else "log-loss" if hasattr(model, "predict_proba") else "accuracy"
+    federation = flce.load_table(
+        clients, test=test, target=target, positive="bad" if "dist" in case else None, **task
+    )
+    found = flce.estimate(federation, model=model, utility=utility, **QUICK).grand_utility
+    fitted = clone(model).fit(table[columns][:400], table[target][:400])
+    if utility == "log-loss":
+        by_hand = -log_loss(test[target], fitted.predict_proba(test[columns]))
+    else:
+        by_hand = (accuracy_score if classifies else r2_score)(test[target], fitted.predict(test[columns]))
+    assert found == pytest.approx(by_hand, abs=1e-4)
+
+
+def test_files_folds_and_arrays_give_the_same_columns(planned):
+    model, table = CASES["monotone"][0], loans()[["income", "debt", "repaid"]]
+    clients, test = split(table)
+    for name, rows in clients.items():
+        rows.to_csv(f"{name}.csv", index=False)
+
+    def pair(rows):
+        return rows[["income", "debt"]], rows.repaid
+
+    federations = (
+        flce.load_table(clients, test=test, target="repaid"),
+        flce.load_table([Path("a.csv"), Path("b.csv")], test=test, target="repaid"),
+        flce.load_arrays({name: pair(rows) for name, rows in clients.items()}, test=pair(test)),
+    )
+    first, *others = (
+        flce.estimate(each, model=model, repeats=1, **QUICK).grand_utility for each in federations
+    )
+    assert others == pytest.approx([first, first])
+    dealt = flce.estimate(flce.load_table(clients, target="repaid"), model=CASES["by name"][0], repeats=2)
+    assert dealt.settings["dealt_folds"] == 5 and dealt.grand_utility > 0.6
+
+
+def test_other_units_are_not_taken_from_the_cache():
+    table, model = loans()[["income", "cost", "verdict"]], KNeighborsClassifier()
+    small, large = (
+        flce.estimate(flce.load_table(rows, target="verdict", clients=2), model=model, **QUICK)
+        for rows in (table, table.assign(cost=1024 * table.cost))
+    )
+    assert small.grand_utility < large.grand_utility
+
+
+def test_a_model_that_needs_numbers_gets_flces_encoding(caplog):
+    caplog.set_level(logging.INFO, "flce")
+    federation = flce.load_table(loans()[["income", "job", "savings", "repaid"]], target="repaid", clients=2)
+    found, encoded = (
+        flce.estimate(federation, model=LogisticRegression, model_input=form, cache=False, **QUICK)
+        for form in ("table", "encoded")
+    )
+    assert found.contributions == encoded.contributions
+    assert "does not take the table as it is" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"), [("note income debt", "takes columns by their position"), ("income job", "Fitting")]
+)
+def test_a_model_that_speaks_of_columns_never_gets_other_ones(columns, cause):
+    federation = flce.load_table(loans()[[*columns.split(), "repaid"]], target="repaid", clients=2)
+    with pytest.raises(flce.InputError, match=cause):
+        flce.estimate(federation, model=with_columns((StandardScaler(), [0, 1])), **QUICK)
+
+
+@pytest.mark.parametrize("kind", ["flip-labels", "random-data", "replicate"])
+def test_a_simulated_attack_reaches_the_model(kind):
+    federation = flce.load_table(loans()[["income", "debt", "repaid"]], target="repaid", clients=2)
+    honest, attacked = (
+        flce.estimate(each, model=KNeighborsClassifier, utility="auc", **QUICK).contributions["c0"]
+        for each in (federation, flce.attack(federation, kind, ratio=0.8))
+    )
+    assert attacked != honest
+
+
+@pytest.mark.parametrize("lacking", [0, 1, 2])
+@pytest.mark.parametrize(
+    "model",
+    [
+        xgboost.XGBClassifier(objective="multi:softprob", num_class=3, **FEW),
+        lightgbm.LGBMClassifier(class_weight={0: 1, 1: 1, 2: 2}, **QUIET),
+        make_pipeline(StandardScaler(), xgboost.XGBClassifier(**FEW)),
+    ],
+)
+def test_a_coalition_that_lacks_a_class_is_valued(model, lacking):
+    clients, test = split(loans()[["income", "debt", "region", "grade"]])
+    clients["a"] = clients["a"][clients["a"].grade != lacking]
+    federation = flce.load_table(clients, test=test, target="grade")
+    found = flce.estimate(federation, model=model, utility="accuracy", empty="zero", **QUICK)
+    assert 0.7 < found.contributions["a"] / (test.grade != lacking).mean() <= 1
