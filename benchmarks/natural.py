@@ -13,7 +13,7 @@ def heart() -> pd.DataFrame:
     table = as_cells("heart")
     for name, rows in (builtin_table("heart").clients or {}).items():
         table.loc[rows, "site"] = name
-    return table.replace({"chol": {"0": ""}})  # Two hospitals write 0 where they did not measure it.
+    return table
 
 
 def impact() -> pd.DataFrame:

@@ -8,6 +8,7 @@ import click
 import pandas as pd
 import pytest
 
+from flce.data.settings import TableSettings
 from flce.pipelines.cli import flce, run
 from flce.pipelines.settings.config import read_config
 
@@ -90,6 +91,11 @@ def test_the_guides_own_method_is_compared(importable, flce_json):
     (line,) = re.findall(r"^flce (.*my_module.*)", "".join(blocks(guide, "sh")), re.M)
     results = flce_json(f"{line} --rounds 3 --no-tracking")["results"]
     assert [result["method"] for result in results] == ["shapley", "ipss", "my_module:my_method"]
+
+
+def test_the_manuals_recodings_are_valid():
+    Path("mend.yaml").write_text(*blocks(ROOT / "docs/data.md", "yaml"))
+    assert TableSettings.parse(read_config(Path("mend.yaml"))).recode[0].labels[0] == ("positive", "yes")
 
 
 def test_no_page_has_a_gap_left_to_fill():
