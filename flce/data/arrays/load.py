@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast, get_args
 
 import numpy as np
@@ -84,7 +85,7 @@ def load_arrays(
     if not as_is:
         _check_clients(scanned, described, targets)
     if described.originals and len(frames := _frames(sources)) == len(sources):
-        columns = UserColumns.of_frame(pd.concat(frames.values()))
+        columns = UserColumns(partial(pd.concat, [*frames.values()], ignore_index=True))
         described = replace(described, originals=replace(described.originals, columns=columns))
         starts = np.cumsum([0, *map(len, samples)])
         samples = [
@@ -225,15 +226,17 @@ def _check_clients(
         where, position = locate_row(row, dict(zip(scanned, targets, strict=True)))
         return f"row {position} of {where}"
 
-    described = [pooled_column(column, sites, is_target=column.name == "targets") for column in columns]
-    check_sites_agree(described, settings, f"Write them alike. {AS_IS}")
     for column in columns:
         given = (rows.targets.ravel() for rows in scanned.values())
         values = (
             read_numbers(pd.Series(np.hstack([*given]))).values if column.name == "targets" else column.values
         )
         remedy = f"If it stands for missing, fill it in or remove the row. {AS_IS}"
-        check_outliers(column.name.capitalize(), values, place, remedy)
+        check_outliers(
+            "The target" if column.name == "targets" else column.name.title(), values, place, remedy
+        )
+    described = [pooled_column(column, sites, is_target=column.name == "targets") for column in columns]
+    check_sites_agree(described, settings, f"Write them alike. {AS_IS}")
 
 
 def _frames(sources: Mapping[str, Any]) -> dict[str, pd.DataFrame]:

@@ -20,7 +20,7 @@ from flce.data.settings import TableSettings
 from flce.data.sites.description import ColumnSummary, Description
 
 LEAST_ROWS = 10
-"""Fewer numbers say too little about a site."""
+"""Fewer rows say too little about a site."""
 LEAST_OVERLAP = 0.2
 """Two normal curves of one width overlap by less if their means are 3.6 deviations apart."""
 MOST_SHOWN = 8
@@ -38,7 +38,7 @@ _UNKNOWN = NO_NUMBER | {
 }
 
 
-class Numbers(NamedTuple):
+class SiteNumbers(NamedTuple):
     """One site's numbers in one column."""
 
     rows: int
@@ -60,8 +60,9 @@ class BySite(NamedTuple):
 
     name: str
     is_target: bool
-    numbers: Mapping[str, Numbers]
-    labels: Mapping[str, Collection[str]]
+    numbers: Mapping[str, SiteNumbers]
+    labels: Mapping[str, Mapping[str, int]]
+    """The rows of each label."""
 
 
 def pooled_column(column: Variable, sites: Mapping[str, np.ndarray], *, is_target: bool) -> BySite:
@@ -70,12 +71,13 @@ def pooled_column(column: Variable, sites: Mapping[str, np.ndarray], *, is_targe
     held = {name: column.values[rows[~missing[rows]]] for name, rows in sites.items()}
     if column.kind == "number":
         numbers = {
-            name: Numbers(len(own), own.mean(), own.std(), np.unique_counts(own).counts.max() / len(own))
+            name: SiteNumbers(len(own), own.mean(), own.std(), np.unique_counts(own).counts.max() / len(own))
             for name, own in held.items()
             if len(own) and np.abs(own).max() < 1e100
         }
         return BySite(column.name, is_target, numbers, {})
-    labels = {name: [column.levels[code] for code in np.unique(own)] for name, own in held.items()}
+    counts = {name: zip(*np.unique_counts(own), strict=True) for name, own in held.items()}
+    labels = {name: {column.levels[code]: int(rows) for code, rows in own} for name, own in counts.items()}
     return BySite(column.name, is_target, {}, labels)
 
 
@@ -85,13 +87,17 @@ def described_column(name: str, kind: str, sites: Mapping[str, Description], *, 
     if kind == "number":
         moments = {site: each.numbers.moments for site, each in told.items() if each.numbers}
         numbers = {
-            site: Numbers(m.count, m.mean, math.sqrt(m.squares / m.count), m.commonest / m.count)
+            site: SiteNumbers(m.count, m.mean, math.sqrt(m.squares / m.count), m.commonest / m.count)
             for site, m in moments.items()
             if m
         }
         return BySite(name, is_target, numbers, {})
     named = {site: each.codes or each.words for site, each in told.items()}
-    labels = {site: [label.text for label in own.labels] for site, own in named.items() if own}
+    labels = {  # A site may withhold the counts.
+        site: {label.text: LEAST_ROWS if label.rows is None else label.rows for label in own.labels}
+        for site, own in named.items()
+        if own
+    }
     return BySite(name, is_target, {}, labels)
 
 
@@ -126,7 +132,7 @@ def _doubts(column: BySite, settings: TableSettings) -> Iterator[str]:
         yield f"{title} seems to be coded in more than one way.\n{_table(rows, odd)}"
 
 
-def sites_apart(sites: Mapping[str, Numbers]) -> list[str]:
+def sites_apart(sites: Mapping[str, SiteNumbers]) -> list[str]:
     """Return the sites whose numbers hardly overlap those of the middle one, which comes first."""
     sites = {name: own for name, own in sites.items() if own.rows >= LEAST_ROWS}
     if len(sites) < 2:
@@ -141,7 +147,7 @@ def sites_apart(sites: Mapping[str, Numbers]) -> list[str]:
     return [middle, *odd] if odd else []
 
 
-def _hardly_overlap(one: Numbers, other: Numbers) -> bool:
+def _hardly_overlap(one: SiteNumbers, other: SiteNumbers) -> bool:
     """Take Bhattacharyya's overlap of two normal curves.
 
     A column that mostly holds one value is no such curve, and may well be constant at some site. There the
@@ -155,19 +161,22 @@ def _hardly_overlap(one: Numbers, other: Numbers) -> bool:
     return overlap < LEAST_OVERLAP and (gap > 2 or wide.commonest < LEAST_OVERLAP)
 
 
-def sites_coded_apart(sites: Mapping[str, Collection[str]], *, is_target: bool) -> list[str]:
+def sites_coded_apart(sites: Mapping[str, Mapping[str, int]], *, is_target: bool) -> list[str]:
     """Return two sites that seem to name the same things differently, or none.
 
     Under label skew, sites lack some labels. What gives another coding away is two labels that no site holds
     together, at sites that share no label even through others, or whose few labels otherwise match.
     """
-    holders = {frozenset(map(label_key, own)): name for name, own in sorted(sites.items()) if own}
+    rows = {name: {label_key(label): n for label, n in own.items()} for name, own in sites.items()}
+    by_size = sorted(rows, key=lambda name: (sum(rows[name].values()), name))
+    holders = {frozenset(rows[name]): name for name in by_size if sum(rows[name].values()) >= LEAST_ROWS}
     largest = [own for own in holders if not any(own < other for other in holders)]
     if not is_target and (len(largest) == len(sites) > 2 or any(len(own) > FEW for own in largest)):
         return []  # Each site has labels of its own, such as those of its wards.
     for one, other in combinations(largest[:100], 2):
         only_one, only_other = one - other, other - one
-        if any(own & only_one and own & only_other for own in largest):
+        n_rows = (sum(rows[holders[own]][label] for label in own - (one & other)) for own in (one, other))
+        if max(n_rows) < LEAST_ROWS or any(own & only_one and own & only_other for own in largest):
             continue
         are_strangers = not one & other and sum(bool(own & (one | other)) for own in largest) == 2
         sizes = len(one), len(other)

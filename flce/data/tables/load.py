@@ -142,8 +142,8 @@ def _parse(
         tables, settings, names=names, tests=held, test_owners=owners, earlier=earlier, types=types
     )
     check_recodes(settings, table.clients or (), {name for cells in tables.values() for name in cells})
-    _compare_sites(table, settings)
     warn_about_table(table, settings, tables, held)
+    _compare_sites(table, settings)
     return table
 
 

@@ -17,11 +17,11 @@ from flce.data.encode.saved import NEW, check_settings_fit
 from flce.data.encoding import SavedEncoding
 from flce.data.limits import check_client_count
 from flce.data.name_order import label_key, natural_order
-from flce.data.originals import UserColumns
 from flce.data.read.cells import LARGEST_EXACT, CellsByTable, to_text
 from flce.data.read.headers import header_key
 from flce.data.read.workbooks import ERRORS_IN_FEATURE, ERRORS_IN_TARGET, check_no_errors, error_cells
 from flce.data.settings import TableSettings
+from flce.data.tables.user_frame import user_columns
 
 TestOwners = Sequence[str] | Literal["column"] | None
 """The client that holds each test table, "column" if their client column tells, or None for the server."""
@@ -43,7 +43,6 @@ def parse_tables(
 
     Features are sorted by name, so neither the order of the columns nor that of the tables matters.
     Rows without a target are left out. With an `earlier` encoding, each column is read as that one says.
-    `types` are those that the columns had in the user's DataFrames.
     """
     name, everything = settings.required_target(), {**tables, **(tests or {})}
     if earlier is None:
@@ -68,7 +67,7 @@ def parse_tables(
         clients = _group(rows, np.repeat(np.arange(len(names)), sizes), names)
     parsed = Table(features, target, task, rows, clients, facts=facts, earlier=earlier)
     if not any(feature.kind == "embedded" for feature in features):
-        parsed = replace(parsed, user_columns=_user_columns(read, everything, types or {}))
+        parsed = replace(parsed, user_columns=user_columns(read, everything, types or {}))
     if not tests:
         return parsed
     start = sum(sizes)
@@ -84,16 +83,6 @@ def parse_tables(
     check_test_owners(test_owners, clients or {})
     client_tests = dict(zip(test_owners, _split_by(test_rows, sources, len(test_owners)), strict=True))
     return replace(parsed, test=test_rows, client_tests=client_tests)
-
-
-def _user_columns(
-    read: Sequence[tuple[Variable, CellsByTable]], tables: Tables, types: Mapping[str, Any]
-) -> UserColumns:
-    """The first table sets the columns' order. One that the user asked to leave out is gone."""
-    places = {header_key(name): place for place, name in enumerate(next(iter(tables.values())))}
-    own = sorted(read, key=lambda pair: places.get(header_key(pair[0].name), len(places)))
-    left_out = {v.name: parts for v, parts in own if v.kind == "ignored" and v.reason != ASKED}
-    return UserColumns([v for v, _ in own], left_out, {at: len(rows) for at, rows in tables.items()}, types)
 
 
 def labelled_rows(target: Variable, tables: Tables) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,15 +99,18 @@ class ScikitFitter(Fitter):
     def _classify_somehow(self, problem: Problem, held: np.ndarray) -> np.ndarray:
         """Return logits (test rows, held classes), from the first way of fitting that the model accepts.
 
-        XGBoost wants classes numbered from 0, and settings such as `num_class` or `class_weight` want every
-        class. Each that is lacking then gets a copy of one row, with no weight if the model takes weights.
+        XGBoost wants classes numbered with no gap, and settings such as `num_class` want every class. Each
+        that is lacking then gets a copy of one row, with no weight if the model takes weights.
         """
         from sklearn.utils.validation import has_fit_parameter
 
         every, n_rows = np.arange(len(self.labels)), len(problem.targets)
         namings = [self.labels] if np.array_equal(self.labels, every) else [self.labels, every]
+        ways = [(held, labels) for labels in namings]
+        if len(held) < len(every):
+            ways += [(held, np.searchsorted(held, every)), *((every, labels) for labels in namings)]
         errors = []
-        for classes, labels in product([held, every] if len(held) < len(every) else [held], namings):
+        for classes, labels in ways:
             lacking = np.setdiff1d(classes, held)
             rows = np.append(np.arange(n_rows), 0 * lacking)
             features = problem.features.take(rows, axis=0)

@@ -32,20 +32,28 @@ def changed(table, column, rows, value):
         ("outcome", [35], 9999),
     ],
 )
-def test_a_code_draws_a_warning_that_names_its_cell(patients, caplog, column, rows, value):
+def test_a_far_value_is_named_with_its_cell_and_a_usual_code_stops_the_run(
+    patients, caplog, column, rows, value
+):
     table = changed(patients.assign(outcome=patients.income / 100), column, rows, value)
     table.to_csv("table.csv", index=False)
-    load("table.csv")
-    assert f"{column!r} holds {value} in row 37 of table.csv (client 'South')" in caplog.text
-    assert f"--missing {value}." in caplog.text
+    try:
+        load("table.csv")
+        said = ""
+    except InputError as error:
+        said = str(error)
+    assert bool(said) == (value != 32767)
+    said += caplog.text
+    assert f"{column!r} holds {value} in row 37 of table.csv (client 'South')" in said
+    assert f"--missing '{column}={value}'." in said
     caplog.clear()
     load("table.csv", missing=value)
     assert "holds" not in caplog.text
 
 
-def test_a_code_in_the_test_set_and_codes_at_both_ends_are_found(patients, caplog):
-    load(patients, test=changed(changed(patients[:9], "age", [2], -999), "age", [4], 9999))
-    assert "holds -999 in row 2 of the test set (2 cells hold -999 or 9999)" in caplog.text
+def test_a_code_in_the_test_set_and_codes_at_both_ends_are_found(patients):
+    with pytest.raises(InputError, match=r"holds -999 in row 2 of the test set .2 cells hold -999 or 9999"):
+        load(patients, test=changed(changed(patients[:9], "age", [2], -999), "age", [4], 9999))
 
 
 def test_skewed_and_mostly_zero_columns_draw_no_warning(caplog):
@@ -58,12 +66,15 @@ def test_skewed_and_mostly_zero_columns_draw_no_warning(caplog):
     assert not caplog.records
 
 
-def test_arrays_draw_the_same_warning(caplog):
+def test_arrays_are_checked_too():
     features, targets = np.random.default_rng(0).normal(size=(40, 3)), np.linspace(0, 1, 40)
-    features[27, 1], targets[3] = -999, 9999
-    load_arrays({"a": (features[:20], targets[:20]), "b": (features[20:], targets[20:])})
-    assert "Feature 1 holds -999 in row 7 of client 'b'" in caplog.text
-    assert "The target holds 9999 in row 3 of client 'a'" in caplog.text
+    clients = {"a": (features[:20], targets[:20]), "b": (features[20:], targets[20:])}
+    features[27, 1] = -999
+    with pytest.raises(InputError, match="Feature 1 holds -999 in row 7 of client 'b'"):
+        load_arrays(clients)
+    targets[3] = 9999
+    with pytest.raises(InputError, match="The target holds 9999 in row 3 of client 'a'"):
+        load_arrays(clients)
 
 
 @pytest.mark.parametrize("dialect", [{}, {"sep": ";", "decimal": ","}])

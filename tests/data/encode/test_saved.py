@@ -35,7 +35,7 @@ FOUNDERS = {name: member(seed) for seed, name in enumerate("abc")}
 
 
 def load(clients, **options):
-    return flce.load_table(clients, **{"target": "y", "ignore": "patient"} | options)
+    return flce.load_table(clients, **{"target": "y", "ignore": "patient", "as_is": "all"} | options)
 
 
 def digests(federation):

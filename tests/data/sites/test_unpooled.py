@@ -105,7 +105,7 @@ def random_site(rng, site, target):
 def test_random_tables_come_out_as_pooled(tmp_path, seed):
     rng, (target, options) = np.random.default_rng(seed), TARGETS[seed]
     paths = save(tmp_path, {f"site{i}": random_site(rng, i, target) for i in range(3)})
-    assert_as_pooled(paths, seed, categorical=["ward", "rooms"], missing=["-999"], **options)
+    assert_as_pooled(paths, seed, categorical=["ward", "rooms"], missing=["-999"], as_is="all", **options)
 
 
 @pytest.mark.parametrize("counts", [True, False])

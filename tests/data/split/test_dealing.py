@@ -20,7 +20,9 @@ def numbered(sizes, **options):
     }
     groups = options.pop("groups", None)
     options |= {"groups": {name: own % groups for name, own in rows.items()}} if groups else {}
-    return flce.load_arrays({name: (own[:, None] * 1.0, own % 2) for name, own in rows.items()}, **options)
+    return flce.load_arrays(
+        {name: (own[:, None] * 1.0, own % 2) for name, own in rows.items()}, as_is=True, **options
+    )
 
 
 def numbers(rows):
@@ -81,7 +83,9 @@ def test_a_site_whose_packets_would_be_cut_has_the_same_folds_for_every_seed(col
 def test_neither_the_hold_out_nor_the_order_of_clients_changes_a_deal():
     one, other = numbered([90, 60], seed=1), numbered([90, 60], seed=2)
     rows = other.dealer.read_rows()
-    swapped = flce.load_arrays({name: (rows[name].features, rows[name].targets) for name in ("c1", "c0")})
+    swapped = flce.load_arrays(
+        {name: (rows[name].features, rows[name].targets) for name in ("c1", "c0")}, as_is=True
+    )
     assert one.test.digest != other.test.digest
     assert len({each.dealer(Deal(3, 7)).digest for each in (one, other, swapped)}) == 1
 

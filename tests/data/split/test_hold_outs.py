@@ -103,7 +103,7 @@ def test_an_id_is_one_group_in_any_spelling_and_an_empty_cell_is_alone():
     assert pd.factorize(groups)[0].tolist() == [0, 0, 1, 2, 3, 0, 1, 4]
 
 
-def test_a_site_earns_nothing_from_coin_flips_once_its_patients_are_grouped(caplog):
+def test_a_site_earns_nothing_from_coin_flips_once_its_patients_are_grouped():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(600, 80))
     honest = (features[:300, 0] > 0).astype(int)
@@ -116,8 +116,7 @@ def test_a_site_earns_nothing_from_coin_flips_once_its_patients_are_grouped(capl
         settings = {"rounds": 10, "lr": 0.02, "utility": "accuracy", "empty": "constant", "threads": 1}
         return flce.estimate(federation, **settings).contributions["visits"]
 
-    assert earned(ignore="patient_id") > 0.15
-    assert "share their 'patient_id' with a training row" in caplog.text
+    assert earned(ignore="patient_id", as_is="patient_id") > 0.15
     assert earned(group="patient_id") < 0.05
 
 
@@ -249,7 +248,9 @@ def test_no_rows_are_held_out_by_dates_whose_order_is_in_doubt(cells, message):
     "options", [{}, {"group": "patient_id"}, {"client_column": None, "clients": 3, "partition": "label"}]
 )
 def test_folds_test_every_row_once_and_leave_it_with_its_client(options):
-    federation = load(visits().rename(columns={"row": "z"}), numeric="z", folds=4, **options)
+    federation = load(
+        visits().rename(columns={"row": "z"}), numeric="z", folds=4, as_is="patient_id", **options
+    )
     folds = [federation, *federation.other_folds]
     assert len(folds) == 4 and all(fold.held_out for fold in folds)
     assert sorted(np.concatenate([sides(fold)[1] for fold in folds])) == list(range(240))
@@ -271,7 +272,7 @@ def test_every_fold_has_the_defaults_and_the_attack():
 
 def test_only_a_random_hold_out_counts_as_one():
     table = visits()
-    assert load(table).held_out
+    assert load(table, group="patient_id").held_out
     assert not load(table, test=table[:20]).held_out
     assert not load(table, hold_out=False).held_out
 

@@ -13,12 +13,6 @@ def test_a_clean_table_draws_no_warning(patients, caplog):
     assert not caplog.records
 
 
-def test_labels_that_one_client_spells_in_its_own_way(patients, caplog):
-    spelled = patients.smoker.map({True: "Y", False: "N"})
-    load(patients.assign(smoker=spelled.where(patients.site == "South", patients.smoker.astype(str))))
-    assert "client 'South' has in column 'smoker'" in caplog.text
-
-
 def test_a_mistyped_client(patients, caplog):
     patients.loc[3, "site"] = "Nort"
     load(patients)

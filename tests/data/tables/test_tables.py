@@ -153,7 +153,7 @@ def test_users_can_overrule_how_a_column_is_read(patients):
         ),
         (lambda t: load(t, test=t.assign(outcome=None)), "needs its targets"),
         (lambda t: load(t, test=t.drop(columns="age")), "the test set has no column 'age'"),
-        (lambda t: load(t, test=t.assign(income=1e60)), "far beyond"),
+        (lambda t: load(t, test=t.assign(income=1e60), as_is="income"), "far beyond"),
         (lambda t: load(t.groupby("site").head(4)), "Add rows, or a --test file"),
         (lambda t: load(t, seed=-1), "Bad seed -1"),
         (lambda t: load(t, max_rows=2), "too few for 3 clients"),
