@@ -27,8 +27,8 @@ def test_sites_find_extreme_targets_where_pooling_does(changes, expected):
     for name, change in changes.items():
         table = pd.read_csv(f"{name}.csv")
         table.assign(y=change(table.y)).to_csv(f"{name}.csv", index=False)
-    assert has_extreme_targets(flce.load_table(files, target="y", hold_out=False)) == expected
-    assert LiveClients(meet(files, hold_out=False)).has_extreme_targets == expected
+    assert has_extreme_targets(flce.load_table(files, target="y", hold_out=False, as_is="y")) == expected
+    assert LiveClients(meet(files, hold_out=False, as_is="y")).has_extreme_targets == expected
 
 
 @pytest.mark.slow
@@ -36,7 +36,7 @@ def test_one_extreme_target_gets_no_honest_site_flagged():
     files = write_files("regression")
     table = pd.read_csv(files[0])
     table.assign(y=table.y.mask(table.index == 5, 9999)).to_csv(files[0], index=False)
-    for federation in (flce.load_table(files, target="y", weighting="rows"), meet(files)):
+    for federation in (flce.load_table(files, target="y", weighting="rows", as_is="y"), meet(files, as_is="y")):
         result = flce.report(flce.estimate(federation, method="individual", threads=1), federation)
         assert result.flags == []
         assert "a few extreme values of the target" in result.to_html()

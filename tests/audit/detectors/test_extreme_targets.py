@@ -22,7 +22,7 @@ def four_sites(change):
 
 
 def pooled(files):
-    return flce.load_table(files, target="y")
+    return flce.load_table(files, target="y", as_is="y")
 
 
 @pytest.mark.parametrize("load", [pooled, meet])
