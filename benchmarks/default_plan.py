@@ -30,7 +30,7 @@ from flce.rounds.trained import TrainedHistory
 from flce.settings import Settings
 from flce.sources.open import open_source
 
-FIRST_SEED, SEED_GAP = 5_000, 1_000
+FIRST_SEED, SEED_GAP = 20_000, 1_000
 """Nothing was tuned on these seeds. They lie further apart than a plan counts up."""
 MEAN_MOVED, MOST_MOVED, MOST_FLAGGED, COVERAGE = 3, 5, 0.01, (0.92, 0.99)
 MUST_BE_FIT = ("heart", "IMPACT")
