@@ -29,13 +29,15 @@ from flce.valuing.runner import named_method
 
 USUAL_POINTS = 2.0
 FOLDS, FIRST_REPEATS = 5, 4
-"""Fewer seeds say too little about their own spread."""
+"""The usual start. Fewer seeds would say too little about their own spread."""
 SMALLER_STARTS = ((3, 3), (3, 1), (None, 3), (None, 1))
 """The folds and seeds to fall back on, the best first."""
 SCARCE_ROWS, MOST_DEALT = 200_000, 5 * 10**7
 """With more rows, a tenth of them tests well enough. With more numbers, folds would take too much memory."""
-FIRST_MINUTES, ALL_MINUTES = 5, 1
-"""The first seeds may take this much work, and more are added only up to this much, on a usual core."""
+MINUTES_TO_START = 5
+"""The first seeds, without which nothing is known, may take this much work on a usual core."""
+MINUTES_TO_REFINE = 1
+"""Further seeds are added only while all work stays below this."""
 USUAL_MOST_REPEATS, MOST_REPEATS = 64, 256
 """Without and with a precision that the user asked for. The latter has no other limit of work."""
 ROOM_FOR_EXACT = 16
@@ -101,18 +103,17 @@ def _plan_training(source: Source, given: Settings) -> Plan:
     def most_models(count: int, minutes: float) -> float:
         return min(minutes * a_minute, count * source.scheduler.most_games(count, learner.scores))
 
+    def is_cheap(n_folds: int | None, repeats: int, _: Settings, count: int) -> bool:
+        return (n_folds or source.n_given_folds) * repeats * count <= most_models(count, MINUTES_TO_START)
+
     starts = [(*start, *method) for start, method in product(_starts(source, given), _methods(source, given))]
-    cheap = [
-        (k, r, m, c)
-        for k, r, m, c in starts
-        if (k or source.n_given_folds) * r * c <= most_models(c, FIRST_MINUTES)
-    ]
-    n_folds, repeats, method, count = cheap[0] if cheap else starts[-1]
+    cheap = [start for start in starts if is_cheap(*start)]
+    n_folds, repeats, with_method, count = cheap[0] if cheap else starts[-1]
     if not cheap and (usual := _usual_method(source, given))[1] <= most_models(usual[1], math.inf):
-        method, count = usual  # Every start is costly, and no site's limit forbids the usual method.
-    settings = method.replace(dealt_folds=n_folds, repeats=repeats)
+        with_method, count = usual  # Every start is costly, and no site's limit forbids the usual method.
+    settings = with_method.replace(dealt_folds=n_folds, repeats=repeats)
     folds, is_fixed = n_folds or source.n_given_folds, "repeats" in given.model_fields_set and not is_asked
-    most_coalitions = most_models(count, math.inf if is_asked else ALL_MINUTES) / folds
+    most_coalitions = most_models(count, math.inf if is_asked else MINUTES_TO_REFINE) / folds
     most_repeats = repeats if is_fixed else max(repeats, MOST_REPEATS if is_asked else USUAL_MOST_REPEATS)
     plan = Plan(settings, most_repeats, most_coalitions, not given.budget)
     _announce(plan, source, count)
@@ -137,7 +138,7 @@ def _methods(source: Source, given: Settings) -> list[tuple[Settings, int]]:
     budgets = [min(each * n, max(MOST_SAMPLED, 2 * n)) for each in PER_CLIENT]
     sampled = [(given.replace(method="surrogate-shapley", budget=b), b) for b in budgets if b < 2**n - 1]
     exact = given.replace(method="shapley", method_options={}), 2**n - 1
-    room = ALL_MINUTES * source.learners[0].evaluator.models_a_minute / source.n_folds / ROOM_FOR_EXACT
+    room = MINUTES_TO_REFINE * source.learners[0].evaluator.models_a_minute / source.n_folds / ROOM_FOR_EXACT
     return [exact, *sampled] if n <= MOST_EXACT_CLIENTS and 2**n - 1 <= max(room, 2 * budgets[0]) else sampled
 
 

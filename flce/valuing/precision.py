@@ -103,7 +103,7 @@ def _ended(valuation: Valuation, plan: Plan, *, at_limit: bool) -> Valuation:
         )
         if valuation.test_set:
             needed = valuation.test_set["rows"] * (test / points) ** 2
-            sentence += f" It would take at least {float(f'{needed:.2g}'):,.0f}."
+            sentence += f" It would take at least {float(f'{needed:.2g}'):,.0f} test rows."
     if is_asked and not is_reached:
         found["warnings"] = [*found["warnings"], sentence]
     else:

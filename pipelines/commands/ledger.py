@@ -48,7 +48,7 @@ class Checking(Validated):
 def add(values: Values) -> None:
     """Enter RESULT, a folder or a run's id, as a period. It must divide a pot.
 
-    A result that is not fit to pay by needs a --reason.
+    A result that is not fit to pay by, or that pays a flagged client, needs a --reason.
     """
     period, book = _required(take(values, PeriodName).period, "period"), _open(values)
     book.add(take(values, Stored).result or "", period, reason=take(values, Reason).reason)

@@ -36,7 +36,7 @@ class Ledger:
     def add(self, result: Location, period: str, *, reason: str | None = None) -> str:
         """Enter a result under a period's name. It is a folder or a run's id, and must divide a pot.
 
-        A result that is not fit to pay by is entered only with a `reason`, which the ledger records.
+        A result that is not fit to pay by, or pays a flagged client, needs a `reason`, which is recorded.
         """
         if not isinstance(result, str | PathLike):
             raise InputError("Give the folder of a saved result, such as the `output` of flce.report.")
@@ -47,6 +47,12 @@ class Ledger:
                 f"flce report {result} --no-withhold-flagged."
             )
         event = period_of(str(period).strip(), valuation, audit, str(reason or "").strip() or None)
+        paid = [flag.client for flag in audit.flags or () if float((audit.payouts or {}).get(flag.client, 0))]
+        if paid and not event.reason:
+            raise InputError(
+                f"This result pays {paid[0]!r}, which is flagged. Withhold that with flce report {result} "
+                "--withhold-flagged, or say why it is paid with --reason."
+            )
         if valuation.why_unfit and not event.reason:
             raise InputError(f"{valuation.why_unfit} To book them all the same, say why with --reason.")
 

@@ -29,9 +29,14 @@ def first_warnings(valuation: Valuation, audit: Audit) -> list[str]:
     """Return the warnings that stand above the amounts."""
     unfit = valuation.why_unfit or ""
     others = valuation.uncertainty["warnings"] if valuation.uncertainty else []
-    return [
-        *filter(None, [unfit, *(text for text in others if text not in unfit), withholding_warning(audit)])
-    ]
+    held = withholding_warning(audit)
+    if (
+        audit.payouts
+        and audit.screening
+        and not (audit.screening.examined or held or valuation.kind == "table")
+    ):
+        held = "Nobody was examined for cheating or harmful data, so no amount is withheld."
+    return [*filter(None, [unfit, *(text for text in others if text not in unfit), held])]
 
 
 def log_first_warnings(valuation: Valuation, audit: Audit) -> None:

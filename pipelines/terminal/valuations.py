@@ -24,12 +24,14 @@ def show_valuation(valuation: Valuation, audit: Audit) -> None:
     for warning in first_warnings(valuation, audit):
         out.print(printable(f"WARNING: {warning}") + "\n", style="bold red")
     _show_columns(_amounts(valuation, audit) | _figures(valuation, audit, number))
-    out.print(valuation.uncertainty["summary"][0] if valuation.uncertainty else describe_intervals(valuation))
+    if has_margins(valuation) or not valuation.uncertainty:
+        out.print(
+            valuation.uncertainty["summary"][0] if valuation.uncertainty else describe_intervals(valuation)
+        )
     show_flags(audit)
     if audit.withheld and total(audit.withheld):
-        amounts = (
-            f"{money(total(audit.withheld), audit.currency)} from {listed(list(audit.withheld), MOST_NAMES)}"
-        )
+        names = [client for client, amount in audit.withheld.items() if float(amount)]
+        amounts = f"{money(total(audit.withheld), audit.currency)} from {listed(names, MOST_NAMES)}"
         out.print(printable(f"Withheld: {amounts}. It goes to nobody else."), style="yellow")
     _show_parts(valuation, number)
     if audit.fingerprint:

@@ -156,3 +156,21 @@ def test_flags_cover_every_seed_and_fold_and_all_pairs_if_in_doubt(odd_seed, n_t
     assert flce.report(flce.estimate(federation, repeats=6, **QUICK), federation).flags == []
     assert len(set(seen)) == len(seen) == n_trainings
     assert [len(set(column)) for column in zip(*seen, strict=True)] == [6, 3]
+
+
+def test_a_comparisons_result_that_pays_a_flagged_client_is_not_booked_by_accident(flce_json):
+    Path("game.csv").write_text("coalition,utility\na,1\nb,2\na+b,4\n")
+    flce_json("compare --utilities game.csv --methods shapley,individual --pot 9 --no-tracking --output fair")
+    flce.Ledger("books.jsonl").add("fair/shapley", "first")
+    line = "compare --dataset tictactoe --clients 3 --rounds 3 --attack scale-update --attack-ratio 9 --pot 9"
+    flce_json(f"{line} --utility auc --methods shapley,individual --no-tracking --output out")
+    audit = json.loads(Path("out/individual/audit.json").read_text())
+    assert float(audit["payouts"]["c0"]) > 0
+    with pytest.raises(flce.InputError, match="pays 'c0', which is flagged"):
+        flce.Ledger("books.jsonl").add("out/individual", "second")
+
+
+def test_amounts_that_nobody_was_examined_for_stand_under_a_warning(caplog):
+    valuation = flce.estimate(flce.load_dataset("tictactoe", clients=2), rounds=20, threads=1)
+    assert "Nobody was examined for cheating" in flce.report(valuation, pot=9).to_html()
+    assert "Nobody was examined for cheating" in caplog.text

@@ -140,7 +140,7 @@ def test_the_work_ends_at_its_limit_and_says_how_to_go_on(monkeypatch, caplog):
     a_minute = (
         planning.first_source(federation, Settings(**QUICK), Progress()).learners[0].evaluator.models_a_minute
     )
-    monkeypatch.setattr(planning, "ALL_MINUTES", 6.5 * 5 * 7 / a_minute)
+    monkeypatch.setattr(planning, "MINUTES_TO_REFINE", 6.5 * 5 * 7 / a_minute)
     with caplog.at_level(logging.INFO, "flce"):
         found = flce.estimate(federation, **QUICK)
     assert caplog.messages[0].startswith("Plan: shapley with 7 coalitions, on 5 folds that are dealt afresh")

@@ -66,7 +66,7 @@ def vote(screenings: Sequence[Screening]) -> Screening:
     return screenings[0].model_copy(
         update={
             "flags": _usual_flags([flag for each in screenings for flag in each.flags], count),
-            "notes": [*(failures[0].notes if failures else usual_notes), method],
+            "notes": [*(failures[0].notes if failures else usual_notes), *[method] * bool(examined)],
             "examined": [] if failures else sorted(c for c, times in examined.items() if 2 * times >= count),
             "failed": bool(failures),
         }

@@ -39,24 +39,29 @@ def screen(valuation: Valuation, subject: object, settings: Settings, progress: 
     settings = as_valued(settings, valuation)
     first = open_source(subject, settings)
     n_seeds, effects = settings.repeats if first.engine else 1, valuation.record.by_round is None
-    a_seed = math.ceil(LOOKS_AT_A_FOLD * first.n_folds / n_seeds)
+    folds_a_seed = math.ceil(LOOKS_AT_A_FOLD * first.n_folds / n_seeds)
 
-    def examine(repeat: int, its_turn: bool) -> list[Screening]:
+    def examine(repeat: int, in_turn: bool) -> list[Screening]:
+        """Examine the folds whose turn it is under this seed, or else all the others."""
         source = open_source(subject, settings.for_repeat(repeat), None, first.scheduler) if repeat else first
         count = len(source.each_fold())
-        folds = [fold for fold in range(count) if ((fold - repeat * a_seed) % count < a_seed) == its_turn]
-        found = _screen_folds(source, folds, effects=effects and its_turn and not repeat)
+        due = {(repeat * folds_a_seed + step) % count for step in range(folds_a_seed)}
+        folds = sorted(due if in_turn else set(range(count)) - due)
+        found = _screen_folds(source, folds, effects=effects and in_turn and not repeat)
         progress.advance(1)
         return found
 
-    def each_seed(its_turn: bool) -> list[Screening]:
+    def each_seed(in_turn: bool) -> list[Screening]:
         progress.start("Looking for flags", n_seeds)
-        tasks = [partial(examine, repeat, its_turn) for repeat in range(n_seeds)]
+        tasks = [partial(examine, repeat, in_turn) for repeat in range(n_seeds)]
         return [one for seed in first.scheduler.each_repeat(tasks, retrains=False) for one in seed]
 
-    found = each_seed(its_turn=True)
-    if a_seed < first.n_folds and len({tuple(flag.client for flag in each.flags) for each in found}) > 1:
-        found += each_seed(its_turn=False)
+    found = each_seed(in_turn=True)
+    if (
+        folds_a_seed < first.n_folds
+        and len({tuple(flag.client for flag in each.flags) for each in found}) > 1
+    ):
+        found += each_seed(in_turn=False)
     return _of_owners(first.owners, found)
 
 

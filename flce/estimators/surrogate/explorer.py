@@ -78,10 +78,8 @@ class Explorer:
         r2 = 1 - error / max(float(np.mean(gain**2)), 1e-6)
         if r2 < POOR_FIT:
             logging.getLogger("flce").warning(
-                "The surrogate predicts this game poorly (R² %.2f on %d held-out coalitions), so the result "
-                "is rough and its stated error may be too small. Raise --budget.",
-                r2,
-                len(gain),
+                "The surrogate predicts this game poorly, so the result is rough and its stated error may be "
+                "too small. Raise --budget."
             )
         return {"held_out_r2": r2, "held_out_rmse": self.unit * error**0.5, "poor_fit": r2 < POOR_FIT}
 
