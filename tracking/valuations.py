@@ -46,7 +46,8 @@ def log_valuation(run: Run, valuation: Valuation, *, series: bool = True) -> Non
     run.series({name: scores[:MOST_POINTS] for name, scores in record.curve.items()}, "learning")
     if record.by_round is not None:
         rounds = record.by_round[: max(1, 4 * MOST_POINTS // len(contributions))]
-        run.series(dict(zip(contributions, rounds.T, strict=True)), "by_round", first_step=1)
+        first = valuation.diagnostics.get("first_round", 1)
+        run.series(dict(zip(contributions, rounds.T, strict=True)), "by_round", first_step=first)
 
 
 @contextmanager

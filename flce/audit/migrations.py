@@ -6,7 +6,7 @@ from typing import Any
 from flce.audit.detectors.screening import screen_record
 from flce.valuing.saved import load_valuation
 
-EARLIER_RULES = {"requires_gain": False, "withholds_unexamined": False}
+EARLIER_RULES = {"requires_gain": False, "withholds_unexamined": False, "marked_if_booked": False}
 """An audit that does not name one of these rules was paid without it, and is verified without it."""
 NOBODY_EXAMINED = ("Nobody was examined", "No updates were examined")
 """How a note begins that says that no client could be cleared. Earlier audits have no other sign of it."""

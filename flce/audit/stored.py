@@ -58,6 +58,8 @@ class Audit(BaseModel):
     """Whether nothing is paid unless all clients together score better than none."""
     withholds_unexamined: bool = True
     """Whether `withhold_flagged` also holds back the amounts of clients that were not examined."""
+    marked_if_booked: bool = True
+    """Whether a ledger that books this result says so in its folder. Earlier releases did not."""
     screening: Screening | None = None
     """None if flags were switched off."""
     profiles: dict[str, list[Any]] | None = None

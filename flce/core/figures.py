@@ -1,8 +1,8 @@
 """What all figures share, and the figures of one valuation."""
 
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from io import BytesIO
 from typing import Any
 
@@ -10,6 +10,8 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager, get_font
+from matplotlib.text import Text
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 _TABLEAU = [matplotlib.colors.to_hex(matplotlib.colormaps["tab20"](i)) for i in range(20)]
@@ -27,18 +29,11 @@ STYLE: dict[Any, Any] = {
 }
 
 
-@contextmanager
-def _styled() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
-
-
 class _StyledFigure(Figure):
     """Keeps its style when it is saved later, and shows in a notebook that has not imported pyplot."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        with _styled():
+        with matplotlib.rc_context(STYLE):
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
@@ -49,9 +44,13 @@ class _StyledFigure(Figure):
 @contextmanager
 def figure(width: float, height: float) -> Iterator[Figure]:
     """Yield a figure of so many inches. What is drawn inside the block has the project's style."""
-    with _styled():
+    with matplotlib.rc_context(STYLE):
         drawing = _StyledFigure((width, height), dpi=120, layout="constrained")
         yield drawing
+        for text in (text for text in drawing.findobj(Text) if not text.get_text().isascii()):
+            text.set_text(_legible(text.get_text()))
+            fonts = dict.fromkeys(filter(None, map(_font_with, text.get_text())))
+            text.set_fontfamily([*text.get_fontfamily(), *fonts])
         for axis in (axis for axes in drawing.axes for axis in (axes.xaxis, axes.yaxis)):
             if isinstance(axis.get_major_formatter(), LogFormatter):  # Its labels are TeX, which is off.
                 low, high = sorted(axis.get_view_interval())
@@ -59,7 +58,28 @@ def figure(width: float, height: float) -> Iterator[Figure]:
                 axis.set_minor_formatter("{x:g}" if high < 10 * low else "")
 
 
+@cache
+def _font_with(letter: str) -> str | None:
+    """Name an installed font that has a letter. The Last Resort font has all, as boxes."""
+    for font in fontManager.ttflist:
+        with suppress(OSError, RuntimeError):  # Matplotlib's list may hold fonts that have since gone.
+            is_plain = font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name
+            if is_plain and get_font(font.fname).get_char_index(ord(letter)):
+                return font.name
+    return None
+
+
+def _legible(text: str) -> str:
+    """Spell in Latin letters what no installed font can draw."""
+    if all(letter.isascii() or _font_with(letter) for letter in text):
+        return text
+    from anyascii import anyascii
+
+    return str(anyascii(text))
+
+
 def shorten(name: str) -> str:
+    name = _legible(name)
     return name if len(name) <= 32 else f"{name[:31]}…"
 
 
@@ -83,10 +103,10 @@ def draw_contributions(frame: pd.DataFrame, title: str, utility: str) -> Figure:
     return drawing
 
 
-def draw_learning_curve(scores: list[float], metric: str, is_negated: bool) -> Figure:
+def draw_learning_curve(rounds: list[int], scores: list[float], metric: str, is_negated: bool) -> Figure:
     with figure(6.5, 3.2) as drawing:
         axes = drawing.subplots()
-        axes.plot(scores)
+        axes.plot(rounds, scores)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         label = f"−{metric}" if is_negated else metric
         axes.set(title="The model of all clients together", xlabel="Round", ylabel=f"Test {label}")

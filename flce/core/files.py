@@ -19,14 +19,26 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        with naming(path):
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put a path in the message of a failed write, which by itself names none."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
 
 
 def refuse_newer_format(what: object, found: int, known: int, *, otherwise: str = "") -> None:

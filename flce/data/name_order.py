@@ -34,3 +34,13 @@ def in_reading_order(names: Iterable[str]) -> list[str]:
         return name == EMPTY, name == OTHERS, size, not name.startswith("under "), order, name
 
     return sorted(map(str, set(names)), key=place)
+
+
+def slices_in_order(table: dict[str, dict[str, float]] | None) -> dict[str, dict[str, float]] | None:
+    return table and {name: table[name] for name in in_reading_order(table)}
+
+
+def as_words(text: str) -> str:
+    """Return a text's words between spaces. In this form, the name `Site_07` is found in `site 7 (old)`."""
+    words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=\d),(?=\d{3})", "", label_key(text)))
+    return f" {' '.join(word.lstrip('0') or '0' for word in words) or text} "

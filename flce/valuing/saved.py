@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flce.core.errors import InputError
-from flce.core.files import refuse_newer_format, replacing
+from flce.core.files import refuse_newer_format
+from flce.core.folders import replacing_files, restore_interrupted, spare_booked
 from flce.core.shard_ownership import ShardOwnership
 from flce.core.valuation import Record, TestNoise, Valuation
 from flce.valuing.migrations import upgraded
@@ -22,22 +23,22 @@ ARRAYS = ("by_round", "by_repeat", "gain_by_repeat", "sampling_margins")
 
 
 def save_valuation(valuation: Valuation, folder: str | PathLike[str]) -> None:
-    """Write the folder. `valuation.json` comes last, so a folder that has it is whole."""
+    """Write the folder's two files, both or neither."""
     folder, record = Path(folder), valuation.record
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "valuation.json").unlink(missing_ok=True)
-    pq.write_table(utility_table(valuation), folder / "utilities.parquet")
     arrays: dict[str, Any] = {name: getattr(record, name) for name in ("rules", "curve", *ARRAYS)}
     arrays["test_noise"] = record.test_noise and vars(record.test_noise)
     if record.ownership:
         arrays["stakes"] = vars(record.ownership)
-    with replacing(folder / "valuation.json") as partial:
-        partial.write_text(to_json({"format": FORMAT, **valuation.to_dict(), **arrays}), encoding="utf-8")
+    with replacing_files(folder) as (new, _):
+        spare_booked(folder, new)
+        pq.write_table(utility_table(valuation), new / "utilities.parquet")
+        text = to_json({"format": FORMAT, **valuation.to_dict(), **arrays})
+        (new / "valuation.json").write_text(text, encoding="utf-8")
 
 
 def load_valuation(folder: str | PathLike[str]) -> Valuation:
     """Read a folder that `--output` or `save_valuation` wrote, or that was downloaded from MLflow."""
-    folder = Path(folder)
+    restore_interrupted(folder := Path(folder))
     try:
         saved = json.loads((folder / "valuation.json").read_bytes())
         refuse_newer_format(folder, saved["format"], FORMAT)

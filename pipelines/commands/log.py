@@ -21,6 +21,7 @@ from flce.pipelines.terminal.parsing import once
 def log(folder: Path, experiment: str | None) -> None:
     """Log the results in FOLDER, which --output wrote or which were kept when MLflow failed."""
     from flce.audit.stored import load_audit
+    from flce.core.folders import restore_interrupted
     from flce.pipelines.comparison.leaderboard import read_standings
     from flce.pipelines.comparison.view import log_overview, log_standing
     from flce.pipelines.outputs.folders import folder_name
@@ -30,6 +31,7 @@ def log(folder: Path, experiment: str | None) -> None:
     from flce.tracking.valuations import log_valuation
     from flce.valuing.saved import load_valuation
 
+    restore_interrupted(folder)
     saved = [folder / "valuation.json", *sorted(folder.glob("*/valuation.json"))]
     valuations = {path.parent: load_valuation(path.parent) for path in saved if path.exists()}
     if not valuations and not any(folder.glob("*.csv")):

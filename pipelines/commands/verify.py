@@ -21,7 +21,7 @@ SOURCE = (RecordingSettings, UtilitiesFile, DataSettings, VerticalSettings, Live
     argument="result",
 )
 def verify(values: Values) -> int:
-    """Recompute RESULT, a run's id or a folder, from its record. The status is 1 if anything differs.
+    """Recompute RESULT, a run's id or a folder, from its record. The status is 1 unless it is verified.
 
     Given the data, the recording or the table, also compute a sample of the utilities again. The result
     says how they were loaded, unless it was saved from Python: then add the options that say so.
@@ -33,12 +33,12 @@ def verify(values: Values) -> int:
     from flce.pipelines.terminal.checks import show_verdict
     from flce.pipelines.terminal.console import progress_bar
     from flce.pipelines.terminal.jobs import print_result, shown_inputs
-    from flce.pipelines.verification.run import retraining_settings, run_checks
+    from flce.pipelines.verification.run import needed_checks, retraining_settings, run_checks
 
     with progress_bar() as progress, open_result(take(values, Stored).result) as saved:
         settings = retraining_settings(saved.valuation, values)
         with shown_inputs(settings, progress) if settings else nullcontext() as inputs:
             checks = run_checks(saved, inputs, values, progress)
-    found = verdict(checks, saved.audit.fingerprint if saved.audit else None)
+    found = verdict(checks, saved.audit.fingerprint if saved.audit else None, needed_checks(values))
     print_result(values, found | {"run_id": saved.run_id}, lambda: show_verdict(found))
     return int(not found["verified"])

@@ -35,6 +35,7 @@ def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSetti
     )
     rules = {
         "requires_gain": True,
+        "marked_if_booked": True,
         "withhold_flagged": settings.requires_examination or by_default,
         "withholds_by_default": by_default,
         "withholds_unexamined": not by_default or bool(screening and screening.failed),

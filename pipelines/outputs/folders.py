@@ -1,17 +1,15 @@
 """The folder of --output: what may be written there, and replacing its result whole or not at all."""
 
 import csv
-import errno
-import filecmp
-import os
 import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import TemporaryDirectory
 
 from flce.audit.stored import STATEMENTS
 from flce.core.errors import InputError
+from flce.core.folders import refuse_booked, replacing_files, restore_interrupted, spare_booked, with_parents
 from flce.estimators.catalogue import method_names
 
 VALUATION, LEADERBOARD, STANDINGS = "valuation.json", "leaderboard.csv", "standings.csv"
@@ -54,6 +52,7 @@ def check_output(output: Path | None, command: str = "", methods: Iterable[str] 
     try:
         output.mkdir(parents=True, exist_ok=True)
         TemporaryDirectory(dir=output).cleanup()
+        restore_interrupted(output)
     except OSError as error:
         raise InputError(f"Cannot write to --output {output}: {error.strerror}.") from None
     if not any((output / name).exists() for name in (VALUATION, LEADERBOARD)):
@@ -67,6 +66,9 @@ def check_output(output: Path | None, command: str = "", methods: Iterable[str] 
             f"{conflict}, and flce {command} would mix its own result with it. "
             "Choose another --output, or move that result away."
         )
+    if command in ("estimate", "report", "compare"):
+        for folder in (output, *_method_folders(output)):
+            refuse_booked(folder)
 
 
 def _other_kind(output: Path, command: str, methods: Iterable[str]) -> str | None:
@@ -93,65 +95,25 @@ def _method_folders(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if path.name in methods and path.is_dir()]
 
 
-def replace_result(new: Path, output: Path) -> None:
-    """Copy the files of `new` into `output`, and remove those of the result that they replace.
+def replace_result(source: Path, output: Path, *, adding: bool = False) -> None:
+    """In one step, copy the files of `source` into `output` and remove the result that they replace.
 
-    Other files stay. If this raises, `output` holds what it held before.
+    Other files stay. If `source` is only `adding` a report, the earlier statements alone are removed.
     """
-    marks = [output / path.relative_to(new) for path in new.rglob("*") if path.name in COMPANIONS]
-    methods = _method_folders(output) if output / LEADERBOARD in marks else []
-    marks += [folder / VALUATION for folder in methods]
-    present = filter(Path.exists, marks)
-    earlier = [mark.with_name(name) for mark in present for name in (mark.name, *COMPANIONS[mark.name])]
-    earlier += [path for mark in marks if mark.name == VALUATION for path in statements_in(mark.parent)]
-    add_files(new, output, removing=earlier)
-    _remove_if_empty([*(path.parent for path in earlier if path.parent.name == STATEMENTS), *methods])
-
-
-def replace_report(new: Path, output: Path) -> None:
-    """Add the files of `new` to the result in `output`. Its earlier statements are outdated, and go."""
-    earlier = statements_in(output)
-    add_files(new, output, removing=earlier)
-    _remove_if_empty(path.parent for path in earlier)
-
-
-def _remove_if_empty(folders: Iterable[Path]) -> None:
-    for folder in dict.fromkeys(folders):
+    names = [path.relative_to(source) for path in source.rglob("*") if path.is_file()]
+    with replacing_files(output) as (new, earlier):
+        for name in names:
+            shutil.copyfile(source / name, with_parents(new / name))
+        marks = [output / name for name in names if name.name in COMPANIONS]
+        methods = _method_folders(output) if output / LEADERBOARD in marks else []
+        for mark in dict.fromkeys([*marks, *(folder / VALUATION for folder in methods)]):
+            if mark.name in (VALUATION, LEADERBOARD):
+                spare_booked(mark.parent, new / mark.parent.relative_to(output))
+                earlier += statements_in(mark.parent)
+            if mark.exists() and not adding:
+                earlier += [mark.with_name(name) for name in (mark.name, *COMPANIONS[mark.name])]
+    for folder in dict.fromkeys(
+        [*(path.parent for path in earlier if path.parent.name == STATEMENTS), *methods]
+    ):
         if not folder.is_symlink() and not any(folder.iterdir()):
             folder.rmdir()
-
-
-def _same(new: Path, old: Path) -> bool:
-    return old.is_file() and filecmp.cmp(new, old, shallow=False)
-
-
-def add_files(new: Path, output: Path, removing: Iterable[Path] = ()) -> None:
-    """Put all the files of `new` in `output`, or none. They are first copied to its disk, and then renamed.
-
-    The file that marks a result leaves first and arrives last, so a killed process leaves no mixture that
-    passes for a result.
-    """
-    outgoing = set(removing)
-    names = [path.relative_to(new) for path in new.rglob("*") if path.is_file()]
-    names = [name for name in names if output / name in outgoing or not _same(new / name, output / name)]
-    outgoing |= {output / name for name in names}
-    leaving = sorted(filter(os.path.lexists, outgoing), key=lambda path: path.name not in COMPANIONS)
-    for path in filter(Path.is_dir, leaving):
-        raise IsADirectoryError(errno.EISDIR, "A folder has the name of one of the files", str(path))
-    output.mkdir(parents=True, exist_ok=True)
-    staging = Path(mkdtemp(prefix=".flce-", dir=output))
-    moves = [(path, staging / f"old-{number}-{path.name}") for number, path in enumerate(leaving)]
-    done = []
-    try:
-        for number, name in enumerate(sorted(names, key=lambda name: name.name in COMPANIONS)):
-            # Not copytree, which would give the user's folder the scratch folder's private permissions.
-            moves.append((shutil.copyfile(new / name, staging / f"new-{number}"), output / name))
-        for source, target in moves:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            done.append((source.replace(target), source))
-    except BaseException:
-        for moved, origin in reversed(done):
-            moved.replace(origin)  # If this fails too, the earlier files stay in the staging folder.
-        shutil.rmtree(staging, ignore_errors=True)
-        raise
-    shutil.rmtree(staging, ignore_errors=True)

@@ -1,9 +1,9 @@
 """A ledger as tables and as a chart."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import matplotlib
 import numpy as np
@@ -16,7 +16,8 @@ from flce.audit.accounts import Accounts, Balance, movements
 from flce.audit.ledger import Entry
 from flce.core.errors import InputError
 from flce.core.figures import figure, shorten
-from flce.pipelines.outputs.folders import add_files
+from flce.core.files import naming
+from flce.core.folders import replacing_files
 from flce.pipelines.outputs.spreadsheets import write_csv, write_workbook
 
 MOST_LINES = 10
@@ -68,16 +69,18 @@ def write_ledger_files(entries: Sequence[Entry], accounts: Accounts, folder: Pat
         "Periods": periods_table(accounts),
         "Entries": entries_table(entries, accounts),
     }
-    with TemporaryDirectory() as scratch:
-        write_workbook(sheets, Path(scratch, "ledger.xlsx"))
-        for title, table in sheets.items():
-            write_csv(table, Path(scratch, f"ledger-{title.lower()}.csv"))
-        draw_ledger(accounts).savefig(Path(scratch, "ledger.png"))
-        names = sorted(path.name for path in Path(scratch).iterdir())
-        if any((folder / name).resolve() == ledger.resolve() for name in names):
-            raise InputError(f"The export would overwrite the ledger {ledger}. Choose another --output.")
-        add_files(Path(scratch), folder)
-    return names
+    writers: dict[str, Callable[[Path], None]] = {
+        **{f"ledger-{title.lower()}.csv": partial(write_csv, table) for title, table in sheets.items()},
+        "ledger.xlsx": partial(write_workbook, sheets),
+        "ledger.png": draw_ledger(accounts).savefig,
+    }
+    with replacing_files(folder) as (new, _):
+        for name, write in writers.items():
+            if (folder / name).resolve() == ledger.resolve():
+                raise InputError(f"The export would overwrite the ledger {ledger}. Choose another --output.")
+            with naming(folder / name):
+                write(new / name)
+    return sorted(writers)
 
 
 def draw_ledger(accounts: Accounts) -> Figure:

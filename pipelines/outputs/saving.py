@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 
-from flce.pipelines.outputs.folders import replace_report, replace_result
+from flce.core.errors import InputError
+from flce.pipelines.outputs.folders import replace_result
 from flce.tracking.runs import Run
 
 log = logging.getLogger("flce")
@@ -31,8 +32,10 @@ def results_folder(run: Run, output: Path | None, *, adding: bool = False) -> It
         run.artifacts(scratch)
         try:
             if output:
-                (replace_report if adding else replace_result)(scratch, output)
-        except OSError as error:
+                replace_result(scratch, output, adding=adding)
+        except (OSError, InputError) as error:
+            if adding and isinstance(error, InputError):  # A refused report has cost no work.
+                raise
             kept = _keep(scratch)
             raise NotSaved(f"{_unwritten(output, error)} The new result is kept in {kept}.") from None
         finally:
@@ -50,7 +53,7 @@ def results_folder(run: Run, output: Path | None, *, adding: bool = False) -> It
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _unwritten(output: Path | None, error: OSError) -> str:
+def _unwritten(output: Path | None, error: Exception) -> str:
     return f"The result could not be written to {output} ({error}). Any result there is an earlier one."
 
 

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Mapping
 from decimal import Decimal
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,8 @@ def write_workbook(sheets: Mapping[str, pd.DataFrame], path: Path, opens_on: str
     """A CSV file cannot say that 007 is text, and a workbook can. Decimals are amounts of money."""
     from xlsxwriter import Workbook
 
-    # Written to an open file, so that a full disk raises OSError.
-    with path.open("wb") as file, Workbook(file, {"in_memory": True}) as workbook:
+    # XlsxWriter would turn the OSError of a full disk into an error of its own.
+    with Workbook(content := BytesIO(), {"in_memory": True}) as workbook:
         bold, text = workbook.add_format({"bold": True}), workbook.add_format({"num_format": "@"})
         amount, share = (workbook.add_format({"num_format": pattern}) for pattern in ("#,##0.00", "0.00%"))
         for title, table in sheets.items():
@@ -46,3 +47,4 @@ def write_workbook(sheets: Mapping[str, pd.DataFrame], path: Path, opens_on: str
             sheet.freeze_panes(1, 1)
             if title == opens_on:
                 sheet.activate()
+    path.write_bytes(content.getvalue())

@@ -30,7 +30,7 @@ def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> 
         preview[EXACT_MEMBERS] = [json.dumps(list(names), ensure_ascii=False) for names in members]
     write_csv(preview, folder / "utilities.csv")
     if (by_round := valuation.record.by_round) is not None:
-        frame = pd.DataFrame(by_round, range(1, len(by_round) + 1), list(valuation.contributions))
+        frame = pd.DataFrame(by_round, round_numbers(valuation, len(by_round)), list(valuation.contributions))
         tidy = frame.stack().rename_axis(["round", "client"]).reset_index(name="contribution")
         if (present := presence(valuation)) is not None:
             tidy["took_part"] = present.ravel()
@@ -40,8 +40,15 @@ def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> 
     if figures:
         valuation.plot().savefig(folder / "contributions.png")
         if scores := valuation.record.curve.get(valuation.utility):
-            curve = draw_learning_curve(scores, valuation.utility, is_negated(valuation.utility))
+            rounds = [number - 1 for number in round_numbers(valuation, len(scores))]  # From the start.
+            curve = draw_learning_curve(rounds, scores, valuation.utility, is_negated(valuation.utility))
             curve.savefig(folder / "learning_curve.png")
+
+
+def round_numbers(valuation: Valuation, count: int) -> range:
+    """Return the recording's own numbers for the first valued rounds, which the record counts from 1."""
+    first = valuation.diagnostics.get("first_round", 1)
+    return range(first, first + count)
 
 
 def breakdown_tables(valuation: Valuation) -> dict[str, pd.DataFrame]:

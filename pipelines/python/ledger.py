@@ -14,6 +14,7 @@ from flce.audit.accounts import Accounts, broken_rules, loosely, period_of
 from flce.audit.ledger import Decision, Entry, Event, Period, append_entry, broken_links, read_entries
 from flce.audit.money import currency_code, parse_money
 from flce.core.errors import InputError
+from flce.core.folders import mark_booked
 from flce.pipelines.outputs.ledger_files import draw_ledger, periods_table, totals_table, write_ledger_files
 from flce.pipelines.report.notices import withholding_warning
 from flce.pipelines.verification.ledger import check_ledger, verified_result
@@ -40,7 +41,7 @@ class Ledger:
         """
         if not isinstance(result, str | PathLike):
             raise InputError("Give the folder of a saved result, such as the `output` of flce.report.")
-        valuation, audit = verified_result(fspath(result))
+        valuation, audit, folder = verified_result(fspath(result))
         if audit.paid_unexamined:
             raise InputError(
                 f"{withholding_warning(audit)} Run flce estimate again, or pay everybody unexamined with "
@@ -54,7 +55,9 @@ class Ledger:
             accounts = _sound_accounts(entries, self.path)
             earlier = list(accounts.periods.values())
             accounts.enter(event)
-            _warn_of_likely_mistakes(event, earlier)
+            _check_likely_mistakes(event, earlier)
+            if folder:
+                mark_booked(folder, event.result, event.period, self.path)
             return event
 
         return append_entry(self.path, next_event).fingerprint
@@ -136,12 +139,17 @@ def _sound_accounts(entries: list[Entry], path: Path) -> Accounts:
     return Accounts(entry.event for entry in entries)
 
 
-def _warn_of_likely_mistakes(new: Period, earlier: list[Period]) -> None:
-    """Point out what is allowed, and more often a mistake."""
+def _check_likely_mistakes(new: Period, earlier: list[Period]) -> None:
+    """Stop at what would split a client's totals for good. Point out what leaves them right."""
     known = {client for period in earlier for client in period.clients}
     spellings = {loosely(client): client for client in sorted(known - new.clients.keys())}
     for client in (name for name in new.clients if name not in known and loosely(name) in spellings):
-        log.warning("%r counts as a new client, apart from %r.", client, spellings[loosely(client)])
+        if not new.reason:
+            old_name = spellings[loosely(client)]
+            raise InputError(
+                f"{client!r} would count as a new client, apart from {old_name!r}. Value it under the old "
+                f'name, with --owner "{old_name}={client}". If they are two clients, say so with --reason.'
+            )
     if earlier and currency_code(new.currency) != currency_code(earlier[-1].currency):
         now, before = (period.currency or "no stated currency" for period in (new, earlier[-1]))
         log.warning("This period is in %s, and the last in %s. Their totals are kept apart.", now, before)

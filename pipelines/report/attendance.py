@@ -7,7 +7,7 @@ import numpy as np
 from flce.audit.stored import Audit
 from flce.core.features import Need, offers
 from flce.core.valuation import Valuation
-from flce.pipelines.outputs.valuation_files import presence
+from flce.pipelines.outputs.valuation_files import presence, round_numbers
 
 Attendance = dict[int, list[str]]
 """The clients that took part, by the round's number."""
@@ -20,7 +20,8 @@ def attendance_of(valuation: Valuation, audit: Audit) -> Attendance | None:
     if (present := presence(valuation)) is None:
         return None
     clients = list(valuation.contributions)
-    return {number: [clients[i] for i in np.flatnonzero(row)] for number, row in enumerate(present, 1)}
+    rows = zip(round_numbers(valuation, len(present)), present, strict=True)
+    return {number: [clients[i] for i in np.flatnonzero(row)] for number, row in rows}
 
 
 def recorded_attendance(valuation: Valuation, audit: Audit) -> Attendance | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from flce.audit.stored import NAME, Audit, load_audit, save_audit
 from flce.core.digests import digest
 from flce.core.errors import InputError
+from flce.core.folders import restore_interrupted
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.folders import RESULT_FILES
 from flce.pipelines.outputs.spreadsheets import write_csv, write_workbook
@@ -65,7 +66,7 @@ def open_result(result: str | None) -> Iterator[SavedResult]:
     """Read a folder or a run. A run's folder lasts until the block ends."""
     if not result:
         raise InputError("Name the result: a run's id, or a folder that --output wrote.")
-    path = Path(result).expanduser()
+    restore_interrupted(path := Path(result).expanduser())
     if path.is_dir():
         yield _load(path, result)
     elif path.exists():

@@ -8,6 +8,7 @@ from typing import Literal
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import counted, places, plain_format
+from flce.pipelines.outputs.valuation_files import round_numbers
 from flce.pipelines.report.attendance import attendance_of
 
 MOST_NUMBERS = 12
@@ -71,9 +72,12 @@ def round_grid(valuation: Valuation, audit: Audit) -> Grid | None:
     """Return the contributions by round or, if the method has none, the effects that the flags measured."""
     by_round, clients = valuation.record.by_round, list(valuation.contributions)
     if by_round is None:
-        effects = audit.screening.effects if audit.screening else None
+        measured = audit.screening.effects if audit.screening else {}
+        effects = {str(round_numbers(valuation, int(place))[-1]): own for place, own in measured.items()}
         return Grid(effects, len(clients)) if effects else None
-    attendance = attendance_of(valuation, audit) or dict.fromkeys(range(1, len(by_round) + 1), clients)
+    attendance = attendance_of(valuation, audit) or dict.fromkeys(
+        round_numbers(valuation, len(by_round)), clients
+    )
     numbers, size, columns = sorted(attendance), math.ceil(len(by_round) / MOST_SPANS), {}
     for first in range(0, len(by_round), size):
         span, sums = numbers[first : first + size], by_round[first : first + size].sum(axis=0).tolist()

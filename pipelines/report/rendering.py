@@ -12,7 +12,7 @@ from flce.core.progress import describe_bytes
 from flce.core.text import listed
 from flce.pipelines.outputs.formats import counted, in_currency, money, places
 
-LAYOUT = 2
+LAYOUT = 3
 """Verification renders a page's amounts again, so a change to their markup needs a new number."""
 
 

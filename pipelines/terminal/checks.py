@@ -17,6 +17,6 @@ def show_verdict(verdict: Mapping[str, Any]) -> None:
             out.print(printable(f"{'':<15}{problem}"))
     verified, fingerprint = verdict["verified"], verdict["fingerprint"]
     skipped = ", ".join(c["name"].lower() for c in verdict["checks"] if c["status"] == "not checked")
-    out.print(f"\nVerified{skipped and f' (not checked: {skipped})'}." if verified else "\nNOT verified.")
+    out.print(f"\n{'Verified' if verified else 'NOT verified'}{skipped and f' (not checked: {skipped})'}.")
     if verified and fingerprint:
         out.print(printable(f"Fingerprint, to compare with the one that you were given: {fingerprint}"))

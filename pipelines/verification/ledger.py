@@ -9,6 +9,7 @@ from flce.audit.ledger import Entry, Period, Unreadable, broken_links, read_entr
 from flce.audit.stored import Audit
 from flce.audit.verify.checks import Check, checked, differences, verdict
 from flce.core.errors import InputError
+from flce.core.folders import REPLACED
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import counted
@@ -20,15 +21,15 @@ class NotVerified(InputError):
     """A result fails its own checks."""
 
 
-def verified_result(result: str | None) -> tuple[Valuation, Audit]:
-    """Open a result that divides a pot, and that passes `flce verify` without its data."""
+def verified_result(result: str | None) -> tuple[Valuation, Audit, Path | None]:
+    """Open a result that divides a pot, and in which `flce verify` finds no fault. A run has no folder."""
     with open_result(result) as saved:
         checks = run_checks(saved, None, {}, Progress())
     for problem in (problem for check in checks for problem in check.problems):
         raise NotVerified(f"{result} does not verify: {problem} See flce verify {result}.")
     if saved.audit is None or saved.audit.pot is None:
         raise InputError(f"{result} divides no pot. Give it one first: flce report {result} --pot AMOUNT")
-    return saved.valuation, saved.audit
+    return saved.valuation, saved.audit, None if saved.run_id else saved.folder
 
 
 def check_ledger(path: Path, known: str | None, results: Sequence[str]) -> dict[str, Any]:
@@ -71,12 +72,12 @@ def _check_results(entries: list[Entry], results: Sequence[str]) -> Check:
     periods = [entry.event for entry in entries if isinstance(entry.event, Period)]
     problems = [problem for result in results for problem in _result_differs(result, periods)]
     given, held = counted(len(results), "result"), counted(len(periods), "period")
-    return checked("Results", f"Verified {given} against the ledger's {held}.", problems)
+    return checked("Results", f"Compared {given} with the ledger's {held}.", problems)
 
 
 def _result_differs(result: str, periods: list[Period]) -> Iterator[str]:
     try:
-        valuation, audit = verified_result(result)
+        valuation, audit, folder = verified_result(result)
     except NotVerified as error:
         yield str(error)
         return
@@ -88,3 +89,6 @@ def _result_differs(result: str, periods: list[Period]) -> Iterator[str]:
         )
         return
     yield f"No period has the fingerprint of {result}: it was not added, or it has been reported again since."
+    for period in periods:
+        if folder and (kept := folder / REPLACED / period.result[:12]).is_dir():
+            yield f"The result that was booked as {period.period!r} is kept in {kept}. Name that folder."

@@ -164,6 +164,9 @@ def _check_files(valuation: Valuation, audit: Audit | None, folder: Path, flags_
     """Write the tables again, and compare them cell by cell with those that the folder has."""
     found = [Difference("utility", problem) for problem in _columns_differ(valuation)]
     skip = ("flag", "evidence") if flags_changed else ()
+    if (folder / "by_round.csv").exists() and read_rows(folder / "by_round.csv")[1][0] == "1":
+        # Earlier releases counted from 1, whichever round was the first.
+        valuation = replace(valuation, diagnostics=valuation.diagnostics | {"first_round": 1})
     with TemporaryDirectory() as scratch:
         again = Path(scratch)
         write_views(valuation, again, figures=False)

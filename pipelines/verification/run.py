@@ -29,13 +29,22 @@ def run_checks(saved: SavedResult, inputs: Inputs | None, values: Values, progre
         if values.get(kind):
             find(values[kind])  # A mistyped option is the verifier's mistake, and no fault of the result.
     progress.start("Recomputing", None)
-    return [
+    checks = [
         # Seals come later, since they name only a file or a field, and these name the client and amount.
         *check_figures(valuation, audit, folder, inputs, verifying.method),
         *attempt("Seals", lambda: [_check_seals(valuation, audit, folder)]),
         *(attempt("MLflow", lambda: [_check_run(run_id, valuation, audit)]) if run_id else []),
         *attempt("Retraining", lambda: _check_data(valuation, inputs, values, progress)),
     ]
+    is_rerun = (checks[-1].name, checks[-1].status) == ("Retraining", "passed")
+    if is_rerun and valuation.diagnostics.get("replayable") is False and checks[0].status == "not checked":
+        checks[0] = checked("Contributions", f"Ran {valuation.method} again on the data.", [])
+    return checks
+
+
+def needed_checks(values: Values) -> list[str]:
+    """Name the checks without which nothing is verified. Whoever gives the data asks for retraining."""
+    return ["Contributions", "Retraining"] if _gives_source(values) else ["Contributions"]
 
 
 def retraining_settings(valuation: Valuation, values: Values) -> Values | None:

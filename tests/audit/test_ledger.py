@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,8 @@ import pytest
 import flce
 from flce.core.digests import digest
 from flce.pipelines.python.ledger import Ledger
-from tests.audit.results import additive, save
+from flce.pipelines.report.files import write_report
+from tests.audit.results import additive, audit_of, save
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "ledger-1.jsonl"
 PATH = Path("ledger.jsonl")
@@ -125,12 +127,14 @@ def test_what_would_pay_twice_or_too_much_is_refused(ledger, command, flce_error
     before = PATH.read_bytes()
     command("report q2 --pot 7 --output again")
     save("q4", {"a": 1, "d": 2}, 3)
+    save("renamed", {"A": 1, "d": 2}, 3)
     flce.save_valuation(additive({"a": 5}), "unpaid")
     Path("q3/audit.json").write_text(Path("q3/audit.json").read_text().replace('"5.00"', '"6.00"'))
     for line, message in {
         "add q1 --period Q4": "This result is already in the ledger as 'Q1'",
         "add again --period Q4": "This valuation, in another report, is already",
         "add q4 --period ' q1'": "already has the period 'Q1'",
+        "add renamed --period Q4": "'A' would count as a new client",
         "add q4": "Name the period",
         "add unpaid --period Q4": "divides no pot",
         "add q3 --period Q4": "does not verify",
@@ -180,3 +184,58 @@ def test_the_export_adds_up_and_the_chart_leaves_a_gap_for_the_absent(ledger, co
     shares, euros, dollars = ledger.plot().axes
     np.testing.assert_allclose(shares.lines[-1].get_ydata(), [1 / 6, np.nan, 1 / 2])
     assert [sum(bar.get_height() for bar in axes.patches) for axes in (euros, dollars)] == [160, 10]
+
+
+@pytest.mark.usefixtures("no_charts")
+def test_nothing_replaces_a_booked_result(command, flce_error):
+    Path("game.csv").write_text("coalition,utility\na,1\nb,2\na+b,5\n")
+    estimate = "estimate --utilities game.csv --pot 10 --no-tracking --output q1"
+    command(estimate)
+    (ledger := Ledger("elsewhere/books.jsonl")).add("q1", "Q1")
+    command("report q1 --pot 7 --output copy")
+    for line in (estimate, "report q1 --pot 7", "report copy --output q1"):
+        assert "is booked" in flce_error(line)
+    for call in (flce.save_valuation, lambda valuation, output: flce.report(valuation, output=output)):
+        with pytest.raises(flce.InputError, match="is booked"):
+            call(additive({"a": 1}), "q1")
+    assert command("report q1 --statements")[0] == 0  # The fingerprint stays.
+    assert ledger.verify(results="q1")["verified"]
+    assert not list(Path().glob("flce-*"))
+
+
+@pytest.mark.usefixtures("no_charts")
+def test_a_result_that_an_earlier_release_may_have_booked_is_kept():
+    flce.save_valuation(valuation := additive({"a": 1, "b": 2}), "q1")
+    earlier = audit_of(valuation, 9).model_copy(update={"marked_if_booked": False})
+    kept = Path("q1/replaced", write_report(valuation, earlier, Path("q1")).fingerprint[:12])
+    (ledger := Ledger(PATH)).add("q1", "Q1")
+    Path("q1/booked.txt").unlink()
+    for pot in (10, 11):
+        flce.report(additive({"a": 5, "b": 2}), pot=pot, output="q1")
+    assert list(kept.parent.iterdir()) == [kept]
+    assert f"is kept in {kept}" in failures(ledger, None, "q1")["Results"]
+    assert ledger.verify(results=kept)["verified"]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_an_export_on_a_full_disk_names_the_file_and_leaves_nothing(ledger, flce_error, monkeypatch):
+    opening = Path.open
+
+    def on_a_full_disk(path, *arguments, **options):
+        return opening(Path("/dev/full") if path.suffix == ".xlsx" else path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", on_a_full_disk)
+    message = f"Error: [Errno {errno.ENOSPC}] No space left on device: 'books/ledger.xlsx'\n"
+    assert flce_error("ledger export --output books") == message
+    assert list(Path("books").iterdir()) == []
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_the_chart_draws_no_name_as_boxes():
+    """Matplotlib's own STIX font has the circled letter, and its default font has not."""
+    save("q1", {"北京医院": 3, "Ⓐ": 2, "Zürich": 1}, 60)
+    (ledger := Ledger(PATH)).add("q1", "一季度")
+    (drawing := ledger.plot()).savefig("ledger.png")
+    chinese, *others = (text.get_text() for text in drawing.axes[0].get_legend().get_texts())
+    assert chinese in ("北京医院", "BeiJingYiYuan")
+    assert others == ["Ⓐ", "Zürich"]

@@ -5,6 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import openpyxl
+import pandas as pd
 import pytest
 
 import flce
@@ -167,3 +168,14 @@ def test_a_file_stands_only_for_the_result_that_it_belongs_to(gloves, command, f
     Path("out/copy.html").write_text(page_text().replace(">80.00<", ">90.00<"), encoding="utf-8")
     assert "not one of the result's own files" in flce_error(f"{name} out/copy.html")
     assert command(f"{name} out/report.html")[0] == command(f"{name} out/contributions.png")[0] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_slices_of_the_sites_own_test_rows_come_in_order(repeats):
+    table = pd.DataFrame({"site": [*"ab"] * 200, "age": [20 + i * 7 % 61 for i in range(400)]})
+    table["ill"] = table.age > 50
+    options = {"target": "ill", "client_column": "site", "weighting": "rows", "explain_by": "age"}
+    slices = flce.estimate(flce.load_table(table, **options), rounds=2, repeats=repeats, threads=1).slices
+    first, *_, last = slices
+    assert first.startswith("under") and last.endswith("or more")

@@ -11,7 +11,7 @@ from flce.pipelines.report.page import render_page
 from flce.pipelines.report.statements import Statements, statement_paths
 from tests.audit.results import additive, audit_of, explained, save, text_of
 
-WORTH = {"Aarau": 0.41, "Basel": 0.27, "Chur": 0.19, "Davos": 0.13}
+WORTH = {"Aarau": 0.82, "Basel": 0.54, "Chur": 0.38, "Davos": 0.26}
 
 
 def statement(valuation, client, flagged=()):
@@ -24,9 +24,9 @@ def test_a_statement_has_its_clients_figures_and_names_nobody_else():
     for text in (
         "Withheld € 270.00",
         "27.0%",
-        "ill 0.4050",
-        "Basel 0.0675",
-        "All other values 0.2025",
+        "ill 0.8100",
+        "Basel 0.1350",
+        "All other values 0.4050",
         "€ 216.00",
     ):
         assert text in text_of(page)
@@ -45,11 +45,48 @@ def test_a_statement_is_the_same_however_the_others_divide_the_rest():
     )
 
 
-@pytest.mark.parametrize("worth", [{"me": 0.6, "you": 0.4}, {"me": 0.6, "you": 0.0, "they": 0.0}])
+@pytest.mark.parametrize("worth", [{"me": 0.6, "you": 0.15}, {"me": 0.6, "you": 0.0, "they": 0.0}])
 def test_no_total_is_shown_that_would_give_anothers_amount_away(worth):
     text = text_of(statement(explained(worth), "me")).partition("Terms")[0]
     assert "Your payout" in text
-    assert not re.search(r"Your share|your share|\d\.\d%|913", text)
+    assert not re.search(r"Your share|and your share \d|\d\.\d%|913|Range: €", text)
+
+
+@pytest.mark.parametrize("worth", [{"me": 0.7, "you": 0.3}, {"me": 0.7, "you": 0.5, "they": -0.2}])
+def test_a_contribution_is_not_shown_where_all_add_up_to_a_constant(worth):
+    """The rest of 1 is the other's. With the share, it would also give the negative one of three."""
+    text = text_of(statement(explained(worth), "me"))
+    assert f"Your payout € {700 if len(worth) == 2 else 583}." in text
+    assert not re.search(r"\b\d\.\d{4}", text)
+
+
+@pytest.mark.parametrize(
+    ("labels", "client_column"),
+    [(["b", "Site_7", "c", "d"], None), (["b", "SITE 007 (old)", "c", "d"], None), ([*"bxyz"], "site")],
+)
+def test_slices_name_no_site_of_another_owner(labels, client_column):
+    valuation = explained({"acme": 4.0, "rival": 8.0, "d": 1.0})
+    owners = {"acme": ["b"], "rival": ["Site_7", "c"]}
+    valuation = replace(
+        valuation,
+        settings=valuation.settings | {"owners": owners, "client_column": client_column},
+        slices={label: {c: value / 4 for c, value in valuation.contributions.items()} for label in labels},
+    )
+    assert "By site b 1.0000 All other values 3.0000 On your own" in text_of(statement(valuation, "acme"))
+
+
+def test_a_flagged_client_reads_its_own_evidence_and_no_figure_of_another():
+    valuation = explained(WORTH)
+    audit = audit_of(valuation, "€ 1000", ["Basel"])
+    audit.screening.flags[0].numbers = {"judged": 0.57, "alone": 0.62, "best": 0.86}
+    text = text_of(Statements(valuation, audit).page("Basel"))
+    assert "only 57% in the right order" in text and "your data alone puts 62%" in text
+    assert not re.search("86%|Aarau", text)
+
+
+def test_the_total_is_the_one_that_the_shares_divide():
+    valuation = additive({"a": 3, "b": 1, "flipper": -2})
+    assert "Total 100.00 100.0% 4.0000" in text_of(render_page(valuation, audit_of(valuation, 100)))
 
 
 @given(st.sets(st.text(), max_size=6))

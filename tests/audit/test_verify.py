@@ -156,7 +156,9 @@ def test_methods_that_read_more_than_utilities(clinics, flce_json, problems, met
     assert problems("out") == problems("out --data clinics.csv") == {}
 
 
-def test_a_recording_is_scored_again_only_by_code_that_the_user_names(flce_json, flce_error, problems):
+def test_a_recording_is_scored_again_only_by_code_that_the_user_names(
+    flce_json, flce_error, problems, command
+):
     write_recording("rounds")
     model = "--model tests.recordings:linear"
     flce_json(f"estimate --recording rounds {model} --no-tracking --output out")
@@ -168,7 +170,7 @@ def test_a_recording_is_scored_again_only_by_code_that_the_user_names(flce_json,
         assert problems("out") == {}
         assert f"name it yourself with --{name}" in flce_error("verify out --recording rounds")
     forge(replace(valuation, method="marker:f"))
-    assert problems("out") == {}
+    assert not command("verify out")[1]["verified"]
     assert statuses(flce.load_valuation("out")) == ["not checked"]
     assert not Path("imported").exists()
 

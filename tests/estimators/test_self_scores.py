@@ -6,6 +6,7 @@ import pytest
 import flce
 from flce.extensions.secure_scores import reports as self_scores
 from flce.extensions.secure_scores.reports import Reports, shares, value_reports
+from flce.pipelines.cli import run
 from flce.recording import Recorder, open_recording
 from tests.recordings import write_recording
 
@@ -131,6 +132,5 @@ def test_a_simulated_result_is_verified_only_with_its_recording(method, flce_jso
     source = "--recording rounds --model tests.recordings:linear"
     result = flce_json(f"estimate {source} --method {method} --utility log-loss --no-tracking --output out")
     assert sum(result["contributions"].values()) == pytest.approx(1)
-    for flags, name, status in (("", "Contributions", "not checked"), (source, "Retraining", "passed")):
-        checks = flce_json(f"verify out {flags}")["checks"]
-        assert {check["name"]: check["status"] for check in checks}[name] == status
+    assert run(["verify", "out"]) == 1
+    assert flce_json(f"verify out {source}")["verified"]

@@ -3,6 +3,7 @@
 import errno
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import flce
 from flce.core.errors import InputError
 from flce.pipelines.cli import run
+from flce.pipelines.outputs.folders import check_output
 from flce.pipelines.outputs.valuation_files import write_valuation
 
 pytestmark = pytest.mark.usefixtures("no_charts")
@@ -79,6 +81,44 @@ def test_a_failure_midway_restores_the_earlier_result(flce_json, capsys, monkeyp
     kept = kept_folder(printed.err)
     assert json.loads((kept / "audit.json").read_text())["payouts"] == {"a": "20.00", "b": "30.00"}
     assert run(["verify", str(kept)]) == 0
+
+
+def test_a_kill_at_any_step_leaves_the_old_result_or_the_new(flce_json, monkeypatch):
+    """A copy of the folder before each rename is what kill -9 would leave."""
+    flce_json(f"estimate {GAME} --pot 5 --output out")
+    Path("out/mine.txt").write_text("mine")
+    old, rename, killed = contents("out"), Path.replace, []
+
+    def copy_and_rename(source, target):
+        if Path(target).parts[0] == "out":
+            killed.append(shutil.copytree("out", f"killed/{len(killed)}"))
+        return rename(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", copy_and_rename)
+        flce_json(f"estimate {GAME} --method individual --pot 50 --statements --output out")
+    new = contents("out")
+    assert len(killed) > 10 and new != old
+    for number, folder in enumerate(killed):
+        shutil.rmtree("out")
+        shutil.move(folder, "out")
+        (flce.load_valuation, check_output)[number % 2](Path("out"))
+        assert contents("out") in (old, new)
+
+
+def test_a_strangers_folder_cannot_make_flce_move_files_outside_it(flce_error):
+    Path("out/.flce-replacing/old/link").mkdir(parents=True)
+    Path("out/.flce-replacing/old/link/game.csv").write_text("planted")
+    Path("out/link").symlink_to(Path.cwd())
+    assert "is a link" in flce_error("verify out")
+    assert Path("game.csv").read_text() != "planted"
+
+
+@pytest.mark.slow
+def test_a_booked_method_of_a_comparison_is_not_replaced(flce_json, flce_error):
+    flce_json(f"{COMPARE} shapley --pot 5 --output out")
+    flce.Ledger("ledger.jsonl").add("out/shapley", "Q1")
+    assert "is booked" in flce_error(f"{COMPARE} banzhaf --output out")
 
 
 @pytest.mark.slow

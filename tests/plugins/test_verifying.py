@@ -20,7 +20,6 @@ def verify(capsys):
         capsys.readouterr()
         status = run(f"verify out {options} --threads 1 --json".split())
         checks = {check["name"]: check["status"] for check in json.loads(capsys.readouterr().out)["checks"]}
-        assert status == ("failed" in checks.values())
         return checks["Contributions"], checks["Retraining"], status
 
     return statuses
@@ -30,8 +29,8 @@ def verify(capsys):
 def test_a_method_is_replayed_only_when_named(mine, flce_json, flce_error, verify):
     flce_json(f"{ESTIMATE} --rounds 2 --method mine:alone --method-option factor=2 --pot 10")
     mine.forget()
-    assert verify() == ("not checked", "not checked", 0)
-    assert verify(DATA) == ("not checked", "passed", 0)
+    assert verify() == ("not checked", "not checked", 1)
+    assert verify(DATA) == ("not checked", "passed", 1)
     assert run(["report", "out", "--pot", "20"]) == 0
     assert not mine.imported
     assert verify("--method mine:alone") == ("passed", "not checked", 0)
@@ -50,7 +49,7 @@ def test_a_method_is_replayed_only_when_named(mine, flce_json, flce_error, verif
 def test_retraining_waits_for_the_plug_in_to_be_named(option, mine, installed, flce_json, verify):
     flce_json(f"{ESTIMATE} --rounds 2 {option}")
     mine.forget()
-    assert verify(DATA) == ("passed", "not checked", 0)
+    assert verify(DATA) == ("passed", "not checked", 1)
     assert run(["report", "out"]) == 0
     assert not mine.imported
     assert verify(f"{DATA} {option}") == ("passed", "passed", 0)
@@ -68,10 +67,10 @@ def test_a_method_that_reads_rounds(method, from_record, mine, flce_json, verify
     contributions = flce_json(f"estimate {source} {named} --no-tracking --output out")["contributions"]
     assert method == "by_updates" or contributions["liar"] < contributions["a"]
     mine.forget()
-    assert verify(source) == ("not checked", "not checked", 0)
+    assert verify(source) == ("not checked", "not checked", 1)
     assert not mine.imported
-    assert verify(named) == (from_record, "not checked", 0)
-    assert verify(f"{source} {named}") == (from_record, "passed", 0)
+    assert verify(named) == (from_record, "not checked", int(from_record != "passed"))
+    assert verify(f"{source} {named}") == ("passed", "passed", 0)
     mine.write(scale=2.0)
     assert verify(f"{source} --method mine:{'first_round' if method == 'by_updates' else method}")[2] == 1
 
@@ -85,7 +84,7 @@ def test_functions_with_built_in_names_do_not_pass_for_them(verify):
 
     valuation = flce.estimate(flce.load_dataset("tictactoe", clients=3), utility=volume, method=shapley)
     flce.report(valuation, output="out")
-    assert verify(DATA) == ("not checked", "not checked", 0)
+    assert verify(DATA) == ("not checked", "not checked", 1)
 
 
 def test_a_report_from_python_imports_nothing_that_a_valuation_names(mine):

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -77,6 +78,18 @@ def test_a_range_is_verified_against_the_recording(flce_json):
     assert (result["method"], result["settings"]["from_round"]) == ("levelled-blend", 2)
     statuses = {check["name"]: check["status"] for check in flce_json(f"verify out {source}")["checks"]}
     assert statuses["Contributions"] == statuses["Retraining"] == "passed"
+
+
+@pytest.mark.usefixtures("no_charts")
+def test_files_and_pages_count_rounds_as_the_recording_does(flce_json):
+    write_recording("run", SCHEDULE)
+    valuation = value("multi-round", from_round=4)
+    assert "every round, from 4 to 5" in flce.report(valuation, output="out").to_html()
+    assert pd.read_csv("out/by_round.csv")["round"].tolist() == [4, 4, 5, 5]
+    with pytest.MonkeyPatch.context() as patch:  # As earlier releases wrote it.
+        patch.setattr("flce.pipelines.outputs.valuation_files.round_numbers", lambda _, n: range(1, n + 1))
+        flce.report(valuation, output="earlier")
+    assert flce_json("verify out")["verified"] and flce_json("verify earlier")["verified"]
 
 
 def test_a_recording_of_an_earlier_release_gets_the_same_defaults():

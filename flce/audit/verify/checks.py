@@ -1,7 +1,7 @@
 """The outcome of one check, and a comparison that names what differs."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any, Literal
@@ -27,9 +27,9 @@ def checked(name: str, detail: str, problems: Iterable[str]) -> Check:
     return Check(name, "failed" if found else "passed", detail, tuple(found))
 
 
-def verdict(checks: list[Check], fingerprint: str | None) -> dict[str, Any]:
-    """Return the outcome of a verification, as `--json` prints it."""
-    verified = all(check.status != "failed" for check in checks)
+def verdict(checks: list[Check], fingerprint: str | None, needed: Collection[str] = ()) -> dict[str, Any]:
+    """Return the outcome of a verification, as `--json` prints it. The `needed` checks may not be skipped."""
+    verified = all(c.status == "passed" if c.name in needed else c.status != "failed" for c in checks)
     return {"verified": verified, "fingerprint": fingerprint, "checks": [*map(asdict, checks)]}
 
 

@@ -120,4 +120,4 @@ def _check_totals(valuation: Valuation, reason: str) -> list[Check]:
     expected["contributions"] = dict(zip(clients, totals.tolist(), strict=True))
     problems = compare_fields(valuation, replace(valuation, **expected), expected, tolerance(valuation))
     detail = f"Recomputed the contributions from those of the {parts}."
-    return [checked("Totals", detail, problems), Check("Contributions", "not checked", reason)]
+    return [checked("Totals", detail, problems), Check("Rounds", "not checked", reason)]

@@ -116,6 +116,9 @@ def _rescore(valuation: Valuation, runner: MethodRunner, repeat: int, tolerance:
         stated = list(valuation.contributions.values()) if by_repeat is None else by_repeat[repeat]
         found = [again.contributions[client] for client in valuation.contributions]
         problems += differences("valuation.json: contributions", stated, found, tolerance)
+        if by_repeat is not None:
+            stated, mean = list(valuation.contributions.values()), by_repeat.mean(axis=0)
+            problems += differences("valuation.json: contributions", stated, mean, tolerance)
     which = f" of repeat {repeat}" * (logged["repeats"] > 1)
     models = f"{len(rounds):,} logged" if len(rounds) else f"{again.evaluations:,}"
     return checked("Retraining", f"Rebuilt and scored all {models} models{which} again.", problems)

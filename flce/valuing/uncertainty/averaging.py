@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
 from flce.core.valuation import Record, TestNoise, Valuation
+from flce.data.name_order import slices_in_order
 
 Figures = dict[str, dict[str, float]]
 
@@ -40,7 +41,7 @@ def average(runs: Sequence[Valuation]) -> Valuation:
         cold_seconds=sum(run.cold_seconds for run in runs),
         by_site=_mean_table([run.by_site for run in runs], adds_up=False),
         by_class=_mean_table([run.by_class for run in runs]),
-        slices=_mean_table([run.slices for run in runs]),
+        slices=slices_in_order(_mean_table([run.slices for run in runs])),
         diagnostics=_pool_diagnostics(runs),
         settings={**first.settings, "repeats": len(runs)},
         record=_pool_records(runs, values),

@@ -11,6 +11,7 @@ from flce.core.errors import InputError
 from flce.core.game import Game
 from flce.core.progress import quietly
 from flce.core.valuation import TestNoise, Valuation
+from flce.data.name_order import slices_in_order
 from flce.estimators.estimate import Estimate
 from flce.estimators.least_core import solve_least_core
 from flce.estimators.method import Method
@@ -146,6 +147,6 @@ def with_breakdown(
         valuation,
         diagnostics=valuation.diagnostics | why,
         by_class=table(breakdown.classes, breakdown.at_classes),
-        slices=table(breakdown.slices, breakdown.at_slices),
+        slices=slices_in_order(table(breakdown.slices, breakdown.at_slices)),
         record=replace(valuation.record, test_noise=noise),
     )
