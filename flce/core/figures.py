@@ -61,10 +61,9 @@ def figure(width: float, height: float) -> Iterator[Figure]:
 @cache
 def _font_with(letter: str) -> str | None:
     """Name an installed font that has a letter. The Last Resort font has all, as boxes."""
-    for font in fontManager.ttflist:
+    for font in sorted(fontManager.ttflist, key=lambda font: (font.style, font.weight) != ("normal", 400)):
         with suppress(OSError, RuntimeError):  # Matplotlib's list may hold fonts that have since gone.
-            is_plain = font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name
-            if is_plain and get_font(font.fname).get_char_index(ord(letter)):
+            if "Last Resort" not in font.name and get_font(font.fname).get_char_index(ord(letter)):
                 return font.name
     return None
 

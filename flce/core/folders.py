@@ -79,8 +79,8 @@ def _undo(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
     for name in _files_in(work / "old"):
         (work / "old" / name).replace(with_parents(folder / name))
-    for name in (_UNFINISHED, _FINISHED):
-        shutil.rmtree(folder / name, ignore_errors=True)
+    for spent in (work, folder / _FINISHED):
+        shutil.rmtree(spent, ignore_errors=True)
 
 
 @contextmanager

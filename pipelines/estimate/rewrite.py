@@ -39,9 +39,7 @@ def rewrite_report(
         settings = _settings(audit, values)
         if settings.requires_examination and not audit.withheld_unexamined:  # What is withheld may stay so.
             require_examined(audit.screening)
-        if settings.money and audit.pot not in (None, str(settings.money.amount)):
-            log.info("The pot was %s, and is now %s.", audit.pot, settings.money.amount)
-        audit = pay(valuation, audit.screening, settings, audit)
+        earlier_pot, audit = audit.pot, pay(valuation, audit.screening, settings, audit)
         output = output or (Path(f"report-{run_id[:8]}") if run_id else folder)
         in_place = output.exists() and output.samefile(folder)
         if not in_place:
@@ -51,6 +49,8 @@ def rewrite_report(
             _gather(valuation, audit, folder, scratch)
             unfiled = audit.model_copy(update={"files": {}})
             audit = write_report(valuation, unfiled, scratch, statements=settings.statements)
+    if earlier_pot not in (None, audit.pot):
+        log.info("The pot was %s, and is now %s.", earlier_pot, audit.pot)
     return PaidResult(valuation, audit, settings), output, run_id
 
 

@@ -235,7 +235,7 @@ def test_the_chart_draws_no_name_as_boxes():
     """Matplotlib's own STIX font has the circled letter, and its default font has not."""
     save("q1", {"北京医院": 3, "Ⓐ": 2, "Zürich": 1}, 60)
     (ledger := Ledger(PATH)).add("q1", "一季度")
-    (drawing := ledger.plot()).savefig("ledger.png")
+    (drawing := ledger.plot()).draw_without_rendering()
     chinese, *others = (text.get_text() for text in drawing.axes[0].get_legend().get_texts())
     assert chinese in ("北京医院", "BeiJingYiYuan")
     assert others == ["Ⓐ", "Zürich"]

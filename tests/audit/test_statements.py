@@ -49,7 +49,8 @@ def test_a_statement_is_the_same_however_the_others_divide_the_rest():
 def test_no_total_is_shown_that_would_give_anothers_amount_away(worth):
     text = text_of(statement(explained(worth), "me")).partition("Terms")[0]
     assert "Your payout" in text
-    assert not re.search(r"Your share|and your share \d|\d\.\d%|913|Range: €", text)
+    assert not re.search(r"Your share|and your share \d|\d\.\d%|913", text)
+    assert re.findall(r"Range: \S+ to \S+", text) == ["Range: 0.5400 to 0.6600"]  # None ends at the pot.
 
 
 @pytest.mark.parametrize("worth", [{"me": 0.7, "you": 0.3}, {"me": 0.7, "you": 0.5, "they": -0.2}])
@@ -80,7 +81,7 @@ def test_a_flagged_client_reads_its_own_evidence_and_no_figure_of_another():
     audit = audit_of(valuation, "€ 1000", ["Basel"])
     audit.screening.flags[0].numbers = {"judged": 0.57, "alone": 0.62, "best": 0.86}
     text = text_of(Statements(valuation, audit).page("Basel"))
-    assert "only 57% in the right order" in text and "your data alone puts 62%" in text
+    assert "only 57% of pairs" in text and "your data alone puts 62%" in text
     assert not re.search("86%|Aarau", text)
 
 
