@@ -187,6 +187,7 @@ def test_the_export_adds_up_and_the_chart_leaves_a_gap_for_the_absent(ledger, co
 
 
 @pytest.mark.usefixtures("no_charts")
+@pytest.mark.slow
 def test_nothing_replaces_a_booked_result(command, flce_error):
     Path("game.csv").write_text("coalition,utility\na,1\nb,2\na+b,5\n")
     estimate = "estimate --utilities game.csv --pot 10 --no-tracking --output q1"

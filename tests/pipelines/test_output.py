@@ -83,6 +83,7 @@ def test_a_failure_midway_restores_the_earlier_result(flce_json, capsys, monkeyp
     assert run(["verify", str(kept)]) == 0
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_the_old_result_or_the_new(flce_json, monkeypatch):
     """A copy of the folder before each rename is what kill -9 would leave."""
     flce_json(f"estimate {GAME} --pot 5 --output out")
