@@ -34,8 +34,8 @@ class MethodSettings(Validated):
     )
     precision: Annotated[float, Field(gt=0, le=50)] | Literal["off"] | None = Field(
         None,
-        description="Have flce estimate work until every share is known to so many points of the pot. Default: "
-        "2, within a limit of work. With off, it plans nothing: one hold-out and one seed.",
+        description="Have flce estimate work until every share is known to so many points of the pot. "
+        "Default: 2, within a limit of work. With off, it plans nothing: one hold-out and one seed.",
     )
     half_rows: bool = Field(False, description="Also find what half of each client's rows would have earned.")
     owners: NamesByOwner = Field(
