@@ -15,7 +15,8 @@ from flce.core.errors import InputError
 from flce.core.progress import describe_duration
 from flce.data.encoding import Medium
 from flce.extensions.embedding.cache import EmbeddingCache
-from flce.extensions.embedding.model_files import encoder_digest, find_encoder
+from flce.extensions.embedding.model_files import encoder_digest, encoder_files, find_encoder, is_plain_bert
+from flce.models.randomness import seeded
 
 STEP = {"text": 1024, "image": 64}
 """Items that are embedded and saved at a time. An interruption loses no more."""
@@ -31,10 +32,13 @@ class PretrainedEmbedder:
         self.name, self._folder = name, folder
         self.medium: Medium = medium
         self.digest = digest(medium, encoder_digest(folder))
+        # Earlier releases cached under the digest alone. Their vectors are sure to be right only for a
+        # plain BERT, since they ignored most kinds of pooling and did not notice a random encoder.
+        self._cache_name = self.digest if is_plain_bert(folder) else digest(self.digest, 2)
 
     def embed(self, items: Sequence[str]) -> np.ndarray:
         """Return float16 (items, width). Each vector is scaled so that the mean of its squares is 1."""
-        keys, cache = [self._key(item) for item in items], EmbeddingCache(self.digest)
+        keys, cache = [self._key(item) for item in items], EmbeddingCache(self._cache_name)
         vectors = cache.get(keys)
         lacking = {key: item for key, item in zip(keys, items, strict=True) if key not in vectors}
         new, step = list(lacking), STEP[self.medium]
@@ -43,6 +47,7 @@ class PretrainedEmbedder:
             log.info("Embedding %s with %s. They are kept in the cache.", count, self.name)
         if new:
             model = self._model  # Loading it is no part of the time that is left.
+            self._check_repeats(lacking[new[0]])
         started = reported = time.monotonic()
         for start in range(0, len(new), step):
             part = new[start : start + step]
@@ -60,6 +65,17 @@ class PretrainedEmbedder:
         from flce.extensions.embedding.pretrained import ImageModel, TextModel
 
         return (TextModel if self.medium == "text" else ImageModel)(self.name, self._folder)
+
+    def _check_repeats(self, item: str) -> None:
+        vectors = []
+        for seed in range(2):
+            with seeded(seed):
+                vectors.append(self._scaled(self._model.embed([item])))
+        if not np.allclose(*vectors, atol=2e-3):
+            raise InputError(
+                f"The encoder {self.name} gives another vector each time for the same {self.medium}, as a "
+                "masked autoencoder does. Choose another, or switch that off in its config.json (mask_ratio)."
+            )
 
     def _key(self, item: str) -> bytes:
         if self.medium == "text":
@@ -79,9 +95,9 @@ class PretrainedEmbedder:
 
 
 def open_embedder(name: str, medium: Medium) -> PretrainedEmbedder:
-    folder = find_encoder(name).absolute()
-    stats = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
-    return _opened(name, folder, medium, tuple((n, stat.st_mtime_ns, stat.st_size) for n, stat in stats))
+    name, folder = find_encoder(name)
+    versions = tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in encoder_files(folder))
+    return _opened(name, folder.absolute(), medium, versions)
 
 
 @lru_cache(maxsize=1)

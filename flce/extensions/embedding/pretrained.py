@@ -1,11 +1,10 @@
-"""Running a pretrained text or image model with Transformers. Importing this takes seconds.
+"""Running a text model with Sentence Transformers, or an image model with Transformers. Both import slowly.
 
 Models run in float64. In float32 the last digits would depend on the processor and on the other items of a
 batch, and no two machines would agree on the digest of the data.
 """
 
 import inspect
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,53 +14,54 @@ import numpy as np
 import torch
 import transformers
 
-from flce.core.errors import InputError
+from flce.core.errors import InputError, require_extra
 from flce.core.user_code import summarise
 from flce.extensions.embedding.images import read_image
-from flce.extensions.embedding.model_files import POOLING
+from flce.extensions.embedding.model_files import MODULES
 
 MOST_TOKENS = 512
-BATCH_TOKENS = 1024
+"""Where a text is cut, unless the model was saved by Sentence Transformers with a limit of its own."""
+BATCH_TOKENS = 4096
 BATCH_IMAGES = 4
 
 _SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 
 
 class TextModel:
-    """A text's vector is the mean over its tokens, or its first token's if the model's files ask for that."""
+    """A text's vector is what Sentence Transformers makes of it, with the model's pooling and prompt."""
 
     def __init__(self, name: str, folder: Path) -> None:
-        self._name = name
+        require_extra("encoders", "--text needs Sentence Transformers", "sentence_transformers")
+        from sentence_transformers import SentenceTransformer
+
+        self._name, self._batch_size = name, 1
         with _blaming(name, "text"):
-            model, _ = _load(name, folder)
-            has_decoder = model.config.is_encoder_decoder
-            self._model = model.get_encoder() if has_decoder else _tower(model, "text_model")
-            _check_reads(name, self._model, "input_ids", "text")
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_SAFELY)
-            if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
-                raise InputError(
-                    f"The encoder {name} has no vocabulary. Save its tokenizer in the same folder."
-                )
-            self._takes_first = _setting(folder / POOLING, "pooling_mode_cls_token")
-            limits = (
-                _setting(folder / "sentence_bert_config.json", "max_seq_length"),
-                getattr(self._model.config, "max_position_embeddings", None),
-                self._tokenizer.model_max_length,
-            )
-            self._most_tokens = min(MOST_TOKENS, *filter(None, limits))
+            loading = {"use_safetensors": True, "dtype": torch.float64}
+            model = SentenceTransformer(str(folder), device="cpu", model_kwargs=loading, **_SAFELY).double()
+            self._model = model
+            if not model.supports("text"):
+                raise InputError(f"The encoder {name} is not a model for text. Choose one that is.")
+            if (network := model.transformers_model) is not None:
+                if (folder / "config.json").is_file():
+                    _load(
+                        name, type(network), folder, "auto"
+                    )  # The library does not tell of missing weights.
+                tokenizer = model.tokenizer
+                if len(tokenizer) <= len(tokenizer.all_special_ids):
+                    raise InputError(
+                        f"The encoder {name} has no vocabulary. Save its tokenizer in the same folder."
+                    )
+                tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+            if not (folder / MODULES).is_file():
+                model.max_seq_length = min(MOST_TOKENS, model.max_seq_length or MOST_TOKENS)
+            # Texts share a batch only if padding leaves a vector as it is, down to float64's rounding.
+            together = model.encode(["a", "a b c d e f g"], show_progress_bar=False)
+            if np.allclose(together[0], self.embed(["a"])[0], rtol=1e-10, atol=1e-12):
+                self._batch_size = int(max(1, BATCH_TOKENS // (model.max_seq_length or MOST_TOKENS)))
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        vectors: dict[Any, np.ndarray] = {}
-        with _blaming(self._name, "text"), torch.inference_mode():
-            tokens = self._tokenizer(list(texts), truncation=True, max_length=self._most_tokens)["input_ids"]
-            lengths = np.array([len(ids) for ids in tokens])
-            for length in np.unique(lengths):  # Texts of one length need no padding.
-                alike = np.flatnonzero(lengths == length)
-                for batch in np.array_split(alike, min(len(alike), 1 + len(alike) * length // BATCH_TOKENS)):
-                    states = self._model(input_ids=torch.tensor([tokens[i] for i in batch])).last_hidden_state
-                    pooled = states[:, 0] if self._takes_first else states.mean(dim=1)
-                    vectors.update(zip(batch.tolist(), pooled.numpy().copy(), strict=True))
-        return np.stack([vectors[i] for i in range(len(texts))])
+        with _blaming(self._name, "text"):
+            return self._model.encode(list(texts), batch_size=self._batch_size, show_progress_bar=False)
 
 
 class ImageModel:
@@ -70,9 +70,10 @@ class ImageModel:
     def __init__(self, name: str, folder: Path) -> None:
         self._name = name
         with _blaming(name, "images"):
-            model, self._has_pooler = _load(name, folder)
-            self._model = _tower(model, "vision_model")
-            _check_reads(name, self._model, "pixel_values", "images")
+            model, self._has_pooler = _load(name, transformers.AutoModel, folder, torch.float64)
+            self._model = getattr(model, "vision_model", model)  # CLIP has a part for text too.
+            if "pixel_values" not in inspect.signature(self._model.forward).parameters:
+                raise InputError(f"The encoder {name} is not a model for images. Choose one that is.")
             # With Pillow, pixels do not depend on whether torchvision is installed.
             self._processor = transformers.AutoImageProcessor.from_pretrained(
                 folder, backend="pil", **_SAFELY
@@ -93,29 +94,15 @@ class ImageModel:
         return states.mean(dim=1 if states.ndim == 3 else (2, 3)).numpy()
 
 
-def _load(name: str, folder: Path) -> tuple[Any, bool]:
+def _load(name: str, kind: Any, folder: Path, dtype: torch.dtype | str) -> tuple[Any, bool]:
     """Return the model, and whether its pooling layer is trained. Other layers must be."""
-    model, loaded = transformers.AutoModel.from_pretrained(
-        folder, use_safetensors=True, dtype=torch.float64, output_loading_info=True, **_SAFELY
+    model, loaded = kind.from_pretrained(
+        folder, use_safetensors=True, dtype=dtype, output_loading_info=True, **_SAFELY
     )
     missing = sorted(loaded["missing_keys"])
     if untrained := [key for key in missing if "pooler" not in key]:
         raise InputError(f"The encoder {name} has no weights for its layer {untrained[0]}. Choose another.")
     return model.eval(), not missing
-
-
-def _tower(model: Any, part: str) -> Any:
-    """Of a model for both text and images, such as CLIP, return the part for one of them."""
-    return getattr(model, part, model)
-
-
-def _check_reads(name: str, model: Any, wanted: str, kind: str) -> None:
-    if wanted not in inspect.signature(model.forward).parameters:
-        raise InputError(f"The encoder {name} is not a model for {kind}. Choose one that is.")
-
-
-def _setting(path: Path, key: str) -> Any:
-    return json.loads(path.read_bytes()).get(key) if path.is_file() else None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Text and images, with tiny random encoders that are saved in folders, and with one from the hub."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -23,6 +24,7 @@ from flce.training.execution import Execution
 from tests.live.sites import InProcess, meet
 
 transformers = pytest.importorskip("transformers")
+sentence_transformers = pytest.importorskip("sentence_transformers")
 Image = pytest.importorskip("PIL.Image")
 
 WORDS = ["card", "lost", "stolen", "fee", "rate", "my", "the"]
@@ -92,15 +94,112 @@ def test_a_text_becomes_the_mean_of_its_tokens_beside_the_other_columns(bert):
     assert features[:, 0].tolist() == [-1, 1] * 10 and not features[3, 1:].any()
 
 
+def scaled(vectors):
+    return vectors / np.sqrt(np.square(vectors).mean(axis=1, keepdims=True))
+
+
+def save_sentence_model(bert, pooling="mean", dense=False, prompt=None):
+    from sentence_transformers.sentence_transformer import modules
+
+    steps = [modules.Transformer(bert), modules.Pooling(8, pooling), *[modules.Dense(8, 5)] * dense]
+    prompts = {"prompts": {"ask": prompt}, "default_prompt_name": "ask"} if prompt else {}
+    model = sentence_transformers.SentenceTransformer(modules=steps, device="cpu", **prompts)
+    model.save("saved", create_model_card=False)
+    return model
+
+
+@pytest.mark.parametrize(
+    "saved", [{"pooling": "cls"}, {"pooling": "lasttoken"}, {"dense": True}, {"prompt": "my fee "}]
+)
+def test_texts_get_the_vectors_of_sentence_transformers_whatever_an_older_cache_holds(bert, saved):
+    texts = list(messages(0).message)
+    expected = scaled(save_sentence_model(bert, **saved).encode(texts))
+    stale = {hashlib.sha256(text.encode()).digest(): np.ones(8, np.float16) for text in texts}
+    EmbeddingCache(embedding.open_embedder("saved", "text").digest).put(stale)
+    features = load_messages("saved", {"a": messages(0)}, hold_out=False).clients["a"].features
+    np.testing.assert_allclose(features, expected, atol=2e-3)
+
+
+def test_every_step_of_an_encoder_counts_and_none_may_be_a_pickle(bert):
+    digests = set()
+    for _ in range(2):
+        save_sentence_model(bert, dense=True)
+        digests.add(embedding.open_embedder("saved", "text").digest)
+    assert len(digests) == 2
+    Path("saved/2_Dense/model.safetensors").rename("saved/2_Dense/pytorch_model.bin")
+    with pytest.raises(InputError, match="no weights in the safetensors format"):
+        load_messages("saved")
+    Path("saved/modules.json").unlink()
+    with pytest.raises(InputError, match=r"pooling settings, but no modules\.json"):
+        load_messages("saved")
+
+
+def test_a_text_has_one_vector_in_any_batch_though_padding_would_shift_it(bert):
+    folder = shutil.copytree(bert, "left")
+    transformers.BertTokenizer.from_pretrained(bert, padding_side="left").save_pretrained(folder)
+    left, right = (load_messages(encoder).digest for encoder in (folder, bert))
+    assert left == right
+
+
+def test_an_encoder_that_lacks_weights_or_is_random_stops(bert, vit):
+    config = Path(shutil.copytree(bert, "deeper"), "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 2}))
+    with pytest.raises(InputError, match=r"no weights for its layer encoder\.layer\.1"):
+        load_messages("deeper")
+    masking = transformers.ViTMAEConfig(image_size=8, patch_size=2, **SMALL)
+    transformers.ViTMAEModel(masking).save_pretrained(shutil.copytree(vit, "masked"))
+    save_images("north", 0)
+    with pytest.raises(InputError, match="another vector each time"):
+        flce.load_table("north", target=None, encoder="masked", clients=2)
+
+
+def test_a_revision_is_fetched_and_its_commit_is_stored(bert, monkeypatch):
+    def download(model, revision, **_):
+        assert (model, revision) == ("some/model", "v2")
+        return shutil.copytree(bert, Path("c0ffee").absolute())
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert "some/model@c0ffee" in load_messages("some/model@v2").encoding.model_dump_json()
+
+
+def from_hub(name):
+    try:
+        return find_encoder(name)
+    except InputError as error:
+        pytest.skip(f"The Hugging Face hub is out of reach: {error}")
+
+
+@pytest.mark.slow
+def test_a_timm_model_gives_the_features_that_timm_gives():
+    timm = pytest.importorskip("timm", reason="needs the timm extra, with a torchvision that fits torch")
+    name, _ = from_hub("timm/resnet18.a1_in1k")
+    paths = [f"north/{file}".replace("\\", "/") for file in save_images("north", 0).file[3:7]]
+    model = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        expected = model(torch.stack([prepare(Image.open(path)) for path in paths])).numpy()
+    vectors = embedding.open_embedder(name, "image").embed(paths)
+    np.testing.assert_allclose(vectors, scaled(expected), rtol=2e-3, atol=2e-3)
+
+
+def test_a_timm_model_names_its_extra(vit, monkeypatch):
+    Path(shutil.copytree(vit, "resnet"), "config.json").write_text('{"pretrained_cfg": {}}')
+    monkeypatch.setattr("flce.core.errors.find_spec", lambda module: module != "timm")
+    with pytest.raises(InputError, match=r"\.\[timm\]"):
+        find_encoder("resnet")
+
+
 def test_each_text_is_embedded_once_and_the_cache_changes_nothing(bert, monkeypatch, caplog):
     from flce.extensions.embedding.pretrained import TextModel
 
     embedded, embed = [], TextModel.embed
     monkeypatch.setattr(TextModel, "embed", lambda self, texts: embedded.extend(texts) or embed(self, texts))
+    monkeypatch.setattr(embedding.PretrainedEmbedder, "_check_repeats", lambda *_: None)
     first = load_messages(bert)
     copy = shutil.copytree(bert, "copy")
     respaced = messages(1).assign(message=lambda table: table.message.str.replace(" ", " \r\n"))
     later = load_messages(copy, {"a": messages(0), "b": respaced, "c": messages(2)}, encoding_from=first)
+    embedded = [text for text in embedded if text != "a"]  # Each model is tried on this when it is loaded.
     assert sorted(embedded) == sorted({text for seed in range(3) for text in messages(seed).message})
     assert later.clients["b"].digest == first.clients["b"].digest
 
@@ -137,7 +236,7 @@ def test_folders_of_images_are_valued_and_equal_tables_of_their_paths(vit, caplo
     assert "no images: 1, starting with south/dark/notes.txt" in caplog.text
     tables = {name: f"{name}/.{name}.csv" for name in folders.names}
     embedding._opened.cache_clear()  # A random pooling layer would now differ.
-    shutil.rmtree(EmbeddingCache(folders.encoding.features[0].digest).folder)
+    shutil.rmtree("cache/embeddings-1")
     assert flce.load_table(tables, target="label", image="file", encoder=vit).digest == folders.digest
     save_images("test", 2)
     tested = flce.load_table(["north.1", "south"], target=None, test="test", encoder=vit)
@@ -209,12 +308,10 @@ def test_an_earlier_encoding_needs_the_same_encoder(bert):
         load_messages(None, text=(), encoding_from=first)
 
 
+@pytest.mark.slow
 def test_a_model_from_the_hub_puts_like_questions_together():
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    try:
-        find_encoder(name)
-    except InputError as error:
-        pytest.skip(f"The Hugging Face hub is out of reach: {error}")
+    name, _ = from_hub("sentence-transformers/all-MiniLM-L6-v2")
+    assert re.fullmatch(r".+@[0-9a-f]{40}", name)
     texts = [
         "I lost my card",
         "What is the exchange rate?",
