@@ -51,19 +51,36 @@ class _Walk:
         self._bookkeeping = vars(pl.LightningModule()).keys() - {"training"} | {FEED}
 
     def digest(self, value: Any) -> bytes:
+        """Hash an object's parts, depth first. A large library's code nests too deeply for recursion."""
+        if known := self._known(value):
+            return known
+        stack = [self._enter(value)]
+        while stack:
+            whole, content, parts = stack[-1]
+            for part in parts:
+                if not (known := self._known(part)):
+                    stack.append(self._enter(part))
+                    break
+                content.update(known)
+            else:
+                self._seen[id(whole)] = whole, content.digest()
+                stack.pop()
+                if stack:
+                    stack[-1][1].update(content.digest())
+        return self._seen[id(value)][1]
+
+    def _known(self, value: Any) -> bytes | None:
         if value is None or type(value) in (bool, int, float, complex, str):
             return hashlib.sha256(ascii(value).encode()).digest()
         if type(value) in (bytes, bytearray):
             return hashlib.sha256(value).digest()
         if type(value) is _Contents:
             return hashlib.sha256(value.numbers).digest()
-        if id(value) not in self._seen:
-            self._seen[id(value)] = value, b"a reference back"
-            content = hashlib.sha256(type(value).__name__.encode())
-            for part in self._parts(value):
-                content.update(self.digest(part))
-            self._seen[id(value)] = value, content.digest()
-        return self._seen[id(value)][1]
+        return self._seen.get(id(value), (None, None))[1]
+
+    def _enter(self, value: Any) -> tuple[Any, Any, Iterator[Any]]:
+        self._seen[id(value)] = value, b"a reference back"
+        return value, hashlib.sha256(type(value).__name__.encode()), iter(self._parts(value))
 
     def _parts(self, value: Any) -> list[Any]:
         """Return what makes an object what it is."""

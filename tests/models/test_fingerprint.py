@@ -167,6 +167,15 @@ def test_a_library_that_pip_put_in_a_target_folder_is_not_walked_through(importa
         assert (code_digest(None, function) != before) == is_walked
 
 
+def test_code_that_nests_deeper_than_pythons_stack_is_digested_to_its_end(importable):
+    chain = "".join(f"def f{i}(): return f{i + 1}()\n" for i in range(300))
+    importable("vendored", f"{chain}def f300(): return COUNT\nCOUNT = 0")
+    function = resolve("metric", "vendored:f0")
+    before = code_digest(None, function)
+    function.__globals__["COUNT"] = 1
+    assert code_digest(None, function) != before
+
+
 def test_an_instances_weights_and_what_is_frozen_count():
     instance, keys = nn.Linear(4, 1), []
     for change in (
