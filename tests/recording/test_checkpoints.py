@@ -103,6 +103,43 @@ def test_a_saved_run_gives_the_recording_that_a_recorder_would_have(record, clie
     assert summary["notes"] == ""
 
 
+@pytest.mark.parametrize("name", ["fedavg", "consensus"])
+@pytest.mark.parametrize("flags", ["--rows rows.csv", ""])
+def test_the_mean_among_the_clients_files_is_the_server_and_shows_their_weights(record, name, flags):
+    save_run(server=f"run/round_{{r}}/{name}.pt")
+    summary = record(flags)
+    assert (summary["rounds_by_client"], summary["rebuilt_rounds"]) == ({"a": 3, "b": 2, "liar": 3}, [])
+    assert "weigh the same" not in summary["notes"]
+    weights = np.array(list(summary["rows"].values()))
+    np.testing.assert_allclose(weights / weights.sum(), [3 / 6, 2 / 6, 1 / 6], rtol=1e-3)
+
+
+def test_a_second_copy_of_the_global_model_is_no_client(record):
+    save_run(server="run/round_{r}/global.pt")
+    save("run/round_3/best.pt", torch.load("run/round_3/global.pt"))
+    record()
+    assert_recorded()
+
+
+@pytest.mark.parametrize(
+    ("noise", "precision", "clients"), [(0, torch.float16, 2), (0.002, torch.float32, 3)]
+)
+def test_a_mean_may_be_off_by_rounding_and_by_no_more(record, noise, precision, clients):
+    start, a, b, own = torch.tensor(np.random.default_rng(0).normal(size=(4, 50)))
+    save("run/initial.pt", {"w": start})
+    for name, update in {"a": a, "b": b, "between": 0.7 * a + 0.3 * b + noise * own}.items():
+        save(f"run/round_1/{name}.pt", {"w": (start + 0.1 * update).to(precision)})
+    assert len(record("")["rounds_by_client"]) == clients
+
+
+def test_twins_and_clients_amid_many_others_stay_clients(record):
+    save("run/initial.npz", {"w": np.zeros(2)})
+    for number, models in enumerate(np.random.default_rng(0).normal(size=(9, 12, 2)), 1):
+        for client, model in enumerate([models[0], *models]):
+            save(f"run/round_{number}/site{client}.npz", {"w": model})
+    assert len(record("")["rounds_by_client"]) == 13
+
+
 def found(paths, folder="names", **settings):
     for path in paths:
         Path(folder, path).parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,9 @@ import logging
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.linalg import norm
+from scipy.optimize import nnls
 
 from flce.core.errors import InputError
 from flce.extensions.checkpoints.files import read_checkpoint
@@ -13,7 +15,7 @@ from flce.extensions.checkpoints.settings import CheckpointSettings
 from flce.extensions.checkpoints.weights import read_weights, saved_weights
 from flce.recording.arrays import arrange, flatten, layout_of, split
 from flce.recording.learnt import learnt_arrays
-from flce.recording.replies import MANY_ENTRIES
+from flce.recording.replies import MANY_ENTRIES, SAMPLE
 
 log = logging.getLogger("flce")
 
@@ -26,6 +28,7 @@ class SavedRound:
     arrays: dict[str, dict[str, np.ndarray]]
     """Each client's model, by the layout's names. Arrays that it did not save are left out."""
     weights: dict[str, float]
+    are_weights_assumed: bool = False
 
     @property
     def shares(self) -> np.ndarray:
@@ -37,7 +40,6 @@ class SavedRound:
 class SavedModels:
     def __init__(self, settings: CheckpointSettings, run: SavedRun) -> None:
         self._settings, self._run = settings, run
-        self._weights = None if settings.rows is None else read_weights(settings.rows, run)
         # The server's files come first, since clients may save only the arrays that they train.
         first_clients = run.clients[min(run.clients)].values()
         shards = next(filter(None, [run.initial, *run.global_models.values(), *first_clients]))
@@ -46,14 +48,47 @@ class SavedModels:
         self._example = flatten(arrays, self.layout, str(shards[0]))
         learnt = np.repeat(learnt_arrays(self.layout), [slot.size for slot in self.layout])
         self._learnt = learnt & np.isfinite(self._example)
+        if settings.global_pattern is None:
+            self._take_out_means()
+        self._weights = None if settings.rows is None else read_weights(settings.rows, run)
+
+    def _take_out_means(self) -> None:
+        """Treat as the server's any name whose model, in its first round, is a mean of the others'."""
+        run, seen = self._run, set[str]()
+        server = {} if run.global_models else run.global_models  # A second copy of its model is left out.
+        for number, clients in run.clients.items():
+            if len(clients) < 3 or seen.issuperset(clients):
+                continue
+            names = list(clients)
+            # A small model is some mean of many clients by chance, but not the same mean in several rounds.
+            alike = [
+                files for later, files in run.clients.items() if later >= number and files.keys() == {*names}
+            ]
+            alike = alike[: 1 + 2 * len(names) // max(1, self._learnt.sum())]
+            models = np.hstack([[self._sample(self.read_model(files[n])) for n in names] for files in alike])
+            for name, model in zip(names, models, strict=True):
+                others = models[(models != model).any(axis=1) & np.isfinite(models).all(axis=1)]
+                if name not in seen and _shares_in(model, others) is not None:
+                    log.info("%r is the mean of the other clients' models, so it counts as the server.", name)
+                    for later, files in run.clients.items():
+                        if name in files:
+                            server[later] = files.pop(name)
+            seen.update(names)
+        run.clients = {number: clients for number, clients in run.clients.items() if clients}
+
+    def _sample(self, models: np.ndarray) -> np.ndarray:
+        return models[..., np.flatnonzero(self._learnt)[:: 1 + len(self._learnt) // SAMPLE]]
 
     def read_model(self, shards: ModelFiles, rest: np.ndarray | None = None) -> np.ndarray:
         """Return a flat model. Arrays that its file leaves out come from `rest`."""
         arrays = read_checkpoint(shards, self._settings.entry).arrays
         return flatten(arrays, self.layout, str(shards[0]), self._example if rest is None else rest)
 
-    def read_round(self, number: int, start: np.ndarray) -> SavedRound:
-        """Read the clients of a round that began at `start`. One whose training diverged is left out."""
+    def read_round(self, number: int, start: np.ndarray, result: ModelFiles | None = None) -> SavedRound:
+        """Read the clients of a round that began at `start`. One whose training diverged is left out.
+
+        Without row counts, the weights are those that make the saved `result` their mean, or else equal.
+        """
         before, models, counts = split(start, self.layout), {}, {}
         for name, shards in self._run.clients[number].items():
             checkpoint = read_checkpoint(shards, self._settings.entry)
@@ -69,7 +104,16 @@ class SavedModels:
                 models[name], counts[name] = arrays, checkpoint.rows
         if self._weights:
             return SavedRound(models, {name: self._weights[number, name] for name in models})
-        return SavedRound(models, saved_weights(number, counts) if counts else {})
+        if not counts or any(rows is not None for rows in counts.values()):
+            return SavedRound(models, saved_weights(number, counts))
+        equal = SavedRound(models, dict.fromkeys(models, 1.0), are_weights_assumed=len(models) > 1)
+        if result and self._settings.strategy in ("fedavg", "fedprox"):
+            end = self._sample(self.read_model(result, start))
+            shares = _shares_in(end, self._sample(self.stack(equal, start)))
+            if shares is not None and shares.all():
+                weights = [float(f"{share * len(models):.4g}") for share in shares]
+                return SavedRound(models, dict(zip(models, weights, strict=True)))
+        return equal
 
     def stack(self, round_: SavedRound, start: np.ndarray) -> np.ndarray:
         """Return the clients' flat models, as (clients, params)."""
@@ -123,7 +167,7 @@ class SavedModels:
 
     def _nearest_to_mean(self, number: int) -> str | None:
         """Answer `_globals_saved` by which global model, if any, is the mean of a round's clients."""
-        round_ = self.read_round(number, self._example)
+        round_ = self.read_round(number, self._example, self._run.global_models.get(number))
         models = self.stack(round_, self._example)[:, self._learnt]
         mean = round_.shares @ models
         distances = {
@@ -135,3 +179,20 @@ class SavedModels:
         # Without a second candidate, the clients' own distance from their mean sets the scale.
         scale = distances[others[0]] if others else round_.shares @ norm(models - mean, axis=1)
         return nearest if distances[nearest] < MUCH_NEARER * scale else None
+
+
+def _shares_in(mean: np.ndarray, models: np.ndarray) -> np.ndarray | None:
+    """Return the shares w ≥ 0, Σw = 1, by which models (clients, params) average to `mean`, if any."""
+    offsets = models.astype(float) - mean
+    if len(models) < 2 or not np.isfinite(offsets).all() or not (nearest := norm(offsets, axis=1).min()):
+        return None
+    # With no more distinct entries than models, some shares would fit by chance.
+    if np.unique((offsets / np.abs(offsets).max()).round(4), axis=1).shape[1] <= len(models):
+        return None
+    equations = np.vstack([offsets.T / nearest, np.ones(len(models))])
+    shares, error = nnls(equations, np.append(np.zeros(len(mean)), 1))
+    # A real client can lie near a mean of others, so only rounding may be left, in 32 bits or in 16.
+    saved = torch.from_numpy(mean)
+    halves = [half for half in (torch.bfloat16, torch.float16) if torch.equal(saved.to(half).float(), saved)]
+    rounding = torch.finfo(halves[0]).eps if halves else 1e-6
+    return shares / shares.sum() if error < min(0.1, rounding * norm(mean) / nearest + 1e-5) else None

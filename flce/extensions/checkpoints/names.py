@@ -12,6 +12,7 @@ from flce.core.errors import InputError
 from flce.extensions.checkpoints.files import SUFFIXES
 from flce.extensions.checkpoints.settings import CheckpointSettings
 from flce.recording.arrays import list_names
+from flce.training.strategies import STRATEGIES
 
 log = logging.getLogger("flce")
 
@@ -61,6 +62,9 @@ def find_checkpoints(settings: CheckpointSettings) -> SavedRun:
         labels |= _infer(rest, find_global=not labels)
     else:
         labels |= _match(rest, settings.pattern, "--pattern", find_global=not labels)
+    if all(client is not None for _, client in labels.values()):
+        # Where no other file is the server's, one that is named for a strategy is, as in fedavg.pt.
+        labels |= {path: (n, None) for path, (n, name) in labels.items() if str(name).lower() in STRATEGIES}
     _sort_into(run, labels, files)
 
     unused = [path for path in files if path not in labels]

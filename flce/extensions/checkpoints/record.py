@@ -69,7 +69,9 @@ def _record(settings: CheckpointSettings, run: SavedRun, folder: Path, progress:
         if number != numbers[0] and number - 1 not in run.clients:
             model = saved.read_model(results[number - 1], model)
             recorder.add_round({}, split(model, saved.layout), step=step - 1)
-        round_ = saved.read_round(number, model)
+        round_ = saved.read_round(number, model, results.get(number))
+        if round_.are_weights_assumed:
+            log.warning("No row counts were found, so clients weigh the same. If they did not, add --rows.")
         if number == numbers[0]:
             saved.check_kind(round_, model)
         if rebuilt and round_.arrays:  # A strategy's state must follow every round, saved or not.

@@ -1,6 +1,5 @@
 """The weight that the server gave each saved model: from a table, or from the checkpoints themselves."""
 
-import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,15 +10,10 @@ from flce.data.read.cells import spell, to_numbers
 from flce.data.read.tables import read_table
 from flce.extensions.checkpoints.names import SavedRun
 
-log = logging.getLogger("flce")
-
 
 def saved_weights(number: int, saved: Mapping[str, float | None]) -> dict[str, float]:
-    """Return a round's weights by client, given the row count that each one's file holds, if any."""
+    """Return a round's weights by client, given the row count that each one's file holds."""
     counted = {name: rows for name, rows in saved.items() if rows is not None}
-    if not counted:
-        log.warning("No row counts were found, so clients weigh the same. If they did not, add --rows.")
-        return dict.fromkeys(saved, 1.0)
     for name in (name for name in saved if not 0 < counted.get(name, 0) < math.inf):
         raise InputError(
             f"The checkpoint of {name!r} in round {number} holds no positive row count. "
