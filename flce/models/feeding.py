@@ -25,6 +25,8 @@ class Feed:
     """The names that `forward` takes, or None if it takes any."""
     keeps_integers: bool = False
     """Whether a lone array of integers stays so. Among several fields, each keeps its type."""
+    output: int | None = None
+    """Where the logits are, if `forward` returns a tuple."""
 
     def tensors(self, arrays: ModelInputs, device: torch.device | str = "cpu") -> ModelInputs:
         """Turn arrays that nothing else uses into inputs."""
@@ -44,6 +46,8 @@ class Feed:
             if self.keywords is not None:
                 fields = {name: fields[name] for name in self.keywords}
             outputs = model(**fields) if self.style == "keywords" else model(fields)
+        if self.output is not None:
+            return outputs[self.output]
         if isinstance(outputs, Mapping):
             return outputs.get("logits", outputs.get("out", outputs))
         return getattr(outputs, "logits", outputs)

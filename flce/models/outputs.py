@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -20,6 +21,9 @@ from flce.models.randomness import seeded
 
 TEST_ROWS = 1024
 """Test rows in one call of a model."""
+WIDTH_ADVICE = (
+    "Encoding can change a table's width, so let the model's factory take n_features or input_shape."
+)
 RESHAPES = ("View", "UnsafeView", "Squeeze", "Unsqueeze", "Reshape", "Select", "Slice", "Clone", "Clamp")
 
 
@@ -68,10 +72,9 @@ class LabelReader(OutputReader):
         return outputs.reshape(len(outputs), -1).logit(eps=1e-7)
 
 
-def find_feed(model: nn.Module, schema: Schema) -> tuple[Feed, Tensor]:
+def find_feed(model: nn.Module, schema: Schema, advice: str = WIDTH_ADVICE) -> tuple[Feed, Tensor]:
     """Return the first way in which the model runs on some example rows, and what it returns."""
     errors = []
-    advice = "Encoding can change a table's width, so let the model's factory take n_features or input_shape."
     if schema.form.is_dict or isinstance(schema.example, dict | tuple):
         advice = "Give the rows a field for each input that it needs. It is never given the target."
     for feed in [feed_of(model)] if FEED in vars(model) else possible_feeds(model, schema):
@@ -80,10 +83,32 @@ def find_feed(model: nn.Module, schema: Schema) -> tuple[Feed, Tensor]:
             with blame("The model's forward", remedy), warnings.catch_warnings():
                 # Torch says this before it fails, when a model that wants a dict is tried on a tensor.
                 warnings.filterwarnings("ignore", "Using a non-tuple sequence")
-                return feed, feed.call(model, feed.tensors(each(np.copy, schema.example)))
+                outputs = feed.call(model, feed.tensors(each(np.copy, schema.example)))
         except InputError as error:
             errors.append(error.with_traceback(None))
+            continue
+        # A bare recurrent layer returns a tuple too, but it has read the rows as one sequence.
+        if isinstance(outputs, tuple | list) and not isinstance(model, nn.RNNBase):
+            place = _place_of_logits(outputs, schema)
+            return replace(feed, output=place), outputs[place]
+        return feed, outputs
     raise errors[0]
+
+
+def _place_of_logits(outputs: Sequence[object], schema: Schema) -> int:
+    """Find the logits in a tuple by their shape. Of several alike, such as two heads, take the first."""
+    by_row = {
+        place: tensor
+        for place, tensor in enumerate(outputs)
+        if isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.shape[:1] == (EXAMPLE_ROWS,)
+    }
+    fitting = {place: t for place, t in by_row.items() if t.shape[1:] in _output_shapes(schema, t)} or by_row
+    if len({tensor.numel() for tensor in fitting.values()}) != 1:
+        raise InputError(
+            "The model's forward returns a tuple, and the shapes do not tell which part is the logits or "
+            "predictions. Return that tensor alone, or in a dict as 'logits'."
+        )
+    return min(fitting)
 
 
 def run_forward(model: nn.Module, schema: Schema) -> Tensor:

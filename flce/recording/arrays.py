@@ -11,8 +11,16 @@ from flce.recording.manifest import Slot
 
 ModelArrays = Mapping[str, Any] | Sequence[Any]
 """A model's arrays by name, or in a fixed order: NumPy arrays, or anything that converts to one."""
-WRAPPERS = {"module", "_module", "model", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
-"""What DataParallel, Opacus, a LightningModule, torch.compile and FSDP add to the names of arrays."""
+WRAPPERS = {
+    "module",
+    "_module",
+    "model",
+    "base_model",
+    "_orig_mod",
+    "_fsdp_wrapped_module",
+    "_checkpoint_wrapped_module",
+}
+"""What DataParallel, Opacus, a LightningModule, peft, torch.compile and FSDP add to the names of arrays."""
 EXACT_INTEGERS = 2**24
 """float32 holds every integer up to this one."""
 

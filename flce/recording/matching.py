@@ -1,5 +1,7 @@
 """Finding, for each recorded array, the tensor of the user's torch model that it belongs in."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from flce.core.errors import InputError, suggest
@@ -23,7 +25,8 @@ def match(model: nn.Module, layout: list[Slot]) -> list[str]:
         order = _order(model, [slot.shape for slot in sorted(layout, key=lambda slot: int(slot.name))])
         found = {str(position): name for position, name in enumerate(order)}
     else:
-        found = match_names([slot.name for slot in layout], arrays)
+        own = {name: name for name in arrays} | _peft_names(model)
+        found = {name: own[known] for name, known in match_names([slot.name for slot in layout], own).items()}
     for slot in layout:
         if slot.name not in found:
             raise InputError(
@@ -66,6 +69,7 @@ def _order(model: nn.Module, shapes: list[tuple[int, ...]]) -> list[str]:
         [name for name in state if name in parameters or name in buffers],  # Tied arrays only once.
         [name for name in state if COUNTER not in name],
         [*parameters, *buffers],
+        list(_peft_names(model).values()),
     ]
     arrays = model_arrays(model)
     orders = [order for order in orders if len(order) == len(shapes)]
@@ -75,6 +79,20 @@ def _order(model: nn.Module, shapes: list[tuple[int, ...]]) -> list[str]:
             f"recording has {len(shapes)}. {REMEDY} If a layer was frozen, call requires_grad_(False) on it."
         )
     return next((order for order in orders if [arrays[name].shape for name in order] == shapes), orders[0])
+
+
+def _peft_names(model: nn.Module) -> dict[str, str]:
+    """Return the model's name for each array of its active adapter, by the name that peft saves it under."""
+    adapted: Any = next((layer for layer in model.modules() if hasattr(layer, "peft_config")), None)
+    if adapted is None:
+        return {}
+    from peft import get_peft_model_state_dict
+
+    active = adapted.active_adapters  # A method in Transformers, and a list in peft.
+    adapter = (active() if callable(active) else active)[0]
+    saved = get_peft_model_state_dict(adapted, _state(adapted), adapter, save_embedding_layers=False)
+    own = {id(tensor): name for name, tensor in _state(model).items()}
+    return {name: own[id(tensor)] for name, tensor in saved.items() if id(tensor) in own}
 
 
 def _state(model: nn.Module) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from flce.core.text import as_option
 from flce.data.read.cells import to_numbers
 from flce.data.read.tables import read_table
 from flce.recording import manifest as files
-from flce.recording.arrays import checked_test_set, is_pair
+from flce.recording.arrays import EXACT_INTEGERS, checked_test_set, is_pair
 from flce.recording.history import RecordedHistory
 from flce.recording.manifest import Manifest
 from flce.recording.scoring import Evaluate, FunctionScorer, RecordingScorer, TorchScorer
@@ -186,7 +186,9 @@ def _read_test_file(path: Path, target: str | None) -> TestArrays:
     targets = columns.pop(target)
     if not columns:
         raise InputError(f"{path} has no columns besides the target. Add the features.")
-    return np.column_stack(list(columns.values())), targets
+    features = np.column_stack(list(columns.values()))
+    may_be_tokens = ((features == features.round()) & (np.abs(features) < EXACT_INTEGERS)).all()
+    return features.astype(np.int64) if may_be_tokens else features, targets
 
 
 def _read_npz(path: Path, target: str) -> TestArrays:

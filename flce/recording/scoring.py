@@ -18,10 +18,12 @@ from flce.core.tasks import Task
 from flce.core.user_code import blame
 from flce.data.columns.task_guess import guess_task
 from flce.data.federation import Federation, Samples
+from flce.data.schema import EXAMPLE_ROWS
 from flce.federated.scorer import RunnableModel, Scorer
 from flce.models.catalogue import factory_arguments, model_factory
+from flce.models.feeding import FEED
 from flce.models.fingerprint import code_digest
-from flce.models.outputs import output_reader, split_test_rows
+from flce.models.outputs import find_feed, output_reader, split_test_rows
 from flce.models.randomness import seeded
 from flce.recording.arrays import list_names, rounded_integers, split, unflatten
 from flce.recording.manifest import Slot
@@ -35,6 +37,7 @@ from flce.training.threads import torch_threads
 
 log = logging.getLogger("flce")
 
+ENCODE_ALIKE = "The test features must be encoded as in training."
 Evaluate = Callable[[dict[str, np.ndarray]], float | Mapping[str, float]]
 
 
@@ -116,18 +119,22 @@ class TorchScorer(RecordingScorer):
         features, targets = test
         federation = _describe_task(features.astype(np.float32), targets, task, None)
         model = _build(training, federation)
-        # Integer features stay so if the model looks them up, as with tokens.
-        if features.dtype.kind == "f" or not any(isinstance(m, nn.Embedding) for m in model.modules()):
-            features = features.astype(np.float32)
         self._names = match(model, layout)  # A wrong model is named as such, before it fails on any rows.
-        remedy = f"It is given test features of shape {features.shape}, which must be encoded as in training."
-        with blame("The model's forward", remedy), torch.no_grad():
-            width = model(torch.tensor(features.take(range(5), axis=0, mode="wrap")))[0].numel()
-        tested = _describe_task(features, targets, task, width)
+        # Layers look tokens up by int32 or int64, and files often hold them in fewer bits.
+        integers = np.int32 if features.dtype == np.int32 else np.int64
+        example = features.take(range(EXAMPLE_ROWS), axis=0, mode="wrap")
+        example = example.astype(integers if features.dtype.kind in "iu" else np.float32)
+        with torch.no_grad():
+            feed, outputs = find_feed(model, replace(federation.schema, example=example), ENCODE_ALIKE)
+        self._feed = vars(model)[FEED] = feed
+        features = features.astype(integers if feed.keeps_integers else np.float32)
+        tested = _describe_task(
+            features, targets, task, outputs[0].numel() if isinstance(outputs, Tensor) else None
+        )
         assert tested.test is not None
         self._read = output_reader(model, tested.schema)
         code = code_digest(model)
-        _warn_of_unrecorded(model, self._names, lambda: _build(training, federation, seed=1))
+        self._check_unrecorded(model, lambda: _build(training, federation, seed=1), torch.tensor(example))
         self._model, self._device = model.to(device), device
         arrays = model_arrays(self._model)
         self._tensors = [arrays[name] for name in self._names]
@@ -152,7 +159,54 @@ class TorchScorer(RecordingScorer):
         return scorer
 
     def runnable_model(self) -> RunnableModel:
-        return RunnableModel(self._model, self._tensors, lambda model, rows: self._read(model(rows)))
+        return RunnableModel(self._model, self._tensors, self._run)
+
+    def _run(self, model: nn.Module, rows: Tensor) -> Tensor:
+        """A Hugging Face model is told which tokens are padding, as it is in training."""
+        config = getattr(model, "config", None)
+        if (
+            self._feed.keeps_integers
+            and hasattr(model, "get_input_embeddings")
+            and (pad := getattr(config, "pad_token_id", None)) is not None
+        ):
+            tokens = rows != pad  # Some models pad with a token that also occurs within a text.
+            mask = (tokens.cumsum(1) > 0) & (tokens.flip(1).cumsum(1).flip(1) > 0)
+            feed = replace(self._feed, style="keywords")
+            return self._read(feed.call(model, {"input_ids": rows, "attention_mask": mask.long()}))
+        return self._read(self._feed.call(model, self._feed.typed(rows)))
+
+    @torch.no_grad()
+    def _check_unrecorded(self, model: nn.Module, build_again: Callable[[], nn.Module], rows: Tensor) -> None:
+        """Stop if an array that the recording cannot set is not what training used, and name the others."""
+        missing, ours = unrecorded(model, self._names), model_arrays(model)
+        if not missing:
+            return
+        remedy = "Load the trained values in the model's factory, or record the whole state_dict."
+        if blank := [name for name in missing if name.endswith("running_var") and (ours[name] == 1).all()]:
+            raise InputError(
+                f"The recording lacks BatchNorm's statistics, such as {blank[0]!r}, and the model has none "
+                f"either. {remedy}"
+            )
+        again = build_again()
+        theirs = model_arrays(again)
+        for name in self._names:
+            theirs[name].copy_(ours[name])
+        if random := [n for n in missing if not np.array_equal(ours[n], theirs[n], equal_nan=True)]:
+            outputs = []
+            for each in (model, again):
+                with seeded(0):
+                    outputs.append(self._run(each, rows))
+            if not torch.allclose(*outputs, equal_nan=True):
+                raise InputError(
+                    f"The recording lacks the model's {list_names(random)}, and the factory draws them at "
+                    f"random, so they are not those of the training. {remedy}"
+                )
+        if saved := [name for name in model.state_dict() if name in missing and name not in random]:
+            log.warning(
+                "The recording lacks the model's %s, so they keep the values that the given model has. They "
+                "must be those of the training, as with a pretrained, frozen backbone.",
+                list_names(saved),
+            )
 
     def _score(self, params: Tensor) -> np.ndarray:
         return self._in_groups(params, lambda outputs: self.test_set.score_all_rows(outputs).cpu().numpy())
@@ -173,18 +227,15 @@ class TorchScorer(RecordingScorer):
                 unchanged = torch.isclose(values, self._exact[i].float(), rtol=1e-6, atol=0)
                 values = torch.where(unchanged, self._exact[i], values.to(tensor.dtype))
             tensor.copy_(values)
-        return torch.cat([self._read(self._model(batch)) for batch in self._features])
+        return torch.cat([self._run(self._model, batch) for batch in self._features])
 
     def _check_ties(self, pieces: tuple[Tensor, ...]) -> None:
         for first, second in self._ties:
             if not torch.allclose(pieces[first], pieces[second], atol=1e-6, equal_nan=True):
-                log.warning(
-                    "The model ties %r to %r, but the recording has different values for them, and only the "
-                    "second is used. Give the model that was trained, and record a tied array once or alike.",
-                    *(self._names[first], self._names[second]),
+                raise InputError(
+                    f"The model ties {self._names[first]!r} to {self._names[second]!r}, but they differ in "
+                    "the recording. Give the model that was trained, or score with `evaluate`."
                 )
-                self._ties = []
-                return
 
 
 def _build(training: Training, federation: Federation, seed: int = 0) -> nn.Module:
@@ -198,27 +249,6 @@ def _build(training: Training, federation: Federation, seed: int = 0) -> nn.Modu
             "framework, pass a function as `evaluate` to open_recording."
         )
     return model.cpu().float().eval()
-
-
-def _warn_of_unrecorded(model: nn.Module, names: list[str], build_again: Callable[[], nn.Module]) -> None:
-    """Name the arrays that the recording cannot set. A pretrained backbone is fine, so this only warns."""
-    missing, saved = unrecorded(model, names), model.state_dict()
-    if any(name not in saved for name in missing):
-        # A buffer outside the state dict is meant to be computed anew, so it matters only if it is random.
-        ours, again = model_arrays(model), model_arrays(build_again())
-        missing = [
-            name
-            for name in missing
-            if name in saved
-            or (name in again and not np.array_equal(ours[name].detach(), again[name], equal_nan=True))
-        ]
-    if missing:
-        log.warning(
-            "The recording lacks the model's %s, so they keep the values that the given model has. The "
-            "contributions are right only if training used those same values, as with a pretrained, frozen "
-            "backbone. Otherwise load them in the model's factory, or record the whole state_dict.",
-            list_names(missing),
-        )
 
 
 def _exact_integers(tensors: list[Tensor], layout: list[Slot], initial: np.ndarray) -> dict[int, Tensor]:

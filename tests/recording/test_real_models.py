@@ -125,8 +125,12 @@ def test_a_missing_layer_that_the_model_trains_is_refused_with_the_way_on():
 
 
 @pytest.mark.parametrize("arrays", [lambda m: dict(m.named_parameters()), lambda m: list(m.parameters())])
-def test_missing_statistics_are_named(arrays, caplog):
-    value(train("run", Net(norm=True), arrays), Net(norm=True))
+def test_missing_statistics_stop_unless_the_model_brings_its_own(arrays, caplog):
+    model = Net(norm=True)
+    with pytest.raises(InputError, match="lacks BatchNorm's statistics"):
+        value(train("run", model, arrays), model)
+    model(torch.tensor(TEST[0]))
+    value("run", model)
     assert "lacks the model's 'norm.running_mean', 'norm.running_var', so" in caplog.text
 
 
@@ -166,16 +170,21 @@ def test_evaluate_gets_booleans_as_booleans():
     assert flce.estimate(history, method="multi-round").contributions == {"a": 4}
 
 
-@pytest.mark.parametrize("random", [True, False])
-def test_a_buffer_outside_the_state_dict_is_named_only_if_it_is_random(random, caplog):
-    def factory():
-        model = nn.Linear(3, 1)
-        model.register_buffer("phases", torch.rand(3) if random else torch.ones(3), persistent=False)
-        return model
+def test_an_unrecorded_array_that_is_random_stops_if_the_outputs_depend_on_it(caplog):
+    class Shifted(nn.Linear):
+        def __init__(self, share):
+            super().__init__(3, 1)
+            self.share = share
+            self.register_buffer("phases", torch.rand(3), persistent=False)
+
+        def forward(self, features):
+            return super().forward(features + self.share * self.phases)
 
     write_recording("run")
-    open_recording("run", model=factory)
-    assert ("lacks the model's 'phases'" in caplog.text) == random
+    assert value("run", lambda: Shifted(0)) == value("run", nn.Linear(3, 1))
+    assert not caplog.messages
+    with pytest.raises(InputError, match="'phases', and the factory draws them at random"):
+        open_recording("run", model=lambda: Shifted(1))
 
 
 def test_a_buffer_outside_the_state_dict_can_be_recorded():
@@ -184,11 +193,11 @@ def test_a_buffer_outside_the_state_dict_can_be_recorded():
     assert value(train("run", model, lambda m: {**state(m), "extra": m.extra}), model) == plain(Net())
 
 
-def test_weights_that_only_the_given_model_ties_are_named(caplog):
+def test_weights_that_only_the_given_model_ties_are_refused():
     untied = Net()
     untied.second.weight = nn.Parameter(torch.eye(4))
-    value(train("run", untied), Net())
-    assert "ties 'first.weight' to 'second.weight'" in caplog.text
+    with pytest.raises(InputError, match=r"ties 'first\.weight' to 'second\.weight'"):
+        value(train("run", untied), Net())
 
 
 def test_a_list_in_another_order_is_refused():
