@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -32,6 +33,25 @@ TOLERANCE = 0.01
 """A replayed model may lie this far from the recorded one, relative to the round's change."""
 
 
+@dataclass(frozen=True)
+class _RecordedServer(Server):
+    """Flower steps every array, buffers too. A recording says where and when its server did otherwise."""
+
+    manifest: Manifest
+
+    def apply(self, params: Tensor, update: Tensor, state: State, round_number: int) -> tuple[Tensor, State]:
+        change, state = self.strategy.step(update, state, round_number)
+        layout, rounds = self.manifest.layout, self.manifest.rounds
+        if (
+            rate := next((each.rate for each in rounds if each.step == round_number and each.weights), 1)
+        ) != 1:
+            change = rate * change
+        if any(averaged := [slot.averaged for slot in layout]):
+            entries = torch.from_numpy(np.repeat(averaged, [slot.size for slot in layout]))
+            change = torch.where(entries, update, change)
+        return params + change, state
+
+
 class RecordedHistory(History):
     """Reads one round at a time, verifies it, and checks that the strategy replays it."""
 
@@ -58,8 +78,7 @@ class RecordedHistory(History):
             )
         self._initial = initial
         training = {"strategy": manifest.strategy or "fedavg", "strategy_options": manifest.strategy_options}
-        # Flower steps every array, buffers too, so here all of them count as the strategy's parameters.
-        server = Server(build_strategy(Training.parse(training)), manifest.n_params)
+        server = _RecordedServer(build_strategy(Training.parse(training)), manifest.n_params, manifest)
         range_ = {"first_round": first_round} if first_round > 1 else {}
         super().__init__(
             clients,

@@ -46,6 +46,8 @@ class Slot(_Entry):
     integer: bool
     boolean: bool = False
     """Whether the integers are truth values. It is written only where true."""
+    averaged: bool = False
+    """Whether the server averages it in place of taking the strategy's step, as FLARE does with buffers."""
 
     @property
     def size(self) -> int:
@@ -58,6 +60,8 @@ class RoundEntry(_Entry):
     """The strategy's own count of rounds. At 1, its state starts afresh."""
     weights: dict[str, Annotated[float, Field(gt=0, le=1e300)]]
     """By client, in the order of the file's updates."""
+    rate: float = 1.0
+    """What the strategy's step was multiplied by, under a schedule of the server's learning rate."""
 
 
 class Manifest(_Entry):

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -43,6 +43,7 @@ class Recorder:
         test: The server's test features, encoded as in training, and their targets. A recording that is
             continued keeps the test set that it has.
         source: A note on what wrote the recording.
+        averaged: The names of arrays that the server averages, where it steps the others by its strategy.
     """
 
     def __init__(
@@ -54,9 +55,10 @@ class Recorder:
         strategy_options: Mapping[str, Any] | None = None,
         test: tuple[Any, Any] | None = None,
         source: str = "",
+        averaged: Collection[str] = (),
     ) -> None:
         self.directory = Path(directory).expanduser().absolute()
-        layout = layout_of(initial)
+        layout = [slot.model_copy(update={"averaged": slot.name in averaged}) for slot in layout_of(initial)]
         test = None if test is None else checked_test_set(test)
         options = {
             k: v.item() if isinstance(v, np.generic) else v for k, v in (strategy_options or {}).items()
@@ -114,6 +116,7 @@ class Recorder:
         result: ModelArrays,
         *,
         step: int | None = None,
+        rate: float = 1.0,
     ) -> None:
         """Record one round.
 
@@ -123,6 +126,7 @@ class Recorder:
                 Named arrays that a model leaves out count as unchanged. Weight differences are refused.
             result: The global model that the server made of them.
             step: The strategy's own count of rounds, if it differs. 1 means that its state started afresh.
+            rate: The server's learning rate in this round, as a multiple of the one in `strategy_options`.
         """
         number = self.n_rounds + 1
         if step is not None and step < 1:
@@ -152,7 +156,7 @@ class Recorder:
                 )
             stored = files.write_array(self.directory / files.round_file(number), table)
             following = self._manifest.rounds[-1].step + 1 if self._manifest.rounds else 1
-            entry = RoundEntry(file=stored, step=step or following, weights=weights)
+            entry = RoundEntry(file=stored, step=step or following, weights=weights, rate=rate)
             self._publish(self._manifest.model_copy(update={"rounds": [*self._manifest.rounds, entry]}))
         self._model = end
 

@@ -14,6 +14,7 @@ from nvflare.apis.fl_context import FLContext, FLContextManager
 from nvflare.apis.impl.wf_comm_server import WFCommServer
 from nvflare.apis.shareable import ReservedHeaderKey
 from nvflare.apis.utils.event import fire_event_to_components
+from nvflare.fuel.utils.class_utils import instantiate_class
 from nvflare.private.fed.server.server_engine import ServerEngine
 from nvflare.private.fed.server.server_json_config import WorkFlow
 from nvflare.private.fed.server.server_runner import ServerRunner, ServerRunnerConfig
@@ -28,7 +29,8 @@ def run_job(controller, sites, **components):
 
     engine = MagicMock(spec=ServerEngine)  # In a deployment, it holds the network.
     engine.new_context = FLContextManager(engine, "server", "job", {}, {}).new_context
-    engine.get_component = components.get
+    engine.get_component = (components | {"train": controller}).get
+    engine.build_component = lambda config: instantiate_class(config["path"], config["args"])
     engine.get_clients = lambda: list(clients.values())
     engine.get_participating_clients = lambda: clients
     engine.fire_event = lambda event, context: fire_event_to_components(event, handlers, context)

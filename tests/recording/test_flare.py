@@ -27,6 +27,8 @@ from nvflare.app_common.shareablegenerators import FullModelShareableGenerator
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 from nvflare.app_common.workflows.fedavg import FedAvg
 from nvflare.app_common.workflows.scatter_and_gather import ScatterAndGather
+from nvflare.app_opt.pt.fedopt import PTFedOptModelShareableGenerator
+from nvflare.app_opt.pt.fedopt_ctl import FedOpt
 from nvflare.fuel.utils.class_utils import instantiate_class
 
 from flce.recording.flare import FlareRecorder
@@ -52,14 +54,16 @@ class Persistor(ModelPersistor):
         self.model = dict(model["weights"])
 
 
-def site(name, differences=False, fails_in=None, tensors=False, steps=True):
+def site(name, differences=False, fails_in=None, tensors=False, steps=True, times=1):
     def train(message):
         task = FLModelUtils.from_shareable(message)
         if task.current_round == fails_in:
             return make_reply(ReturnCode.EXECUTION_EXCEPTION)
         start = {key: np.asarray(array) for key, array in task.params.items()} or initial()
-        model = local_model(start, *DATA[name])
+        model = local_model({key: start[key] for key in initial()}, *DATA[name])
         arrays = {key: model[key] - start[key] if differences else model[key] for key in model}
+        arrays = {key: times * array for key, array in arrays.items()}
+        arrays |= {"count": np.float32([len(name)])} if "count" in start else {}
         reply = FLModel(
             ParamsType.DIFF if differences else ParamsType.FULL,
             {key: torch.tensor(array) if tensors else array for key, array in arrays.items()},
@@ -78,12 +82,15 @@ def run(recorder, sites, controller="FedAvg", kind="WEIGHTS", start=None, **opti
     components = {"persistor": persistor, "recorder": recorder}
     if controller == "FedAvg":
         run_job(FedAvg(num_clients=3, ignore_result_error=True, **common, **options), sites, **components)
+    elif controller == "FedOpt":
+        run_job(FedOpt(num_clients=3, **common, **options), sites, **components)
     else:
+        generator = options.pop("generator", FullModelShareableGenerator())
         run_job(
             ScatterAndGather(3, wait_time_after_min_received=0, ignore_result_error=True, **common),
             sites,
             aggregator=InTimeAccumulateWeightedAggregator(expected_data_kind=kind, **options),
-            shareable_generator=FullModelShareableGenerator(),
+            shareable_generator=generator,
             **components,
         )
     return persistor.model
@@ -121,6 +128,60 @@ def test_aggregation_weights_and_tensors_replay_and_the_liar_comes_last(controll
     assert sum(valuation.contributions.values()) == pytest.approx(gain)
     assert valuation.contributions["liar"] < 0 < valuation.contributions["b"]
     assert valuation.diagnostics["rounds_not_replayed"] == 0
+
+
+def assert_replays(saved):
+    history = open_recording("flare")
+    rounds = list(history)
+    assert len(rounds) == 3 and history.diagnostics["replay_gap"] < 1e-3
+    np.testing.assert_allclose(rounds[-1].end[:3], saved["weight"][0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("controller", "optimizer", "arguments"),
+    [
+        ("FedOpt", "SGD", {"lr": 1.0, "momentum": 0.6}),
+        ("FedOpt", "Adam", {"lr": 0.1}),
+        ("ScatterAndGather", "Adagrad", {"lr": 0.1}),
+    ],
+)
+def test_fedopt_replays_with_its_optimizer_its_schedule_and_its_averaged_buffers(
+    controller, optimizer, arguments
+):
+    network, start = torch.nn.Linear(3, 1), initial() | {"count": np.float32([0])}
+    network.register_buffer("count", torch.zeros(1))
+    network.load_state_dict({key: torch.tensor(array) for key, array in start.items()})
+    options = {
+        "source_model": network,
+        "optimizer_args": {"path": f"torch.optim.{optimizer}", "args": dict(arguments)},
+        "lr_scheduler_args": {"path": "torch.optim.lr_scheduler.ExponentialLR", "args": {"gamma": 0.5}},
+        "device": "cpu",
+    }
+    if controller != "FedOpt":
+        options = {"generator": PTFedOptModelShareableGenerator(**options)}
+    sites = everyone(differences=True)
+    assert_replays(run(FlareRecorder("flare"), sites, controller, "WEIGHT_DIFF", start, **options))
+
+
+@pytest.mark.parametrize("kind", ["WEIGHTS", "WEIGHT_DIFF"])
+def test_replies_that_the_sites_have_weighted_are_recorded_as_their_models(kind):
+    sites = {name: site(name, kind == "WEIGHT_DIFF", times=len(DATA[name][1])) for name in DATA}
+    run(FlareRecorder("flare"), sites, "ScatterAndGather", kind, weigh_by_local_iter=False)
+    write_recording("by-hand")
+    assert_same_rounds("flare", "by-hand")
+
+
+@pytest.mark.parametrize(
+    ("controller", "options"),
+    [
+        ("ScatterAndGather", {"weigh_by_local_iter": False}),
+        ("ScatterAndGather", {"aggregation_weights": {"a": 5}, "exclude_vars": "bias"}),
+        ("FedAvg", {"aggregation_weights": {"a": 5}, "exclude_vars": "bias"}),
+    ],
+)
+def test_the_aggregators_own_settings_are_followed(controller, options):
+    sites = everyone(differences=True)
+    assert_replays(run(FlareRecorder("flare"), sites, controller, "WEIGHT_DIFF", **options))
 
 
 def test_a_job_without_an_initial_model_is_recorded_from_its_second_round(caplog):
