@@ -196,7 +196,7 @@ class TorchScorer(RecordingScorer):
             for each in (model, again):
                 with seeded(0):
                     outputs.append(self._run(each, rows))
-            if not torch.allclose(*outputs, equal_nan=True):
+            if not torch.allclose(outputs[0], outputs[1], equal_nan=True):
                 raise InputError(
                     f"The recording lacks the model's {list_names(random)}, and the factory draws them at "
                     f"random, so they are not those of the training. {remedy}"

@@ -168,8 +168,8 @@ def test_a_library_that_pip_put_in_a_target_folder_is_not_walked_through(importa
 
 
 def test_code_that_nests_deeper_than_pythons_stack_is_digested_to_its_end(importable):
-    chain = "".join(f"def f{i}(): return f{i + 1}()\n" for i in range(300))
-    importable("vendored", f"{chain}def f300(): return COUNT\nCOUNT = 0")
+    chain = "".join(f"def f{i}(): return f{i + 1}()\n" for i in range(2000))
+    importable("vendored", f"{chain}def f2000(): return COUNT\nCOUNT = 0")
     function = resolve("metric", "vendored:f0")
     before = code_digest(None, function)
     function.__globals__["COUNT"] = 1

@@ -71,7 +71,7 @@ class PretrainedEmbedder:
         for seed in range(2):
             with seeded(seed):
                 vectors.append(self._scaled(self._model.embed([item])))
-        if not np.allclose(*vectors, atol=2e-3):
+        if not np.allclose(vectors[0], vectors[1], atol=2e-3):
             raise InputError(
                 f"The encoder {self.name} gives another vector each time for the same {self.medium}, as a "
                 "masked autoencoder does. Choose another, or switch that off in its config.json (mask_ratio)."
