@@ -83,6 +83,7 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
     name = "copied and echoed updates"
     raises = (COPIED_UPDATE, ECHOED_UPDATE)
     cached_as = Resemblance
+    version = 2
 
     def start(self, n_parameters: int) -> None:
         import torch
@@ -96,6 +97,7 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
         # These three have a layer for the originals of the same round, and one for those of the round before.
         self._matched, self._compared, self._matched_cosines = np.zeros((3, 2, *shape))
         self._cosines, self._structure, self._pairs_of_rounds = np.zeros((3, *shape))
+        self._beside_step = np.zeros((2, self._n))
         self._step = torch.zeros(1, self._size)
         self._before = torch.zeros(self._n + 1, self._size)
         self._cosines_before = np.full(shape, np.nan)
@@ -133,6 +135,12 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
         measured[share > 0.5, STEP] = False  # The step holds its last update, and the rest is its noise.
         self._structure[measured] += self._size * product[measured] ** 2 / squares[measured]
         self._pairs_of_rounds += measured
+        # The step holds a large client's own last update, which can cancel that product. But what an honest
+        # update has beside the step also lines up with what the other updates have, and noise does not.
+        own, others = cosines[:, STEP:], cosines[: len(self._originals) - 1, STEP]
+        squares = (1 - own**2) * (1 - others**2)
+        beside = (cosines[:, :STEP] - own * others) ** 2 / np.where(squares > SAME_GAP**1.5, squares, np.nan)
+        self._beside_step += self._size * np.nansum(beside, axis=1), np.isfinite(beside).sum(axis=1)
         self._before, self._cosines_before = now, cosines
         self._step = self._directions(self.history.trainable(round_.end - round_.start)[None])
 
@@ -147,6 +155,7 @@ class CopiedUpdates(UpdateDetector[Resemblance]):
         cosines = means(self._cosines, self._compared[0])
         structure = means(self._structure, self._pairs_of_rounds, LEAST_PAIRS_OF_ROUNDS)
         leaning = np.where(cosines >= LEANING_COSINE, structure, np.nan)
+        leaning[means(*self._beside_step) >= NOISE_STRUCTURE, STEP] = np.nan
         base = np.nan_to_num(leaning, nan=np.inf).argmin(axis=1)
         return Resemblance(
             *(self._originals[original], delay, matched, compared, means(total, matched), usual),

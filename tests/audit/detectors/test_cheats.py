@@ -103,6 +103,12 @@ def test_each_cheat_is_named_for_what_it_sends(cheat, flagged):
     assert kinds(examine(federation, rounds=8)) == flagged
 
 
+@pytest.mark.parametrize(("seed", "sizes"), [(0, (90, 70, 50)), (4, (150, 100, 60)), (7, (90, 70, 50))])
+def test_a_large_honest_client_is_no_echo_in_a_short_training(seed, sizes):
+    federation = make_federation(sizes=sizes, seed=seed)
+    assert not kinds(examine(federation, [copied_updates.CopiedUpdates], rounds=6, seed=seed))
+
+
 def test_a_copy_that_comes_a_round_late_clears_its_victim():
     updates = drifting()
     updates[1:, 3] = 0.9 * updates[:-1, 1]
