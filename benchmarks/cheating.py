@@ -90,7 +90,7 @@ class Trial:
         """`place` numbers the federation, so that each has its own attacker and strengths."""
         self.settings = Settings.parse({"seed": seed, "threads": 1, "cache": False})
         self._valuations: dict[str, Valuation] = {}
-        self.attacker, self.federation, self.strength = honest.names[place % MEMBERS], honest, None
+        self.attacker, self.federation, self.strength = honest.names[place % len(honest.names)], honest, None
         if attack != "honest":
             kind, _, disguise = attack.partition(", ")
             self.strength = draw_strength(attack, np.random.default_rng([place, *attack.encode()]))
