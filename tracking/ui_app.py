@@ -4,6 +4,7 @@ Once a saved view is open, MLflow writes its filter and order into the address. 
 whenever it finds them there. So a script takes them out again before MLflow reads the address.
 """
 
+import sys
 from pathlib import Path
 
 from flask import Response, request
@@ -13,6 +14,10 @@ from mlflow.server.fastapi_app import app
 from flce.tracking.views import VIEW_PREFIX
 
 __all__ = ["app"]
+
+# This server has no accounts. MLflow would try to import them for each search, in a thread, and its assistant
+# fails with a traceback whenever it meets the half-imported module.
+sys.modules["mlflow.server.auth"] = None  # type: ignore[assignment]
 
 SCRIPT = f"""<script>
 function keepView() {{

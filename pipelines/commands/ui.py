@@ -47,7 +47,7 @@ def ui(port: int) -> int:
     arguments = ["server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     arguments.append("--uvicorn-opts=--log-level warning")
     arguments += ["--app-name", "flce"] if entry_points(group="mlflow.app", name="flce") else []
-    environment = {**QUIET, **os.environ, "MLFLOW_BACKEND_STORE_URI": store.uri}
+    environment = {**QUIET, "PYTHONWARNINGS": "ignore", **os.environ, "MLFLOW_BACKEND_STORE_URI": store.uri}
     command = [sys.executable, "-m", "mlflow", *arguments]
     with serving(store.uri, port), subprocess.Popen(command, env=environment) as server:
         with suppress(KeyboardInterrupt):
