@@ -26,6 +26,8 @@ class Run:
         self.experiment_id = experiment_id
         self.unsaved: str | None = None
         """Why the files did not reach --output. Like a failed store, that does not stop the result."""
+        self.error: str | None = None
+        """Set this if part of the work failed and the rest went on. The run then ends as FAILED."""
         self._id = run_id
         self._description: list[str] = []
         self._waiting: dict[str, list[Any]] | None = None
@@ -58,6 +60,11 @@ class Run:
     def tags(self, values: Mapping[str, Any]) -> None:
         for key, value in values.items():
             self._call("set_tag", key, _text(value))
+
+    def remove_tags(self, *keys: str) -> None:
+        for key in keys:
+            if self.store and self.id:
+                self.store.attempt("delete_tag", self.id, key)  # It may be gone already.
 
     def describe(self, paragraphs: Iterable[str]) -> None:
         """Add to the description at the top of the run's page, which is Markdown."""
@@ -114,12 +121,14 @@ class Run:
         try:
             yield
         except BaseException as error:
-            self.tags({"flce.error": str(error)[:2_000] or type(error).__name__})
+            self.error = str(error) or type(error).__name__
             self._end("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
-        self._end("FINISHED")
+        self._end("FAILED" if self.error else "FINISHED")
 
     def _end(self, status: str) -> None:
+        if self.error:
+            self.tags({"flce.error": self.error[:2_000]})
         self._call("set_terminated", status)
         if self.store and self.failed and self._id:
             # Part of the run is missing. If the store is back, it should not show the run as still going.

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import resources
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -148,12 +150,19 @@ class Store:
 
 
 def _known_problem(error: BaseException) -> str | None:
-    """Return the cause and the remedy of a missing driver or of denied access."""
+    """Return the cause and the remedy of a missing driver, of a newer store, or of denied access."""
+    from mlflow import __version__
     from mlflow.exceptions import MlflowException
     from requests import HTTPError
 
     if isinstance(error, ImportError):
         return missing_driver(error)
+    revision = re.search(r"(?:schema \(found version |locate revision identified by ')(\w+)", str(error))
+    if revision and not _is_known_revision(revision[1]):  # MLflow's own advice is to upgrade the store.
+        return (
+            f"the store was written by a newer MLflow than this one, {__version__}. Install that with "
+            "`pip install -U mlflow`, or name another store in MLFLOW_TRACKING_URI"
+        )
     status = None
     if isinstance(error, MlflowException):
         status = error.get_http_status_code()
@@ -165,6 +174,11 @@ def _known_problem(error: BaseException) -> str | None:
             "MLFLOW_TRACKING_PASSWORD, for an account that has permission"
         )
     return None
+
+
+def _is_known_revision(revision: str) -> bool:
+    migrations = Path(str(resources.files("mlflow.store.db_migrations")), "versions")
+    return revision == "None" or any(migrations.glob(f"{revision}_*.py"))
 
 
 def _create_database(path: Path) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from flce.core.digests import digest
 from flce.tracking.runs import Run
-from flce.tracking.views import link
+from flce.tracking.views import as_text, link
 
 TRIAL_TAG, BEST_TAG = "flce.trial", "flce.best_trial_of"
 """Their values are digests, since a study's name is a user's text and cannot be quoted in a search."""
@@ -32,7 +32,8 @@ def log_trial(run: Run, study: str, trial: EndedTrial, metric: str) -> None:
 def mark_best_trial(run: Run, study: str, number: int) -> None:
     """Name and mark the trial's run, which a resumed study may have logged earlier, and link to it."""
     for earlier, name in _find(run, BEST_TAG, digest(study)):
-        earlier.tags({BEST_TAG: "", "mlflow.runName": name.removesuffix(MARK)})
+        earlier.tags({"mlflow.runName": name.removesuffix(MARK)})
+        earlier.remove_tags(BEST_TAG, "mlflow.runColor")
     run.tags({"flce.best_trial": number})
     shown = f"trial {number}"
     for best, _ in _find(run, TRIAL_TAG, digest(study, number))[:1]:
@@ -42,10 +43,12 @@ def mark_best_trial(run: Run, study: str, number: int) -> None:
 
 
 def link_to_best_trial(run: Run, settings: Mapping[str, Any]) -> None:
-    """If the settings were tuned, and the best trial is in this store, link to it from the run's page."""
-    for best, name in _find(run, BEST_TAG, digest(study))[:1] if (study := settings.get("tuned")) else ():
-        run.tags({"flce.tuned_by": best.id})
-        run.describe([f"The training settings are those of {link(name, best.link or '')}."])
+    """If `--tuned` took any settings, and their trial is in this store, link to it from the run's page."""
+    if taken := settings.get("tuned_settings"):
+        for trial, _ in _find(run, TRIAL_TAG, digest(settings["tuned"], settings["tuned_trial"]))[:1]:
+            run.tags({"flce.tuned_by": trial.id})
+            shown = link(f"trial {settings['tuned_trial']}", trial.link or "")
+            run.describe([f"These settings are those of {shown}: {as_text(', '.join(sorted(taken)))}."])
 
 
 def _find(run: Run, tag: str, value: str) -> list[tuple[Run, str]]:

@@ -47,8 +47,8 @@ def agreement(values: np.ndarray, exact: np.ndarray) -> dict[str, float]:
 
 
 def misallocated(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """Return the share of a pot that goes to the wrong clients: half the L1 distance between the shares."""
-    return np.asarray(np.abs(pot_shares(values) - pot_shares(reference)).sum(axis=-1) / 2)
+    """Return the share of a pot that misses the clients whom `reference` pays: all, if `values` pay none."""
+    return np.asarray((pot_shares(reference) - pot_shares(values)).clip(min=0).sum(axis=-1))
 
 
 def _highest_curve(table: np.ndarray) -> np.ndarray:

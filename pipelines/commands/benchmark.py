@@ -72,6 +72,8 @@ def _run(values: Values) -> int:
                     log_study(run, study)
                     results.append(result := run_study(study, cells, values, progress))
                     publish_study(result, run, root / study.name)
+                    if failed := result.counts["failed"]:
+                        run.error = parent.error = f"{failed:,} cells of {study.name} failed."
                 as_json.append({**result.to_dict(), "run_id": run.id, "folder": str(root / study.name)})
 
     def show() -> None:

@@ -1,6 +1,5 @@
 """flce log"""
 
-from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -20,37 +19,18 @@ from flce.pipelines.terminal.parsing import once
 )
 def log(folder: Path, experiment: str | None) -> None:
     """Log the results in FOLDER, which --output wrote or which were kept when MLflow failed."""
-    from flce.audit.stored import load_audit
-    from flce.pipelines.comparison.leaderboard import read_standings
-    from flce.pipelines.comparison.view import log_overview, log_standing
-    from flce.pipelines.outputs.folders import folder_name
+    from flce.pipelines.saved_results import SavedResult, results_in
     from flce.pipelines.terminal.console import notes, show_link
-    from flce.tracking.audits import log_audit
     from flce.tracking.runs import start_run
-    from flce.tracking.valuations import log_valuation
-    from flce.valuing.saved import load_valuation
 
-    saved = [folder / "valuation.json", *sorted(folder.glob("*/valuation.json"))]
-    valuations = {path.parent: load_valuation(path.parent) for path in saved if path.exists()}
-    if not valuations and not any(folder.glob("*.csv")):
+    results = {place: SavedResult(place) for place in results_in(folder)}
+    if not results:
         raise InputError(f"{folder} holds no results. Give a folder that --output wrote.")
-    table = read_standings(folder)
-    methods = {} if table is None else {folder / folder_name(m): m for m in table.method[~table.control]}
     with notes(), start_run(folder.resolve().name, "log", experiment) as run:
-        for place, valuation in valuations.items():
-            with nullcontext(run) if place == folder else run.child(place.name, "method") as own:
-                log_valuation(own, valuation)
-                if audit := load_audit(place):
-                    log_audit(own, audit)
-                if table is not None and place in methods:
-                    log_standing(own, table, methods[place], valuation)
-                own.artifacts(place)
-        if folder not in valuations:
-            run.artifacts(folder)
-        link = run.link
-        if table is not None and valuations:
-            clients = list(next(iter(valuations.values())).contributions)
-            link = log_overview(run, folder.resolve().name, table, clients, has_curves=False)
+        link = results.pop(folder).log(run) if folder in results else run.link
+        for place, result in results.items():
+            with run.child(place.relative_to(folder).as_posix(), "log") as child:
+                result.log(child)
     if run.failed:
         raise InputError(f"{folder} could not be logged, and is unchanged. Try again once MLflow is back.")
     show_link(run, link)

@@ -59,6 +59,7 @@ def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stag
                 stage.comparison = publish_comparison(result, child, folder, progress), child
         except InputError as error:
             stage.failure = str(error)
+            run.error = f"{dataset} failed: {error}"
             log.warning("%s failed: %s", dataset, error)
     run.describe(_description(stages))
     return stages

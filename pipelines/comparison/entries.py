@@ -1,10 +1,11 @@
 """What a comparison found."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from flce.audit.payouts import shares_of
 from flce.core.valuation import Valuation
 
 
@@ -42,6 +43,10 @@ class MethodEntry:
         return {name: np.mean([a.curves[name] for a in self.attempts], axis=0) for name in shared}
 
     @property
+    def pays_nobody(self) -> bool:
+        return not any(any(shares_of(attempt.valuation).values.values()) for attempt in self.attempts)
+
+    @property
     def shares(self) -> np.ndarray:
         """Contributions over the sum of their sizes, which puts all methods on one scale."""
         values = values_of(self.valuation)
@@ -73,14 +78,23 @@ class Comparison:
         return best_first(self.entries)
 
 
+def removal_score(scores: Iterable[str]) -> str:
+    """Of the scores that any entry has, name the removal gap to show. The two kinds cannot be compared."""
+    return "held_out_removal_gap" if "held_out_removal_gap" in scores else "removal_gap"
+
+
 def best_first(entries: list[MethodEntry]) -> list[MethodEntry]:
-    """Sort by the pot misallocated. Where that is unknown or equal, by error, removal and cost in turn."""
+    """Sort by the pot misallocated. Where that is unknown or equal, by error, removal and cost in turn.
+
+    A method that pays nobody comes last, unless exact Shapley agrees with it.
+    """
+    removal = removal_score(name for entry in entries for name in entry.scores)
 
     def order(entry: MethodEntry) -> tuple[float, ...]:
         scores = entry.scores
-        removal = scores.get("held_out_removal_gap", scores.get("removal_gap", -np.inf))
+        is_useless = entry.pays_nobody and ("misallocated" in scores or "rmse" not in scores)
         errors = (round(scores.get(name, np.inf), 9) for name in ("misallocated", "rmse"))
-        return *errors, -round(removal, 9), scores["cold_seconds"]
+        return is_useless, *errors, -round(scores.get(removal, -np.inf), 9), scores["cold_seconds"]
 
     return sorted(entries, key=order)
 

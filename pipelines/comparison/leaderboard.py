@@ -42,7 +42,7 @@ def standings_table(comparison: Comparison) -> pd.DataFrame:
             cells |= zip(("misallocated_low", "misallocated_high"), standing.interval, strict=True)
             cells |= zip(("rank_best", "rank_worst"), standing.rank or (), strict=False)
             cells |= {"tied_with": "; ".join(standing.tied_with)}
-        return cells | entry.scores | {"needs": ", ".join(entry.needs)}
+        return cells | entry.scores | {"pays_nobody": entry.pays_nobody, "needs": ", ".join(entry.needs)}
 
     return pd.DataFrame([row(entry) for entry in best_first([*comparison.entries, *comparison.controls])])
 

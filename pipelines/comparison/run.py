@@ -66,6 +66,7 @@ class AuditedComparison:
         return {
             "misallocated": entry.attempts[0].scores.get("misallocated"),
             "standing": standing and asdict(standing),
+            "pays_nobody": entry.pays_nobody,
             "needs": entry.needs,
             "scores": entry.scores,
             "curves": entry.curves,

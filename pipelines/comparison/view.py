@@ -7,11 +7,12 @@ import pandas as pd
 
 from flce.audit.payouts import shares_of
 from flce.core.valuation import Valuation
+from flce.pipelines.comparison.entries import removal_score
 from flce.pipelines.comparison.leaderboard import CONTROL_COLOUR
 from flce.tracking.runs import Run, metric_keys
 from flce.tracking.views import Chart, save_view
 
-ERROR, REMOVAL, SECONDS, COALITIONS = "misallocated_pct", "removal_gap", "seconds", "coalitions"
+ERROR, SECONDS, COALITIONS = "misallocated_pct", "seconds", "coalitions"
 MOST_CLIENT_CHARTS = 12
 REMOVED = "clients_removed"
 
@@ -19,7 +20,7 @@ REMOVED = "clients_removed"
 def log_scores(run: Run, scores: Mapping[str, Any]) -> None:
     """Log the scores in full, but for rounding errors, which the UI would show as large numbers."""
     numbers = {name: score for name, score in scores.items() if type(score) in (int, float)}
-    run.metrics({name: score if abs(score) > 1e-12 else 0 for name, score in numbers.items()}, "score")
+    run.metrics({name: 0 if abs(score) <= 1e-12 else score for name, score in numbers.items()}, "score")
 
 
 def log_standing(run: Run, table: pd.DataFrame, method: str, valuation: Valuation | None = None) -> None:
@@ -29,6 +30,8 @@ def log_standing(run: Run, table: pd.DataFrame, method: str, valuation: Valuatio
     run.metrics(_short_figures(table).loc[method].to_dict())
     if isinstance(needs := row.get("needs"), str) and needs:
         run.tags({"needs": needs})
+    if row.get("pays_nobody") is True:
+        run.describe(["**This method pays nobody.**"])
     if valuation:
         shares = shares_of(valuation).values
         run.metrics({client: round(100 * float(share), 1) for client, share in shares.items()}, "share_pct")
@@ -54,17 +57,17 @@ def log_overview(
     if has_curves:
         curves = [Chart("LINE", f"curve/{end}_first", f"curve/{REMOVED}") for end in ("best", "worst")]
         sections["The utility as the best, or the worst, clients leave first"] = curves
-    return save_view(run, name, columns, sections, ascending=lead != REMOVAL)
+    return save_view(run, name, columns, sections, ascending=lead in (ERROR, SECONDS))
 
 
 def _short_figures(table: pd.DataFrame) -> pd.DataFrame:
     """Return the figures that some method has. The first is the one to sort by."""
     scores = table.set_index("method")
-    removal = "held_out_removal_gap" if "held_out_removal_gap" in scores else "removal_gap"
+    removal = removal_score(scores.columns)
     scores = scores.reindex(columns=["misallocated", removal, "cold_seconds", "evaluations"])
     figures = {
         ERROR: (100 * scores.misallocated).round(1),
-        REMOVAL: scores[removal].round(4),
+        removal: scores[removal].round(4),
         SECONDS: scores.cold_seconds.round(3),
         COALITIONS: scores.evaluations.round(),
     }

@@ -100,8 +100,8 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
     if take(values, Tuned).tuned:
         from flce.pipelines.tuning.lookup import best_settings
 
-        best, provenance["tuned"] = best_settings(federation, provenance, settings)
-        settings = settings.replace(**best)
+        best, origin = best_settings(federation, provenance, settings)
+        settings, provenance = settings.replace(**best), provenance | origin
     return Inputs(federation, settings, provenance, federation.columns, getattr(federation, "encoding", None))
 
 

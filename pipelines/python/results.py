@@ -199,7 +199,8 @@ class TuningResult(Result):
     def _caption(self) -> str:
         summary = self._tuning.summary
         test = ", ".join(f"{k} {v:.4g}" for k, v in summary["test"].items() if k in ("tuned", "untuned"))
-        return f"Best of {summary['study']}: {describe(summary['best'])}. Test {summary['utility']}: {test}."
+        best = describe(summary["recommended"])
+        return f"Best of {summary['study']}: {best}. Test {summary['utility']}: {test}."
 
     def _publish(self, run: Run, output: Path | None) -> str | None:
         self._tuning.log_search(run)

@@ -1,7 +1,7 @@
 """A comparison, as the terminal shows it."""
 
 from flce.audit.stored import Audit
-from flce.pipelines.comparison.entries import Comparison, MethodEntry, best_first, curve_scores
+from flce.pipelines.comparison.entries import Comparison, MethodEntry, best_first, curve_scores, removal_score
 from flce.pipelines.comparison.leaderboard import BEST_ORDER
 from flce.pipelines.comparison.run import AuditedComparison
 from flce.pipelines.outputs.formats import describe_game, money, places
@@ -16,7 +16,7 @@ SHORT_NEEDS = {
     "a test set": "test",
 }
 MEANINGS = {
-    "Misallocated": "Misallocated: the share of a pot paid to other clients than exact Shapley would pay. "
+    "Misallocated": "Misallocated: the share of a pot that misses the clients whom exact Shapley would pay. "
     "Not every method aims at Shapley's values.",
     "Rank": "Methods that cannot be told apart share a range of ranks. Names in brackets are controls.",
     "Seconds": "Seconds count cached coalitions at the time that they took to train.",
@@ -31,9 +31,9 @@ def show_comparison(result: AuditedComparison, run: Run) -> None:
 
 
 def _show_leaderboard(comparison: Comparison) -> None:
-    is_held_out = any("held_out_removal_gap" in entry.scores for entry in comparison.entries)
-    removal = "held_out_removal_gap" if is_held_out else "removal_gap"
-    rows = [_row(comparison, e, removal) for e in best_first([*comparison.entries, *comparison.controls])]
+    entries = best_first([*comparison.entries, *comparison.controls])
+    removal = removal_score(name for entry in entries for name in entry.scores)
+    rows, is_held_out = [_row(comparison, entry, removal) for entry in entries], removal != "removal_gap"
     if comparison.best_curves and not is_held_out:
         best = curve_scores(comparison.best_curves)[removal]
         rows.append({"Method": f"({BEST_ORDER})", "Removal": f"{best:z.4f}"})
@@ -41,6 +41,9 @@ def _show_leaderboard(comparison: Comparison) -> None:
     show_table(titles, [[row.get(title, "") for title in titles] for row in rows])
     out.print()
     out.print(describe_game(comparison.entries[0].valuation))
+    for entry in comparison.entries:
+        if entry.pays_nobody:
+            out.print(f"{entry.method} pays nobody.")
     for title in filter(MEANINGS.__contains__, titles):
         out.print(MEANINGS[title])
     if "Removal" in titles:

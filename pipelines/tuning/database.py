@@ -52,6 +52,8 @@ def open_storage() -> Iterator[optuna.storages.RDBStorage]:
             storage = _open(address)
         except ImportError as error:
             raise InputError(f"Cannot use the studies in {label}: {missing_driver(error)}.") from None
+        except RuntimeError as error:  # Another version of Optuna made the database, and this says which.
+            raise InputError(f"Cannot use the studies in {label}: {error}") from None
         yield storage
     except STORAGE_ERRORS as error:
         cause = str(error.__cause__ or error).splitlines()[0].rstrip(".")

@@ -73,8 +73,8 @@ def untuned_trial(trials: list[FrozenTrial]) -> FrozenTrial:
 
 def best_settings(
     federation: Federation | VerticalFederation, provenance: Mapping[str, Any], settings: Settings
-) -> tuple[dict[str, Any], str]:
-    """Return the best settings for this data, model and strategy, under the user's own, and their study.
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the best settings for this data, model and strategy, under the user's own, and their origin.
 
     The study last run on this very federation wins, and else the one last run on another split of the data.
     Within each of these, a study of today's code comes before one of other code.
@@ -92,15 +92,14 @@ def best_settings(
                     if trial.number == study.user_attrs.get(REJECTED):
                         trial = untuned_trial([t for t in trials if t.state == TrialState.COMPLETE])
                     same = about["federation"] == wanted["federation"]
-                    params = {**about["fixed"], **trial.params}
-                    current = _has_same_code(about, wanted)
-                    found.append((same, current, about.get("last_run", 0), study.study_name, params))
+                    preference = same, _has_same_code(about, wanted), about.get("last_run", 0)
+                    found.append((preference, study.study_name, trial.number, about["fixed"] | trial.params))
     if not found:
         raise InputError(
             f"There is no study of {federation.name} for {wanted['model']} under {wanted['strategy']}. "
             "Make one by running `flce tune` with the same data options, or leave out --tuned."
         )
-    same, current, _, name, params = max(found, key=lambda match: match[:3])
+    (same, current, _), name, number, params = max(found, key=lambda match: match[0])
     if not current:
         log.warning(
             "The study %s was not recorded with the present code of your model, metric or strategy, so its "
@@ -110,8 +109,8 @@ def best_settings(
     note = "" if same else " It was made on another split of this data."
     fixed = fixed_params(settings)
     taken = {key: value for key, value in params.items() if key not in fixed}
-    log.info("Tuned by the study %s: %s.%s", name, describe(taken) or "it changes no setting", note)
-    return as_settings(taken | fixed, {}), name
+    log.info("Tuned by the study %s, trial %d: %s.%s", name, number, describe(taken) or "no setting", note)
+    return as_settings(taken | fixed, {}), {"tuned": name, "tuned_trial": number, "tuned_settings": taken}
 
 
 def describe(params: Mapping[str, Any]) -> str:

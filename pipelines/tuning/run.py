@@ -118,8 +118,9 @@ def run_tune(
         search.finish(_workers(tune, source))
         best = _best(counted_trials(study))
         result = _score_on_test_set(study, best, clients, source.settings, metric, progress)
-        if result["test"]["tuned"] < result["test"].get("untuned", -np.inf):
-            study.set_user_attr(lookup.REJECTED, best.number)
+        is_rejected = result["test"]["tuned"] < result["test"].get("untuned", -np.inf)
+        study.set_user_attr(lookup.REJECTED, best.number if is_rejected else None)
+        if is_rejected:
             best = lookup.untuned_trial(counted_trials(study))
         result |= {"recommended": best.params, "recommended_trial": best.number}
         defaults = to_jsonable_python(space.outside(distributions, first), fallback=describe)
@@ -133,7 +134,9 @@ def publish_tuning(tuning: Tuning, run: Run, output: Path | None) -> None:
     if not (run.store or output):
         return
     summary = tuning.summary
-    run.params(summary["best"], "best")
+    run.params(summary["recommended"], "best")
+    if summary["best"] != summary["recommended"]:
+        run.params(summary["best"], "rejected")
     mark_best_trial(run, summary["study"], summary["recommended_trial"])
     for split in ("validation", "test"):
         run.metrics(summary[split], split)

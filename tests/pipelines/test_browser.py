@@ -2,6 +2,9 @@
 
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -62,5 +65,30 @@ def test_a_campaign_leads_to_a_ready_comparison_and_its_best_trial(mlflow_client
         (comparison,) = (r for r in runs if r.info.run_name == "compare on tictactoe")
         page.goto(re.sub("runs/[0-9a-f]+", f"runs/{comparison.info.run_id}", link))
         expect(page.get_by_role("link", name="Open the comparison")).to_be_visible()
-        follow(re.compile(r"trial \d \(best\)"))
+        follow(re.compile(r"^trial \d$"))
         expect(page.get_by_role("heading", name=re.compile(r"trial \d \(best\)"))).to_be_visible()
+    assert not re.search("Traceback|Warning", Path("server.log").read_text())
+
+
+ASK_DURING_A_SEARCH = """
+import sys
+from flce.tracking import ui_app
+from mlflow.server.assistant.identity import auth_plugin_active
+
+def ask(event, arguments):
+    if event == "import" and "mlflow.server.auth" in sys.modules:
+        assert auth_plugin_active() is False
+
+sys.addaudithook(ask)
+try:
+    from mlflow.server import auth
+except ImportError:
+    print("no accounts")
+"""
+
+
+@pytest.mark.slow
+def test_the_assistant_never_meets_a_half_imported_module():
+    """The two meet in different threads, and only on some page loads. Here they always do."""
+    ended = subprocess.run([sys.executable, "-c", ASK_DURING_A_SEARCH], capture_output=True, text=True)
+    assert ended.stdout == "no accounts\n", ended.stderr

@@ -28,7 +28,7 @@ def test_the_pot_misallocated_among_gloves(flce_json):
     printed = flce_json("compare --utilities game.csv --methods individual,least-core,shapley --no-tracking")
     results = {result["method"]: result for result in printed["results"]}
     found = {name: result["misallocated"] for name, result in results.items()}
-    assert found == pytest.approx({"individual": 1 / 2, "least-core": 1 / 3, "shapley": 0})
+    assert found == pytest.approx({"individual": 1, "least-core": 1 / 3, "shapley": 0})
     assert [result["standing"]["rank"] for result in results.values()] == [[3, 3], [2, 2], [1, 1]]
     (equal,) = printed["controls"]
     assert (equal["name"], equal["misallocated"]) == ("equal pay", pytest.approx(1 / 3))
