@@ -6,7 +6,6 @@ python -m benchmarks.near_copies [--seeds 5]
 import argparse
 import logging
 import time
-from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 
@@ -15,17 +14,15 @@ import pandas as pd
 import flce
 from benchmarks.cheating import DATASETS, MAX_ROWS, MEMBERS, SPLITS, Trial
 from benchmarks.natural import TUNED_ON, UNSEEN
-from flce.audit.detectors.near_copies import NearCopies
 from flce.audit.detectors.rows import CopiedRows
 from flce.audit.detectors.screening import screen_source
 from flce.data.federation import Federation
 from flce.settings import Settings
 from flce.sources.open import open_source
 
-FIRST_SEED = 7_000
+FIRST_SEED = 8_000
 """No threshold was set on these seeds."""
 ATTACKS = ("honest", "clone, disguised", "add-test-rows, disguised")
-CHECKS = {"equal": CopiedRows, "near": NearCopies}
 
 
 def federations(seeds: range) -> Iterator[tuple[str, int, Federation]]:
@@ -38,20 +35,19 @@ def federations(seeds: range) -> Iterator[tuple[str, int, Federation]]:
         yield f"built-in, {split}", seed, dealt
 
 
-def examine(trial: Trial, seed: int, is_attack: bool) -> Counter[str]:
+def examine(trial: Trial, seed: int, is_attack: bool) -> dict[str, int]:
     source = open_source(trial.federation, Settings.parse({"seed": seed, "utility": "data-quantity"}))
     cheats = set(trial.names if is_attack else ())
-    counts = Counter(trials=1, honest=len(source.names) - len(cheats))
-    for label, check in CHECKS.items():
-        started = time.process_time()
-        screening = screen_source(source, [check])
-        assert not screening.failed, screening.notes
-        flagged = {flag.client for flag in screening.flags}
-        counts[f"ms, {label}"] = round(1000 * (time.process_time() - started))
-        counts[f"accused, {label}"] = len(flagged - cheats)
-        counts[f"caught, {label}"] = bool(flagged & cheats)
-    counts["caught"] = counts["caught, equal"] or counts["caught, near"]
-    return counts
+    started, screening = time.process_time(), screen_source(source, [CopiedRows])
+    assert not screening.failed, screening.notes
+    flagged = {flag.client for flag in screening.flags}
+    return {
+        "trials": 1,
+        "caught": bool(flagged & cheats),
+        "honest": len(source.names) - len(cheats),
+        "accused": len(flagged - cheats),
+        "ms": round(1000 * (time.process_time() - started)),
+    }
 
 
 def main() -> None:
@@ -67,8 +63,8 @@ def main() -> None:
             counts = examine(Trial(honest, attack, seed, seed + place), seed, attack != "honest")
             rows.append({"attack": attack, "federation": name, **counts})
     totals = pd.DataFrame(rows).groupby(["attack", "federation"]).sum().astype(int)
-    totals[[f"ms, {label}" for label in CHECKS]] //= totals[["trials"]].to_numpy()
-    print(totals.to_string())
+    totals["ms"] //= totals.trials
+    print(totals.to_string(), totals.drop(columns="ms").groupby("attack").sum(), sep="\n\n")
 
 
 if __name__ == "__main__":

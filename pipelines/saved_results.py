@@ -21,7 +21,7 @@ def results_in(folder: Path, depth: int = 2) -> list[Path]:
     return [place for inner in below for place in results_in(inner, depth - 1)]
 
 
-class SavedResult:
+class ResultToLog:
     """A result that cannot be read is refused here, before any run is started."""
 
     def __init__(self, folder: Path) -> None:

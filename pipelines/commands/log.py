@@ -19,11 +19,11 @@ from flce.pipelines.terminal.parsing import once
 )
 def log(folder: Path, experiment: str | None) -> None:
     """Log the results in FOLDER, which --output wrote or which were kept when MLflow failed."""
-    from flce.pipelines.saved_results import SavedResult, results_in
+    from flce.pipelines.saved_results import ResultToLog, results_in
     from flce.pipelines.terminal.console import notes, show_link
     from flce.tracking.runs import start_run
 
-    results = {place: SavedResult(place) for place in results_in(folder)}
+    results = {place: ResultToLog(place) for place in results_in(folder)}
     if not results:
         raise InputError(f"{folder} holds no results. Give a folder that --output wrote.")
     with notes(), start_run(folder.resolve().name, "log", experiment) as run:

@@ -6,7 +6,6 @@ from flce.audit.detectors.backward_updates import BackwardUpdates
 from flce.audit.detectors.copied_updates import CopiedUpdates
 from flce.audit.detectors.detector import Detector
 from flce.audit.detectors.idle_updates import IdleUpdates
-from flce.audit.detectors.near_copies import NearCopies
 from flce.audit.detectors.permuted_models import PermutedModels
 from flce.audit.detectors.random_updates import RandomUpdates
 from flce.audit.detectors.rows import CopiedRows
@@ -17,7 +16,6 @@ from flce.audit.detectors.wrong_labels import WrongLabels
 # A client keeps only its first flag. Labels come last: what a cheat's model scores says nothing of its data.
 DETECTORS: list[type[Detector[Any]]] = [
     CopiedRows,
-    NearCopies,
     AlikeSummaries,
     PermutedModels,
     IdleUpdates,

@@ -7,22 +7,20 @@ so a table whose rows are naturally alike raises no flag.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import sqrt
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from flce.audit.detectors.detector import SHARED_ROWS, Detector, Flag, suspect
-from flce.audit.detectors.rows import TEST_ROWS, UNSEEN
-from flce.clients.clients import PooledData
-from flce.core.features import Need
 from flce.data.federation import Samples
 from flce.data.split.repeated_rows import keys_of, row_pieces
 
 MOST_ROWS = 4_000
 WIDTH = 128
+UNSEEN = 3.0
+"""Added to each count from which chance is estimated: a count of 0 is likely enough with a mean of 3."""
 DEVIATIONS = 4.0
 """Two holders are flagged if the pairs across them exceed chance by this many standard deviations."""
 
@@ -31,45 +29,22 @@ class Match(NamedTuple):
     deviations: float
     other: int
     pairs: int
-    chance: float
+    chance: int
 
 
-class NearCopies(Detector[Counter[tuple[int, int]]]):
-    """Counts the pairs by their two holders: the clients in their order, and then the test set."""
-
-    name = "nearly equal rows"
-    needs = (Need.OWN_ROWS, Need.POOLED_DATA)
-    raises = (TEST_ROWS, SHARED_ROWS)
-
-    def measure(self) -> Counter[tuple[int, int]]:
-        table = cast(PooledData, self.source.clients).table
-        holders = [table.clients[name] for name in self.clients] + ([table.test] if table.test else [])
-        return count_pairs(holders, self.source.settings.seed)
-
-    def judge(self, found: Counter[tuple[int, int]]) -> Iterator[Flag]:
-        closest: dict[int, Match] = {}
-        for (one, other), pairs in sorted(found.items()):
-            if one != other and one < len(self.clients):
-                u, v = found[one, one] + UNSEEN, found[other, other] + UNSEEN
-                chance = 2 * sqrt(u * v)
-                match = Match((pairs - chance) / sqrt(chance + u + v), other, pairs, chance)
-                closest[one] = max(match, closest.get(one, match))
-        # If this holds of every client, it is the tables' design, such as a row for each day at each site.
-        if sum(match.deviations > DEVIATIONS / 2 for match in closest.values()) == len(self.clients):
-            return
-        for one, (deviations, other, pairs, chance) in closest.items():
-            if deviations >= DEVIATIONS:
-                is_test = other == len(self.clients)
-                text = (
-                    f"{pairs:,} of the rows that were compared each have their nearest neighbour in "
-                    f"{'the test set' if is_test else self.clients[other]}, and are its nearest in turn, as "
-                    f"slightly changed copies would. Chance explains at most about {chance:,.0f}."
-                ) + ("" if is_test else " The rows do not show who had them first.")
-                kind = TEST_ROWS if is_test else SHARED_ROWS
-                yield suspect(self.clients[one], kind, text, pairs=pairs, chance=round(chance))
-
-    def note(self, found: Counter[tuple[int, int]]) -> Iterator[str]:
-        yield f"Up to {MOST_ROWS:,} rows were searched for slightly changed copies."
+def find_near_copies(clients: Sequence[Samples], test: Samples | None, seed: int) -> dict[int, Match]:
+    """Return the closest other holder of each client that pairs beyond chance. The test set comes last."""
+    found, closest = count_pairs([*clients, test] if test else clients, seed), dict[int, Match]()
+    for (one, other), pairs in sorted(found.items()):
+        if one != other and one < len(clients):
+            u, v = found[one, one] + UNSEEN, found[other, other] + UNSEEN
+            chance = 2 * sqrt(u * v)
+            match = Match((pairs - chance) / sqrt(chance + u + v), other, pairs, round(chance))
+            closest[one] = max(match, closest.get(one, match))
+    # If every client has a close match, that is the tables' design, such as a row for each day at each site.
+    if sum(match.deviations > DEVIATIONS / 2 for match in closest.values()) == len(clients):
+        return {}
+    return {client: match for client, match in closest.items() if match.deviations >= DEVIATIONS}
 
 
 def count_pairs(holders: Sequence[Samples], seed: int) -> Counter[tuple[int, int]]:

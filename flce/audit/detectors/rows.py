@@ -3,7 +3,7 @@
 Honest tables hold equal rows too, so each count is set against what chance would give.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import sqrt
 from typing import NamedTuple, cast
@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from flce.audit.detectors.detector import SHARED_ROWS, Detector, Flag, FlagKind, suspect
+from flce.audit.detectors.near_copies import UNSEEN, Match, find_near_copies
 from flce.clients.clients import PooledData
 from flce.core.features import Need
 from flce.data.federation import Samples
@@ -25,8 +26,6 @@ GRID = 0.5
 DEVIATIONS = 3.0
 TEST_SHARE = 0.02
 CLIENT_SHARE = 0.05
-UNSEEN = 3.0
-"""Added to each count from which chance is estimated: a count of 0 is likely enough with a mean of 3."""
 REPEAT_FACTOR = 2.0
 """Sites differ, so a client may repeat rows this many times as often as the others."""
 NEIGHBOURS = 8
@@ -81,6 +80,7 @@ class CountedRows(NamedTuple):
     rounded: dict[str, RowCounts]
     test: tuple[RowCounts, RowCounts] | None
     """The test rows as they are, and after rounding."""
+    near: dict[int, Match]
 
 
 class CopiedRows(Detector[CountedRows]):
@@ -92,15 +92,21 @@ class CopiedRows(Detector[CountedRows]):
         table, exact, rounded = cast(PooledData, self.source.clients).table, {}, {}
         for name, rows in table.clients.items():
             exact[name], rounded[name] = count_rows(rows)
-        return CountedRows(exact, rounded, None if table.test is None else count_rows(table.test))
+        by_name = [table.clients[name] for name in self.clients]
+        near = find_near_copies(by_name, table.test, self.source.settings.seed)
+        return CountedRows(exact, rounded, None if table.test is None else count_rows(table.test), near)
 
     def judge(self, found: CountedRows) -> Iterator[Flag]:
+        flags: list[Flag] = []
         if found.test:
-            yield from _test_rows(found.exact, found.test[0], "are also")
-            yield from _test_rows(found.rounded, found.test[1], "are, after rounding, also")
-        yield from _shared(found.exact, "are also")
-        yield from _shared(found.rounded, "are, after rounding, also")
-        yield from _repeated(found.exact)
+            flags += _test_rows(found.exact, found.test[0], "are also")
+            flags += _test_rows(found.rounded, found.test[1], "are, after rounding, also")
+        flags += [*_shared(found.exact, "are also"), *_shared(found.rounded, "are, after rounding, also")]
+        flags += _near_copies(self.clients, found.near)
+        yield from flags
+        # Noisy copies never repeat, so they would make the honest clients' repeats look too many.
+        copiers = {flag.client for flag in flags}
+        yield from _repeated({name: rows for name, rows in found.exact.items() if name not in copiers})
 
     def note(self, found: CountedRows) -> Iterator[str]:
         others = "the other clients’ and the test set’s" if found.test else "the other clients’"
@@ -163,6 +169,18 @@ def _likely_partners(clients: list[RowCounts]) -> dict[int, list[int]]:
     for pair in np.argsort(-shared[many] / np.sqrt(sizes[one] * sizes[other]), kind="stable"):
         partners.setdefault(int(one[pair]), []).append(int(other[pair]))
     return {client: others[:PARTNERS] for client, others in partners.items()}
+
+
+def _near_copies(names: Sequence[str], matches: Mapping[int, Match]) -> Iterator[Flag]:
+    for client, (_, other, pairs, chance) in matches.items():
+        is_test = other == len(names)
+        holder = "the test set" if is_test else names[other]
+        text = (
+            f"{pairs:,} of its rows are each nearest to a row of {holder} that is nearest to them in turn, "
+            f"as slightly changed copies would be. Chance explains at most about "
+            f"{chance:,}.{'' if is_test else ' The rows do not show who had them first.'}"
+        )
+        yield suspect(names[client], TEST_ROWS if is_test else SHARED_ROWS, text, pairs=pairs, chance=chance)
 
 
 def _repeated(clients: Mapping[str, RowCounts]) -> Iterator[Flag]:

@@ -75,6 +75,15 @@ def test_copies_are_found_among_rows_that_often_match_by_chance():
     assert kinds(screen_rows(federation)) == {"a": "test rows"}
 
 
+def test_noisy_copies_do_not_make_natural_repeats_look_too_many():
+    rng = np.random.default_rng(0)
+    clients = {name: draw_codes(rng, 500, 3_000) for name in "abc"}
+    copied = draw_codes(rng, 2_000, 10**5, skew=0)
+    for name in ("d", "d-2", "d-3"):
+        clients[name] = replace(copied, features=copied.features + 10**4 + rng.normal(0, 0.01, (2_000, 1)))
+    assert set(kinds(screen_rows(Federation(clients, None, "binary")))) == {"d", "d-2", "d-3"}
+
+
 def test_rows_are_equal_by_value_and_with_their_target():
     features = np.array([[0, 1], [-0.0, 1], [1, 0], [0, 1], [0, -1], [-1, 0]], np.float32)
     counts = count_rows(Samples(features, np.array([0, 0, 0, 1, 0, 0])))[0].counts

@@ -5,8 +5,8 @@ import pytest
 
 import flce
 from flce.audit.detectors import near_copies
-from flce.audit.detectors.near_copies import NearCopies, count_pairs
-from flce.data.federation import Federation, Samples
+from flce.audit.detectors.near_copies import count_pairs, find_near_copies
+from flce.data.federation import Samples
 from tests.audit.detectors.screenings import examine, kinds
 from tests.audit.detectors.test_cheats import draw_codes
 from tests.federations import make_federation
@@ -14,8 +14,8 @@ from tests.federations import make_federation
 CLONES = dict.fromkeys(["c1", "c1-2", "c1-3"], "shared rows")
 
 
-def flagged(federation, *detectors):
-    return kinds(examine(federation, *detectors, utility="data-quantity"))
+def flagged(federation):
+    return kinds(examine(federation, utility="data-quantity"))
 
 
 def disguised(attack, numbers=30, scale=1):
@@ -38,7 +38,7 @@ def test_noisy_copies_are_found(attack, expected):
 
 @pytest.mark.parametrize("shape", [{"numbers": 700}, {"scale": np.r_[1e6, np.ones(29)]}])
 def test_they_are_found_in_wide_rows_and_in_any_units(shape):
-    assert flagged(disguised("clone", **shape), [NearCopies]) == CLONES
+    assert flagged(disguised("clone", **shape)) == CLONES
 
 
 def test_a_sample_keeps_rows_with_their_copies(monkeypatch):
@@ -52,8 +52,8 @@ def test_a_sample_keeps_rows_with_their_copies(monkeypatch):
 @pytest.mark.parametrize("distinct", [1, 60, 1_000, 30_000])
 def test_natural_repeats_accuse_nobody(distinct):
     for rng in map(np.random.default_rng, range(3)):
-        clients = {f"c{rows}": draw_codes(rng, rows, distinct) for rows in (20, 200, 400, 1000)}
-        assert not flagged(Federation(clients, draw_codes(rng, 300, distinct), "binary"), [NearCopies])
+        clients = [draw_codes(rng, rows, distinct) for rows in (20, 200, 400, 1000)]
+        assert not find_near_copies(clients, draw_codes(rng, 300, distinct), seed=0)
 
 
 @pytest.mark.parametrize("local", [0, 0.1])
@@ -64,7 +64,7 @@ def test_sites_with_a_row_for_each_of_the_same_days_are_not_copies(local):
         name: Samples(days + rng.normal(0, local, days.shape), days[:, 0] + rng.normal(0, 0.3, 200))
         for name in "abcd"
     }
-    assert not flagged(Federation(clients, None, "regression"), [NearCopies])
+    assert not find_near_copies([*clients.values()], None, seed=0)
 
 
 @pytest.mark.slow
