@@ -75,6 +75,15 @@ def test_copies_are_found_among_rows_that_often_match_by_chance():
     assert kinds(screen_rows(federation)) == {"a": "test rows"}
 
 
+def test_noisy_copies_do_not_make_natural_repeats_look_too_many():
+    rng = np.random.default_rng(0)
+    clients = {name: draw_codes(rng, 500, 3_000) for name in "abc"}
+    copied = draw_codes(rng, 2_000, 10**5, skew=0)
+    for name in ("d", "d-2", "d-3"):
+        clients[name] = replace(copied, features=copied.features + 10**4 + rng.normal(0, 0.01, (2_000, 1)))
+    assert set(kinds(screen_rows(Federation(clients, None, "binary")))) == {"d", "d-2", "d-3"}
+
+
 def test_rows_are_equal_by_value_and_with_their_target():
     features = np.array([[0, 1], [-0.0, 1], [1, 0], [0, 1], [0, -1], [-1, 0]], np.float32)
     counts = count_rows(Samples(features, np.array([0, 0, 0, 1, 0, 0])))[0].counts
@@ -101,6 +110,12 @@ def test_rows_that_differ_only_in_their_signs_are_distinct():
 def test_each_cheat_is_named_for_what_it_sends(cheat, flagged):
     federation = with_client("c3", replace(HONEST.clients["c3"], cheat=cheat))
     assert kinds(examine(federation, rounds=8)) == flagged
+
+
+@pytest.mark.parametrize(("seed", "sizes"), [(0, (90, 70, 50)), (4, (150, 100, 60)), (7, (90, 70, 50))])
+def test_a_large_honest_client_is_no_echo_in_a_short_training(seed, sizes):
+    federation = make_federation(sizes=sizes, seed=seed)
+    assert not kinds(examine(federation, [copied_updates.CopiedUpdates], rounds=6, seed=seed))
 
 
 def test_a_copy_that_comes_a_round_late_clears_its_victim():
