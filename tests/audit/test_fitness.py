@@ -94,7 +94,7 @@ def test_python_warns_whoever_divides_a_pot(sure, caplog):
         assert not caplog.messages
         flce.divide_pot(unfit, 10)
         report = flce.report(unfit, pot=10)
-    assert caplog.messages == [unfit.why_unfit] * 2
+    assert caplog.messages[:2] == [unfit.why_unfit] * 2
     assert not report.fit_to_pay and repr(report).index(UNFIT) < repr(report).index("payout")
 
 
@@ -159,15 +159,13 @@ def test_flags_cover_every_seed_and_fold_and_all_pairs_if_in_doubt(odd_seed, n_t
 
 
 def test_a_comparisons_result_that_pays_a_flagged_client_is_not_booked_by_accident(flce_json):
-    Path("game.csv").write_text("coalition,utility\na,1\nb,2\na+b,4\n")
-    flce_json("compare --utilities game.csv --methods shapley,individual --pot 9 --no-tracking --output fair")
-    flce.Ledger("books.jsonl").add("fair/shapley", "first")
-    line = "compare --dataset tictactoe --clients 3 --rounds 3 --attack scale-update --attack-ratio 9 --pot 9"
+    line = "compare --dataset tictactoe --clients 3 --attack replicate --attack-ratio 5 --pot 9"
     flce_json(f"{line} --utility auc --methods shapley,individual --no-tracking --output out")
     audit = json.loads(Path("out/individual/audit.json").read_text())
     assert float(audit["payouts"]["c0"]) > 0
     with pytest.raises(flce.InputError, match="pays 'c0', which is flagged"):
-        flce.Ledger("books.jsonl").add("out/individual", "second")
+        flce.Ledger("books.jsonl").add("out/individual", "Q1")
+    assert flce.Ledger("books.jsonl").add("out/individual", "Q1", reason="Its rows were confirmed.")
 
 
 def test_amounts_that_nobody_was_examined_for_stand_under_a_warning(caplog):

@@ -210,4 +210,4 @@ def test_an_earlier_result_that_paid_unexamined_verifies_and_is_not_paid_again(
     assert REFUSAL in flce_error("report old")
     assert load_audit(Path("old")).payouts == payouts
     assert command("report old --no-withhold-flagged")[1]["payouts"]["c"] == "30.00"
-    assert command("ledger add old --period Q1")[0] == 0
+    assert command("ledger add old --period Q1 --reason Agreed")[0] == 0

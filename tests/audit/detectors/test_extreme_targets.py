@@ -1,5 +1,7 @@
 from pathlib import Path
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,7 +27,7 @@ def pooled(files):
     return flce.load_table(files, target="y", as_is="y")
 
 
-@pytest.mark.parametrize("load", [pooled, meet])
+@pytest.mark.parametrize("load", [pooled, partial(meet, as_is="y")])
 def test_one_extreme_target_gets_nobody_flagged(load):
     screening = examine(load(four_sites(lambda targets: np.where(np.arange(400) == 5, 9999, targets))))
     assert (kinds(screening), screening.examined) == ({}, list("ABCD"))
