@@ -16,7 +16,7 @@ def warn_of_failed_training(valuation: Valuation, constant_score: float | None) 
     """Check a valuation by a test metric. `constant_score` is that of the best constant prediction."""
     name, grand, curve = valuation.utility, valuation.grand_utility, valuation.record.curve
     baseline = valuation.empty_utility if constant_score is None else constant_score
-    if curve and not any(np.ptp(scores) for scores in curve.values()):
+    if curve and all(np.allclose(scores, scores[0], rtol=1e-6, atol=0) for scores in curve.values()):
         log.warning(
             "Training never changed the model's scores, so these contributions say nothing about the data. "
             "Look for a learning rate of 0: a scheduler starts again in every round."
