@@ -175,8 +175,8 @@ def test_a_simulated_attack_reaches_the_model(kind):
     ],
 )
 def test_a_coalition_that_lacks_a_class_is_valued(model, lacking):
-    clients, test = split(loans()[["income", "debt", "region", "grade"]])
+    clients, test = split(loans()[["income", "debt"]].assign(grade=lambda t: np.digitize(t.income, [40, 70])))
     clients["a"] = clients["a"][clients["a"].grade != lacking]
     federation = flce.load_table(clients, test=test, target="grade")
     found = flce.estimate(federation, model=model, utility="accuracy", empty="zero", **QUICK)
-    assert 0.7 < found.contributions["a"] / (test.grade != lacking).mean() <= 1
+    assert 0.9 < found.contributions["a"] / (test.grade != lacking).mean() <= 1

@@ -36,7 +36,10 @@ def test_one_extreme_target_gets_no_honest_site_flagged():
     files = write_files("regression")
     table = pd.read_csv(files[0])
     table.assign(y=table.y.mask(table.index == 5, 9999)).to_csv(files[0], index=False)
-    for federation in (flce.load_table(files, target="y", weighting="rows", as_is="y"), meet(files, as_is="y")):
+    for federation in (
+        flce.load_table(files, target="y", weighting="rows", as_is="y"),
+        meet(files, as_is="y"),
+    ):
         result = flce.report(flce.estimate(federation, method="individual", threads=1), federation)
         assert result.flags == []
         assert "a few extreme values of the target" in result.to_html()

@@ -1,6 +1,7 @@
 """Groups, dates, folds, slices and portions of the rows at live sites, against the same rows pooled."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,12 @@ import pytest
 import flce
 from flce.live.connect import open_live
 from flce.live.protocol.messages import Request, pack, unpack
-from tests.live.sites import InProcess, make_site, meet, write_files
+from tests.live import sites
+from tests.live.sites import InProcess, make_site, write_files
 
 QUICK = {"rounds": 2, "lr": 0.05, "threads": 1, "utility": "log-loss"}
+meet = partial(sites.meet, as_is="patient")
+load_table = partial(flce.load_table, as_is="patient")
 
 
 @pytest.fixture
@@ -38,7 +42,7 @@ def everything_sent(live):
 )
 def test_hold_outs_intervals_and_parts_are_those_of_the_pooled_rows(files, data):
     live = flce.estimate(meet(files, **data), **QUICK)
-    pooled = flce.estimate(flce.load_table(files, target="y", weighting="rows", **data), **QUICK)
+    pooled = flce.estimate(load_table(files, target="y", weighting="rows", **data), **QUICK)
     assert live.test_set == pooled.test_set and live.test_set["rows"] == (390 if "folds" in data else 39)
     assert live.contributions == pytest.approx(pooled.contributions, abs=1e-5)
     np.testing.assert_allclose([*live.intervals.values()], [*pooled.intervals.values()], atol=1e-5)
@@ -52,7 +56,7 @@ LATEST_PATIENTS = {"latest": "day", "group": "patient"}
 
 
 def test_sites_that_share_no_patient_hold_out_the_latest_ones_as_when_pooled(files):
-    pooled = flce.load_table(files, target="y", weighting="rows", **LATEST_PATIENTS)
+    pooled = load_table(files, target="y", weighting="rows", **LATEST_PATIENTS)
     expected = flce.estimate(pooled, **QUICK).contributions
     silent = {"south": {"share_groups": False}}
     with pytest.raises(flce.InputError, match=r"'south' does not tell which it holds.*--separate-groups"):
@@ -101,17 +105,16 @@ def test_a_site_with_one_fold_too_small_to_score_scores_none(files):
     assert [fold.holdings["tiny"].n_rows for fold in (live, *live.other_folds())] == [14] * 3
 
 
-def test_the_server_warns_once_of_patients_on_both_sides_of_the_hold_out(files, caplog):
-    meet(files, group="patient")
-    assert "--group" not in caplog.text
-    meet(files)
-    flce.load_table(files, target="y", weighting="rows")
-    live, pooled = (message for message in caplog.messages if "Pass the column to --group" in message)
-    assert live == pooled and "of 39 test rows" in live
+def test_patients_on_both_sides_of_the_hold_out_are_counted_as_when_pooled(files):
+    with pytest.raises(flce.InputError, match="of 39 test rows") as live:
+        sites.meet(files)
+    with pytest.raises(flce.InputError) as pooled:
+        flce.load_table(files, target="y", weighting="rows")
+    assert str(live.value) == str(pooled.value)
 
 
 def test_half_of_a_sites_rows_earn_what_they_do_when_pooled(files):
-    pooled = flce.load_table(files, target="y", weighting="rows", group="patient")
+    pooled = load_table(files, target="y", weighting="rows", group="patient")
     found, expected = (
         flce.estimate(f, **QUICK, half_rows=True) for f in (meet(files, group="patient"), pooled)
     )
@@ -122,7 +125,7 @@ def test_half_of_a_sites_rows_earn_what_they_do_when_pooled(files):
 
 def test_a_precision_is_sought_as_when_pooled_and_its_first_seeds_are_announced(files, caplog):
     caplog.set_level("INFO", "flce")
-    pooled = flce.load_table(files, target="y", weighting="rows")
+    pooled = load_table(files, target="y", weighting="rows")
     found, expected = (flce.estimate(f, **QUICK, precision=50) for f in (meet(files), pooled))
     assert found.settings["repeats"] == expected.settings["repeats"] == 4
     assert found.uncertainty["counted"] == pytest.approx(expected.uncertainty["counted"], abs=1e-3)
@@ -192,7 +195,7 @@ def test_a_newcomer_under_an_earlier_encoding_retrains_only_its_own_coalitions(d
 
     pooled = {"target": "y", "weighting": "rows" if "folds" in data else None, **data}
     earlier = flce.load_table(files, **pooled)
-    expected = flce.estimate(flce.load_table([*files, new], **pooled, encoding_from=earlier), **QUICK)
+    expected = flce.estimate(load_table([*files, new], **pooled, encoding_from=earlier), **QUICK)
     assert found.contributions == pytest.approx(expected.contributions, abs=1e-5)
 
 
@@ -210,7 +213,7 @@ def test_a_newcomer_holds_rows_out_if_the_earlier_test_set_is_gone_anyway(caplog
 def test_the_metrics_for_rare_outcomes_are_the_pooled_ones(files, utility, options):
     settings = QUICK | {"utility": utility, "utility_options": options}
     live = flce.estimate(meet(files), **settings)
-    pooled = flce.estimate(flce.load_table(files, target="y", weighting="rows"), **settings)
+    pooled = flce.estimate(load_table(files, target="y", weighting="rows"), **settings)
     assert live.contributions == pytest.approx(pooled.contributions, abs=1e-6)
     assert live.by_site["south"] == pytest.approx(pooled.by_site["south"], abs=1e-6)
 

@@ -169,7 +169,8 @@ def test_the_ids_of_a_few_patients_with_many_visits_are_not_named():
     rewrite(files[1], lambda table: table.assign(patient_id=[f"secret{row % 15}" for row in range(90)]))
     for path in (files[0], files[2]):
         rewrite(path, lambda table: table.assign(patient_id=table["patient"]))
-    assert b"secret" not in b"".join(sent_by(meet(files, {"south": {"min_label_rows": 5}}), "node 1"))
+    live = meet(files, {"south": {"min_label_rows": 5}}, as_is="patient_id")
+    assert b"secret" not in b"".join(sent_by(live, "node 1"))
 
 
 @pytest.mark.parametrize("checkpoint", ["last", "best"])

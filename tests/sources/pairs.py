@@ -82,6 +82,7 @@ def on_files(files, options, model=IN_ROUNDS, ignored=(), more=""):
     in_rounds = model == IN_ROUNDS and "--model" not in options
     given = f"{' '.join(f'--data {name}.csv' for name in files)} --target y --ignore {ignore} {more}"
     given += " --rounds 1 --batch-size 1000" * in_rounds + unless_in(options, model=model, utility="log-loss")
+    given += " --model-input encoded" * (not in_rounds)  # It is compared with a model that trains in rounds.
     if "--tuned" in options and "--live" not in more:
         assert command(f"tune {given} --space space.yaml --trials 2")["recommended"]
     return command(f"estimate {given} --no-flags {options}")
@@ -133,7 +134,9 @@ def recording(options):
 
 
 def table(options):
-    found = flce.estimate(loaded(), model=IN_ONE_PIECE, utility="log-loss", threads=1).utilities()
+    found = flce.estimate(
+        loaded(), model=IN_ONE_PIECE, model_input="encoded", utility="log-loss", threads=1
+    ).utilities()
     found.assign(coalition=found.members.map("+".join))[["coalition", "utility"]].to_csv("v.csv", index=False)
     return command(f"estimate --utilities v.csv --no-flags {options}")
 
