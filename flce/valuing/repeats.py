@@ -7,13 +7,17 @@ from typing import Any
 
 from flce.core.clock import clock
 from flce.core.progress import Progress
-from flce.core.valuation import Valuation
+from flce.core.valuation import TestNoise, Valuation
 from flce.games.mean import MeanGame
 from flce.settings import Settings
 from flce.sources.source import Source
 from flce.valuing.runner import MethodChoice, MethodRunner, reads_rounds
 from flce.valuing.uncertainty.averaging import average
 from flce.valuing.uncertainty.intervals import with_uncertainty
+
+FOLDS_ALLOWANCE = 1.15
+"""A row that one fold tests trains the others, so the folds' errors go together (Bates et al., 2024). Their
+jackknife then falls short, by about this factor in benchmarks/default_plan.py."""
 
 
 class Repeats:
@@ -69,6 +73,9 @@ class Repeats:
     def conclude(self, runs: list[Valuation]) -> Valuation:
         """Return the mean of some runs, with its costs and, under a test metric, its `uncertainty`."""
         mean = average(runs)
+        if (noise := mean.record.test_noise) and mean.settings.get("dealt_folds"):
+            wider = TestNoise(FOLDS_ALLOWANCE * noise.deviations, noise.degrees)
+            mean = replace(mean, record=replace(mean.record, test_noise=wider))
         return self._scheduler.with_costs(with_uncertainty(mean) if mean.test_set else mean)
 
     def _runner(self, repeat: int) -> MethodRunner:

@@ -15,9 +15,6 @@ MOST_RANKED = 1_000
 """More clients than this get no ranges of ranks: there are too many pairs."""
 MOST_TIES = 200
 """The same for the lists of who cannot be told apart."""
-FOLDS_ALLOWANCE = 1.15
-"""A row that one fold tests trains the others, so the folds' errors go together (Bates et al., 2024). Their
-jackknife then falls short, by about this factor in benchmarks/default_plan.py."""
 _NORMAL = float(ndtri(0.975))
 log = logging.getLogger("flce")
 
@@ -97,10 +94,7 @@ def _noises(valuation: Valuation) -> dict[str, _Noise]:
     nothing, noises = np.zeros((n + 1, 0)), {}
     stated = np.append([(high - low) / 2 for low, high in (valuation.intervals or {}).values()] or [0] * n, 0)
     if record.test_noise:
-        allowance = FOLDS_ALLOWANCE if valuation.settings.get("dealt_folds") else 1
-        noises["test_rows"] = _Noise(
-            allowance * record.test_noise.deviations, np.zeros(n + 1), record.test_noise.degrees
-        )
+        noises["test_rows"] = _Noise(record.test_noise.deviations, np.zeros(n + 1), record.test_noise.degrees)
     if record.by_repeat is None:
         return noises | ({"sampling": _Noise(nothing, stated, 1)} if stated.any() else {})
 
