@@ -107,10 +107,8 @@ def test_importance_is_drawn_when_the_untuned_trial_lacks_a_setting(declare, flc
 
 def test_the_names_of_released_studies_stand(flce_json):
     Path("space.yaml").write_text("lr: {low: 0.01, high: 0.1, log: true}\nhidden: [2, 4]")
-    assert (
-        flce_json(f"tune {DATA} --space space.yaml --trials 1 --checkpoint best")["study"]
-        == "tictactoe-e81ac8fa"
-    )
+    line = f"tune {DATA} --space space.yaml --trials 1 --checkpoint best --utility accuracy"
+    assert flce_json(line)["study"] == "tictactoe-e81ac8fa"
 
 
 @pytest.mark.slow
