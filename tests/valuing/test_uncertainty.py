@@ -13,6 +13,7 @@ from flce.estimators.response import shapley_by_regression
 from flce.estimators.subsets import all_coalitions
 from flce.scoring.entries import jackknife
 from flce.scoring.sums.row_sets import assign_blocks
+from flce.valuing.plan import USUAL_MOST_REPEATS
 from tests.federations import with_half_rows
 
 QUICK = {"rounds": 2, "threads": 1, "lr": 0.05}
@@ -172,7 +173,7 @@ def test_seeds_are_added_until_the_precision_is_reached():
 
 def test_a_precision_that_the_test_set_forbids_is_not_chased(federation):
     valuation = flce.estimate(federation, precision=0.1, **QUICK)
-    assert valuation.settings["repeats"] < 20
+    assert valuation.settings["repeats"] <= USUAL_MOST_REPEATS  # No more than steady shares take.
     assert "The test set forbids a precision of 0.1 points" in valuation.uncertainty["warnings"][-1]
     with pytest.raises(flce.InputError, match="Choose a test metric"):
         flce.estimate(federation, precision=1, utility="data-quantity")

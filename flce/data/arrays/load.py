@@ -12,6 +12,7 @@ from flce.core.errors import InputError, choose
 from flce.core.tasks import ARRAY_METRICS, METRICS, TASK_METRICS, AnyTask, Task
 from flce.data.arrays.rows import SURVIVAL_NAMES, Scanned, UserRows, is_dict_of_fields, scan_all
 from flce.data.arrays.targets import check_survival_test, read_array_targets
+from flce.data.columns.comparison import check_sites_agree, pooled_column
 from flce.data.columns.groups import read_groups
 from flce.data.columns.inference import Variable, read_target
 from flce.data.columns.outliers import check_outliers, locate_row
@@ -24,7 +25,6 @@ from flce.data.originals import Originals, UserColumns
 from flce.data.read.cells import read_numbers
 from flce.data.row_form import Key, RowForm
 from flce.data.settings import HoldOutSettings, TableSettings
-from flce.data.sites.compare import check_sites_agree, pooled_column
 from flce.data.split.folds import with_test_parts
 from flce.data.split.hold_out import check_weighting_applies, with_hold_out
 from flce.data.tables.parse import check_test_owners

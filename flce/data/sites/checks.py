@@ -1,17 +1,18 @@
 """What the server checks in the sites' descriptions, apart from merging them into an encoding."""
 
 import logging
+import math
 from collections.abc import Mapping
 from itertools import combinations
 
 from flce.core.errors import InputError
+from flce.data.columns.comparison import LEAST_ROWS, BySite, SiteNumbers, check_sites_agree
 from flce.data.columns.outliers import DROWNED
 from flce.data.encode.saved import NEW, check_settings_fit
 from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.read.headers import header_key
 from flce.data.settings import TableSettings
-from flce.data.sites.compare import check_sites_agree, described_column
-from flce.data.sites.description import Description
+from flce.data.sites.description import ColumnSummary, Description
 from flce.data.sites.merge import merge_moments
 
 log = logging.getLogger("flce")
@@ -35,8 +36,28 @@ def compare_sites(
     """Compare the sites in the target and in the columns that become features."""
     target, kind = encoding.columns[0].name, "number" if encoding.task == "regression" else "category"
     used = (column for column, _ in encoding.used if column.kind != "embedded")
-    features = [described_column(column.name, column.kind, descriptions, is_target=False) for column in used]
-    check_sites_agree([described_column(target, kind, descriptions, is_target=True), *features], settings)
+    features = [_described_column(column.name, column.kind, descriptions, is_target=False) for column in used]
+    check_sites_agree([_described_column(target, kind, descriptions, is_target=True), *features], settings)
+
+
+def _described_column(name: str, kind: str, sites: Mapping[str, Description], *, is_target: bool) -> BySite:
+    """Gather what live sites told about a column that is read as a `kind`."""
+    told: dict[str, ColumnSummary] = {site: s for site, own in sites.items() if (s := own.column(name))}
+    if kind == "number":
+        moments = {site: each.numbers.moments for site, each in told.items() if each.numbers}
+        numbers = {
+            site: SiteNumbers(m.count, m.mean, math.sqrt(m.squares / m.count), m.commonest / m.count)
+            for site, m in moments.items()
+            if m
+        }
+        return BySite(name, is_target, numbers, {})
+    named = {site: each.codes or each.words for site, each in told.items()}
+    labels = {  # A site may withhold the counts.
+        site: {label.text: LEAST_ROWS if label.rows is None else label.rows for label in own.labels}
+        for site, own in named.items()
+        if own
+    }
+    return BySite(name, is_target, {}, labels)
 
 
 def check_groups_are_separate(

@@ -10,6 +10,7 @@ import pandas as pd
 
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
+from flce.data.columns.comparison import check_sites_agree, pooled_column
 from flce.data.encode.fit import Table
 from flce.data.encode.saved import read_encoding
 from flce.data.encoding import SavedEncoding
@@ -21,7 +22,6 @@ from flce.data.read.image_folders import held_out_folder
 from flce.data.read.mending import check_recodes
 from flce.data.read.tables import NoRowsError
 from flce.data.settings import FederationSettings, TableSettings
-from flce.data.sites.compare import check_sites_agree, pooled_column
 from flce.data.split.hold_out import check_weighting_applies
 from flce.data.tables.federate import federate
 from flce.data.tables.parse import TestOwners, parse_tables

@@ -17,7 +17,6 @@ from flce.data.columns.task_guess import FEW
 from flce.data.name_order import label_key, natural_order
 from flce.data.read.cells import NO_NUMBER
 from flce.data.settings import TableSettings
-from flce.data.sites.description import ColumnSummary, Description
 
 LEAST_ROWS = 10
 """Fewer rows say too little about a site."""
@@ -79,26 +78,6 @@ def pooled_column(column: Variable, sites: Mapping[str, np.ndarray], *, is_targe
     counts = {name: zip(*np.unique_counts(own), strict=True) for name, own in held.items()}
     labels = {name: {column.levels[code]: int(rows) for code, rows in own} for name, own in counts.items()}
     return BySite(column.name, is_target, {}, labels)
-
-
-def described_column(name: str, kind: str, sites: Mapping[str, Description], *, is_target: bool) -> BySite:
-    """Gather what live sites told about a column that is read as a `kind`."""
-    told: dict[str, ColumnSummary] = {site: s for site, own in sites.items() if (s := own.column(name))}
-    if kind == "number":
-        moments = {site: each.numbers.moments for site, each in told.items() if each.numbers}
-        numbers = {
-            site: SiteNumbers(m.count, m.mean, math.sqrt(m.squares / m.count), m.commonest / m.count)
-            for site, m in moments.items()
-            if m
-        }
-        return BySite(name, is_target, numbers, {})
-    named = {site: each.codes or each.words for site, each in told.items()}
-    labels = {  # A site may withhold the counts.
-        site: {label.text: LEAST_ROWS if label.rows is None else label.rows for label in own.labels}
-        for site, own in named.items()
-        if own
-    }
-    return BySite(name, is_target, {}, labels)
 
 
 def check_sites_agree(columns: Collection[BySite], settings: TableSettings, remedy: str = "") -> None:
