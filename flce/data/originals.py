@@ -25,6 +25,8 @@ class UserColumns:
     read: Callable[[], pd.DataFrame]
     left_out: tuple[str, ...] = ()
     """Those that flce left out unasked, such as IDs, dates and free text."""
+    categorical: tuple[str, ...] = ()
+    """Those that the user said are categories, whatever they hold."""
 
     @cached_property
     def frame(self) -> pd.DataFrame:

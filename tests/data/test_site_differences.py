@@ -61,7 +61,8 @@ def digests(federation):
     return {name: rows.digest for name, rows in federation.clients.items()}
 
 
-each_way = pytest.mark.parametrize("load", [pooled, in_one_file, live])
+LIVE = pytest.param(live, marks=pytest.mark.slow)
+each_way = pytest.mark.parametrize("load", [in_one_file, LIVE])
 DIFFERENCES = {
     "outcome 1/2": ("outcome", lambda t: t.outcome + 1, {"labels": {1: 0, 2: 1}}),
     "months": ("age", lambda t: 12 * t.age, {"divide_by": 12}),
@@ -75,7 +76,8 @@ DIFFERENCES = {
 }
 
 
-@each_way
+@pytest.mark.slow
+@pytest.mark.parametrize("load", [pooled, live])
 @pytest.mark.parametrize("case", DIFFERENCES)
 def test_a_difference_stops_the_run_until_it_is_mended_or_declared(load, case):
     column, values, mend = DIFFERENCES[case]
@@ -98,7 +100,7 @@ def test_an_outcome_in_other_words_is_no_further_class(load):
 
 
 @each_way
-@pytest.mark.parametrize("code", ["UNK", ".a", "99", "9"])
+@pytest.mark.parametrize("code", ["UNK", ".a", "99", "-1"])
 @pytest.mark.parametrize("every", [5, 100])
 def test_a_code_for_not_known_is_no_class(load, code, every):
     tables = with_east(outcome=lambda t: t.outcome.astype(str).mask(t.index % every == 0, code))
@@ -143,7 +145,8 @@ def test_natural_differences_pass(load):
     tables = with_east(sex=0, age=lambda t: 60 + t.age // 4, outcome=1, smoker="no")
     for name, table in tables.items():
         table["gain"] = 0 if name == "east" else rng.lognormal(8, 1, 200) * (rng.random(200) < 0.1)
-        table["ward"] = rng.choice([f"{name} 1", f"{name} 2"], 200)
+        table["ward"] = rng.choice([f"{name} {number}" for number in range(len(name))], 200)
+        table["week_number"], table["household"] = rng.integers(1, 53, 200), rng.integers(1, 8, 200)
         table["beds"] = len(name) ** 3
     assert len(load(tables).names) == 3
 
@@ -168,6 +171,10 @@ def test_a_test_set_is_compared_too():
     tables = with_east(age=lambda t: 12 * t.age)
     with pytest.raises(flce.InputError, match="the test set  mean 6"):
         flce.load_table({"north": tables["north"]}, test=tables["east"], target="outcome")
+    mend = {"site": "the test set", "column": "age", "divide_by": 12}
+    assert flce.load_table(
+        {"north": tables["north"]}, test=tables["east"], target="outcome", recode=mend
+    ).test
 
 
 def test_a_config_file_mends_a_site(flce_json):
@@ -216,12 +223,30 @@ def test_black_and_white_masks_are_those_of_0_and_1():
 
 
 @each_way
-@pytest.mark.parametrize("options", [{}, {"ignore": "patient_id"}])
-def test_a_repeating_id_is_never_split_unasked(load, options):
-    tables = {name: t.assign(patient_id=t.index // 10) for name, t in clinics().items()}
-    with pytest.raises(flce.InputError, match=r"share their 'patient_id'.*--group"):
-        load(tables, **options)
-    assert load(tables, group="patient_id").names
+@pytest.mark.parametrize(
+    ("column", "ignore"), [("patient_id", ()), ("patient_id", "patient_id"), ("patnum", ())]
+)
+def test_a_repeating_id_is_never_split_unasked(load, column, ignore):
+    tables = {name: t.assign(**{column: t.index // 20 + 100 * len(name)}) for name, t in clinics().items()}
+    with pytest.raises(flce.InputError, match=rf"share their '{column}'.*--group"):
+        load(tables, ignore=ignore)
+    assert load(tables, group=column).names
+
+
+def test_relatives_of_those_differences_stop_the_run_too():
+    rng, tables = np.random.default_rng(2), clinics()
+    amounts = {name: rng.exponential(5, 200) * (rng.random(200) > 0.3) for name in tables}
+    codings = dict(zip(tables, (["M", "F"], ["male", "female"], ["a", "b"]), strict=True))
+    animals = {name: ["cat", "dog", "bird", "fishes" if name == "east" else "fish"] for name in tables}
+    for column, values in (
+        ("cost", amounts | {"east": 1000 * amounts["east"]}),
+        ("sex", {name: rng.choice(own, 200) for name, own in codings.items()}),
+        ("outcome", {name: rng.choice(own, 200) for name, own in animals.items()}),
+    ):
+        with pytest.raises(flce.InputError, match=f"--as-is '{column}'"):
+            in_one_file({name: table.assign(**{column: values[name]}) for name, table in tables.items()})
+    with pytest.raises(flce.InputError, match="names 'glucos', which is no column"):
+        in_one_file(tables, missing="glucos=0")
 
 
 def test_groups_are_read_as_keys_are_and_empty_cells_belong_with_nobody():

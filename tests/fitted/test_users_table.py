@@ -40,6 +40,8 @@ def loans(n_rows=600):
             "debt": debt,
             "region": region,
             "job": job,
+            "zone": np.array(["NA", "007", "a", "A"])[region % 4],
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(income, "D"),
             "kind": pd.Categorical(job, ["smith", "nurse", "clerk"]),
             "savings": np.where(rng.random(n_rows) < 0.2, np.nan, rng.normal(size=n_rows)),
             "note": [f"case {i} {'sound' if r > 1 else 'shaky'}" for i, r in enumerate(risk)],
@@ -56,6 +58,11 @@ def with_columns(*steps, last=None):
     return make_pipeline(make_column_transformer(*steps), last or LogisticRegression(tol=1e-9, max_iter=999))
 
 
+def years(days):
+    return (days - pd.Timestamp("2024-01-01")) / pd.Timedelta(days=365)
+
+
+DATES = make_column_selector(dtype_include="datetime")
 WORDS = make_column_selector(dtype_exclude="number")
 CASES = {
     "monotone": (xgboost.XGBClassifier(monotone_constraints=(1, 0), **FEW), "income debt", "repaid"),
@@ -66,6 +73,12 @@ CASES = {
     ),
     "by name": (with_columns((FunctionTransformer(np.log), ["income"])), "income debt job", "verdict"),
     "by type": (with_columns((OneHotEncoder(), WORDS)), "income job", "repaid"),
+    "as written": (with_columns((OneHotEncoder(), WORDS)), "income zone", "repaid"),
+    "dates": (
+        with_columns((FunctionTransformer(years), DATES), ("passthrough", ["debt"])),
+        "debt day",
+        "repaid",
+    ),
     "text": (with_columns((CountVectorizer(), "note")), "income note", "verdict"),
     "codes": (lightgbm.LGBMClassifier(categorical_feature=[1], **QUIET), "income region", "repaid"),
     "categories": (xgboost.XGBClassifier(enable_categorical=True, **FEW), "kind income", "grade"),
@@ -124,6 +137,12 @@ def test_files_folds_and_arrays_give_the_same_columns(planned):
     assert others == pytest.approx([first, first])
     dealt = flce.estimate(flce.load_table(clients, target="repaid"), model=CASES["by name"][0], repeats=2)
     assert dealt.settings["dealt_folds"] == 5 and dealt.grand_utility > 0.6
+
+
+def test_codes_that_the_user_calls_categories_are_never_taken_for_amounts():
+    table = loans()[["region"]].assign(y=lambda rows: rows.region % 2)
+    federation = flce.load_table(table, target="y", categorical="region", clients=2)
+    assert flce.estimate(federation, model=LogisticRegression, **QUICK).grand_utility == 1
 
 
 def test_other_units_are_not_taken_from_the_cache():

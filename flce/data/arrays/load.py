@@ -83,7 +83,7 @@ def load_arrays(
     described, targets = _read_all_targets(scanned, opened[0].form, task, len(clients))
     samples = [Samples(rows.features, part) for rows, part in zip(scanned.values(), targets, strict=True)]
     if not as_is:
-        _check_clients(scanned, described, targets)
+        _check_clients(scanned, described, targets, task)
     if described.originals and len(frames := _frames(sources)) == len(sources):
         columns = UserColumns(partial(pd.concat, [*frames.values()], ignore_index=True))
         described = replace(described, originals=replace(described.originals, columns=columns))
@@ -204,10 +204,14 @@ def _read_single_targets(
 
 
 def _check_clients(
-    scanned: Mapping[str, Scanned], federation: Federation, targets: Sequence[np.ndarray]
+    scanned: Mapping[str, Scanned],
+    federation: Federation,
+    targets: Sequence[np.ndarray],
+    task: AnyTask | None,
 ) -> None:
     """Compare the clients as tables' are. Features that are no table, such as images, count as one column."""
-    settings, features = TableSettings(), [rows.features for rows in scanned.values()]
+    settings = TableSettings(task="multiclass" if task == "multiclass" else None)
+    features: list[Any] = [rows.features for rows in scanned.values()]
     bounds = np.cumsum([len(part) for part in targets])
     sites = dict(zip(scanned, np.split(np.arange(bounds[-1]), bounds[:-1]), strict=False))
     columns = []

@@ -12,6 +12,7 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.core.text import listed
+from flce.data.columns.groups import may_name_a_person
 from flce.data.columns.inference import Variable
 from flce.data.columns.task_guess import FEW
 from flce.data.name_order import label_key, natural_order
@@ -67,7 +68,8 @@ class BySite(NamedTuple):
 def pooled_column(column: Variable, sites: Mapping[str, np.ndarray], *, is_target: bool) -> BySite:
     """Describe a column, given the positions of each site's rows."""
     missing = column.missing
-    held = {name: column.values[rows[~missing[rows]]] for name, rows in sites.items()}
+    values = column.values.astype(float) if column.kind == "number" else column.values
+    held = {name: values[rows[~missing[rows]]] for name, rows in sites.items()}
     if column.kind == "number":
         numbers = {
             name: SiteNumbers(len(own), own.mean(), own.std(), np.unique_counts(own).counts.max() / len(own))
@@ -85,6 +87,7 @@ def check_sites_agree(columns: Collection[BySite], settings: TableSettings, reme
     doubts = {
         column.name: doubt
         for column in columns
+        if column.is_target or not may_name_a_person(column.name)  # IDs have a check of their own.
         if not settings.takes_as_is(column.name) and (doubt := next(_doubts(column, settings), None))
     }
     if doubts:
@@ -106,9 +109,9 @@ def _doubts(column: BySite, settings: TableSettings) -> Iterator[str]:
             f"{title} has {label!r} beside two classes. If that means not known, add --missing "
             f"'{column.name}={label}'. If it is a class, add --task multiclass.\n{_table(rows, odd)}"
         )
-    are_pairs = all(len(own) <= 2 for own in column.labels.values())
-    if not (is_said and are_pairs) and (odd := sites_coded_apart(column.labels, is_target=column.is_target)):
-        yield f"{title} seems to be coded in more than one way.\n{_table(rows, odd)}"
+    if not is_said and (odd := sites_coded_apart(column.labels, is_target=column.is_target)):
+        remedy = " If the sites hold other classes, add --task multiclass." * column.is_target
+        yield f"{title} seems to be coded in more than one way.{remedy}\n{_table(rows, odd)}"
 
 
 def sites_apart(sites: Mapping[str, SiteNumbers]) -> list[str]:
@@ -137,7 +140,8 @@ def _hardly_overlap(one: SiteNumbers, other: SiteNumbers) -> bool:
         return False
     gap, ratio = abs(one.mean - other.mean) / wide.deviation, narrow.deviation / wide.deviation
     overlap = math.sqrt(2 * ratio / (1 + ratio**2)) * math.exp(-(min(gap, 99) ** 2) / (4 + 4 * ratio**2))
-    return overlap < LEAST_OVERLAP and (gap > 2 or wide.commonest < LEAST_OVERLAP)
+    both_vary = max(one.commonest, other.commonest) < 1 - LEAST_OVERLAP
+    return overlap < LEAST_OVERLAP and (gap > 2 or both_vary or wide.commonest < LEAST_OVERLAP)
 
 
 def sites_coded_apart(sites: Mapping[str, Mapping[str, int]], *, is_target: bool) -> list[str]:
@@ -150,7 +154,8 @@ def sites_coded_apart(sites: Mapping[str, Mapping[str, int]], *, is_target: bool
     by_size = sorted(rows, key=lambda name: (sum(rows[name].values()), name))
     holders = {frozenset(rows[name]): name for name in by_size if sum(rows[name].values()) >= LEAST_ROWS}
     largest = [own for own in holders if not any(own < other for other in holders)]
-    if not is_target and (len(largest) == len(sites) > 2 or any(len(own) > FEW for own in largest)):
+    is_own = len(largest) == len(holders) > 2 and len({*map(len, largest)}) > 1
+    if not is_target and (is_own or any(len(own) > FEW for own in largest)):
         return []  # Each site has labels of its own, such as those of its wards.
     for one, other in combinations(largest[:100], 2):
         only_one, only_other = one - other, other - one
@@ -159,17 +164,19 @@ def sites_coded_apart(sites: Mapping[str, Mapping[str, int]], *, is_target: bool
             continue
         are_strangers = not one & other and sum(bool(own & (one | other)) for own in largest) == 2
         sizes = len(one), len(other)
-        if (are_strangers and (max if is_target else min)(sizes) > 1) or _are_alike(one, other):
+        if (are_strangers and (max if is_target else min)(sizes) > 1) or _are_alike(
+            one, other, 10 if is_target else 3
+        ):
             return [holders[one], holders[other]]
     return []
 
 
-def _are_alike(one: frozenset[str], other: frozenset[str]) -> bool:
+def _are_alike(one: frozenset[str], other: frozenset[str], few: int) -> bool:
     """Whether two sets of labels are as 1, 2 and 0, 1 are: equally few, or the same numbers shifted."""
     if len(one) != len(other) or len(one) < 2:
         return False
-    if len(one) <= 3 or not all(label.isdecimal() for label in one | other):
-        return len(one) <= 3
+    if len(one) <= few or not all(label.isdecimal() for label in one | other):
+        return len(one) <= few
     return len({a - b for a, b in zip(sorted(map(int, one)), sorted(map(int, other)), strict=True)}) == 1
 
 
@@ -182,7 +189,9 @@ def _means_unknown(by_site: Collection[Collection[str]]) -> str | None:
         for label in labels
         if label_key(label) in _UNKNOWN - {"none", "nil"} or (are_codes and not label.lstrip("-").isdecimal())
     ]
-    odd = odd or (["9"] if labels == ["0", "1", "9"] else [])
+    rare = (label for label in labels if sum(label in own for own in by_site) == 1 < len(by_site))
+    odd = odd or [label for label in rare if label_key(label) in ("9", "-1", "u", "x")]
+    odd = odd or (["9"] if labels in (["0", "1", "9"], ["1", "2", "9"]) else [])
     return odd[0] if odd and len(labels) - len(odd) == 2 else None
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -18,10 +19,12 @@ from flce.data.settings import TableSettings
 LEAST_SHARE = 0.02
 """An ID draws a warning if this share of the test rows have one that training rows have too."""
 MOSTLY = 0.9
-FEWEST_PERSONS = 5
+FEWEST_PERSONS = 9
 """A column that is named after people holds IDs if it has more values, and any other ID over `FEW`."""
 
 _PERSONS = ("patient", "customer", "subject", "person", "participant", "user", "household", "mrn")
+_PERSON = re.compile(rf"pid|({'|'.join(_PERSONS)}|pat)s?[\W_]?(code|name|num|number|no|nr|ref|id)?")
+_COUNT = re.compile(r".*(no|nr|number|index)\W*")
 
 log = logging.getLogger("flce")
 
@@ -57,7 +60,7 @@ def _group_number(label: str) -> int:
 
 
 def may_name_a_person(column: str) -> bool:
-    return has_id_name(column) or header_key(column) in _PERSONS
+    return has_id_name(column) or bool(_PERSON.fullmatch(column.lower().strip()))
 
 
 def find_ids(
@@ -75,7 +78,7 @@ def find_ids(
             if any(part.dtype.kind not in "iuf" for part in cells):
                 cells = [text.mask(text.str.lower().isin(MISSING)) for text in map(to_text, cells)]
             codes, distinct = pd.factorize(pd.concat(cells))
-            if len(distinct) > (FEWEST_PERSONS if any(p in feature.name.lower() for p in _PERSONS) else FEW):
+            if len(distinct) > (FEWEST_PERSONS if _PERSON.fullmatch(feature.name.lower()) else FEW):
                 ids[feature.name] = codes
     return ids
 
@@ -93,8 +96,8 @@ def check_shared_ids(
 ) -> None:
     """Stop if flce's own hold-out parts the rows of an ID.
 
-    A test set that the user chose may be meant to hold later rows of the same people, and a column without
-    such a name may just repeat a phrase. Those only draw a warning.
+    A test set that the user chose may be meant to hold later rows of the same people, and a column such as
+    `note` or `week_number` may just repeat. Those only draw a warning.
     """
     features = set(map(header_key, (*settings.categorical, *settings.numeric)))
     for name, shared in counts.items():
@@ -105,7 +108,8 @@ def check_shared_ids(
             "belong together, as a patient's visits do, a client is paid for what the model memorises. Pass "
             "the column to --group"
         )
-        if is_random and not settings.latest and may_name_a_person(name) and header_key(name) not in features:
+        is_id = _PERSON.fullmatch(name.lower()) or (has_id_name(name) and not _COUNT.fullmatch(name.lower()))
+        if is_random and not settings.latest and is_id and header_key(name) not in features:
             raise InputError(f"{found}, or to --as-is if they do not.")
         log.warning("%s.", found)
 

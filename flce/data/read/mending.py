@@ -12,6 +12,9 @@ from flce.data.read.headers import header_key
 from flce.data.recode import Recode
 from flce.data.settings import TableSettings
 
+TEST_SET = "the test set"
+"""What stands for a site's name, for the test set that the server holds."""
+
 
 def mended(table: pd.DataFrame, settings: TableSettings, where: str) -> pd.DataFrame:
     """Return an untidied table with its cells mended. Clients' names are never codes.
@@ -40,15 +43,18 @@ def mended(table: pd.DataFrame, settings: TableSettings, where: str) -> pd.DataF
 
 
 def check_recodes(settings: TableSettings, sites: Collection[str], columns: Collection[str]) -> None:
-    """Refuse a recoding whose site or column is mistyped."""
+    """Refuse a recoding, or a code for missing, whose site or column is mistyped."""
     for recode in settings.recode:
-        if recode.site is not None and recode.site not in sites:
+        if recode.site not in (None, TEST_SET, *sites):
             raise InputError(
                 f"recode names {recode.site!r}, which is no client. {suggest(recode.site, sites)}"
             )
-        if header_key(recode.column) not in map(header_key, columns):
-            hint = suggest(recode.column, columns)
-            raise InputError(f"recode names {recode.column!r}, which is no column. {hint}")
+    named = [code.rpartition("=")[0] for code in settings.missing if code[:1].isalpha() and "=" in code]
+    for column in (*named, *(recode.column for recode in settings.recode)):
+        if header_key(column) not in map(header_key, columns):
+            raise InputError(
+                f"--missing or recode names {column!r}, which is no column. {suggest(column, columns)}"
+            )
 
 
 def _codes_for(key: str, missing: Collection[str]) -> list[str]:

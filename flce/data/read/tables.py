@@ -230,7 +230,7 @@ def _read_statistics(path: Path) -> pd.DataFrame:
         _, about = read(path, metadataonly=True)
         check_table(str(path), about.number_rows or 0, about.number_columns)
         table, about = read(path)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+    except pyreadstat.ReadstatError as error:
         raise OSError(error) from error
     for name, labels in about.variable_value_labels.items():
         if table[name].dropna().isin(labels).all():

@@ -10,6 +10,7 @@ from flce.data.encode.apply import encode_rows, read_features_as, read_target_as
 from flce.data.encoding import Encoding
 from flce.data.federation import Samples
 from flce.data.read.files import read_source
+from flce.data.read.mending import TEST_SET
 from flce.data.settings import TableSettings
 from flce.data.tables.parse import check_test_has_rows
 
@@ -19,7 +20,7 @@ log = logging.getLogger("flce")
 def encode_test_file(path: Path, settings: TableSettings, encoding: Encoding) -> Samples:
     """Encode the server's own test set as the clients encode their rows."""
     target = encoding.columns[0].name
-    where, table = read_source(path, "the test set", settings, [target])
+    where, table = read_source(path, TEST_SET, settings.at_site(TEST_SET), [target])
     samples, rows = encode_rows(where, table, encoding, settings.decimal, settings.encoder)
     check_test_has_rows(where, target, rows)
     if len(rows) < len(table):

@@ -19,7 +19,7 @@ from flce.data.read.cells import spell
 from flce.data.read.files import TableSource, check_distinct, client_names, read_source
 from flce.data.read.headers import header_key
 from flce.data.read.image_folders import held_out_folder
-from flce.data.read.mending import check_recodes
+from flce.data.read.mending import TEST_SET, check_recodes
 from flce.data.read.tables import NoRowsError
 from flce.data.settings import FederationSettings, TableSettings
 from flce.data.split.hold_out import check_weighting_applies
@@ -150,7 +150,7 @@ def _parse(
 def _compare_sites(table: Table, settings: TableSettings) -> None:
     """A test set that the user gave counts as a further site."""
     sites = dict(table.clients or {"the table": table.rows})
-    sites |= {} if table.test is None else {"the test set": table.test}
+    sites |= {} if table.test is None else {TEST_SET: table.test}
     columns = (column for column in (table.target, *table.used) if column.kind != "embedded")
     check_sites_agree([pooled_column(c, sites, is_target=c is table.target) for c in columns], settings)
 
@@ -160,7 +160,8 @@ def _read_tests(
 ) -> tuple[dict[str, pd.DataFrame], TestOwners]:
     """Read the test sets. Clients' own may be empty, and are then left out, as are their owners."""
     if not tests or owners is None:
-        return dict(read_source(test, "the test set", settings, expect[:1]) for test in tests), None
+        own = settings if settings.client_column else settings.at_site(TEST_SET)
+        return dict(read_source(test, TEST_SET, own, expect[:1]) for test in tests), None
     by_column = owners == "column"
     if not by_column:
         check_distinct(owners)

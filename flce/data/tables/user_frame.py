@@ -22,30 +22,35 @@ def user_columns(
     places = {header_key(name): place for place, name in enumerate(next(iter(tables.values())))}
     kept = [(variable, parts) for variable, parts in read if variable.reason != ASKED]
     kept.sort(key=lambda pair: places.get(header_key(pair[0].name), len(places)))
-    left_out = {
+    variables = [variable for variable, _ in kept]
+    left_out = tuple(variable.name for variable in variables if variable.kind == "ignored")
+    texts = {  # Text in a DataFrame stays as it is, even if it reads NA or 007.
         variable.name: {where: parts.get(where, pd.Series("", rows.index)) for where, rows in tables.items()}
         for variable, parts in kept
-        if variable.kind == "ignored"
+        if variable.name in left_out or pd.api.types.is_string_dtype(types.get(variable.name, float))
     }
-    return UserColumns(partial(_frame, [variable for variable, _ in kept], left_out, types), (*left_out,))
+    categorical = tuple(variable.name for variable in variables if variable.keeps_all_levels)
+    return UserColumns(partial(_frame, variables, texts, types), left_out, categorical)
 
 
 def _frame(
-    variables: Sequence[Variable], left_out: Mapping[str, CellsByTable], types: Mapping[str, Any]
+    variables: Sequence[Variable], texts: Mapping[str, CellsByTable], types: Mapping[str, Any]
 ) -> pd.DataFrame:
     columns = {}
     for variable in variables:
         given = types.get(variable.name)
-        if variable.kind == "number":
+        if variable.name in texts:
+            text = text_of(texts[variable.name]).reset_index(drop=True)
+            cells = text.mask(text.eq(""))
+            if not pd.api.types.is_string_dtype(given):
+                codes, levels = pd.factorize(cells)
+                cells = _labels(codes, [*levels])
+        elif variable.kind == "number":
             values, was_float = variable.values, getattr(given, "kind", "") == "f"
             is_whole = (values == np.rint(values)).all() and np.abs(values).max() < LARGEST_EXACT
             cells = pd.Series(values.astype(np.int64) if is_whole and not was_float else values)
-        elif variable.kind == "category":
-            cells = _labels(variable.values, variable.levels)
         else:
-            text = text_of(left_out[variable.name])
-            codes, levels = pd.factorize(text.mask(text.eq("")))
-            cells = _labels(codes, [*levels])
+            cells = _labels(variable.values, variable.levels)
         columns[variable.name] = _as_given(cells, given, is_category=variable.keeps_all_levels)
     return pd.DataFrame(columns)
 

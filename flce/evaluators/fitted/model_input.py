@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,13 +43,15 @@ def as_the_user_gave(rows: StackedRows, columns: UserColumns, fitter: Fitter, es
             f"{listed([*columns.left_out], 4)} by itself. Pass each to --ignore, or keep it with --numeric."
         )
     forms = [TableRows(rows.members, rows.tests, frame) for frame in _forms(columns)]
-    if len(forms) == 1 and not forms[0].frame.isna().any(axis=None):
+    if any(map(callable, chosen)):  # A selector is content with finding no column, so it is offered all.
+        forms.insert(0, TableRows(rows.members, rows.tests, columns.frame))
+    if len(forms) == 1 and not (columns.categorical or forms[0].frame.isna().any(axis=None)):
         return forms[0]  # It is all numbers, so any failure is the model's own.
     errors = []
     for form in forms:
         try:
             with fitter.on_one_thread(), warnings.catch_warnings(action="ignore"):
-                fitter.outputs(_small_problem(form))
+                fitter.outputs(_small_problem(form, () if chosen else columns.categorical))
         except InputError as error:
             errors.append(error)
         else:
@@ -70,18 +72,22 @@ def _forms(columns: UserColumns) -> Iterator[pd.DataFrame]:
         yield columns.frame
 
 
-def _small_problem(rows: TableRows) -> Problem:
-    """Take rows from all over the table, with the first of each class and each column's first gap."""
+def _small_problem(rows: TableRows, categorical: Sequence[str]) -> Problem:
+    """Take rows from all over the table, with some of each class and each column's first gap.
+
+    Codes that are `categorical` become words, so that a model fails if it would take them for amounts.
+    """
     parts = [*rows.members.values(), *rows.tests]
     origins, targets = (
         np.concatenate([getattr(part, name) for part in parts]) for name in ("origins", "targets")
     )
     gaps = rows.frame.isna().to_numpy()[origins].argmax(axis=0)
-    firsts = np.unique(targets, return_index=True)[1][:TRIED_ROWS]
+    firsts = pd.Series(targets).groupby(targets).head(10).index[: 3 * TRIED_ROWS]
+    words = {name: rows.frame[name].cat.rename_categories("code {}".format) for name in categorical}
     spread = np.arange(0, len(origins), len(origins) // TRIED_ROWS + 1)
     taken = np.unique(np.concatenate([spread, gaps, firsts]))
     sample = replace(parts[0], origins=origins[taken], targets=targets[taken])
-    return TableRows({"": sample}, [sample], rows.frame).problem(np.ones(1, bool))
+    return TableRows({"": sample}, [sample], rows.frame.assign(**words)).problem(np.ones(1, bool))
 
 
 def _chosen_columns(estimator: Any) -> Iterator[Any]:
