@@ -18,6 +18,7 @@ from flce.settings import Settings
 from flce.valuing import plan as planning
 from flce.valuing.plan import make_plan
 from flce.valuing.precision import moved_by_seeds
+from flce.valuing.repeats import FOLDS_ALLOWANCE
 from tests.federations import make_federation
 from tests.live.sites import meet, write_files
 
@@ -86,7 +87,7 @@ def test_the_test_rows_noise_is_that_of_all_rows_however_they_are_dealt():
             federation = flce.load_arrays({"all": rows}, **options)
             found = flce.estimate(federation, model=LogisticRegression(), empty="zero", repeats=3, threads=1)
             ratios.append(np.sum(found.record.test_noise.deviations[0] ** 2) / (0.2 * 0.8 / 1_000))
-    assert np.mean(ratios) == pytest.approx(1, abs=0.25)
+    assert np.mean(ratios) / FOLDS_ALLOWANCE**2 == pytest.approx(1, abs=0.25)
 
 
 @pytest.mark.parametrize(

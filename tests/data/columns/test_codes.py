@@ -32,18 +32,12 @@ def changed(table, column, rows, value):
         ("outcome", [35], 9999),
     ],
 )
-def test_a_far_value_is_named_with_its_cell_and_a_usual_code_stops_the_run(
-    patients, caplog, column, rows, value
-):
+def test_a_far_value_is_named_with_its_cell_and_stops_the_run(patients, caplog, column, rows, value):
     table = changed(patients.assign(outcome=patients.income / 100), column, rows, value)
     table.to_csv("table.csv", index=False)
-    try:
+    with pytest.raises(InputError) as stop:
         load("table.csv")
-        said = ""
-    except InputError as error:
-        said = str(error)
-    assert bool(said) == (value != 32767)
-    said += caplog.text
+    said = f"{caplog.text} {stop.value}"
     assert f"{column!r} holds {value} in row 37 of table.csv (client 'South')" in said
     assert f"--missing '{column}={value}'." in said
     caplog.clear()
