@@ -167,6 +167,12 @@ def test_impacts_studies_pass(shared):
     assert len(flce.load_table(impact(), target="y", client_column="site").names) == 15
 
 
+def test_a_class_in_full_width_letters_is_no_third_class():
+    table = pd.DataFrame({"x": np.arange(30) % 7, "y": ["ill", "well"] * 14 + ["ill", "\uff49\uff4c\uff4c"]})
+    with pytest.raises(flce.InputError, match="two classes in 3 ways"):
+        flce.load_table(table, target="y")
+
+
 def test_a_test_set_is_compared_too():
     tables = with_east(age=lambda t: 12 * t.age)
     with pytest.raises(flce.InputError, match="the test set  mean 6"):

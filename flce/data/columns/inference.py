@@ -1,6 +1,7 @@
 """What each column of a table holds: numbers, categories, the target, or nothing to learn from."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -221,7 +222,7 @@ def settle_classes(
 
 
 def _meaning(label: str) -> str:
-    word = label_key(label).rstrip(".")
+    word = label_key(unicodedata.normalize("NFKC", label)).rstrip(".")
     return "1" if word in ("y", "yes", "t", "true") else "0" if word in ("n", "no", "f", "false") else word
 
 
