@@ -16,8 +16,8 @@ from flce.valuing.uncertainty.averaging import average
 from flce.valuing.uncertainty.intervals import with_uncertainty
 
 FOLDS_ALLOWANCE = 1.15
-"""A row that one fold tests trains the others, so the folds' errors go together (Bates et al., 2024). Their
-jackknife then falls short, by about this factor in benchmarks/default_plan.py."""
+"""A row that one fold tests trains the others, so the folds' errors go together. Their jackknife then
+falls short, by about this factor in benchmarks/default_plan.py."""
 
 
 class Repeats:
