@@ -30,7 +30,7 @@ $(VENV)/ready: requirements-dev.txt pyproject.toml
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0 uv==0.13.15
 	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --no-deps --requirement requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
-	$(BIN)/flce estimate --dataset tictactoe --clients 2 --no-tracking --no-cache > /dev/null
+	$(BIN)/flce estimate --dataset tictactoe --clients 2 --precision off --no-tracking --no-cache > /dev/null
 	touch $@
 
 # Resolve the ranges in pyproject.toml afresh, and pin the result.

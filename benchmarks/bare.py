@@ -23,6 +23,7 @@ DEFAULTS: dict[str, Any] = {
     "selection": "uniform",
     "clip_norm": None,
     "noise_multiplier": 0.0,
+    "model_input": "table",
 }
 """Those of `Training`, as a test checks."""
 

@@ -62,7 +62,8 @@ def _shuffle_ahead(n_rows: int, rounds: range, seed: int, epochs: int, batch_siz
 
 def _order(n_rows: int, round_number: int, seed: int, epochs: int) -> np.ndarray:
     seeds = (np.array([seed, round_number, epoch, n_rows], np.uint32) for epoch in range(epochs))
-    return np.concatenate([np.random.default_rng(words).permutation(n_rows) for words in seeds])
+    orders = [np.random.Generator(np.random.PCG64(words)).permutation(n_rows) for words in seeds]
+    return np.concatenate(orders) if orders[1:] else orders[0]
 
 
 def _bounds(n_rows: int, epochs: int, batch_size: int) -> np.ndarray:

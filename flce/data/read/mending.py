@@ -45,7 +45,7 @@ def mended(table: pd.DataFrame, settings: TableSettings, where: str) -> pd.DataF
 def check_recodes(settings: TableSettings, sites: Collection[str], columns: Collection[str]) -> None:
     """Refuse a recoding, or a code for missing, whose site or column is mistyped."""
     for recode in settings.recode:
-        if recode.site not in (None, TEST_SET, *sites):
+        if recode.site is not None and recode.site not in (TEST_SET, *sites):
             raise InputError(
                 f"recode names {recode.site!r}, which is no client. {suggest(recode.site, sites)}"
             )
