@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -13,6 +14,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 settings.register_profile("flce", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("flce")
 
+gc.set_threshold(100_000)  # With the default, a tenth of the time goes to walking the libraries' objects.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
