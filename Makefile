@@ -1,5 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
+# What make quick runs: the path from a coalition to its valuation and its payouts.
+TESTS ?= tests/test_api.py tests/audit/test_payouts.py \
+	$(addprefix tests/,core evaluators federated games models scoring testing training valuing)
 BIN := $(VENV)/bin
 # Idle OpenMP threads would spin on the cores that the other test processes need.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
@@ -16,7 +19,7 @@ test: $(VENV)/ready
 	$(PYTEST)
 
 quick: $(VENV)/ready
-	$(PYTEST) --quiet -m "not slow"
+	$(PYTEST) --quiet -m "not slow" $(TESTS)
 
 check: $(VENV)/ready
 	$(BIN)/ruff format --check .
