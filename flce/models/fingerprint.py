@@ -9,6 +9,7 @@ That includes the module paths of `Plain` and `OutputReader`, which wrap a user'
 """
 
 import hashlib
+import inspect
 import re
 import sys
 from collections.abc import Iterator
@@ -34,8 +35,16 @@ STEP_COUNTS = {"estimated_stepping_batches", "num_training_batches", "max_steps"
 
 def code_digest(root: Any, *others: Any) -> str:
     """Digest objects. The package that defines `root` counts as the user's even if it is installed."""
-    package = (getattr(root, "__module__", None) or "").partition(".")[0]
-    return _Walk(package).digest((root, *others)).hex()
+    return _Walk(root).digest((root, *others)).hex()
+
+
+@cache
+def source_digest(root: Any) -> str:
+    """As `code_digest`, for comparing machines: it reads functions' text, since Pythons compile it apart.
+
+    The first answer stands, because using a model can change its module's variables.
+    """
+    return _SourceWalk(root).digest(root).hex()
 
 
 class _Contents(NamedTuple):
@@ -45,8 +54,8 @@ class _Contents(NamedTuple):
 
 
 class _Walk:
-    def __init__(self, package: str) -> None:
-        self._package = package
+    def __init__(self, root: Any) -> None:
+        self._package = (getattr(root, "__module__", None) or "").partition(".")[0]
         self._seen: dict[int, tuple[Any, bytes]] = {}  # Holding each object keeps its id from being reused.
         self._bookkeeping = vars(pl.LightningModule()).keys() - {"training"} | {FEED}
 
@@ -183,6 +192,14 @@ class _Walk:
         package = module.partition(".")[0]
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         return package not in FRAMEWORKS and (package == self._package or not _is_installed(package, file))
+
+
+class _SourceWalk(_Walk):
+    def _parts(self, value: Any) -> list[Any]:
+        if isinstance(value, CodeType):
+            with suppress(OSError):  # Code that was made on the fly has no text.
+                return [line.rstrip() for line in inspect.getsourcelines(value)[0]]
+        return super()._parts(value)
 
 
 @cache

@@ -72,6 +72,9 @@ DIFFERENCES = {
     "yes/n": ("smoker", lambda t: t.smoker.replace("no", "n"), {"labels": {"n": "no"}}),
     "dead": ("marker", 0, None),
     "zero for missing": ("glucose", 0, None),
+    "some zeros for missing": ("glucose", lambda t: t.glucose.mask(t.index % 6 == 0, 0), None),
+    "99 among ages": ("age", lambda t: t.age.mask(t.index % 6 == 0, 99), None),
+    "-1 among counts": ("age", lambda t: t.age.mask(t.index % 6 == 0, -1), None),
     "swapped": ("age", lambda t: t.marker, None),
 }
 
@@ -147,6 +150,7 @@ def test_natural_differences_pass(load):
         table["gain"] = 0 if name == "east" else rng.lognormal(8, 1, 200) * (rng.random(200) < 0.1)
         table["ward"] = rng.choice([f"{name} {number}" for number in range(len(name))], 200)
         table["week_number"], table["household"] = rng.integers(1, 53, 200), rng.integers(1, 8, 200)
+        table["days since a call"] = np.where(rng.random(200) < 0.3, -1, rng.integers(0, 90, 200))
         table["beds"] = len(name) ** 3
     assert len(load(tables).names) == 3
 
@@ -169,8 +173,10 @@ def test_impacts_studies_pass(shared):
 
 def test_a_class_in_full_width_letters_is_no_third_class():
     table = pd.DataFrame({"x": np.arange(30) % 7, "y": ["ill", "well"] * 14 + ["ill", "\uff49\uff4c\uff4c"]})
-    with pytest.raises(flce.InputError, match="two classes in 3 ways"):
+    with pytest.raises(flce.InputError, match="2 classes in 3 ways"):
         flce.load_table(table, target="y")
+    with pytest.raises(flce.InputError, match="3 classes in 4 ways"):
+        flce.load_table(table.assign(y=table.y.mask(table.index < 6, "dead")), target="y")
 
 
 def test_a_test_set_is_compared_too():
@@ -181,6 +187,15 @@ def test_a_test_set_is_compared_too():
     assert flce.load_table(
         {"north": tables["north"]}, test=tables["east"], target="outcome", recode=mend
     ).test
+
+
+@pytest.mark.slow
+def test_so_is_a_live_servers_test_set():
+    tables = clinics()
+    for age, cause in (12 * tables["east"].age, "the test set  mean 6"), ([-999] + [40] * 199, "holds -999"):
+        (test,) = saved({"test": tables["east"].assign(age=age)})
+        with pytest.raises(flce.InputError, match=cause):
+            live(tables, test=test)
 
 
 def test_a_config_file_mends_a_site(flce_json):
@@ -214,6 +229,17 @@ def test_arrays_are_compared_as_tables_are():
         with pytest.raises(flce.InputError, match=f"(?s){cause}.*as_is=True"):
             flce.load_arrays({"a": (images, labels), "b": odd})
         assert len(flce.load_arrays({"a": (images, labels), "b": odd}, as_is=True).names) == 2
+
+
+def test_arrays_of_integers_are_a_table_unless_they_are_token_ids():
+    rng = np.random.default_rng(0)
+    table, labels = rng.integers([18, 0, 60], [90, 2, 200], (60, 3)), rng.integers(0, 2, 60)
+    coded = np.vstack([[-999, 0, 100], table[1:]])
+    for odd, cause in (table * [12, 1, 1], "hardly overlap"), (coded, "'feature 0' holds -999"):
+        with pytest.raises(flce.InputError, match=cause):
+            flce.load_arrays({"a": (table, labels), "b": (odd, labels)})
+    long = rng.integers(1, 30_000, (60, 16))
+    assert flce.load_arrays({"a": (long, labels), "b": (long * (np.arange(16) < 5), labels)}).names
 
 
 def test_black_and_white_masks_are_those_of_0_and_1():

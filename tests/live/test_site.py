@@ -1,6 +1,7 @@
 """What a site sends, and what it refuses."""
 
 import json
+import runpy
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import flce
 from flce.audit.verify.retraining import check_source
 from flce.core.progress import Progress
 from flce.live.protocol.messages import Request, pack, unpack
+from flce.models.fingerprint import source_digest
 from flce.settings import Settings
 from tests.live.sites import SIZES, make_site, meet, write_files
 
@@ -192,14 +194,23 @@ def test_cached_work_does_not_count_against_the_passes():
     assert flce.estimate(live, **QUICK).contributions == flce.estimate(live, **QUICK).contributions
 
 
-def test_clients_whose_code_differs_are_named(caplog):
+def test_a_client_whose_code_differs_is_refused():
     model = "tests.engines.modules:with_batch_norm"
     live = meet(write_files(), {name: {"allow_model": model} for name in SIZES})
-    flce.estimate(live, model=model, **QUICK)
-    assert "copies" not in caplog.text
-    live.holdings["south"].models[model] = "another"
     assert flce.estimate(live, model=model, **QUICK).trained == 7
-    assert "north, east against south" in caplog.text
+    live.holdings["south"].models[model] = "another"
+    with pytest.raises(flce.InputError, match="at client 'south' is not the server's"):
+        flce.estimate(live, model=model, **QUICK)
+
+
+def test_copies_of_a_model_are_compared_by_their_text(tmp_path):
+    def copy(folder, scale, line_end="\n"):
+        (path := tmp_path / folder / "own.py").parent.mkdir()
+        lines = ["def scaled(x):", f"    return {scale} * x", "def build(x):", "    return scaled(x)", ""]
+        path.write_bytes(line_end.join(lines).encode())
+        return source_digest(runpy.run_path(str(path), run_name="own")["build"])
+
+    assert copy("here", 2) == copy("on windows", 2, "\r\n") != copy("edited", 3)
 
 
 def test_only_the_clients_own_word_of_noise_stops_the_retraining():

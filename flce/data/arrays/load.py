@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from flce.core.errors import InputError, choose
-from flce.core.tasks import ARRAY_METRICS, METRICS, TASK_METRICS, AnyTask, Task
+from flce.core.tasks import ARRAY_METRICS, TASK_METRICS, AnyTask, Task
+from flce.data.arrays.comparison import compare_arrays
 from flce.data.arrays.rows import SURVIVAL_NAMES, Scanned, UserRows, is_dict_of_fields, scan_all
 from flce.data.arrays.targets import check_survival_test, read_array_targets
-from flce.data.columns.comparison import check_sites_agree, pooled_column
 from flce.data.columns.groups import read_groups
-from flce.data.columns.inference import Variable, read_target
-from flce.data.columns.outliers import check_outliers, locate_row
+from flce.data.columns.inference import read_target
 from flce.data.columns.task_guess import contradicts, warn_of_guessed_task
 from flce.data.encode.fit import moments
 from flce.data.federation import Federation, Samples, Weighting
@@ -24,12 +23,10 @@ from flce.data.limits import MAX_CLASSES, check_client_count
 from flce.data.originals import Originals, UserColumns
 from flce.data.read.cells import read_numbers
 from flce.data.row_form import Key, RowForm
-from flce.data.settings import HoldOutSettings, TableSettings
+from flce.data.settings import HoldOutSettings
 from flce.data.split.folds import with_test_parts
 from flce.data.split.hold_out import check_weighting_applies, with_hold_out
 from flce.data.tables.parse import check_test_owners
-
-AS_IS = "If that is meant, pass as_is=True."
 
 
 def load_arrays(
@@ -82,9 +79,11 @@ def load_arrays(
     scanned = dict(zip(sources, scan_all(opened, in_memory), strict=True))
     described, targets = _read_all_targets(scanned, opened[0].form, task, len(clients))
     samples = [Samples(rows.features, part) for rows, part in zip(scanned.values(), targets, strict=True)]
+    frames = _frames(sources)
     if not as_is:
-        _check_clients(scanned, described, targets, task)
-    if described.originals and len(frames := _frames(sources)) == len(sources):
+        titles = next(([*map(str, frame)] for frame in frames.values()), None)
+        compare_arrays(scanned, described, targets, titles, says_multiclass=task == "multiclass")
+    if described.originals and len(frames) == len(sources):
         columns = UserColumns(partial(pd.concat, [*frames.values()], ignore_index=True))
         described = replace(described, originals=replace(described.originals, columns=columns))
         starts = np.cumsum([0, *map(len, samples)])
@@ -201,46 +200,6 @@ def _read_single_targets(
         originals = Originals(None, np.concatenate(targets), mean)
         targets = [((part - mean) / scale).astype(np.float32) for part in targets]
     return Federation({}, None, found, classes, scale, originals=originals), targets
-
-
-def _check_clients(
-    scanned: Mapping[str, Scanned],
-    federation: Federation,
-    targets: Sequence[np.ndarray],
-    task: AnyTask | None,
-) -> None:
-    """Compare the clients as tables' are. Features that are no table, such as images, count as one column."""
-    settings = TableSettings(task="multiclass" if task == "multiclass" else None)
-    features: list[Any] = [rows.features for rows in scanned.values()]
-    bounds = np.cumsum([len(part) for part in targets])
-    sites = dict(zip(scanned, np.split(np.arange(bounds[-1]), bounds[:-1]), strict=False))
-    columns = []
-    if federation.task in METRICS:
-        kind = "category" if federation.classes else "number"
-        columns.append(Variable("targets", kind, np.concatenate(targets), federation.classes))
-    if all(isinstance(part, np.ndarray) and part.dtype.kind == "f" for part in features):
-        is_table = features[0].ndim == 2
-        rows = [part if is_table else part.reshape(len(part), -1).std(axis=1)[:, None] for part in features]
-        names = [f"feature {i}" for i in range(rows[0].shape[1])] if is_table else ["deviation in a row"]
-        columns += [
-            Variable(n, "number", np.concatenate([r[:, i] for r in rows])) for i, n in enumerate(names)
-        ]
-
-    def place(row: int) -> str:
-        where, position = locate_row(row, dict(zip(scanned, targets, strict=True)))
-        return f"row {position} of {where}"
-
-    for column in columns:
-        given = (rows.targets.ravel() for rows in scanned.values())
-        values = (
-            read_numbers(pd.Series(np.hstack([*given]))).values if column.name == "targets" else column.values
-        )
-        remedy = f"If it stands for missing, fill it in or remove the row. {AS_IS}"
-        check_outliers(
-            "The target" if column.name == "targets" else column.name.title(), values, place, remedy
-        )
-    described = [pooled_column(column, sites, is_target=column.name == "targets") for column in columns]
-    check_sites_agree(described, settings, f"Write them alike. {AS_IS}")
 
 
 def _frames(sources: Mapping[str, Any]) -> dict[str, pd.DataFrame]:

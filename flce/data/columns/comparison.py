@@ -6,7 +6,7 @@ A site that writes the same facts in another way would be paid for that differen
 import math
 from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from flce.core.errors import InputError
 from flce.core.text import listed
 from flce.data.columns.groups import may_name_a_person
 from flce.data.columns.inference import Variable
+from flce.data.columns.outliers import NEAR_CODES, column_title, stray_code
 from flce.data.columns.task_guess import FEW
 from flce.data.name_order import label_key, natural_order
 from flce.data.read.cells import NO_NUMBER
@@ -23,6 +24,8 @@ LEAST_ROWS = 10
 """Fewer rows say too little about a site."""
 LEAST_OVERLAP = 0.2
 """Two normal curves of one width overlap by less if their means are 3.6 deviations apart."""
+FEWEST_CODED, LEAST_CODED = 5, 0.05
+"""A code that may mean missing is noticed in so many of a site's rows, and in such a share of them."""
 MOST_SHOWN = 8
 _UNKNOWN = NO_NUMBER | {
     "unk",
@@ -46,6 +49,19 @@ class SiteNumbers(NamedTuple):
     deviation: float
     commonest: float
     """The share of the rows that hold its commonest number."""
+    codes: Mapping[int, int]
+    """The rows of each of the `NEAR_CODES` that at least `fewest` rows hold."""
+    stray: int | None
+    """The one of those that stands apart from its other numbers."""
+    fewest: int
+
+    @classmethod
+    def of(cls, values: np.ndarray, fewest: int = 1) -> "SiteNumbers":
+        (distinct, counts), fewest = np.unique_counts(values), max(fewest, FEWEST_CODED)
+        is_code = np.isin(distinct, NEAR_CODES) & (counts >= fewest)
+        codes = {int(code): int(n) for code, n in zip(distinct[is_code], counts[is_code], strict=True)}
+        moments = len(values), values.mean(), values.std(), counts.max() / len(values)
+        return cls(*moments, codes, stray_code(distinct, codes), fewest)
 
     @property
     def lower_code(self) -> int | None:
@@ -72,9 +88,7 @@ def pooled_column(column: Variable, sites: Mapping[str, np.ndarray], *, is_targe
     held = {name: values[rows[~missing[rows]]] for name, rows in sites.items()}
     if column.kind == "number":
         numbers = {
-            name: SiteNumbers(len(own), own.mean(), own.std(), np.unique_counts(own).counts.max() / len(own))
-            for name, own in held.items()
-            if len(own) and np.abs(own).max() < 1e100
+            name: SiteNumbers.of(own) for name, own in held.items() if len(own) and np.abs(own).max() < 1e100
         }
         return BySite(column.name, is_target, numbers, {})
     counts = {name: zip(*np.unique_counts(own), strict=True) for name, own in held.items()}
@@ -96,11 +110,18 @@ def check_sites_agree(columns: Collection[BySite], settings: TableSettings, reme
 
 
 def _doubts(column: BySite, settings: TableSettings) -> Iterator[str]:
-    title = f"{'The target' if column.is_target else 'Column'} {column.name!r}"
+    title = column_title(column.name, column.is_target)
     if odd := sites_apart(column.numbers):
         cause = "Other units, swapped headers, a dead column or a code for missing would do that."
         rows = {s: f"mean {n.mean:.4g}, deviation {n.deviation:.4g}" for s, n in column.numbers.items()}
         yield f"{title} holds numbers that hardly overlap between sites. {cause}\n{_table(rows, odd)}"
+    if odd := sites_with_a_code(column.numbers):
+        code = cast(int, column.numbers[odd[0]].stray)
+        rows = {
+            site: f"{f'{own.codes[code]:,}' if code in own.codes else 'few or none'} of {own.rows:,} rows"
+            for site, own in column.numbers.items()
+        }
+        yield f"{title} holds {code} at some sites only, as a code for missing would be.\n{_table(rows, odd)}"
     is_said = column.is_target and settings.task == "multiclass"
     rows = {site: listed(sorted(own, key=natural_order), MOST_SHOWN) for site, own in column.labels.items()}
     if column.is_target and not is_said and (label := _means_unknown(column.labels.values())):
@@ -127,6 +148,16 @@ def sites_apart(sites: Mapping[str, SiteNumbers]) -> list[str]:
         if _hardly_overlap(own, sites[middle]) or (are_codes and own.lower_code != sites[middle].lower_code)
     ]
     return [middle, *odd] if odd else []
+
+
+def sites_with_a_code(sites: Mapping[str, SiteNumbers]) -> list[str]:
+    """Return a site that often holds a stray code, and then those that should hold it too and do not."""
+    for name, own in sites.items():
+        if own.stray is not None and (share := own.codes[own.stray] / own.rows) >= LEAST_CODED:
+            large = (site for site, other in sites.items() if share * other.rows >= 4 * other.fewest)
+            if lacking := [site for site in large if own.stray not in sites[site].codes]:
+                return [name, *lacking]
+    return []
 
 
 def _hardly_overlap(one: SiteNumbers, other: SiteNumbers) -> bool:

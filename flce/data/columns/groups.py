@@ -60,7 +60,11 @@ def _group_number(label: str) -> int:
 
 
 def may_name_a_person(column: str) -> bool:
-    return has_id_name(column) or bool(_PERSON.fullmatch(column.lower().strip()))
+    return has_id_name(column) or _is_named_after_people(column)
+
+
+def _is_named_after_people(column: str) -> bool:
+    return bool(_PERSON.fullmatch(column.lower().strip()))
 
 
 def find_ids(
@@ -78,7 +82,7 @@ def find_ids(
             if any(part.dtype.kind not in "iuf" for part in cells):
                 cells = [text.mask(text.str.lower().isin(MISSING)) for text in map(to_text, cells)]
             codes, distinct = pd.factorize(pd.concat(cells))
-            if len(distinct) > (FEWEST_PERSONS if _PERSON.fullmatch(feature.name.lower()) else FEW):
+            if len(distinct) > (FEWEST_PERSONS if _is_named_after_people(feature.name) else FEW):
                 ids[feature.name] = codes
     return ids
 
@@ -108,7 +112,7 @@ def check_shared_ids(
             "belong together, as a patient's visits do, a client is paid for what the model memorises. Pass "
             "the column to --group"
         )
-        is_id = _PERSON.fullmatch(name.lower()) or (has_id_name(name) and not _COUNT.fullmatch(name.lower()))
+        is_id = _is_named_after_people(name) or (has_id_name(name) and not _COUNT.fullmatch(name.lower()))
         if is_random and not settings.latest and is_id and header_key(name) not in features:
             raise InputError(f"{found}, or to --as-is if they do not.")
         log.warning("%s.", found)

@@ -207,9 +207,11 @@ def settle_classes(
             f"The target {name!r} has {count:,} classes ({shown}, ...) in {rows:,} rows; the "
             f"limit is {MAX_CLASSES:,}, with two rows a class. Check --target, or group the classes."
         )
-    if count > 2 and task is None and len({_meaning(level) for level in levels}) == 2:
+    spelled_alike = {unicodedata.normalize("NFKC", level).casefold() for level in levels}
+    n_meant = 2 if len({_meaning(level) for level in levels}) == 2 else len(spelled_alike)
+    if count > n_meant and task is None:
         raise InputError(
-            f"The target {name!r} seems to spell two classes in {count} ways: {shown}. Spell them alike, "
+            f"The target {name!r} seems to spell {n_meant} classes in {count} ways: {shown}. Spell them alike, "
             "or pass --task multiclass."
         )
     if count > 2 and (task == "binary" or positive is not None):

@@ -4,7 +4,7 @@ One such cell stretches the scale of the whole column, and so changes what every
 """
 
 import logging
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Collection, Mapping, Sized
 
 import numpy as np
 
@@ -16,6 +16,8 @@ _NINES = [10.0**digits - less for digits in range(2, 11) for less in (1, 2, 3)]
 _OTHERS = [777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
 CODES = np.array([sign * code for code in (*_NINES, *_OTHERS) for sign in (1, -1)])
 """Numbers that often stand for missing, such as -999, 9999 and 998."""
+NEAR_CODES = (-9, -8, -7, -1, 0, 9, 88, 97, 98, 99)
+"""These stand for missing as often as they are real, so only a comparison of sites can tell."""
 DROWNED = 0.5
 """Ordinary targets are drowned out if their deviation is below this share of that of all targets."""
 CODE_GAP = 2
@@ -30,26 +32,46 @@ LEAST_CELLS = 10
 log = logging.getLogger("flce")
 
 
-def check_outliers(name: str, values: np.ndarray, place: Callable[[int], str], remedy: str) -> None:
+def column_title(name: str, is_target: bool) -> str:
+    return f"{'The target' if is_target else 'Column'} {name!r}"
+
+
+def check_outliers(
+    name: str, values: np.ndarray, place: Callable[[int], str], *, is_target: bool, remedy: str = ""
+) -> None:
     """Refuse a suspect cell that holds a usual code for missing. Any other may be real, and draws a warning.
 
-    `place` describes the row at a position. In `remedy`, `{value}` stands for the first suspect value.
+    `place` describes the row at a position. The remedy is by default that for a table.
     """
     suspect = np.isin(values, _suspect_values(values))
     if not suspect.any():
         return
     is_code = suspect & np.isin(values, CODES.astype(values.dtype))
     first, others = int((is_code if is_code.any() else suspect).argmax()), values[~suspect]
-    found = f"{name} holds {spell(values[first])} in {place(first)}"
+    found = f"{column_title(name, is_target)} holds {spell(values[first])} in {place(first)}"
+    remedy = remedy or (
+        f"If it stands for missing, pass --missing '{name}={spell(values[first])}'. If it is meant, pass "
+        f"--as-is '{name}'."
+    )
     if (count := suspect.sum()) > 1:
         found += f" ({count:,} cells hold {' or '.join(map(spell, np.unique(values[suspect])))})"
     message = (
         f"{found}, far from its other values, which run from {np.nanmin(others):g} to {np.nanmax(others):g}. "
-        f"That can distort every client's contribution. {remedy.replace('{value}', spell(values[first]))}"
+        f"That can distort every client's contribution. {remedy}"
     )
     if is_code.any():
         raise InputError(message)
     log.warning("%s", message)
+
+
+def stray_code(distinct: np.ndarray, codes: Collection[int]) -> int | None:
+    """Return the one of the codes, if any, that stands apart at an end of some sorted, distinct numbers."""
+    for end, *others in (distinct[:11], distinct[::-1][:11]):
+        if end in codes and len(others) >= 5:
+            usual_step = np.median(np.abs(np.diff(others)))
+            if end < 0 <= min(others) or abs(others[0] - end) > 5 * usual_step:
+                return int(end)
+    return None
 
 
 def locate_row(row: int, parts: Mapping[str, Sized]) -> tuple[str, int]:

@@ -2,17 +2,17 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 from flce.core.errors import InputError
-from flce.data.columns.comparison import LEAST_ROWS, BySite, SiteNumbers, check_sites_agree
+from flce.data.columns.comparison import FEWEST_CODED, LEAST_ROWS, BySite, SiteNumbers, check_sites_agree
 from flce.data.columns.outliers import DROWNED
 from flce.data.encode.saved import NEW, check_settings_fit
 from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.read.headers import header_key
 from flce.data.settings import TableSettings
-from flce.data.sites.description import ColumnSummary, Description
+from flce.data.sites.description import ColumnSummary, Description, Moments
 from flce.data.sites.merge import merge_moments
 
 log = logging.getLogger("flce")
@@ -31,13 +31,28 @@ def check_sites_fit(
 
 
 def compare_sites(
-    descriptions: Mapping[str, Description], encoding: Encoding, settings: TableSettings
+    descriptions: Mapping[str, Description],
+    encoding: Encoding,
+    settings: TableSettings,
+    test: Sequence[BySite] = (),
 ) -> None:
-    """Compare the sites in the target and in the columns that become features."""
+    """Compare the sites in the target and in the features. The server's `test` columns are a further site."""
     target, kind = encoding.columns[0].name, "number" if encoding.task == "regression" else "category"
     used = (column for column, _ in encoding.used if column.kind != "embedded")
     features = [_described_column(column.name, column.kind, descriptions, is_target=False) for column in used]
-    check_sites_agree([_described_column(target, kind, descriptions, is_target=True), *features], settings)
+    columns = {c.name: c for c in (_described_column(target, kind, descriptions, is_target=True), *features)}
+    for tested in test:
+        own = columns[tested.name]
+        numbers, labels = {**own.numbers, **tested.numbers}, {**own.labels, **tested.labels}
+        columns[own.name] = own._replace(numbers=numbers, labels=labels)
+    check_sites_agree(columns.values(), settings)
+
+
+def _site_numbers(told: Moments, fewest: int) -> SiteNumbers:
+    deviation, commonest = math.sqrt(told.squares / told.count), told.commonest / told.count
+    return SiteNumbers(
+        told.count, told.mean, deviation, commonest, told.codes, told.stray, max(fewest, FEWEST_CODED)
+    )
 
 
 def _described_column(name: str, kind: str, sites: Mapping[str, Description], *, is_target: bool) -> BySite:
@@ -45,11 +60,7 @@ def _described_column(name: str, kind: str, sites: Mapping[str, Description], *,
     told: dict[str, ColumnSummary] = {site: s for site, own in sites.items() if (s := own.column(name))}
     if kind == "number":
         moments = {site: each.numbers.moments for site, each in told.items() if each.numbers}
-        numbers = {
-            site: SiteNumbers(m.count, m.mean, math.sqrt(m.squares / m.count), m.commonest / m.count)
-            for site, m in moments.items()
-            if m
-        }
+        numbers = {site: _site_numbers(m, sites[site].min_label_rows) for site, m in moments.items() if m}
         return BySite(name, is_target, numbers, {})
     named = {site: each.codes or each.words for site, each in told.items()}
     labels = {  # A site may withhold the counts.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from flce.core.tasks import Task
+from flce.data.columns.comparison import SiteNumbers
 from flce.data.columns.groups import may_name_a_person
 from flce.data.columns.inference import (
     ASKED,
@@ -95,13 +96,23 @@ class Describer:
     def _numbers(self, name: str, numbers: Mapping[str, Numbers], withhold: bool) -> NumberSummary:
         values = next(iter(numbers.values())).values[self.training]
         filled = values[~np.isnan(values)]
-        told = None
-        # The moments of a few numbers give those numbers away.
-        if not withhold and len(filled) >= self.min_label_rows:
-            mean, _ = moments([filled], name)
-            squares, commonest = float(np.square(filled - mean).sum()), np.unique_counts(filled).counts.max()
-            told = Moments(count=len(filled), mean=mean, squares=squares, commonest=int(commonest))
+        told = None if withhold or len(filled) < self.min_label_rows else self._moments(name, filled)
         return NumberSummary(pattern=_pattern(numbers), missing=len(values) - len(filled), moments=told)
+
+    def _moments(self, name: str, values: np.ndarray) -> Moments | None:
+        """The moments would give a few numbers away, if all others are the commonest one or a code."""
+        mean, _ = moments([values], name)
+        own, (distinct, counts) = SiteNumbers.of(values, self.min_label_rows), np.unique_counts(values)
+        if 0 < np.sum(~np.isin(values, [distinct[counts.argmax()], *own.codes])) < self.min_label_rows:
+            return None
+        return Moments(
+            count=len(values),
+            mean=mean,
+            squares=float(np.square(values - mean).sum()),
+            commonest=int(counts.max()),
+            codes=dict(own.codes),
+            stray=own.stray,
+        )
 
     def _words(self, name: str, parts: CellsByTable, looks_like: LooksLike) -> LabelSummary:
         # Whether - means missing depends on whether any client has a +.

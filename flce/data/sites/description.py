@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 
 from flce.data.columns.inference import NumberPattern
+from flce.data.columns.outliers import NEAR_CODES
 from flce.data.encoding import Checked, EmbeddedEncoding, Mean, are_distinct, require
 from flce.data.limits import MAX_CELLS, MAX_WIDTH
 from flce.data.name_order import label_key
@@ -27,6 +28,15 @@ class Moments(Checked):
     """The sum of squared differences from the mean."""
     commonest: Count = 1
     """How many hold the commonest number, which is not told."""
+    codes: Annotated[dict[int, Count], Field(max_length=len(NEAR_CODES))] = Field({})
+    """How many hold each usual code for missing, if enough do."""
+    stray: int | None = None
+    """The one of those that stands apart from the other numbers."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require(self.stray in (None, *self.codes), "the stray code is not counted")
+        return self
 
 
 class NumberSummary(Checked):
@@ -110,6 +120,9 @@ class Description(Checked):
     n_rows: Annotated[Count, Field(ge=1)]
     """Training rows."""
     n_test_rows: Count
+    has_test_file: StrictBool = False
+    min_label_rows: Count = 1
+    """The fewest rows that stand behind anything that it tells."""
     n_unlabelled_rows: Count
     """Rows that are left out because they have no target."""
     target: ColumnSummary

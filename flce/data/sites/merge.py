@@ -171,7 +171,7 @@ def _are_amounts(name: str, summaries: Summaries, numbers: Mapping[str, NumberSu
 
 def _target_moments(name: str, numbers: Mapping[str, NumberSummary]) -> tuple[float, float]:
     silent = ", ".join(where for where, summary in numbers.items() if summary.moments is None)
-    cause = f"The mean of the target {name!r} would tell the label counts that are withheld by {silent}"
+    cause = f"The mean of the target {name!r} would tell label counts or rows that {silent} withholds"
     remedy = "Pass --task regression if you have not, or have the counts shared."
     if (found := merge_moments(numbers.values())) is None or (silent and not found[1]):
         raise InputError(f"{cause}. {remedy}")
@@ -258,11 +258,11 @@ def _number(name: str, summaries: Summaries, role: str | None, clients: Mapping[
     silent = [w for w, part in numbers.items() if part.moments is None and part.missing < clients[w].n_rows]
     found = merge_moments(numbers.values())
     if found is None and silent:
-        return _left_out(name, "no client has enough numbers in it to tell their mean")
+        return _left_out(name, "no client has enough varied numbers in it to tell their mean")
     mean, deviation = found or (0.0, 0.0)
     column, feature = fit_number(name, mean, deviation or 1.0, sum(part.missing for part in numbers.values()))
     if silent:
-        column = replace(column, detail=f"{column.detail}, without the few numbers of {', '.join(silent)}")
+        column = replace(column, detail=f"{column.detail}, without the rows of {', '.join(silent)}")
     return column, feature
 
 

@@ -65,7 +65,7 @@ class SiteTable:
         if hold_out and test is not None:
             with suppress(NoRowsError):  # A client may have no test rows.
                 tests[f"the test set ({test})"] = _read(test, settings, private, is_test=True)
-        self._tables = tables | tests
+        self._tables, self._has_test_file = tables | tests, test is not None
         self._target_cells = {where: table[target] for where, table in self._tables.items()}
         self._target = _read_own_target(target, self._target_cells, settings)
         self._features = read_features(self._tables, self._settings_for_own_columns())
@@ -125,6 +125,8 @@ class SiteTable:
         return Description(
             n_rows=len(self._training),
             n_test_rows=self.n_test_rows,
+            has_test_file=self._has_test_file,
+            min_label_rows=min_label_rows,
             n_unlabelled_rows=int(self._target.missing.sum()),
             target=target,
             columns=tuple(describer.feature(each, parts) for each, parts in self._features if own in parts),

@@ -86,9 +86,7 @@ def _warn_of_numbers(table: Table, settings: TableSettings, sources: Tables) -> 
     numbers = {f.name: f.values[used] for f in table.features if f.kind == "number"}
     for column, values in ({table.target.name: targets} | numbers).items():
         if not settings.takes_as_is(column):
-            title = name if column == table.target.name else f"Column {column!r}"
-            remedy = f"If it stands for missing, pass --missing '{column}={{value}}'. If it is meant, pass"
-            check_outliers(title, values, place, f"{remedy} --as-is '{column}'.")
+            check_outliers(column, values, place, is_target=column == table.target.name)
     if settings.task is None and table.earlier is None and not np.isnan(targets).any():
         warn_of_guessed_task(name, *np.unique(targets, return_counts=True), table.task, "--task {task}")
 

@@ -110,7 +110,6 @@ class Holdings(_Part):
     label_shares: list[NonNegativeFloat] | None
     mean_row: list[float] | None
     is_noisy: bool
-    has_test_file: bool
     models: dict[str, Digest]
     """The digest of the code of each model of users' own that it allows."""
 
@@ -134,7 +133,6 @@ class Reply(_Part):
     description: Description | None = None
     parted_ids: Annotated[dict[str, PositiveInt], Field(max_length=MOST_ID_COLUMNS)] = {}
     """By column of IDs, how many of its test rows share their value with one of its training rows."""
-    has_test_file: bool = False
     holdings: Holdings | None = None
     other_descriptions: list[Description] = []
     other_holdings: list[Holdings] = []

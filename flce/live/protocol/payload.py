@@ -16,6 +16,7 @@ from flce.models.flat import flatten, state_tensors
 from flce.scoring.metrics.catalogue import extra_metrics
 from flce.scoring.metrics.metric import Metric, SummedMetric
 from flce.training.job import Job
+from flce.training.settings import Training
 
 CLIENT_SETTINGS = {
     "model", "model_options", "hidden", "lr", "seed", "local_epochs", "batch_size", "clip_norm",
@@ -43,17 +44,12 @@ class ModelPayload:
     def training(self) -> str:
         """The settings of a client's training, as JSON. Of the strategy it needs only FedProx's two."""
         training, strategy = self._job.training, self._job.strategy
-        if "<" in (model := describe(training.model)) or model.startswith("__main__:"):
-            raise InputError(
-                f"Live clients import the model themselves, and cannot import {model}. Put its class or "
-                "factory in a module, and give it as package.module:Factory."
-            )
         settings = {name: value for name, value in training.given().items() if name in CLIENT_SETTINGS}
         if strategy.proximal or strategy.partial_work:
             options = {"mu": strategy.proximal, "stragglers": strategy.partial_work}
             settings |= {"strategy": "fedprox", "strategy_options": options}
         try:
-            return json.dumps(settings | {"model": model}, sort_keys=True)
+            return json.dumps(settings | {"model": importable_name(training)}, sort_keys=True)
         except TypeError as error:
             raise InputError(
                 f"A live model's options must be plain numbers, text or lists: {error}."
@@ -80,6 +76,15 @@ class ModelPayload:
             return stack
         before, after = np.split(stack, [self._frozen.start], axis=1)
         return np.hstack([before, np.broadcast_to(frozen, (len(stack), len(frozen))), after])
+
+
+def importable_name(training: Training) -> str:
+    if "<" in (model := describe(training.model)) or model.startswith("__main__:"):
+        raise InputError(
+            f"Live clients import the model themselves, and cannot import {model}. Put its class or "
+            "factory in a module, and give it as package.module:Factory."
+        )
+    return model
 
 
 def read_metric(text: str) -> Metric:

@@ -70,7 +70,7 @@ def agree(
             encodings = [merge_descriptions(fold, table) for fold in described]
     check_recodes(table, replies, [column.name for column in encodings[0].columns])
     compare_sites(first, encodings[0], table)
-    _check_parted_ids(replies.values(), sum(each.n_test_rows for each in first.values()), table)
+    _check_parted_ids(replies.values(), first.values(), table)
     explained = table.explain_by if request.hold_out else None
     edges = slice_edges(explained, first.values(), encodings[0]) if explained else []
 
@@ -153,15 +153,15 @@ def site_test_rows(held: Holdings, schema: Schema) -> SiteTestRows:
     )
 
 
-def _check_parted_ids(replies: Collection[Reply], n_test_rows: int, table: TableSettings) -> None:
+def _check_parted_ids(
+    replies: Collection[Reply], sites: Collection[Description], table: TableSettings
+) -> None:
     """Each site counts among its own rows, so a patient who is known at two sites goes unnoticed."""
-    counts = Counter[str]()
+    counts, n_test_rows = Counter[str](), sum(site.n_test_rows for site in sites)
     for reply in replies:
         counts.update({printable(name): count for name, count in reply.parted_ids.items()})
     if table.group is None:
-        check_shared_ids(
-            counts, n_test_rows, table, is_random=not any(reply.has_test_file for reply in replies)
-        )
+        check_shared_ids(counts, n_test_rows, table, is_random=not any(site.has_test_file for site in sites))
     else:
         warn_of_shared_groups(table.group, counts.total(), n_test_rows)
 

@@ -1,6 +1,5 @@
 """A live federation as clients to value."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -13,17 +12,20 @@ from flce.core.errors import InputError
 from flce.core.game import Profiles
 from flce.core.options import describe
 from flce.core.progress import Progress
+from flce.core.user_code import resolve
 from flce.data.federation import Deal, rows_over_folds
 from flce.data.profiles import n_label_groups
 from flce.data.sites.checks import sites_have_extreme_targets
 from flce.data.sites.description import Description
 from flce.data.split.portions import Half
 from flce.evaluators.federated import FederatedEvaluator
+from flce.live.protocol.payload import importable_name
 from flce.live.server.client_group import LiveGroup
 from flce.live.server.costs import affordable_coalitions
 from flce.live.server.federation import LiveFederation, Trainee
 from flce.live.server.scheduler import SEEDS_AT_ONCE, LiveScheduler
 from flce.models.catalogue import is_built_in
+from flce.models.fingerprint import source_digest
 from flce.scoring.test_sets.at_server import ServerTestSet
 from flce.scoring.test_sets.at_sites import SiteTestSet
 from flce.scoring.test_sets.test_set import TestSet
@@ -31,8 +33,6 @@ from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
-
-log = logging.getLogger("flce")
 
 
 class LiveEvaluator(FederatedEvaluator):
@@ -43,13 +43,10 @@ class LiveEvaluator(FederatedEvaluator):
 
     @cached_property
     def fingerprint(self) -> str:
-        """It covers the clients' copies of a user's model, and differs from that of the same rows pooled."""
+        """It differs from that of the same rows pooled."""
         model = describe(self.job.training.model)
-        holdings = self._federation.holdings.values()
-        copies = sorted((held.rows_digest, held.models[model]) for held in holdings if model in held.models)
-        codes = {code for _, code in copies}  # If all agree, a newcomer leaves the others' keys as they are.
-        versions = copies if len(codes) > 1 else [*codes]
-        return digest("live", self.job.fingerprint(self.test_set and self.test_set.digest), versions)
+        copies = {held.models[model] for held in self._federation.holdings.values() if model in held.models}
+        return digest("live", self.job.fingerprint(self.test_set and self.test_set.digest), [*copies])
 
     def seconds(self, n_coalitions: int) -> None:
         """Timing a round would cost an exchange."""
@@ -63,7 +60,7 @@ class LiveClients(RowClients):
         self.names, self.schema = federation.names, federation.schema
         self.has_test = federation.test is not None or bool(federation.test_sites)
         self.could_rotate, self.explain_by = federation.could_rotate, federation.explain_by
-        has_test_files = any(held.has_test_file for held in federation.holdings.values())
+        has_test_files = any(site.has_test_file for site in federation.descriptions.values())
         self.can_deal = self.could_rotate and not has_test_files and federation.deal is None
 
     def folds(self) -> list[Self]:
@@ -116,12 +113,12 @@ class LiveClients(RowClients):
 
     def federated_evaluator(self, training: Training, settings: Settings) -> FederatedEvaluator:
         federation = self.federation
+        if not is_built_in(training):
+            self._check_copies(importable_name(training))
         job = make_job(self.schema, training, Execution.part_of(settings).replace(device="cpu"))
         n_seeds = min(settings.repeats, SEEDS_AT_ONCE)
         group = LiveGroup(job, federation, n_seeds * federation.n_folds, settings.engine)
-        _ = group.payload.training  # A model that cannot be named to the clients is refused here.
-        if not is_built_in(training):
-            self._check_copies(describe(training.model))
+        _ = group.payload.training  # Options that cannot be sent are refused here.
         test_set: TestSet | None = None
         if test := federation.test:
             test_set = ServerTestSet(job.schema, test, job.own_metric)
@@ -161,22 +158,17 @@ class LiveClients(RowClients):
         return max(limits.min_part_rows for limits in self.federation.connection.limits.values())
 
     def _check_copies(self, model: str) -> None:
-        """Differing code is only warned of, since another version of Python alone changes its digest."""
-        copies: dict[str, list[str]] = {}
+        """Refuse a client whose copy of a user's model is not the server's: it would train another model."""
         for name, held in self.federation.holdings.items():
             if model not in held.models:
                 raise InputError(
                     f"Client {name!r} does not allow {model}. It can join with --allow-model {model}."
                 )
-            copies.setdefault(held.models[model], []).append(name)
-        if len(copies) > 1 and model not in self.federation.announced:
-            self.federation.announced.add(model)
-            log.warning(
-                "The clients' copies of %s differ: %s. Unless only their versions of Python do, the "
-                "contributions are wrong. Have them install the same code.",
-                model,
-                " against ".join(", ".join(names) for names in copies.values()),
-            )
+            if held.models[model] != source_digest(resolve("model", model)):
+                raise InputError(
+                    f"The code of {model} at client {name!r} is not the server's. Install the same code "
+                    "everywhere, and the same versions of the libraries that it uses."
+                )
 
 
 def _filled(rows: list[list[float] | None], sizes: np.ndarray, width: int) -> np.ndarray:

@@ -61,7 +61,9 @@ class LiveFederation:
             earlier = read_encoding(table.encoding_from) if table.encoding_from else None
             agreement = agree(self.connection, request, table, self.weighting, earlier)
             requests, self.descriptions, self._encodings, self._holdings = agreement
-            self.test = None if test is None else encode_test_file(test, table, self._encodings[0])
+            self.test = (
+                None if test is None else encode_test_file(test, table, self._encodings[0], self.descriptions)
+            )
             check_groups_are_separate(self.descriptions, table, is_confirmed=live.separate_groups)
         except BaseException:
             transport.close()
@@ -88,7 +90,7 @@ class LiveFederation:
         warn_of_other_test_set(earlier, self.saved_encoding.test_digest, holds_out)
         self.journal = Journal(cache_dir() / "replies" / digest(self.connection.digests)[:32])
         self.announced: set[Any] = set()
-        """The plans and models that have been spoken of: every repeat has the same."""
+        """The plans that have been spoken of: every repeat has the same."""
 
     @property
     def names(self) -> tuple[str, ...]:

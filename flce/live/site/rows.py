@@ -16,7 +16,7 @@ from flce.data.split.portions import Half, Portion, Shard, take_portion
 from flce.data.split.repeated_rows import distinct_rows, row_keys
 from flce.live.protocol.messages import Holdings, TestSets
 from flce.live.protocol.settings import SitePolicy
-from flce.models.fingerprint import code_digest
+from flce.models.fingerprint import source_digest
 from flce.scoring.sites.divided_rows import DividedRows
 from flce.scoring.sites.divisions import BlockPlan, SiteTestRows
 
@@ -38,7 +38,6 @@ class SiteRows:
         seed: int,
         policy: SitePolicy,
         *,
-        has_test_file: bool,
         is_dealt: bool,
     ) -> None:
         if len(rows) < policy.min_label_rows:
@@ -60,8 +59,7 @@ class SiteRows:
             label_shares=summary.label_shares if policy.label_counts else None,
             mean_row=summary.mean_row if policy.label_counts and not is_dealt else None,
             is_noisy=bool(policy.noise),
-            has_test_file=has_test_file,
-            models={name: code_digest(resolve("model", name)) for name in policy.allow_model},
+            models={name: source_digest(resolve("model", name)) for name in policy.allow_model},
         )
 
     def share_of(self, portion: Portion) -> float:

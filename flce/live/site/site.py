@@ -134,7 +134,7 @@ class Site:
             )
             parted = dict(islice(tables[0].parted_ids().items(), MOST_ID_COLUMNS))
             told = {"description": first, "other_descriptions": others, "parted_ids": parted}
-            return told | {"has_test_file": self._test is not None}, {}
+            return told, {}
         prepared = self._prepare(request)
         if request.kind == "prepare":
             holdings = [fold.holdings for fold in prepared.folds]
@@ -220,7 +220,7 @@ class Site:
         encoding, blocks = request.encodings[fold], request.blocks[fold]
         if self._attack:
             rows, test = self._attack.alter(rows, test, encoding, request.seed)
-        facts = {"has_test_file": bool(self._test), "is_dealt": is_dealt}
+        facts = {"is_dealt": is_dealt}
         return SiteRows(rows, test, schema_of(encoding), blocks, request.seed, self._policy, **facts)
 
     def _accept(self, prepared: _Prepared, work: list[tuple[StackTask, np.ndarray]]) -> None:

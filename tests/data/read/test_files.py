@@ -160,7 +160,7 @@ REFUSED = {
     "both 'North' and 'north'": lambda t: csv(with_cell(t, "site", 3, "north")),
     "Client 'Total' has no row with a target": lambda t: csv(t) + "Total,3000,,,,,\n",
     "only one class, 'yes'": lambda t: csv(t.assign(outcome="yes")),
-    "two classes in 3 ways": lambda t: csv(with_cell(t, "outcome", 3, "Y")),
+    "2 classes in 3 ways": lambda t: csv(with_cell(t, "outcome", 3, "Y")),
     "'outcome' of table.csv holds 'high' in row 5": lambda t: csv(
         with_cell(t.assign(outcome=t.income), "outcome", 3, "high")
     ),
