@@ -79,7 +79,7 @@ class InProcess(Transport):
     def __init__(self, sites: Mapping[str, Site]) -> None:
         self._sites = sites
 
-    def nodes(self) -> list[str]:
+    def names(self) -> list[str]:
         return list(self._sites)
 
     def exchange(
@@ -99,9 +99,11 @@ class DescribedOnce(Site):
 
 
 @lru_cache(maxsize=4 * MEMBERS)
-def open_site(name: str, data: Path, test: Path | None, attack: SiteAttack | None) -> Site:
+def open_site(data: Path, test: Path | None, attack: SiteAttack | None) -> Site:
     policy = SitePolicy(min_label_rows=1, min_part_rows=1)
-    return DescribedOnce(name, data, policy, Execution(threads=1, device="cpu"), test=test, attack=attack)
+    return DescribedOnce(
+        data, policy, Execution(threads=1, device="cpu"), plan=None, test=test, attack=attack
+    )
 
 
 def write(folder: Path, table: pd.DataFrame) -> Path:

@@ -1,123 +1,128 @@
-"""A real SuperLink on 127.0.0.1, with TLS and node authentication, and a `flce join` for each file."""
+"""The four heart hospitals as separate hosts, from `flce serve` to their statements.
+
+Each host is a network namespace, which needs Linux and root. The sites reach only the server's one port.
+The first run has the defaults, and must pay what `--live local` does. The second sends messages of over
+20 MB, and one hospital is killed in the middle and started again. A miss exits with 1.
+"""
 
 import json
 import os
-import re
-import socket
+import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from importlib.resources import files
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import psutil
 
-HOST = "127.0.0.1"
-CONNECTION = "consortium"
-ROOT = Path(__file__).resolve().parents[1]
-TOOLS = ("openssl", "ssh-keygen")
+from benchmarks.live import write_clients
+from flce.core.paths import data_dir
+from flce.live.membership.invitation import Invitation
+
+SERVER, PORT = "10.77.0.1", 8443
+FLCE = (sys.executable, "-m", "flce.pipelines")
+VALUATION = ("--target", "y", "--pot", "25000", "--no-tracking")
+LARGE = ("--hidden", "4096", "--rounds", "3", "--repeats", "2", "--lr", "0.003")
 
 
-class Deployment:
-    """The operator works in `folder`. Each site works in a folder of its own, which holds only its file."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.sites: dict[str, psutil.Popen] = {}
-        with socket.create_server((HOST, 0)) as probe:
-            self.port = probe.getsockname()[1]
-
-    def flwr(self, *arguments: object) -> str:
-        """Run a command of Flower's as the operator, and return what it printed."""
-        return self.call("flwr", *arguments)
-
-    def run(self, app: Path, *flags: str) -> str:
-        """Run an app to its end and return its output. Raises if Flower marks the run as failed."""
-        output = self.flwr("run", app, CONNECTION, "--stream", *flags)
-        if "Exit Code" in output:
-            raise RuntimeError(output)
-        return output
-
-    def call(self, *command: object) -> str:
-        options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "timeout": 600}
-        done = subprocess.run(
-            [*map(str, command)], cwd=self.folder, env=_environment(self.folder), text=True, **options
-        )
-        if done.returncode:
-            raise RuntimeError(done.stdout)
-        return str(done.stdout)
+def ip(*arguments: object) -> None:
+    subprocess.run(["ip", *map(str, arguments)], check=True)
 
 
 @contextmanager
-def deploy(folder: Path, site_files: Sequence[Path], *join_flags: str) -> Iterator[Deployment]:
-    """Follow the README that `flce app` writes. Every process is stopped at the end."""
-    deployment = Deployment(folder)
-    address = f"{HOST}:{deployment.port}"
-    readme = files("flce.pipelines.deployment").joinpath("app_readme.md").read_text("utf-8")
-    deployment.call("sh", "-ec", re.findall(r"```sh\n(openssl.*?)```", readme, re.S)[0])
-    (folder / ".flwr").mkdir()
-    (folder / ".flwr/config.toml").write_text(
-        f'[superlink]\ndefault = "{CONNECTION}"\n[superlink.{CONNECTION}]\naddress = "{address}"\n'
-        f"root-certificates = {json.dumps(str(folder / 'ca.crt'))}\n"
+def network(n_sites: int) -> Iterator[list[str]]:
+    """Yield the server's namespace and each site's. A site's only route is to the server's port."""
+    server, *sites = hosts = [f"flce-{os.getpid()}-{number}" for number in range(n_sites + 1)]
+    with ExitStack() as stack:
+        for host in hosts:
+            ip("netns", "add", host)
+            stack.callback(ip, "netns", "delete", host)
+        for number, site in enumerate(sites, 2):
+            own, wire = f"10.77.0.{number}", f"wire{number}"
+            ip("-n", server, "link", "add", wire, "type", "veth", "peer", "name", wire, "netns", site)
+            for host, here, there in (server, SERVER, own), (site, own, SERVER):
+                ip("-n", host, "address", "add", here, "peer", there, "dev", wire)
+                ip("-n", host, "link", "set", wire, "up")
+            ip("-n", site, "rule", "add", "priority", 1, "ipproto", "tcp", "dport", PORT, "lookup", "main")
+            ip("-n", site, "rule", "add", "priority", 2, "iif", "lo", "ipproto", "tcp", "prohibit")
+        yield hosts
+
+
+def start(host: str, folder: Path, *arguments: str) -> psutil.Popen:
+    own = {"XDG_DATA_HOME": str(folder / "data"), "FLCE_CACHE_DIR": str(folder / "cache")}
+    with (folder / "screen.log").open("a") as screen:
+        command = ["ip", "netns", "exec", host, *FLCE, *arguments]
+        return psutil.Popen(command, cwd=folder, env=os.environ | own, stdout=screen, stderr=screen)
+
+
+def wait_until(holds: Callable[[], object], server: psutil.Popen) -> None:
+    while not holds():
+        if server.poll() is not None:
+            sys.exit(f"flce serve ended early, with status {server.returncode}.")
+        time.sleep(0.1)
+
+
+def deploy(root: Path, files: Sequence[Path], options: Sequence[str], *, restarts: bool) -> dict[str, str]:
+    """Run one command for the operator and one for each site, and return the payouts."""
+    names, operator = [file.stem for file in files], root / "operator"
+    for name in ("operator", *names):
+        (root / name).mkdir(parents=True)
+    with network(len(files)) as (own_host, *hosts), ExitStack() as running:
+        sites = [f"--site={name}" for name in names]
+        server = start(own_host, operator, "serve", "--address", SERVER, *sites, *VALUATION, *options)
+        running.callback(server.kill)
+        wait_until(lambda: "Listening" in (operator / "screen.log").read_text(), server)
+
+        def join(number: int) -> psutil.Popen:
+            folder = root / names[number]
+            invitation = Path(shutil.copy(operator / f"consortium/invitations/{folder.name}.json", folder))
+            data, digest = shutil.copy(files[number], folder), Invitation.read(invitation).digest
+            arguments = "join", str(invitation), "--data", str(data), "--approve", digest, "--threads", "1"
+            running.callback((process := start(hosts[number], folder, *arguments)).kill)
+            return process
+
+        joined, started = [join(number) for number in range(len(files))], time.perf_counter()
+        sent = root / names[0] / f"{names[0]}.sent.jsonl"
+        wait_until(lambda: sent.exists() and '"round": 2' in sent.read_text(), server)
+        ports = subprocess.check_output(["ip", "netns", "exec", own_host, "ss", "-Hltun"], text=True)
+        if restarts:
+            joined[0].kill()
+            joined[0] = join(0)
+        statuses = [server.wait()]
+        statuses += [] if any(statuses) else [site.wait() for site in joined]
+    if any(statuses):
+        sys.exit((operator / "screen.log").read_text())
+    audit, valuation = (
+        json.loads((operator / f"result/{n}.json").read_text()) for n in ("audit", "valuation")
     )
-    with ExitStack() as processes:
-        command = (
-            f"flower-superlink --host {HOST} --port {deployment.port} --enable-supernode-auth "
-            "--ssl-ca-certfile ca.crt --ssl-certfile link.crt --ssl-keyfile link.key "
-            "--disable-runtime-dependency-installation"
-        )
-        link = processes.enter_context(_running(command.split(), folder))
-        while not _listens(deployment.port):
-            if link.poll() is not None:
-                raise RuntimeError((folder / "screen.log").read_text())
-            time.sleep(0.1)
-        for file in site_files:
-            (home := folder / "sites" / file.stem).mkdir(parents=True)
-            (home / file.name).write_bytes(file.read_bytes())
-            deployment.call("ssh-keygen", "-t", "ecdsa", "-b", "384", "-N", "", "-f", home / "site.key")
-            deployment.flwr("supernode", "register", home / "site.key.pub", CONNECTION)
-            join = [sys.executable, "-m", "flce.pipelines", "join", "--data", file.name, *join_flags]
-            join += [
-                "--superlink",
-                address,
-                "--root-certificates",
-                "../../ca.crt",
-                "--private-key",
-                "site.key",
-            ]
-            deployment.sites[file.stem] = processes.enter_context(_running(join, home))
-        yield deployment
+    largest = max(json.loads(line)["bytes"] for line in sent.read_text().splitlines())
+    statements = [page.read_text() for name in names for page in (root / name).glob("statement-*.html")]
+    print(
+        f"{time.perf_counter() - started:.0f} s and {valuation['traffic']['exchanges']} exchanges; the "
+        f"largest reply had {largest / 1e6:.1f} MB. Open ports: {len(ports.splitlines())}. Payouts: "
+        f"{audit['payouts']}"
+    )
+    is_whole = sum(audit["fingerprint"] in page for page in statements) == len(names)
+    if not is_whole or len(ports.splitlines()) != 1 or (restarts and largest < 20e6):
+        sys.exit(1)
+    return dict(audit["payouts"])
 
 
-def _environment(home: Path) -> dict[str, str]:
-    return os.environ | {
-        "FLWR_HOME": str(home / ".flwr"),
-        "FLWR_TELEMETRY_ENABLED": "0",
-        "FLWR_DISABLE_UPDATE_CHECK": "1",
-        "MLFLOW_TRACKING_URI": f"sqlite:///{home / 'mlflow.db'}",
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(ROOT),
-    }
+def main() -> int:
+    with TemporaryDirectory() as scratch:
+        root, os.environ["FLCE_DATA_DIR"] = Path(scratch), str(data_dir())
+        files = write_clients(root, "heart", None, 4, 0)
+        real = deploy(root / "defaults", files, (), restarts=False)
+        data = [f"--data={file}" for file in files]
+        rehearsal = [*FLCE, "estimate", "--live", "local", *data, *VALUATION, "--no-cache", "--json"]
+        rehearsed = json.loads(subprocess.run(rehearsal, capture_output=True, check=True).stdout)["payouts"]
+        print(f"The rehearsal pays {'the same' if rehearsed == real else rehearsed}.")
+        deploy(root / "large", files, LARGE, restarts=True)
+    return int(rehearsed != real)
 
 
-def _listens(port: int) -> bool:
-    with suppress(OSError), socket.create_connection((HOST, port)):
-        return True
-    return False
-
-
-@contextmanager
-def _running(command: list[str], home: Path) -> Iterator[psutil.Popen]:
-    with (home / "screen.log").open("w") as screen:
-        parent = psutil.Popen(command, cwd=home, env=_environment(home), stdout=screen, stderr=screen)
-    try:
-        yield parent
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            for process in [parent, *parent.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-        parent.wait()
+if __name__ == "__main__":
+    sys.exit(main())

@@ -14,12 +14,12 @@ from flce.core.errors import InputError, suggest
 # A command's module is imported only when it runs, which keeps `flce --help` quick.
 COMMANDS = {
     "estimate": "Value each client's data with one method.",
+    "serve": "Invite sites, and value their data where it is.",
+    "join": "Take part in such a valuation as a site.",
     "compare": "Run several methods on one game, and rank them.",
     "tune": "Search for the training settings that suit a data set.",
     "campaign": "Tune and compare on several data sets.",
     "benchmark": "Run a study over data sets, seeds and methods.",
-    "app": "Write a Flower app that values sites where their data is.",
-    "join": "Take part in a Flower federation as a site.",
     "record": "Turn a folder of checkpoints into a recording to value.",
     "report": "Write a valuation's HTML report and spreadsheet.",
     "verify": "Recompute a valuation from its record.",

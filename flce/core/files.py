@@ -30,6 +30,14 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_private(path: Path, content: bytes) -> None:
+    """Write a file that only its owner can ever read, in a folder of the same kind if that is new."""
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with replacing(path) as partial:
+        partial.touch(0o600)
+        partial.write_bytes(content)
+
+
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
     """Put a path in the message of a failed write, which by itself names none."""

@@ -31,9 +31,11 @@ class ClientSummary(NamedTuple):
 def summarise_client(
     rows: Samples, schema: Schema, cuts: Sequence[float] = NORMAL_QUARTILES, fewest_rows: int = 0
 ) -> ClientSummary:
-    """`cuts` part amounts into groups. The mean of a feature that under `fewest_rows` rows have becomes 0."""
+    """`cuts` part amounts into groups. No feature's mean may rest on under `fewest_rows` rows."""
     counts, mean = _label_counts(rows.targets, schema, cuts), _mean_row(rows)
     if fewest_rows:  # A missing number and an absent label are 0, so the mean would show the few others.
+        usual = np.median(rows.features, axis=0)
+        mean = np.where(np.count_nonzero(rows.features != usual, axis=0) < fewest_rows, usual, mean)
         mean = mean * (np.count_nonzero(rows.features, axis=0) >= fewest_rows)
     return ClientSummary((counts / counts.sum()).tolist(), mean.tolist())
 

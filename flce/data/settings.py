@@ -96,6 +96,10 @@ class TableSettings(Validated):
         own = (each.model_copy(update={"site": None}) for each in self.recode if each.site in (None, name))
         return self.model_copy(update={"recode": tuple(own)})
 
+    def sent_to(self, site: str) -> dict[str, Any]:
+        """Return, as JSON, the table settings that a live site is told. It hears of no other's recodings."""
+        return TableSettings.part_of(self).at_site(site).model_dump(mode="json", exclude_defaults=True)
+
     @property
     def reads_folders(self) -> bool:
         """Whether each source is a folder of images, as it is when an encoder has no column to embed."""
@@ -171,6 +175,17 @@ class FederationSettings(PartitionSettings, HoldOutSettings, TableSettings):
         if self.latest is not None:
             reason = "tests on every row and --latest on the latest only. Give one of them"
             refuse_given(self, ["folds"], reason)
+
+    def check_live(self, *, shared_test: bool, client_tests: bool, needs_test: bool) -> None:
+        """Refuse what live clients cannot do, before any is asked."""
+        if shared_test and (self.weighting or client_tests):
+            raise InputError(
+                "Give either the server's own --test file, or --weighting rows or site for clients' test "
+                "rows."
+            )
+        self.required_target()
+        self.check_hold_out(shared_test=shared_test, client_tests=client_tests)
+        self.check_test_is_used(has_test=needs_test or shared_test)
 
     def check_test_is_used(self, *, has_test: bool) -> None:
         if not has_test:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from flce.clients.clients import RowClients
+from flce.core.features import Need, offers
 from flce.evaluators.federated import FederatedEvaluator
 from flce.learners.learner import Learner, ModelsTrainedAlone
 from flce.models.frozen import has_large_backbone
@@ -38,13 +39,16 @@ class FederatedLearner(Learner):
 
     def train_alone(self) -> ModelsTrainedAlone:
         history, group = self.history(), self.evaluator.client_group
-        models = torch.cat(list(history.retrain(np.eye(len(history.clients), dtype=bool))))
+        coalitions = np.eye(n := len(history.clients), dtype=bool)
+        if offers(self.kind, Need.SITES):  # The joint model shares each message, so it costs nothing.
+            coalitions = np.vstack([coalitions, np.ones(n, bool)])
+        models = torch.cat(list(history.retrain(coalitions)))
 
-        def on_training_rows(model: int) -> np.ndarray:
+        def on_training_rows(model: int | None) -> np.ndarray:
             with group.limit_threads():
-                return group.order_training_rows(models[model])[history.order]
+                return group.order_training_rows(models[-1 if model is None else model])[history.order]
 
-        return ModelsTrainedAlone(history.scorer.concordance(models), on_training_rows)
+        return ModelsTrainedAlone(history.scorer.concordance(models[:n]), on_training_rows)
 
     @property
     def trained_by_history(self) -> int:  # type: ignore[override]

@@ -53,9 +53,13 @@ class FittedLearner(Learner):
         for places, fitted in evaluator.spread(parts, evaluator.fitter, alone):
             on_test_rows[places] = concordance(fitted.outputs, targets, schema)
 
-        def on_training_rows(model: int) -> np.ndarray:
+        def on_training_rows(model: int | None) -> np.ndarray:
             samples = [sample_to_order(rows) for rows in members]
-            fitted = fit_coalitions(replace(parts, tests=samples), evaluator.fitter, alone[[model]])
+            fitted = fit_coalitions(
+                replace(parts, tests=samples),
+                evaluator.fitter,
+                alone.any(axis=0)[None] if model is None else alone[[model]],
+            )
             outputs = np.split(fitted.outputs[0], np.cumsum([len(rows) for rows in samples])[:-1])
             pairs = zip(outputs, samples, strict=True)
             return np.array([auc_with_variance(own, rows.targets, schema) for own, rows in pairs])

@@ -36,8 +36,11 @@ class ModelsTrainedAlone(NamedTuple):
 
     on_test_rows: np.ndarray
     """The share of pairs of test rows that each model puts in the right order."""
-    on_training_rows: Callable[[int], np.ndarray]
-    """From a binary model's position to (clients, 2): its AUC on each client's rows, and its variance."""
+    on_training_rows: Callable[[int | None], np.ndarray]
+    """From a binary model's position to (clients, 2): its AUC on each client's rows, and its variance.
+
+    None stands for the model of all clients.
+    """
 
 
 class Learner(ABC):

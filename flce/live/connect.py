@@ -1,7 +1,6 @@
 """Opening a live federation, as the command line and Python both do."""
 
 from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,12 @@ from flce.core.errors import InputError
 from flce.core.text import as_option
 from flce.data.load.settings import DataSettings
 from flce.data.settings import FederationSettings, TableSettings
+from flce.live.membership.consortium import Consortium
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
 from flce.live.server.clients import LiveClients
 from flce.live.server.federation import LiveFederation
+from flce.live.transports.flower_version import require_flower
 from flce.live.transports.local import local_clients
 from flce.sources.open import clients_of
 from flce.training.execution import Execution
@@ -20,9 +21,6 @@ from flce.training.execution import Execution
 POOLED_ONLY = ("dataset", "client_column", "clients", "partition", "alpha", "max_rows")
 ATTACK = ("attack", "attackers", "attacker", "attack_ratio")
 LOCAL_ONLY = ("data", "client_test", "site_options", *ATTACK)
-
-current_transport: ContextVar[Transport | None] = ContextVar("current_transport", default=None)
-"""What `--live flower` runs over. A Flower app sets it around the command."""
 
 clients_of.register(LiveFederation, LiveClients)
 
@@ -35,7 +33,7 @@ def open_live(
     hold_out: bool = True,
     allow_model: Sequence[str] = (),
 ) -> LiveFederation:
-    """Meet the clients of a transport or, without one, start a process for each file in `data`.
+    """Meet the sites of a consortium or of a transport, or else start a process for each file in `data`.
 
     `values` holds fields of `DataSettings`, `LiveSettings` and `Execution`; others are left alone.
     """
@@ -43,27 +41,32 @@ def open_live(
     def take(settings: Any) -> Any:
         return settings.parse({k: v for k, v in values.items() if k in settings.model_fields})
 
-    refused = (*POOLED_ONLY, *(LOCAL_ONLY if transport else ()))
+    refused = (*POOLED_ONLY, *(LOCAL_ONLY if transport or values.get("live") == "flower" else ()))
     for name in (name for name in refused if values.get(name)):
         raise InputError(
             f"{as_option(name)} does not apply to live clients, which read their own files. Leave it out."
         )
     live, test, client_test = take(LiveSettings), values.get("test"), bool(values.get("client_test"))
-    if test and (values.get("weighting") or client_test):
-        raise InputError(
-            "Give either the server's own --test file, or --weighting rows or site for clients' test rows."
-        )
     settings: FederationSettings = take(FederationSettings)
-    settings.required_target()
-    settings.check_hold_out(shared_test=bool(test), client_tests=client_test)
     hold_out = hold_out or client_test
-    settings.check_test_is_used(has_test=hold_out or bool(test))
+    settings.check_live(shared_test=bool(test), client_tests=client_test, needs_test=hold_out)
+    if transport is None and live.live == "flower":
+        transport = serve_sites(live)
     if transport is None:
         transport = local_clients(take(DataSettings), live.site_options, take(Execution), allow_model)
     test = Path(test).expanduser() if test else None
     return LiveFederation(
         transport, settings, live, test=test, hold_out=hold_out, seed=seed, has_test_files=client_test
     )
+
+
+def serve_sites(live: LiveSettings) -> Transport:
+    """People may take hours to join, so only a timeout that the user gave limits the first wait."""
+    consortium = Consortium(live.consortium)
+    require_flower()
+    from flce.live.transports.served import ServedSites
+
+    return ServedSites(consortium, live.given().get("timeout"))
 
 
 def connect(

@@ -30,8 +30,8 @@ from flce.valuing.runner import named_method
 USUAL_POINTS = 2.0
 FOLDS, FIRST_REPEATS = 5, 4
 """The usual start. Fewer seeds would say too little about their own spread."""
-SMALLER_STARTS = ((3, 3), (3, 1), (None, 3), (None, 1))
-"""The folds and seeds to fall back on, the best first."""
+SMALLER_STARTS = ((FOLDS, 3), (FOLDS, 1), (None, 3), (None, 1))
+"""The folds and seeds to fall back on, the best first. A live site deals into only one number of folds."""
 SCARCE_ROWS, MOST_DEALT = 200_000, 5 * 10**7
 """With more rows, a tenth of them tests well enough. With more numbers, folds would take too much memory."""
 MINUTES_TO_START = 5

@@ -19,6 +19,10 @@ def estimate(values: Values) -> None:
     \b
     flce estimate --data north.csv --data south.csv --target outcome --pot 1000 --output result
     """
+    estimate_and_show(values)
+
+
+def estimate_and_show(values: Values) -> None:
     payout, output = take(values, PayoutSettings), take(values, Output).output
     if payout.statements and not (output or take(values, Output).tracking):
         raise InputError("--statements has nowhere to write to. Add --output FOLDER.")
@@ -31,6 +35,10 @@ def estimate(values: Values) -> None:
     with collecting_warnings() as warnings, job("estimate", values) as (inputs, run, progress):
         result = run_estimate(inputs, payout, progress, warnings)
         result = publish_estimate(result, run, output, progress)
+        if values.get("live") == "flower":
+            from flce.pipelines.deployment.serving import send_statements
+
+            send_statements(result)
 
     def show() -> None:
         show_valuation(result.valuation, result.audit)

@@ -1,8 +1,14 @@
 """flce join"""
 
+import sys
+import textwrap
+
+import click
+
+from flce.core.text import printable
 from flce.data.settings import TableSettings
 from flce.live.protocol.settings import SitePolicy
-from flce.pipelines.deployment.settings import Joining, SiteFiles
+from flce.pipelines.deployment.settings import Consent, SiteFiles
 from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.training.execution import Execution
@@ -13,19 +19,32 @@ SERVERS_CHOICES = {*TableSettings.model_fields, "scheduler", "cache"} - SITES_CH
 
 @command(
     {
-        "Data": [SiteFiles, TableSettings],
-        "Connection": [Joining],
+        "Files": [SiteFiles, TableSettings],
+        "Consent": [Consent],
         "What this site allows": [SitePolicy],
         "Execution": [Execution],
     },
     without=SERVERS_CHOICES,
+    argument="invitation",
 )
 def join(values: Values) -> None:
-    """Take part in a Flower federation with this site's file, until Ctrl-C. No row leaves the site.
+    """Take part in a valuation with this site's file, and receive its statement. No row leaves the site.
 
-    The site runs only its installed flce and the models of --allow-model, never code from the server.
-    It logs all that it sends: by default in the working folder, under the name of --data with .sent.jsonl.
+    \b
+    flce join north.json --data rows.csv
+
+    You are shown the plan first, and nothing is sent unless you approve it. The site runs only its installed
+    flce and the models of --allow-model, never code from the server. It logs all that it sends.
     """
     from flce.pipelines.deployment.joining import run_site
 
-    run_site(values)
+    click.echo(run_site(values, _ask))
+
+
+def _ask(digest: str, words: dict[str, list[str]]) -> bool:
+    for heading, paragraphs in words.items():
+        click.secho(f"\n{heading}", bold=True)
+        for paragraph in paragraphs:
+            click.echo(textwrap.fill(printable(paragraph), 100, initial_indent="- ", subsequent_indent="  "))
+    click.echo()
+    return sys.stdin.isatty() and click.confirm(f"Approve this plan, whose digest is {digest}?")

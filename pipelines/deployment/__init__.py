@@ -1,1 +1,1 @@
-"""A live federation on Flower: the operator's app, and a site's command."""
+"""A live valuation over the network: the operator's command, a site's, and the plan between them."""

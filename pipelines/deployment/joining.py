@@ -1,77 +1,119 @@
-"""A site's command: check what it was given, and then answer the SuperLink."""
+"""A site's part: check its files against the invitation, get its consent, and then answer the server."""
 
 import logging
-import os
-from importlib.util import find_spec
+from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
 
+import platformdirs
+
+from flce.core.digests import digest
 from flce.core.errors import InputError, choose
+from flce.core.files import write_private
 from flce.core.user_code import resolve
-from flce.data.read.files import client_names
 from flce.data.settings import TableSettings
 from flce.engines.catalogue import ENGINES
+from flce.live.membership.invitation import Invitation
+from flce.live.membership.keys import own_key
+from flce.live.protocol.messages import Request
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.site import Site
-from flce.pipelines.deployment.settings import Joining, SiteFiles
+from flce.live.transports.flower_version import require_flower
+from flce.pipelines.deployment.plan_words import plan_in_words
+from flce.pipelines.deployment.settings import Consent, SiteFiles
+from flce.pipelines.report.rendering import render
 from flce.pipelines.settings.values import Values, take
 from flce.training.execution import Execution
 
+Ask = Callable[[str, dict[str, list[str]]], bool]
+"""Shows a person a plan's digest and words, and returns whether they approve it."""
 log = logging.getLogger("flce")
 
 
-def run_site(values: Values) -> NoReturn:
-    joining = take(values, Joining)
-    if joining.superlink is None:
-        raise InputError("Give the address of the operator's SuperLink with --superlink HOST:PORT.")
-    if find_spec("flwr") is None:
-        raise InputError('flce join needs Flower. Install it with: pip install "flce[flower]"')
-    # Flower reads these as it is imported.
-    os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+def run_site(values: Values, ask: Ask) -> str:
+    """Take part until the statement comes, and return what to tell the user."""
+    files, consent = take(values, SiteFiles), take(values, Consent)
+    if files.invitation is None or files.data is None:
+        raise InputError(
+            "Name the invitation and this site's file, as in: flce join north.json --data rows.csv"
+        )
+    require_flower()
+    invitation = Invitation.read(files.invitation)
+    site, plan = open_site(values, invitation), invitation.plan
+    asked = Request(
+        kind="describe", table=plan.table, seed=plan.seed, hold_out=plan.hold_out, folds=plan.folds
+    )
+    words = plan_in_words(invitation, files.data, site.file.describe(asked)["description"], site.file.policy)
+    if consent.print_plan:
+        page = render("plan.html", site=invitation.site, sections=words, digest=invitation.digest)
+        _not_an_input("--print-plan", consent.print_plan, files).write_text(page, encoding="utf-8")
+        return f"The plan is in {consent.print_plan}. To approve it, join with --approve {invitation.digest}"
+    if consent.approve is None and not ask(invitation.digest, words):
+        raise InputError(
+            f"The plan is not approved, so nothing was sent. To approve it, add --approve {invitation.digest}"
+        )
+    if consent.approve not in (None, invitation.digest):
+        raise InputError(
+            f"{files.invitation} holds another plan than the one with the digest {consent.approve}, so "
+            "nothing was sent. Read it with --print-plan plan.html."
+        )
+    _answer_until_the_end(site, invitation, files.private_key)
+    assert site.farewell is not None
+    fingerprint = site.farewell.fingerprint
+    path = (files.statement or Path(f"statement-{invitation.site}-{fingerprint[:8]}.html")).expanduser()
+    write_private(path, site.farewell.statement.encode())
+    return f"Statement: {path}\nFingerprint: {fingerprint}"
+
+
+def _answer_until_the_end(site: Site, invitation: Invitation, key_file: Path | None) -> None:
     from flce.live.transports.flower_node import Node
 
-    node = Node(
-        joining.superlink,
-        insecure=joining.insecure,
-        root_certificates=_readable("--root-certificates", joining.root_certificates),
-        private_key=_readable("--private-key", joining.private_key),
+    usual = (
+        platformdirs.user_data_path("flce")
+        / "keys"
+        / f"{digest(invitation.consortium, invitation.site)[:32]}.pem"
     )
-    site = open_site(values)
-    if joining.insecure:
-        log.warning("Without TLS, anyone on the network can read the messages or pose as the SuperLink.")
-    node.serve(site.answer)
-
-
-def open_site(values: Values) -> Site:
-    """Refuse now whatever would otherwise stop a run that every other site is waiting in."""
-    files, policy, execution = take(values, SiteFiles), take(values, SitePolicy), take(values, Execution)
-    reading = {name: value for name, value in take(values, TableSettings).given().items() if name != "target"}
-    embeds = bool(policy.allow_encoder or reading.get("encoder"))
-    data, test = _readable("--data", files.data, embeds), _readable("--test", files.test, embeds)
-    if data is None:
-        raise InputError("Name this site's file with --data.")
-    choose("engine", execution.engine, {"auto": "", **ENGINES})
-    for model in policy.allow_model:
-        resolve("model", model)
-    name = files.name or client_names([data])[0]
-    sent = (policy.log or Path(f"{data.stem}.sent.jsonl")).expanduser()
-    if sent.exists() and any(sent.samefile(file) for file in (data, test) if file):
-        raise InputError(f"--log {sent} is this site's data. Name another file.")
+    key_file, sent = (key_file or usual).expanduser(), site.file.policy.log
+    assert sent is not None
     try:
-        sent.open("a").close()
+        sent.touch(0o600)
     except OSError as error:
         raise InputError(f"Cannot write to {sent}: {error.strerror}. Name another file with --log.") from None
-    log.info("Site %r reads %s, and logs all that it sends in %s.", name, data, sent)
-    return Site(name, data, policy.replace(log=sent), execution, test=test, reading=reading)
+    log.info("This site's key stays in %s. All that it sends is logged in %s.", key_file, sent)
+    Node(invitation, own_key(key_file)).serve(site.answer, lambda: site.farewell is not None)
 
 
-def _readable(option: str, path: Path | None, may_be_folder: bool = False) -> Path | None:
-    if path is not None:
-        try:
-            if (path := path.expanduser()).is_dir() and may_be_folder:
-                next(path.iterdir(), None)  # A folder of images.
-            else:
-                path.open("rb").close()
-        except OSError as error:
-            raise InputError(f"Cannot read {option} {path}: {error.strerror}.") from None
+def open_site(values: Values, invitation: Invitation) -> Site:
+    """Refuse now whatever would otherwise stop a run that every other site is waiting in."""
+    files, policy, execution = take(values, SiteFiles), take(values, SitePolicy), take(values, Execution)
+    assert files.data is not None
+    choose("engine", execution.engine, {"auto": "", **ENGINES})
+    if ":" in (model := str(invitation.plan.training.get("model"))) and model not in policy.allow_model:
+        raise InputError(
+            f"The plan trains {model!r}, which is not part of flce. If you have installed that code and "
+            "trust it, name it with --allow-model."
+        )
+    for allowed in policy.allow_model:
+        resolve("model", allowed)
+    if files.statement:
+        _not_an_input("--statement", files.statement, files)
+    sent = _not_an_input("--log", policy.log or Path(f"{files.data.stem}.sent.jsonl"), files)
+    test, reading = files.test and files.test.expanduser(), take(values, TableSettings).given()
+    reading.pop("target", None)
+    return Site(
+        files.data.expanduser(),
+        policy.replace(log=sent),
+        execution,
+        plan=invitation.plan,
+        test=test,
+        reading=reading,
+    )
+
+
+def _not_an_input(option: str, path: Path, files: SiteFiles) -> Path:
+    path, inputs = (
+        path.expanduser(),
+        filter(None, (files.data, files.test, files.invitation, files.private_key)),
+    )
+    if path.resolve() in (each.expanduser().resolve() for each in inputs):
+        raise InputError(f"{option} {path} is one of this site's own files. Name another.")
     return path

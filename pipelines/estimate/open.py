@@ -115,21 +115,16 @@ def _rows(n_training: int, n_test: int, can_deal: bool) -> str:
 
 @contextmanager
 def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
-    from flce.live.connect import current_transport, open_live
+    from flce.live.connect import open_live
     from flce.sources.open import clients_of
 
     _refuse(values, {"utilities", "recording"}, "has no effect on live clients")
     _require("live", values)
-    settings, mode = take(values, Settings), take(values, LiveSettings).live
-    transport = current_transport.get() if mode == "flower" else None
-    if mode == "flower" and transport is None:
-        raise InputError(
-            "--live flower runs inside a Flower app. Write one with flce app, or use --live local."
-        )
+    settings = take(values, Settings)
     progress.start("Meeting the clients", None)
     own_model = [str(settings.model)] if ":" in str(settings.model) else []
     hold_out = needs_hold_out(settings)
-    with open_live(values, transport, seed=settings.seed, hold_out=hold_out, allow_model=own_model) as live:
+    with open_live(values, seed=settings.seed, hold_out=hold_out, allow_model=own_model) as live:
         n_rows = sum(held.n_rows for held in live.holdings.values())
         rows = _rows(n_rows, live.n_test_rows, clients_of(live).can_deal)
         log.info("live: %s, %d clients, %s.", live.schema.task, len(live.names), rows)

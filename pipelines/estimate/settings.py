@@ -57,4 +57,4 @@ LAST_SECTIONS: dict[str, list[type[Validated]]] = {
     "Execution": [Execution],
     "Output": [Output],
 }
-"""The options that `estimate`, `compare` and `app` end with."""
+"""The options that `estimate`, `compare` and `serve` end with."""

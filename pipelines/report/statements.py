@@ -41,7 +41,8 @@ OWN_EVIDENCE = (
     "{shared:,.0f} of your {rows:,.0f} distinct rows were found there. Chance explains about {chance:,.0f}.",
     "{repeats:,.0f} of your {rows:,.0f} rows are copies of your other rows.",
     "In {columns:,.0f} columns, your means are far closer to that client’s than different rows would give.",
-    "Another client’s model puts only {judged:.0%} of pairs of your own rows in the right order.",
+    "A model that learnt from other clients puts only {judged:.0%} of pairs of your own rows in the right "
+    "order.",
     "A model of your data alone puts {alone:.0%} of pairs of test cases in the right order, and a guess 50%.",
     "With your update added, the model puts {forward:.0%} of pairs of test cases in the right order. With it "
     "subtracted, {backward:.0%}.",

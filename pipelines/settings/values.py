@@ -14,7 +14,8 @@ SOURCES = ("dataset", "data", "utilities", "recording")
 
 PATHS = (
     "data", "test", "client_test", "utilities", "recording", "output", "space", "folder", "log",
-    "root_certificates", "private_key", "initial", "rows", "encoding_from", "ledger",
+    "private_key", "initial", "rows", "encoding_from", "ledger", "consortium", "invitation", "statement",
+    "certificate", "certificate_key", "print_plan",
 )  # fmt: skip
 """In a config file, these are relative to the file."""
 

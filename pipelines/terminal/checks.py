@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from flce.pipelines.terminal.console import out, printable
+from flce.core.text import printable
+from flce.pipelines.terminal.console import out
 
 STYLES = {"passed": "green", "failed": "bold red", "not checked": "yellow"}
 

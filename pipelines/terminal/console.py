@@ -1,7 +1,6 @@
 """The terminal. Results go to standard output; notes and progress go to standard error."""
 
 import logging
-import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from flce.core.progress import Progress, describe_duration, listening
+from flce.core.text import printable
 
 if TYPE_CHECKING:
     from flce.tracking.runs import Run
@@ -82,11 +82,6 @@ def progress_bar() -> Iterator[Progress]:
     )
     with redirect_stdout(sys.stderr), bars:
         yield _Bar(bars)
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, with which a name could redraw the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def show_table(

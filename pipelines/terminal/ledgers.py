@@ -6,11 +6,11 @@ from typing import Any
 
 from flce.audit.accounts import Accounts, Balance, movements
 from flce.audit.ledger import Entry, Period
-from flce.core.text import listed
+from flce.core.text import listed, printable
 from flce.pipelines.outputs.formats import counted, in_currency, money
 from flce.pipelines.outputs.ledger_files import totals_table
 from flce.pipelines.report.notices import MOST_NAMES
-from flce.pipelines.terminal.console import out, printable, show_table
+from flce.pipelines.terminal.console import out, show_table
 
 TITLES = ("Paid", "Withheld", "Forfeited")
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from flce.audit.money import total
 from flce.audit.stored import STATEMENTS, Audit
-from flce.core.text import listed
+from flce.core.text import listed, printable
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import in_currency, money, number_format
 from flce.pipelines.report.attendance import attendance_of, rounds_by_client
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK
 from flce.pipelines.report.notices import MOST_NAMES, first_warnings
 from flce.pipelines.report.words import describe_intervals, has_margins
-from flce.pipelines.terminal.console import out, printable, show_table
+from flce.pipelines.terminal.console import out, show_table
 
 MOST_COLUMNS = 10
 """A wider table is left to the report and to its CSV file."""

@@ -39,31 +39,33 @@ def write_files(task="binary", sizes=SIZES, seed=0):
     return files
 
 
-def make_site(path, attack=None, **policy):
+def make_site(path, attack=None, plan=None, **policy):
     policy = SitePolicy.parse({"min_label_rows": 1, "min_part_rows": 1, "share_groups": True, **policy})
-    return Site(Path(path).stem, Path(path), policy, Execution(threads=1, device="cpu"), attack=attack)
+    return Site(Path(path), policy, Execution(threads=1, device="cpu"), plan=plan, attack=attack)
 
 
 class InProcess(Transport):
-    """`meddle(node, request, reply)` may return something else in place of a reply."""
+    """`meddle(name, request, reply)` may return something else in place of a reply."""
 
     def __init__(self, sites, meddle=None):
-        self.sites, self.meddle = {f"node {i}": site for i, site in enumerate(sites)}, meddle
+        self.sites, self.meddle = {site.file.path.stem: site for site in sites}, meddle
         self.messages = []
 
-    def nodes(self):
+    def names(self):
         return list(self.sites)
 
     def exchange(self, requests, timeout, most_bytes):
         replies = {}
-        for node, request in requests.items():
-            reply = self.sites[node].answer(request)
-            self.messages.append((node, request, reply))
-            replies[node] = (self.meddle and self.meddle(node, request, reply)) or reply
+        for name, request in requests.items():
+            reply = self.sites[name].answer(request)
+            self.messages.append((name, request, reply))
+            replies[name] = (self.meddle and self.meddle(name, request, reply)) or reply
         return replies
 
 
-def meet(files, policies=None, meddle=None, hold_out=True, **values):
+def meet(files, policies=None, meddle=None, hold_out=True, seed=0, **values):
     """Return a live federation of sites in this process. `policies` are by client."""
     sites = [make_site(path, **(policies or {}).get(path.stem, {})) for path in files]
-    return open_live({"target": "y", "timeout": 0.2, **values}, InProcess(sites, meddle), hold_out=hold_out)
+    return open_live(
+        {"target": "y", "timeout": 0.2, **values}, InProcess(sites, meddle), hold_out=hold_out, seed=seed
+    )

@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from flce.live.connect import current_transport
 from flce.pipelines.cli import run
 from tests.live.sites import InProcess, make_site, write_files
 from tests.recordings import write_recording
@@ -27,9 +26,10 @@ def files():
 
 @pytest.mark.slow
 def test_a_live_valuation_pays_reports_verifies_and_is_logged(flce_json, mlflow_client):
+    options = "--site-option log=sent --site-option min-label-rows=1"  # So that it is as when pooled.
     opened_here.append("listening")
     try:
-        live = flce_json(f"{ESTIMATE} --live local --repeats 2 --pot 100 --output out --site-option log=sent")
+        live = flce_json(f"{ESTIMATE} --live local --repeats 2 --pot 100 --output out {options}")
     finally:
         opened, opened_here[:] = list(opened_here), []
     assert any(path.endswith("encoding.json") for path in opened)
@@ -79,13 +79,10 @@ def test_a_users_model_and_the_clients_own_test_files_work_as_when_pooled(flce_j
 
 
 @pytest.mark.slow
-def test_owners_of_shards_are_paid_and_verified_over_folds(flce_json, files):
+def test_owners_of_shards_are_paid_and_verified_over_folds(flce_json, files, monkeypatch):
     def over_a_transport(line):
-        token = current_transport.set(InProcess(map(make_site, files)))
-        try:
-            return flce_json(f"{line} --live flower")
-        finally:
-            current_transport.reset(token)
+        monkeypatch.setattr("flce.live.connect.serve_sites", lambda _: InProcess(map(make_site, files)))
+        return flce_json(f"{line} --live flower")
 
     found = over_a_transport(
         "estimate --target y --rounds 2 --folds 2 --method shard-shapley --method-option shard_rows=40 "
@@ -109,7 +106,7 @@ def test_a_comparison_shares_one_pass_between_its_repeats(flce_json):
         ("estimate --data north.csv --target y --live local", "a file for each client"),
         ("estimate --dataset heart --live local", "--dataset does not apply"),
         (f"{ESTIMATE} --live local --attack split", "more than one site's own rows"),
-        (f"{ESTIMATE} --live flower", "flce app"),
+        ("estimate --target y --live flower", "flce serve"),
         (f"{ESTIMATE} --timeout 5", "without --live"),
         (f"{ESTIMATE} --live local --site-option nois=1", "Did you mean 'noise'"),
         (f"{ESTIMATE} --live local --data absent.csv", "Client 'absent' cannot go on"),

@@ -21,10 +21,10 @@ QUICK = {"rounds": 4, "repeats": 2, "utility": "log-loss", "threads": 1}
 
 
 def in_round(number, change):
-    """Return a meddler that changes what south, the second node, replies in one round."""
+    """Return a meddler that changes what south replies in one round."""
 
     def meddle(node, request, reply):
-        return change(reply) if node == "node 1" and f'"round": {number},'.encode() in request else None
+        return change(reply) if node == "south" and f'"round": {number},'.encode() in request else None
 
     return meddle
 
@@ -61,7 +61,6 @@ def expected(files):
         (lambda reply: b"\x80\x04}.", "not a message of flce"),
         (lambda reply: reply + bytes(2**25), "where at most"),
         (lambda reply: pack(Reply.model_validate(unpack(reply)[0])), "updates are missing"),
-        (lambda reply: reply.replace(b'"south"', b'"north"'), "now calls itself 'north'"),
         (with_arrays(lambda array: array[1:]), "belongs"),
         (with_arrays(lambda array: array.astype(np.float64)), "float64"),
         (with_arrays(lambda array: array * np.nan), "not finite in round 3"),
@@ -79,39 +78,26 @@ def test_a_bad_reply_names_its_client_and_nothing_is_cached(change, problem, fil
 
 def test_counts_that_do_not_add_up_are_refused(files):
     change = with_arrays(lambda array: array * 2 if array.dtype.kind in "iu" and array.ndim > 1 else array)
-    live = meet(files, meddle=lambda node, request, reply: change(reply) if node == "node 1" else None)
+    live = meet(files, meddle=lambda node, request, reply: change(reply) if node == "south" else None)
     with pytest.raises(flce.InputError, match=r"Client 'south'.*do not add up"):
         flce.estimate(live, **QUICK)
 
 
-@pytest.mark.parametrize("node", ["node 1", "a new node"])
-def test_a_restarted_client_goes_on(node, files, expected, caplog):
-    def restart(reply):
-        transport.meddle = None
-        del transport.sites["node 1"]
-        transport.sites[node] = make_site(files[1])
-        return NoReply("has left")
+def test_a_restarted_client_goes_on_unless_its_rows_have_changed(files, expected, caplog):
+    def after_a_restart():
+        def restart(reply):
+            transport.meddle, transport.sites["south"] = None, make_site(restarted_with)
+            return NoReply("has left")
 
-    transport = (live := meet(files, meddle=in_round(3, restart))).connection.transport
-    assert flce.estimate(live, **QUICK).contributions == expected
+        transport = (live := meet(files, meddle=in_round(3, restart))).connection.transport
+        return flce.estimate(live, **QUICK, cache=False).contributions
+
+    restarted_with = files[1]
+    assert after_a_restart() == expected
     assert "Client 'south' has left. Asking it again." in caplog.text
-
-
-@pytest.mark.parametrize("returns", [False, True])
-def test_a_client_that_vanishes_or_returns_with_other_rows_is_named(returns, files):
-    def leave(reply):
-        transport.meddle = None
-        del transport.sites["node 1"]
-        if returns:
-            files[1].write_text(files[1].read_text().replace("ill", "well", 3))
-            transport.sites["node 9"] = make_site(files[1])
-        return NoReply("has left")
-
-    transport = (live := meet(files, meddle=in_round(3, leave))).connection.transport
-    with pytest.raises(
-        flce.InputError, match="Client 'south'.*" + ("changed" if returns else "did not come back")
-    ):
-        flce.estimate(live, **QUICK)
+    (restarted_with := Path("edited.csv")).write_text(files[1].read_text().replace("ill", "well", 3))
+    with pytest.raises(flce.InputError, match="Client 'south' has changed"):
+        after_a_restart()
 
 
 def test_a_stopped_server_resumes_at_its_last_exchange(files, expected, monkeypatch):
@@ -121,7 +107,8 @@ def test_a_stopped_server_resumes_at_its_last_exchange(files, expected, monkeypa
     monkeypatch.setattr("flce.live.server.connection.JOURNAL_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt), meet(files, meddle=in_round(4, stop)) as live:
         flce.estimate(live, **QUICK)
-    assert list(Path("cache/replies").rglob("*"))
+    kept = [path for path in Path("cache/replies").rglob("*") if path.is_file()]
+    assert kept and not any(b"updates" in path.read_bytes() or path.stat().st_mode & 0o077 for path in kept)
     with meet(files) as live:
         valuation = flce.estimate(live, **QUICK)
     assert valuation.contributions == expected
@@ -129,12 +116,10 @@ def test_a_stopped_server_resumes_at_its_last_exchange(files, expected, monkeypa
     assert not list(Path("cache/replies").rglob("*"))
 
 
-def test_other_columns_another_version_and_a_taken_name_are_named(files):
+def test_other_columns_and_another_version_are_named(files):
     older = messages.own_version().encode()
     with pytest.raises(flce.InputError, match="Client 'north' has flce x"):
         meet(files, meddle=lambda node, request, reply: reply.replace(older, b"x" * len(older)))
-    with pytest.raises(flce.InputError, match="Two clients are named 'north'"):
-        meet([*files, files[0]])
     files[2].write_text(files[2].read_text().replace("age", "years", 1))
     with pytest.raises(flce.InputError, match=r"(?s)'east'.*'age'|'age'.*'east'"):
         meet(files)
@@ -143,7 +128,7 @@ def test_other_columns_another_version_and_a_taken_name_are_named(files):
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.slow
 def test_a_local_process_that_dies_or_hangs_is_started_again(signal_number, files, expected, caplog):
-    with connect(files, target="y", threads=1) as live:
+    with connect(files, target="y", threads=1, site_options={"min_label_rows": 1}) as live:
         flce.estimate(live, rounds=1, threads=1)
         transport = live.connection.transport
         os.kill(transport._running["south"][0].pid, signal_number)

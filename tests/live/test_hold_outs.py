@@ -188,9 +188,7 @@ def test_a_newcomer_under_an_earlier_encoding_retrains_only_its_own_coalitions(d
     (saved := Path("encoding.json")).write_text(live.saved_encoding.model_dump_json())
     found = flce.estimate(later := meet([*files, new], **data, encoding_from=saved), **QUICK)
     assert found.trained == 4 and ("held out from 'new'" in caplog.text) == ("folds" in data)
-    sent_to_newcomer = [
-        request for node, request, _ in later.connection.transport.messages if node == "node 2"
-    ]
+    sent_to_newcomer = [request for node, request, _ in later.connection.transport.messages if node == "new"]
     assert b"north" not in b"".join(sent_to_newcomer)
 
     pooled = {"target": "y", "weighting": "rows" if "folds" in data else None, **data}

@@ -24,7 +24,7 @@ def sent_by(live, node):
     return [reply for sender, _, reply in live.connection.transport.messages if sender == node]
 
 
-def last_training(live, node="node 0"):
+def last_training(live, node="north"):
     requests = [request for to, request, _ in live.connection.transport.messages if to == node]
     return next(unpack(r) for r in reversed(requests) if b'"action": "train"' in r)
 
@@ -32,7 +32,7 @@ def last_training(live, node="node 0"):
 def test_no_cell_of_a_row_is_sent():
     files = write_files()
     flce.estimate(live := meet(files), **QUICK)
-    everything = b"".join(sent_by(live, "node 0"))
+    everything = b"".join(sent_by(live, "north"))
     doses = [line.split(",")[1] for line in files[0].read_text().splitlines()[1:]]
     assert b"Secret" not in everything and b"secret" not in everything
     assert not [dose for dose in doses if len(dose) > 4 and f" {dose},".encode() in everything]
@@ -51,11 +51,11 @@ def test_rare_labels_private_columns_and_class_counts_are_withheld():
     files[0].write_text(files[0].read_text().replace(",a,", ",isolation,", 2))
     policy = {"min_label_rows": 3, "label_counts": False, "private": "patient"}
     valuation = flce.estimate(live := meet(files, {"north": policy}), **QUICK)
-    everything = b"".join(sent_by(live, "node 0"))
+    everything = b"".join(sent_by(live, "north"))
     assert b"isolation" not in everything and b"patient" not in everything
     assert (live.holdings["north"].label_shares, live.holdings["north"].test_sums) == (None, [])
     assert list(valuation.by_site) == ["south", "east"]
-    assert b"isolation" in b"".join(sent_by(meet(files), "node 0"))
+    assert b"isolation" in b"".join(sent_by(meet(files), "north"))
 
 
 def test_errors_that_quote_a_cell_stay_at_the_site_unless_it_shares_them(caplog):
@@ -75,7 +75,7 @@ def test_updates_are_clipped_and_noise_cannot_be_repeated():
     updates = []
     for noise in (0, 1, 1):
         flce.estimate(live := meet(files, {"north": {"clip": 0.01, "noise": noise}}), **QUICK, cache=False)
-        updates.append(unpack(sent_by(live, "node 0")[2])[1]["0.updates"])
+        updates.append(unpack(sent_by(live, "north")[2])[1]["0.updates"])
     clipped, first, second = updates
     assert np.linalg.norm(clipped) == pytest.approx(0.01, rel=1e-4)
     assert (first - clipped).std() == pytest.approx(0.01, rel=0.4)
@@ -137,7 +137,7 @@ def test_a_malformed_request_gets_an_error_back(message):
 def test_the_log_has_a_line_for_every_message_sent():
     flce.estimate(live := meet(write_files(), {"north": {"log": "sent.jsonl"}}), **QUICK)
     lines = [json.loads(line) for line in Path("sent.jsonl").read_text().splitlines()]
-    assert [line["bytes"] for line in lines] == [len(reply) for reply in sent_by(live, "node 0")]
+    assert [line["bytes"] for line in lines] == [len(reply) for reply in sent_by(live, "north")]
     assert sum(line["bytes"] for line in lines) == live.traffic()["clients"]["north"]["bytes_from_client"]
     assert lines[0]["reply"]["description"]["n_rows"] == 135
     assert lines[3]["arrays"]["0.updates"][0] == 4
@@ -172,7 +172,7 @@ def test_the_ids_of_a_few_patients_with_many_visits_are_not_named():
     for path in (files[0], files[2]):
         rewrite(path, lambda table: table.assign(patient_id=table["patient"]))
     live = meet(files, {"south": {"min_label_rows": 5}}, as_is="patient_id")
-    assert b"secret" not in b"".join(sent_by(live, "node 1"))
+    assert b"secret" not in b"".join(sent_by(live, "south"))
 
 
 @pytest.mark.parametrize("checkpoint", ["last", "best"])

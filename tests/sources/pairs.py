@@ -5,6 +5,7 @@ import io
 import json
 import shlex
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,6 @@ import pytest
 
 import flce
 from flce.core.features import FEATURES, OFFERS, refusal
-from flce.live.connect import current_transport
 from flce.pipelines.cli import run
 from tests.live.sites import InProcess, make_site
 
@@ -101,11 +101,8 @@ def live(options):
     if "--attack" in options:  # Only sites that flce starts itself can be told to attack.
         return on_files(SITES, options, more="--live local")
     sites = [make_site(f"{name}.csv", allow_model=[IN_ROUNDS]) for name in SITES]
-    token = current_transport.set(InProcess(sites))
-    try:
+    with patch("flce.live.connect.serve_sites", lambda _: InProcess(sites)):
         return on_files([], options, more="--live flower")
-    finally:
-        current_transport.reset(token)
 
 
 def vertical(options):

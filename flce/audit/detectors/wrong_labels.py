@@ -77,6 +77,11 @@ class WrongLabels(Detector[Concordances]):
         """Whether a few far values set the scale of the target. No model can then learn the others."""
         return cast(RowClients, self.source.clients).has_extreme_targets
 
+    @property
+    def _judges_by_joint_model(self) -> bool:
+        """Sites that hold no test rows are never sent a model of another's rows alone."""
+        return self.source.offers(Need.SITES) and not self.source.learners[0].evaluator.scored_on.rows_by_site
+
     def measure(self) -> Concordances:
         learner, unmeasured = self.source.learners[0], np.full(len(self.clients), np.nan)
         if self._has_extreme_targets or not trains_alone(self.source):
@@ -88,7 +93,8 @@ class WrongLabels(Detector[Concordances]):
             return Concordances(models.on_test_rows, unmeasured, unmeasured)
         members = sorted(learner.evaluator.members, key=lambda member: member.name)
         alone = np.where([member.has_one_label for member in members], np.nan, models.on_test_rows)
-        judged, variance = models.on_training_rows(int(np.nan_to_num(alone).argmax())).T
+        judge = None if self._judges_by_joint_model else int(np.nan_to_num(alone).argmax())
+        judged, variance = models.on_training_rows(judge).T
         return Concordances(
             alone, judged, np.sqrt(variance + auc_variance(learner.evaluator.scored_on.targets.sums) / 4)
         )
@@ -105,8 +111,9 @@ class WrongLabels(Detector[Concordances]):
             judged, alone = found.judged[i], found.alone[i]
             text = (
                 f"The best client’s model puts {best:.0%} of pairs of test cases in the right order, but "
-                f"only {judged:.0%} of this client’s own. Its own model gets {alone:.0%} on the test cases, "
-                "and guessing 50%. Its labels may be wrong."
+                f"{'the joint model ' * self._judges_by_joint_model}only {judged:.0%} of this client’s own. "
+                f"Its own model gets {alone:.0%} on the test cases, and guessing 50%. Its labels may be "
+                "wrong."
             )
             yield suspect(self.clients[i], HARMFUL, text, judged=judged, alone=alone, best=best)
 

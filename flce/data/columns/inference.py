@@ -211,8 +211,8 @@ def settle_classes(
     n_meant = 2 if len({_meaning(level) for level in levels}) == 2 else len(spelled_alike)
     if count > n_meant and task is None:
         raise InputError(
-            f"The target {name!r} seems to spell {n_meant} classes in {count} ways: {shown}. Spell them alike, "
-            "or pass --task multiclass."
+            f"The target {name!r} seems to spell {n_meant} classes in {count} ways: {shown}. Spell them "
+            "alike, or pass --task multiclass."
         )
     if count > 2 and (task == "binary" or positive is not None):
         raise InputError(f"The target {name!r} is not binary: it has {count} classes ({shown}). Merge some.")

@@ -103,7 +103,8 @@ class Describer:
         """The moments would give a few numbers away, if all others are the commonest one or a code."""
         mean, _ = moments([values], name)
         own, (distinct, counts) = SiteNumbers.of(values, self.min_label_rows), np.unique_counts(values)
-        if 0 < np.sum(~np.isin(values, [distinct[counts.argmax()], *own.codes])) < self.min_label_rows:
+        known = [*own.codes, *([distinct[counts.argmax()]] if counts.max() > 1 else [])]
+        if 0 < np.sum(~np.isin(values, known)) < self.min_label_rows:
             return None
         return Moments(
             count=len(values),

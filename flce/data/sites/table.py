@@ -147,7 +147,7 @@ class SiteTable:
                     "Empty such cells, or rename the class at every client."
                 )
             groups = None if self._facts.groups is None else self._facts.groups[start + rows]
-            encoded.append((replace(samples, groups=groups), rows))
+            encoded.append((replace(samples, groups=groups, origins=start + rows), rows))
             start += len(table)
         own, rows = encoded[0]
         if not len(self._test):

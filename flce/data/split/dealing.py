@@ -60,17 +60,21 @@ class Dealer:
         )
 
 
-def deal_at_site(rows: Samples, deal: Deal, fewest: int = FEWEST_BLOCK_ROWS) -> list[Fold]:
+def deal_at_site(rows: Samples, deal: Deal, fewest: int = FEWEST_BLOCK_ROWS, packing: int = 0) -> list[Fold]:
     """Deal the rows of a client that holds its own test rows, in packets of at least `fewest`.
 
     Groups may span sites and slices cut across packets, so with either, every seed has the same folds.
+    `packing` chooses other packets. Sites must agree on each group's fold, so there it means a single block.
     """
     if len(rows) < deal.folds:
         return _split(rows, np.full(len(rows), NEVER), deal)
     if rows.groups is not None or rows.slices is not None:
-        (folds,) = assign_folds([len(rows)], [rows.groups], 0, deal.folds, sees_all=False)
-        return _split(rows, folds, deal)
-    folds, _, blocks = _deal(len(rows), deal, max(fewest, FEWEST_BLOCK_ROWS))
+        has_groups = rows.groups is not None
+        (folds,) = assign_folds(
+            [len(rows)], [rows.groups], 0 if has_groups else packing, deal.folds, sees_all=False
+        )
+        return _split(rows, folds, deal, np.zeros(len(rows), int) if has_groups and packing else None)
+    folds, _, blocks = _deal(len(rows), deal, max(fewest, FEWEST_BLOCK_ROWS), packing)
     return _split(rows, folds, deal, blocks)
 
 
@@ -97,13 +101,13 @@ def _deal_for_server(
     }
 
 
-def _deal(count: int, deal: Deal, fewest: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _deal(count: int, deal: Deal, fewest: int, packing: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the fold, layer and stack of so many rows or groups. Only the fold depends on the seed.
 
     A layer has a row for each fold, and any rows left over join the last. The layers are piled into stacks of
     at least `fewest`. A packet is one place in all the layers of a stack.
     """
-    layers, places = np.divmod(generator(0, count, DEAL_STREAM).permutation(count), deal.folds)
+    layers, places = np.divmod(generator(packing, count, DEAL_STREAM).permutation(count), deal.folds)
     layers = layers.clip(max=max(count // deal.folds - 1, 0))
     stacks = layers % np.clip(count // (deal.folds * fewest), 1, N_BLOCKS)
     in_order = np.tile(np.arange(deal.folds), (N_BLOCKS, 1))

@@ -5,7 +5,7 @@ Every request holds all that is needed to answer it, so a client that was restar
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 from typing import Annotated, Any, Literal
 
@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 from flce.core.breakdown import N_BLOCKS
 from flce.core.digests import digest
+from flce.core.text import printable
 from flce.data.columns.slices import RANGES
 from flce.data.encoding import Encoding
 from flce.data.federation import Deal
@@ -23,8 +24,9 @@ from flce.data.schema import EXAMPLE_ROWS, Schema
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
 from flce.scoring.sites.divisions import BlockPlan
+from flce.training.settings import Training
 
-PROTOCOL = 3
+PROTOCOL = 4
 MOST_MESSAGE_BYTES = 2**30
 MOST_HEADER_BYTES = 2**24
 MOST_SLICES = 200
@@ -59,13 +61,24 @@ class StackTask(_Part):
     in_detail: bool = False
     """Whether a report covers each set of the test rows, or only all of them together."""
 
+    @property
+    def settings(self) -> Training:
+        return _training(self.training)
+
+
+@lru_cache(maxsize=256)
+def _training(text: str) -> Training:
+    return Training.parse(json.loads(text))
+
 
 class Request(_Part):
-    kind: Literal["hello", "describe", "prepare", "deal", "work"]
+    kind: Literal["describe", "prepare", "deal", "work", "finish"]
     table: dict[str, Any] = {}
     """How to read the table: the fields of `TableSettings`."""
     seed: NonNegativeInt = 0
     hold_out: bool = False
+    is_tested: bool = True
+    """A newcomer to an earlier period's test set trains on the rows that it described as held out, too."""
     folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
     encodings: list[Encoding] = []
     """One for each fold."""
@@ -75,6 +88,9 @@ class Request(_Part):
     """One for each fold."""
     deals: Annotated[list[Deal], Field(max_length=MOST_DEALS)] = []
     tasks: list[StackTask] = []
+    statement: str = ""
+    """At the finish, the client's own statement as a page."""
+    fingerprint: Digest | Literal[""] = ""
 
 
 def schema_of(encoding: Encoding) -> Schema:
@@ -125,7 +141,6 @@ class Limits(_Part):
 
 
 class Reply(_Part):
-    name: Annotated[str, Field(min_length=1, max_length=1_000)]
     error: str | None = None
     warnings: list[str] = []
     limits: Limits = Limits()
@@ -170,5 +185,5 @@ def unpack(message: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     except (safetensors.SafetensorError, LookupError, TypeError, RecursionError):
         raise ValueError("it is not a message of flce") from None
     if version != own_version():
-        raise OtherVersion(str(version)[:80], str(header.get("name", ""))[:200])
+        raise OtherVersion(printable(str(version)[:80]))
     return header, arrays

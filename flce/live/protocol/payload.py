@@ -11,17 +11,13 @@ from torch import nn
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.options import describe
+from flce.live.protocol.plan import SITE_TRAINING
 from flce.models.fingerprint import code_digest
 from flce.models.flat import flatten, state_tensors
 from flce.scoring.metrics.catalogue import extra_metrics
 from flce.scoring.metrics.metric import Metric, SummedMetric
 from flce.training.job import Job
 from flce.training.settings import Training
-
-CLIENT_SETTINGS = {
-    "model", "model_options", "hidden", "lr", "seed", "local_epochs", "batch_size", "clip_norm",
-    "noise_multiplier",
-}  # fmt: skip
 
 
 class ModelPayload:
@@ -44,7 +40,9 @@ class ModelPayload:
     def training(self) -> str:
         """The settings of a client's training, as JSON. Of the strategy it needs only FedProx's two."""
         training, strategy = self._job.training, self._job.strategy
-        settings = {name: value for name, value in training.given().items() if name in CLIENT_SETTINGS}
+        settings = {
+            name: value for name, value in training.given().items() if name in {"seed", *SITE_TRAINING}
+        }
         if strategy.proximal or strategy.partial_work:
             options = {"mu": strategy.proximal, "stragglers": strategy.partial_work}
             settings |= {"strategy": "fedprox", "strategy_options": options}

@@ -11,12 +11,16 @@ from flce.core.settings import Validated
 class LiveSettings(Validated):
     live: Literal["local", "flower"] | None = Field(
         None,
-        description="Train where the rows are: in a process for each --data file, or inside a Flower app.",
+        description="Train where the rows are: in a process for each --data file, or at the sites that "
+        "flce serve has invited.",
+    )
+    consortium: Path = Field(
+        Path("consortium"), description="The folder in which flce serve keeps keys and invitations."
     )
     timeout: float = Field(600, gt=0, le=1e6, description="Seconds to wait for a live client's reply.")
     site_options: dict[str, Any] = Field(
         {},
-        description="Under --live local, a setting of flce join for every client, such as min-label-rows=5.",
+        description="Under --live local, a setting of flce join for every client, such as min-label-rows=10.",
     )
     separate_groups: bool = Field(
         False, description="Confirm that no two live clients share a value of --group, as --latest needs."

@@ -11,6 +11,7 @@ from flce.core.breakdown import Breakdown
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.progress import each_message_once
+from flce.core.text import printable
 from flce.data.columns.groups import check_shared_ids, warn_of_shared_groups
 from flce.data.encode.saved import encodings_by_fold, warn_of_untested
 from flce.data.encoding import Encoding, SavedEncoding
@@ -24,7 +25,7 @@ from flce.data.sites.description import Description
 from flce.data.sites.merge import merge_descriptions
 from flce.data.sites.slices import slice_edges
 from flce.live.protocol.messages import Holdings, Reply, Request, pack, schema_of
-from flce.live.server.connection import Connection, malformed, printable
+from flce.live.server.connection import Connection, malformed
 from flce.scoring.sites.divisions import SiteTestRows, class_sets, plan_blocks
 from flce.scoring.sums.targets import TargetSummary
 
@@ -34,7 +35,7 @@ log = logging.getLogger("flce")
 
 class Agreement(NamedTuple):
     requests: dict[str, Request]
-    """By client, what all work builds on. They differ only in whether the client holds rows out."""
+    """By client, what all work builds on. They differ only in its recodings, and in whether it is tested."""
     descriptions: dict[str, Description]
     """By client, in the first fold."""
     encodings: list[Encoding]
@@ -56,7 +57,8 @@ def agree(
     earlier: SavedEncoding | None,
 ) -> Agreement:
     """Take two exchanges, or three if the test set of the `earlier` period turns out to have changed."""
-    replies, n_folds = _descriptions(connection, request, table), request.folds or 1
+    asked = {name: pack(_for_site(request, table, name)) for name in connection.transport.names()}
+    replies, n_folds = {name: reply for name, (reply, _) in connection.ask(asked).items()}, request.folds or 1
     told = {name: [reply.description, *reply.other_descriptions] for name, reply in replies.items()}
     described = _by_fold(told, n_folds)
     if request.folds and not all(any(each.n_test_rows for each in fold.values()) for fold in described):
@@ -74,8 +76,15 @@ def agree(
     explained = table.explain_by if request.hold_out else None
     edges = slice_edges(explained, first.values(), encodings[0]) if explained else []
 
+    # A newcomer that held nothing out could train on groups that others test, and cannot be told which.
+    has_newcomers = earlier and set() < set(earlier.tested_clients) < set(replies)
+    old = earlier.tested_clients if earlier and has_newcomers and request.hold_out and not table.group else ()
+    # A site is asked for only one division into blocks, since the sums of two could be subtracted.
+    blocks = [
+        plan_blocks([fold[name].n_test_rows for name in old or replies], weighting) for fold in described
+    ]
+
     def prepare(tested: Collection[str]) -> Agreement:
-        blocks = [plan_blocks([fold[name].n_test_rows for name in tested], weighting) for fold in described]
         details: dict[str, Any] = {
             "kind": "prepare",
             "encodings": encodings,
@@ -83,8 +92,7 @@ def agree(
             "blocks": blocks,
         }
         requests = {
-            name: _for_site(request, table, name, **details, hold_out=request.hold_out and name in tested)
-            for name in replies
+            name: _for_site(request, table, name, **details, is_tested=name in tested) for name in replies
         }
         answers = connection.ask({name: pack(own) for name, own in requests.items()})
         held = _by_fold({name: [r.holdings, *r.other_holdings] for name, (r, _) in answers.items()}, n_folds)
@@ -94,28 +102,14 @@ def agree(
         ]
         return Agreement(requests, first, encodings, checked)
 
-    # A newcomer that held nothing out could train on groups that others test, and cannot be told which.
-    has_newcomers = earlier and set() < set(earlier.tested_clients) < set(replies)
-    if earlier and has_newcomers and request.hold_out and not table.group:
-        agreement = prepare(earlier.tested_clients)
-        if agreement.test_digest == earlier.test_digest:
-            warn_of_untested(name for name in replies if name not in earlier.tested_clients)
-            return agreement
+    if earlier and old and (agreement := prepare(old)).test_digest == earlier.test_digest:
+        warn_of_untested(name for name in replies if name not in old)
+        return agreement
     return prepare(replies)
 
 
-def _descriptions(connection: Connection, request: Request, table: TableSettings) -> dict[str, Reply]:
-    """No site hears of another's recodings, so with any, a further exchange first asks for the names."""
-    if not any(recode.site for recode in table.recode):
-        return connection.meet(_for_site(request, table, ""))
-    names = connection.meet(Request(kind="hello"))
-    answers = connection.ask({name: pack(_for_site(request, table, name)) for name in names})
-    return {name: reply for name, (reply, _) in answers.items()}
-
-
 def _for_site(request: Request, table: TableSettings, name: str, **changes: Any) -> Request:
-    own = TableSettings.part_of(table).at_site(name).model_dump(mode="json", exclude_defaults=True)
-    return request.model_copy(update={"table": own, **changes})
+    return request.model_copy(update={"table": table.sent_to(name), **changes})
 
 
 def ask_for_deals(

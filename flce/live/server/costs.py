@@ -11,6 +11,7 @@ from flce.models.catalogue import is_built_in
 
 AFFORDABLE_BYTES = 2**30
 """What one client may be sent for one seed, over all rounds, before `auto` stops being exact."""
+MOST_AFFORDABLE = 2**10
 ALL_BYTES = 2**31
 """What a plan of several seeds or folds may send one client in all."""
 MODELS_FOR_FLAGS = 3
@@ -26,7 +27,7 @@ def affordable_coalitions(clients: LiveGroup) -> int:
     by_bytes = 2 * AFFORDABLE_BYTES / (4 * clients.payload.size * training.rounds)  # A client is in half.
     work = clients.sizes.sum() / 2 * training.rounds * training.local_epochs * clients.job.n_trainable
     by_work = AFFORDABLE_WORK / work / (1 if is_built_in(training) else SLOWER_THAN_BUILT_IN)
-    return int(min(by_bytes, by_work, 2**10))
+    return int(min(by_bytes, by_work, MOST_AFFORDABLE))
 
 
 def bearable_games(clients: LiveGroup, n_coalitions: int) -> float:

@@ -18,7 +18,7 @@ from flce.data.sites.checks import check_groups_are_separate
 from flce.data.sites.server_test_set import encode_test_file
 from flce.data.split.portions import Half, Portion
 from flce.federated.client_group import Member
-from flce.live.protocol.messages import Holdings, Request, holdings_digest, schema_of
+from flce.live.protocol.messages import Holdings, Request, holdings_digest, pack, schema_of
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
 from flce.live.server.agreement import agree, ask_for_deals, site_test_rows
@@ -84,11 +84,11 @@ class LiveFederation:
             self._encodings[0],
             other_folds=tuple(self._encodings[1:]),
             test_digest=self.test.digest if self.test else agreement.test_digest,
-            tested_clients=tuple(sorted(name for name in requests if requests[name].hold_out and holds_out)),
+            tested_clients=tuple(sorted(name for name in requests if requests[name].is_tested and holds_out)),
         )
         """What a later period starts from. Clients are sent only the encodings in it."""
         warn_of_other_test_set(earlier, self.saved_encoding.test_digest, holds_out)
-        self.journal = Journal(cache_dir() / "replies" / digest(self.connection.digests)[:32])
+        self.journal = Journal(cache_dir() / "replies", digest(self.connection.digests))
         self.announced: set[Any] = set()
         """The plans that have been spoken of: every repeat has the same."""
 
@@ -173,6 +173,14 @@ class LiveFederation:
             for name, costs in self.connection.costs.items()
         }
         return {"exchanges": self.connection.exchanges, "clients": clients}
+
+    def finish(self, statements: Mapping[str, str], fingerprint: str) -> None:
+        """Send each site its statement, after which it leaves."""
+        last = {
+            name: Request(kind="finish", statement=page, fingerprint=fingerprint)
+            for name, page in statements.items()
+        }
+        self.connection.bid_farewell({name: pack(request) for name, request in last.items()})
 
     def __enter__(self) -> Self:
         return self

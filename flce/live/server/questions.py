@@ -59,7 +59,11 @@ def _ask(connection: Connection, requests: Mapping[str, Request], questions: lis
     packed: dict[object, bytes] = {}  # Clients that score get the same message, which is made once.
     for name, own in work.items():
         request = requests[name]
-        content = request.hold_out, *((id(stack), stack.sent[name].tobytes()) for stack in own)
+        content = (
+            str(request.table),
+            request.is_tested,
+            *((id(stack), stack.sent[name].tobytes()) for stack in own),
+        )
         if content not in packed:
             arrays = {str(place): stack.models[stack.sent[name]] for place, stack in enumerate(own)}
             work_request = request.model_copy(update={"kind": "work", "tasks": [s.task for s in own]})

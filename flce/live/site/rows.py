@@ -10,7 +10,7 @@ from flce.core.errors import InputError
 from flce.core.user_code import resolve
 from flce.data.cheats import claimed_rows
 from flce.data.federation import Samples
-from flce.data.profiles import summarise_client
+from flce.data.profiles import ClientSummary, summarise_client
 from flce.data.schema import Schema
 from flce.data.split.portions import Half, Portion, Shard, take_portion
 from flce.data.split.repeated_rows import distinct_rows, row_keys
@@ -37,14 +37,15 @@ class SiteRows:
         blocks: BlockPlan,
         seed: int,
         policy: SitePolicy,
-        *,
-        is_dealt: bool,
+        summary: ClientSummary | None,
+        is_first: bool,
     ) -> None:
+        """`summary` is that of the first fold. It stands for all, whose own could be subtracted from it."""
         if len(rows) < policy.min_label_rows:
             raise Refusal("It has so few rows that a summary would give them away.")
         self.schema, self._rows, self._seed, self._policy = schema, rows, seed, policy
         self.test = DividedRows(test, schema, blocks, policy.min_label_rows) if test else None
-        summary = summarise_client(rows, schema, fewest_rows=policy.min_label_rows)
+        self.summary = summary = summary or summarise_client(rows, schema, fewest_rows=policy.min_label_rows)
         self._n_half_rows = len(half := take_portion(rows, Half(), seed))
         self.holdings = Holdings(
             n_rows=claimed_rows(len(rows), rows.cheat),
@@ -57,7 +58,7 @@ class SiteRows:
             test_sums=self.test.described.summary.sums.tolist() if self.test else [],
             test_sets=_test_sets(self.test.described) if self.test else None,
             label_shares=summary.label_shares if policy.label_counts else None,
-            mean_row=summary.mean_row if policy.label_counts and not is_dealt else None,
+            mean_row=summary.mean_row if policy.label_counts and is_first else None,
             is_noisy=bool(policy.noise),
             models={name: source_digest(resolve("model", name)) for name in policy.allow_model},
         )

@@ -1,20 +1,40 @@
-"""flce's bytes as the content of a Flower message."""
+"""flce's bytes as a Flower message."""
 
-from flwr.app import Array, ArrayRecord, Message, RecordDict
+import secrets
+import time
+
+from flwr.app import Array, ArrayRecord, Message, Metadata, RecordDict
+from flwr.common.constant import SUPERLINK_NODE_ID
 
 MESSAGE_TYPE = "query.flce"
 KEY = "flce"
 
 
-def wrap(payload: bytes) -> RecordDict:
+def request_to(node: int, run: int, payload: bytes, seconds: float) -> Message:
+    """The random group makes the message's id one that no other site can guess."""
+    route = run, "", SUPERLINK_NODE_ID, node, ""
+    return _message(payload, Metadata(*route, secrets.token_hex(16), time.time(), seconds, MESSAGE_TYPE))
+
+
+def reply_to(request: Metadata, payload: bytes) -> Message:
+    """It bears the request's own times, so that a site's clock plays no part."""
+    route = request.run_id, "", request.dst_node_id, request.src_node_id, request.message_id
+    return _message(
+        payload, Metadata(*route, request.group_id, request.created_at, request.ttl, MESSAGE_TYPE)
+    )
+
+
+def _message(payload: bytes, metadata: Metadata) -> Message:
     """The bytes go as an array, because Flower sends arrays in chunks."""
     array = Array(dtype="uint8", shape=(len(payload),), stype="bytes", data=payload)
-    return RecordDict({KEY: ArrayRecord({KEY: array})})
+    message = Message(RecordDict({KEY: ArrayRecord({KEY: array})}), metadata=metadata)
+    vars(message.metadata)["_message_id"] = message.object_id  # The id has no setter.
+    return message
 
 
-def unwrap(message: Message) -> bytes | None:
-    """Return the bytes, or nothing if the message is another app's."""
+def unwrap(message: Message) -> bytes:
+    """Return the bytes. A message that is not flce's has none."""
     try:
-        return message.content.array_records[KEY][KEY].data if message.has_content() else None
+        return message.content.array_records[KEY][KEY].data if message.has_content() else b""
     except KeyError:
-        return None
+        return b""

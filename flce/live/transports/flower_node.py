@@ -1,205 +1,167 @@
-"""A SuperNode that answers with the installed flce, and never fetches an app.
+"""A site's end of the connection: a SuperNode that answers with the installed flce, and fetches no app.
 
-The program `flower-supernode` downloads each run's app bundle, and starts a process that imports it for every
-message. This node runs in the site's own process, on that program's connection to the SuperLink. TLS, node
-authentication, heartbeats and retries are Flower's. It calls neither `get_run` nor `get_fab`.
+The program `flower-supernode` downloads and runs whatever app the SuperLink hands it. This node uses only
+Flower's client for the Fleet API. Whatever goes wrong on the way, it joins again and is asked again.
 """
 
 import logging
-import ssl
+import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
-from unittest.mock import patch
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 
 import httpx
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import load_ssh_private_key
-from flwr.app import Error, Message
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, HEARTBEAT_PATIENCE, ErrorCode
-from flwr.supercore.address import parse_address
+from flwr.app import Message
+from flwr.app.message import remove_content_from_message
+from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, TIMESTAMP_HEADER
+from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto import fleet_pb2 as calls
+from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
+from flwr.proto.node_pb2 import Node as NodeId
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
+from flwr.supercore.inflatable import inflatable_protobuf_utils as objects
 from flwr.supercore.inflatable.inflatable_object import (
     get_all_nested_objects,
     get_object_tree,
     no_object_id_recompute,
 )
-from flwr.supercore.inflatable.inflatable_utils import pull_and_inflate_object_from_tree, push_objects
-from flwr.supercore.run import RunNotRunningException
-from flwr.supernode import fleet_http_connection
+from flwr.supercore.inflatable.inflatable_utils import (
+    ObjectPullError,
+    ObjectPushError,
+    pull_and_inflate_object_from_tree,
+    push_objects,
+)
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
+from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from flce.core.errors import InputError
-from flce.live.transports.flower_envelope import unwrap, wrap
+from flce.core.text import printable
+from flce.live.membership.invitation import ENROL, Enrolment, Invitation
+from flce.live.membership.keys import trusting
+from flce.live.transports.flower_envelope import reply_to, unwrap
 
-POLL_SECONDS = 1
-REJOIN_SECONDS = 3
-RETRY_SECONDS = 10
-"""Flower repeats a failed call for this long. After that, the node joins anew."""
-LINGER_SECONDS = HEARTBEAT_PATIENCE * HEARTBEAT_DEFAULT_INTERVAL
-"""A node that was killed counts as online for this long, and its key cannot join until then."""
-Answerer = Callable[[bytes], bytes]
+LONGEST_PAUSE, REJOIN_SECONDS, HEARTBEAT_SECONDS = 1.0, 3.0, HEARTBEAT_MIN_INTERVAL / 2
+TIMEOUT = httpx.Timeout(300, connect=20)
+"""A busy server or a thin line can make a request slow. Flower's own node gives up after 30 s."""
 log = logging.getLogger("flce")
 
 
-class Fleet(NamedTuple):
-    """What Flower's connection yields."""
-
-    node_id: int
-    receive: Callable[..., Any]
-    send: Callable[..., Any]
-    get_run: Callable[..., Any]
-    get_fab: Callable[..., Any]
-    pull_object: Callable[..., Any]
-    push_object: Callable[..., Any]
-    confirm_received: Callable[..., Any]
-
-
 class Node:
-    def __init__(
-        self, superlink: str, *, insecure: bool, root_certificates: Path | None, private_key: Path | None
-    ) -> None:
-        """Checks the address and the files. Nothing is sent before `serve`."""
-        if "://" in superlink or not (address := parse_address(superlink)):
-            raise InputError(f"Bad --superlink {superlink!r}. Write it as HOST:PORT.")
-        host, port, is_v6 = address
-        self._address = f"[{host}]:{port}" if is_v6 else f"{host}:{port}"
-        self._insecure = insecure
-        self._certificates = _read_certificates(root_certificates) if root_certificates else None
-        self._key = _read_key(private_key) if private_key else None
+    def __init__(self, invitation: Invitation, key: ec.EllipticCurvePrivateKey) -> None:
+        self._invitation, self._key, self._public_key = invitation, key, public_key_to_bytes(key.public_key())
+        self._url, self._tls = f"https://{invitation.address}", trusting(invitation.certificates)
+        self._clock_offset = timedelta()
 
-    def serve(self, answer: Answerer) -> NoReturn:
-        """Answer messages until the process is interrupted. A lost connection is made again."""
-        try:
-            while True:
-                # Flower's connection logs an error that is raised in this block, and does not pass it on.
-                with ExitStack() as connection:
-                    fleet = self._join(connection)
-                    _note(f"Joined {self._address} as node {fleet.node_id}. Ctrl-C leaves the federation.")
-                    _answer_all(fleet, answer)
-                _note("Lost the SuperLink. Joining again.")
-                time.sleep(REJOIN_SECONDS)
-        except KeyboardInterrupt as interrupt:
-            # Flower interrupts its own process when the SuperLink does not know the node.
-            if isinstance(interrupt.__context__, httpx.HTTPStatusError):
-                raise self._not_admitted() from None
-            raise
-
-    def _join(self, connection: ExitStack) -> Fleet:
-        keys = (self._key, self._key.public_key()) if self._key else None
-        first_refusal = None
-        while True:
-            opening = fleet_http_connection.http_request_response(
-                self._address, self._insecure, self._certificates, keys, max_wait_time=RETRY_SECONDS
-            )
+    def serve(self, answer: Callable[[bytes], bytes], is_over: Callable[[], bool]) -> None:
+        """Answer the server's messages until `is_over`."""
+        said = ""
+        while not is_over():
             try:
-                # Flower would end the process at the first failure, though most of them pass.
-                with patch.object(fleet_http_connection, "flwr_exit", _raise_again):
-                    return Fleet(*connection.enter_context(opening))
-            except httpx.TransportError as error:
-                if "[SSL" in str(error) and "EOF" not in str(error):
-                    raise InputError(
-                        f"No secure connection to {self._address} could be made ({error}). Give the "
-                        "operator's --root-certificates, and a host name that is in its certificate."
-                    ) from None
-                hint = " If it uses TLS, leave out --insecure." if self._insecure else ""
-                log.warning("The SuperLink at %s cannot be reached. Still trying.%s", self._address, hint)
-            except httpx.HTTPStatusError as error:
-                if error.response.is_server_error:
-                    log.warning("The SuperLink at %s reports a fault. Still trying.", self._address)
-                elif self._key is None or error.response.status_code != httpx.codes.PRECONDITION_FAILED:
-                    raise self._not_admitted() from None
-                elif time.monotonic() > (first_refusal := first_refusal or time.monotonic()) + LINGER_SECONDS:
-                    raise InputError(
-                        f"The SuperLink at {self._address} refuses this key. If another site uses it, give "
-                        "each its own --private-key. If not, have the operator register its public key."
-                    ) from None
-                else:
-                    log.warning(
-                        "The SuperLink refuses this key: it is not registered, it is in use, or its site was "
-                        "killed less than a minute ago. Trying for a minute."
-                    )
-            except RunNotRunningException:  # Flower raises this for every reply of "forbidden".
-                raise self._not_admitted() from None
-            time.sleep(REJOIN_SECONDS)
+                with self._joined() as (client, node):
+                    said = _note(f"Joined {self._invitation.address} as {self._invitation.site!r}.")
+                    _answer_all(client, node, answer, is_over)
+            except (httpx.HTTPError, ObjectPullError, ObjectPushError) as error:
+                if not is_over():
+                    cause = f"{self._cause(error)} Trying again until Ctrl-C."
+                    said = cause if cause == said else _note(cause)
+                    time.sleep(REJOIN_SECONDS)
 
-    def _not_admitted(self) -> InputError:
-        remedy = (
-            "Have the operator register its public key with flwr supernode register"
-            if self._key
-            else "If it admits only registered sites, give this site's --private-key"
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        """Sign a request with the server's time. Flower refuses a site whose clock is 5 s fast."""
+        stamp = (datetime.now(UTC) + self._clock_offset).isoformat()
+        context.request.headers.update({
+            FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(self._public_key).decode(),
+            TIMESTAMP_HEADER: stamp,
+            FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(self._key, stamp.encode())).decode(),
+        })  # fmt: skip
+        return call_next(context)
+
+    @contextmanager
+    def _joined(self) -> Iterator[tuple[FleetHttpClient, NodeId]]:
+        node, stop = self._enrol(), threading.Event()
+        leave = calls.DeactivateNodeRequest(node_id=node.node_id)
+        beat = SendNodeHeartbeatRequest(node=node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
+
+        def keep_beating() -> None:
+            while not stop.wait(HEARTBEAT_SECONDS):
+                with suppress(httpx.HTTPError):  # Flower's own heartbeat ends at the first fault.
+                    client.SendNodeHeartbeat(beat)
+
+        with FleetHttpClient(self._url, interceptors=[self], verify=self._tls, timeout=TIMEOUT) as client:  # type: ignore[arg-type]
+            with suppress(httpx.HTTPStatusError):  # A site that was killed still counts as online.
+                client.DeactivateNode(leave)
+            client.ActivateNode(
+                calls.ActivateNodeRequest(
+                    public_key=self._public_key, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
+                )
+            )
+            (heart := threading.Thread(target=keep_beating, daemon=True)).start()
+            try:
+                yield client, node
+            finally:
+                stop.set()
+                heart.join()
+
+    def _enrol(self) -> NodeId:
+        invitation = self._invitation
+        asked = Enrolment(site=invitation.site, token=invitation.token, public_key=self._public_key.decode())
+        reply = httpx.post(self._url + ENROL, json=asked.model_dump(), verify=self._tls, timeout=TIMEOUT)
+        if reply.status_code == httpx.codes.FORBIDDEN:
+            raise InputError(f"{invitation.address} does not admit this site. {printable(reply.text[:500])}")
+        self._clock_offset = parsedate_to_datetime(reply.raise_for_status().headers["date"]) - datetime.now(
+            UTC
         )
-        return InputError(f"The SuperLink at {self._address} does not admit this site. {remedy}.")
+        return NodeId(node_id=reply.json()["node"])
+
+    def _cause(self, error: Exception) -> str:
+        """Say what went wrong. Raise if trying again cannot help."""
+        address = self._invitation.address
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise InputError(
+                f"The certificate of {address} is not the invitation's ({error}). Check this machine's date, "
+                "ask the operator for a new invitation, or have your network pass this address on unopened."
+            ) from None
+        if isinstance(error, httpx.HTTPStatusError):
+            return f"{address} answered with status {error.response.status_code}."
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            return f"{address} cannot be reached ({error}): flce serve may not be running yet."
+        if isinstance(error, httpx.TimeoutException):
+            return f"A request to {address} took over {TIMEOUT.read:g} s."
+        if isinstance(error, ObjectPullError | ObjectPushError):
+            return "The server gave up on a message before all of it had passed. The line may be too slow."
+        return f"The connection to {address} broke."
 
 
-def _answer_all(fleet: Fleet, answer: Answerer) -> NoReturn:
-    last_run = None
-    while True:
-        try:
-            if (received := fleet.receive()) is None:
-                time.sleep(POLL_SECONDS)
-                continue
-            header, tree = received
-            if (run := header.metadata.run_id) != last_run:
-                _note(f"Answering run {(last_run := run)}.")
-            answer_message(fleet, run, tree, answer)
-        except RunNotRunningException:
-            _note("The run was stopped.")
-            time.sleep(POLL_SECONDS)
+def _answer_all(
+    client: FleetHttpClient, node: NodeId, answer: Callable[[bytes], bytes], is_over: Callable[[], bool]
+) -> None:
+    pause = 0.0
+    while not is_over():
+        time.sleep(pause := min(LONGEST_PAUSE, 0.02 + 1.2 * pause))  # In a run, the next message comes soon.
+        pulled = client.PullMessages(calls.PullMessagesRequest(node=node))
+        for header, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
+            request, pause = message_from_proto(header).metadata, 0.0
+            pull = objects.make_pull_object_fn_protobuf(client.PullObject, node, request.run_id)
+            message = pull_and_inflate_object_from_tree(tree, pull, lambda _: None, return_type=Message)
+            _send(client, node, reply_to(request, answer(unwrap(message))))
 
 
-def answer_message(fleet: Fleet, run: int, tree: Any, answer: Answerer) -> None:
-    """Fetch the message whose parts `tree` lists, and send the reply."""
-    message = pull_and_inflate_object_from_tree(
-        tree, partial(fleet.pull_object, run), partial(fleet.confirm_received, run), return_type=Message
-    )
-    _set_id(message, tree.object_id)
-    started = time.perf_counter()
-    if (request := unwrap(message)) is None:
-        log.warning("Run %d is not flce's, and was turned down.", run)
-        refusal = Error(ErrorCode.LOAD_CLIENT_APP_EXCEPTION, "This site answers only flce, and runs no app.")
-        reply = Message(refusal, reply_to=message)
-    else:
-        reply = Message(wrap(answer(request)), reply_to=message)
-    _set_id(reply, reply.object_id)
+def _send(client: FleetHttpClient, node: NodeId, reply: Message) -> None:
     with no_object_id_recompute():
-        wanted, session = fleet.send(reply, get_object_tree(reply), time.perf_counter() - started)
-        push = partial(fleet.push_object, run, session)
-        push_objects(get_all_nested_objects(reply), push, object_ids_to_push=wanted)
-
-
-def _set_id(message: Message, message_id: str) -> None:
-    """The id has no setter. Flower's own node sets it in this way."""
-    message.metadata.__dict__["_message_id"] = message_id
-
-
-def _raise_again(*_: object) -> NoReturn:
-    raise
-
-
-def _note(text: str) -> None:
-    log.info("%s %s", time.strftime("%Y-%m-%d %H:%M:%S"), text)
-
-
-def _read_certificates(path: Path) -> bytes:
-    content = path.read_bytes()
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=content.decode("ascii"))
-    except (ssl.SSLError, ValueError):
-        raise InputError(f"{path} holds no PEM certificate. Ask the operator for ca.crt.") from None
-    return content
-
-
-def _read_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    try:
-        key = load_ssh_private_key(path.read_bytes(), None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise InputError(
-            f"{path} is not an ECDSA private key without a passphrase. "
-            'Make one with: ssh-keygen -t ecdsa -b 384 -N "" -f site.key'
+        header, tree = message_to_proto(remove_content_from_message(reply)), get_object_tree(reply)
+        wanted = client.PushMessages(
+            calls.PushMessagesRequest(node=node, messages_list=[header], message_object_trees=[tree])
         )
-    return key
+        run = reply.metadata.run_id
+        push = objects.make_push_object_fn_protobuf(client.PushObject, node, run, wanted.session_id)
+        push_objects(get_all_nested_objects(reply), push, object_ids_to_push=set(wanted.objects_to_push))
+
+
+def _note(text: str) -> str:
+    log.info("%s %s", time.strftime("%X"), text)
+    return text

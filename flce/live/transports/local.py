@@ -26,9 +26,8 @@ def local_clients(
     for name in (name for name in names if names.count(name) > 1):
         raise InputError(f"Two clients are named {name!r}. Rename one, or its file.")
     check_test_order(files, data.client_test)
-    # Whoever runs this can read the files anyway, so by default nothing is withheld.
-    trusting = {"min_label_rows": 1, "share_errors": True, "share_groups": True, "allow_model": allow_model}
-    trusting |= {"min_part_rows": 1, "allow_encoder": [data.encoder] if data.encoder else []}
+    # The limits are those of `flce join`, so that a rehearsal pays what the real run will.
+    trusting = {"share_errors": True, "allow_model": allow_model, "allow_encoder": data.encoder or ()}
     policy = SitePolicy.parse(trusting | {name.replace("-", "_"): value for name, value in options.items()})
     if policy.log:
         policy.log.mkdir(parents=True, exist_ok=True)
@@ -38,7 +37,13 @@ def local_clients(
     for name, file, test in zip_longest(names, files, data.client_test):
         own = policy.replace(log=policy.log / f"{name}.jsonl") if policy.log else policy
         sites[name] = partial(
-            Site, name, file, own, execution.replace(threads=threads), test=test, attack=attacks.get(name)
+            Site,
+            file,
+            own,
+            execution.replace(threads=threads),
+            plan=None,
+            test=test,
+            attack=attacks.get(name),
         )
     return LocalProcesses(sites)
 

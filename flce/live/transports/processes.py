@@ -36,33 +36,33 @@ class LocalProcesses(Transport):
         self._running: dict[str, tuple[Any, socket.socket]] = {}
         self._threads = ThreadPoolExecutor(len(sites), thread_name_prefix="flce client")
 
-    def nodes(self) -> list[str]:
+    def names(self) -> list[str]:
         return list(self._sites)
 
     def exchange(
         self, requests: Mapping[str, bytes], timeout: float, most_bytes: int
     ) -> dict[str, bytes | NoReply]:
-        for node in requests.keys() - self._running.keys():
-            self._running[node] = _start(self._sites[node])
+        for name in requests.keys() - self._running.keys():
+            self._running[name] = _start(self._sites[name])
         calls = {
-            node: self._threads.submit(_call, self._running[node][1], request, most_bytes)
-            for node, request in requests.items()
+            name: self._threads.submit(_call, self._running[name][1], request, most_bytes)
+            for name, request in requests.items()
         }
         done, _ = wait(calls.values(), timeout)
-        late = NoReply(f"did not answer within {timeout:g} s")
-        replies = {node: call.result() if call in done else late for node, call in calls.items()}
-        for node, reply in replies.items():
+        late = NoReply.late(timeout)
+        replies = {name: call.result() if call in done else late for name, call in calls.items()}
+        for name, reply in replies.items():
             if isinstance(reply, NoReply):
-                self._stop(node)
+                self._stop(name)
         return replies
 
     def close(self) -> None:
-        for node in list(self._running):
-            self._stop(node)
+        for name in list(self._running):
+            self._stop(name)
         self._threads.shutdown()
 
-    def _stop(self, node: str) -> None:
-        process, pipe = self._running.pop(node)
+    def _stop(self, name: str) -> None:
+        process, pipe = self._running.pop(name)
         process.kill()  # This also ends the call that waits for it.
         process.join()
         pipe.close()
@@ -96,7 +96,7 @@ def _call(pipe: socket.socket, request: bytes, most_bytes: int) -> bytes | NoRep
         reply = _receive(pipe, most_bytes)
     except (EOFError, OSError):
         return NoReply("ended without a reply, perhaps for lack of memory")
-    return reply or NoReply(f"sent more than the {most_bytes:,} bytes that a reply can have")
+    return reply or NoReply.too_long(most_bytes)
 
 
 def _send(pipe: socket.socket, message: bytes) -> None:

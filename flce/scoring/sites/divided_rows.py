@@ -21,7 +21,7 @@ class DividedRows:
     def __init__(self, rows: Samples, schema: Schema, plan: BlockPlan, fewest: int = 1) -> None:
         """`fewest` is the least number of rows that may stand behind a sum."""
         self.rows = rows
-        self._sets, self.described = divide(rows, schema, plan, fewest)
+        self._sets, self.cells, self.described = divide(rows, schema, plan, fewest)
 
     def report(self, scores: Tensor, groups: Iterable[Tensor], form: ReportForm) -> Report:
         """Report on models, from their scores on these rows and their outputs (models, rows, outputs).

@@ -65,15 +65,21 @@ def class_sets(schema: Schema) -> tuple[str, ...]:
     return schema.classes if len(schema.classes) <= MOST_CLASS_SETS else ()
 
 
-def divide(rows: Samples, schema: Schema, plan: BlockPlan, fewest: int = 1) -> tuple[RowSets, SiteTestRows]:
-    """Divide a site's test rows. No block holds under `fewest` groups, and no slice under `fewest` rows."""
+def divide(
+    rows: Samples, schema: Schema, plan: BlockPlan, fewest: int = 1
+) -> tuple[RowSets, np.ndarray, SiteTestRows]:
+    """Divide a site's test rows. Also return each row's cell, which is what a block and a slice share.
+
+    No block holds under `fewest` groups, and no cell under `fewest` rows.
+    """
     n_groups = len(rows) if rows.groups is None else len(np.unique(rows.groups))
     wanted = max(plan.fewest, round(len(rows) / plan.rows) if plan.rows else 0)
     n_blocks = max(1, min(wanted, N_BLOCKS, len(rows) // FEWEST_BLOCK_ROWS, n_groups // fewest))
-    blocks = assign_blocks(len(rows), rows.groups, n_blocks) if rows.blocks is None else rows.blocks
-    n_blocks, classes = int(blocks.max()) + 1, class_sets(schema)
     named = np.empty(0, str) if rows.slices is None else _without_small_slices(rows.slices, fewest)
     names, slices = np.unique(named, return_inverse=True)
+    together = _packets(slices, rows.groups, fewest) if len(names) and fewest > 1 else rows.groups
+    blocks = assign_blocks(len(rows), together, n_blocks) if rows.blocks is None else rows.blocks
+    n_blocks, classes = int(blocks.max()) + 1, class_sets(schema)
     sets = RowSets(len(rows), [(blocks, n_blocks), (rows.targets, len(classes)), (slices, len(names))])
     # With the features in it, the digest cannot confirm a guess at each row's slice.
     content = hashlib.sha256(rows.features.tobytes() + np.append(blocks, slices).astype("<i8").tobytes())
@@ -81,7 +87,17 @@ def divide(rows: Samples, schema: Schema, plan: BlockPlan, fewest: int = 1) -> t
         (), n_blocks, classes, tuple(map(str, names)), 1, content.hexdigest(), rows.dealt_from
     )
     summaries = summarise_targets(rows.targets, schema), summarise_targets(rows.targets, schema, sets)
-    return sets, SiteTestRows(rows.digest, breakdown, *summaries)
+    cells = blocks + n_blocks * slices if len(names) else blocks
+    return sets, cells, SiteTestRows(rows.digest, breakdown, *summaries)
+
+
+def _packets(slices: np.ndarray, groups: np.ndarray | None, fewest: int) -> np.ndarray:
+    """Cut each slice at random into packets of at least `fewest` groups, or leave it whole."""
+    units, packets = assign_blocks(len(slices), groups, len(slices)), np.empty(len(slices), int)
+    for number in range(slices.max() + 1):
+        distinct, ranks = np.unique_inverse(units[slices == number])
+        packets[slices == number] = number * len(slices) + ranks % max(1, len(distinct) // fewest)
+    return packets
 
 
 def _without_small_slices(slices: np.ndarray, fewest: int) -> np.ndarray:

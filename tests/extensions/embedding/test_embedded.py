@@ -352,7 +352,7 @@ def test_sites_whose_copies_of_the_encoder_differ_are_named(bert):
         messages(seed).to_csv(path, index=False)
     policy = SitePolicy.parse({"min_label_rows": 1, "min_part_rows": 1})
     sites = [
-        Site(path.stem, path, policy, Execution(threads=1), reading={"encoder": own})
+        Site(path, policy, Execution(threads=1), plan=None, reading={"encoder": own})
         for path, own in zip(files, [bert, "other"], strict=True)
     ]
     with pytest.raises(InputError, match=r"copies of the encoder some/model differ.*north.*south"):

@@ -1,0 +1,47 @@
+"""flce serve"""
+
+from flce.data.load.settings import DataSettings
+from flce.data.settings import TableSettings
+from flce.live.protocol.settings import LiveSettings
+from flce.pipelines.commands.estimate import estimate_and_show
+from flce.pipelines.deployment.settings import Serving
+from flce.pipelines.estimate.settings import LAST_SECTIONS, PayoutSettings
+from flce.pipelines.settings.shared import Output
+from flce.pipelines.settings.values import Values, take
+from flce.pipelines.terminal.parsing import command
+from flce.settings import MethodSettings
+from flce.training.settings import Training
+from flce.utilities.settings import GameSettings
+
+AT_THE_SERVER = {"test", "weighting", "folds", "encoding_from"}
+POOLED_DATA = DataSettings.model_fields.keys() - TableSettings.model_fields.keys() - AT_THE_SERVER
+
+
+@command(
+    {
+        "Server": [Serving, LiveSettings],
+        "Data": [DataSettings],
+        "Training": [Training],
+        "Game": [GameSettings],
+        "Method": [MethodSettings],
+        **LAST_SECTIONS,
+    },
+    without={*POOLED_DATA, "client_column", "live", "site_options", "scheduler"},
+    first=("address", "site", "target", "pot", "output"),
+)
+def serve(values: Values) -> None:
+    """Invite sites, wait until they join, value their data where it is, and send each its statement.
+
+    \b
+    flce serve --address flce.example.org --site north --site south --target outcome --pot 1000
+
+    The result goes to --output, or to the folder result.
+    """
+    from flce.pipelines.deployment.serving import invite
+    from flce.pipelines.outputs.folders import check_output
+
+    values = {"output": "result", **values, "live": "flower"}
+    take(values, PayoutSettings)
+    check_output(take(values, Output).output, "estimate", ())
+    invite(values)
+    estimate_and_show(values)
