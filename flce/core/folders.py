@@ -27,8 +27,9 @@ _UNFINISHED, _FINISHED, _LOCK = ".flce-replacing", ".flce-replaced", ".flce-lock
 def replacing_files(folder: Path) -> Iterator[tuple[Path, list[Path]]]:
     """Yield a folder to fill with new files, and a list to fill with the paths of files to remove.
 
-    When the block ends, all these changes are made to `folder`, or none. Its other files stay. Until the last
-    rename, a hidden folder holds all that it takes to undo them, even after the process is killed.
+    When the block ends, all these changes are made to `folder`, or none. Its other files stay. For a moment,
+    each file is a link that leads through one more link, `shown`, to its old or its new content. Turning that
+    one link changes them all, so a killed process leaves the old files or the new ones for any reader.
     """
     work, removing = folder / _UNFINISHED, list[Path]()
     folder.mkdir(parents=True, exist_ok=True)
@@ -41,22 +42,47 @@ def replacing_files(folder: Path) -> Iterator[tuple[Path, list[Path]]]:
             for name in names:
                 with (work / "new" / name).open("rb+") as file:
                     os.fsync(file.fileno())
-                if not os.path.lexists(folder / name):
-                    with_parents(work / "added" / name).touch()
-            # All old files leave before a new one comes, so that nobody sees a mixture.
-            for path in filter(os.path.lexists, [*(folder / name for name in names), *removing]):
-                if path.is_dir():
-                    raise IsADirectoryError(errno.EISDIR, "A folder has the name of a file", str(path))
-                path.replace(with_parents(work / "old" / path.relative_to(folder)))
-            for name in names:
-                (work / "new" / name).replace(with_parents(folder / name))
-            work.replace(folder / _FINISHED)
+            has_links = _prepare_links(work)
+            names += [path.relative_to(folder) for path in removing if os.path.lexists(path)]
+            for name in dict.fromkeys(names):
+                _set_aside(folder, name, has_links=has_links)
+            (work / "pending").replace(work / "shown")
         finally:
-            _undo(folder)
+            _settle(folder)
+
+
+def _prepare_links(work: Path) -> bool:
+    """Make `shown`, and `pending` to take its place. Say whether the file system has the links for that."""
+    try:
+        (work / "shown").symlink_to("old", target_is_directory=True)
+        (work / "pending").symlink_to("new", target_is_directory=True)
+    except OSError:
+        (work / "pending").touch()
+        return False
+    return True
+
+
+def _set_aside(folder: Path, name: Path, *, has_links: bool) -> None:
+    """Keep a file in `old`, and put a link in its place. Without links, it is absent until it is settled."""
+    work, path = folder / _UNFINISHED, with_parents(folder / name)
+    old = with_parents(work / "old" / name)
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "A folder has the name of a file", str(path))
+    if has_links and os.path.lexists(path):
+        try:
+            os.link(path, old, follow_symlinks=False)
+        except (OSError, NotImplementedError):  # Such as for the file of another user.
+            shutil.copy2(path, old, follow_symlinks=False)
+    with_parents(work / "unsettled" / name).touch()
+    if has_links:
+        (work / "link").symlink_to(os.path.relpath(work.resolve() / "shown" / name, path.parent.resolve()))
+        (work / "link").replace(path)
+    elif os.path.lexists(path):
+        path.replace(old)
 
 
 def restore_interrupted(folder: Path) -> None:
-    """Put back the files that a killed process was replacing. Call it before reading a result."""
+    """Make plain files of those that a killed process was replacing. Call it before reading a result."""
     for place in (folder.resolve().parent, folder):  # A comparison replaces its methods' folders too.
         if (place / _UNFINISHED).exists():
             with _locked(place):
@@ -66,21 +92,26 @@ def restore_interrupted(folder: Path) -> None:
 def _restore(folder: Path) -> None:
     """The folder may be a stranger's, whose links must not lead flce to move files outside it."""
     work = folder / _UNFINISHED
-    targets = [folder / name for part in ("added", "old") for name in _files_in(work / part)]
-    for path in (work, work / "old", *(target.parent for target in targets)):
+    names, sides = _files_in(work / "unsettled"), (folder, work / "old", work / "new")
+    for path in (work, *((side / name).parent for side in sides for name in names)):
         if not path.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{path} is a link, so flce cannot restore the files in {work}. Remove either.")
-    _undo(folder)
+    _settle(folder)
 
 
-def _undo(folder: Path) -> None:
+def _settle(folder: Path) -> None:
+    """Put the files that are shown in place of their links. This too can be killed, and begun again."""
     work = folder / _UNFINISHED
-    for name in _files_in(work / "added"):
-        (folder / name).unlink(missing_ok=True)
-    for name in _files_in(work / "old"):
-        (work / "old" / name).replace(with_parents(folder / name))
-    for spent in (work, folder / _FINISHED):
-        shutil.rmtree(spent, ignore_errors=True)
+    side = work / ("old" if os.path.lexists(work / "pending") else "new")
+    for name in _files_in(work / "unsettled"):
+        if os.path.lexists(side / name):
+            (side / name).replace(with_parents(folder / name))
+        elif not (folder / name).exists():
+            (folder / name).unlink(missing_ok=True)  # The link to a file that this side lacks.
+    shutil.rmtree(folder / _FINISHED, ignore_errors=True)
+    if work.exists():  # Removing it piece by piece could change which side counts.
+        work.replace(folder / _FINISHED)
+        shutil.rmtree(folder / _FINISHED, ignore_errors=True)
 
 
 @contextmanager

@@ -5,11 +5,13 @@ import json
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import flce
 from flce.core.errors import InputError
+from flce.core.folders import with_parents
 from flce.pipelines.cli import run
 from flce.pipelines.outputs.folders import check_output
 from flce.pipelines.outputs.valuation_files import write_valuation
@@ -84,35 +86,44 @@ def test_a_failure_midway_restores_the_earlier_result(flce_json, capsys, monkeyp
 
 
 @pytest.mark.slow
-def test_a_kill_at_any_step_leaves_the_old_result_or_the_new(flce_json, monkeypatch):
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_kill_at_any_step_leaves_the_old_result_or_the_new(has_links, flce_json, monkeypatch):
     """A copy of the folder before each rename is what kill -9 would leave."""
-    flce_json(f"estimate {GAME} --pot 5 --output out")
+    flce_json(f"estimate {GAME} --pot 5 --statements --output out")
     Path("out/mine.txt").write_text("mine")
+    Path("game.csv").write_text("coalition,utility\na,1\nc,2\na+c,5\n")
     old, rename, killed = contents("out"), Path.replace, []
 
     def copy_and_rename(source, target):
         if Path(target).parts[0] == "out":
-            killed.append(shutil.copytree("out", f"killed/{len(killed)}"))
+            killed.append(shutil.copytree("out", f"killed/{len(killed)}", symlinks=True))
         return rename(source, target)
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", copy_and_rename)
+        if not has_links:
+            patch.setattr(Path, "symlink_to", Mock(side_effect=OSError(errno.EPERM, "No links here")))
         flce_json(f"estimate {GAME} --method individual --pot 50 --statements --output out")
     new = contents("out")
-    assert len(killed) > 10 and new != old
+    assert len(killed) > 10 and new != old and not any(map(Path.is_symlink, Path("out").rglob("*")))
     for number, folder in enumerate(killed):
         shutil.rmtree("out")
         shutil.move(folder, "out")
+        seen = {name: content for name, content in contents("out").items() if ".flce-" not in name}
         (flce.load_valuation, check_output)[number % 2](Path("out"))
-        assert contents("out") in (old, new)
+        settled = {name: content for name, content in contents("out").items() if ".flce-" not in name}
+        assert settled in (old, new) and not any(map(Path.is_symlink, Path("out").glob("[!.]*")))
+        assert seen == settled or not has_links
 
 
-def test_a_strangers_folder_cannot_make_flce_move_files_outside_it(flce_error):
-    Path("out/.flce-replacing/old/link").mkdir(parents=True)
-    Path("out/.flce-replacing/old/link/game.csv").write_text("planted")
-    Path("out/link").symlink_to(Path.cwd())
+@pytest.mark.parametrize("link", ["link", ".flce-replacing/new/link"])
+def test_a_strangers_folder_cannot_make_flce_move_files_outside_it(link, flce_error):
+    before = Path("game.csv").read_text()
+    for place in {".flce-replacing/unsettled/link", ".flce-replacing/new/link"} - {link}:
+        with_parents(Path("out", place, "game.csv")).write_text("planted")
+    with_parents(Path("out", link)).symlink_to(Path.cwd())
     assert "is a link" in flce_error("verify out")
-    assert Path("game.csv").read_text() != "planted"
+    assert Path("game.csv").read_text() == before
 
 
 @pytest.mark.slow
