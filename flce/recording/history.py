@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from flce.core.progress import Progress
 from flce.recording import manifest as files
 from flce.recording.arrays import list_names
 from flce.recording.learnt import learnt_arrays, possible_statistics
-from flce.recording.manifest import Manifest, RoundEntry
+from flce.recording.manifest import Manifest, RoundEntry, Slot
 from flce.recording.masks import MaskCheck
 from flce.recording.replies import ReplySampler, near_zero, refuse_differences
 from flce.recording.scoring import RecordingScorer
@@ -37,15 +37,12 @@ TOLERANCE = 0.01
 class _RecordedServer(Server):
     """Flower steps every array, buffers too. A recording says where and when its server did otherwise."""
 
-    manifest: Manifest
+    layout: list[Slot]
+    rate: float = 1.0
 
     def apply(self, params: Tensor, update: Tensor, state: State, round_number: int) -> tuple[Tensor, State]:
         change, state = self.strategy.step(update, state, round_number)
-        layout, rounds = self.manifest.layout, self.manifest.rounds
-        if (
-            rate := next((each.rate for each in rounds if each.step == round_number and each.weights), 1)
-        ) != 1:
-            change = rate * change
+        layout, change = self.layout, change if self.rate == 1 else self.rate * change
         if any(averaged := [slot.averaged for slot in layout]):
             entries = torch.from_numpy(np.repeat(averaged, [slot.size for slot in layout]))
             change = torch.where(entries, update, change)
@@ -78,7 +75,8 @@ class RecordedHistory(History):
             )
         self._initial = initial
         training = {"strategy": manifest.strategy or "fedavg", "strategy_options": manifest.strategy_options}
-        server = _RecordedServer(build_strategy(Training.parse(training)), manifest.n_params, manifest)
+        server = _RecordedServer(build_strategy(Training.parse(training)), manifest.n_params, manifest.layout)
+        self._server_at = partial(replace, server)
         range_ = {"first_round": first_round} if first_round > 1 else {}
         super().__init__(
             clients,
@@ -171,7 +169,8 @@ class RecordedHistory(History):
             stored = torch.tensor(self._read(number))
             if entry.weights:
                 weights = np.array(list(entry.weights.values()))
-                round_ = Round(number, start, stored[1:], weights, state, stored[0], entry.step)
+                server = self._server_at(rate=entry.rate)
+                round_ = Round(number, start, stored[1:], weights, state, stored[0], entry.step, server)
                 state = replay(self, round_, np.ones((1, len(weights)), bool), start[None], state)[1]
             start = stored[0]
         return state
@@ -189,7 +188,8 @@ class RecordedHistory(History):
         updates, weights = np.zeros((len(self.clients), len(start)), np.float32), np.zeros(len(self.clients))
         updates[rows], weights[rows] = stored[1:], list(entry.weights.values())
         place, end = number - self.first_round + 1, torch.tensor(stored[0])
-        return Round(place, start, torch.from_numpy(updates), weights, state, end, entry.step)
+        server = self._server_at(rate=entry.rate)
+        return Round(place, start, torch.from_numpy(updates), weights, state, end, entry.step, server)
 
     def _damaged(self, number: int, problem: str) -> InputError:
         earlier = f", or value the rounds before it with --rounds {number - 1}" * (number > self.first_round)

@@ -42,6 +42,8 @@ class Round:
     """(params,): the global model that the round produced."""
     step: int | None = None
     """The strategy's own count of rounds, if it is not `number`: a restarted server counts from 1 again."""
+    server: Server | None = None
+    """The server of this round, if it is not the same in all, as under a schedule of its learning rate."""
 
     @property
     def present(self) -> np.ndarray:

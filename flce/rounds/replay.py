@@ -34,7 +34,7 @@ def replay(
     rows = coalitions * round_.weights.astype(float)
     weights = params.new_tensor(rows / rows.sum(axis=1, keepdims=True))
     with history.limit_threads():
-        return history.server.aggregate(
+        return (round_.server or history.server).aggregate(
             params, round_.updates[None], weights, state, round_.step or round_.number
         )
 

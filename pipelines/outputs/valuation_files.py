@@ -26,6 +26,8 @@ def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> 
     preview = utility_table(valuation).slice(0, PREVIEW_ROWS).to_pandas()
     members = preview.pop("members")
     preview.insert(0, "coalition", members.map("+".join))
+    if "round" in preview:  # Round 0 stands for the game of all rounds.
+        preview.loc[preview["round"] > 0, "round"] += round_numbers(valuation, 1).start - 1
     if not all(as_text(name) == name and reads_back(name) for name in valuation.contributions):
         preview[EXACT_MEMBERS] = [json.dumps(list(names), ensure_ascii=False) for names in members]
     write_csv(preview, folder / "utilities.csv")

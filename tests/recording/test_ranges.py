@@ -86,6 +86,7 @@ def test_files_and_pages_count_rounds_as_the_recording_does(flce_json):
     valuation = value("multi-round", from_round=4)
     assert "every round, from 4 to 5" in flce.report(valuation, output="out").to_html()
     assert pd.read_csv("out/by_round.csv")["round"].tolist() == [4, 4, 5, 5]
+    assert set(pd.read_csv("out/utilities.csv")["round"]) - {0} == {4, 5}
     with pytest.MonkeyPatch.context() as patch:  # As earlier releases wrote it.
         patch.setattr("flce.pipelines.outputs.valuation_files.round_numbers", lambda _, n: range(1, n + 1))
         flce.report(valuation, output="earlier")
@@ -99,3 +100,14 @@ def test_a_recording_of_an_earlier_release_gets_the_same_defaults():
     Path("run/recording.json").write_text(json.dumps(manifest))
     assert flce.estimate(open_recording("run", model=linear)).method == "levelled-blend"
     assert flce.estimate(open_recording("run")).utility == "levelled-cosine"
+
+
+def test_each_round_keeps_its_own_rate_when_a_restarted_server_counts_from_1_again():
+    model = initial()
+    recorder = Recorder("run", model, strategy="fedavg")
+    for step, rate in [(1, 1.0), (2, 0.5), (1, 0.25), (2, 2.0)]:
+        replies, mean = play(model)
+        model = {name: model[name] + rate * (mean[name] - model[name]) for name in model}
+        recorder.add_round(replies, model, step=step, rate=rate)
+    history = open_recording("run")
+    assert len(list(history)) == 4 and history.diagnostics["replay_gap"] < 1e-4
