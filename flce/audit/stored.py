@@ -48,6 +48,8 @@ class Audit(BaseModel):
     withhold_flagged: bool = False
     withholds_by_default: bool = False
     """Whether `withhold_flagged` was not asked for. Clients that cannot be examined are then paid."""
+    withholding_declined: bool = False
+    """Whether the user said that nothing is to be withheld. That also holds for a pot that comes later."""
     withheld: dict[str, str] | None = None
     """With `withhold_flagged`, what each flagged or unexamined client earned. Its payout is then zero."""
     payout_intervals: dict[str, tuple[str, str]] | None = None

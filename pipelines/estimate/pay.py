@@ -47,6 +47,14 @@ def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSetti
     return audit.with_payouts(valuation, settings.money)
 
 
+def pay_as_asked(
+    valuation: Valuation, screening: Screening | None, settings: PayoutSettings, facts: Audit
+) -> Audit:
+    """Pay by the user's own settings, and note the choice. A comparison withholds nothing, but unasked."""
+    noted = facts.model_copy(update={"withholding_declined": not settings.withhold_flagged})
+    return pay(valuation, screening, settings, noted)
+
+
 def source_facts(valuation: Valuation, inputs: Inputs | None, warnings: list[str] | None = None) -> Audit:
     """Return an unpaid audit with what only the source knows: attendance, and the clients' profiles."""
     facts = Audit(warnings=warnings)

@@ -11,7 +11,7 @@ from flce.audit.stored import STATEMENTS, Audit, broken_seals
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
 from flce.core.valuation import Valuation
-from flce.pipelines.estimate.pay import PaidResult, pay, require_examined
+from flce.pipelines.estimate.pay import PaidResult, pay_as_asked, require_examined
 from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.outputs.folders import RESULT_FILES, VALUATION, check_output
 from flce.pipelines.outputs.saving import results_folder
@@ -39,7 +39,7 @@ def rewrite_report(
         settings = _settings(audit, values)
         if settings.requires_examination and not audit.withheld_unexamined:  # What is withheld may stay so.
             require_examined(audit.screening)
-        earlier_pot, audit = audit.pot, pay(valuation, audit.screening, settings, audit)
+        earlier_pot, audit = audit.pot, pay_as_asked(valuation, audit.screening, settings, audit)
         output = output or (Path(f"report-{run_id[:8]}") if run_id else folder)
         in_place = output.exists() and output.samefile(folder)
         if not in_place:
@@ -58,7 +58,7 @@ def _settings(audit: Audit, values: Values) -> PayoutSettings:
     """Return the settings that the audit was saved with, changed by those that are given."""
     had_statements = any(name.startswith(f"{STATEMENTS}/") for name in audit.files)
     saved: Values = {"pot": audit.pot, "statements": had_statements}
-    if audit.pot and not audit.withholds_by_default:
+    if audit.withholding_declined or (audit.pot and not audit.withholds_by_default):
         saved["withhold_flagged"] = audit.withhold_flagged
     return take(saved | {name: value for name, value in values.items() if value is not None}, PayoutSettings)
 

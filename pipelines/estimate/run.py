@@ -9,7 +9,13 @@ from flce.audit.detectors.screening import screen, screen_record, value_and_scre
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.pipelines.estimate.open import Inputs
-from flce.pipelines.estimate.pay import PaidResult, pay, require_examinable, require_examined, source_facts
+from flce.pipelines.estimate.pay import (
+    PaidResult,
+    pay_as_asked,
+    require_examinable,
+    require_examined,
+    source_facts,
+)
 from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
@@ -33,7 +39,7 @@ def run_estimate(
     else:
         valuation, screening = value_repeats(inputs.subject, inputs.settings, progress), None
     valuation = replace(valuation, settings={**inputs.provenance, **valuation.settings})
-    audit = pay(valuation, screening, settings, source_facts(valuation, inputs, list(warnings)))
+    audit = pay_as_asked(valuation, screening, settings, source_facts(valuation, inputs, list(warnings)))
     return PaidResult(valuation, audit, settings, inputs)
 
 
@@ -47,7 +53,7 @@ def examine_and_pay(valuation: Valuation, inputs: Inputs | None, settings: Payou
         screening = screen_record(valuation)
         if settings.requires_examination:
             require_examined(screening)
-    audit = pay(valuation, screening, settings, source_facts(valuation, inputs))
+    audit = pay_as_asked(valuation, screening, settings, source_facts(valuation, inputs))
     return PaidResult(valuation, audit, settings)
 
 

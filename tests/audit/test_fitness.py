@@ -120,6 +120,12 @@ def test_a_flagged_client_s_amount_is_withheld_unless_the_user_says_otherwise(es
     assert command("report out --pot 90")[1]["withheld"] is None
 
 
+@pytest.mark.parametrize(("option", "withheld"), [("", ["x"]), ("--no-withhold-flagged", [])])
+def test_the_choice_to_withhold_holds_for_a_later_pot(option, withheld, estimate, flce_json, command):
+    flce_json(f"{estimate} --attack replicate --attack-ratio 3 {option} --output out --no-tracking")
+    assert list(command("report out --pot 90")[1]["withheld"] or ()) == withheld
+
+
 def test_by_default_those_who_cannot_be_examined_are_paid_and_booked(estimate, flce_json, command):
     found = flce_json(f"{estimate} --utility data-quantity --pot 90 --output out --no-tracking")
     assert set(found["payouts"].values()) == {"30.00"} and command("ledger add out --period Q1")[0] == 0
