@@ -35,6 +35,10 @@ class Reason(Validated):
     reason: str | None = Field(None, max_length=1_000, description="Why, for the record.")
 
 
+class OwnMethod(Validated):
+    method: str | None = Field(None, description="The own method that was used. Naming it lets it run.")
+
+
 class Exporting(Validated):
     output: Path = Field(Path(), description="The folder to write to; by default the working folder.")
 
@@ -44,14 +48,20 @@ class Checking(Validated):
     result: tuple[str, ...] = Field((), description="A period's folder or run, to compare. Repeat for more.")
 
 
-@command({"Options": [Stored, PeriodName, Reason, LedgerFile, Output]}, without=ONLY_JSON, argument="result")
+@command(
+    {"Options": [Stored, PeriodName, Reason, OwnMethod, LedgerFile, Output]},
+    without=ONLY_JSON,
+    argument="result",
+)
 def add(values: Values) -> None:
     """Enter RESULT, a folder or a run's id, as a period. It must divide a pot.
 
-    A result that is not fit to pay by, or that pays a flagged client, needs a --reason.
+    A result that is not fit to pay by, or that pays a flagged client, needs a --reason. So does one from a
+    method of your own, unless you name that with --method, so that its contributions are computed again.
     """
     period, book = _required(take(values, PeriodName).period, "period"), _open(values)
-    book.add(take(values, Stored).result or "", period, reason=take(values, Reason).reason)
+    reason, method = take(values, Reason).reason, take(values, OwnMethod).method
+    book.add(take(values, Stored).result or "", period, reason=reason, method=method)
     _show(values, book.path)
 
 

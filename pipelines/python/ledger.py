@@ -34,14 +34,18 @@ class Ledger:
     def __init__(self, path: Location) -> None:
         self.path = Path(path).expanduser()
 
-    def add(self, result: Location, period: str, *, reason: str | None = None) -> str:
+    def add(
+        self, result: Location, period: str, *, reason: str | None = None, method: str | None = None
+    ) -> str:
         """Enter a result under a period's name. It is a folder or a run's id, and must divide a pot.
 
         A result that is not fit to pay by, or pays a flagged client, needs a `reason`, which is recorded.
+        So does one whose contributions cannot be computed again. A method of your own is run for that only
+        if you name it as `method`.
         """
         if not isinstance(result, str | PathLike):
             raise InputError("Give the folder of a saved result, such as the `output` of flce.report.")
-        valuation, audit, folder = verified_result(fspath(result))
+        valuation, audit, folder, why_not_replayed = verified_result(fspath(result), method)
         if audit.paid_unexamined:
             raise InputError(
                 f"{withholding_warning(audit)} Run flce estimate again, or pay everybody unexamined with "
@@ -56,6 +60,11 @@ class Ledger:
             )
         if valuation.why_unfit and not event.reason:
             raise InputError(f"{valuation.why_unfit} To book them all the same, say why with --reason.")
+        if why_not_replayed and not event.reason:
+            raise InputError(
+                f"The contributions were not computed again. {why_not_replayed} To book them on trust, or "
+                f"after flce verify {result} has checked them against the data, say so with --reason."
+            )
 
         def next_event(entries: list[Entry]) -> Event:
             accounts = _sound_accounts(entries, self.path)

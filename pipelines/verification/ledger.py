@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from flce.audit.accounts import broken_rules, period_of
 from flce.audit.ledger import Entry, Period, Unreadable, broken_links, read_entries
@@ -14,22 +14,37 @@ from flce.core.progress import Progress
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import counted
 from flce.pipelines.report.files import open_result
-from flce.pipelines.verification.run import run_checks
+from flce.pipelines.verification.run import needed_checks, run_checks
 
 
 class NotVerified(InputError):
     """A result fails its own checks."""
 
 
-def verified_result(result: str | None) -> tuple[Valuation, Audit, Path | None]:
-    """Open a result that divides a pot, and in which `flce verify` finds no fault. A run has no folder."""
+class Payable(NamedTuple):
+    valuation: Valuation
+    audit: Audit
+    folder: Path | None
+    """A run has none."""
+    why_not_replayed: str | None
+    """Set if the contributions could not be computed again, and so are taken on trust."""
+
+
+def verified_result(result: str | None, method: str | None = None) -> Payable:
+    """Open a result that divides a pot, and in which `flce verify` finds no fault.
+
+    A user's own method is run only if it is named as `method`.
+    """
     with open_result(result) as saved:
-        checks = run_checks(saved, None, {}, Progress())
+        checks = run_checks(saved, None, {"method": method} if method else {}, Progress())
     for problem in (problem for check in checks for problem in check.problems):
         raise NotVerified(f"{result} does not verify: {problem} See flce verify {result}.")
     if saved.audit is None or saved.audit.pot is None:
         raise InputError(f"{result} divides no pot. Give it one first: flce report {result} --pot AMOUNT")
-    return saved.valuation, saved.audit, None if saved.run_id else saved.folder
+    skipped = (
+        check.detail for check in checks if check.name in needed_checks({}) and check.status != "passed"
+    )
+    return Payable(saved.valuation, saved.audit, None if saved.run_id else saved.folder, next(skipped, None))
 
 
 def check_ledger(path: Path, known: str | None, results: Sequence[str]) -> dict[str, Any]:
@@ -77,7 +92,7 @@ def _check_results(entries: list[Entry], results: Sequence[str]) -> Check:
 
 def _result_differs(result: str, periods: list[Period]) -> Iterator[str]:
     try:
-        valuation, audit, folder = verified_result(result)
+        valuation, audit, folder, _ = verified_result(result)
     except NotVerified as error:
         yield str(error)
         return

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,19 @@ def test_a_method_is_replayed_only_when_named(mine, flce_json, flce_error, verif
     assert "mine:alnoe" in flce_error("verify out --method mine:alnoe")
     mine.write(scale=2.0)
     assert verify("--method mine:alone") == ("failed", "not checked", 1)
+
+
+def test_a_ledger_books_a_plug_ins_result_once_it_is_replayed_or_with_a_reason(mine, flce_json, flce_error):
+    Path("game.csv").write_text("coalition,utility\na,1\nb,2\na+b,5\n")
+    flce_json("estimate --utilities game.csv --method mine:alone --pot 9 --no-tracking --output out")
+    mine.forget()
+    assert "name it with --method" in flce_error("ledger add out --period Q1")
+    flce.Ledger("on-trust.jsonl").add("out", "Q1", reason="Checked elsewhere.")
+    assert not mine.imported
+    mine.write(scale=2.0)
+    assert "does not verify" in flce_error("ledger add out --period Q1 --method mine:alone")
+    mine.write(scale=1.0)
+    assert run(["ledger", "add", "out", "--period", "Q1", "--method", "mine:alone"]) == 0
 
 
 @pytest.mark.parametrize(
