@@ -1,7 +1,7 @@
 """Users' rows as they gave them, for the models that can take them so."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,10 @@ class UserColumns:
     """Those that flce left out unasked, such as IDs, dates and free text."""
     categorical: tuple[str, ...] = ()
     """Those that the user said are categories, whatever they hold."""
+    holders: Mapping[str, str] = field(default_factory=dict)
+    """If the clients hold different columns, the client of each."""
+    accepted: dict[str, pd.DataFrame | None] = field(default_factory=dict, init=False)
+    """By a model's digest, the form of the table that it takes, if any. All seeds and folds share it."""
 
     @cached_property
     def frame(self) -> pd.DataFrame:

@@ -13,11 +13,12 @@ from flce.core.tasks import METRICS
 from flce.data.federation import Samples
 from flce.data.originals import Originals
 from flce.evaluators.fitted.evaluator import scikit_fitter
-from flce.evaluators.fitted.fitter import CoalitionData, Fitter, StackedRows
+from flce.evaluators.fitted.fitter import CoalitionData, Fitter
 from flce.evaluators.fitted.model_input import as_the_user_gave
 from flce.evaluators.fitted.scikit_fitter import ScikitFitter
 from flce.learners.fitted import FittedLearner
-from flce.models.scikit import declared_arguments
+from flce.models.fingerprint import code_digest
+from flce.models.scikit import build_estimator, declared_arguments
 from flce.settings import Settings
 
 POOLED = (
@@ -49,13 +50,9 @@ class ScikitLearner(FittedLearner):
 
     def _data(self, tests: Sequence[Samples], fitter: Fitter) -> CoalitionData:
         data, originals = super()._data(tests, fitter), self._originals
-        if (
-            originals
-            and originals.columns
-            and isinstance(data, StackedRows)
-            and isinstance(fitter, ScikitFitter)
-        ):
-            return as_the_user_gave(data, originals.columns, fitter, fitter.estimator)
+        if originals and originals.columns and isinstance(fitter, ScikitFitter):
+            for_any_seed = code_digest(None, build_estimator(self.clients.schema, self.training, seed=0))
+            return as_the_user_gave(data, originals.columns, fitter, for_any_seed)
         return data
 
     @property

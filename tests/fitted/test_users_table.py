@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,10 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 import flce
+from flce.evaluators.fitted import model_input
 
 xgboost, lightgbm = pytest.importorskip("xgboost"), pytest.importorskip("lightgbm")
 FEW = {"n_estimators": 8, "n_jobs": 1}
@@ -115,6 +118,42 @@ def test_the_score_of_all_clients_is_that_of_a_fit_by_hand(case):
     else:
         by_hand = (accuracy_score if classifies else r2_score)(test[target], fitted.predict(test[columns]))
     assert found == pytest.approx(by_hand, abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", ["monotone", "by position", "by name", "dates", "codes", "gaps", "gamma"])
+def test_a_vertical_federation_scores_as_a_fit_by_hand_on_the_joined_table(case):
+    model, columns, target = CASES[case]
+    columns, table = columns.split(), loans().rename_axis("person").reset_index()
+    held = {"z": columns[:1], "a": columns[1:]}
+    tables = {"z": table[["person", *held["z"]]][::-1], "a": table[["person", *held["a"], target]]}
+    tables["z"] = tables["z"].iloc[30:-30] if case in ("monotone", "gaps") else tables["z"]
+    if case == "dates":  # A client needs a column that flce itself would use.
+        held, tables = {"z": columns}, {"z": table[["person", *columns]], "a": table[["person", target]]}
+    federation = flce.load_vertical(tables, key="person", target=target, test=table[["person"]][400:])
+    utility = "log-loss" if is_classifier(model) else "r2"
+    found = flce.estimate(federation, model=model, utility=utility, method="shapley", threads=1)
+    joined = tables["a"].merge(tables["z"], how="left", on="person")[columns]
+
+    def by_hand(features):
+        fitted = clone(model).fit(features[:400], table[target][:400])
+        if utility == "r2":
+            return fitted.score(features[400:], table[target][400:])
+        return -log_loss(table[target][400:], fitted.predict_proba(features[400:]))
+
+    assert found.grand_utility == pytest.approx(by_hand(joined), abs=1e-4)
+    if case in ("monotone", "codes"):  # The settings must still mean the same columns for one client alone.
+        alone = found.utilities().set_index("members").loc[[("a",)], "utility"].item()
+        assert alone == pytest.approx(by_hand(joined.assign(income=0)), abs=1e-4)
+
+
+def test_the_forms_of_the_table_are_tried_once_for_all_seeds_and_folds(planned, monkeypatch):
+    monkeypatch.setattr(model_input, "_small_problem", tried := Mock(wraps=model_input._small_problem))
+    federation = flce.load_table(loans(200)[["income", "savings", "repaid"]], target="repaid", clients=2)
+    found = flce.estimate(federation, model=DecisionTreeClassifier(max_depth=2), repeats=2, **QUICK)
+    assert found.settings["dealt_folds"] == 5 and tried.call_count == 1
+    flce.estimate(federation, model=LogisticRegression, repeats=2, **QUICK)  # It takes no gaps.
+    assert tried.call_count == 2
 
 
 def test_files_folds_and_arrays_give_the_same_columns(planned):

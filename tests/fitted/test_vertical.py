@@ -135,6 +135,12 @@ def test_the_order_and_spelling_of_keys_rows_and_files_change_nothing(caplog):
     assert "Client 'shop' has the key '00" in caplog.text and "taken for one person" in caplog.text
 
 
+def test_no_column_of_a_key_is_taken_for_a_code_that_means_missing():
+    tables = {n: t.assign(person=t.person // 2, visit=t.person % 2) for n, t in make_tables().items()}
+    tables["bank"]["outcome"] = tables["bank"].outcome.map({True: "yes", False: "no"})
+    assert set(load(tables, key=["person", "visit"], missing="0").people.values()) == {400}
+
+
 @settings(max_examples=15)
 @given(st.lists(st.integers(0, 30), min_size=1, unique=True), st.lists(st.integers(0, 30), unique=True))
 def test_each_person_is_found_at_the_row_that_has_their_key(people, others):

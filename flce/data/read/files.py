@@ -20,19 +20,19 @@ TableSource: TypeAlias = pd.DataFrame | str | Path
 
 
 def read_source(
-    source: TableSource, role: str, settings: TableSettings, expect: Sequence[str]
+    source: TableSource, role: str, settings: TableSettings, expect: Sequence[str], ids: Sequence[str] = ()
 ) -> tuple[str, pd.DataFrame]:
-    """Return what messages call a table in this role, and the tidy table."""
+    """Return what messages call a table in this role, and the tidy table. The columns `ids` stay as given."""
     if isinstance(source, pd.DataFrame):
         indexed = [name for name in source.index.names if name in expect and name not in source]
         if settings.reads_folders:
             raise _no_folder(role)
-        return role, tidy_cells(source.reset_index(indexed), role, settings, expect)
+        return role, tidy_cells(source.reset_index(indexed), role, settings, expect, ids=ids)
     if not isinstance(source, str | Path):
         raise InputError(f"Give {role} as a DataFrame or a path, not {type(source).__name__}.")
     where = str(source) if role == "the table" else f"{role} ({source})"
     path = Path(source).expanduser()
-    return where, tidy_cells(read_path(path, settings, expect), str(path), settings, expect, path.parent)
+    return where, tidy_cells(read_path(path, settings, expect), str(path), settings, expect, path.parent, ids)
 
 
 def read_path(path: Path, settings: TableSettings, expect: Sequence[str]) -> pd.DataFrame:
@@ -51,10 +51,15 @@ def _no_folder(where: str) -> InputError:
 
 
 def tidy_cells(
-    cells: pd.DataFrame, where: str, settings: TableSettings, expect: Sequence[str], folder: Path = Path()
+    cells: pd.DataFrame,
+    where: str,
+    settings: TableSettings,
+    expect: Sequence[str],
+    folder: Path = Path(),
+    ids: Sequence[str] = (),
 ) -> pd.DataFrame:
     """`folder` is what the paths of images are relative to."""
-    table = tidy_table(mended(cells, settings, where), where, expect)
+    table = tidy_table(mended(cells, settings, where, ids), where, expect)
     images = set(map(header_key, settings.image))
     for name in [name for name in table if header_key(name) in images]:
         table[name] = locate_images(to_text(table[name]), folder, where)

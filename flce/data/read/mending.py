@@ -16,8 +16,10 @@ TEST_SET = "the test set"
 """What stands for a site's name, for the test set that the server holds."""
 
 
-def mended(table: pd.DataFrame, settings: TableSettings, where: str) -> pd.DataFrame:
-    """Return an untidied table with its cells mended. Clients' names are never codes.
+def mended(
+    table: pd.DataFrame, settings: TableSettings, where: str, ids: Collection[str] = ()
+) -> pd.DataFrame:
+    """Return an untidied table with its cells mended. Clients' names and the columns `ids` are never codes.
 
     A recoding that still names a site applies to the rows that name it in the client column.
     """
@@ -30,7 +32,7 @@ def mended(table: pd.DataFrame, settings: TableSettings, where: str) -> pd.DataF
         to_text(table.iloc[:, keys.index(client_key)]) if client_key in keys else pd.Series("", table.index)
     )
     for position, (key, (_, cells)) in enumerate(zip(keys, table.items(), strict=True)):
-        if key == client_key:
+        if key == client_key or key in map(header_key, ids):
             continue
         if codes := _codes_for(key, settings.missing):
             cells = without_codes(cells, codes, decimal)

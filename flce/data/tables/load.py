@@ -15,7 +15,6 @@ from flce.data.encode.fit import Table
 from flce.data.encode.saved import read_encoding
 from flce.data.encoding import SavedEncoding
 from flce.data.federation import Federation, Weighting
-from flce.data.read.cells import spell
 from flce.data.read.files import TableSource, check_distinct, client_names, read_source
 from flce.data.read.headers import header_key
 from flce.data.read.image_folders import held_out_folder
@@ -26,6 +25,7 @@ from flce.data.split.hold_out import check_weighting_applies
 from flce.data.tables.federate import federate
 from flce.data.tables.parse import TestOwners, parse_tables
 from flce.data.tables.table_warnings import warn_about_table
+from flce.data.tables.user_frame import column_types
 
 
 def load_table(
@@ -136,8 +136,7 @@ def _parse(
         folders = [*filter(None, (held_out_folder(Path(str(source)).expanduser()) for source in sources))]
         tests, owners = (folders, names) if len(folders) == len(sources) else (tests, owners)
     held, owners = _read_tests(tests, owners, settings, expect)
-    frames = [source for source in reversed(sources) if isinstance(source, pd.DataFrame)]
-    types = {spell(name): kind for frame in frames for name, kind in frame.dtypes.items()}
+    types = column_types(sources)
     table = parse_tables(
         tables, settings, names=names, tests=held, test_owners=owners, earlier=earlier, types=types
     )

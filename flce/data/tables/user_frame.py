@@ -15,6 +15,12 @@ from flce.data.read.cells import LARGEST_EXACT, CellsByTable, spell, text_of
 from flce.data.read.headers import header_key
 
 
+def column_types(sources: Sequence[object]) -> dict[str, Any]:
+    """Return each column's type in the first of the sources that is a DataFrame and has it."""
+    frames = [source for source in reversed(sources) if isinstance(source, pd.DataFrame)]
+    return {spell(name): kind for frame in frames for name, kind in frame.dtypes.items()}
+
+
 def user_columns(
     read: Sequence[tuple[Variable, CellsByTable]], tables: Tables, types: Mapping[str, Any]
 ) -> UserColumns:

@@ -136,11 +136,7 @@ class TableRows(StackedRows):
 
     @property
     def shared_digest(self) -> str:
-        types = [
-            (str(name), repr(kind), [*getattr(kind, "categories", ())])
-            for name, kind in self.frame.dtypes.items()
-        ]
-        return digest("table", repr(types), [*map(self._digest_of, self.tests)])
+        return digest("table", _types(self.frame), [*map(self._digest_of, self.tests)])
 
     def _digest_of(self, rows: Samples) -> str:
         return hashlib.sha256(self._row_hashes[rows.origins].tobytes() + rows.targets.tobytes()).hexdigest()
@@ -169,6 +165,57 @@ class JoinedColumns(CoalitionData):
     @property
     def shared_digest(self) -> str:
         return digest("columns")  # Each member's own digest covers the targets.
+
+
+@dataclass(frozen=True, eq=False)
+class TableColumns(JoinedColumns):
+    """The same columns, as they stand in the users' own tables."""
+
+    frame: pd.DataFrame
+    holders: np.ndarray
+    """The member that holds each column."""
+    keeps_width: bool
+    """Whether the columns that a coalition lacks stay in their places, each with one value in every row."""
+
+    def member_digest(self, name: str) -> str:
+        rows, test, own = self.members[name], self.tests[name], self.frame.loc[:, self.holders == name]
+        content = [_content(own.iloc[part.origins]) + part.targets.tobytes() for part in (rows, test)]
+        place = [*dict.fromkeys(self.holders), name].index(name)  # A tree can depend on the columns' order.
+        return digest(place, _types(own), [hashlib.sha256(part).hexdigest() for part in content])
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.array([len(rows) * np.sum(self.holders == name) for name, rows in self.members.items()])
+
+    def problem(self, coalition: np.ndarray) -> Problem:
+        names = list(compress(self.members, coalition))
+        is_held, rows = np.isin(self.holders, names), self.members[names[0]]
+        frame = self.frame.loc[:, is_held]
+        if self.keeps_width:
+            blank = self._blank_row.loc[:, ~is_held].iloc[np.zeros(len(frame), int)].set_axis(frame.index)
+            frame = pd.concat([frame, blank], axis=1)[self.frame.columns]
+        features, test = (frame.iloc[p.origins].reset_index(drop=True) for p in (rows, self.tests[names[0]]))
+        return Problem(features, rows.targets.copy(), test)
+
+    @property
+    def shared_digest(self) -> str:
+        blank = [_types(self.frame), _content(self._blank_row).hex()] if self.keeps_width else None
+        return digest("table columns", blank)
+
+    @cached_property
+    def _blank_row(self) -> pd.DataFrame:
+        """Each column's first value. Unlike a gap or a zero, that is one which the model surely takes."""
+        firsts = {n: cells.iloc[[cells.notna().argmax()]].array for n, cells in self.frame.items()}
+        return pd.DataFrame(firsts)
+
+
+def _types(frame: pd.DataFrame) -> str:
+    kinds = frame.dtypes.items()
+    return repr([(str(name), repr(kind), [*getattr(kind, "categories", ())]) for name, kind in kinds])
+
+
+def _content(frame: pd.DataFrame) -> bytes:
+    return np.asarray(pd.util.hash_pandas_object(frame, index=False)).tobytes() if frame.shape[1] else b""
 
 
 class Fitted(NamedTuple):

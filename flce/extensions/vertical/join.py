@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,15 @@ from flce.data.columns.inference import ASKED, Variable, read_target
 from flce.data.columns.row_facts import RowFacts, read_row_facts
 from flce.data.columns.task_guess import FEW
 from flce.data.encode.fit import Table
+from flce.data.read.cells import CellsByTable
 from flce.data.read.headers import header_key
 from flce.data.read.workbooks import check_no_errors
 from flce.data.settings import TableSettings
 from flce.data.tables.parse import ERRORS_IN_TARGET, no_feature, read_features
 from flce.data.tables.table_warnings import warn_about_table
+from flce.data.tables.user_frame import user_columns
 from flce.extensions.vertical.keys import ABSENT, match_keys
+from flce.extensions.vertical.user_frame import joined_columns
 
 LEAST_DOUBT = 0.05
 """A column is a copy of the target if it makes at most this share of the mistakes of a guess."""
@@ -34,6 +38,8 @@ class ClientTable:
     where: str
     """What messages call it."""
     cells: pd.DataFrame
+    types: Mapping[str, Any]
+    """Those of the columns, if the user gave a DataFrame."""
 
     @cached_property
     def header(self) -> dict[str, str]:
@@ -72,7 +78,8 @@ def join_tables(
     positions = match_keys(keys, clients[holder].where, ~target.missing)
     places = {name: positions[table.where] for name, table in clients.items()}
 
-    read = {name: _read_features(clients[name], key, settings) for name in sorted(clients)}
+    parsed = {name: _read_features(clients[name], key, settings) for name in sorted(clients)}
+    read = {name: [feature for feature, _ in own] for name, own in parsed.items()}
     features = tuple(
         replace(_by_person(feature, places[name]), name=f"{name}: {feature.name}")
         for name, own in read.items()
@@ -94,6 +101,10 @@ def join_tables(
     rows, tested = _split_off_test(target, test, positions)
     facts = _read_facts(clients, holder, places, settings, target)
     table = Table(features, target, task, rows, {JOINED: rows}, tested, facts=facts)
+    if not any(feature.kind == "embedded" for feature in features):
+        given = {n: user_columns(parsed[n], {t.where: t.cells}, t.types) for n, t in clients.items()}
+        titles = {name: [each.name for each in own if each.reason != ASKED] for name, own in read.items()}
+        table = replace(table, user_columns=joined_columns(given, titles, places))
     return Join(table, owners, {name: int(np.sum(own != ABSENT)) for name, own in places.items()}, holder)
 
 
@@ -118,7 +129,9 @@ def _target_holder(clients: Mapping[str, ClientTable], key: str, target: str) ->
     return holder
 
 
-def _read_features(table: ClientTable, key: str, settings: TableSettings) -> list[Variable]:
+def _read_features(
+    table: ClientTable, key: str, settings: TableSettings
+) -> list[tuple[Variable, CellsByTable]]:
     """Read one client's columns, with those of the user's choices that concern them."""
 
     def is_own(name: str | None) -> bool:
@@ -130,7 +143,7 @@ def _read_features(table: ClientTable, key: str, settings: TableSettings) -> lis
         own["encoder"] = None
     # The key is passed as the client column, which is the one that is neither feature nor target.
     settings = settings.model_copy(update={**own, "client_column": key})
-    return [feature for feature, _ in read_features({table.where: table.cells}, settings)]
+    return read_features({table.where: table.cells}, settings)
 
 
 def _by_person(column: Variable, places: np.ndarray) -> Variable:

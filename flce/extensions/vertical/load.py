@@ -16,6 +16,7 @@ from flce.data.recode import one_or_many
 from flce.data.settings import FederationSettings, TableSettings
 from flce.data.split.folds import in_every_fold
 from flce.data.tables.federate import federate
+from flce.data.tables.user_frame import column_types
 from flce.extensions.vertical.clients import VerticalClients
 from flce.extensions.vertical.federation import VerticalFederation
 from flce.extensions.vertical.join import ClientTable, join_tables
@@ -96,12 +97,12 @@ def _load(
     if settings.reads_folders:
         raise InputError("--encoder has nothing to embed. Name a column with --text, or leave it out.")
     settings.check_test_is_used(has_test=hold_out or test is not None)
-    # As with a client column, no key is ever taken for a code that means missing.
-    reading, key = settings.model_copy(update={"client_column": keys[0]}), " + ".join(keys)
+    key = " + ".join(keys)
 
     def read(source: TableSource, role: str, name: str) -> ClientTable:
-        where, cells = read_source(source, role, reading.at_site(name), keys)
-        return ClientTable(where, cells.assign(**{key: joint_key(cells, keys)}) if keys[1:] else cells)
+        where, cells = read_source(source, role, settings.at_site(name), keys, ids=keys)
+        cells = cells.assign(**{key: joint_key(cells, keys)}) if keys[1:] else cells
+        return ClientTable(where, cells, column_types([source]))
 
     clients = {name: read(source, f"client {name!r}", name) for name, source in sources.items()}
     check_recodes(settings, clients, {name for table in clients.values() for name in table.cells})
