@@ -1,5 +1,7 @@
 """Live sites know, as pooled rows do, when a few far values set the scale of a regression target."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,9 +35,13 @@ def test_sites_find_extreme_targets_where_pooling_does(changes, expected):
 
 @pytest.mark.slow
 def test_one_extreme_target_gets_no_honest_site_flagged():
-    files = write_files("regression")
-    table = pd.read_csv(files[0])
-    table.assign(y=table.y.mask(table.index == 5, 9999)).to_csv(files[0], index=False)
+    """On these rows, live sites B and D look harmful to a check that overlooks the 9999."""
+    rng, files = np.random.default_rng(1), [Path(f"{name}.csv") for name in "ABCD"]
+    for path in files:
+        features = rng.normal(size=(100, 3))
+        targets = features @ [1, 2, -1] + 0.5 * rng.normal(size=100)
+        targets[5] = 9999 if path == files[0] else targets[5]
+        pd.DataFrame(features, columns=[*"abc"]).assign(y=targets).round(3).to_csv(path, index=False)
     for federation in (
         flce.load_table(files, target="y", weighting="rows", as_is="y"),
         meet(files, as_is="y"),
