@@ -157,8 +157,8 @@ def run_trial(
     first, *others = alter(attack, tables[attacker], test, ratio, place)
     own = {attacker: first} | {f"{attacker}-{number}": table for number, table in enumerate(others, 2)}
     cheats = {attacker: SiteAttack(attack, ratio)} if attack in AT_THE_SITE else {}
+    sites = {
         name: open_site(
-            name,
             write(folder, table),
             write(folder, own_tests[name]) if own_tests else None,
             cheats.get(name),

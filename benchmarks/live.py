@@ -83,7 +83,7 @@ def agreement(folder: Path, seed: int) -> bool:
     for name in ("heart", "wine, label", "adult, label", "digits, label"):
         dataset = FEDERATIONS[name][0]
         files, settings = write_clients(folder, *FEDERATIONS[name], seed), training(dataset)
-        with flce.connect(files, **reading(dataset), seed=seed) as live:
+        with flce.connect(files, **reading(dataset), seed=seed, site_options={"min_label_rows": 1}) as live:
             found = estimate(live, method="shapley", **settings).record.columns
         weightings: list[Any] = ["rows", None]
         pooled = (flce.load_table(files, **reading(dataset), seed=seed, weighting=w) for w in weightings)
@@ -103,7 +103,7 @@ def speed(folder: Path, seed: int, passes: int = 7) -> bool:
     pooled, settings = flce.load_table(files, **reading("adult"), seed=seed), training("adult")
     brief: dict[str, Any] = settings | {"rounds": 2}
     started = time.perf_counter()
-    with flce.connect(files, **reading("adult"), seed=seed) as live:
+    with flce.connect(files, **reading("adult"), seed=seed, site_options={"min_label_rows": 1}) as live:
         estimate(live, **brief)
         print(f"Start-up: {time.perf_counter() - started:.1f} s")
         estimate(pooled, **brief)
@@ -139,7 +139,7 @@ def budget(folder: Path, seed: int) -> bool:
         settings["repeats"] = SEEDS
         pooled = flce.load_table(files, **reading(dataset), seed=seed)
         reference = estimate(pooled, method="shapley", seed=100, **settings)
-        with flce.connect(files, **reading(dataset), seed=seed) as live:
+        with flce.connect(files, **reading(dataset), seed=seed, site_options={"min_label_rows": 1}) as live:
             found: list[Any] = [
                 estimate(live, method="surrogate-shapley", budget=k * n, **settings) for k in (2, 3)
             ]

@@ -9,7 +9,7 @@ from flce.core.errors import InputError
 USUAL_PORT = 8443
 
 
-class Address(NamedTuple):
+class HostPort(NamedTuple):
     host: str
     port: int
 
@@ -23,15 +23,15 @@ class Address(NamedTuple):
         except ValueError:
             return None
 
-    def to_listen_at(self) -> "Address":
+    def to_listen_at(self) -> "HostPort":
         """A public name may be that of a router, so the server listens on all of its own addresses."""
         if self.host == "localhost" or (self.ip and self.ip.is_loopback):
             return self
-        return Address("::" if ":" in self.host else "0.0.0.0", self.port)
+        return HostPort("::" if ":" in self.host else "0.0.0.0", self.port)
 
 
-def parse_address(text: str) -> Address:
+def parse_address(text: str) -> HostPort:
     found = re.fullmatch(r"(?:([a-z0-9.-]+)|\[([0-9a-f:.]+)\])(?::([0-9]{1,5}))?", text.lower())
     if not found or not 0 < int(found[3] or USUAL_PORT) < 2**16:
         raise InputError(f"Bad address {text!r}. Write it as HOST or HOST:PORT, without https://.")
-    return Address(found[1] or found[2], int(found[3] or USUAL_PORT))
+    return HostPort(found[1] or found[2], int(found[3] or USUAL_PORT))

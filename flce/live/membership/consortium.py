@@ -8,7 +8,7 @@ from flce.core.errors import InputError
 from flce.core.files import write_private
 from flce.data.encoding import Checked
 from flce.live.membership import keys
-from flce.live.membership.addresses import Address, parse_address
+from flce.live.membership.addresses import HostPort, parse_address
 from flce.live.membership.invitation import FORMAT, Enrolment, Invitation, read_versioned
 from flce.live.protocol.plan import SitePlan
 
@@ -43,8 +43,8 @@ class Consortium:
         cls,
         folder: Path,
         sites: tuple[str, ...],
-        address: Address,
-        listen: Address,
+        address: HostPort,
+        listen: HostPort,
         certificate: tuple[Path, Path] | None,
     ) -> "Consortium":
         """Make the folder, or bring it up to date. `certificate` is the organisation's, with its key."""
@@ -117,7 +117,7 @@ class Consortium:
         return self.folder / "sites" / f"{site}.{kind}"
 
 
-def _own_certificate(folder: Path, address: Address) -> tuple[Path, Path]:
+def _own_certificate(folder: Path, address: HostPort) -> tuple[Path, Path]:
     """Keep the certificate while it fits the address, since a new one needs new invitations."""
     certificate, key = folder / "server.crt", folder / "server.key"
     private = keys.own_key(key)

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from flce.core.errors import InputError
 from flce.core.files import write_private
-from flce.live.membership.addresses import Address
+from flce.live.membership.addresses import HostPort
 
 VALID = timedelta(days=3_650)
 
@@ -29,7 +29,7 @@ def own_key(path: Path) -> ec.EllipticCurvePrivateKey:
     raise InputError(f"{path} is not a key that flce made. Name a new file, and flce makes one.")
 
 
-def self_signed(key: ec.EllipticCurvePrivateKey, address: Address) -> bytes:
+def self_signed(key: ec.EllipticCurvePrivateKey, address: HostPort) -> bytes:
     """Invitations carry the certificate itself, so it needs no authority."""
     name, now = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "flce serve")]), datetime.now(UTC)
     host = x509.IPAddress(address.ip) if address.ip else x509.DNSName(address.host)
@@ -58,7 +58,7 @@ def trusting(certificates: str) -> ssl.SSLContext:
     return context
 
 
-def why_sites_would_refuse(certificate: Path, key: Path, address: Address) -> str | None:
+def why_sites_would_refuse(certificate: Path, key: Path, address: HostPort) -> str | None:
     """Shake hands in memory as a site would, and return what fails."""
     server, there, back = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.MemoryBIO(), ssl.MemoryBIO()
     try:
