@@ -16,8 +16,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
-
 from benchmarks.live import write_clients
 from flce.core.paths import data_dir
 from flce.live.membership.invitation import Invitation
@@ -51,14 +49,14 @@ def network(n_sites: int) -> Iterator[list[str]]:
         yield hosts
 
 
-def start(host: str, folder: Path, *arguments: str) -> psutil.Popen:
+def start(host: str, folder: Path, *arguments: str) -> subprocess.Popen[bytes]:
     own = {"XDG_DATA_HOME": str(folder / "data"), "FLCE_CACHE_DIR": str(folder / "cache")}
     with (folder / "screen.log").open("a") as screen:
         command = ["ip", "netns", "exec", host, *FLCE, *arguments]
-        return psutil.Popen(command, cwd=folder, env=os.environ | own, stdout=screen, stderr=screen)
+        return subprocess.Popen(command, cwd=folder, env=os.environ | own, stdout=screen, stderr=screen)
 
 
-def wait_until(holds: Callable[[], object], server: psutil.Popen) -> None:
+def wait_until(holds: Callable[[], object], server: subprocess.Popen[bytes]) -> None:
     while not holds():
         if server.poll() is not None:
             sys.exit(f"flce serve ended early, with status {server.returncode}.")
@@ -76,7 +74,7 @@ def deploy(root: Path, files: Sequence[Path], options: Sequence[str], *, restart
         running.callback(server.kill)
         wait_until(lambda: "Listening" in (operator / "screen.log").read_text(), server)
 
-        def join(number: int) -> psutil.Popen:
+        def join(number: int) -> subprocess.Popen[bytes]:
             folder = root / names[number]
             invitation = Path(shutil.copy(operator / f"consortium/invitations/{folder.name}.json", folder))
             data, digest = shutil.copy(files[number], folder), Invitation.read(invitation).digest
