@@ -27,6 +27,8 @@ from flce.training.settings import Training
 if TYPE_CHECKING:  # These import torch.
     from flce.evaluators.federated import FederatedEvaluator
     from flce.evaluators.fitted.fitter import CoalitionData
+    from flce.evaluators.stepwise.evaluator import StepEvaluator
+    from flce.models.stepwise.model import StepModel
 
 
 class Clients(ABC):
@@ -101,6 +103,10 @@ class RowClients(Clients):
     @abstractmethod
     def federated_evaluator(self, training: Training, settings: Settings) -> FederatedEvaluator:
         """Return what trains coalitions in federated rounds, and scores them on the first fold."""
+
+    @abstractmethod
+    def step_evaluator(self, model: StepModel, training: Training, settings: Settings) -> StepEvaluator:
+        """Return the same for a stepwise model."""
 
     @abstractmethod
     def portion(self, parts: Mapping[str, Part], seed: int) -> Self:

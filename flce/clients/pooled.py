@@ -9,6 +9,7 @@ import numpy as np
 
 from flce.clients.clients import Holder, Part, PooledData, RowClients
 from flce.clients.scheduler import Scheduler, SideBySide
+from flce.core.features import require
 from flce.core.game import Profiles
 from flce.core.lockstep import Lockstep
 from flce.core.progress import Progress
@@ -19,10 +20,15 @@ from flce.data.split.folds import as_folds, in_every_fold
 from flce.data.split.portions import take_portion
 from flce.data.split.repeated_rows import without_repeats
 from flce.evaluators.cluster.concurrency import cluster_at
-from flce.evaluators.federated import FederatedEvaluator, pooled_evaluator
+from flce.evaluators.federated import FederatedEvaluator, by_digest, pooled_evaluator
 from flce.evaluators.fitted.fitter import StackedRows
 from flce.evaluators.scores import Scores
+from flce.evaluators.stepwise.evaluator import StepEvaluator
+from flce.evaluators.stepwise.group import PooledSteps
 from flce.evaluators.together import Wanted, train_together
+from flce.models.stepwise.model import StepModel
+from flce.scoring.own_metric import make_metric
+from flce.scoring.test_sets.pooled import make_test_set
 from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.training.settings import Training
@@ -79,6 +85,14 @@ class PooledClients(PooledData, RowClients):
         from flce.evaluators.cluster.evaluator import ClusterEvaluator  # Dask is an extra.
 
         return ClusterEvaluator(self.table, training, execution, cluster)
+
+    def step_evaluator(self, model: StepModel, training: Training, settings: Settings) -> StepEvaluator:
+        if not all(rows.is_honest for rows in self.table.clients.values()):
+            require("stepwise", "update attacks")
+        test_set = make_test_set(self.table, extra := make_metric(training.metric, self.schema))
+        assert test_set is not None, "A utility that needs a test set is refused without one."
+        group = PooledSteps(model, by_digest(self.table), test_set.held_by_sites, extra)
+        return StepEvaluator(group, test_set, training)
 
     def coalition_data(self, tests: Sequence[Samples]) -> StackedRows:
         members = {name: _in_memory(rows) for name, rows in self.table.clients.items()}

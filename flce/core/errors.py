@@ -16,6 +16,10 @@ class WrongTask(InputError):
     """A method or a utility is defined for other tasks than the one at hand."""
 
 
+class Refusal(InputError):
+    """A live site will not do what was asked. The message quotes no data, so the server may read it."""
+
+
 class ClusterError(InputError):
     """The fault is a Dask cluster's, so a training with other settings would fail too."""
 

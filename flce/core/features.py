@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 
 from flce.core.errors import InputError
 
-SourceKind = Literal["pooled", "scikit-learn", "live", "vertical", "recording", "table"]
+SourceKind = Literal[
+    "pooled", "scikit-learn", "stepwise", "live", "live stepwise", "vertical", "recording", "table"
+]
 """What is valued, and how."""
 
 
@@ -39,9 +41,17 @@ OFFERS: dict[SourceKind, Offer] = {
         {*_ON_POOLED_DATA, Need.OWN_ROWS},
         "a scikit-learn model is fitted in one piece on its coalition’s rows",
     ),
+    "stepwise": Offer(
+        {*_ON_POOLED_DATA, Need.OWN_ROWS} - {Need.MOVABLE_WORK},
+        "regressions and xgboost are fitted for all coalitions at once, and send no updates to a network",
+    ),
     "live": Offer(
         {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.ROUNDS, Need.SITES},
         "live clients’ rows and training stay at their sites",
+    ),
+    "live stepwise": Offer(
+        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.SITES},
+        "live clients’ rows stay at their sites, and regressions and xgboost send no updates to a network",
     ),
     "vertical": Offer(
         {*_ON_POOLED_DATA, Need.OWN_COLUMNS},
@@ -94,6 +104,9 @@ FEATURES = {
     ),
     "scikit-learn models": Feature(
         "A scikit-learn model", (Need.POOLED_DATA,), "Use mlp or a torch model, or value pooled --data."
+    ),
+    "stepwise models": Feature(
+        "A built-in regression, or xgboost", (Need.OWN_ROWS,), "Use mlp, or a model of your own."
     ),
     "repeats": Feature("--repeats", (), setting="repeats"),
     "owners": Feature("--owner", (), setting="owners"),

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 
-from flce.core.tasks import Task
+from flce.core.tasks import AnyTask, Task
 from flce.data.limits import MAX_CLASSES, MAX_FOLDS, MAX_WIDTH
 from flce.data.name_order import label_key
 from flce.data.schema import Column
@@ -78,6 +78,8 @@ class Encoding(Checked):
     classes_are_codes: StrictBool = False
     target_mean: Mean = 0.0
     target_scale: Deviation = 1.0
+    time: str | None = None
+    """The column of survival times. The target is then binary, and its positive class is the event."""
     width: Annotated[int, Field(strict=True, ge=1, le=MAX_WIDTH)]
     columns: tuple[Column, ...]
     """The target, the columns that become features, and then those that are left out."""
@@ -88,8 +90,18 @@ class Encoding(Checked):
     def used(self) -> list[tuple[Column, FeatureEncoding]]:
         return list(zip(self.columns[1:], self.features, strict=False))
 
-    def scale_targets(self, values: np.ndarray) -> np.ndarray:
-        """Standardise a regression target. Class numbers stay as they are."""
+    @property
+    def model_task(self) -> AnyTask:
+        return "survival" if self.time else self.task
+
+    @property
+    def model_classes(self) -> tuple[str, ...]:
+        return () if self.time else self.classes
+
+    def encode_targets(self, values: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        """Standardise amounts, and put events beside their times. Class numbers stay as they are."""
+        if times is not None:
+            return np.column_stack([times, values]).astype(np.float32)
         if self.task != "regression":
             return values
         return ((values - self.target_mean) / self.target_scale).astype(np.float32)
@@ -99,6 +111,7 @@ class Encoding(Checked):
         count = len(self.classes)
         fits = {"regression": count == 0, "binary": count == 2, "multiclass": count >= 2}[self.task]
         require(fits and are_distinct(self.classes), "the classes do not fit the task")
+        require(self.time is None or self.task == "binary", "events must have two classes")
         kinds = ["target", *(_KINDS[type(feature)] for feature in self.features)]
         kinds += ["ignored"] * (len(self.columns) - len(kinds))
         require([column.kind for column in self.columns] == kinds, "the columns do not fit the features")

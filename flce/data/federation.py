@@ -138,6 +138,7 @@ class Federation:
     """Users' own data has them, and a built-in data set has none."""
     untested_rows: Mapping[str, int] = field(default_factory=dict)
     """By client, the rows that no fold tests, such as all of a newcomer's."""
+    target_mean: float = 0.0
     dealer: Callable[[Deal], "Federation"] | None = field(default=None, init=False)
     """Deals all rows into other folds. `dataclasses.replace` drops it, since it would not know the change."""
 
@@ -159,6 +160,7 @@ class Federation:
             first.targets.shape[1:],
             self.target_width,
             is_lazy=any(rows and isinstance(rows.features, LazyRows) for rows in everything),
+            target_mean=self.target_mean,
         )
 
     @property

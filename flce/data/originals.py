@@ -46,4 +46,3 @@ class Originals:
     """`Samples.origins` are positions in it. It is None where the encoded features are all that there is."""
     amounts: np.ndarray | None
     """In a regression, every target as it was given."""
-    target_mean: float

@@ -32,12 +32,22 @@ def summarise_client(
     rows: Samples, schema: Schema, cuts: Sequence[float] = NORMAL_QUARTILES, fewest_rows: int = 0
 ) -> ClientSummary:
     """`cuts` part amounts into groups. No feature's mean may rest on under `fewest_rows` rows."""
-    counts, mean = _label_counts(rows.targets, schema, cuts), _mean_row(rows)
-    if fewest_rows:  # A missing number and an absent label are 0, so the mean would show the few others.
-        usual = np.median(rows.features, axis=0)
-        mean = np.where(np.count_nonzero(rows.features != usual, axis=0) < fewest_rows, usual, mean)
-        mean = mean * (np.count_nonzero(rows.features, axis=0) >= fewest_rows)
+    counts = _label_counts(rows.targets, schema, cuts)
+    mean = (
+        without_rare_values(rows.features, fewest_rows).mean(axis=0, dtype=float)
+        if fewest_rows
+        else _mean_row(rows)
+    )
     return ClientSummary((counts / counts.sum()).tolist(), mean.tolist())
+
+
+def without_rare_values(features: np.ndarray, fewest: int) -> np.ndarray:
+    """Make a constant of each feature in which under `fewest` rows stand out, as those of a rare label do."""
+    if fewest <= 1:
+        return features
+    # A missing number and an absent label are 0.
+    usual = np.where(np.count_nonzero(features, axis=0) < fewest, 0, np.median(features, axis=0))
+    return np.where(np.count_nonzero(features != usual, axis=0) < fewest, usual, features)
 
 
 def profiles(federation: Federation) -> Profiles:
@@ -77,7 +87,7 @@ def _label_counts(targets: np.ndarray, schema: Schema, cuts: Sequence[float]) ->
         groups = targets[_spread(len(targets), SAMPLED_ROWS)].ravel() % DENSE_GROUPS
         return np.bincount(groups, minlength=DENSE_GROUPS)
     if schema.task == "survival":
-        groups = label_groups(targets[:, 0], cuts) + 2 * targets[:, 1].astype(int)
+        groups = label_groups(targets[:, 0], cuts[:1]) + 2 * targets[:, 1].astype(int)
     else:
         groups = label_groups(targets, cuts)
     return np.bincount(groups, minlength=n_label_groups(schema))

@@ -42,6 +42,8 @@ class Schema:
     """If the target is an array: how many outputs it needs, for a row or for each of its positions."""
     is_lazy: bool = False
     """Whether some rows are read only a batch at a time."""
+    target_mean: float = 0.0
+    """What was subtracted from a regression's targets, before they were divided by `target_scale`."""
 
     @property
     def is_plain(self) -> bool:

@@ -43,6 +43,10 @@ class TableSettings(Validated):
     client_column: str | None = Field(None, description="The column that names each row's client.")
     task: Task | None = Field(None, description="The kind of target, if the inferred one is wrong.")
     positive: str | None = Field(None, description="The positive label of a binary target.")
+    time: str | None = Field(
+        None,
+        description="For survival: the column of times. The target then says whether each ended in an event.",
+    )
     ignore: Texts = Field((), description="A column to leave out.")
     categorical: Texts = Field((), description="A column to read as categories, whatever it holds.")
     numeric: Texts = Field((), description="A column to read as numbers, even if it looks like an ID.")

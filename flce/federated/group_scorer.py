@@ -91,11 +91,7 @@ class _AtSites(GroupScorer):
         return self.test_set.entries_from(self._group.reports(params, self.test_set.form(in_detail=True)))
 
     def _regression_concordance(self, params: Tensor) -> np.ndarray:
-        """Average the sites' concordances by their pairs of rows: rows at two sites cannot be compared."""
-        by_site, n_rows = self._group.order_test_rows(params), self.test_set.rows_by_site
-        shares = np.ma.masked_invalid([by_site[name] for name in self.breakdown.sites])
-        pairs = [n_rows[name] * (n_rows[name] - 1) for name in self.breakdown.sites]
-        return np.asarray(np.ma.filled(np.ma.average(shares, axis=0, weights=pairs), np.nan))
+        return self.test_set.concordance_from(self._group.order_test_rows(params))
 
 
 def group_scorer(client_group: ClientGroup, test_set: TestSet) -> GroupScorer:

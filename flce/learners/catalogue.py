@@ -10,8 +10,10 @@ from flce.core.scikit import has_scikit_interface
 from flce.learners.federated import FederatedLearner
 from flce.learners.learner import Learner
 from flce.learners.scikit import ScikitLearner
+from flce.learners.stepwise import StepwiseLearner
 from flce.models.catalogue import model_factory
 from flce.models.scikit import makes_scikit_model
+from flce.models.stepwise.catalogue import step_model_named
 from flce.settings import Settings
 
 WITHOUT_ROUNDS = "flce.extensions.vertical.learner:TorchInOnePlace"
@@ -19,6 +21,8 @@ WITHOUT_ROUNDS = "flce.extensions.vertical.learner:TorchInOnePlace"
 
 
 def choose_learner(clients: Clients, settings: Settings, progress: Progress) -> Learner:
+    if step_model_named(settings.model):
+        return StepwiseLearner(clients, settings, progress)
     has_rounds = offers(clients.kind, Need.ROUNDS)
     for_torch: type[Learner] = FederatedLearner if has_rounds else pkgutil.resolve_name(WITHOUT_ROUNDS)
     if isinstance(settings.model, str) and ":" not in settings.model:

@@ -20,6 +20,7 @@ from flce.models.cnn import CNN
 from flce.models.mlp import MLP
 from flce.models.own import Plain, adopt
 from flce.models.randomness import seeded
+from flce.models.stepwise.catalogue import STEP_MODELS, step_model_named
 
 if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
     from flce.models.settings import ModelSettings
@@ -32,9 +33,9 @@ MODELS: dict[str, Callable[..., pl.LightningModule]] = {"mlp": MLP, "cnn": CNN}
 def build_model(schema: Schema, settings: "ModelSettings", seed: int) -> pl.LightningModule:
     """Build the model on the CPU. Its initial weights depend on the seed alone, or are an instance's own."""
     with seeded(seed):
-        if has_scikit_interface(factory := model_factory(settings)):
+        if has_scikit_interface(factory := model_factory(settings)) or step_model_named(settings.model):
             raise InputError(
-                f"The model {describe(settings.model)} has scikit-learn's interface, so it has no rounds. "
+                f"The model {describe(settings.model)} is no torch model, so it has no rounds of updates. "
                 "Use mlp or a torch model here, or value pooled --data with flce estimate."
             )
         arguments = factory_arguments(factory, schema, settings)
@@ -77,9 +78,12 @@ def model_factory(settings: "ModelSettings") -> Callable[..., Any]:
     choice: Any = settings.model
     if not isinstance(choice, str) or ":" in choice:
         return resolve("model", choice)
+    if choice in STEP_MODELS:
+        return STEP_MODELS[choice]
     if choice not in MODELS:
         raise InputError(
-            f"Unknown model {choice!r}. {suggest(choice, MODELS)} Name your own as package.module:Factory."
+            f"Unknown model {choice!r}. {suggest(choice, [*MODELS, *STEP_MODELS])} Name your own as "
+            "package.module:Factory."
         )
     return MODELS[choice]
 

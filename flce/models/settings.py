@@ -14,10 +14,12 @@ from flce.core.settings import Validated
 class ModelSettings(Validated):
     model: str | Callable[..., Any] | InstanceOf[Fittable] = Field(
         "mlp",
-        description="The model that clients train: mlp, cnn, or a torch or scikit-learn model as "
-        "package.module:name.",
+        description="The model that clients train: mlp, cnn, linear, logistic, poisson, cox, xgboost, or a "
+        "torch or scikit-learn model as package.module:name.",
     )
-    model_options: dict[str, Any] = Field({}, description="A keyword argument of the model's factory.")
+    model_options: dict[str, Any] = Field(
+        {}, description="An option of the model, or an argument of its factory."
+    )
     model_input: Literal["table", "encoded"] = Field(
         "table", description="Give a scikit-learn model your table if it takes it, or always flce's encoding."
     )

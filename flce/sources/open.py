@@ -104,6 +104,7 @@ def _open_clients(
         clients.folds(),
     )
     first = choose_learner(first_fold, settings, scheduler.progress)
+    require_settings(first.kind, dict(settings))
     learners = [first, *(type(first)(fold, settings, scheduler.progress) for fold in other_folds)]
     if utility:
         require(first.kind, FEATURE_OF_UTILITY[utility.reads])

@@ -9,6 +9,12 @@ from flce.data.sites.description import Description
 from flce.live.membership.invitation import Invitation
 from flce.live.protocol.plan import SitePlan
 from flce.live.protocol.settings import SitePolicy
+from flce.models.stepwise.catalogue import step_model_named
+
+UPDATES = (
+    "Your updates to each model, including one that is trained on your rows alone. Updates can show whether "
+    "a known person is in your data, and those of a small site can be turned into rows like its own."
+)
 
 
 def plan_in_words(
@@ -33,7 +39,7 @@ def plan_in_words(
 
 def _reading(plan: SitePlan, file: Path, own: Description, policy: SitePolicy) -> Iterator[str]:
     table = TableSettings.parse(plan.table)
-    unused = set(map(header_key, filter(None, (*table.ignore, table.group, table.latest))))
+    unused = set(map(header_key, filter(None, (*table.ignore, table.group, table.latest, table.time))))
     read = [column for column in own.columns if header_key(column.name) not in unused]
     yield f"The {own.n_rows + own.n_test_rows:,} rows of {file.name}, on your own machine. No row is sent."
     lists = {
@@ -49,6 +55,8 @@ def _reading(plan: SitePlan, file: Path, own: Description, policy: SitePolicy) -
         "Codes that are read as missing": [*table.missing],
     }
     yield from (f"{title}: {', '.join(names)}." for title, names in lists.items() if names)
+    if table.time:
+        yield f"The times until the event are read from “{table.time}”."
     if table.explain_by:
         yield f"Scores are also told for each value or range of “{table.explain_by}”."
 
@@ -78,11 +86,8 @@ def _told_to_the_operator(plan: SitePlan, policy: SitePolicy) -> Iterator[str]:
         "subtracted."
     )
     noise = " You add noise to them, but flce gives no guarantee for it." if policy.noise else ""
-    yield (
-        "Your updates to each model, including one that is trained on your rows alone. Updates can show "
-        "whether a known person is in your data, and those of a small site can be turned into rows like "
-        f"its own.{noise}"
-    )
+    stepwise = step_model_named(plan.training.get("model"))
+    yield stepwise.disclosure if stepwise else UPDATES + noise
     if plan.hold_out and policy.label_counts:
         yield (
             "How each model scores on your rows. These scores can show the outcome and the prediction for a "

@@ -6,12 +6,14 @@ from typing import cast
 
 from flce.core.errors import InputError, choose
 from flce.core.features import require_settings
+from flce.core.options import resolve_options
 from flce.core.owners import Owners
 from flce.core.tasks import TEST_METRICS
 from flce.data.settings import FederationSettings
 from flce.estimators.method import Method
 from flce.estimators.sampling.shards import MOST_SHARDS, USUAL_PER_SHARD
 from flce.estimators.subsets import default_budget
+from flce.evaluators.stepwise.evaluator import pace_of
 from flce.live.membership.addresses import parse_address
 from flce.live.membership.consortium import Consortium
 from flce.live.protocol.plan import SitePlan, site_training
@@ -20,7 +22,9 @@ from flce.live.server.costs import MODELS_FOR_FLAGS, MOST_AFFORDABLE
 from flce.live.server.federation import LiveFederation
 from flce.live.transports.flower_version import require_flower
 from flce.models.catalogue import model_factory
+from flce.models.stepwise.catalogue import step_model_named
 from flce.pipelines.deployment.settings import Serving
+from flce.pipelines.estimate.open import with_task_of_model
 from flce.pipelines.estimate.pay import PaidResult
 from flce.pipelines.report.statements import Statements
 from flce.pipelines.settings.values import Values, take
@@ -56,6 +60,7 @@ def invite(values: Values) -> None:
 
 def site_plans(values: Values, sites: tuple[str, ...]) -> dict[str, SitePlan]:
     """Return the plan that each site must approve for `flce estimate` to run with these options."""
+    values = with_task_of_model({**values, "live": "flower"})
     table, settings, test = take(values, FederationSettings), take(values, Settings), values.get("test")
     table.check_live(shared_test=bool(test), client_tests=False, needs_test=needs_hold_out(settings))
     if test and not Path(test).expanduser().exists():
@@ -64,9 +69,9 @@ def site_plans(values: Values, sites: tuple[str, ...]) -> dict[str, SitePlan]:
     hold_out, cuts_shards = needs_hold_out(settings) and not test, bool(method and method.traits.cuts_shards)
     trains_once = bool(method and method.reads_rounds) or not needs_hold_out(settings)
     is_plain_mean = settings.strategy == "fedavg" and settings.client_fraction == 1
-    most_passes = (
-        _most_models(settings, method, len(sites), table.folds) * settings.rounds * settings.local_epochs
-    )
+    stepwise = step_model_named(settings.model)
+    rounds = stepwise.most_steps(pace_of(settings)) if stepwise else settings.rounds
+    most_passes = _most_models(settings, method, len(sites), table.folds) * rounds * settings.local_epochs
     return {
         site: SitePlan(
             members=sites,
@@ -78,7 +83,7 @@ def site_plans(values: Values, sites: tuple[str, ...]) -> dict[str, SitePlan]:
             training=site_training(settings),
             trains_portions=settings.half_rows or cuts_shards,
             most_passes=most_passes,
-            rounds=settings.rounds,
+            rounds=rounds,
             method=method.name if method else "shapley",
             exposes_updates=hold_out or not (trains_once and is_plain_mean and len(sites) > 2),
         )
@@ -91,6 +96,8 @@ def _checked_method(settings: Settings, sites: tuple[str, ...]) -> Method | None
     require_settings("live", dict(settings))
     Owners(settings.owners, sites)
     model_factory(settings)
+    if stepwise := step_model_named(settings.model):
+        resolve_options(stepwise.name, stepwise, settings.model_options)
     build_strategy(settings)
     if settings.utility is not None and not needs_test(settings):
         find_utility(settings.utility)

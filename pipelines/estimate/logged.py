@@ -9,12 +9,14 @@ from pathlib import Path
 
 from flce.core import plugins
 from flce.core.errors import InputError
+from flce.core.features import Need, offers
 from flce.core.scikit import ENGINE
 from flce.core.tasks import ALL_METRICS
 from flce.core.valuation import Valuation
 from flce.data.attacks.catalogue import ATTACKS
 from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
+from flce.models.stepwise.catalogue import STEP_MODELS
 from flce.pipelines.settings.values import PATHS, SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
 from flce.scoring.metrics.catalogue import extra_metrics
@@ -29,7 +31,7 @@ log = logging.getLogger("flce")
 def own_code(valuation: Valuation) -> Values:
     """Return the logged settings, other than the method, that name code which is not part of flce."""
     logged, utility = _logged(valuation), str(valuation.settings.get("utility"))
-    built_in = {"model": ["mlp", "cnn"], "metric": [], "utility": [], "attack": list(ATTACKS)}
+    built_in = {"model": ["mlp", "cnn", *STEP_MODELS], "metric": [], "utility": [], "attack": list(ATTACKS)}
     if "utility_source" not in logged:  # Otherwise it was a function, which may have a built-in's name.
         built_in["utility"] += [*ALL_METRICS, *extra_metrics(), *UTILITIES]
         if "metric" in logged and ":" not in utility and utility not in plugins.installed("utility"):
@@ -53,7 +55,7 @@ def plain_settings(valuation: Valuation) -> Values:
 def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
     """Return the settings that open the result's source again, from the verifier's options and the result."""
     logged = _logged(valuation)
-    is_live = valuation.kind == "live"
+    is_live = offers(valuation.kind, Need.SITES)
     if is_live and not values.get("live"):
         raise InputError("This result was computed by live clients. Reach them again with --live.")
     for name in () if is_live else SOURCES:

@@ -19,6 +19,7 @@ from flce.data.load.settings import DataSettings
 from flce.data.settings import TableSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.live.protocol.settings import LiveSettings
+from flce.models.stepwise.catalogue import step_model_named
 from flce.pipelines.settings.shared import Tuned, UtilitiesFile
 from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
@@ -56,6 +57,7 @@ class Inputs:
 @contextmanager
 def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
     """Yield the thing to value. It may be used only until the block ends."""
+    values = with_task_of_model(values)
     if take(values, VerticalSettings).vertical:
         others = {"live", "utilities", "recording"}
         _refuse(values, others, "cannot serve --vertical, which joins --data files")
@@ -77,6 +79,15 @@ def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
         yield _open_recording(values, progress)
     else:
         yield _open_data(values, progress)
+
+
+def with_task_of_model(values: Values) -> Values:
+    """A few distinct counts would be taken for classes, but a model of amounts says what they are."""
+    stepwise = step_model_named(values.get("model"))
+    is_for_amounts = (
+        stepwise and stepwise.tasks == ("regression",) and (values.get("data") or values.get("live"))
+    )
+    return {"task": "regression", **values} if is_for_amounts else values
 
 
 def _open_data(values: Values, progress: Progress) -> Inputs:

@@ -23,6 +23,7 @@ from flce.core.progress import Progress
 from flce.core.tasks import TASK_METRICS
 from flce.data.split.hold_out import validation_split
 from flce.evaluators.cluster.concurrency import cluster_at
+from flce.models.stepwise.catalogue import step_model_named
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.settings.values import Values, take
@@ -75,6 +76,8 @@ def run_tune(
 
     if estimator is not None and tune.space is None:
         entries = space.scikit_space(estimator)
+    elif (stepwise := step_model_named(given.model)) and tune.space is None:
+        entries = {space.OPTION + name: entry for name, entry in stepwise.search_space.items()}
     else:
         entries = space.read_space(tune.space, provenance.get("dataset") if provenance else federation.name)
     names = sorted(entries.keys() - fixed.keys() - (space.NUMBERS.keys() - source.applies))

@@ -14,7 +14,7 @@ from flce.data.federation import Samples
 from flce.data.schema import Schema
 from flce.models.losses import cox_loss, task_loss
 from flce.scoring.columns import score_outputs
-from flce.scoring.metrics.survival import concordance_index
+from flce.scoring.metrics.survival import Concordance
 from flce.scoring.positions import summarise_logits
 from flce.scoring.test_sets.at_server import ServerTestSet
 
@@ -49,7 +49,9 @@ def test_concordance_counts_the_pairs_that_a_loop_does(patients):
         if event and (time < other_time or (time == other_time and not other_event))
     ]
     rows, expected = torch.tensor(patients).float(), np.mean(pairs or [0.5])
-    found = concordance_index(torch.stack([rows[:, 2], -rows[:, 2]]), rows[:, :2])
+    found = Concordance()(
+        torch.stack([rows[:, 2:], -rows[:, 2:]]), rows[:, :2], Schema("survival", np.zeros((1, 1)))
+    )
     assert found.tolist() == pytest.approx([expected, 1 - expected])
 
 

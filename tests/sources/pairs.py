@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import shlex
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -28,6 +29,7 @@ OPTIONS = {
     "row utilities": "--utility data-quantity --method shapley",
     "column utilities": "--utility verfedsv --method shapley",
     "scikit-learn models": f"--model {IN_ONE_PIECE}",
+    "stepwise models": "--model logistic",
     "repeats": "--repeats 2",
     "owners": "--owner both=north,east",
     "folds": "--folds 3",
@@ -56,6 +58,7 @@ def write_rows():
     table[["key", "y", "family", "day", "ward", *COLUMNS["left"]]].to_csv("left.csv", index=False)
     table[["key", *COLUMNS["right"]]].to_csv("right.csv", index=False)
     Path("space.yaml").write_text("model_options: {scale: [2.0]}")
+    Path("penalty.yaml").write_text("model_options: {penalty: [0.001, 9.0]}")
 
 
 def command(line):
@@ -82,9 +85,12 @@ def on_files(files, options, model=IN_ROUNDS, ignored=(), more=""):
     in_rounds = model == IN_ROUNDS and "--model" not in options
     given = f"{' '.join(f'--data {name}.csv' for name in files)} --target y --ignore {ignore} {more}"
     given += " --rounds 1 --batch-size 1000" * in_rounds + unless_in(options, model=model, utility="log-loss")
-    given += " --model-input encoded" * (not in_rounds)  # It is compared with a model that trains in rounds.
+    given += " --model-input encoded" * (
+        IN_ONE_PIECE in given + options
+    )  # It is compared with one in rounds.
     if "--tuned" in options and "--live" not in more:
-        assert command(f"tune {given} --space space.yaml --trials 2")["recommended"]
+        space = "penalty" if model == "logistic" else "space"
+        assert command(f"tune {given} --space {space}.yaml --trials 3")["recommended"]
     return command(f"estimate {given} --no-flags {options}")
 
 
@@ -97,12 +103,12 @@ def pooled(options, model=IN_ROUNDS):
     return on_files(SITES, options, model, more=tested_at_sites(options))
 
 
-def live(options):
+def live(options, model=IN_ROUNDS):
     if "--attack" in options:  # Only sites that flce starts itself can be told to attack.
-        return on_files(SITES, options, more="--live local")
+        return on_files(SITES, options, model, more="--live local")
     sites = [make_site(f"{name}.csv", allow_model=[IN_ROUNDS]) for name in SITES]
     with patch("flce.live.connect.serve_sites", lambda _: InProcess(sites)):
-        return on_files([], options, more="--live flower")
+        return on_files([], options, model, more="--live flower")
 
 
 def vertical(options):
@@ -142,7 +148,21 @@ def scikit(options):
     return pooled(options, IN_ONE_PIECE)
 
 
-VALUE = dict(zip(OFFERS, (pooled, scikit, live, vertical, recording, table), strict=True))
+VALUE = {
+    "pooled": pooled,
+    "scikit-learn": scikit,
+    "stepwise": partial(pooled, model="logistic"),
+    "live": live,
+    "live stepwise": partial(live, model="logistic"),
+    "vertical": vertical,
+    "recording": recording,
+    "table": table,
+}
+WITH_A_MODEL = {
+    "scikit-learn models": dict.fromkeys(("pooled", "stepwise"), "scikit-learn"),
+    "stepwise models": dict.fromkeys(("pooled", "scikit-learn"), "stepwise") | {"live": "live stepwise"},
+}
+"""The kind that a source becomes when it is given such a model."""
 
 
 def pooled_columns(options):
@@ -173,7 +193,7 @@ def check_pair(kind, feature, options=None):
         assert f"needs {lacking}, but {OFFERS[kind].nature}." in found, found
         return
     assert isinstance(found, dict), found
-    assert found["kind"] == ("scikit-learn" if (kind, feature) == ("pooled", "scikit-learn models") else kind)
+    assert found["kind"] == WITH_A_MODEL.get(feature, {}).get(kind, kind)
     assert any(found["contributions"].values())
     options = "" if feature == "cluster" else options
     if feature == "column utilities":  # It has no pooled form.
@@ -182,12 +202,14 @@ def check_pair(kind, feature, options=None):
         expected = pooled_columns(options)
         expected = {"both": sum(expected.values())} if feature == "owners" else expected
         assert found["contributions"] == pytest.approx(expected, abs=1e-6), (found["contributions"], expected)
-    elif kind == "pooled":
-        found, plain = (flat({name: each[name] for name in FIGURES}) for each in (found, pooled("")))
-        changes_nothing = feature in ("retraining", "scikit-learn models", "repeats", "cluster")
+    elif kind in ("pooled", "stepwise"):
+        found, plain = (flat({name: each[name] for name in FIGURES}) for each in (found, VALUE[kind]("")))
+        same_model = "scikit-learn models" if kind == "pooled" else "stepwise models"
+        changes_nothing = feature in ("retraining", same_model, "repeats", "cluster")
         assert (found == pytest.approx(plain, abs=1e-6)) == changes_nothing
     else:
-        expected = pooled(options + unless_in(options, method="multi-round") * (kind == "recording"))
+        reference = VALUE["stepwise" if kind == "live stepwise" else "pooled"]
+        expected = reference(options + unless_in(options, method="multi-round") * (kind == "recording"))
         found, expected = (
             flat(
                 {name: each[name] for name in FIGURES}

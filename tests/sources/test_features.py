@@ -10,7 +10,7 @@ from tests.sources.pairs import OPTIONS, check_pair
 
 def is_slow(kind, feature):
     is_served = not refusal(kind, feature)
-    return (kind == "live" and "attack" in feature) or (is_served and (kind == "live" or feature == "tuning"))
+    return ("live" in kind and "attack" in feature) or (is_served and ("live" in kind or feature == "tuning"))
 
 
 PAIRS = [

@@ -137,8 +137,8 @@ def why_nobody_is_cleared(source: Source) -> list[str]:
     if source.offers(Need.TRAINING) and not _has_models(source):
         cause = f"The utility {source.utility.name} trains no model, so there are no updates to examine."
         return [cause, "Use a test metric such as accuracy."]
-    if source.kind == "scikit-learn" and not trains_alone(source):
-        cause = "In a multi-class task, only updates show wrong labels, and a scikit-learn model has none."
+    if source.offers(Need.OWN_ROWS) and not (source.offers(Need.ROUNDS) or trains_alone(source)):
+        cause = "In this task, only a network’s updates show wrong labels, and this model has none."
         return [cause, "Use a torch model such as mlp."]
     return []
 

@@ -128,7 +128,7 @@ class WrongLabels(Detector[Concordances]):
 
     def note(self, found: Concordances) -> Iterator[str]:
         if trains_alone(self.source) and not self.source.offers(Need.ROUNDS):
-            yield "A scikit-learn model has no updates to examine."
+            yield "This model has no network’s updates to examine."
         if self._has_extreme_targets:
             yield (
                 "Wrong labels were not looked for: a few extreme values of the target drown out the others. "

@@ -91,7 +91,7 @@ def load_arrays(
             replace(own, origins=at + np.arange(len(own))) for own, at in zip(samples, starts, strict=False)
         ]
     federation = replace(described, clients=_with_groups(dict(zip(names, samples, strict=False)), groups))
-    if federation.task in ARRAY_METRICS and (by_client or weighting):
+    if federation.task in ARRAY_METRICS.keys() - {"survival"} and (by_client or weighting):
         raise InputError(
             f"In a {federation.task} task, clients cannot keep their own test rows. Give one test set as "
             "test=, or leave out test= and weighting= to hold a tenth of the rows out."
@@ -186,7 +186,8 @@ def _read_single_targets(
 ) -> tuple[Federation, list[np.ndarray]]:
     parts = {where: rows.targets.ravel() for where, rows in scanned.items()}
     targets, found, classes = _read_targets(parts, task)
-    given, scale, originals = np.concatenate(list(parts.values())), 1.0, Originals(None, None, 0.0)
+    given, originals = np.concatenate(list(parts.values())), Originals(None, None)
+    mean, scale = 0.0, 1.0
     numbers = read_numbers(pd.Series(given)).values
     if task is None and given.dtype.kind in "iu" and contradicts(given, found):
         raise InputError(
@@ -197,9 +198,9 @@ def _read_single_targets(
         warn_of_guessed_task("The target", *np.unique(numbers, return_counts=True), found, "task={task!r}")
     if found == "regression":
         mean, scale = moments(targets[:n_clients], "The target")
-        originals = Originals(None, np.concatenate(targets), mean)
+        originals = Originals(None, np.concatenate(targets))
         targets = [((part - mean) / scale).astype(np.float32) for part in targets]
-    return Federation({}, None, found, classes, scale, originals=originals), targets
+    return Federation({}, None, found, classes, scale, originals=originals, target_mean=mean), targets
 
 
 def _frames(sources: Mapping[str, Any]) -> dict[str, pd.DataFrame]:

@@ -223,6 +223,18 @@ def settle_classes(
     return levels, task or ("binary" if count == 2 else "multiclass")
 
 
+def check_events(name: str, classes: Sequence[str], positive: str | None) -> None:
+    """Under --time, the positive class is the event. Mistaking it would turn the model upside down."""
+    if len(classes) != 2:
+        raise InputError(
+            f"Under --time, the target {name!r} must have two values: one for an event, and one for none yet."
+        )
+    if positive is None and tuple(map(_meaning, classes)) not in (("0", "1"), ("1", "2")):
+        raise InputError(
+            f"Say with --positive which of {classes[0]!r} and {classes[1]!r} is the event in {name!r}."
+        )
+
+
 def _meaning(label: str) -> str:
     word = label_key(unicodedata.normalize("NFKC", label)).rstrip(".")
     return "1" if word in ("y", "yes", "t", "true") else "0" if word in ("n", "no", "f", "false") else word

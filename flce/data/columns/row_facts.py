@@ -11,6 +11,7 @@ from flce.core.errors import InputError, suggest
 from flce.data.columns.dates import hold_dates, read_dates
 from flce.data.columns.groups import find_ids, read_groups
 from flce.data.columns.inference import Variable, is_numeric
+from flce.data.columns.outliers import locate_row
 from flce.data.columns.slices import read_any_column
 from flce.data.read.cells import CellsByTable, joined, numbers_of, text_of
 from flce.data.read.headers import header_key
@@ -34,6 +35,8 @@ class RowFacts:
     """The column that contributions are broken down by."""
     ids: Mapping[str, np.ndarray] = field(default_factory=dict)
     """If no column names the groups, those that might."""
+    times: Variable | None = None
+    """How long each row was followed, in a survival task."""
 
 
 def read_row_facts(
@@ -43,7 +46,7 @@ def read_row_facts(
     target: Variable,
     features: Sequence[tuple[Variable, CellsByTable]],
 ) -> RowFacts:
-    """Read the columns that `group`, `latest` and `explain_by` name."""
+    """Read the columns that `group`, `latest`, `explain_by` and `time` name."""
     everything, decimal = {**tables, **tests}, settings.decimal
     groups = dates = explained = None
     if settings.group is not None:
@@ -59,7 +62,20 @@ def read_row_facts(
             is_client = header_key(name) == header_key(settings.client_column or "")
             explained = _read_names(name, parts) if is_client else read_any_column(name, parts, decimal)
     sizes = {where: len(table) for where, table in everything.items()}
-    return RowFacts(groups, dates, explained, find_ids(features, sizes) if groups is None else {})
+    times = read_survival_times(settings.time, everything, target, decimal) if settings.time else None
+    return RowFacts(groups, dates, explained, find_ids(features, sizes) if groups is None else {}, times)
+
+
+def read_survival_times(name: str, tables: Tables, target: Variable, decimal: str | None) -> Variable:
+    """Every row that has a target needs a time. Its unit does not matter, since only the order is used."""
+    remedy = "Write each row's days or months until its event, or until it was last seen."
+    times = joined(numbers_of(_cells(name, "--time", tables, tables), decimal), remedy)
+    for row in np.flatnonzero(~((times >= 0) & (times < 1e30)) & ~target.missing)[:1]:
+        where, position = locate_row(row, tables)
+        raise InputError(
+            f"Row {tables[where].index[position]} of {where} has no time of 0 or more in {name!r}. {remedy}"
+        )
+    return Variable(name, "number", times)
 
 
 def find_variable(name: str, variables: Sequence[Variable]) -> Variable | None:

@@ -15,7 +15,7 @@ from flce.data.columns.inference import (
     read_embedded,
     read_words,
 )
-from flce.data.columns.row_facts import Tables, find_column
+from flce.data.columns.row_facts import Tables, find_column, read_survival_times
 from flce.data.encode.features import encode_features
 from flce.data.encode.saved import AFRESH
 from flce.data.encoding import EmbeddedEncoding, Encoding, NumberEncoding, SavedEncoding
@@ -35,7 +35,12 @@ def encode_rows(
     variables = [variable for variable, _ in read_features_as(encoding, {where: table}, decimal, encoder)]
     rows = np.flatnonzero(~target.missing)
     features = encode_features(encoding, variables, rows)
-    return Samples(features, encoding.scale_targets(target.values[rows])), rows
+    times = (
+        read_survival_times(encoding.time, {where: table}, target, decimal).values[rows]
+        if encoding.time
+        else None
+    )
+    return Samples(features, encoding.encode_targets(target.values[rows], times)), rows
 
 
 def read_target_as(encoding: Encoding, tables: Tables, decimal: str | None) -> Variable:

@@ -102,6 +102,7 @@ def fit_encoding(table: Table, clients: RowsByClient, tests: RowsByClient) -> En
         classes_are_codes=target.are_codes,
         target_mean=mean,
         target_scale=scale,
+        time=table.facts.times and table.facts.times.name,
         width=checked_width(columns),
         columns=_columns(table, columns),
         features=features,
@@ -126,7 +127,8 @@ def encode(
     targets = table.target.values[rows]
     if np.ptp(targets[: bounds[len(clients) - 1]]) == 0:
         raise constant_target(table.target.name)
-    features, targets = encode_features(encoding, table.used, rows), encoding.scale_targets(targets)
+    times = None if table.facts.times is None else table.facts.times.values[rows]
+    features, targets = encode_features(encoding, table.used, rows), encoding.encode_targets(targets, times)
     samples = list(map(Samples, np.split(features, bounds[:-1]), np.split(targets, bounds[:-1])))
     groups = table.facts.groups
     samples = [
@@ -137,11 +139,12 @@ def encode(
     federation = Federation(
         dict(zip(clients, samples, strict=False)),
         None,
-        encoding.task,
-        encoding.classes,
+        encoding.model_task,
+        encoding.model_classes,
         encoding.target_scale,
         columns=_columns(table, [column for column, _ in encoding.used]),
-        originals=Originals(table.user_columns, amounts, encoding.target_mean),
+        originals=Originals(table.user_columns, amounts),
+        target_mean=encoding.target_mean,
     )
     held = dict(zip(tests, samples[len(clients) :], strict=True))
     if slices is not None:

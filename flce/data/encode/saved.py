@@ -83,6 +83,10 @@ def check_settings_fit(encoding: Encoding, settings: TableSettings) -> None:
         raise refuse(f"--target {settings.target}", f"whose target is {target!r}")
     if settings.task not in (None, encoding.task):
         raise refuse(f"--task {settings.task}", f"whose task is {encoding.task}")
+    if header_key(settings.time or "") != header_key(encoding.time or ""):
+        raise refuse(
+            "--time", f"whose times are in {encoding.time!r}" if encoding.time else "which has no times"
+        )
     positives = [label_key(label) for label in encoding.classes[1:]]
     if settings.positive is not None and [label_key(settings.positive)] != positives:
         raise refuse(f"--positive {settings.positive}", f"whose target is {encoding.columns[0].detail}")

@@ -23,7 +23,7 @@ def check_sites_fit(
 ) -> None:
     """Refuse settings that contradict an earlier encoding, and warn of the sites' new columns."""
     check_settings_fit(saved, settings)
-    asked = filter(None, (*settings.ignore, settings.group, settings.latest))
+    asked = filter(None, (*settings.ignore, settings.group, settings.latest, settings.time))
     known = set(map(header_key, (*asked, *(column.name for column in saved.columns))))
     described = {header_key(c.name): c.name for site in descriptions.values() for c in site.columns}
     for name in (name for key, name in described.items() if key not in known):

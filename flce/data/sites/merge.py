@@ -38,6 +38,8 @@ def merge_descriptions(descriptions: Mapping[str, Description], settings: TableS
         raise InputError("An encoding needs at least one client, and a column to predict (--target).")
     clients = {f"client {name!r}": descriptions[name] for name in sorted(descriptions)}
     target = _merge_target(settings.target, clients, settings)
+    if settings.time:
+        rules.check_events(settings.target, target.get("classes", ()), settings.positive)
     merged = _merge_features(clients, settings)
     used = [column for column, feature in merged if feature]
     left_out = [column for column, feature in merged if not feature]
@@ -49,7 +51,13 @@ def merge_descriptions(descriptions: Mapping[str, Description], settings: TableS
     unlabelled = sum(client.n_unlabelled_rows for client in clients.values())
     first = target_column(settings.target, target["task"], target.get("classes", ()), unlabelled)
     features = tuple(feature for _, feature in merged if feature)
-    return Encoding(**target, width=checked_width(used), columns=(first, *used, *left_out), features=features)
+    return Encoding(
+        **target,
+        time=settings.time,
+        width=checked_width(used),
+        columns=(first, *used, *left_out),
+        features=features,
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,9 @@ def federate(table: Table, settings: FederationSettings, seed: int, *, hold_out:
     """Split and encode a table as the settings say. It is tested on its own test rows if it has some."""
     holds_out = hold_out and table.test is None
     settings.check_hold_out(shared_test=False, client_tests=table.test is not None)  # Folders may hold one.
+    if holds_out and settings.time and settings.weighting is None:
+        # Times are compared only within a client, which may have a clock and a baseline hazard of its own.
+        settings = settings.model_copy(update={"weighting": "rows"})
     earlier, names = table.earlier, list(table.clients or ())
     if holds_out and earlier is not None and set() < set(earlier.tested_clients) < set(names):
         # If the earlier clients' rows give the earlier test set, their coalitions are in the cache.

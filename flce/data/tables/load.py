@@ -46,8 +46,8 @@ def load_table(
     `client_column` is split by `clients`, `partition` and `alpha`. Without `test`, some of the rows are
     held out, unless `hold_out` is false. The other options are `max_rows`, `task`, `positive`, `ignore`,
     `categorical`, `numeric`, `missing`, `recode`, `as_is`, `group`, `latest`, `folds`, `explain_by`, `text`,
-    `image`, `encoder`, `encoding` and `decimal`, as on the command line. With an `encoder` and no `target`,
-    folders of images serve as tables.
+    `image`, `encoder`, `time`, `encoding` and `decimal`, as on the command line. With an `encoder` and no
+    `target`, folders of images serve as tables.
     `encoding_from` is an earlier result's folder, or an earlier federation, whose encoding is used again.
 
     Clients hold their own test rows if `test` maps their names to tables, or if there is a `weighting`:

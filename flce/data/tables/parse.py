@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from flce.core.errors import InputError, suggest
-from flce.data.columns.inference import ASKED, Variable, ignored, read_embedded, read_feature, read_target
+from flce.data.columns.inference import (
+    ASKED,
+    Variable,
+    check_events,
+    ignored,
+    read_embedded,
+    read_feature,
+    read_target,
+)
 from flce.data.columns.row_facts import Tables, read_row_facts
 from flce.data.encode.apply import read_features_as, read_target_as
 from flce.data.encode.fit import Table
@@ -49,6 +57,8 @@ def parse_tables(
         targets = {where: table[name] for where, table in everything.items()}
         check_no_errors(targets, ERRORS_IN_TARGET)
         target, task = read_target(name, targets, settings.task, settings.positive, settings.decimal)
+        if settings.time:
+            check_events(name, target.levels, settings.positive)
         read = read_features(everything, settings)
         if all(feature.kind == "ignored" for feature, _ in read):
             raise no_feature(name, {feature.name: feature.reason for feature, _ in read})
@@ -196,6 +206,7 @@ def column_roles(settings: TableSettings, spelled: Mapping[str, str]) -> dict[st
                 raise InputError(f"Column {name!r} cannot be both {earlier} and {role}. Name it once.")
     for option, name, allowed in (
         ("--group", settings.group, ("ignored",)),
+        ("--time", settings.time, ("ignored",)),
         ("--latest", settings.latest, ("ignored", "category", "number")),
     ):
         if name is not None and (role := roles.setdefault(header_key(name), "ignored")) not in allowed:

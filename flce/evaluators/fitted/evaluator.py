@@ -129,7 +129,7 @@ def scikit_fitter(schema: Schema, training: Training, originals: Originals | Non
     labels, amounts = np.arange(len(schema.classes)), None
     if originals and originals.amounts is not None:
         values = np.unique(originals.amounts[~np.isnan(originals.amounts)])
-        amounts = Amounts(values, originals.target_mean, schema.target_scale)
+        amounts = Amounts(values, schema.target_mean, schema.target_scale)
         fingerprint = digest(fingerprint, amounts.mean, amounts.scale)
     elif originals:
         labels, fingerprint = typed_labels(schema.classes), digest(fingerprint, schema.classes)

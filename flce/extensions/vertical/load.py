@@ -27,6 +27,7 @@ NOT_VERTICAL = {
     "dataset": "A built-in data set is split by rows. Give --data once for each client",
     "client_column": "Each file is a client. Leave it out",
     "client_test": "All clients hold the same test people. List their keys in one --test file",
+    "time": "Survival times need clients that hold rows of their own. Leave it out",
     "image": "Embed the images first, and give the numbers as a client's columns",
     "encoding_from": "A client's encoding depends on its own columns alone. Leave it out",
 }

@@ -48,7 +48,10 @@ class StackTask(_Part):
     training: str
     """The training settings that concern a client, as JSON."""
     layout: Digest
-    """A digest of the model's tensors' shapes and frozen weights, which the client's copy must share."""
+    """A digest of the model's tensors' shapes and frozen weights, or of its library's version.
+
+    The client's copy must share it.
+    """
     metric: str | None = None
     """A built-in metric that is scored only on request: its name and its options, as JSON."""
     deal: Deal | None = None
@@ -96,7 +99,14 @@ class Request(_Part):
 def schema_of(encoding: Encoding) -> Schema:
     """Return the schema that the server and its clients both work out from a request's encoding."""
     example = np.zeros((EXAMPLE_ROWS, encoding.width), np.float32)
-    return Schema(encoding.task, example, encoding.classes, encoding.target_scale)
+    return Schema(
+        encoding.model_task,
+        example,
+        encoding.model_classes,
+        encoding.target_scale,
+        target_shape=(2,) * bool(encoding.time),
+        target_mean=encoding.target_mean,
+    )
 
 
 class TestSets(_Part):

@@ -14,6 +14,7 @@ from flce.core.options import describe
 from flce.live.protocol.plan import SITE_TRAINING
 from flce.models.fingerprint import code_digest
 from flce.models.flat import flatten, state_tensors
+from flce.models.stepwise.model import StepModel
 from flce.scoring.metrics.catalogue import extra_metrics
 from flce.scoring.metrics.metric import Metric, SummedMetric
 from flce.training.job import Job
@@ -39,25 +40,10 @@ class ModelPayload:
     @cached_property
     def training(self) -> str:
         """The settings of a client's training, as JSON. Of the strategy it needs only FedProx's two."""
-        training, strategy = self._job.training, self._job.strategy
-        settings = {
-            name: value for name, value in training.given().items() if name in {"seed", *SITE_TRAINING}
-        }
-        if strategy.proximal or strategy.partial_work:
-            options = {"mu": strategy.proximal, "stragglers": strategy.partial_work}
-            settings |= {"strategy": "fedprox", "strategy_options": options}
-        try:
-            return json.dumps(settings | {"model": importable_name(training)}, sort_keys=True)
-        except TypeError as error:
-            raise InputError(
-                f"A live model's options must be plain numbers, text or lists: {error}."
-            ) from None
-
-    @cached_property
-    def metric(self) -> str | None:
-        """The job's built-in further metric, as JSON. A user's own function never travels."""
-        extra = self._job.own_metric
-        return json.dumps([extra.name, asdict(extra)]) if isinstance(extra, SummedMetric) else None
+        strategy = self._job.strategy
+        options = {"mu": strategy.proximal, "stragglers": strategy.partial_work}
+        fedprox = {"strategy": "fedprox", "strategy_options": options} if any(options.values()) else {}
+        return site_settings(self._job.training, **fedprox)
 
     def shrink(self, vectors: np.ndarray) -> np.ndarray:
         """Leave the frozen weights out of flat models or updates (any, params)."""
@@ -76,6 +62,24 @@ class ModelPayload:
         return np.hstack([before, np.broadcast_to(frozen, (len(stack), len(frozen))), after])
 
 
+def site_settings(training: Training, **more: object) -> str:
+    """Return the settings that a site acts on, as JSON."""
+    settings = {name: value for name, value in training.given().items() if name in {"seed", *SITE_TRAINING}}
+    try:
+        return json.dumps(settings | more | {"model": importable_name(training)}, sort_keys=True)
+    except TypeError as error:
+        raise InputError(f"A live model's options must be plain numbers, text or lists: {error}.") from None
+
+
+def site_metric(extra: Metric | None) -> str | None:
+    """Return a built-in further metric as JSON. A user's own function never travels."""
+    return json.dumps([extra.name, asdict(extra)]) if isinstance(extra, SummedMetric) else None
+
+
+def library_digest(model: StepModel) -> str:
+    return digest(model.name, model.library)
+
+
 def importable_name(training: Training) -> str:
     if "<" in (model := describe(training.model)) or model.startswith("__main__:"):
         raise InputError(
@@ -86,6 +90,6 @@ def importable_name(training: Training) -> str:
 
 
 def read_metric(text: str) -> Metric:
-    """Undo `ModelPayload.metric`."""
+    """Undo `site_metric`."""
     name, options = json.loads(text)
     return TypeAdapter(extra_metrics()[name]).validate_python(options)

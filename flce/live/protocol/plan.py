@@ -44,6 +44,7 @@ class SitePlan(Checked):
         deals = [*request.deals, *(task.deal for task in request.tasks if task.deal)]
         agrees = {
             "target": all(header_key(str(name)) == header_key(table.required_target()) for name in targets),
+            "times": all(each.time == table.time for each in request.encodings),
             "columns": request.table == self.table and used.isdisjoint(map(header_key, table.ignore)),
             "seed": request.seed == self.seed,
             "test rows": (request.hold_out, request.folds) == (self.hold_out, self.folds),

@@ -138,7 +138,7 @@ def site_test_rows(held: Holdings, schema: Schema) -> SiteTestRows:
     """Return what a client that holds test rows has said of them."""
     sets = held.test_sets
     assert held.test_digest and sets
-    slices, is_regression = tuple(map(printable, sets.slices)), schema.task == "regression"
+    slices, is_regression = tuple(map(printable, sets.slices)), not schema.classes
     return SiteTestRows(
         held.test_digest,
         Breakdown((), sets.n_blocks, class_sets(schema), slices, 1, sets.digest, sets.dealt_from),

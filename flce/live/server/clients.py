@@ -1,16 +1,13 @@
 """A live federation as clients to value."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from flce.clients.clients import Holder, Part, RowClients
-from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.game import Profiles
-from flce.core.options import describe
 from flce.core.progress import Progress
 from flce.core.user_code import resolve
 from flce.data.federation import Deal, rows_over_folds
@@ -19,13 +16,18 @@ from flce.data.sites.checks import sites_have_extreme_targets
 from flce.data.sites.description import Description
 from flce.data.split.portions import Half
 from flce.evaluators.federated import FederatedEvaluator
-from flce.live.protocol.payload import importable_name
-from flce.live.server.client_group import LiveGroup
-from flce.live.server.costs import affordable_coalitions
+from flce.evaluators.stepwise.evaluator import StepEvaluator
+from flce.live.protocol.payload import importable_name, library_digest, site_settings
+from flce.live.server.asking import SiteAsker
+from flce.live.server.client_group import LiveGroup, LiveSteps
+from flce.live.server.evaluators import LiveEvaluator, LiveStepEvaluator
 from flce.live.server.federation import LiveFederation, Trainee
 from flce.live.server.scheduler import SEEDS_AT_ONCE, LiveScheduler
 from flce.models.catalogue import is_built_in
 from flce.models.fingerprint import source_digest
+from flce.models.stepwise.model import StepModel
+from flce.scoring.metrics.metric import Metric
+from flce.scoring.own_metric import make_metric
 from flce.scoring.test_sets.at_server import ServerTestSet
 from flce.scoring.test_sets.at_sites import SiteTestSet
 from flce.scoring.test_sets.test_set import TestSet
@@ -33,23 +35,6 @@ from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.training.job import make_job
 from flce.training.settings import Training
-
-
-class LiveEvaluator(FederatedEvaluator):
-    def __init__(self, federation: LiveFederation, group: LiveGroup, test_set: TestSet | None) -> None:
-        super().__init__(group, test_set)
-        self._federation = federation
-        self.affordable = max(affordable_coalitions(group), 4 * len(group.members))
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """It differs from that of the same rows pooled."""
-        model = describe(self.job.training.model)
-        copies = {held.models[model] for held in self._federation.holdings.values() if model in held.models}
-        return digest("live", self.job.fingerprint(self.test_set and self.test_set.digest), [*copies])
-
-    def seconds(self, n_coalitions: int) -> None:
-        """Timing a round would cost an exchange."""
 
 
 class LiveClients(RowClients):
@@ -116,15 +101,25 @@ class LiveClients(RowClients):
         if not is_built_in(training):
             self._check_copies(importable_name(training))
         job = make_job(self.schema, training, Execution.part_of(settings).replace(device="cpu"))
-        n_seeds = min(settings.repeats, SEEDS_AT_ONCE)
-        group = LiveGroup(job, federation, n_seeds * federation.n_folds, settings.engine)
-        _ = group.payload.training  # Options that cannot be sent are refused here.
-        test_set: TestSet | None = None
-        if test := federation.test:
-            test_set = ServerTestSet(job.schema, test, job.own_metric)
-        elif federation.test_sites:
-            test_set = SiteTestSet(job.schema, federation.test_sites, federation.weighting, job.own_metric)
-        return LiveEvaluator(federation, group, test_set)
+        group = LiveGroup(job, federation, self._n_games(settings), settings.engine)
+        return LiveEvaluator(federation, group, self._test_set(job.own_metric))
+
+    def step_evaluator(self, model: StepModel, training: Training, settings: Settings) -> StepEvaluator:
+        extra, told = make_metric(training.metric, self.schema), site_settings(training)
+        sites = SiteAsker(self.federation, told, library_digest(model), extra, self._n_games(settings))
+        test_set = self._test_set(extra)
+        assert test_set is not None, "A utility that needs a test set is refused without one."
+        return LiveStepEvaluator(LiveSteps(model, sites), test_set, training)
+
+    def _n_games(self, settings: Settings) -> int:
+        return min(settings.repeats, SEEDS_AT_ONCE) * self.federation.n_folds
+
+    def _test_set(self, extra: Metric | None) -> TestSet | None:
+        federation = self.federation
+        if federation.test:
+            return ServerTestSet(self.schema, federation.test, extra)
+        sites = federation.test_sites
+        return SiteTestSet(self.schema, sites, federation.weighting, extra) if sites else None
 
     def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
         """Each site takes its own portions. It halves its rows by the seed that it got at the start."""

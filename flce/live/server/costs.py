@@ -2,12 +2,13 @@
 
 import logging
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 from flce.core.errors import InputError
 from flce.core.progress import describe_bytes
-from flce.evaluators.federated import AFFORDABLE_WORK
-from flce.live.server.client_group import LiveGroup
-from flce.models.catalogue import is_built_in
+from flce.live.server.asking import SiteAsker
+from flce.training.settings import Training
 
 AFFORDABLE_BYTES = 2**30
 """What one client may be sent for one seed, over all rounds, before `auto` stops being exact."""
@@ -15,31 +16,38 @@ MOST_AFFORDABLE = 2**10
 ALL_BYTES = 2**31
 """What a plan of several seeds or folds may send one client in all."""
 MODELS_FOR_FLAGS = 3
-SLOWER_THAN_BUILT_IN = 30
-"""About how much longer a model takes that the compiled engine cannot train."""
 MOST_LISTED = 20
 log = logging.getLogger("flce")
 
 
-def affordable_coalitions(clients: LiveGroup) -> int:
+class Workload(NamedTuple):
+    """What one coalition's model asks of the sites."""
+
+    sites: SiteAsker
+    training: Training
+    """Its rounds are the usual number of steps, if the model sets those itself."""
+    model_bytes: int
+    reply_bytes: int
+    models_a_minute: float
+    capacity: Callable[[], int]
+
+
+def affordable_coalitions(load: Workload) -> int:
     """Go by counts, never by timings, so that a command gives one result on every machine."""
-    training = clients.job.training
-    by_bytes = 2 * AFFORDABLE_BYTES / (4 * clients.payload.size * training.rounds)  # A client is in half.
-    work = clients.sizes.sum() / 2 * training.rounds * training.local_epochs * clients.job.n_trainable
-    by_work = AFFORDABLE_WORK / work / (1 if is_built_in(training) else SLOWER_THAN_BUILT_IN)
-    return int(min(by_bytes, by_work, MOST_AFFORDABLE))
+    by_bytes = 2 * AFFORDABLE_BYTES / (load.model_bytes * load.training.rounds)  # A client is in half.
+    return int(min(by_bytes, load.models_a_minute, MOST_AFFORDABLE))
 
 
-def bearable_games(clients: LiveGroup, n_coalitions: int) -> float:
+def bearable_games(load: Workload, n_coalitions: int) -> float:
     """Return for how many seeds and folds so many coalitions stay within every site's limits.
 
     It errs on the safe side: a sampler may favour a client, and the checks for flags add models.
     """
-    training, n_clients = clients.job.training, len(clients.members)
+    training, n_clients = load.training, len(load.sites.members)
     is_exact = n_coalitions >= 2**n_clients - 1
     trained = n_coalitions * (0.5 if is_exact else 0.7) + MODELS_FOR_FLAGS
-    games = [ALL_BYTES / (4 * clients.payload.size * training.rounds * trained)]
-    for limits in clients.federation.connection.limits.values():
+    games = [ALL_BYTES / (load.model_bytes * training.rounds * trained)]
+    for limits in load.sites.federation.connection.limits.values():
         if limits.passes_left is not None:
             games.append(limits.passes_left / (trained * training.rounds * training.local_epochs))
         if limits.max_models is not None:
@@ -48,7 +56,7 @@ def bearable_games(clients: LiveGroup, n_coalitions: int) -> float:
 
 
 def announce_costs(
-    clients: LiveGroup,
+    load: Workload,
     n_coalitions: int,
     n_passes: int,
     repeats: int,
@@ -59,7 +67,7 @@ def announce_costs(
     `n_passes` counts the passes over the rounds. A valuation that `is_under_way` needs an unknown part of
     the work, so only the clients hold it to their limits. Returns the expected number of exchanges.
     """
-    federation, training, model_bytes = clients.federation, clients.job.training, 4 * clients.payload.size
+    federation, training, model_bytes = load.sites.federation, load.training, load.model_bytes
     # A client is in about half of the coalitions. Flags add the model of each client alone and of all.
     runs = repeats * federation.n_folds
     models_a_member = runs * (math.ceil(n_coalitions / 2) + 1)
@@ -68,7 +76,7 @@ def announce_costs(
     exchanges = n_passes * (training.rounds + bool(federation.test_sites)) + 1
     log.info("Unless cached, this takes about %s more exchanges with the clients.", f"{exchanges:,}")
     for number, (name, held) in enumerate(federation.holdings.items()):
-        own = [member for member in clients.members if federation.trainees[member.name].site == name]
+        own = [member for member in load.sites.members if federation.trainees[member.name].site == name]
         models, limits = models_a_member * len(own), federation.connection.limits[name]
         trainings = math.ceil(models * training.rounds * training.client_fraction)
         share = sum(member.n_rows for member in own) / len(own) / held.n_rows
@@ -90,7 +98,13 @@ def announce_costs(
             received = describe_bytes(model_bytes * (trainings + scored * bool(held.n_test_rows)))
             log.info(
                 "Client %r makes about %s passes over its %s rows, receives %s and sends %s of updates.",
-                *(name, f"{passes:,}", f"{held.n_rows:,}", received, describe_bytes(model_bytes * trainings)),
+                *(
+                    name,
+                    f"{passes:,}",
+                    f"{held.n_rows:,}",
+                    received,
+                    describe_bytes(load.reply_bytes * trainings),
+                ),
             )
     if (more := len(federation.holdings) - MOST_LISTED) > 0:
         log.info("The other %d clients bear the like.", more)

@@ -17,9 +17,8 @@ from flce.live.protocol.messages import (
     pack,
 )
 from flce.live.server.connection import Connection, malformed
+from flce.models.stepwise.model import Shapes
 
-Shapes = Mapping[str, tuple[str, tuple[int, ...]]]
-"""The type of each array of a reply, and its shape for one model."""
 Results = dict[str, dict[str, np.ndarray]]
 """By client, the arrays of its reply by name, each with a row for every model that it was asked about."""
 
@@ -97,9 +96,11 @@ class _Stack:
     def __init__(self, numbers: list[int], questions: list[Question]) -> None:
         self.task = questions[numbers[0]].task
         self.expected = {name: shapes for n in numbers for name, shapes in questions[n].expected.items()}
-        keys = {number: [model.tobytes() for model in questions[number].models] for number in numbers}
+        # Models that are text differ in length, and end in zeros.
+        kind, width = questions[numbers[0]].models.dtype, max(questions[n].models[0].nbytes for n in numbers)
+        keys = {n: [model.tobytes().ljust(width, b"\0") for model in questions[n].models] for n in numbers}
         order = {key: place for place, key in enumerate(sorted({k for each in keys.values() for k in each}))}
-        self.models = np.frombuffer(b"".join(order), np.float32).reshape(len(order), -1)
+        self.models = np.frombuffer(b"".join(order), kind).reshape(len(order), -1)
         self.positions = {number: np.array([order[key] for key in keys[number]]) for number in numbers}
         """By question, where each of its models stands."""
         wanted: dict[str, list[int]] = defaultdict(list)

@@ -11,10 +11,9 @@ import numpy as np
 from flce.clients.scheduler import SideBySide
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
-from flce.evaluators.federated import FederatedEvaluator
 from flce.evaluators.scores import Scores
-from flce.live.server.client_group import LiveGroup
-from flce.live.server.costs import affordable_coalitions, announce_costs, bearable_games
+from flce.live.server.costs import Workload, affordable_coalitions, announce_costs, bearable_games
+from flce.live.server.evaluators import LiveEvaluator, LiveStepEvaluator
 from flce.live.server.federation import LiveFederation
 from flce.settings import Settings
 from flce.training.threads import torch_threads
@@ -46,23 +45,23 @@ class LiveScheduler(SideBySide):
         return super().each_repeat(tasks, retrains=retrains)
 
     def most_games(self, n_coalitions: int, scores: Scores) -> float:
-        return bearable_games(_group(scores), n_coalitions)
+        return bearable_games(_workload(scores), n_coalitions)
 
     def limit_budget(self, budget: int, scores: Callable[[], Scores]) -> int:
         """A costly model gets three coalitions a client, with which the surrogate is within a few percent."""
-        group = _group(scores())
-        return min(budget, max(affordable_coalitions(group), 3 * len(group.members)))
+        load = _workload(scores())
+        return min(budget, max(affordable_coalitions(load), 3 * len(load.sites.members)))
 
     def announce(self, n_coalitions: int, n_batches: int, scores: Callable[[], Scores]) -> None:
-        federation, settings, group = self._federation, self._settings, _group(scores())
+        federation, settings, load = self._federation, self._settings, _workload(scores())
         repeats = self._repeats
         if (plan := (n_coalitions, n_batches, repeats)) in federation.announced:
             return
         federation.announced.add(plan)
-        n_chunks = max(n_batches, math.ceil(n_coalitions / group.capacity()))
+        n_chunks = max(n_batches, math.ceil(n_coalitions / load.capacity()))
         n_passes = n_chunks * math.ceil(repeats / self.seeds_at_once)
         is_under_way = settings.cache and (federation.journal.has_earlier_run or _has_grand(scores()))
-        exchanges = announce_costs(group, n_coalitions, n_passes, repeats, is_under_way)
+        exchanges = announce_costs(load, n_coalitions, n_passes, repeats, is_under_way)
         if settings.half_rows:
             log.info("--half-rows then adds about half of that work for each client.")
         self._overall_progress.start("Exchanges with the clients", exchanges)
@@ -72,8 +71,8 @@ class LiveScheduler(SideBySide):
         return replace(valuation, traffic=self._federation.traffic())
 
 
-def _group(scores: Scores) -> LiveGroup:
-    return cast(LiveGroup, cast(FederatedEvaluator, scores.evaluator).client_group)
+def _workload(scores: Scores) -> Workload:
+    return cast(LiveEvaluator | LiveStepEvaluator, scores.evaluator).workload
 
 
 def _has_grand(scores: Scores) -> bool:

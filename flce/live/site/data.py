@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from flce.core.errors import Refusal
 from flce.data.federation import Deal, Samples
 from flce.data.limits import MAX_FOLDS
 from flce.data.profiles import ClientSummary
@@ -32,7 +33,7 @@ from flce.live.protocol.messages import (
     schema_of,
 )
 from flce.live.protocol.settings import SitePolicy
-from flce.live.site.rows import Refusal, SiteRows
+from flce.live.site.rows import SiteRows
 from flce.live.site.simulated_attacks import SiteAttack
 
 PACKINGS = 20
@@ -106,8 +107,8 @@ class EncodedFile:
         self.request, self._file, self._attack = request, file, attack
         self._fewest = file.policy.min_label_rows
         self._summary: ClientSummary | None = None
-        self._described = self._encode(file.tables(request, request.hold_out))
-        self.folds = self._described if request.is_tested else self._encode(file.tables(request, False))
+        self.described = self._encode(file.tables(request, request.hold_out))
+        self.folds = self.described if request.is_tested else self._encode(file.tables(request, False))
         self.digest = holdings_digest([fold.holdings for fold in self.folds])
         self.dealt, self._packing = lru_cache(MOST_DEALS)(self._deal), cache(self._find_packing)
 
@@ -179,7 +180,7 @@ class EncodedFile:
             return True
         rows, dealt = self._all_rows, [self._rows(0, *fold, is_dealt=True) for fold in folds]
         groups = rows.groups if rows.slices is None else None
-        return fewest_singled_out(self._sets(self._described), self._sets(dealt), groups) >= self._fewest
+        return fewest_singled_out(self._sets(self.described), self._sets(dealt), groups) >= self._fewest
 
     def _sets(self, folds: Sequence[SiteRows]) -> np.ndarray:
         """Number, for each row, the smallest set that these folds sum it in. Untested rows form one set."""

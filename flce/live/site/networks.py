@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from flce.core.errors import Refusal
 from flce.federated.pooled_group import PooledGroup, clip
 from flce.live.protocol.messages import StackTask
 from flce.live.protocol.payload import ModelPayload, read_metric
 from flce.live.protocol.settings import SitePolicy
-from flce.live.site.rows import Refusal, SiteRows
+from flce.live.site.rows import SiteRows
 from flce.live.site.simulated_attacks import SiteAttack
 from flce.scoring.sites.report import ReportForm, site_metrics
 from flce.training.execution import Execution

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from flce.core.digests import digest
-from flce.core.errors import InputError
+from flce.core.errors import Refusal
 from flce.core.user_code import resolve
 from flce.data.cheats import claimed_rows
 from flce.data.federation import Samples
@@ -22,10 +22,6 @@ from flce.scoring.sites.divisions import BlockPlan, SiteTestRows
 
 MOST_FILLING = 1_000
 """A shard is filled up by repeating rows, at most so many times."""
-
-
-class Refusal(InputError):
-    """The site will not do what was asked. The message quotes no data, so the server may read it."""
 
 
 class SiteRows:

@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flce.core.errors import InputError
+from flce.core.errors import InputError, Refusal
 from flce.data.attacks.catalogue import ATTACKS, attack, check_ratio
 from flce.data.encoding import Encoding
 from flce.data.federation import Federation, Samples
 from flce.federated.pooled_group import PooledGroup
-from flce.live.site.rows import Refusal
 from flce.scoring.sites.divided_rows import DividedRows
 from flce.scoring.sites.report import Report, ReportForm
 from flce.training.job import Job
@@ -71,7 +70,7 @@ class SiteAttack:
         self, rows: Samples, test: Samples | None, encoding: Encoding, seed: int
     ) -> tuple[Samples, Samples | None]:
         """Return the attacker's training rows, as the same attack on pooled rows would, and its test rows."""
-        task = encoding.task, encoding.classes, encoding.target_scale
+        task = encoding.model_task, encoding.model_classes, encoding.target_scale
         alone = Federation({"site": rows}, None, *task, name="site", columns=encoding.columns)
         altered, *other_names = attack(alone, self.kind, ratio=self.ratio, seed=seed).clients.values()
         if other_names:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flce.core.errors import InputError
+from flce.core.errors import InputError, Refusal
 from flce.core.progress import collecting_warnings
 from flce.core.user_code import summarise
 from flce.live.protocol.messages import Arrays, Limits, OtherVersion, Reply, Request, StackTask, pack, unpack
@@ -18,9 +18,10 @@ from flce.live.protocol.plan import SitePlan
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.data import EncodedFile, SiteFile
 from flce.live.site.networks import NetworkWork
-from flce.live.site.rows import Refusal
 from flce.live.site.simulated_attacks import SiteAttack
+from flce.live.site.steps import StepWork
 from flce.models.catalogue import MODELS
+from flce.models.stepwise.catalogue import STEP_MODELS
 from flce.training.execution import Execution
 
 KEPT_WORKERS = 40
@@ -46,7 +47,7 @@ class Site:
         """The server's last message, which holds the site's statement."""
         self._policy, self._execution, self._plan, self._attack = policy, execution, plan, attack
         self._encoded: EncodedFile | None = None
-        self._workers: dict[object, NetworkWork] = {}
+        self._workers: dict[object, NetworkWork | StepWork] = {}
         """The most recently used comes last."""
         self._passes = 0.0
         self._most_passes = min(filter(None, (policy.max_passes, plan and plan.most_passes)), default=None)
@@ -122,7 +123,7 @@ class Site:
         passes = self._passes
         for task, stack in work:
             training, rows = task.settings, encoded.rows_for(task)
-            if training.model not in (*MODELS, *policy.allow_model):
+            if training.model not in (*MODELS, *STEP_MODELS, *policy.allow_model):
                 raise Refusal(
                     f"It does not allow the model {training.model}. It can join with --allow-model."
                 )
@@ -137,12 +138,14 @@ class Site:
             raise Refusal(f"It has reached its limit of {self._most_passes:,} passes over its rows.")
         self._passes = passes
 
-    def _worker(self, encoded: EncodedFile, task: StackTask) -> NetworkWork:
-        key = task.training, task.metric, task.deal, task.fold, task.portion
-        found = self._workers.pop(key, None)
-        self._workers[key] = found or NetworkWork(
-            task, encoded.rows_for(task), self._policy, self._execution, self._attack
-        )
+    def _worker(self, encoded: EncodedFile, task: StackTask) -> NetworkWork | StepWork:
+        key, rows = (task.training, task.metric, task.deal, task.fold, task.portion), encoded.rows_for(task)
+        if found := self._workers.pop(key, None):
+            self._workers[key] = found
+        elif task.settings.model in STEP_MODELS:
+            self._workers[key] = StepWork(task, rows, encoded.described[0].training_rows(None), self._policy)
+        else:
+            self._workers[key] = NetworkWork(task, rows, self._policy, self._execution, self._attack)
         return self._workers[key]
 
     def _explain(self, error: Exception) -> str:

@@ -142,7 +142,7 @@ def _answer_all(
 ) -> None:
     pause = 0.0
     while not is_over():
-        time.sleep(pause := min(LONGEST_PAUSE, 0.02 + 1.2 * pause))  # In a run, the next message comes soon.
+        time.sleep(pause := min(LONGEST_PAUSE, 0.05 + 1.5 * pause))  # In a run, the next message comes soon.
         pulled = client.PullMessages(calls.PullMessagesRequest(node=node))
         for header, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
             request, pause = message_from_proto(header).metadata, 0.0

@@ -18,6 +18,8 @@ from flce.scoring.sums.targets import FINE_ANCHORS, TargetSummary
 def usual_constants(summaries: Sequence[TargetSummary], schema: Schema, sites_count_alike: bool) -> Tensor:
     """Return what `constant_outputs` would for the sites' rows. Known anchors stand in for a median."""
     sums = np.sum([summary.sums for summary in summaries], axis=0)
+    if schema.task == "survival":
+        return torch.zeros(1, 1)
     if schema.task == "regression":
         return torch.tensor(np.append(FINE_ANCHORS, sums[1] / sums[0]))[:, None]
     constants = constant_outputs(torch.tensor(_labels(sums)), schema)

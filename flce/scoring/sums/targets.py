@@ -7,6 +7,7 @@ import numpy as np
 from flce.data.schema import Schema
 from flce.scoring.sums.row_sets import RowSets, undivided
 from flce.scoring.sums.sums import Sums
+from flce.scoring.sums.times import cox_costs, discordant_pairs
 
 FINE_ANCHORS = np.linspace(-1, 1, 17)
 """The standardised values c for which a regression's targets y are summed as Σ|y − c|."""
@@ -18,7 +19,10 @@ class TargetSummary(NamedTuple):
     """The targets of some test rows, as far as scores need them."""
 
     by_set: np.ndarray
-    """By set, the rows of each class. For a regression: the rows, Σy, Σy², and Σ|y − c| for each anchor."""
+    """By set, the rows of each class. For a regression: the rows, Σy, Σy², and Σ|y − c| for each anchor.
+
+    For survival times: the rows, the events, the comparable pairs, and the loss of equal risks.
+    """
     is_regression: bool
 
     @property
@@ -40,6 +44,8 @@ class TargetSummary(NamedTuple):
 
     def varies(self, schema: Schema) -> bool:
         """Say whether there are two targets that differ by more than rounding."""
+        if schema.task == "survival":
+            return bool(self.sums[2] > 0)
         if schema.task != "regression":
             return bool(np.count_nonzero(self.sums) > 1)
         mean, square = self.sums[1:3] / self.n_rows
@@ -49,18 +55,26 @@ class TargetSummary(NamedTuple):
         rows, scale = self.rows_by_set[None], schema.target_scale
         if not self.is_regression:
             return {"rows": rows, "actual": self.by_set[None]}
+        if schema.task == "survival":
+            return {"rows": rows, "events": self.by_set[None, :, 1], "pairs": self.by_set[None, :, 2]}
         first, second = self.by_set.T[1:3, None]
         return {"rows": rows, "target": scale * first, "target_squared": scale**2 * second}
 
     def fits(self, schema: Schema, n_sets: int) -> bool:
         """Say whether a summary that a site sent has the shape of so many sets, and no negative count."""
-        if self.by_set.shape != (n_sets, len(schema.classes) or 3 + len(self.anchors)):
+        width = 4 if schema.task == "survival" else len(schema.classes) or 3 + len(self.anchors)
+        if self.by_set.shape != (n_sets, width):
             return False
         return bool((self.rows_by_set if self.is_regression else self.by_set).min() >= 0)
 
 
 def summarise_targets(targets: np.ndarray, schema: Schema, sets: RowSets | None = None) -> TargetSummary:
     """Sum over some sets of the rows, or else only over all rows."""
+    if schema.task == "survival":
+        sets = sets or undivided(len(targets))
+        ordered, equal = targets[sets.order], np.zeros((1, len(targets)))
+        by_row = [equal + 1, ordered[:, 1], 2 * discordant_pairs(equal, ordered), cox_costs(equal, ordered)]
+        return TargetSummary(sets.sum(np.vstack(by_row)).T, True)
     if targets.ndim > 1:  # Masks, tokens and the like have no sums. This tells whether two rows differ.
         like_first = sum(np.array_equal(row, targets[0]) for row in targets)
         return TargetSummary(np.array([[like_first, len(targets) - like_first]]), False)

@@ -42,7 +42,7 @@ class SiteTestSet(TestSet):
         self.breakdown = _joint_breakdown(names, [site.breakdown for site in self._sites], schema)
         self.digest = digest([site.digest for site in self._sites], weighting)
         sums = np.sum([site.summary.by_set for site in self._sites], axis=0)
-        self.targets = TargetSummary(sums, schema.task == "regression")
+        self.targets = TargetSummary(sums, not schema.classes)
         self.rows_by_site = {name: site.summary.n_rows for name, site in sites.items()}
         varies = np.array([site.summary.varies(schema) for site in self._sites])
         self._has_metric = varies[:, None] | [not metric.needs_two_targets for metric in self._columns]
@@ -86,6 +86,12 @@ class SiteTestSet(TestSet):
         """Return (models, entries, metrics), from detailed reports."""
         scores, ordered = self.scores_from(reports), [reports[name] for name in self.breakdown.sites]
         return self._join(scores, ordered)
+
+    def concordance_from(self, by_site: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Average the sites' concordances by their pairs of rows: rows at two sites cannot be compared."""
+        shares = np.ma.masked_invalid([by_site[name] for name in self.breakdown.sites])
+        pairs = [self.rows_by_site[name] * (self.rows_by_site[name] - 1) for name in self.breakdown.sites]
+        return np.asarray(np.ma.filled(np.ma.average(shares, axis=0, weights=pairs), np.nan))
 
     def constant_scores(self, only: str | None = None) -> np.ndarray:
         usual = usual_constants([site.summary for site in self._sites], self.schema, self.weighting == "site")

@@ -1,0 +1,1 @@
+"""Fitting and scoring coalitions' stepwise models, on pooled rows or through live sites."""

@@ -1,0 +1,54 @@
+"""A site's work on stacks of stepwise models: its part in a step, and scoring them on its test rows."""
+
+import numpy as np
+
+from flce.core.errors import Refusal
+from flce.core.features import refusal
+from flce.data.federation import Samples
+from flce.evaluators.stepwise.evaluator import make_step_model
+from flce.evaluators.stepwise.group import PooledSteps
+from flce.live.protocol.messages import StackTask
+from flce.live.protocol.payload import library_digest, read_metric
+from flce.live.protocol.settings import SitePolicy
+from flce.live.site.rows import SiteRows
+from flce.models.stepwise.model import OVERVIEW
+from flce.scoring.sites.report import ReportForm, site_metrics
+from flce.training.threads import torch_threads
+
+OWN = "site"
+
+
+class StepWork:
+    def __init__(self, task: StackTask, fold: SiteRows, described: Samples, policy: SitePolicy) -> None:
+        """`described` are the rows that the site's summaries are of. Its overview is of those too."""
+        model, rows = make_step_model(fold.schema, task.settings), fold.training_rows(task.portion)
+        if policy.clip or not policy.label_counts:
+            raise Refusal(
+                f"It clips its updates or withholds its counts, and {model.name} needs exact sums. Use a "
+                "torch model."
+            )
+        if not rows.is_honest:
+            raise Refusal(str(refusal("live stepwise", "update attacks")))
+        if task.layout != library_digest(model):
+            raise Refusal(
+                f"It has {model.name} {model.library}, and the server another version. Install the same."
+            )
+        self._extra, self._fewest = read_metric(task.metric) if task.metric else None, policy.min_label_rows
+        tests, self._described = {OWN: fold.test} if fold.test else {}, described
+        self._client = PooledSteps(model, {OWN: rows}, tests, self._extra, self._fewest)
+
+    def do(self, task: StackTask, stack: np.ndarray) -> dict[str, np.ndarray]:
+        client, schema = self._client, self._client.model.schema
+        if task.action == "train" and task.round == OVERVIEW:
+            return client.model.client(self._described, self._fewest)(stack, OVERVIEW)
+        if task.action == "train":
+            return next(client.ask(stack, np.ones((len(stack), 1), bool), task.round))[2]
+        with torch_threads(1):
+            if task.action == "order-training" and schema.task != "binary":
+                return {"orders": np.full((len(stack), 2), np.nan)}
+            if task.action == "order-training":
+                return {"orders": np.concatenate([client.order_training_rows(model) for model in stack])}
+            if task.action == "order-test":
+                return {"orders": client.order_test_rows(stack)[OWN]}
+            form = ReportForm(schema, site_metrics(schema, self._extra), task.in_detail, task.sums)
+            return client.reports(stack, form)[OWN]
