@@ -9,7 +9,7 @@ from flce.tracking.runs import Run
 from flce.tracking.store import Store
 from flce.tracking.valuations import log_valuation
 
-PER_CLIENT = ("contribution/", "payout/", "withheld/", "half_rows/", "by_round/")
+PER_CLIENT = ("contribution/", "contribution_", "payout/", "withheld/", "half_rows/", "by_round/")
 
 
 def log_audit(run: Run, audit: Audit) -> None:

@@ -179,11 +179,6 @@ def start_run(name: str, kind: str, experiment: str | None = None, *, enabled: b
         yield run
 
 
-def metric_keys(names: Iterable[str]) -> list[str]:
-    """Return the keys under which `Run.metrics` logs these names."""
-    return list(_keyed(dict.fromkeys(names)))
-
-
 def _keyed(values: Mapping[str, Any]) -> dict[str, Any]:
     """Turn any names into distinct keys that MLflow takes: one bad key would lose a whole batch."""
     keyed: dict[str, Any] = {}

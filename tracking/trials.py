@@ -38,7 +38,7 @@ def mark_best_trial(run: Run, study: str, number: int) -> None:
     shown = f"trial {number}"
     for best, _ in _find(run, TRIAL_TAG, digest(study, number))[:1]:
         best.tags({BEST_TAG: digest(study), "mlflow.runName": shown + MARK, "mlflow.runColor": "#d62728"})
-        shown = link(shown, best.link or "")
+        shown = link(shown, best.link)
     run.describe([f"The recommended settings are those of {shown}."])
 
 
@@ -47,7 +47,7 @@ def link_to_best_trial(run: Run, settings: Mapping[str, Any]) -> None:
     if taken := settings.get("tuned_settings"):
         for trial, _ in _find(run, TRIAL_TAG, digest(settings["tuned"], settings["tuned_trial"]))[:1]:
             run.tags({"flce.tuned_by": trial.id})
-            shown = link(f"trial {settings['tuned_trial']}", trial.link or "")
+            shown = link(f"trial {settings['tuned_trial']}", trial.link)
             run.describe([f"These settings are those of {shown}: {as_text(', '.join(sorted(taken)))}."])
 
 

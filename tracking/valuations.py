@@ -32,6 +32,8 @@ def log_valuation(run: Run, valuation: Valuation, *, series: bool = True) -> Non
             run.metrics({client: costs[cost] for client, costs in traffic["clients"].items()}, cost)
     run.metrics(valuation.diagnostics, "diagnostics")
     run.metrics(contributions, "contribution")
+    for i, end in enumerate(("contribution_low", "contribution_high")):
+        run.metrics({client: ends[i] for client, ends in (valuation.intervals or {}).items()}, end)
     run.series({"contributions": contributions.values()}, "curve")
     run.params(valuation.test_set or {}, "test_set")
     if uncertainty := valuation.uncertainty:

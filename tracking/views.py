@@ -1,95 +1,79 @@
-"""A saved view that opens the MLflow UI on one comparison.
+"""Links into the MLflow UI: to a page that a run holds, and to a saved table of a run's children.
 
-The format is MLflow's own and may change, so a test opens the link in a browser.
+The addresses and the saved view's format are MLflow's own and may change, so a test opens them in a browser.
 """
 
 import json
 import re
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
-from urllib.parse import quote, urlencode
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from flce.tracking.runs import Run
+from flce.tracking.store import Store
 
 VIEW_PREFIX = "flce-"
+PAGE_TAG = "flce.page"
+FULL_PAGE = "fullPage"
+"""With this in the link, `flce ui` gives a page the whole window. Other servers show it in a frame."""
 
 
-@dataclass(frozen=True)
-class Chart:
-    kind: Literal["BAR", "LINE", "SCATTER"]
-    metric: str
-    against: str = ""
-    """The horizontal metric of a scatter or a line chart."""
+def log_page(run: Run, name: str, html: str) -> str | None:
+    """Log the page that shows a run best, and return its link."""
+    with TemporaryDirectory() as folder:
+        Path(folder, name).write_text(html, encoding="utf-8")
+        run.artifacts(Path(folder))
+    run.tags({PAGE_TAG: name})
+    return page_link(run, name)
 
 
-def save_view(
-    run: Run, name: str, columns: Sequence[str], sections: Mapping[str, list[Chart]], *, ascending: bool
-) -> str | None:
-    """Save a view of a run's children, sorted by the first of the metrics in `columns`, and return its link.
+def page_link(run: Run, name: str) -> str | None:
+    """Return the link that opens one of a run's HTML files."""
+    return run.link and f"{run.link.replace('?', f'/artifacts/{name}?')}&{FULL_PAGE}=true"
 
-    `sections` holds the charts by title. A filter or an order in the link would switch the view off, so the
-    plain sorted table, which works whatever the format, has a link of its own. The run's page shows both.
-    """
+
+def latest_link(store: Store) -> str | None:
+    """Return the link to the latest result of any command, in any experiment."""
+    experiments = [found.experiment_id for found in store.call("search_experiments") or ()]
+    of_commands = "tags.`flce.kind` != '' AND tags.`mlflow.parentRunId` IS NULL"
+    for found in store.call("search_runs", experiments, of_commands, max_results=50) or ():
+        run = Run(store, found.info.experiment_id, found.info.run_id)
+        if page := found.data.tags.get(PAGE_TAG):
+            return page_link(run, page)
+        if found.info.status == "FINISHED":
+            return run.link
+    return None
+
+
+def save_view(run: Run, name: str, columns: Sequence[str], *, ascending: bool) -> str | None:
+    """Save a table of a run's children, sorted by the first of the metrics in `columns`. Return its link."""
     if run.store is None or run.id is None:
         return None
-    plain = {
+    state = {
         "searchFilter": f"tags.`mlflow.parentRunId` = '{run.id}'",
         "orderByKey": f"metrics.`{columns[0]}`",
-    }
-    state = {
-        **plain,
         "orderByAsc": ascending,
         "runsHiddenMode": "SHOW_ALL",
         "selectedColumns": [*(f"metrics.`{column}`" for column in columns), "tags.`needs`"],
-        "compareRunSections": [
-            {"uuid": f"flce-{i}", "name": title, "display": True, "isReordered": True}
-            | {"columns": 2, "cardHeight": 500}
-            for i, title in enumerate(sections)
-        ],
-        "compareRunCharts": [
-            _card(chart, f"flce-{i}", j)
-            for i, charts in enumerate(sections.values())
-            for j, chart in enumerate(charts)
-        ],
-        "isAccordionReordered": True,
     }
     key = VIEW_PREFIX + run.id
-    saved = json.dumps(state, separators=(",", ":"))
-    view = {"name": name, "createdAt": round(time.time() * 1000), "state": saved}
+    view = {"name": name, "createdAt": round(time.time() * 1000), "state": json.dumps(state)}
     run.store.call("set_experiment_tag", run.experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
     page = f"#/experiments/{run.experiment_id}/runs?workflowType=machine_learning"
-    table = f"{page}&{urlencode(plain, quote_via=quote)}&orderByAsc={str(ascending).lower()}"
-    charts = f"{page}&viewStateShareKey={key}&compareRunsMode=CHART"
-    run.tags({"flce.sorted_table": f"{run.store.ui}/{table}"})
-    run.describe([f"{link('Open the comparison', charts)}, or {link('its plain table', table)}."])
-    return f"{run.store.ui}/{charts}"
+    return f"{run.store.ui}/{page}&viewStateShareKey={key}"
 
 
-def link(text: str, address: str) -> str:
-    """Return a link for a run's description. It leaves out the host and port, which may change."""
-    return f"[{as_text(text)}](#{address.partition('#')[2]})"
+def without_host(address: str | None) -> str:
+    """Return a link as it is stored. The host and port may change."""
+    return "#" + (address or "").partition("#")[2]
+
+
+def link(text: str, address: str | None) -> str:
+    """Return a link for a run's description."""
+    return f"[{as_text(text)}]({without_host(address)})"
 
 
 def as_text(text: str) -> str:
     """Keep users' text from being read as Markdown in a run's description."""
     return re.sub(r"[^\w ,.-]|_", lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
-
-
-def _card(chart: Chart, section: str, number: int) -> dict[str, Any]:
-    card = {"uuid": f"{section}-{number}", "type": chart.kind, "metricSectionId": section}
-    if chart.kind == "SCATTER":
-        axes = {"xaxis": chart.against, "yaxis": chart.metric}
-        return {**card, **{axis: {"key": key, "type": "METRIC"} for axis, key in axes.items()}}
-    if chart.kind == "LINE":
-        return {
-            **card,
-            "metricKey": chart.metric,
-            "xAxisKey": "metric",
-            "selectedXAxisMetricKey": chart.against,
-            "useGlobalXaxisKey": False,
-            "scaleType": "linear",
-            "lineSmoothness": 0,
-        }
-    return {**card, "metricKey": chart.metric}

@@ -37,7 +37,7 @@ def campaign(values: Values) -> int:
     check_output(take(values, Output).output)
     check_campaign(values)
     with progress_bar() as progress, tracked("campaign", "campaign", values) as run:
-        stages = run_campaign(values, run, progress)
+        stages, link = run_campaign(values, run, progress)
     failures = {dataset: stage.failure for dataset, stage in stages.items() if stage.failure}
 
     def show() -> None:
@@ -52,7 +52,7 @@ def campaign(values: Values) -> int:
                 out.print()
         for dataset, message in failures.items():
             out.print(f"{dataset} failed: {message}")
-        show_link(run, run.link, "Campaign")
+        show_link(run, link, "Campaign")
 
     results = {dataset: stage.to_dict() for dataset, stage in stages.items()}
     runs = [step[1] for stage in stages.values() for step in (stage.tuning, stage.comparison) if step]

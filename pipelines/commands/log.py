@@ -20,7 +20,7 @@ from flce.pipelines.terminal.parsing import once
 def log(folder: Path, experiment: str | None) -> None:
     """Log the results in FOLDER, which --output wrote or which were kept when MLflow failed."""
     from flce.core.folders import restore_interrupted
-    from flce.pipelines.saved_results import ResultToLog, results_in
+    from flce.pipelines.saved_results import ResultToLog, log_results, results_in
     from flce.pipelines.terminal.console import notes, show_link
     from flce.tracking.runs import start_run
 
@@ -29,10 +29,7 @@ def log(folder: Path, experiment: str | None) -> None:
     if not results:
         raise InputError(f"{folder} holds no results. Give a folder that --output wrote.")
     with notes(), start_run(folder.resolve().name, "log", experiment) as run:
-        link = results.pop(folder).log(run) if folder in results else run.link
-        for place, result in results.items():
-            with run.child(place.relative_to(folder).as_posix(), "log") as child:
-                result.log(child)
+        link = log_results(run, folder, results)
     if run.failed:
         raise InputError(f"{folder} could not be logged, and is unchanged. Try again once MLflow is back.")
     show_link(run, link)

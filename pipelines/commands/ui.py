@@ -14,6 +14,7 @@ from flce.pipelines.terminal.parsing import once
 from flce.tracking.databases import sqlite_path
 from flce.tracking.store import Store, tracking_uri
 from flce.tracking.ui_port import UI_PORT, serving
+from flce.tracking.views import latest_link, without_host
 
 # These keep the server from contacting anything but its store.
 QUIET = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
@@ -39,10 +40,7 @@ def ui(port: int) -> int:
     with socket.socket() as probe:
         if probe.connect_ex(("127.0.0.1", port)) == 0:
             raise InputError(f"Port {port} is in use, perhaps by another flce ui. Choose one with --port.")
-    experiment = store.client.get_experiment_by_name("flce")
-    page = (
-        f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning" if experiment else ""
-    )
+    page = f"/{without_host(latest)}" if (latest := latest_link(store)) else ""
     click.echo(f"Starting the UI at http://127.0.0.1:{port}{page} (Ctrl-C stops it).")
     arguments = ["server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     arguments.append("--uvicorn-opts=--log-level warning")

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.data.load.settings import DataSettings
+from flce.pipelines.comparison.leaderboard import standings_table
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison, run_compare
 from flce.pipelines.comparison.settings import CampaignSettings
+from flce.pipelines.comparison.view import log_campaign
 from flce.pipelines.estimate.open import open_inputs
+from flce.pipelines.outputs.saving import surviving_a_full_disk
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.tuning.run import Tuning, publish_tuning, run_tune
 from flce.settings import Settings
 from flce.tracking.runs import Run
-from flce.tracking.views import as_text, link
 
 log = logging.getLogger("flce")
 
@@ -39,8 +41,8 @@ def check_campaign(values: Values) -> None:
         take({**values, "dataset": dataset}, DataSettings)
 
 
-def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stage]:
-    """Return the results by data set. One that fails does not stop the others."""
+def run_campaign(values: Values, run: Run, progress: Progress) -> tuple[dict[str, Stage], str | None]:
+    """Return the results by data set, and their ranking's link. One that fails does not stop the others."""
     output = take(values, Output).output
     stages = {name: Stage() for name in take(values, CampaignSettings).datasets}
     run.params({"datasets": list(stages)})
@@ -61,18 +63,9 @@ def run_campaign(values: Values, run: Run, progress: Progress) -> dict[str, Stag
             stage.failure = str(error)
             run.error = f"{dataset} failed: {error}"
             log.warning("%s failed: %s", dataset, error)
-    run.describe(_description(stages))
-    return stages
-
-
-def _description(stages: dict[str, Stage]) -> list[str]:
-    """MLflow folds a description after a few lines, so the failures' reasons come last."""
-    failed = {as_text(name): as_text(stage.failure) for name, stage in stages.items() if stage.failure}
-    links = [
-        link(name, address)
-        for name, stage in stages.items()
-        if stage.comparison and (address := stage.comparison[0].link)
-    ]
-    summary = f"**Failed: {', '.join(failed)}.** " if failed else ""
-    summary += f"Open the comparison on {', '.join(links)}." if links else ""
-    return [summary, *(f"{name}: {reason}" for name, reason in failed.items())]
+    results = {name: stage.comparison[0] for name, stage in stages.items() if stage.comparison}
+    tables = {name: (standings_table(result.comparison), result.link) for name, result in results.items()}
+    failures, link = {name: stage.failure for name, stage in stages.items() if stage.failure}, run.link
+    with surviving_a_full_disk(run):
+        link = log_campaign(run, tables, failures)
+    return stages, link

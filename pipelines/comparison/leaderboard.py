@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -21,7 +22,8 @@ MOST_NAMED_CLIENTS = 20
 
 def colours(comparison: Comparison) -> dict[str, str]:
     own = [colour for colour in COLOURS if len({colour[1:3], colour[3:5], colour[5:]}) > 1]  # No greys.
-    methods = {entry.method: own[i % len(own)] for i, entry in enumerate(comparison.entries)}
+    shades = [to_hex(np.array(to_rgb(colour)) * light) for light in (1, 0.6, 0.35) for colour in own]
+    methods = {entry.method: shades[i % len(shades)] for i, entry in enumerate(comparison.entries)}
     return methods | {entry.method: CONTROL_COLOUR for entry in comparison.controls}
 
 
@@ -50,11 +52,12 @@ def standings_table(comparison: Comparison) -> pd.DataFrame:
 def read_standings(folder: Path) -> pd.DataFrame | None:
     """Return the table of a saved comparison. An older one has only a row per method and seed."""
     text = {"method": str, "needs": str, "tied_with": str}
+    types = {"method": str, "evaluations": float, "cold_seconds": float}
     try:
         if (folder / STANDINGS).exists():
-            return pd.read_csv(folder / STANDINGS, converters=text).astype({"method": str, "control": bool})
+            return pd.read_csv(folder / STANDINGS, converters=text).astype(types | {"control": bool})
         if (folder / LEADERBOARD).exists():
-            seeds = pd.read_csv(folder / LEADERBOARD, converters=text).drop(columns="seed")
+            seeds = pd.read_csv(folder / LEADERBOARD, converters=text).astype(types).drop(columns="seed")
             return seeds.groupby("method", sort=False, as_index=False).mean().assign(control=False)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"The scores in {folder} were changed, and cannot be read: {error}") from None

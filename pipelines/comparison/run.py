@@ -1,12 +1,11 @@
 """One comparison with its flags and payouts, and how it is saved and logged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from flce.audit.detectors.screening import screen
@@ -22,7 +21,7 @@ from flce.pipelines.comparison.leaderboard import (
     tidy_scores,
 )
 from flce.pipelines.comparison.settings import CompareSettings
-from flce.pipelines.comparison.view import REMOVED, log_overview, log_scores, log_standing
+from flce.pipelines.comparison.view import log_method, log_overview, log_scores
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.pay import pay, source_facts
 from flce.pipelines.estimate.settings import PayoutSettings
@@ -100,11 +99,11 @@ def publish_comparison(
     """Write the files to MLflow and to `output`, with a child run and a folder for each method."""
     if not (run.store or output):
         return result
-    comparison, audits, run_ids = result.comparison, dict(result.audits), {}
+    comparison, audits, methods = result.comparison, dict(result.audits), {}
     first, table = comparison.entries[0].valuation, standings_table(comparison)
-    name, colour = f"compare on {first.data['name']}", colours(comparison)
+    colour = colours(comparison)
     progress.start("Saving", len(comparison.entries))
-    run.tags({"mlflow.runName": name})
+    run.tags({"mlflow.runName": f"compare on {first.data['name']}"})
     run.params({**first.settings, "methods": list(audits), "seeds": comparison.seeds})
     with surviving_a_full_disk(run), results_folder(run, output) as folder:
         for entry in comparison.entries:
@@ -112,25 +111,26 @@ def publish_comparison(
             write_valuation(entry.valuation, own, figures=False)
             audits[entry.method] = write_report(entry.valuation, audits[entry.method], own)
             with run.child(entry.method, "method", colour[entry.method]) as child, child.batched():
-                log_standing(child, table, entry.method, entry.valuation)
+                log_method(child, run, table, entry.method, entry.valuation)
                 _log_entry(child, entry, own)
                 log_audit(child, audits[entry.method])
-            run_ids[entry.method] = child.id
+            methods[entry.method] = entry.valuation, child
             progress.advance(1)
         _write_overview(comparison, table, folder)
     if comparison.best_curves:
         with run.child(BEST_ORDER, "reference", "#000000") as child:
             log_scores(child, curve_scores(comparison.best_curves))
-            _log_curves(child, comparison.best_curves)
-    link = log_overview(run, name, table, list(first.contributions), bool(comparison.entries[0].curves))
+            child.series(comparison.best_curves, "curve")
+    link = run.link
+    with surviving_a_full_disk(run):
+        link = log_overview(run, table, first, methods)
     link_to_best_trial(run, first.settings)
-    return AuditedComparison(comparison, audits, run_ids, link)
+    return AuditedComparison(comparison, audits, {name: own.id for name, (_, own) in methods.items()}, link)
 
 
 def _log_entry(run: Run, entry: MethodEntry, folder: Path) -> None:
     log_valuation(run, entry.valuation)
-    _log_curves(run, entry.curves)
-    run.series({"scaled_contributions": entry.shares}, "curve")
+    run.series({**entry.curves, "scaled_contributions": entry.shares}, "curve")
     run.artifacts(folder)
     for attempt in entry.attempts if len(entry.attempts) > 1 and run.id else ():
         with (
@@ -140,14 +140,9 @@ def _log_entry(run: Run, entry: MethodEntry, folder: Path) -> None:
         ):
             log_valuation(child, attempt.valuation, series=False)
             log_scores(child, attempt.scores)
-            _log_curves(child, attempt.curves)
+            child.series(attempt.curves, "curve")
             write_valuation(attempt.valuation, Path(files), figures=False)
             child.artifacts(Path(files))
-
-
-def _log_curves(run: Run, curves: Mapping[str, np.ndarray]) -> None:
-    if curves:
-        run.series({**curves, REMOVED: range(len(curves["best_first"]))}, "curve")
 
 
 def _write_overview(comparison: Comparison, table: pd.DataFrame, folder: Path) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 from flce.audit.detectors.screening import screen, screen_record, value_and_screen
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
+from flce.pipelines.estimate.description import describe_estimate
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.pay import PaidResult, pay, require_examinable, require_examined, source_facts
 from flce.pipelines.estimate.settings import PayoutSettings
@@ -58,8 +59,7 @@ def publish_estimate(result: PaidResult, run: Run, output: Path | None, progress
     valuation, audit, inputs = result.valuation, result.audit, result.inputs
     progress.start("Saving", None)
     run.tags({"mlflow.runName": f"{valuation.method} on {valuation.data['name']}"})
-    if valuation.why_unfit:
-        run.describe([f"**{valuation.why_unfit}**"])
+    describe_estimate(run, valuation)
     with run.batched():
         log_valuation(run, valuation)
     link_to_best_trial(run, valuation.settings)

@@ -6,67 +6,95 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
+from flce.tracking.runs import start_run
 from tests.processes import free_port, web_server
 
-SMALL = "--clients 3 --partition label --rounds 4"
-CARD = "experiment-view-compare-runs-card"
+SMALL = "--clients 3 --rounds 20 --utility log-loss"
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium on PATH")
-def test_a_campaign_leads_to_a_ready_comparison_and_its_best_trial(mlflow_client, capsys):
+def test_each_link_opens_on_its_answer_and_leads_on(mlflow_client, capsys, flce_json, no_charts):
     from playwright.sync_api import expect, sync_playwright
 
     from flce.pipelines.cli import run
+    from flce.tracking.store import Store
+    from flce.tracking.views import latest_link, log_page
 
     port = free_port()
     with web_server(["flce.pipelines", "ui", "--port", str(port)], port), sync_playwright() as playwright:
-        methods = "--methods individual,shapley,one-round --no-other-seeds --threads 1"
+        methods = "--methods individual,shapley,one-round --no-other-seeds --threads 1 --output out"
         assert run(f"campaign --datasets tictactoe,creditcard --trials 2 {SMALL} {methods}".split()) == 1
         link = re.search(r"Campaign: (\S+)", capsys.readouterr().out)[1]
         assert link.startswith(f"http://127.0.0.1:{port}/")
-        runs = mlflow_client.search_runs([mlflow_client.get_experiment_by_name("flce").experiment_id])
-        errors = {r.info.run_name: r.data.metrics.get("misallocated_pct") for r in runs}
+        assert latest_link(Store()) == link
+        table = pd.read_csv("out/tictactoe/compare/standings.csv", index_col="method")
+        cheapest = table[~table.control & ~table.pays_nobody].cold_seconds.idxmin()
 
         offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
-        page = browser.new_page(viewport={"width": 1600, "height": 1500})
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
         expect.set_options(timeout=90_000)
         page.set_default_timeout(90_000)
 
         def follow(name):
-            page.goto(page.get_by_role("link", name=name).first.evaluate("link => link.href"))
+            page.get_by_role("link", name=name).first.click()
 
-        def expect_the_view():
-            cards = page.get_by_test_id(CARD)
-            expect(cards.first).to_contain_text("misallocated_pct")
-            expect(page.get_by_text("The best method has")).to_be_visible()
-            expect(cards.first.locator(".bars .point")).to_have_count(5)
-            expect(cards.nth(1).locator(".scatterlayer .point")).to_have_count(5)
-            expect(cards.nth(4)).to_contain_text("c0")
+        def expect_the_answer(title):
+            expect(page.get_by_role("heading", name=title)).to_be_in_viewport()
+            for card, method in (
+                ("most-accurate", "shapley"),
+                ("cheapest", cheapest),
+                ("unbeaten", "shapley"),
+            ):
+                expect(page.locator(f"#{card} bdi").first).to_have_text(method)
+                expect(page.locator(f"#{card}")).to_be_in_viewport(ratio=1)
+            row = table.loc["one-round"]
+            interval = f"{row.misallocated_low:.1%} to {row.misallocated_high:.1%}"
+            expect(page.locator("#standings tr", has_text="one-round")).to_contain_text(interval)
+
+        def expect_the_table():
+            errors = page.locator(".ag-row [col-id*='misallocated_pct']", has_text=re.compile(r"\d"))
+            expect(errors).to_have_count(len(table))
+            expect(errors.first).to_be_in_viewport()
+            shown = [cell.inner_text() for cell in sorted(errors.all(), key=lambda c: c.bounding_box()["y"])]
+            assert list(map(float, shown)) == sorted((100 * table.misallocated).round(1))
 
         page.goto(link)
-        expect(page.get_by_text("Failed: creditcard")).to_be_visible()
-        follow(re.compile("^tictactoe$"))
-        expect_the_view()
-        links = page.locator(".ag-row a[href*='/runs/']").all()
-        listed = [link.inner_text() for link in sorted(links, key=lambda link: link.bounding_box()["y"])]
-        assert listed[0] == "shapley"
-        assert [errors[name] for name in listed[:5]] == sorted(e for e in errors.values() if e is not None)
+        expect_the_answer("ranked over 1 data set")
+        expect(page.get_by_text("creditcard failed")).to_be_in_viewport()
+        follow("Comparison on tictactoe")
+        expect_the_answer("compared on tictactoe")
+        follow("runs in MLflow")
+        expect_the_table()
+        expect(page.get_by_text(re.compile(r"^tictactoe, \d{4}-\d\d-\d\d \d\d:")).first).to_be_visible()
         page.reload()
-        expect_the_view()
-        page.get_by_role("link", name="one-round").first.click()
-        expect(page.get_by_test_id(CARD)).to_have_count(0)
-        page.go_back()
-        expect_the_view()
-
-        (comparison,) = (r for r in runs if r.info.run_name == "compare on tictactoe")
-        page.goto(re.sub("runs/[0-9a-f]+", f"runs/{comparison.info.run_id}", link))
-        expect(page.get_by_role("link", name="Open the comparison")).to_be_visible()
+        expect_the_table()
+        follow("one-round")
+        follow("Open the comparison")
+        expect_the_answer("compared on tictactoe")
+        follow("This run in MLflow")
         follow(re.compile(r"^trial \d$"))
         expect(page.get_by_role("heading", name=re.compile(r"trial \d \(best\)"))).to_be_visible()
+
+        estimate = flce_json(f"estimate --dataset tictactoe {SMALL}")
+        page.goto(latest_link(Store()))
+        interval = "({:z.4f} to {:z.4f})".format(*estimate["intervals"]["c1"])
+        expect(page.get_by_text(interval)).to_be_in_viewport()
+        follow("Open the report")
+        expect(page.get_by_role("heading", name="Contribution report")).to_be_in_viewport()
+        assert estimate["run_id"] in page.get_by_role("link", name="This run in MLflow").get_attribute("href")
+
+        with start_run("a page with a script", "test") as other:
+            address = log_page(
+                other, "other.html", "<body><p>Kept</p><script>document.body.remove()</script>"
+            )
+        page.goto(address)
+        page.wait_for_url(re.compile("flce-page"))
+        expect(page.get_by_text("Kept")).to_be_visible()
     assert not re.search("Traceback|Warning", Path("server.log").read_text())
 
 

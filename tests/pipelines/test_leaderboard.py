@@ -96,7 +96,7 @@ def test_a_saved_comparison_is_logged_with_its_scores(is_older, flce_json, mlflo
     if is_older:
         Path("saved/standings.csv").unlink()
     assert run(["log", "saved"]) == 0
-    assert "viewStateShareKey" in capsys.readouterr().out
+    assert "/comparison.html" in capsys.readouterr().out
     runs = mlflow_client.search_runs([mlflow_client.get_experiment_by_name("flce").experiment_id])
     logged = {r.info.run_name: r.data.metrics for r in runs}
     assert logged["least-core"]["score/misallocated"] == pytest.approx(1 / 3)

@@ -140,6 +140,7 @@ def test_a_campaign_with_a_failure_fails_and_its_folder_can_be_logged(runs, mlfl
     assert parent["tictactoe/tune"] == parent["tictactoe/compare"] == logged["out"].info.run_id
     assert parent["shapley"] == logged["tictactoe/compare"].info.run_id
     assert logged["shapley"].data.metrics["misallocated_pct"] == 0
+    assert logged["out"].data.tags["flce.page"] == "campaign.html"
     assert "best.yaml" in [f.path for f in mlflow_client.list_artifacts(logged["tictactoe/tune"].info.run_id)]
 
 

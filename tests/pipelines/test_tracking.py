@@ -30,6 +30,8 @@ def test_a_run_holds_everything_behind_the_result(mlflow_client, flce_json):
     assert {name: logged.data.metrics[f"contribution/{name}"] for name in ("c0", "c1", "c2")} == result[
         "contributions"
     ]
+    ends = [logged.data.metrics[f"contribution_{end}/c1"] for end in ("low", "high")]
+    assert ends == result["intervals"]["c1"]
     curve = mlflow_client.get_metric_history(result["run_id"], "learning/accuracy")
     assert [point.step for point in curve] == [0, 1, 2, 3, 4]
     with downloaded(result["run_id"]) as folder:
@@ -52,6 +54,7 @@ def test_client_names_stay_text(mlflow_client, flce_json):
     metrics = mlflow_client.get_run(result["run_id"]).data.metrics
     assert sum(key.startswith("contribution/") for key in metrics) == 6
     assert sum(key.startswith("by_round/") for key in metrics) == 6
+    assert "<b>" not in mlflow_client.get_run(result["run_id"]).data.tags["mlflow.note.content"]
     with downloaded(result["run_id"]) as folder:
         assert flce.load_valuation(folder).contributions == result["contributions"]
         cells = pd.read_csv(folder / "contributions.csv", dtype=str, keep_default_na=False).client

@@ -87,7 +87,7 @@ def test_the_example_ends_in_an_mlflow_comparison(mlflow_client, monkeypatch, ca
     monkeypatch.syspath_prepend(example)
     names = runpy.run_path(str(example / "run.py"))
     del sys.modules["estimator"]
-    assert "viewStateShareKey" in capsys.readouterr().out
+    assert "/comparison.html" in capsys.readouterr().out
     own, exact = (names["comparison"].valuations[name] for name in ("mirrored_orders", "shapley"))
     assert sum(own.contributions.values()) == pytest.approx(sum(exact.contributions.values()))
     experiment = mlflow_client.get_experiment_by_name("own-estimator").experiment_id
