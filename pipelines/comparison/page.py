@@ -36,7 +36,8 @@ MEASURES = {
 """Each measure's title, format and meaning."""
 TERMS = {
     "Seconds": "A method’s own time, and the time that its coalitions took to train, cached or not. Times "
-    f"are measured once, so those within {AS_CHEAP - 1:.0%} of the least count as tied.",
+    f"are measured once, so those within {AS_CHEAP - 1:.0%} of the least count as tied, and the most "
+    "accurate of them is named.",
     "Coalitions": "The groups of clients whose models a method scored.",
     "Unbeaten": "No other method is both as accurate and as cheap, by the figures themselves. Where "
     "intervals overlap or times are close, another run may name others. A method that pays nobody is "

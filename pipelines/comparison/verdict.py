@@ -24,7 +24,7 @@ class Verdict:
     cheapest: str | None
     as_cheap: list[str]
     better_than_equal_pay: list[str] | None
-    """Both lists begin with the cheapest. This one is None if equal pay was not scored."""
+    """The cheapest comes first, as among the unbeaten. None if equal pay was not scored."""
     unbeaten: list[str]
 
 
@@ -35,7 +35,11 @@ def judge(table: pd.DataFrame) -> Verdict:
     methods = rows[~rows.control & rows.cold_seconds.notna()]
     if "pays_nobody" in methods and not methods.pays_nobody.all():
         methods = methods[~methods.pays_nobody]
-    cost = methods.cold_seconds.sort_values(kind="stable")
+    least = methods.cold_seconds.min()
+    # The table is sorted by accuracy, which so decides among those that tie for the least time.
+    cost = methods.cold_seconds.mask(methods.cold_seconds <= AS_CHEAP * least, least).sort_values(
+        kind="stable"
+    )
     loss = losses[methods.index].dropna()
     best = str(loss.idxmin()) if len(loss) else None
     ties = str(rows.tied_with[best]).split("; ") if best and "tied_with" in rows else []
@@ -50,7 +54,7 @@ def judge(table: pd.DataFrame) -> Verdict:
         most_accurate=best,
         tied=[name for name in methods.index if name in ties],
         cheapest=next(iter(cost.index), None),
-        as_cheap=list(cost.index[cost <= AS_CHEAP * cost.min()][1:]),
+        as_cheap=list(cost.index[cost == least][1:]),
         better_than_equal_pay=list(loss.index[loss < losses[EQUAL_PAY]]) if EQUAL_PAY in losses else None,
         unbeaten=[name for name in loss.index if not is_beaten(name)],
     )

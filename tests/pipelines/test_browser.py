@@ -32,7 +32,8 @@ def test_each_link_opens_on_its_answer_and_leads_on(mlflow_client, capsys, flce_
         assert link.startswith(f"http://127.0.0.1:{port}/")
         assert latest_link(Store()) == link
         table = pd.read_csv("out/tictactoe/compare/standings.csv", index_col="method")
-        cheapest = table[~table.control & ~table.pays_nobody].cold_seconds.idxmin()
+        seconds = table[~table.control & ~table.pays_nobody].cold_seconds
+        cheapest = seconds.index[seconds <= 1.25 * seconds.min()][0]
 
         offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
@@ -41,7 +42,9 @@ def test_each_link_opens_on_its_answer_and_leads_on(mlflow_client, capsys, flce_
         page.set_default_timeout(90_000)
 
         def follow(name):
-            page.get_by_role("link", name=name).first.click()
+            link = page.get_by_role("link", name=name).first
+            link.evaluate("link => link.target = '_self'")  # Those of a description would open another tab.
+            link.click()
 
         def expect_the_answer(title):
             expect(page.get_by_role("heading", name=title)).to_be_in_viewport()

@@ -1,6 +1,7 @@
 """What a comparison's page names, on tables whose answers can be read off."""
 
 import re
+from html import unescape
 
 import pandas as pd
 import pytest
@@ -32,12 +33,12 @@ def page(table):
 
 def card(table, name):
     text = re.search(rf'(?s)<div id="{name}">(.*?)</div>', page(table))[1]
-    return " ".join(re.sub("<[^>]*>", "", text).split())
+    return " ".join(unescape(re.sub("<[^>]*>", "", text)).split())
 
 
 def test_the_winners_and_the_unbeaten():
     rows = {"exact": (0, 9), "slower twin": (1e-12, 10), "good": (0.1, 3), "beaten": (0.2, 4)}
-    rows |= {"equal pay": (0.3, 0), "guess": (0.5, 1), "worse guess": (0.6, 1.2), "idle": (1, 0.1)}
+    rows |= {"equal pay": (0.3, 0), "guess": (0.5, 1), "worse guess": (0.6, 0.9), "idle": (1, 0.1)}
     table = standings(rows).assign(tied_with="equal pay; slower twin")
     assert judge(table).unbeaten == ["guess", "good", "exact"]
     assert card(table, "most-accurate") == (
