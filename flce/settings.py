@@ -37,7 +37,14 @@ class MethodSettings(Validated):
         description="Have flce estimate work until every share is known to so many points of the pot. "
         "Default: 2, within a limit of work. With off, it plans nothing: one hold-out and one seed.",
     )
-    half_rows: bool = Field(False, description="Also find what half of each client's rows would have earned.")
+    advice: bool = Field(
+        True,
+        description="Also find who is better off than alone, whom the model needs, and any better group.",
+    )
+    applicant: str | None = Field(
+        None, description="A client that is no member yet: show what admitting it changes."
+    )
+    more_data: bool = Field(False, description="Also forecast what twice each client's rows would be worth.")
     owners: NamesByOwner = Field(
         {}, description="An owner and its clients, such as acme=east,west. They are valued and paid as one."
     )
@@ -52,6 +59,12 @@ class Settings(Execution, MethodSettings, GameSettings, Training):
 
     dealt_folds: int | None = Field(None, ge=2, le=MAX_FOLDS)
     """Into how many folds this seed deals all rows. It is no option: the plan sets it."""
+    absent: str | None = None
+    """An owner that joins no coalition, though its test rows still count. It is no option either."""
+
+    @property
+    def gives_advice(self) -> bool:
+        return self.advice
 
     @property
     def is_planned(self) -> bool:

@@ -38,6 +38,22 @@ def unplanned():
         yield really
 
 
+@pytest.fixture(scope="session", autouse=True)
+def unadvised():
+    """Advice trains further coalitions. In this process it is given only if `advice` or `advised` asks."""
+    from flce.settings import Settings
+
+    really = Settings.gives_advice
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Settings, "gives_advice", False)
+        yield really
+
+
+@pytest.fixture
+def advised(unadvised, monkeypatch):
+    monkeypatch.setattr("flce.settings.Settings.gives_advice", unadvised)
+
+
 @pytest.fixture
 def planned(unplanned, monkeypatch):
     """Plan the work by default, as flce does for its users."""

@@ -1,7 +1,5 @@
 """Small synthetic federations with a signal that an MLP learns in a few rounds."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from flce.data.federation import Federation, Samples
@@ -20,10 +18,3 @@ def make_federation(task="binary", sizes=(40, 25, 10), *, numbers=4, categories=
         return Samples(features, signal.argmax(axis=1) if classes else signal[:, 0].astype(np.float32))
 
     return Federation({f"c{i}": draw(rows) for i, rows in enumerate(sizes)}, draw(test_rows), task, classes)
-
-
-def with_half_rows(federation, client):
-    from flce.data.split.portions import Half, take_portion  # It needs pydantic, which the CUDA tests do not.
-
-    half = take_portion(federation.clients[client], Half(), seed=0)
-    return replace(federation, clients={**federation.clients, client: half})

@@ -40,8 +40,11 @@ def log_valuation(run: Run, valuation: Valuation, *, series: bool = True) -> Non
         run.metrics({"precision": uncertainty["precision"], **uncertainty["counted"]}, "uncertainty")
         if uncertainty["warnings"]:
             run.params({"warnings": " ".join(uncertainty["warnings"])}, "uncertainty")
-    if half_rows := valuation.half_rows:
-        run.metrics({client: half["contribution"] for client, half in half_rows.items()}, "half_rows")
+    for name in ("gain_over_alone", "loss_without"):
+        run.metrics({client: ends[0] for client, ends in (getattr(valuation, name) or {}).items()}, name)
+    run.metrics(
+        {client: each["score"][0] for client, each in (valuation.more_data or {}).items()}, "more_data"
+    )
     if not series:
         return
     run.series({"evaluations": record.columns["utility"][:MOST_POINTS]}, "utility")

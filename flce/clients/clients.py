@@ -109,7 +109,7 @@ class RowClients(Clients):
         """Return the same for a stepwise model."""
 
     @abstractmethod
-    def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
+    def portion(self, parts: Mapping[str, Part]) -> Self:
         """Return clients that train on the named parts. The test rows and the encoding stay as they are."""
 
     @abstractmethod
@@ -117,6 +117,10 @@ class RowClients(Clients):
         self, owners: Mapping[str, Sequence[str]], keep_repeats: bool
     ) -> tuple[Self, dict[str, Holder]]:
         """Return the clients from which shards are cut, and the holders that their parts may name."""
+
+    def tested_by_site(self) -> Self | None:
+        """Return these clients with each one's test rows scored apart, if it is known whose those are."""
+        return None
 
     def summaries(self) -> Mapping[str, Description]:
         """Return what each site told of its table. Only kinds that offer `Need.SITES` have any."""

@@ -13,6 +13,7 @@ from flce.core.features import require
 from flce.core.game import Profiles
 from flce.core.lockstep import Lockstep
 from flce.core.progress import Progress
+from flce.core.tasks import METRICS
 from flce.data.columns.outliers import has_extreme_targets
 from flce.data.federation import Federation, Samples, join_rows
 from flce.data.profiles import profiles
@@ -28,6 +29,7 @@ from flce.evaluators.stepwise.group import PooledSteps
 from flce.evaluators.together import Wanted, train_together
 from flce.models.stepwise.model import StepModel
 from flce.scoring.own_metric import make_metric
+from flce.scoring.sums.row_sets import assign_blocks
 from flce.scoring.test_sets.pooled import make_test_set
 from flce.settings import Settings
 from flce.training.execution import Execution
@@ -98,13 +100,26 @@ class PooledClients(PooledData, RowClients):
         members = {name: _in_memory(rows) for name, rows in self.table.clients.items()}
         return StackedRows(members, [_in_memory(rows) for rows in tests])
 
-    def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
+    def portion(self, parts: Mapping[str, Part]) -> Self:
         def cut(fold: Federation) -> Federation:
             rows_of = cache(lambda holders: _joined([fold.clients[holder] for holder in holders]))
-            clients = {name: take_portion(rows_of(p.holders), p.portion, seed) for name, p in parts.items()}
+            clients = {name: take_portion(rows_of(p.holders), p.portion) for name, p in parts.items()}
             return replace(fold, clients=clients)
 
         return self.on(in_every_fold(self.table, cut))
+
+    def tested_by_site(self) -> Self | None:
+        def with_blocks(rows: Samples) -> Samples:
+            blocks = assign_blocks(len(rows), rows.groups) if rows.blocks is None else rows.blocks
+            return replace(rows, slices=None, blocks=blocks)
+
+        def by_site(fold: Federation) -> Federation:
+            tests = {name: with_blocks(rows) for name, rows in fold.held_from.items()}
+            return replace(fold, client_tests=tests, weighting="site")
+
+        can_score = self.schema.task in (*METRICS, "survival") and not self.schema.is_lazy
+        is_known = all(fold.held_from for fold in self.table.folds)
+        return self.on(as_folds(map(by_site, self.table.folds))) if can_score and is_known else None
 
     def for_shards(
         self, owners: Mapping[str, Sequence[str]], keep_repeats: bool

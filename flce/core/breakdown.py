@@ -29,6 +29,8 @@ class Breakdown:
     """A fingerprint of which rows each block and slice holds."""
     dealt_from: str = ""
     """That of the test rows. If it is set, a block stands for the same rows in every fold and deal."""
+    blocks_by_site: tuple[int, ...] = ()
+    """How many of the blocks each site has, in turn. It is empty if sites share blocks."""
 
     @property
     def size(self) -> int:

@@ -115,7 +115,8 @@ FEATURES = {
     "latest": Feature("--latest", (Need.TRAINING,), setting="latest"),
     "slices": Feature("--explain-by", (Need.TRAINING,), setting="explain_by"),
     "site tests": Feature("--weighting", (Need.OWN_ROWS,), setting="weighting"),
-    "halves": Feature("--half-rows", (Need.OWN_ROWS,), setting="half_rows"),
+    "more data": Feature("--more-data", (Need.OWN_ROWS,), setting="more_data"),
+    "applicants": Feature("--applicant", (Need.COALITIONS,), setting="applicant"),
     "attacks": Feature("--attack", (Need.OWN_ROWS,), setting="attack"),
     "update attacks": Feature(
         "An attack on the updates",

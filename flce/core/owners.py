@@ -21,7 +21,10 @@ NamesByOwner = dict[str, Annotated[list[str], BeforeValidator(_listed)]]
 class Owners:
     """Every client's owner. A client that nobody declared is its own."""
 
-    def __init__(self, declared: Mapping[str, Sequence[str]], clients: Sequence[str]) -> None:
+    def __init__(
+        self, declared: Mapping[str, Sequence[str]], clients: Sequence[str], absent: str | None = None
+    ) -> None:
+        """The `absent` owner and its clients are left out."""
         owner_of: dict[str, str] = {}
         for owner, names in declared.items():
             if not (owner and names):
@@ -39,8 +42,10 @@ class Owners:
                 f"The owner {name!r} is named like a client that it does not list. List that client too, or "
                 "name the owner otherwise."
             )
-        self.are_declared = bool(declared)
-        self.owner_of = {name: owner_of.get(name, name) for name in clients}
+        self.are_declared = bool(declared or absent)
+        self.owner_of = {
+            name: owner_of.get(name, name) for name in clients if owner_of.get(name, name) != absent
+        }
         self.names: dict[str, list[str]] = {}
         """Each owner's names. The owners come in the order of their first clients."""
         for name, owner in self.owner_of.items():
@@ -49,7 +54,7 @@ class Owners:
     def matrix(self, owners: Sequence[str], clients: Sequence[str]) -> np.ndarray:
         """Return (owners, clients): whether a client is an owner's. It also maps coalitions of owners."""
         row_of = {owner: row for row, owner in enumerate(owners)}
-        rows = [row_of[self.owner_of[client]] for client in clients]
+        rows = [row_of[self.owner_of[client]] if client in self.owner_of else -1 for client in clients]
         return np.asarray(np.arange(len(owners))[:, None] == rows)
 
     def joined(self, counts: Mapping[str, int], join: Callable[[list[int]], int]) -> dict[str, int]:

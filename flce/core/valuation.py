@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 import pandas as pd
 
+from flce.core.advice import Admission, BetterFederation, Forecast, Ranged
 from flce.core.features import Need, SourceKind, offers
-from flce.core.fitness import NO_GAIN, UNFIT, UNMEASURED, gain_in_doubt, too_rough
+from flce.core.fitness import NO_GAIN, UNFIT, UNMEASURED, WHAT_IF, gain_in_doubt, too_rough
 from flce.core.shard_ownership import ShardOwnership
 
 if TYPE_CHECKING:
@@ -148,8 +149,17 @@ class Valuation:
     """For each class, each client's part of its contribution. A client's parts add up to the contribution."""
     slices: dict[str, dict[str, float]] | None = None
     """The same for each value of the column `test_set["explain_by"]`."""
+    gain_over_alone: dict[str, Ranged] | None = None
+    """By client, what the joint model scores above the client's own, on that client's test rows."""
+    alone_and_together: dict[str, list[float]] | None = None
+    """Those two scores."""
+    loss_without: dict[str, Ranged] | None = None
+    """By client, what all clients score above all but it."""
+    better_federation: BetterFederation | None = None
+    applicant: Admission | None = None
+    more_data: dict[str, Forecast] | None = None
     half_rows: dict[str, dict[str, float]] | None = None
-    """By client, the `contribution` and `share` that it would have had with half of its rows."""
+    """Only in earlier releases' results: the `contribution` and `share` of each client with half its rows."""
     versions: dict[str, str] = field(default_factory=lambda: dict(_versions()))
     record: Record
 
@@ -168,6 +178,8 @@ class Valuation:
         """The warning that stands above figures that are not fit to pay by, with its reasons."""
         found, gain = self.uncertainty, self.grand_utility - self.empty_utility
         total = sum(max(value, 0) for value in self.contributions.values())
+        if self.applicant:
+            return f"{UNFIT} {WHAT_IF}"
         if found and (doubt := gain_in_doubt(found["gain"], self.utility)):
             reason: str | None = doubt
         elif gain < 0 or (gain == 0 and self.kind != "table") or not total:

@@ -121,6 +121,8 @@ class Federation:
     """Training and game settings that suit this data, from its config. Users' settings win."""
     client_tests: Mapping[str, Samples] = field(default_factory=dict)
     """If set, the test rows by the client that holds them, and `test` is all of them together."""
+    held_from: Mapping[str, Samples] = field(default_factory=dict)
+    """The parts of `test` by the client whose rows they are, where that is known."""
     weighting: Weighting = "rows"
     """Whether every row of `client_tests` counts alike, or every site."""
     held_out: bool = False

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,12 @@ def open_source(
     if isinstance(subject, History):
         return _open_recording(subject, settings)
     return _open_clients(clients_of(subject), settings, progress or Progress(), scheduler)
+
+
+def open_beside(source: Source, clients: Clients, **changes: Any) -> Source:
+    """Return the source of clients that were made from a source's own, with its seed and utility."""
+    settings = source.settings.replace(dealt_folds=None, absent=None, **changes)
+    return open_source(clients, settings, source.scheduler.progress, source.scheduler)
 
 
 def kind_of(subject: object) -> SourceKind:
@@ -116,7 +123,7 @@ def _open_clients(
     applies, engine = ALWAYS_APPLY | UTILITY_SETTINGS, None
     if utility.reads in ("test", "history"):
         applies |= (Settings.model_fields.keys() - Training.model_fields.keys()) | first.training_settings
-        applies -= set() if is_scored else {"empty", "checkpoint"}
+        applies -= {"absent"} if is_scored else {"absent", "empty", "checkpoint"}
         engine = first.engine
     elif offers(first.kind, Need.ROUNDS) and settings.model_fields_set & NAMES:
         _ = first.engine  # Nothing is trained, but a mistyped name is an error.
@@ -125,7 +132,7 @@ def _open_clients(
         settings=settings,
         utility=utility,
         applies=applies,
-        owners=Owners(settings.owners, clients.names),
+        owners=Owners(settings.owners, clients.names, settings.absent),
         scheduler=scheduler,
         clients=clients,
         loaded=loaded,
@@ -192,14 +199,14 @@ def _open_table(game: Game, settings: Settings) -> Source:
     require_settings("table", dict(settings))
     if not needs_test(settings):
         require("table", FEATURE_OF_UTILITY[choose_utility(settings, ()).reads])
-    for name in _unused(settings, ALWAYS_APPLY):
+    for name in _unused(settings, ALWAYS_APPLY | {"absent"}):
         raise InputError(f"The utilities are given, so {name} has no effect. Leave it out.")
     return Source(
         kind="table",
         settings=settings,
         utility=Utility("given", "game"),
         applies=ALWAYS_APPLY,
-        owners=Owners(settings.owners, game.clients),
+        owners=Owners(settings.owners, game.clients, settings.absent),
         scheduler=Scheduler(None, Progress()),
         table=game,
     )

@@ -1,4 +1,4 @@
-"""Sources whose clients train on portions of their rows: one client on a half, or all on equal shards."""
+"""Cutting a source's rows into equal shards, which then train as clients."""
 
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -11,21 +11,13 @@ from flce.core.features import require
 from flce.core.shard_ownership import ShardOwnership, shard_names
 from flce.core.valuation import RULES
 from flce.data.federation import Deal
-from flce.data.split.portions import Half, Shard
+from flce.data.split.portions import Shard
 from flce.sources.source import Source
 
 FEWEST_SHARDS = 20
 MOST_SHARDS = 100
 """By default, all rows make between so many shards."""
 KEEP_REPEATS = "--method-option keep_repeats=true"
-
-
-def with_half_rows(source: Source, owner: str) -> RowClients:
-    """Halve each of one owner's names. Coalitions without it stay the same, and so are in the cache."""
-    require(source.kind, "halves")
-    clients, halved = cast(RowClients, source.loaded), source.owners.names[owner]
-    parts = {name: Part((name,), Half() if name in halved else None) for name in clients.names}
-    return clients.portion(parts, source.settings.seed)
 
 
 def cut_into_shards(
@@ -63,7 +55,7 @@ def cut_into_shards(
             parts.append(Part(group, shard))
             owned.append({holders[name].owner: counts[name] / count for name in group})
     names = shard_names(len(parts))
-    shards = clients.portion(dict(zip(names, parts, strict=True)), seed)
+    shards = clients.portion(dict(zip(names, parts, strict=True)))
     return shards, ShardOwnership(shard_rows, dict(zip(names, owned, strict=True)))
 
 

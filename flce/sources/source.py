@@ -204,6 +204,8 @@ def _profiles(clients: Clients | None, table: Game | None, owners: Owners) -> Pr
     found = clients.profiles() if clients else table.profiles if table else None
     if not (found and owners.are_declared):
         return found
-    rows = owners.matrix([*owners.names], [*owners.owner_of]) * found.sizes
+    rows = (
+        owners.matrix([*owners.names], clients.names if clients else cast(Game, table).clients) * found.sizes
+    )
     shares = rows / rows.sum(axis=1, keepdims=True)
     return Profiles(rows.sum(axis=1), shares @ found.labels, shares @ found.means)

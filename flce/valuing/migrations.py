@@ -7,6 +7,7 @@ from flce.core.scikit import ENGINE
 
 OPTIONAL_FIELDS = (
     *("by_site", "traffic", "test_set", "uncertainty", "by_class", "slices", "half_rows"),
+    *("gain_over_alone", "alone_and_together", "loss_without", "better_federation", "applicant", "more_data"),
     *("gain_by_repeat", "sampling_margins", "test_noise", "stakes"),
 )
 

@@ -33,7 +33,7 @@ class Shards:
     ) -> None:
         shard_rows, keep_repeats = options["shard_rows"], options["keep_repeats"]
         clients, self.ownership = cut_into_shards(whole, shard_rows, keep_repeats, rules)
-        self._whole, settings = whole, whole.settings.replace(owners={}, dealt_folds=None)
+        self._whole, settings = whole, whole.settings.replace(owners={}, dealt_folds=None, absent=None)
         if "local_epochs" in whole.applies:
             epochs = shard_epochs(settings.local_epochs, self.ownership, whole.names)
             settings = settings.replace(local_epochs=epochs)

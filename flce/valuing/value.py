@@ -4,17 +4,14 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
-
-from flce.clients.clients import RowClients
 from flce.core.progress import Progress, each_message_once, quietly
-from flce.core.shares import pot_shares
 from flce.core.valuation import Valuation
 from flce.settings import Settings
-from flce.sources.portions import with_half_rows
 from flce.sources.source import Source
 from flce.training.execution import Execution
+from flce.valuing.advice.adviser import Adviser
 from flce.valuing.plan import make_plan
 from flce.valuing.precision import value_to_precision
 from flce.valuing.repeats import Repeats
@@ -34,11 +31,14 @@ def value_repeats(
     repeats = Repeats(subject, settings, progress, keep=settings.repeats == 1)
     done = defaultdict[int | None, list[Valuation]](list)
     source = repeats.first.source
-    halves = {name: with_half_rows(source, name) for name in source.names if settings.half_rows}
+    adviser = Adviser(source, settings)
+
+    def beside(valued: Source) -> None:
+        valued.scheduler.alongside([partial(task, valued) for task in (adviser.measure, also) if task])
 
     def value(count: int, budget: int | None) -> Valuation:
         runs, options = done[budget], settings.method_options
-        runs += repeats.run(range(len(runs), count), settings.method, budget, options, settings.seed, also)
+        runs += repeats.run(range(len(runs), count), settings.method, budget, options, settings.seed, beside)
         return repeats.conclude(runs)
 
     valuation = value_to_precision(value, plan) if plan else value(settings.repeats, settings.budget)
@@ -46,26 +46,17 @@ def value_repeats(
         log.warning("The setting %s had no effect on this valuation.", name)
     repeats.first.check_training(valuation)
     repeats.first.unload()
-    if halves:
+    valuation = adviser.advise(valuation)
+    if settings.applicant:
         chosen = {name: valuation.settings[name] for name in ("repeats", "budget")}
-        same = source.settings.replace(**chosen, precision="off", half_rows=False)
-        valuation = replace(valuation, half_rows=_value_halves(halves, same, progress))
-        valuation = source.scheduler.with_costs(valuation)
+        plain = {"applicant": None, "advice": False, "more_data": False, "precision": "off"}
+        with quietly():
+            before = value_repeats(
+                subject, source.settings.replace(**chosen, **plain, absent=settings.applicant), progress
+            )
+        valuation = source.scheduler.with_costs(
+            replace(valuation, applicant=adviser.admission(before, valuation))
+        )
     explain_shards(valuation, source.n_folds)
     warn_of_missing_details(valuation)
     return valuation
-
-
-def _value_halves(
-    halves: dict[str, RowClients], settings: Settings, progress: Progress
-) -> dict[str, dict[str, float]]:
-    """Return what each client would have earned with half of its rows, while the others keep all theirs."""
-    found = {}
-    for number, (client, subject) in enumerate(halves.items(), 1):
-        log.info("Half of the rows of client %d of %d.", number, len(halves))
-        with quietly():
-            halved = value_repeats(subject, settings, progress)
-        own, has_gain = halved.contributions, halved.grand_utility > halved.empty_utility
-        shares = dict(zip(own, pot_shares(np.array([*own.values()]), has_gain).tolist(), strict=True))
-        found[client] = {"contribution": own[client], "share": shares[client]}
-    return found

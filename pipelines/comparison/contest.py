@@ -36,8 +36,8 @@ class Contest:
 
     def __init__(self, inputs: Inputs, progress: Progress) -> None:
         self._inputs, self._settings, self._progress = inputs, inputs.settings, progress
-        if refused := {"precision", "half_rows"} & {
-            n for n, v in inputs.settings.given().items() if v != "off"
+        if refused := {"precision", "more_data", "applicant", "advice"} & {
+            n for n, v in inputs.settings.given().items() if v not in ("off", False, None)
         }:
             raise InputError(f"{as_option(min(refused))} applies to flce estimate alone. Leave it out.")
         self._game = SharedGame(inputs.subject, inputs.settings, progress)

@@ -32,6 +32,7 @@ from flce.scoring.metrics.catalogue import extra_metrics
 from flce.settings import Settings
 from flce.training.strategies import build_strategy
 from flce.utilities.choice import UTILITIES, find_utility, needs_hold_out, needs_test
+from flce.valuing.advice.more_data import MODELS_A_MEMBER
 from flce.valuing.plan import FOLDS, MOST_REPEATS, USUAL_MOST_REPEATS
 from flce.valuing.precision import MOST_BUDGET_DOUBLINGS
 from flce.valuing.runner import named_method
@@ -81,7 +82,7 @@ def site_plans(values: Values, sites: tuple[str, ...]) -> dict[str, SitePlan]:
             folds=table.folds,
             dealt_folds=table.folds or FOLDS,
             training=site_training(settings),
-            trains_portions=settings.half_rows or cuts_shards,
+            trains_portions=settings.more_data or cuts_shards,
             most_passes=most_passes,
             rounds=rounds,
             method=method.name if method else "shapley",
@@ -119,8 +120,9 @@ def _most_models(settings: Settings, method: Method | None, n_sites: int, folds:
         coalitions = max(coalitions, min(coalitions * 2 ** (MOST_BUDGET_DOUBLINGS + 1), 2**n_sites - 1))
     is_fixed = not settings.is_planned or ("repeats" in settings.model_fields_set and not is_asked)
     seeds = max(settings.repeats, 1 if is_fixed else MOST_REPEATS if is_asked else USUAL_MOST_REPEATS)
-    games = seeds * (folds or (FOLDS if settings.is_planned else 1)) * (1 + n_sites * settings.half_rows)
-    return int(games * (coalitions + MODELS_FOR_FLAGS))
+    for_advice = 6 * n_sites * settings.advice + MODELS_A_MEMBER * n_sites * settings.more_data
+    games = seeds * (folds or (FOLDS if settings.is_planned else 1)) * (1 + bool(settings.applicant))
+    return int(games * (coalitions + MODELS_FOR_FLAGS + for_advice))
 
 
 def send_statements(result: PaidResult) -> None:

@@ -12,7 +12,7 @@ from flce.audit.schemes import other_schemes
 from flce.audit.stored import Audit
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import describe_test_set, plain_format
-from flce.pipelines.report import grids, words
+from flce.pipelines.report import advice, grids, words
 from flce.pipelines.report.attendance import recorded_attendance, rounds_by_client, runs
 from flce.pipelines.report.glossary import describe_score, terms_in
 from flce.pipelines.report.notices import first_warnings, further_warnings
@@ -29,6 +29,7 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
         "page.html",
         **payments,
         **words.explanations(valuation, audit),
+        **advice.for_the_page(valuation),
         sources=words.SOURCES,
         subject=subject,
         headlines=headlines(),

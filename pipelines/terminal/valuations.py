@@ -8,6 +8,7 @@ from flce.audit.stored import STATEMENTS, Audit
 from flce.core.text import listed, printable
 from flce.core.valuation import Valuation
 from flce.pipelines.outputs.formats import in_currency, money, number_format
+from flce.pipelines.report.advice import below, sentences
 from flce.pipelines.report.attendance import attendance_of, rounds_by_client
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK
 from flce.pipelines.report.notices import MOST_NAMES, first_warnings
@@ -34,6 +35,7 @@ def show_valuation(valuation: Valuation, audit: Audit) -> None:
         amounts = f"{money(total(audit.withheld), audit.currency)} from {listed(names, MOST_NAMES)}"
         out.print(printable(f"Withheld: {amounts}. It goes to nobody else."), style="yellow")
     _show_parts(valuation, number)
+    _show_advice(valuation)
     if audit.fingerprint:
         out.print(f"Fingerprint: {audit.fingerprint}")
 
@@ -51,6 +53,15 @@ def show_flags(audit: Audit) -> None:
         out.print(printable(f"Flags: not all clients were checked. {' '.join(audit.screening.notes)}"))
     for flag in audit.flags or ():
         out.print(printable(f"Flag on {flag.client} ({flag.kind}?): {flag.evidence}"), style="yellow")
+
+
+def _show_advice(valuation: Valuation) -> None:
+    """Show what was asked for, and whatever a board should act on. The report has the rest."""
+    better = valuation.better_federation
+    wanted = {"applicant", "more", *["together"] * bool(below(valuation.gain_over_alone or {}))}
+    wanted |= {"better"} if better and better["overall"]["advised"] else set()
+    for sentence in (text for question, text in sentences(valuation).items() if question in wanted):
+        out.print(printable(sentence))
 
 
 def _show_columns(columns: Mapping[str, list[str]]) -> None:
@@ -96,8 +107,3 @@ def _show_parts(valuation: Valuation, number: Callable[[float], str]) -> None:
             rows = ([client, *(number(part[client]) for part in slices.values())] for client in clients)
             show_table(["Client", *map(printable, slices)], rows)
             out.print()
-    if halves := valuation.half_rows:
-        out.print("\nWhat each client would have had with half of its rows:")
-        contributions = [number(half["contribution"]) for half in halves.values()]
-        shares = [f"{half['share']:.1%}" for half in halves.values()]
-        _show_columns({"Client": list(halves), "Contribution": contributions, "Share": shares})

@@ -63,7 +63,6 @@ def test_the_page_leads_with_warnings_names_and_amounts():
     assert all(text in above for text in ("€ 1,000.00", "Test rows 913", "The gain may be zero."))
     assert "south 1–3 north , east" in text_of(section(page, "ties"))
     assert "north 6.0000 -2.0000" in text_of(section(page, "parts"))
-    assert "north 400.00 320.00" in text_of(section(page, "half"))
     assert "test set ± 4.0% of the pot ± 40.00" in text_of(section(page, "sureness"))
     assert all(f"{term}." in section(page, "terms") for term in ("Range", "Test set", "Pot", "Class"))
 

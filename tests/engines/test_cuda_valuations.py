@@ -58,7 +58,7 @@ def test_every_task_and_kind_of_test_set(task, test_rows, checkpoint):
         {"method": "multi-round"},
         {"method": "shard-shapley"},
         {"method": "surrogate-shapley"},
-        {"half_rows": True},
+        {"more_data": True},
         {"strategy": "fedadam"},
         {"strategy": "krum"},
         {"strategy": "fedrandom"},

@@ -19,7 +19,7 @@ from sklearn.tree import ExtraTreeClassifier
 import flce
 from flce.data.split.hold_out import validation_split, with_hold_out
 from flce.evaluators.fitted.scikit_fitter import ScikitFitter
-from tests.federations import make_federation, with_half_rows
+from tests.federations import make_federation
 from tests.fitted.test_vertical import load, make_tables
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -143,13 +143,6 @@ def test_folds_give_the_mean_over_the_folds_and_slices_add_up(is_vertical):
 
 def each_fold(federation):
     return [replace(federation, other_folds=()), *federation.other_folds]
-
-
-def test_half_rows_values_each_client_with_half_of_its_rows():
-    halved = flce.estimate(with_half_rows(FEDERATION, "c1"), model=GaussianNB, threads=1)
-    valuation = flce.estimate(FEDERATION, model=GaussianNB, threads=1, half_rows=True)
-    assert valuation.half_rows["c1"]["contribution"] == halved.contributions["c1"]
-    assert halved.contributions["c1"] != valuation.contributions["c1"]
 
 
 @pytest.mark.parametrize("weighting", ["rows", "site"])

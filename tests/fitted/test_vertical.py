@@ -205,7 +205,7 @@ def test_a_table_that_cannot_be_joined_is_refused_with_its_cause(change, message
         ({"test": pd.DataFrame({"person": range(1, 401)})}, {}, "none is left to train on"),
         ({}, {"method": "multi-round"}, "needs the rounds of a federated training"),
         ({}, {"method": "verfedsv"}, "Write --utility verfedsv"),
-        ({}, {"half_rows": True}, "--half-rows needs clients that each hold rows"),
+        ({}, {"more_data": True}, "--more-data needs clients that each hold rows"),
         ({}, {"method": "shard-shapley"}, "shard-shapley needs clients that each hold rows"),
         ({}, {"utility": "volume"}, "needs clients that each hold rows of their own"),
         ({}, {"model": torch.nn.Linear(4, 1)}, "class or function that takes n_features"),

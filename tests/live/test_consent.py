@@ -100,7 +100,7 @@ def test_no_later_request_can_depart_from_the_plan_either(files):
     [
         {"precision": 50, "strategy": "fedprox"},
         {
-            "half_rows": True,
+            "more_data": True,
             "ignore": "age",
             "recode": {"site": "east", "column": "ward", "labels": {"a": "A"}},
         },

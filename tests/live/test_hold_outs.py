@@ -113,14 +113,19 @@ def test_patients_on_both_sides_of_the_hold_out_are_counted_as_when_pooled(files
     assert str(live.value) == str(pooled.value)
 
 
-def test_half_of_a_sites_rows_earn_what_they_do_when_pooled(files):
+def test_the_advice_is_that_of_the_pooled_rows_and_takes_no_further_exchange(files):
     pooled = load_table(files, target="y", weighting="rows", group="patient")
-    found, expected = (
-        flce.estimate(f, **QUICK, half_rows=True) for f in (meet(files, group="patient"), pooled)
-    )
-    for client, half in found.half_rows.items():
-        assert half == pytest.approx(expected.half_rows[client], abs=1e-5)
-        assert half["contribution"] != pytest.approx(found.contributions[client], abs=1e-4)
+    settings = QUICK | {"more_data": True, "dealt_folds": 2, "repeats": 2}
+    found, expected = (flce.estimate(each, **settings) for each in (meet(files, group="patient"), pooled))
+    for client in ("north", "south"):
+        assert found.more_data[client]["score"] == pytest.approx(
+            expected.more_data[client]["score"], abs=1e-5
+        )
+        assert found.loss_without[client] == pytest.approx(expected.loss_without[client], abs=1e-5)
+        assert found.gain_over_alone[client][0] == pytest.approx(
+            expected.gain_over_alone[client][0], abs=1e-5
+        )
+    assert found.traffic["exchanges"] == 2 + 2 + 2 + 1  # Meeting, a deal for each seed, the rounds, scoring.
 
 
 def test_a_precision_is_sought_as_when_pooled_and_its_first_seeds_are_announced(files, caplog):
@@ -134,11 +139,9 @@ def test_a_precision_is_sought_as_when_pooled_and_its_first_seeds_are_announced(
 
 def test_a_site_trains_on_no_portion_under_its_minimum(files):
     live = meet(files, {"south": {"min_part_rows": 100}})
-    with pytest.raises(flce.InputError, match=r"'south' trains on no fewer than 100.*--min-part-rows"):
-        flce.estimate(live, **QUICK, half_rows=True)
-    assert live.connection.exchanges == 2
-
-    flce.estimate(live, **QUICK)
+    assert [*flce.estimate(live, **QUICK, more_data=True).more_data] == ["north"]
+    live = meet(files)
+    flce.estimate(live, **QUICK, cache=False)
     header, arrays = unpack(live.connection.transport.messages[4][1])
     site = make_site(files[0], min_part_rows=20)
     for rows, count, error in (

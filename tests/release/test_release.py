@@ -42,7 +42,7 @@ TOLERANCE = 1e-5
 """Training is in float32, whose last digits depend on the processor."""
 FIGURES = {
     FIRST: "contributions grand_utility empty_utility",  # Its intervals left out the test rows' noise.
-    SECOND: "contributions grand_utility empty_utility intervals by_site by_class slices half_rows",
+    SECOND: "contributions grand_utility empty_utility intervals by_site by_class slices",
 }
 MENDED = {"shards-folds", "quantity-folds", "cosine-folds", "live-shards"}
 """Faults, whose figures are not promised: only the first fold counted, and live sites cut other shards."""
@@ -53,7 +53,16 @@ EARLIER_DEFAULTS = {
 """The upgrade step for commands that left these to the first release's defaults for a recording."""
 AS_RELEASED = {"precision": "off", "withhold-flagged": "false", "utility": "", "checkpoint": "", "empty": ""}
 """The way back to a release's figures. The empty ones take the value that its result states."""
-WITHDRAWN_FLAG, WITHDRAWN_SETTING = "--refresh-cache", "refresh_cache"
+WITHDRAWN_FLAGS = {
+    "--refresh-cache",
+    "--half-rows",
+    "--superlink",
+    "--root-certificates",
+    "--insecure",
+    "--name",
+}
+WITHDRAWN_SETTINGS, WITHDRAWN_COMMAND = {"refresh_cache", "half_rows"}, "app"
+"""CHANGELOG.md has the step for each."""
 UNDOCUMENTED = ("round_value", "games_value")
 """Fields of `Estimate` that the manual never named, and that only built-in methods set."""
 SOURCE_FLAGS = (
@@ -80,7 +89,9 @@ def skip_if_own_models_differ(released, line):
 
 
 def run_again(release, name, released, flags=""):
-    line = f"{COMMANDS[release][name]} {EARLIER_DEFAULTS.get((release, name), '')}"
+    line = f"{COMMANDS[release][name]} {EARLIER_DEFAULTS.get((release, name), '')}".replace(
+        " --half-rows", ""
+    )
     for option, value in AS_RELEASED.items() if line.startswith("estimate") else ():
         value = value or released["printed"][name]["settings"].get(option)
         line += f" --{option} {value}" if value not in (None, "given") and f"--{option}" not in line else ""
@@ -98,7 +109,7 @@ def run_again(release, name, released, flags=""):
 def missing_keys(old, new, place=""):
     """Name each key of the old JSON that the new one lacks, or that now holds another type."""
     if isinstance(old, dict) and isinstance(new, dict):
-        for key in old.keys() - {WITHDRAWN_SETTING}:
+        for key in old.keys() - WITHDRAWN_SETTINGS:
             yield from (
                 missing_keys(old[key], new[key], f"{place}.{key}") if key in new else [f"{place}.{key}"]
             )
@@ -177,7 +188,7 @@ def test_commands_keep_their_flags(released):
     flags = store.flags()
     for command, old in released["flags"].items():
         for flag, (is_switch, repeats) in old.items():
-            if flag.replace("--no-", "--") != WITHDRAWN_FLAG:
+            if command != WITHDRAWN_COMMAND and flag.replace("--no-", "--") not in WITHDRAWN_FLAGS:
                 assert flags[command][flag][0] == is_switch, (command, flag)
                 assert flags[command][flag][1] >= repeats, (command, flag)
 
@@ -196,7 +207,7 @@ def test_built_ins_keep_their_names():
 def test_an_estimate_gives_the_same_figures(release, name, released):
     old, new = released["printed"][name], run_again(release, name, released, "--no-cache")
     assert (
-        without(old["settings"], "cache", "precision", WITHDRAWN_SETTING).items() <= new["settings"].items()
+        without(old["settings"], "cache", "precision", *WITHDRAWN_SETTINGS).items() <= new["settings"].items()
     )
     # With folds, the release counted the first fold's rows alone, which is a fault.
     faulty = ["rows"] if "--folds" in COMMANDS[release][name] else []
@@ -222,6 +233,7 @@ def test_a_result_opens_whole_verifies_and_is_reported(release, name, released):
     opened = json.loads(json.dumps(valuation.to_dict()))
     for key in {"intervals", "ranks", "settings", "data", "evaluations", *FIGURES[release].split()}:
         assert opened[key] == old[key], key
+    assert opened["half_rows"] == old.get("half_rows")
     scores_in_a_row = 2 if name == "self-reported" else 1
     assert len(valuation.utilities()) * scores_in_a_row >= old["evaluations"]
 

@@ -37,13 +37,14 @@ OPTIONS = {
     "latest": "--latest day",
     "slices": "--explain-by ward",
     "site tests": "--weighting site",
-    "halves": "--half-rows",
+    "more data": "--more-data",
+    "applicants": "--applicant east",
     "attacks": "--attack flip-labels --attacker south --attack-ratio 1",
     "update attacks": "--attack free-ride --attacker south",
     "tuning": "--tuned",
     "cluster": "--scheduler tcp://127.0.0.1:1",
 }
-FIGURES = ("contributions", "grand_utility", "empty_utility", "slices", "half_rows")
+FIGURES = ("contributions", "grand_utility", "empty_utility", "slices", "more_data", "loss_without")
 
 
 def write_rows():
@@ -112,7 +113,7 @@ def live(options, model=IN_ROUNDS):
 
 
 def vertical(options):
-    options = options.replace("north,east", "left,right")
+    options = options.replace("north,east", "left,right").replace("east", "right")
     return on_files(COLUMNS, options, IN_ONE_PIECE, more="--vertical --key key")
 
 
@@ -167,7 +168,7 @@ WITH_A_MODEL = {
 
 def pooled_columns(options):
     """Return the Shapley values of two clients' columns, from one pooled table for each coalition."""
-    options = "" if "--owner" in options else options
+    options = "" if "--owner" in options or "--applicant" in options else options
     options = options.replace("--tuned", "--model-option scale=2.0")  # All coalitions share one tuning.
     both, left, right = (
         on_files(["all"], options, IN_ONE_PIECE, ignored, "--clients 1")
@@ -178,6 +179,7 @@ def pooled_columns(options):
 
 
 def flat(figures, path=()):
+    figures = dict(enumerate(figures)) if isinstance(figures, list) else figures
     if not isinstance(figures, dict):
         return {path: figures}
     return {key: value for name, part in figures.items() for key, value in flat(part, (*path, name)).items()}
@@ -217,4 +219,8 @@ def check_pair(kind, feature, options=None):
             )
             for each in (found, expected)
         )
+        if kind == "table":  # Its differences have no margins.
+            found, expected = (
+                {at: v for at, v in each.items() if at[-1] not in (1, 2)} for each in (found, expected)
+            )
         assert found == pytest.approx(expected, abs=1e-6), (found, expected)

@@ -44,7 +44,6 @@ def test_an_owners_coalitions_are_those_of_its_names_and_come_from_the_cache():
         {"method": "multi-round"},
         {"method": "surrogate-shapley"},
         {"utility": "parameter-distance"},
-        {"half_rows": True},
         {"model": "sklearn.naive_bayes:GaussianNB"},
     ],
 )
@@ -53,7 +52,6 @@ def test_an_owner_of_one_name_only_renames_it(settings):
     plain, owned = (flce.estimate(make_federation(), owners=o, **settings) for o in ({}, {"z": "c0"}))
     assert [*owned.contributions] == ["z", "c1", "c2"]
     assert [*owned.contributions.values()] == pytest.approx([*plain.contributions.values()])
-    assert not plain.half_rows or owned.half_rows["z"] == pytest.approx(plain.half_rows["c0"])
 
 
 def test_shards_are_cut_from_all_of_an_owners_rows_so_sorting_changes_nothing():

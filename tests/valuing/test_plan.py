@@ -172,7 +172,7 @@ def test_a_class_that_the_hold_out_misses_is_still_tested():
         "",
         "--method surrogate-shapley --budget 6 --repeats 3",
         "--method shard-shapley --method-option shard_rows=60 --repeats 2",
-        "--half-rows --explain-by ward --owner both=north,east --repeats 2",
+        "--more-data --explain-by ward --owner both=north,east --repeats 2",
         "--folds 3 --group patient --weighting site --repeats 2",
     ],
 )

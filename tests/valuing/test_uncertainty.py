@@ -14,7 +14,6 @@ from flce.estimators.subsets import all_coalitions
 from flce.scoring.entries import jackknife
 from flce.scoring.sums.row_sets import assign_blocks
 from flce.valuing.plan import USUAL_MOST_REPEATS
-from tests.federations import with_half_rows
 
 QUICK = {"rounds": 2, "threads": 1, "lr": 0.05}
 
@@ -177,21 +176,6 @@ def test_a_precision_that_the_test_set_forbids_is_not_chased(federation):
     assert "The test set forbids a precision of 0.1 points" in valuation.uncertainty["warnings"][-1]
     with pytest.raises(flce.InputError, match="Choose a test metric"):
         flce.estimate(federation, precision=1, utility="data-quantity")
-
-
-def test_half_of_the_rows_earn_what_a_client_with_those_rows_does(federation):
-    valuation = flce.estimate(federation, half_rows=True, **QUICK)
-    halved = with_half_rows(federation, "s1")
-    assert len(halved.clients["s1"]) == (len(federation.clients["s1"]) + 1) // 2
-    again = flce.estimate(halved, **QUICK)
-    assert (
-        valuation.half_rows["s1"]["contribution"]
-        == again.contributions["s1"]
-        != valuation.contributions["s1"]
-    )
-    assert valuation.half_rows["s1"]["share"] == pytest.approx(
-        float(flce.divide_pot(again, 10**6).amounts["s1"]) / 10**6, abs=1e-7
-    )
 
 
 def test_cached_scores_hold_their_noise_and_serve_only_the_same_slices(federation):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from flce.core.errors import InputError
 from flce.data.federation import Deal, Federation, Samples, Weighting, join_rows, joined_if_all
@@ -30,8 +31,10 @@ def with_test_parts(
     federation: Federation, parts: Mapping[str, Samples], weighting: Weighting | None
 ) -> Federation:
     """Make the parts the test set. With a `weighting`, each also stays with the client that its key names."""
-    own = {name: replace(p, cheat=None) for name, p in parts.items() if weighting and len(p)}
-    return replace(federation, test=pool(parts.values()), client_tests=own, weighting=weighting or "rows")
+    own = {name: replace(p, cheat=None) for name, p in parts.items() if len(p)}
+    tests: dict[str, Any] = {"test": pool(parts.values()), "client_tests": own if weighting else {}}
+    held_from = {name: rows for name, rows in own.items() if name in federation.clients}
+    return replace(federation, **tests, held_from=held_from, weighting=weighting or "rows")
 
 
 def as_folds(federations: Iterable[Federation]) -> Federation:

@@ -123,11 +123,9 @@ class Holdings(_Part):
     """What a client says once it has encoded its rows. Each fold has its own."""
 
     n_rows: Annotated[int, Field(ge=1, le=10**12)]
-    n_half_rows: Annotated[int, Field(ge=1, le=10**12)]
     n_distinct_rows: Annotated[int, Field(ge=1, le=10**12)]
     rows_digest: Digest
     """It also covers the client's own clipping and noise."""
-    half_digest: Digest
     test_digest: Digest | None
     n_test_rows: Annotated[int, Field(ge=0, le=10**8)]
     test_sums: list[float]

@@ -43,7 +43,7 @@ class SitePolicy(Validated):
     private: tuple[str, ...] = Field((), description="A column that is never read.")
     min_label_rows: int = Field(5, ge=1, description="Name a label only if at least this many rows have it.")
     min_part_rows: int = Field(
-        50, ge=1, description="Train on a half or a shard of the rows only if it has at least this many."
+        50, ge=1, description="Train on a part of the rows only if it has at least this many."
     )
     label_counts: bool = Field(
         True, description="Tell how many rows each class has. Without that, this site scores no models."

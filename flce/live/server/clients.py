@@ -14,7 +14,6 @@ from flce.data.federation import Deal, rows_over_folds
 from flce.data.profiles import n_label_groups
 from flce.data.sites.checks import sites_have_extreme_targets
 from flce.data.sites.description import Description
-from flce.data.split.portions import Half
 from flce.evaluators.federated import FederatedEvaluator
 from flce.evaluators.stepwise.evaluator import StepEvaluator
 from flce.live.protocol.payload import importable_name, library_digest, site_settings
@@ -121,20 +120,24 @@ class LiveClients(RowClients):
         sites = federation.test_sites
         return SiteTestSet(self.schema, sites, federation.weighting, extra) if sites else None
 
-    def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
-        """Each site takes its own portions. It halves its rows by the seed that it got at the start."""
+    def portion(self, parts: Mapping[str, Part]) -> Self:
+        """Each site takes its own portions."""
         trainees = {name: Trainee(part.holders[0], part.portion) for name, part in parts.items()}
         clients = type(self)(self.federation.view(self.federation.fold, trainees))
         sizes = clients.training_rows().min(axis=0)
         for (site, portion), n_rows in zip(trainees.values(), sizes, strict=True):
             if portion and n_rows < (fewest := self.federation.connection.limits[site].min_part_rows):
-                is_half = isinstance(portion, Half)
-                remedy = "Leave out --half-rows" if is_half else "Raise the method's option shard-rows"
                 raise InputError(
                     f"Client {site!r} trains on no fewer than {fewest:,} of its rows, and this needs "
-                    f"{n_rows:,}. {remedy}, or have it join with a lower --min-part-rows."
+                    f"{n_rows:,}. Raise the method's option shard-rows, or have it join with a lower "
+                    "--min-part-rows."
                 )
         return clients
+
+    def tested_by_site(self) -> Self | None:
+        federation = self.federation.view(self.federation.fold, self.federation.trainees)
+        federation.weighting = "site"
+        return type(self)(federation) if all(fold.test_sites for fold in self._folds) else None
 
     def for_shards(
         self, owners: Mapping[str, Sequence[str]], keep_repeats: bool

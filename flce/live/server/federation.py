@@ -16,7 +16,7 @@ from flce.data.schema import Schema
 from flce.data.settings import FederationSettings
 from flce.data.sites.checks import check_groups_are_separate
 from flce.data.sites.server_test_set import encode_test_file
-from flce.data.split.portions import Half, Portion
+from flce.data.split.portions import Portion
 from flce.federated.client_group import Member
 from flce.live.protocol.messages import Holdings, Request, holdings_digest, pack, schema_of
 from flce.live.protocol.settings import LiveSettings
@@ -120,15 +120,13 @@ class LiveFederation:
         )
 
     def members(self) -> list[Member]:
-        """Describe the trainees. Sites tell no digests of shards, so those follow from how they are cut."""
+        """Describe the trainees. Sites tell no digests of portions, so those follow from how they are cut."""
         members = []
         for name, (site, portion) in self.trainees.items():
             held = self.holdings[site]
             n_rows, rows_digest = held.n_rows, held.rows_digest
-            if isinstance(portion, Half):
-                n_rows, rows_digest = held.n_half_rows, held.half_digest
-            elif portion is not None:
-                n_rows, rows_digest = portion.rows, digest(rows_digest, portion.model_dump())
+            if portion is not None:
+                n_rows, rows_digest = portion.rows_of(n_rows), digest(rows_digest, portion.model_dump())
             members.append(Member(name, n_rows, rows_digest, has_one_label=1 in (held.label_shares or ())))
         return members
 

@@ -62,8 +62,8 @@ class LiveScheduler(SideBySide):
         n_passes = n_chunks * math.ceil(repeats / self.seeds_at_once)
         is_under_way = settings.cache and (federation.journal.has_earlier_run or _has_grand(scores()))
         exchanges = announce_costs(load, n_coalitions, n_passes, repeats, is_under_way)
-        if settings.half_rows:
-            log.info("--half-rows then adds about half of that work for each client.")
+        if settings.more_data:
+            log.info("--more-data adds some models of each client's, for the first seeds.")
         self._overall_progress.start("Exchanges with the clients", exchanges)
         federation.connection.progress = self._overall_progress
 

@@ -133,7 +133,6 @@ class EncodedFile:
             test,
             schema_of(encoding),
             blocks,
-            request.seed,
             policy,
             self._summary,
             not (fold or is_dealt),

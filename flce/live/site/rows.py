@@ -12,7 +12,7 @@ from flce.data.cheats import claimed_rows
 from flce.data.federation import Samples
 from flce.data.profiles import ClientSummary, summarise_client
 from flce.data.schema import Schema
-from flce.data.split.portions import Half, Portion, Shard, take_portion
+from flce.data.split.portions import Portion, Shard, take_portion
 from flce.data.split.repeated_rows import distinct_rows, row_keys
 from flce.live.protocol.messages import Holdings, TestSets
 from flce.live.protocol.settings import SitePolicy
@@ -31,7 +31,6 @@ class SiteRows:
         test: Samples | None,
         schema: Schema,
         blocks: BlockPlan,
-        seed: int,
         policy: SitePolicy,
         summary: ClientSummary | None,
         is_first: bool,
@@ -39,16 +38,13 @@ class SiteRows:
         """`summary` is that of the first fold. It stands for all, whose own could be subtracted from it."""
         if len(rows) < policy.min_label_rows:
             raise Refusal("It has so few rows that a summary would give them away.")
-        self.schema, self._rows, self._seed, self._policy = schema, rows, seed, policy
+        self.schema, self._rows, self._policy = schema, rows, policy
         self.test = DividedRows(test, schema, blocks, policy.min_label_rows) if test else None
         self.summary = summary = summary or summarise_client(rows, schema, fewest_rows=policy.min_label_rows)
-        self._n_half_rows = len(half := take_portion(rows, Half(), seed))
         self.holdings = Holdings(
             n_rows=claimed_rows(len(rows), rows.cheat),
-            n_half_rows=claimed_rows(self._n_half_rows, rows.cheat),
             n_distinct_rows=claimed_rows(len(np.unique(row_keys(rows))), rows.cheat),
             rows_digest=_digest(rows, policy),
-            half_digest=_digest(half, policy),
             test_digest=test.digest if test else None,
             n_test_rows=len(test) if test else 0,
             test_sums=self.test.described.summary.sums.tolist() if self.test else [],
@@ -63,10 +59,10 @@ class SiteRows:
         """Return the share of the training rows that a portion holds. Refuse one that is too small."""
         if portion is None:
             return 1
-        n_rows = self._n_half_rows if isinstance(portion, Half) else portion.rows
+        n_rows = portion.rows_of(len(self._rows))
         if n_rows < (fewest := self._policy.min_part_rows):
             raise Refusal(f"It trains on no fewer than {fewest:,} of its rows, and was asked for {n_rows:,}.")
-        if not isinstance(portion, Half):
+        if isinstance(portion, Shard):
             most = math.ceil(2 * self.holdings.n_rows / portion.rows)
             if not portion.number < portion.count <= most or portion.rows > MOST_FILLING * len(self._rows):
                 raise Refusal("It was asked for more or larger shards than its rows fill. Lower shard-rows.")
@@ -74,7 +70,7 @@ class SiteRows:
 
     def training_rows(self, portion: Portion) -> Samples:
         drops_repeats = isinstance(portion, Shard) and not portion.keep_repeats
-        return take_portion(self._distinct_rows if drops_repeats else self._rows, portion, self._seed)
+        return take_portion(self._distinct_rows if drops_repeats else self._rows, portion)
 
     @cached_property
     def _distinct_rows(self) -> Samples:

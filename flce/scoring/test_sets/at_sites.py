@@ -21,8 +21,11 @@ from flce.scoring.sites.report import Report, ReportForm, site_metrics
 from flce.scoring.sums.targets import TargetSummary
 from flce.scoring.test_sets.test_set import TestSet
 
-MOST_BLOCKS = 2 * N_BLOCKS
-"""Beyond this, blocks of different sites share an entry. Sites are independent, so their deviations add."""
+MOST_BLOCKS = {"rows": 2 * N_BLOCKS, "site": 50 * N_BLOCKS}
+"""Beyond this, blocks of different sites share an entry. Sites are independent, so their deviations add.
+
+Where every site counts alike, its own blocks also give the noise of its own score.
+"""
 
 
 class SiteTestSet(TestSet):
@@ -39,7 +42,7 @@ class SiteTestSet(TestSet):
             sorted(sites, key=lambda name: (sites[name].breakdown.dealt_from, sites[name].digest, name))
         )
         self._sites = [sites[name] for name in names]
-        self.breakdown = _joint_breakdown(names, [site.breakdown for site in self._sites], schema)
+        self.breakdown = _joint_breakdown(names, [site.breakdown for site in self._sites], schema, weighting)
         self.digest = digest([site.digest for site in self._sites], weighting)
         sums = np.sum([site.summary.by_set for site in self._sites], axis=0)
         self.targets = TargetSummary(sums, not schema.classes)
@@ -144,8 +147,11 @@ class SiteTestSet(TestSet):
         return np.where(self._has_metric[place], entries / n_sites, 0)
 
 
-def _joint_breakdown(sites: tuple[str, ...], by_site: list[Breakdown], schema: Schema) -> Breakdown:
-    n_blocks = min(MOST_BLOCKS, sum(own.n_blocks for own in by_site))
+def _joint_breakdown(
+    sites: tuple[str, ...], by_site: list[Breakdown], schema: Schema, weighting: Weighting
+) -> Breakdown:
+    counts = tuple(own.n_blocks for own in by_site)
+    n_blocks = min(MOST_BLOCKS[weighting], sum(counts))
     return Breakdown(
         sites,
         n_blocks if n_blocks > 1 else 0,
@@ -154,4 +160,5 @@ def _joint_breakdown(sites: tuple[str, ...], by_site: list[Breakdown], schema: S
         int(np.clip(sum(own.n_blocks > 1 for own in by_site), 1, N_BLOCKS)),
         digest([(own.digest, own.slices) for own in by_site]),
         min(own.dealt_from for own in by_site),
+        counts if sum(counts) == n_blocks > 1 else (),
     )

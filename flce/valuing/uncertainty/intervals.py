@@ -8,8 +8,8 @@ from scipy.special import ndtri, stdtr, stdtrit
 
 from flce.core.shares import pot_shares
 from flce.core.valuation import ROUNDING, Uncertainty, Valuation
-from flce.valuing.uncertainty.advice import describe_uncertainty
 from flce.valuing.uncertainty.averaging import distinct_pairs, possible_ranks, tied_with
+from flce.valuing.uncertainty.sentences import describe_uncertainty
 
 MOST_RANKED = 1_000
 """More clients than this get no ranges of ranks: there are too many pairs."""
