@@ -17,6 +17,7 @@ FORMAT = 1
 LOCK_SECONDS = 30
 
 Amount = Annotated[str, Field(pattern=r"^[0-9]{1,13}\.[0-9]{2}$")]
+SignedAmount = Annotated[str, Field(pattern=r"^-?[0-9]{1,13}\.[0-9]{2}$")]
 
 
 class _Strict(BaseModel):
@@ -37,9 +38,9 @@ class Earning(_Strict):
 
 
 class Period(_Strict):
-    """A saved result, entered under a period's name."""
+    """A saved result, entered under a period's name. A correction takes the place of the one before it."""
 
-    kind: Literal["period"] = "period"
+    kind: Literal["period", "correction"] = "period"
     period: str
     result: str
     """The result's fingerprint."""
@@ -52,9 +53,20 @@ class Period(_Strict):
     pot: Amount
     clients: dict[str, Earning]
     fit_to_pay: bool | None = None
-    """Earlier releases did not record it."""
+    """Earlier releases recorded neither this nor the next two."""
+    data_digest: str | None = None
+    rounds: tuple[int, int] | None = None
+    """The first and last round of a recording that were valued."""
     reason: str | None = None
-    """Why the result is booked. One that is not fit to pay by needs it."""
+    """Why the result is booked. A correction needs it, and so does one that is not fit to pay by."""
+
+
+class Cancellation(_Strict):
+    """A period that should not have been booked. Nobody earns anything for it."""
+
+    kind: Literal["cancellation"] = "cancellation"
+    period: str
+    reason: str
 
 
 class Decision(_Strict):
@@ -67,7 +79,17 @@ class Decision(_Strict):
     reason: str | None
 
 
-Event = Period | Decision
+class Settlement(_Strict):
+    """What became of the differences that a period's corrections left. A write-off moves no money."""
+
+    kind: Literal["settlement", "write-off"]
+    period: str
+    amounts: dict[str, dict[str, SignedAmount]]
+    """By currency and client. An amount that a client was overpaid is negative."""
+    reason: str | None
+
+
+Event = Period | Cancellation | Decision | Settlement
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 
 

@@ -8,6 +8,7 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,9 @@ class Audit(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # So that verify can name an amount edited to 81.5.
 
     format: int = FORMAT
+    period: str | None = None
+    issued: date | None = None
+    """The day, in UTC, on which these amounts were worked out. Earlier releases did not record it."""
     pot: str | None = None
     currency: str | None = None
     payouts: dict[str, str] | None = None
@@ -135,7 +139,7 @@ class Audit(BaseModel):
         """Return the keys that `--json` prints."""
         plain = self.model_dump(mode="json")
         money = ("pot", "currency", "payouts", "withheld", "payout_intervals", "payout_rule", "payout_caveat")
-        return {name: plain[name] for name in money} | {
+        return {name: plain[name] for name in ("period", "issued", *money)} | {
             "flags": self.screening and plain["screening"]["flags"],
             "flags_checked": self.flags is not None,
             "examined": self.examined,

@@ -154,7 +154,8 @@ def refuse_booked(folder: Path) -> None:
     if (folder / BOOKED).exists():
         raise InputError(
             f"The result in {folder} is booked in a ledger, as its {BOOKED} says, and must stay as it is. "
-            "Choose another --output."
+            "Choose another --output. If the new result is for the same period, book it with flce ledger "
+            "correct."
         )
 
 

@@ -1,5 +1,6 @@
 """flce ledger"""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,8 +28,18 @@ class PeriodName(Validated):
 
 
 class Deciding(Validated):
-    client: str | None = Field(None, description="The client whose amount is withheld.")
-    amount: str | float | None = Field(None, description="A part of the withheld amount; by default all.")
+    client: str | None = Field(None, description="The client whose amount it is.")
+    amount: str | float | None = Field(None, description="A part of the client's amount; by default all.")
+
+
+class Adding(Validated):
+    separate: bool = Field(
+        False, description="Confirm that this is another period than the one it resembles, and pay both."
+    )
+
+
+class Correcting(Validated):
+    anyway: bool = Field(False, description="Take a result that is not fit to pay by, or otherwise in doubt.")
 
 
 class Reason(Validated):
@@ -49,47 +60,87 @@ class Checking(Validated):
 
 
 @command(
-    {"Options": [Stored, PeriodName, Reason, OwnMethod, LedgerFile, Output]},
+    {"Options": [Stored, PeriodName, Reason, Adding, OwnMethod, LedgerFile, Output]},
     without=ONLY_JSON,
     argument="result",
 )
 def add(values: Values) -> None:
-    """Enter RESULT, a folder or a run's id, as a period. It must divide a pot.
+    """Enter RESULT, a folder or a run's id, as a new period. It must divide a pot.
 
     A result that is not fit to pay by, or that pays a flagged client, needs a --reason. So does one from a
     method of your own, unless you name that with --method, so that its contributions are computed again.
+    To change a period that is booked, use flce ledger correct.
     """
-    period, book = _required(take(values, PeriodName).period, "period"), _open(values)
-    reason, method = take(values, Reason).reason, take(values, OwnMethod).method
-    book.add(take(values, Stored).result or "", period, reason=reason, method=method)
+    period, book, result = _period(values), _open(values), take(values, Stored).result or ""
+    method, separate = take(values, OwnMethod).method, take(values, Adding).separate
+    book.add(result, period, reason=_reason(values), method=method, separate=separate)
     _show(values, book.path)
 
 
 @command(
+    {"Options": [Stored, PeriodName, Reason, Correcting, OwnMethod, LedgerFile, Output]},
+    without=ONLY_JSON,
+    argument="result",
+)
+def correct(values: Values) -> None:
+    """Replace a period's amounts with RESULT's. Show the differences still to pay.
+
+    Any period can be corrected, any number of times. It needs a --reason. Once the differences have been
+    paid and recovered, record that with flce ledger settle.
+    """
+    period, book, result = _period(values), _open(values), take(values, Stored).result or ""
+    method, anyway = take(values, OwnMethod).method, take(values, Correcting).anyway
+    book.correct(result, period, reason=_reason(values), method=method, anyway=anyway)
+    _show(values, book.path)
+
+
+@command({"Options": [PeriodName, Reason, LedgerFile, Output]}, without=ONLY_JSON)
+def cancel(values: Values) -> None:
+    """Take back a period that should not have been booked. It needs a --reason."""
+    (book := _open(values)).cancel(_period(values), reason=_reason(values))
+    _show(values, book.path)
+
+
+_on_a_client = command(
     {"Options": [Deciding, Reason, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="client"
 )
+
+
+@_on_a_client
+def settle(values: Values) -> None:
+    """Record that a period's differences were made good. CLIENT limits it to one client's."""
+    deciding, book = take(values, Deciding), _open(values)
+    book.settle(_period(values), client=deciding.client, amount=deciding.amount, reason=_reason(values))
+    _show(values, book.path)
+
+
+@_on_a_client
+def write_off(values: Values) -> None:
+    """Let CLIENT keep what it was overpaid for a period. It needs a --reason."""
+    _decide(values, _open(values).write_off)
+
+
+@_on_a_client
 def release(values: Values) -> None:
     """Pay CLIENT what is withheld from it for a period."""
-    _decide(values, releasing=True)
+    _decide(values, _open(values).release)
 
 
-@command(
-    {"Options": [Deciding, Reason, PeriodName, LedgerFile, Output]}, without=ONLY_JSON, argument="client"
-)
+@_on_a_client
 def forfeit(values: Values) -> None:
-    """Cancel what is withheld from CLIENT for a period. It goes to nobody else."""
-    _decide(values, releasing=False)
+    """Never pay CLIENT what is withheld from it for a period. It goes to nobody else."""
+    _decide(values, _open(values).forfeit)
 
 
 @command({"Options": [LedgerFile, Output]}, without=ONLY_JSON, argument="ledger")
 def show(values: Values) -> None:
-    """Print the entries and each client's totals. LEDGER is ledger.jsonl by default."""
+    """Print the entries, the totals and what is still to pay. LEDGER is ledger.jsonl by default."""
     _show(values, _open(values).path)
 
 
 @command({"Options": [LedgerFile, Exporting, Output]}, without=ONLY_JSON - {"output"}, argument="ledger")
 def export(values: Values) -> None:
-    """Write a workbook, CSV files and a chart over time. LEDGER is ledger.jsonl by default."""
+    """Write a page to read or print, spreadsheets and a chart. LEDGER is ledger.jsonl by default."""
     from flce.pipelines.terminal.console import out
     from flce.pipelines.terminal.jobs import print_result
 
@@ -114,7 +165,7 @@ def verify(values: Values) -> int:
 
 ledger = click.Group(
     "ledger",
-    [add, show, release, forfeit, export, verify],
+    [add, correct, cancel, settle, write_off, release, forfeit, show, export, verify],
     help="Keep each period's valuation and payouts, every entry chained to the last by its fingerprint.",
 )
 
@@ -131,13 +182,19 @@ def _required(value: str | None, name: str) -> str:
     return value
 
 
-def _decide(values: Values, *, releasing: bool) -> None:
-    deciding, book = take(values, Deciding), _open(values)
+def _period(values: Values) -> str:
+    return _required(take(values, PeriodName).period, "period")
+
+
+def _reason(values: Values) -> str:
+    return take(values, Reason).reason or ""
+
+
+def _decide(values: Values, decide: Callable[..., str]) -> None:
+    deciding = take(values, Deciding)
     client = _required(deciding.client, "client")
-    period = _required(take(values, PeriodName).period, "period")
-    decide = book.release if releasing else book.forfeit
-    decide(client, period, amount=deciding.amount, reason=take(values, Reason).reason)
-    _show(values, book.path)
+    decide(client, _period(values), amount=deciding.amount, reason=_reason(values))
+    _show(values, take(values, LedgerFile).ledger.expanduser())
 
 
 def _show(values: Values, path: Path) -> None:

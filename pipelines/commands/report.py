@@ -25,7 +25,7 @@ class Reporting(Validated):
 def report(values: Values) -> None:
     """Write the HTML report and spreadsheets of RESULT: a run's id, or a folder that --output wrote.
 
-    The pot, its currency, --withhold-flagged and --statements stay as they were, unless you give them.
+    The period, pot, currency, --withhold-flagged and --statements stay as they were, unless you give them.
     """
     from flce.pipelines.estimate.rewrite import rewrite_report
     from flce.pipelines.report.files import PAGE

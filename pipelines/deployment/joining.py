@@ -21,6 +21,7 @@ from flce.live.transports.flower_version import require_flower
 from flce.pipelines.deployment.plan_words import plan_in_words
 from flce.pipelines.deployment.settings import Consent, SiteFiles
 from flce.pipelines.report.rendering import render
+from flce.pipelines.report.statement_names import name_to_save
 from flce.pipelines.settings.values import Values, take
 from flce.training.execution import Execution
 
@@ -59,7 +60,8 @@ def run_site(values: Values, ask: Ask) -> str:
     _answer_until_the_end(site, invitation, files.private_key)
     assert site.farewell is not None
     fingerprint = site.farewell.fingerprint
-    path = (files.statement or Path(f"statement-{invitation.site}-{fingerprint[:8]}.html")).expanduser()
+    name = name_to_save(site.farewell.statement, invitation.site, fingerprint)
+    path = (files.statement or Path(name)).expanduser()
     write_private(path, site.farewell.statement.encode())
     return f"Statement: {path}\nFingerprint: {fingerprint}"
 

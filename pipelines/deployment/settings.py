@@ -51,7 +51,7 @@ class SiteFiles(Validated):
     )
     test: Path | None = Field(None, description="Its test rows. Default: each row of --data in turn.")
     statement: Path | None = Field(
-        None, description="Where to save its statement. Default: statement-SITE-FINGERPRINT.html."
+        None, description="Where to save its statement. Default: statement-SITE--PERIOD--FINGERPRINT.html."
     )
     private_key: Path | None = Field(
         None, description="Where it keeps its key, which flce makes. Default: among the user's program data."

@@ -1,6 +1,7 @@
 """From a valuation and its screening to payouts. Every command and call that pays comes through `pay`."""
 
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 
 from flce.audit.detectors.findings import Screening
 from flce.audit.detectors.screening import why_nobody_is_cleared
@@ -40,11 +41,13 @@ def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSetti
         "withholds_by_default": by_default,
         "withholds_unexamined": not by_default or bool(screening and screening.failed),
     }
-    audit = facts.model_copy(update={"screening": screening, **rules})
-    if settings.money is None:
+    audit = facts.model_copy(update={"screening": screening, "period": settings.period, **rules})
+    if settings.money is not None:
+        warn_of_caveat(valuation)
+        audit = audit.with_payouts(valuation, settings.money)
+    if facts.issued and audit.summary() == facts.summary():  # Writing it again keeps its fingerprint.
         return audit
-    warn_of_caveat(valuation)
-    return audit.with_payouts(valuation, settings.money)
+    return audit.model_copy(update={"issued": datetime.now(UTC).date()})
 
 
 def pay_as_asked(

@@ -28,7 +28,7 @@ def rewrite_report(
 ) -> tuple[PaidResult, Path, str | None]:
     """Write the report of a folder or run, and return it with its folder and the run's id, if any.
 
-    The pot, its currency, withholding and statements stay as they were, unless `values` gives them.
+    The period, pot, currency, withholding and statements stay as they were, unless `values` gives them.
     A run in MLflow is never changed: its report goes to a folder, which can be verified on its own.
     """
     with open_result(result) as (valuation, audit, folder, run_id):
@@ -57,7 +57,7 @@ def rewrite_report(
 def _settings(audit: Audit, values: Values) -> PayoutSettings:
     """Return the settings that the audit was saved with, changed by those that are given."""
     had_statements = any(name.startswith(f"{STATEMENTS}/") for name in audit.files)
-    saved: Values = {"pot": audit.pot, "statements": had_statements}
+    saved: Values = {"pot": audit.pot, "period": audit.period, "statements": had_statements}
     if audit.withholding_declined or (audit.pot and not audit.withholds_by_default):
         saved["withhold_flagged"] = audit.withhold_flagged
     return take(saved | {name: value for name, value in values.items() if value is not None}, PayoutSettings)

@@ -6,18 +6,22 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from flce.audit.money import Money, parse_money
+from flce.audit.periods import period_name
 from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.pipelines.settings.shared import Output
 from flce.training.execution import Execution
 
-NOT_FOR_COMPARISONS = {"withhold_flagged", "statements"}
+NOT_FOR_COMPARISONS = {"withhold_flagged", "statements", "period"}
 """A comparison shows what each method would pay, and is not itself a payment."""
 
 
 class PayoutSettings(Validated):
     pot: str | float | None = Field(None, description="An amount to divide, such as 25000.00 or '€ 25 000'.")
     currency: str | None = Field(None, description="The pot's currency, such as EUR, if --pot names none.")
+    period: str | None = Field(
+        None, description="The period that is paid for, such as 2026-Q1, for the report and the statements."
+    )
     flags: bool = Field(True, description="Look for free riders, harmful clients and cheats.")
     withhold_flagged: bool = Field(
         True,
@@ -40,6 +44,11 @@ class PayoutSettings(Validated):
     def _as_text(cls, pot: object) -> str | None:
         """Keep an amount from being rounded to a float."""
         return None if pot is None else str(parse_money(pot).amount if isinstance(pot, Decimal) else pot)
+
+    @field_validator("period", mode="before")
+    @classmethod
+    def _as_name(cls, period: object) -> str | None:
+        return None if period is None else period_name(period)
 
     @model_validator(mode="after")
     def _can_work(self) -> Self:

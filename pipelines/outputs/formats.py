@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from datetime import date
 from decimal import Decimal
 
 from flce.core.text import listed
@@ -16,6 +17,11 @@ def money(amount: str | Decimal, currency: str | None = None) -> str:
 def in_currency(title: str, currency: str | None) -> str:
     """Return the title of a column of amounts."""
     return f"{title} ({currency})" if currency else title
+
+
+def day(when: date) -> str:
+    """Spell the month, since 03/04 is another day in another country."""
+    return f"{when.day} {when:%B %Y}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from flce.audit.accounts import Accounts, Balance, movements
-from flce.audit.ledger import Entry
+from flce.audit.accounts import Accounts, Balance
+from flce.audit.ledger import Entry, Period
 from flce.core.errors import InputError
 from flce.core.figures import figure, shorten
 from flce.core.files import naming
@@ -24,53 +25,86 @@ MOST_LINES = 10
 """More clients than this are drawn as shades."""
 MOST_LABELS = 24
 MOST_NAMES = 200
-STATES = {"paid": "#9aa7b5", "withheld": "#f2c230", "forfeited": "#1b2330"}
+STATES = {"payable": "#9aa7b5", "withheld": "#f2c230", "forfeited": "#1b2330"}
 """Their colours are none of the clients'."""
+AMOUNTS = {
+    "earned": "Earned",
+    "paid": "Paid",
+    "to_pay": "Still to pay",
+    "to_recover": "To recover",
+    "written_off": "Written off",
+    "withheld": "Withheld",
+    "forfeited": "Forfeited",
+}
+"""The figures of a balance with their titles, in the order in which people read them."""
+
+
+def _amounts(balance: Balance) -> dict[str, Decimal]:
+    return {**asdict(balance), "earned": balance.earned}
 
 
 def totals_table(accounts: Accounts) -> pd.DataFrame:
     """Return a row for each currency and client."""
-    rows = [
-        {"client": client, "currency": currency, **asdict(balance)}
+    return pd.DataFrame(
+        {"client": client, "currency": currency, **_amounts(balance)}
         for currency, balances in accounts.totals().items()
         for client, balance in balances.items()
+    )
+
+
+def differences_table(accounts: Accounts) -> pd.DataFrame:
+    """Return a row for each client and period with something still to pay or to recover."""
+    rows = [
+        (key.client, key.period, key.currency, own.to_pay, own.to_recover)
+        for key, own in accounts.differences().items()
     ]
-    return pd.DataFrame(rows, columns=["client", "currency", *STATES])
+    return pd.DataFrame(rows, columns=["client", "period", "currency", "to_pay", "to_recover"])
 
 
 def periods_table(accounts: Accounts) -> pd.DataFrame:
     """Return a row for each period and client, with its amount as it stands now."""
-    return pd.DataFrame(
-        {"period": name, "client": client, "currency": accounts.currency(name)}
-        | {"fit_to_pay": period.fit_to_pay, **asdict(accounts.balances[name][client])}
-        | {"share": own.share, "contribution": own.contribution, "utility": period.utility, "rows": own.rows}
-        | {"flag": own.flag or "", "unexamined": own.unexamined}
-        for name, period in accounts.periods.items()
-        for client, own in period.clients.items()
-    )
+    rows = []
+    for name, period in accounts.periods.items():
+        for key, balance in accounts.of_period(name).items():
+            own = accounts.earning(key)
+            rows.append(
+                {"period": name, "client": key.client, "currency": key.currency}
+                | {"fit_to_pay": period.fit_to_pay, **_amounts(balance)}
+                | {"share": own and own.share, "contribution": own and own.contribution}
+                | {"utility": period.utility, "rows": own and own.rows}
+                | {"flag": (own and own.flag) or "", "unexamined": bool(own and own.unexamined)}
+            )
+    return pd.DataFrame(rows)
 
 
 def entries_table(entries: Sequence[Entry], accounts: Accounts) -> pd.DataFrame:
     """Return a row for each entry and client, with what the entry changed. The rows add up to the totals."""
-    return pd.DataFrame(
-        {"entry": number, "time": time, "kind": event.kind, "period": event.period, "client": client}
-        | {"currency": accounts.currency(event.period), **asdict(moved)}
-        | {"reason": event.reason or ""}
-        | {"result": accounts.periods[event.period].result, "fingerprint": fingerprint}
-        for number, event, time, _, fingerprint, _ in entries
-        for client, moved in movements(event).items()
-    )
+    rows, results = [], {}
+    for (number, event, time, _, fingerprint, _), changes in zip(entries, accounts.changes, strict=True):
+        if isinstance(event, Period):
+            results[event.period] = event.result
+        rows += [
+            {"entry": number, "time": time, "kind": event.kind, "period": event.period, "client": key.client}
+            | {"currency": key.currency, **_amounts(change.moved)}
+            | {"reason": event.reason or "", "result": results[event.period], "fingerprint": fingerprint}
+            for key, change in changes.items()
+        ]
+    return pd.DataFrame(rows)
 
 
-def write_ledger_files(entries: Sequence[Entry], accounts: Accounts, folder: Path, ledger: Path) -> list[str]:
-    """Write the workbook, a CSV file of each sheet and the chart, and return their names."""
+def write_ledger_files(
+    entries: Sequence[Entry], accounts: Accounts, page: str, folder: Path, ledger: Path
+) -> list[str]:
+    """Write the page, the workbook, a CSV file of each sheet and the chart, and return their names."""
     sheets = {
         "Totals": totals_table(accounts),
         "Periods": periods_table(accounts),
         "Entries": entries_table(entries, accounts),
+        "Differences": differences_table(accounts),
     }
-    writers: dict[str, Callable[[Path], None]] = {
+    writers: dict[str, Callable[[Path], object]] = {
         **{f"ledger-{title.lower()}.csv": partial(write_csv, table) for title, table in sheets.items()},
+        "ledger.html": lambda path: path.write_text(page, encoding="utf-8", newline="\n"),
         "ledger.xlsx": partial(write_workbook, sheets),
         "ledger.png": draw_ledger(accounts).savefig,
     }
@@ -88,6 +122,7 @@ def draw_ledger(accounts: Accounts) -> Figure:
     names, currencies = list(accounts.periods), list(accounts.totals())
     earnings = {name: period.clients for name, period in accounts.periods.items()}
     shares = pd.DataFrame({name: {c: own.share for c, own in earnings[name].items()} for name in names})
+    shares[list(accounts.cancelled)] = np.nan
     shares = shares.loc[shares.sum(axis=1).sort_values(ascending=False, kind="stable").index]
     top_height = 3 if len(shares) <= MOST_LINES else min(0.6 + 0.15 * len(shares), 30)
     heights = [top_height, *[1.6] * len(currencies)]
@@ -122,15 +157,20 @@ def _draw_shades(axes: Axes, shares: pd.DataFrame) -> None:
 
 
 def _draw_amounts(axes: Axes, accounts: Accounts, currency: str) -> None:
-    sums = [
-        sum(balances.values(), Balance()) if accounts.currency(period) == currency else Balance()
-        for period, balances in accounts.balances.items()
-    ]
+    by_period = accounts.totals("period")[currency]
+    sums = [by_period.get(period, Balance()) for period in accounts.periods]
     bottom = np.zeros(len(sums))
     for state, colour in STATES.items():
         amounts = np.array([getattr(total, state) for total in sums], dtype=float)
-        if amounts.any() or state == "paid":
-            axes.bar(range(len(sums)), amounts, 0.6, bottom, color=colour, label=state.capitalize())
+        if amounts.any() or state == "payable":
+            axes.bar(
+                range(len(sums)),
+                amounts,
+                0.6,
+                bottom,
+                color=colour,
+                label=AMOUNTS.get(state, "Paid or to pay"),
+            )
         bottom += amounts
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), reverse=True)
     axes.yaxis.set_major_formatter("{x:,.0f}" if bottom.max() >= 10 else "{x:.2f}")

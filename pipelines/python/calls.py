@@ -135,6 +135,7 @@ def report(
     *,
     pot: str | float | Decimal | None = None,
     currency: str | None = None,
+    period: str | None = None,
     withhold_flagged: bool | None = None,
     statements: bool = False,
     output: Folder | None = None,
@@ -147,6 +148,7 @@ def report(
         source: The federation or recording that was valued. Without it, only the record is examined.
         pot: An amount of money to divide, such as 25000 or "€ 25 000".
         currency: The pot's currency, if `pot` names none.
+        period: The period that is paid for, such as "2026-Q1". The report and the statements show it.
         withhold_flagged: By default, flagged clients' amounts are held back, and nobody else gets them. True
             also holds back those of unexamined clients, and False pays everybody.
         statements: Add to the files a page for each client that shows only its own figures.
@@ -157,7 +159,8 @@ def report(
     if not isinstance(valuation, Valuation):
         raise InputError(f"Cannot report a {type(valuation).__name__}. Give what estimate returns.")
     withholding = {} if withhold_flagged is None else {"withhold_flagged": withhold_flagged}
-    payout = PayoutSettings.parse({"pot": pot, "currency": currency, "statements": statements, **withholding})
+    given = {"pot": pot, "currency": currency, "period": period, "statements": statements}
+    payout = PayoutSettings.parse(given | withholding)
     folder = _folder(output, "estimate")
     if source is None or valuation.kind == "table":
         Settings.parse(settings)  # They have no effect, but a mistyped name is still an error.

@@ -48,6 +48,7 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
         has_exact="shapley" in schemes or "banzhaf" in schemes,
     )
     title = f"Contribution report: {subject}" if subject else "Contribution report"
+    title += f", {audit.period}" if audit.period else ""
     return document(title, body, render("inputs.html", **payments))
 
 

@@ -10,9 +10,9 @@ import jinja2
 
 from flce.core.progress import describe_bytes
 from flce.core.text import listed
-from flce.pipelines.outputs.formats import counted, in_currency, money, places
+from flce.pipelines.outputs.formats import counted, day, in_currency, money, places
 
-LAYOUT = 3
+LAYOUT = 4
 """Verification renders a page's amounts again, so a change to their markup needs a new number."""
 
 
@@ -39,7 +39,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        function.__name__: function for function in (counted, in_currency, listed, money, places)
+        function.__name__: function for function in (counted, day, in_currency, listed, money, places)
     }
     environment.filters |= {
         "percent": lambda share: f"{float(share):.1%}",

@@ -6,10 +6,7 @@ sum of all contributions.
 """
 
 import math
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
@@ -19,7 +16,6 @@ from flce.audit.detectors.catalogue import headlines
 from flce.audit.detectors.detector import Flag
 from flce.audit.payouts import NOTHING_GAINED, payout_caveat
 from flce.audit.stored import STATEMENTS, Audit
-from flce.core.digests import digest
 from flce.core.errors import choose
 from flce.core.fitness import UNFIT
 from flce.core.valuation import Valuation
@@ -30,6 +26,7 @@ from flce.pipelines.report.attendance import recorded_attendance, rounds_by_clie
 from flce.pipelines.report.notices import replay_warnings
 from flce.pipelines.report.page import document
 from flce.pipelines.report.rendering import render
+from flce.pipelines.report.statement_names import statement_names
 from flce.pipelines.report.tables import payment_table
 
 FEWEST_OTHERS = 2
@@ -67,6 +64,9 @@ class Statements:
         self._valuation, self._audit = valuation, audit
         table = payment_table(valuation, audit)
         self._rows = {row["client"]: row for row in table.to_dict("records")}
+        self._files = statement_names(self._rows, audit)
+        self.paths = {client: f"{STATEMENTS}/{name}" for client, name in self._files.items()}
+        """Each client's file, from the result's folder."""
         self._gained, self._margins = bool(table["share"].any()), words.has_margins(valuation)
         attendance = recorded_attendance(valuation, audit)
         self._n_rounds = len(attendance or ())
@@ -81,10 +81,9 @@ class Statements:
     def write(self, folder: Path) -> list[str]:
         """Write all statements into a result's folder, and return their paths from there."""
         (folder / STATEMENTS).mkdir(exist_ok=True)
-        paths = statement_paths(self._rows)
-        for client, path in paths.items():
+        for client, path in self.paths.items():
             (folder / path).write_text(self.page(client), encoding="utf-8", newline="\n")
-        return list(paths.values())
+        return list(self.paths.values())
 
     def page(self, client: str) -> str:
         valuation, audit, figures = self._valuation, self._audit, self._figures(client)
@@ -111,8 +110,9 @@ class Statements:
             rounds=[places(run) for run in runs(self._rounds[client])],
             n_rounds=(len(self._rounds[client]), self._n_rounds),
         )
-        annex = render("statement-annex.html", fingerprint=audit.fingerprint)
-        return document(f"Statement for {client}", body, annex)
+        annex = render("statement-annex.html", fingerprint=audit.fingerprint, file=self._files[client])
+        title = f"Statement for {client}" + (f", {audit.period}" if audit.period else "")
+        return document(title, body, annex)
 
     def figures(self, client: str) -> str:
         """Return the statement's heading and amounts, exactly as they stand there."""
@@ -123,6 +123,8 @@ class Statements:
         share = max(row["share"], (self._valuation.half_rows or {}).get(client, {}).get("share", 0))
         return {
             "row": row,
+            "period": audit.period,
+            "issued": audit.issued,
             "pot": audit.pot and Decimal(audit.pot),
             "currency": audit.currency,
             "held": bool(row.get("withheld")),
@@ -167,16 +169,3 @@ def _own_evidence(flag: Flag) -> str:
         with suppress(KeyError):
             sentences.append(sentence.format_map(flag.numbers))
     return " ".join(sentences)
-
-
-def statement_paths(clients: Iterable[str]) -> dict[str, str]:
-    """Return a path for each client that is safe and distinct on any system, and says nothing of its rank."""
-    stems = {
-        client: re.sub(r"[^\w-]+", "-", unicodedata.normalize("NFKC", client))[:40].strip("-")
-        for client in clients
-    }
-    uses = Counter(stem.upper().casefold() for stem in stems.values())
-    for client, stem in stems.items():
-        if not stem or uses[stem.upper().casefold()] > 1:
-            stems[client] = f"{stem}.{digest(client)[:12]}"
-    return {client: f"{STATEMENTS}/statement-{stem}.html" for client, stem in stems.items()}

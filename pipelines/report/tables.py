@@ -55,6 +55,8 @@ def workbook_sheets(valuation: Valuation, audit: Audit) -> dict[str, pd.DataFram
     warnings = first_warnings(valuation, audit) + further_warnings(valuation, audit)
     notes = [
         *(("Warning", text) for text in warnings),
+        ("Period", audit.period),
+        ("Issued", audit.issued and audit.issued.isoformat()),
         ("Pot", audit.pot),
         ("Currency", audit.currency),
         ("Rule", audit.payout_rule or RULE),

@@ -66,7 +66,8 @@ class _Command(click.Command):
         if argument:
             count = -1 if get_origin(self._fields[argument].annotation) is tuple else 1
             params.append(click.Argument(["positional"], False, nargs=count, metavar=argument.upper()))
-        super().__init__(function.__name__, params=params, callback=self._run, help=function.__doc__)
+        name = function.__name__.replace("_", "-")
+        super().__init__(name, params=params, callback=self._run, help=function.__doc__)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Also accept `--local_epochs 2` and `--cache false`, which is how `mlflow run` passes them."""

@@ -16,6 +16,9 @@ from flce.pipelines.outputs.formats import counted
 from flce.pipelines.report.files import open_result
 from flce.pipelines.verification.run import needed_checks, run_checks
 
+NEWER_FIELDS = ("fit_to_pay", "data_digest", "rounds")
+"""The entries of earlier releases lack these."""
+
 
 class NotVerified(InputError):
     """A result fails its own checks."""
@@ -56,7 +59,9 @@ def check_ledger(path: Path, known: str | None, results: Sequence[str]) -> dict[
     links = broken_links(entries) if entries else ["The ledger is empty."]
     checks = [
         checked("Chain", f"Followed the fingerprints to entry {len(entries):,}.", links),
-        checked("Sums", "Added up each pot, and what was released and forfeited.", broken_rules(entries)),
+        checked(
+            "Sums", "Added up each pot, and what was corrected, released and settled.", broken_rules(entries)
+        ),
         _check_known(entries, known),
         _check_results(entries, results),
     ]
@@ -86,7 +91,7 @@ def _check_results(entries: list[Entry], results: Sequence[str]) -> Check:
         return Check("Results", "not checked", reason)
     periods = [entry.event for entry in entries if isinstance(entry.event, Period)]
     problems = [problem for result in results for problem in _result_differs(result, periods)]
-    given, held = counted(len(results), "result"), counted(len(periods), "period")
+    given, held = counted(len(results), "result"), counted(len({each.period for each in periods}), "period")
     return checked("Results", f"Compared {given} with the ledger's {held}.", problems)
 
 
@@ -98,10 +103,11 @@ def _result_differs(result: str, periods: list[Period]) -> Iterator[str]:
         return
     for stated in (period for period in periods if period.result == audit.fingerprint):
         expected = period_of(stated.period, valuation, audit, stated.reason)
-        unstated = {"fit_to_pay"} if stated.fit_to_pay is None else None
+        unstated = {"kind", *(name for name in NEWER_FIELDS if name not in stated.model_fields_set)}
         yield from differences(
             stated.period, stated.model_dump(exclude=unstated), expected.model_dump(exclude=unstated)
         )
+    if any(period.result == audit.fingerprint for period in periods):
         return
     yield f"No period has the fingerprint of {result}: it was not added, or it has been reported again since."
     for period in periods:

@@ -30,7 +30,7 @@ from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, read_page
 from flce.pipelines.report.notices import withholding_warning
 from flce.pipelines.report.page import render_payments
 from flce.pipelines.report.rendering import has_this_layout
-from flce.pipelines.report.statements import Statements, statement_paths
+from flce.pipelines.report.statements import Statements
 from flce.pipelines.report.tables import payment_table
 from flce.pipelines.verification.cells import Difference, cells_differ, payment_rows, read_rows
 from flce.sources.open import open_source
@@ -197,14 +197,14 @@ def _check_statements(valuation: Valuation, audit: Audit | None, folder: Path) -
     if not (audit and (paths := statements_in(folder))):
         return []
     statements, problems, unchecked = Statements(valuation, audit), [], False
-    owners = {path: client for client, path in statement_paths(valuation.contributions).items()}
+    owners = {path: client for client, path in statements.paths.items()}
     for path in paths:
         name = name_in(folder, path)
         page = path.read_bytes().decode(errors="replace")
-        if name not in owners or name not in audit.files:
-            problems.append(f"{name} is not one of this result's statements.")
-        elif not has_this_layout(page):
+        if name in audit.files and not has_this_layout(page):  # Its file may be named by an earlier rule too.
             unchecked = True
+        elif name not in owners or name not in audit.files:
+            problems.append(f"{name} is not one of this result's statements.")
         elif statements.figures(owners[name]) not in page:
             problems.append(f"{name} does not show the figures that the record gives for {owners[name]}.")
     if unchecked and not problems:

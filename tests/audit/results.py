@@ -80,5 +80,10 @@ def save(folder, worth, pot, flagged=(), statements=False):
     return write_report(valuation, audit_of(valuation, pot, flagged), Path(folder), statements=statements)
 
 
+def statement_file(client, folder="out"):
+    (path,) = Path(folder).glob(f"statements/statement-{client}--*.html")
+    return path
+
+
 def text_of(page):
     return " ".join(html.unescape(re.sub(r"(?s)<style>.*?</style>|<[^>]*>", " ", page)).split())

@@ -15,6 +15,7 @@ from flce.audit.detectors.findings import Screening, vote
 from flce.audit.detectors.idle_updates import IdleUpdates
 from flce.core.fitness import UNFIT
 from flce.pipelines.cli import run
+from tests.audit.results import statement_file
 from tests.federations import make_federation
 from tests.live.sites import write_files
 
@@ -71,7 +72,7 @@ def test_every_output_says_so_above_its_amounts(estimate, capsys, mlflow_client)
     assert run([*f"{estimate} --pot 90 --statements --output out --threads 1".split()]) == 0
     assert capsys.readouterr().out.startswith(f"WARNING: {UNFIT}")
     page, statement = (
-        Path("out", name).read_text() for name in ("report.html", "statements/statement-x.html")
+        Path("out", name).read_text() for name in ("report.html", statement_file("x").relative_to("out"))
     )
     assert page.index(UNFIT) < page.index('id="payments"')
     assert statement.index(UNFIT) < statement.index("Your payout")

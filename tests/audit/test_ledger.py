@@ -51,6 +51,12 @@ def ledger(kept, isolated):
     return Ledger(PATH)
 
 
+def totals(rows):
+    return [
+        [str(row[name]) for name in ("client", "currency", "paid", "withheld", "forfeited")] for row in rows
+    ]
+
+
 def failures(ledger, *arguments):
     checks = ledger.verify(*arguments)["checks"]
     return {check["name"]: " ".join(check["problems"]) for check in checks if check["problems"]}
@@ -68,8 +74,8 @@ def rewrite(change):
 
 
 def test_totals_by_client_keep_currencies_apart(ledger, command):
-    assert ledger.totals().astype(str).to_numpy().tolist() == TOTALS
-    assert [list(row.values()) for row in command("ledger show")[1]["totals"]] == TOTALS
+    assert totals(ledger.totals().to_dict("records")) == TOTALS
+    assert totals(command("ledger show")[1]["totals"]) == TOTALS
     last = command("ledger release =b --period Q1")[1]
     assert (last["totals"][1]["paid"], last["totals"][1]["withheld"]) == ("90.00", "0.00")
     status, found = command(f"ledger verify --fingerprint {last['fingerprint']} --result q1 --result q3")
@@ -78,7 +84,7 @@ def test_totals_by_client_keep_currencies_apart(ledger, command):
 
 def test_format_1_opens_also_as_windows_saves_it_and_a_newer_one_is_refused():
     PATH.write_bytes(b"\xef\xbb\xbf" + FIXTURE.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
-    assert Ledger(PATH).totals().astype(str).to_numpy().tolist() == TOTALS
+    assert totals(Ledger(PATH).totals().to_dict("records")) == TOTALS
     Ledger(PATH).forfeit("=b", "Q1")
     assert failures(Ledger(PATH)) == {}
     PATH.write_text(FIXTURE.read_text().replace('"format": 1', '"format": 2'))
@@ -177,6 +183,7 @@ def test_a_write_that_fails_leaves_the_ledger_as_it_was(ledger, monkeypatch):
 def test_the_export_adds_up_and_the_chart_leaves_a_gap_for_the_absent(ledger, command):
     command("ledger export --output books")
     sheets = pd.read_excel("books/ledger.xlsx", None, dtype={"client": object}, engine="openpyxl")
+    assert sheets.pop("Differences").empty
     for table in sheets.values():
         paid = table.groupby(["currency", "client"]).paid.sum().to_dict()
         assert paid == {(currency, client): float(amount) for client, currency, amount, _, _ in TOTALS}

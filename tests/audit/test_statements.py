@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import flce
+from flce.audit.stored import Audit
 from flce.pipelines.report.page import render_page
-from flce.pipelines.report.statements import Statements, statement_paths
-from tests.audit.results import additive, audit_of, explained, save, text_of
+from flce.pipelines.report.statement_names import name_to_save, statement_names
+from flce.pipelines.report.statements import Statements
+from tests.audit.results import additive, audit_of, explained, save, statement_file, text_of
 
 WORTH = {"Aarau": 0.82, "Basel": 0.54, "Chur": 0.38, "Davos": 0.26}
 
@@ -95,20 +98,65 @@ def test_the_total_is_the_one_that_the_shares_divide():
     {"North", "north", "../north", "a/b", "a:b", "", "..", "é", "e\u0301", "病" * 200, "病" * 201, "CON"}
 )
 def test_file_names_are_safe_and_distinct(clients):
-    paths = list(statement_paths(clients).values())
-    assert len({path.casefold() for path in paths}) == len(clients)
-    for path in paths:
-        assert re.fullmatch(r"statements/statement-[\w-]*(\.[0-9a-f]{12})?\.html", path)
-        assert len(path.encode()) < 255
+    names = statement_names(clients, Audit(period="../" + "期" * 97, fingerprint="ab" * 32)).values()
+    assert len({name.casefold() for name in names}) == len(clients)
+    for name in names:
+        assert not re.search(r'[<>:"/\\|?*\s\x00-\x1f]', name) and len(name.encode()) < 255
+        assert name_to_save(f'<code id="file">{name}</code>', "site", "") == name
+
+
+def test_a_person_can_tell_whose_file_it_is_and_for_which_period():
+    campus = "Universitätsklinikum Schleswig-Holstein, Campus "
+    stems = {
+        f"{campus}Kiel": "Universitätsklinikum-Schleswig-Holstein-Campus-Kiel",
+        f"{campus}Lübeck": "Universitätsklinikum-Schleswig-Holstein-Campus-Lübeck",
+        "Lab A+": "Lab-A-plus-sign",
+        "Lab A": "Lab-A",
+        "दिल्ली": "दिल्ली",
+        "x" * 200 + " east": f"{'x' * 70}…{'x' * 65}-east",
+    }
+    names = statement_names(stems, Audit(period="2026/Q1", fingerprint="12345678ff"))
+    assert names == {client: f"statement-{stem}--2026-Q1--12345678.html" for client, stem in stems.items()}
+    assert statement_names(["a"], Audit(issued="2026-04-03", fingerprint="f")) == {
+        "a": "statement-a--2026-04-03--f.html"
+    }
+
+
+def test_a_site_saves_under_no_path_that_a_page_names():
+    page = '<code id="file">statement-/../rows.html</code>'
+    assert name_to_save(page, "north", "../ab") == "statement-north--undated--ab.html"
+
+
+def test_the_period_and_date_are_shown_and_sealed_and_only_new_amounts_get_a_new_date(
+    command, problems, monkeypatch
+):
+    def on(day, line):
+        class Then(datetime):
+            now = staticmethod(lambda _: datetime(2026, 4, day, tzinfo=UTC))
+
+        monkeypatch.setattr("flce.pipelines.estimate.pay.datetime", Then)
+        return command(line)[1]
+
+    save("out", WORTH, 100)
+    first = on(3, "report out --period ' 2026-Q1'")
+    assert on(9, "report out --statements")["fingerprint"] == first["fingerprint"]
+    assert statement_file("Chur").name == f"statement-Chur--2026-Q1--{first['fingerprint'][:8]}.html"
+    for path in (Path("out/report.html"), statement_file("Chur")):
+        assert "Period 2026-Q1 · Issued 3 April 2026" in text_of(path.read_text("utf-8"))
+    later = on(9, "report out --pot 50")
+    assert (later["period"], later["issued"], problems("out")) == ("2026-Q1", "2026-04-09", {})
+    assert statement_file("Chur").stem.endswith(later["fingerprint"][:8])
+    Path("out/audit.json").write_text(Path("out/audit.json").read_text().replace('"2026-Q1"', '"2026-Q2"'))
+    assert "period has changed" in problems("out")["Seals"]
 
 
 def test_statements_follow_the_pot_and_are_verified(command, problems):
     save("out", WORTH, 100, statements=True)
-    path = Path("out/statements/statement-Chur.html")
     command("report out --pot 200")
+    path = statement_file("Chur")
     page = path.read_text("utf-8")
     assert "Your payout 38.00" in text_of(page)
-    Path("out/statements/statement-Basel.html").rename("sent.html")
+    statement_file("Basel").rename("sent.html")
     assert problems("out") == {}
     path.write_text(page.replace("38.00", "83.00"), "utf-8")
     assert "the figures that the record gives for Chur" in problems("out")["Statements"]
@@ -118,10 +166,17 @@ def test_statements_follow_the_pot_and_are_verified(command, problems):
 
 def test_from_python_and_a_new_result_takes_the_old_statements_away():
     report = flce.report(
-        additive({"<b>": 1, "b": 2, "c": 1}), pot=8, currency="EUR", statements=True, output="out"
+        additive({"<b>": 1, "b": 2, "c": 1}),
+        pot=8,
+        currency="EUR",
+        period="Q1",
+        statements=True,
+        output="out",
     )
     assert report.statement("<b>") in [path.read_text("utf-8") for path in Path("out/statements").iterdir()]
-    assert "Statement for <b> Your payout EUR 2.00" in text_of(report.statement("<b>"))
+    assert re.search(
+        r"for <b> Period Q1 · Issued \d+ \w+ \d+ Your payout EUR 2.00", text_of(report.statement("<b>"))
+    )
     with pytest.raises(flce.InputError, match="Unknown client"):
         report.statement("nobody")
     flce.report(additive(WORTH), output="out")

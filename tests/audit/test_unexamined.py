@@ -17,7 +17,7 @@ from flce.pipelines.cli import run
 from flce.pipelines.estimate.pay import pay
 from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.report.files import write_report
-from tests.audit.results import additive, text_of
+from tests.audit.results import additive, statement_file, text_of
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 WORTH = {"a": 1, "b": 2, "c": 3}
@@ -156,7 +156,7 @@ def test_one_unexamined_client_is_withheld_everywhere(command, problems, mlflow_
         "",
         "not examined",
     ]
-    pages = {c: text_of(Path(f"out/statements/statement-{c}.html").read_text("utf-8")) for c in WORTH}
+    pages = {c: text_of(statement_file(c).read_text("utf-8")) for c in WORTH}
     assert [c for c, page in pages.items() if "you could not be examined" in page] == ["c"]
     assert [c for c, page in pages.items() if "You were not flagged" in page] == ["b"]
 

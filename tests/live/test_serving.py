@@ -97,7 +97,7 @@ def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_stateme
         valuation["contributions"] == flce.estimate(rehearsal, rounds=3, lr=0.05, cache=False).contributions
     )
     for site, other, screen in zip(SITES, SITES[::-1], screens, strict=True):
-        (page,) = (path.read_text() for path in Path().glob(f"statement-{site}-*.html"))
+        (page,) = (path.read_text() for path in Path().glob(f"statement-{site}--{audit['issued']}--*.html"))
         assert audit["fingerprint"] in page and audit["fingerprint"] in screen.result()
         assert audit["payouts"][site] in page and other not in page
     private = [*Path("consortium").rglob("*"), *Path("data/flce/keys").iterdir(), Path("north.sent.jsonl")]

@@ -6,6 +6,7 @@ These tests use only public names and commands. A change that needs one of them 
 import itertools
 import json
 import pkgutil
+import re
 import shlex
 import shutil
 import sys
@@ -269,7 +270,10 @@ def test_the_utility_cache_opens_and_the_same_files_are_written(release, name, r
     """The cache may miss."""
     new = run_again(release, name, released, "--output again")
     assert_same_figures(release, released["printed"][name], new)
-    before, now = ({p.relative_to(f) for p in f.rglob("*")} for f in (Path("results", name), Path("again")))
+    before, now = (  # A statement's name now goes on with its period and fingerprint.
+        {re.sub(r"--.*(?=\.html$)", "", str(p.relative_to(f))) for p in f.rglob("*")}
+        for f in (Path("results", name), Path("again"))
+    )
     assert before <= now
 
 
@@ -301,7 +305,9 @@ def test_a_ledger_verifies_and_is_continued(released):
     assert store.run_json(check)["verified"]
     store.run("ledger add results/later --period 2026-Q3 --reason Agreed")
     store.run("ledger release south --period 2026-Q2")
-    assert store.run_json(f"{check} --result results/later")["verified"]
+    store.run("report results/exact --pot 1 --output corrected")
+    assert store.run_json("ledger correct corrected --period 2026-Q1 --reason Agreed --anyway")["differences"]
+    assert store.run_json(f"{check} --result results/later --result corrected")["verified"]
     assert Path("ledger.jsonl").read_bytes().startswith(lines)
 
 
