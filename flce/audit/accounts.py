@@ -66,7 +66,7 @@ class Balance:
         return Balance(*(a - b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-class Change(NamedTuple):
+class BalanceChange(NamedTuple):
     before: Balance
     after: Balance
 
@@ -81,7 +81,7 @@ class Accounts:
         """Each period's latest result, also if it has been cancelled since."""
         self.cancelled: set[str] = set()
         self.balances: dict[Account, Balance] = {}
-        self.changes: list[dict[Account, Change]] = []
+        self.changes: list[dict[Account, BalanceChange]] = []
         """For each event, the accounts that it touched."""
         self._booked_as: dict[str, str] = {}
         """The period of each valuation, until that period is cancelled."""
@@ -100,7 +100,9 @@ class Accounts:
             new = self._decide(event)
         else:
             new = self._settle(event)
-        self.changes.append({key: Change(self.balances.get(key, Balance()), own) for key, own in new.items()})
+        self.changes.append(
+            {key: BalanceChange(self.balances.get(key, Balance()), own) for key, own in new.items()}
+        )
         self.balances |= new
 
     def in_force(self) -> list[Period]:

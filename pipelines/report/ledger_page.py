@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from flce.audit.accounts import ZERO, Account, Accounts, Balance, Change
+from flce.audit.accounts import ZERO, Account, Accounts, Balance, BalanceChange
 from flce.audit.ledger import Entry, Period
 from flce.audit.stored import NOT_EXAMINED
 from flce.pipelines.outputs.formats import day
@@ -139,7 +139,7 @@ def _period_notes(entries: Sequence[Entry]) -> dict[str, str]:
     }
 
 
-def _entry(entry: Entry, changes: Mapping[Account, Change]) -> dict[str, Any]:
+def _entry(entry: Entry, changes: Mapping[Account, BalanceChange]) -> dict[str, Any]:
     event = entry.event
     rows = [
         (key.currency, AmountRow(key.client, "", _entry_amounts(event.kind, change)))
@@ -156,7 +156,7 @@ def _entry(entry: Entry, changes: Mapping[Account, Change]) -> dict[str, Any]:
     }
 
 
-def _entry_amounts(kind: str, change: Change) -> dict[str, Decimal]:
+def _entry_amounts(kind: str, change: BalanceChange) -> dict[str, Decimal]:
     moved = change.moved
     if kind == "period":
         return _titled(moved)
