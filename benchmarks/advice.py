@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import comb
 
 import flce
 from benchmarks import natural
@@ -19,7 +20,6 @@ from flce.clients.pooled import PooledClients
 from flce.core.progress import quietly
 from flce.core.shares import pot_shares
 from flce.data.split.portions import Fraction
-from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
 from flce.games.mapped import MappedGame
 from flce.settings import Settings
@@ -100,21 +100,25 @@ def judge_forecasts(valuation: flce.Valuation, seen: Tables, more: Tables, fresh
     games = [source.game() for source in judges(holders, parts, fresh, valuation.utility)]
     wanted = all_coalitions(n) if n <= MOST_FOR_SHARES else np.ones((1, n), bool)
 
-    def with_doubled(member: str | None) -> tuple[Contrasts, np.ndarray]:
+    sizes = wanted.sum(axis=1, keepdims=True)
+    to_shapley = np.where(wanted, 1, -1) / (n * comb(n - 1, sizes - wanted))
+
+    def with_doubled(member: str | None) -> tuple[Contrasts, Contrasts]:
+        """Return all members' score, and each one's share."""
         players = {f"twice {name}" if name == member else name: name for name in names}
-        views = [MappedGame(game, names, players) for game in games]
-        scores = Contrasts(padded([scores_with_noise(view, wanted[-1:]) for view in views]))
-        return scores, pot_shares(np.mean([shapley(view) for view in views], axis=0)) if wanted[
-            1:
-        ].any() else np.empty(0)
+        scores = padded([scores_with_noise(MappedGame(game, names, players), wanted) for game in games])
+        values = np.einsum("cm,scb->sbm", to_shapley, scores)
+        values[:, 1:] += values[:, :1]
+        shares = pot_shares(values.reshape(-1, n)).reshape(values.shape)
+        shares[:, 1:] -= shares[:, :1]
+        return Contrasts(scores[:, -1:]), Contrasts(shares.swapaxes(1, 2))
 
     now, shares_now = with_doubled(None)
     for member, told in (valuation.more_data or {}).items():
         later, shares = with_doubled(member)
         rows.append(judged("more score", told["score"], later - now))
-        if len(shares) and told["share"]:
-            change = (shares - shares_now)[names.index(member)]
-            rows.append(judged("more share", told["share"], Contrasts(np.full((1, 1, 1), change))))
+        if n <= MOST_FOR_SHARES and told["share"]:
+            rows.append(judged("more share", told["share"], (shares - shares_now)[names.index(member)]))
     return rows
 
 

@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.live import write_clients
 from flce.core.paths import data_dir
-from flce.live.membership.invitation import Invitation
+from flce.pipelines.deployment.joining import run_site
 
 SERVER, PORT = "10.77.0.1", 8443
 FLCE = (sys.executable, "-m", "flce.pipelines")
@@ -77,7 +77,11 @@ def deploy(root: Path, files: Sequence[Path], options: Sequence[str], *, restart
         def join(number: int) -> subprocess.Popen[bytes]:
             folder = root / names[number]
             invitation = Path(shutil.copy(operator / f"consortium/invitations/{folder.name}.json", folder))
-            data, digest = shutil.copy(files[number], folder), Invitation.read(invitation).digest
+            data = shutil.copy(files[number], folder)
+            page = {"invitation": invitation, "data": data, "print_plan": folder / "plan.html"}
+            digest = run_site(page, ask=lambda *_: False).split()[
+                -1
+            ]  # The site's officer reads it beforehand.
             arguments = "join", str(invitation), "--data", str(data), "--approve", digest, "--threads", "1"
             running.callback((process := start(hosts[number], folder, *arguments)).kill)
             return process

@@ -17,7 +17,9 @@ from flce.live.membership.keys import own_key
 from flce.live.protocol.messages import Request
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.site import Site
+from flce.live.site.steps import check_policy
 from flce.live.transports.flower_version import require_flower
+from flce.models.stepwise.catalogue import step_model_named
 from flce.pipelines.deployment.plan_words import plan_in_words
 from flce.pipelines.deployment.settings import Consent, SiteFiles
 from flce.pipelines.report.rendering import render
@@ -43,22 +45,31 @@ def run_site(values: Values, ask: Ask) -> str:
     asked = Request(
         kind="describe", table=plan.table, seed=plan.seed, hold_out=plan.hold_out, folds=plan.folds
     )
-    words = plan_in_words(invitation, files.data, site.file.describe(asked)["description"], site.file.policy)
+    own = site.file.describe(asked)["description"]
+    site.approved_columns = [column.name for column in own.columns]
+    words = plan_in_words(invitation, files, own, site.file.policy)
+    terms = [
+        part.model_dump(mode="json", exclude={"log"})
+        for part in (site.file.policy, take(values, TableSettings))
+    ]
+    approval = digest(invitation.digest, site.approved_columns, terms, files.test is None)[:20]
     if consent.print_plan:
-        page = render("plan.html", site=invitation.site, sections=words, digest=invitation.digest)
+        page = render("plan.html", site=invitation.site, sections=words, digest=approval)
         _not_an_input("--print-plan", consent.print_plan, files).write_text(page, encoding="utf-8")
-        return f"The plan is in {consent.print_plan}. To approve it, join with --approve {invitation.digest}"
-    if consent.approve is None and not ask(invitation.digest, words):
+        return f"The plan is in {consent.print_plan}. To approve it, join with --approve {approval}"
+    if consent.approve is None and not ask(approval, words):
         raise InputError(
-            f"The plan is not approved, so nothing was sent. To approve it, add --approve {invitation.digest}"
+            f"The plan is not approved, so nothing was sent. To approve it, add --approve {approval}"
         )
-    if consent.approve not in (None, invitation.digest):
+    if consent.approve not in (None, approval):
         raise InputError(
-            f"{files.invitation} holds another plan than the one with the digest {consent.approve}, so "
-            "nothing was sent. Read it with --print-plan plan.html."
+            f"The digest {consent.approve} is of another plan, or of other columns or limits at this site, "
+            "so nothing was sent. Read today's plan with --print-plan plan.html."
         )
     _answer_until_the_end(site, invitation, files.private_key)
     assert site.farewell is not None
+    if not site.farewell.statement:
+        return "The run is over. It paid nobody, so there is no statement."
     fingerprint = site.farewell.fingerprint
     name = name_to_save(site.farewell.statement, invitation.site, fingerprint)
     path = (files.statement or Path(name)).expanduser()
@@ -96,6 +107,8 @@ def open_site(values: Values, invitation: Invitation) -> Site:
         )
     for allowed in policy.allow_model:
         resolve("model", allowed)
+    if stepwise := step_model_named(model):
+        check_policy(stepwise, invitation.plan.training.get("model_options") or {}, policy, None)
     if files.statement:
         _not_an_input("--statement", files.statement, files)
     sent = _not_an_input("--log", policy.log or Path(f"{files.data.stem}.sent.jsonl"), files)

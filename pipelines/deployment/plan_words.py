@@ -1,7 +1,6 @@
 """A plan in plain words, for whoever decides whether a site takes part."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from flce.data.read.headers import header_key
 from flce.data.settings import TableSettings
@@ -10,6 +9,7 @@ from flce.live.membership.invitation import Invitation
 from flce.live.protocol.plan import SitePlan
 from flce.live.protocol.settings import SitePolicy
 from flce.models.stepwise.catalogue import step_model_named
+from flce.pipelines.deployment.settings import SiteFiles
 
 UPDATES = (
     "Your updates to each model, including one that is trained on your rows alone. Updates can show whether "
@@ -18,7 +18,7 @@ UPDATES = (
 
 
 def plan_in_words(
-    invitation: Invitation, file: Path, own: Description, policy: SitePolicy
+    invitation: Invitation, files: SiteFiles, own: Description, policy: SitePolicy
 ) -> dict[str, list[str]]:
     """Return paragraphs by heading. `own` describes the site's file, as it would be read."""
     plan = invitation.plan
@@ -30,29 +30,31 @@ def plan_in_words(
             f"{others}.",
             "At the end you receive your own statement, with the fingerprint of the whole result.",
         ],
-        "What is read": [*_reading(plan, file, own, policy)],
+        "What is read": [*_reading(plan, files, own, policy)],
         "The model and the work": [*_work(plan, policy)],
         "What the operator learns": [*_told_to_the_operator(plan, policy)],
         "What other members learn": [*_told_to_members(plan)],
     }
 
 
-def _reading(plan: SitePlan, file: Path, own: Description, policy: SitePolicy) -> Iterator[str]:
+def _reading(plan: SitePlan, files: SiteFiles, own: Description, policy: SitePolicy) -> Iterator[str]:
     table = TableSettings.parse(plan.table)
     unused = set(map(header_key, filter(None, (*table.ignore, table.group, table.latest, table.time))))
     read = [column for column in own.columns if header_key(column.name) not in unused]
-    yield f"The {own.n_rows + own.n_test_rows:,} rows of {file.name}, on your own machine. No row is sent."
+    names = " and ".join(file.name for file in (files.data, files.test) if file)
+    yield f"The {own.n_rows + own.n_test_rows:,} rows of {names}, on your own machine. No row is sent."
     lists = {
         "Columns that the model may learn from": [column.name for column in read if not column.looks_like],
         "Columns that look like IDs, dates or free text, of which no value is named": [
             column.name for column in read if column.looks_like
         ],
         "Columns that are left out, of which the name is told": [
-            c.name for c in own.columns if c not in read
+            c.name
+            for c in own.columns
+            if c not in read and header_key(c.name) != header_key(table.time or "")
         ],
         "Columns that you keep private, of which nothing is told": [*policy.private],
         "Columns whose values the operator has recoded": [recode.column for recode in table.recode],
-        "Codes that are read as missing": [*table.missing],
     }
     yield from (f"{title}: {', '.join(names)}." for title, names in lists.items() if names)
     if table.time:

@@ -66,7 +66,7 @@ def describe_group(members: list[str], everyone: list[str]) -> str:
         return "all members"
     if len(left_out) < len(members):
         return f"all but {listed(left_out, MOST_NAMED)}"
-    return f"{listed(members, MOST_NAMED)} alone"
+    return f"only {listed(members, MOST_NAMED)}"
 
 
 def describe_choice(choice: Choice, everyone: list[str], number: Callable[[float], str]) -> str:
@@ -76,8 +76,8 @@ def describe_choice(choice: Choice, everyone: list[str], number: Callable[[float
     if choice["advised"]:
         return f"A federation of {group} would have a better model: it scores {gain} more ({low} to {high})."
     return (
-        f"Keep all members: a federation of {group} looked better on some rows, but was not shown to be on "
-        "others."
+        f"Keep all members: a federation of {group} looked better on some rows, but other rows did not "
+        "confirm it."
     )
 
 

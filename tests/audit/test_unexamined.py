@@ -94,6 +94,7 @@ def test_live_clients_can_be_examined_and_are_paid(clinics, flce_json):
     for site, rows in pd.read_csv("clinics.csv").groupby("site"):
         rows.drop(columns="site").to_csv(f"{site}.csv", index=False)
     data = "--live local --data x.csv --data y.csv --target cured --rounds 2 --empty zero"
+    data += " --site-option min-label-rows=1"
     result = flce_json(f"estimate {data} {WITHHOLD} --no-tracking")
     assert result["examined"] == ["x", "y"]
     assert "not examined" not in result["withheld_because"].values()

@@ -11,9 +11,9 @@ import flce
 from flce.audit.detectors.screening import value_and_screen
 from flce.core.progress import Progress
 from flce.live.connect import open_live
-from flce.live.membership.invitation import Invitation
 from flce.live.protocol.messages import Reply, Request, pack, unpack
 from flce.pipelines.cli import run
+from flce.pipelines.deployment.joining import run_site
 from flce.pipelines.deployment.serving import invite, site_plans
 from flce.pipelines.settings.values import take
 from flce.settings import Settings
@@ -83,7 +83,9 @@ def test_no_later_request_can_depart_from_the_plan_either(files):
         "training": lambda header: header["tasks"][0].update(
             training=json.dumps({"lr": 0.05, "batch_size": 1})
         ),
-        "parts of the rows": lambda header: header["tasks"][0].update(portion={"kind": "half"}),
+        "parts of the rows": lambda header: header["tasks"][0].update(
+            portion={"kind": "fraction", "share": 0.5, "seed": 0}
+        ),
         "folds": lambda header: header["tasks"][0].update(deal=[3, 0]),
     }
     for named, change in changes.items():
@@ -130,7 +132,12 @@ def joined(monkeypatch):
 
 def invited(**options):
     invite({"site": tuple(SIZES), "address": "127.0.0.1", "target": "y", **options})
-    return Invitation.read(Path("consortium/invitations/north.json")).digest
+
+
+def approval(**limits):
+    """Return the digest that the site's page names."""
+    site = {"invitation": "consortium/invitations/north.json", "data": "north.csv"}
+    return run_site(site | limits | {"print_plan": "plan.html"}, ask=None).split()[-1]
 
 
 @pytest.mark.parametrize(
@@ -151,10 +158,16 @@ def test_a_site_connects_only_once_it_has_approved(options, typed, outcome, join
     assert outcome in screen.err and (options or "predicts “y”" in " ".join(screen.out.split()))
 
 
-def test_an_approval_in_advance_holds_for_that_plan_and_server_only(joined, flce_error):
-    digest = invited()
-    assert digest == invited(pot=100, output="next quarter")
+def test_an_approval_in_advance_holds_for_that_plan_server_and_file_only(files, joined, flce_error):
+    invited()
+    digest = approval()
+    invited(pot=100, output="next quarter")
     assert "It connects" in flce_error(f"{JOIN} --approve {digest}")
+    assert digest not in (approval(min_label_rows=1), approval(test="south.csv"))
+    table = pd.read_csv(files[0])
+    table.assign(diagnosis=table.ward).to_csv(files[0], index=False)
+    assert approval() != digest
+    table.to_csv(files[0], index=False)
     for change in (
         {"target": "ward"},
         {"hidden": 99},
@@ -162,15 +175,15 @@ def test_an_approval_in_advance_holds_for_that_plan_and_server_only(joined, flce
         {"site": ("north", "west")},
         {"address": "localhost"},
     ):
-        assert invited(**change) != digest
+        invited(**change)
+        assert approval() != digest
     assert "another plan" in flce_error(f"{JOIN} --approve {digest}")
 
 
 def test_the_page_for_an_officer_says_who_learns_what(files, joined, flce_error):
     def page(**options):
-        digest = invited(**options)
-        assert run(f"{JOIN} --print-plan plan.html --private age".split()) == 0
-        text = Path("plan.html").read_text()
+        invited(**options)
+        digest, text = approval(private="age"), Path("plan.html").read_text()
         assert digest in text
         return text
 
@@ -184,6 +197,8 @@ def test_the_page_for_an_officer_says_who_learns_what(files, joined, flce_error)
     assert "is not as flce serve wrote it" in flce_error("join south.csv --data north.csv")
     invited(model="tests.engines.modules:with_batch_norm")
     assert "--allow-model" in flce_error(JOIN)
+    invited(model="logistic")
+    assert "needs exact sums" in flce_error(f"{JOIN} --clip 1")
 
 
 def test_sites_without_test_rows_are_sent_no_model_of_anothers_rows_alone(files):

@@ -84,7 +84,7 @@ def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_stateme
         while not Path(f"consortium/invitations/{site}.json").exists():
             time.sleep(0.05)
         given = {"invitation": f"consortium/invitations/{site}.json", "data": f"{site}.csv", "threads": 1}
-        return run_site(given | {"approve": invitation(site).digest}, ask=None)
+        return run_site(given, ask=lambda *_: True)
 
     monkeypatch.setattr(Site, "answer", in_turn)
     line = f"serve --address {address} --site north --site south --target y --rounds 3 --lr 0.05 --threads 1"
@@ -100,6 +100,10 @@ def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_stateme
         (page,) = (path.read_text() for path in Path().glob(f"statement-{site}--{audit['issued']}--*.html"))
         assert audit["fingerprint"] in page and audit["fingerprint"] in screen.result()
         assert audit["payouts"][site] in page and other not in page
+    with ThreadPoolExecutor() as threads:
+        screens = [threads.submit(join, site) for site in SITES]
+        assert run(["verify", "result", "--live", "flower", "--timeout", "60"]) == 0
+    assert all("no statement" in screen.result() for screen in screens)
     private = [*Path("consortium").rglob("*"), *Path("data/flce/keys").iterdir(), Path("north.sent.jsonl")]
     assert not [path for path in private if path.stat().st_mode & 0o077]
     assert not [*Path("cache").rglob("replies/*")]

@@ -12,9 +12,11 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 import flce
 from flce.audit.detectors.screening import value_and_screen
 from flce.core.progress import Progress
+from flce.data.federation import Samples
 from flce.estimators.subsets import all_coalitions
 from flce.live.protocol.messages import unpack
 from flce.models.stepwise.minimising import minimise
+from flce.models.stepwise.products import mean_and_covariance
 from flce.settings import Settings
 from flce.sources.open import open_source
 from tests.live.sites import meet, write_files
@@ -121,6 +123,15 @@ def test_the_scores_of_a_cox_model_count_pairs_within_each_site():
     assert evaluator.constant_scores()[0, 0] == 0.5
 
 
+def test_a_site_without_events_teaches_a_cox_model_no_order():
+    files = files_for("cox")
+    table = pd.read_csv(files[0])
+    table.assign(y="well").to_csv(files[0], index=False)
+    federation = flce.load_table(files, target="y", as_is="y", **READING["cox"])
+    evaluator = open_source(federation, Settings(**settings_for("cox"))).learners[0].evaluator
+    assert evaluator.fit(np.eye(3, dtype=bool)).any(axis=1).sum() == 2
+
+
 def test_a_site_tells_its_products_for_one_set_of_rows_and_none_of_a_rare_label():
     files = write_files()
     table = pd.read_csv(files[0])
@@ -131,6 +142,21 @@ def test_a_site_tells_its_products_for_one_set_of_rows_and_none_of_a_rare_label(
     first, *others = (array[0] for reply in replies for name, array in reply.items() if "products" in name)
     assert len(others) == 2 and all((first == other).all() for other in others)
     assert not first[-2].any() and first[-3].any()  # The last features are the wards b and c.
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_combination_of_products_gives_a_rare_rows_values_away(seed):
+    """Two rows have neither common label, so 1 - a - b marks them, though no single feature does."""
+    rng = np.random.default_rng(seed)
+    features = np.column_stack([rng.normal(size=200), np.eye(2)[rng.integers(2, size=200)]])
+    features[:2] = [[1.5, 0, 0], [0.5, 0, 0]]
+
+    def their_sum(fewest):
+        _, covariance = mean_and_covariance(Samples(features.astype("float32"), np.zeros(200)), fewest)
+        return -200 * covariance[0, 1:].sum() + 2 * features[:, 0].mean()
+
+    assert their_sum(1) == pytest.approx(2, abs=1e-4)
+    assert their_sum(5) == pytest.approx(2 * features[:, 0].mean(), abs=1e-4)
 
 
 def test_a_coalition_that_lacks_a_class_is_valued_and_a_flipper_is_flagged():

@@ -223,7 +223,7 @@ def _check_plain(is_plain: bool, name: str) -> None:
     if not is_plain:
         raise InputError(
             f"The attack {name} needs one array of features, and one target a row. "
-            "Use shuffle-labels, replicate or free-ride."
+            "Use shuffle-labels or replicate."
         )
 
 

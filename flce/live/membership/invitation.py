@@ -40,7 +40,7 @@ class Invitation(Checked):
 
     @property
     def digest(self) -> str:
-        """What a site approves: the plan, and the server that carries it out."""
+        """It covers the plan, and the server that carries it out."""
         return digest(self.model_dump(mode="json", exclude={"token"}))[:20]
 
     @classmethod

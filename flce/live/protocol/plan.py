@@ -45,7 +45,8 @@ class SitePlan(Checked):
         agrees = {
             "target": all(header_key(str(name)) == header_key(table.required_target()) for name in targets),
             "times": all(each.time == table.time for each in request.encodings),
-            "columns": request.table == self.table and used.isdisjoint(map(header_key, table.ignore)),
+            "columns": {**request.table, "as_is": ()} == {**self.table, "as_is": ()}
+            and used.isdisjoint(map(header_key, table.ignore)),
             "seed": request.seed == self.seed,
             "test rows": (request.hold_out, request.folds) == (self.hold_out, self.folds),
             "folds": all(deal.folds == self.dealt_folds for deal in deals),

@@ -27,6 +27,9 @@ class Transport(ABC):
     floats_per_scoring = 2**24
     """Models wait to be scored until they hold this many numbers, since each exchange is a wait."""
 
+    sends_farewell = False
+    """Whether the clients are programs of their own, which end when they are told that the run is over."""
+
     @abstractmethod
     def names(self) -> list[str]: ...
 

@@ -47,7 +47,7 @@ class Connection:
         self.limits: dict[str, Limits] = {}
         self.digests: dict[str, str] = {}
         """Those of the clients' holdings, once they are known."""
-        self.exchanges = 0
+        self.exchanges, self.is_over = 0, False
         self.costs = {name: Counter[str]() for name in transport.names()}
         """By client: `bytes_to_client`, `bytes_from_client`, `models_trained` and `milliseconds`."""
         self._latest: Mapping[str, bytes] = {}
@@ -79,14 +79,16 @@ class Connection:
 
     def bid_farewell(self, requests: Mapping[str, bytes]) -> None:
         """Send the last message. The valuation is over, so a client that misses it only draws a warning."""
-        self.digests = {}
+        self.digests, self.is_over = {}, True
         for name, reply in self.transport.exchange(requests, FAREWELL_SECONDS, MOST_HEADER_BYTES).items():
             try:
                 if isinstance(reply, NoReply):
                     raise InputError(f"It {reply.reason}.")
                 self._read(name, reply)
             except InputError as error:
-                log.warning("Client %r did not get its statement. %s", name, error)
+                log.warning(
+                    "Client %r was not told that the run is over, and has no statement. %s", name, error
+                )
 
     def reject(self, name: str) -> None:
         """Forget a client's latest reply, which failed a check, so that the next run asks again."""

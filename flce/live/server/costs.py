@@ -84,7 +84,8 @@ def announce_costs(
         if limits.passes_left is not None and passes > limits.passes_left and not is_under_way:
             raise InputError(
                 f"This needs about {passes:,} passes over the rows of client {name!r}, which accepts "
-                f"{limits.passes_left:,} more. Lower --budget, --repeats or --rounds."
+                f"{limits.passes_left:,} more. Lower --budget, --repeats or --rounds, or have it join anew, "
+                "under a plan and a --max-passes that allow more."
             )
         # One message may hold models to train, every coalition's to score, and those of the curve and flags.
         to_score = runs * (n_coalitions + 1) + len(federation.names) + 1

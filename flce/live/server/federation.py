@@ -184,6 +184,8 @@ class LiveFederation:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None and self.connection.transport.sends_farewell and not self.connection.is_over:
+            self.finish(dict.fromkeys(self.holdings, ""), "")
         self.connection.transport.close()
         if kind is None:
             self.journal.clear()

@@ -45,12 +45,15 @@ class Site:
         self.file = SiteFile(data, test, reading or {}, policy)
         self.farewell: Request | None = None
         """The server's last message, which holds the site's statement."""
+        self.approved_columns: list[str] | None = None
         self._policy, self._execution, self._plan, self._attack = policy, execution, plan, attack
         self._encoded: EncodedFile | None = None
         self._workers: dict[object, NetworkWork | StepWork] = {}
         """The most recently used comes last."""
         self._passes = 0.0
-        self._most_passes = min(filter(None, (policy.max_passes, plan and plan.most_passes)), default=None)
+        self._most_passes = min(
+            filter(None, (policy.max_passes, plan.most_passes if plan else None)), default=None
+        )
 
     def answer(self, message: bytes) -> bytes:
         """Return the reply to a request. Whatever goes wrong becomes an error in the reply."""
@@ -89,7 +92,12 @@ class Site:
             return {}, {}
         if request.kind == "describe":
             self._encoded = None
-            return self.file.describe(request), {}
+            told = self.file.describe(request)
+            if self.approved_columns not in (None, [column.name for column in told["description"].columns]):
+                raise Refusal(
+                    "Its file's columns have changed since it approved the plan. It must join again."
+                )
+            return told, {}
         encoded = self._encode(request)
         if request.kind == "prepare":
             holdings = [fold.holdings for fold in encoded.folds]
@@ -135,7 +143,10 @@ class Site:
                 rows.share_of(task.portion) * training.local_epochs * len(stack) * (task.action == "train")
             )
         if self._most_passes and passes > self._most_passes:
-            raise Refusal(f"It has reached its limit of {self._most_passes:,} passes over its rows.")
+            raise Refusal(
+                f"It has reached its limit of {self._most_passes:,} passes over its rows, counted from when "
+                "it joined."
+            )
         self._passes = passes
 
     def _worker(self, encoded: EncodedFile, task: StackTask) -> NetworkWork | StepWork:

@@ -1,9 +1,14 @@
 """A site's work on stacks of stepwise models: its part in a step, and scoring them on its test rows."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from flce.core.errors import Refusal
 from flce.core.features import refusal
+from flce.core.options import resolve_options
+from flce.core.tasks import AnyTask
 from flce.data.federation import Samples
 from flce.evaluators.stepwise.evaluator import make_step_model
 from flce.evaluators.stepwise.group import PooledSteps
@@ -11,22 +16,30 @@ from flce.live.protocol.messages import StackTask
 from flce.live.protocol.payload import library_digest, read_metric
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.rows import SiteRows
-from flce.models.stepwise.model import OVERVIEW
+from flce.models.stepwise.model import OVERVIEW, StepModel
 from flce.scoring.sites.report import ReportForm, site_metrics
 from flce.training.threads import torch_threads
 
 OWN = "site"
 
 
+def check_policy(
+    kind: type[StepModel], options: Mapping[str, Any], policy: SitePolicy, task: AnyTask | None
+) -> None:
+    """Refuse a model that a site's own limits rule out."""
+    if policy.clip or not policy.label_counts:
+        raise Refusal(
+            f"It clips its updates or withholds its counts, and {kind.name} needs exact sums. Use a torch "
+            "model."
+        )
+    kind.check_floor(resolve_options(kind.name, kind, options), policy.min_label_rows, task)
+
+
 class StepWork:
     def __init__(self, task: StackTask, fold: SiteRows, described: Samples, policy: SitePolicy) -> None:
         """`described` are the rows that the site's summaries are of. Its overview is of those too."""
         model, rows = make_step_model(fold.schema, task.settings), fold.training_rows(task.portion)
-        if policy.clip or not policy.label_counts:
-            raise Refusal(
-                f"It clips its updates or withholds its counts, and {model.name} needs exact sums. Use a "
-                "torch model."
-            )
+        check_policy(type(model), task.settings.model_options, policy, fold.schema.task)
         if not rows.is_honest:
             raise Refusal(str(refusal("live stepwise", "update attacks")))
         if task.layout != library_digest(model):

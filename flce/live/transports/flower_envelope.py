@@ -12,8 +12,10 @@ KEY = "flce"
 
 def request_to(node: int, run: int, payload: bytes, seconds: float) -> Message:
     """The random group makes the message's id one that no other site can guess."""
-    route = run, "", SUPERLINK_NODE_ID, node, ""
-    return _message(payload, Metadata(*route, secrets.token_hex(16), time.time(), seconds, MESSAGE_TYPE))
+    group = secrets.token_hex(16)
+    return _message(
+        payload, Metadata(run, "", SUPERLINK_NODE_ID, node, "", group, time.time(), seconds, MESSAGE_TYPE)
+    )
 
 
 def reply_to(request: Metadata, payload: bytes) -> Message:

@@ -129,7 +129,7 @@ class Node:
         if isinstance(error, httpx.HTTPStatusError):
             return f"{address} answered with status {error.response.status_code}."
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-            return f"{address} cannot be reached ({error}): flce serve may not be running yet."
+            return f"{address} cannot be reached ({error}): flce serve is not running yet, or has stopped."
         if isinstance(error, httpx.TimeoutException):
             return f"A request to {address} took over {TIMEOUT.read:g} s."
         if isinstance(error, ObjectPullError | ObjectPushError):

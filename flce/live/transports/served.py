@@ -22,6 +22,8 @@ log = logging.getLogger("flce")
 
 
 class ServedSites(Transport):
+    sends_farewell = True
+
     def __init__(self, consortium: Consortium, patience: float | None) -> None:
         """Open the port, and wait until all sites are online: for `patience` seconds, or without limit."""
         self._sites, self._link, self._online = consortium.sites, SuperLink(), set[str]()

@@ -78,6 +78,11 @@ class StepModel(ABC):
     def most_steps(cls, pace: Pace) -> int:
         return pace.rounds
 
+    @classmethod
+    def check_floor(cls, options: Mapping[str, Any], fewest: int, task: AnyTask | None) -> None:
+        """Refuse options under which a figure would rest on too few rows. The task may not be known yet."""
+        return
+
     @abstractmethod
     def client(self, rows: Samples, fewest: int) -> ClientStep:
         """Return a client's half. `fewest` is its floor: the least rows that may stand behind a figure."""

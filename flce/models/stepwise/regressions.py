@@ -15,7 +15,6 @@ from scipy.special import expit
 from flce.core.errors import InputError
 from flce.core.options import Bounds
 from flce.data.federation import Samples
-from flce.data.profiles import without_rare_values
 from flce.data.schema import Schema
 from flce.models.stepwise.minimising import MEMORY, minimise
 from flce.models.stepwise.model import (
@@ -29,6 +28,7 @@ from flce.models.stepwise.model import (
     StepModel,
     as_table,
 )
+from flce.models.stepwise.products import mean_and_covariance
 
 Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From linear predictors (models, outputs, rows) to each model's summed loss, and its slopes in them."""
@@ -36,8 +36,6 @@ INTERCEPT_PENALTY = 1e-6
 """It moves no other fit, and gives a coalition that lacks a class a finite one."""
 USUAL_STEPS, MOST_STEPS = 40, 400
 TOLERANCE_A_ROW = 1e-14
-ROWS_A_FEATURE = 3
-"""With fewer, the products of the features could be solved for the rows, and only their squares are told."""
 MOST_FEATURES = 4_096
 
 
@@ -50,7 +48,7 @@ class Regression(StepModel):
     engine = "regression"
     search_space: ClassVar = {"penalty": {"low": 0.01, "high": 1000.0, "log": True}}
     disclosure = (
-        "The mean product of each pair of your columns and, for each model, exact sums over your rows of "
+        "How each pair of your columns varies together and, for each model, exact sums over your rows of "
         "its errors times each column. These can show whether a known person is in your data, and an "
         "operator who sets out to could solve them for single rows."
     )
@@ -81,7 +79,7 @@ class Regression(StepModel):
         @np.errstate(all="ignore")  # A step that overshoots has no finite loss, and is taken back.
         def step(models: np.ndarray, number: int) -> Parts:
             if number == OVERVIEW:
-                return {"products": self._products(design, fewest)[None]}
+                return {"products": self._products(*mean_and_covariance(rows, fewest))[None]}
             predictors = models.reshape(-1, self.width) @ design.T
             losses, slopes = loss(predictors.reshape(len(models), -1, len(design)))
             return {
@@ -127,7 +125,8 @@ class Regression(StepModel):
                 "coalitions. Look for extreme values, or raise --model-option "
                 f"penalty={self._penalties[0]:g}."
             )
-        return models
+        # Rows that teach nothing, such as those without an event, must not leave an order in the rounding.
+        return np.where(np.abs(models).max(axis=1, keepdims=True) < 1e-5, 0.0, models)
 
     def predict(self, models: np.ndarray, features: np.ndarray) -> np.ndarray:
         predictors = models.reshape(-1, self.width) @ _with_ones(as_table(features)).T
@@ -157,17 +156,9 @@ class Regression(StepModel):
     def _outputs(self, predictors: np.ndarray) -> np.ndarray:
         return predictors
 
-    def _products(self, design: np.ndarray, fewest: int) -> np.ndarray:
-        told = without_rare_values(design, fewest)
-        if not self.has_intercept:
-            told = told - told.mean(axis=0)
-        products = told.T @ told / len(told)
-        products[-1, -1] = 1
-        return (
-            np.diag(products.diagonal())
-            if fewest > 1 and len(told) < ROWS_A_FEATURE * self.width
-            else products
-        )
+    def _products(self, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        with_one = np.append(mean * self.has_intercept, 1)
+        return np.asarray(np.pad(covariance, (0, 1)) + np.outer(with_one, with_one))
 
 
 class Linear(Regression):
@@ -210,11 +201,11 @@ class Poisson(Regression):
         return max(self.schema.target_mean, 1e-6)
 
     def _loss(self, targets: np.ndarray) -> Loss:
-        scale = self.schema.target_scale
-        counts = targets.astype(float) * scale + self.schema.target_mean
-        if counts.min() < -1e-5 * (scale + abs(self.schema.target_mean)):
+        gaps, mean = targets.astype(float) * self.schema.target_scale, self.schema.target_mean
+        counts, rounding = gaps + mean, 2e-7 * np.abs(gaps)  # The targets were standardised in float32.
+        counts = np.where(np.abs(counts - counts.round()) <= rounding, counts.round(), counts)
+        if counts.min() < 0:
             raise InputError("The model poisson predicts counts, and some targets are negative. Use linear.")
-        counts = counts.clip(min=0)
 
         def loss(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             means = np.exp(logs)

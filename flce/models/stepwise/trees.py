@@ -6,6 +6,7 @@ overshoot. The server therefore scales their leaves by the client's share of the
 
 import json
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from importlib import import_module
 from types import ModuleType
@@ -15,6 +16,7 @@ import numpy as np
 
 from flce.core.errors import Refusal, require_extra
 from flce.core.options import Bounds
+from flce.core.tasks import AnyTask
 from flce.data.federation import Samples
 from flce.data.schema import Schema
 from flce.models.stepwise.model import (
@@ -91,13 +93,17 @@ class BaggedTrees(StepModel):
             BYTES_A_TREE + BYTES_A_NODE * 2 ** (max_depth + 1)
         )
 
-    def client(self, rows: Samples, fewest: int) -> ClientStep:
-        if fewest > 1 and self._parameters["min_child_weight"] < (
-            least := fewest * HEAVIEST_ROW[self.schema.task]
-        ):
+    @classmethod
+    def check_floor(cls, options: Mapping[str, Any], fewest: int, task: AnyTask | None) -> None:
+        a_row, weight = HEAVIEST_ROW[task or "binary"], options["min_child_weight"]
+        if fewest > max(1, USUAL_LEAF_ROWS if weight is None else weight / a_row):
+            other_tasks = "" if task else " for two classes, or up to four times that for another task"
             raise Refusal(
-                f"It sends no leaf of under {fewest} rows. Add --model-option min_child_weight={least:g}."
+                f"It sends no leaf of under {fewest} rows. That needs --model-option "
+                f"min_child_weight={fewest * a_row:g}{other_tasks}."
             )
+
+    def client(self, rows: Samples, fewest: int) -> ClientStep:
         matrix = self._xgboost.DMatrix(as_table(rows.features), rows.targets, nthread=1)
 
         def step(models: np.ndarray, number: int) -> Parts:
