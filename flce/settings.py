@@ -18,7 +18,9 @@ class MethodSettings(Validated):
     """How utilities become contributions."""
 
     method: str | Callable[..., Any] = Field(
-        "auto", description="How utilities become contributions: a name, or module:function."
+        "auto",
+        description="How a client's part is worked out: shapley, leave-one-out, another of `flce list "
+        "methods`, or module:function. auto is shapley, sampled if need be.",
     )
     method_options: dict[str, Any] = Field({}, description="A parameter of the method, such as truncation.")
     budget: int | None = Field(
@@ -34,7 +36,7 @@ class MethodSettings(Validated):
     )
     precision: Annotated[float, Field(gt=0, le=50)] | Literal["off"] | None = Field(
         None,
-        description="Have flce estimate work until every share is known to so many points of the pot. "
+        description="Work until every share is known to so many percentage points. "
         "Default: 2, within a limit of work. With off, it plans nothing: one hold-out and one seed.",
     )
     advice: bool = Field(

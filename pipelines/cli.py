@@ -12,36 +12,50 @@ import click
 from flce.core.errors import InputError, suggest
 
 # A command's module is imported only when it runs, which keeps `flce --help` quick.
-COMMANDS = {
-    "estimate": "Value each client's data with one method.",
-    "serve": "Invite sites, and value their data where it is.",
-    "join": "Take part in such a valuation as a site.",
-    "compare": "Run several methods on one game, and rank them.",
-    "tune": "Search for the training settings that suit a data set.",
-    "campaign": "Tune and compare on several data sets.",
-    "benchmark": "Run a study over data sets, seeds and methods.",
-    "record": "Turn a folder of checkpoints into a recording to value.",
-    "report": "Write a valuation's HTML report and spreadsheet.",
-    "verify": "Recompute a valuation from its record.",
-    "ledger": "Keep each period's payouts in a chained ledger.",
-    "log": "Log a saved valuation to MLflow.",
-    "ui": "Open the MLflow UI on the runs.",
+GROUPS = {
+    "Value and pay": {
+        "estimate": "Value each client's data, and divide a pot.",
+        "report": "Write a result's report and spreadsheets again.",
+        "verify": "Recompute a result from its record.",
+        "ledger": "Keep each period's payouts in a chained ledger.",
+    },
+    "Without pooling the rows": {
+        "serve": "Invite clients, and value their data where it is.",
+        "join": "Take part in such a valuation as a client.",
+        "record": "Turn a folder of checkpoints into a recording to value.",
+    },
+    "Research": {
+        "compare": "Run several methods on one federation, and rank them.",
+        "tune": "Search for the training settings that suit a data set.",
+        "campaign": "Tune and compare on several data sets.",
+        "benchmark": "Run a study over data sets, seeds and methods.",
+        "ui": "Open the MLflow UI on the runs.",
+        "log": "Log a saved result to MLflow.",
+    },
+    "Help": {
+        "list": "List the methods, utilities, models, strategies and data sets.",
+        "completion": "Set up completion in your shell.",
+    },
 }
+COMMANDS = [name for group in GROUPS.values() for name in group]
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:  # The shell is completing a line.
+                return None
             raise InputError(f"Unknown command {cmd_name!r}. {suggest(cmd_name, COMMANDS)}")
         command: click.Command = pkgutil.resolve_name(f"flce.pipelines.commands.{cmd_name}:{cmd_name}")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(list(group.items()))
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -49,7 +63,7 @@ class Commands(click.Group):
 def flce() -> None:
     """What each client's data was worth to a federated model, how sure that is, and what to pay.
 
-    Try: flce estimate --dataset tictactoe
+    Try: flce estimate --dataset tictactoe --pot 1000
     """
 
 

@@ -22,8 +22,7 @@ class Training(ModelSettings):
     batch_size: int = Field(32, ge=1, description="Rows in a minibatch.")
     strategy: str | Callable[..., Any] = Field(
         "fedavg",
-        description="How the server aggregates updates: fedavg, fedavgm, fedadagrad, fedadam, fedyogi, "
-        "fedmedian, fedtrimmedavg, krum, fedprox, fedrandom, or your own as module:name.",
+        description="How the server combines updates: one of `flce list strategies`, or module:name.",
     )
     strategy_options: dict[str, Any] = Field({}, description="A parameter of the strategy.")
     checkpoint: Literal["last", "best"] = Field(
@@ -39,10 +38,15 @@ class Training(ModelSettings):
         None,
         ge=1e-30,
         le=1e30,
-        description="Clients scale their updates down to at most this Euclidean length.",
+        description="Simulate clients that cut their updates to this length. It protects nobody: see "
+        "flce join --clip.",
     )
     noise_multiplier: float = Field(
-        0.0, ge=0, le=1e6, description="Clients add Gaussian noise of this deviation times the clip norm."
+        0.0,
+        ge=0,
+        le=1e6,
+        description="Simulate noise of this deviation times --clip-norm. It follows from the seed, so "
+        "it hides nothing.",
     )
 
     @field_serializer("strategy", when_used="json")

@@ -14,9 +14,9 @@ class GameSettings(Validated):
 
     utility: str | Callable[..., Any] | None = Field(
         None,
-        description="What a coalition is worth, by name or as module:function. Default: accuracy; "
-        "auc if a class has over two thirds of the rows; average-precision if one is rare; "
-        "r2 for a regression.",
+        description="The score that a coalition is worth: one of `flce list utilities`, or module:function. "
+        "Default: accuracy; auc if a class has over two thirds of the rows; average-precision if one "
+        "is rare; r2 for a regression.",
     )
     utility_options: dict[str, Any] = Field({}, description="A parameter of the utility.")
     empty: Literal["zero", "constant"] = Field(

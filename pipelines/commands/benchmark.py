@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import click
 
 from flce.data.load.settings import DataSettings
+from flce.pipelines.estimate.settings import ADVICE
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.studies.catalogue import STUDIES
@@ -26,7 +27,8 @@ from flce.utilities.settings import GameSettings
         "Execution": [Execution],
         "Output": [StudyOutput, Output],
     },
-    without=("seed", "repeats", "method", "method_options", "owners"),
+    without=("seed", "repeats", "method", "method_options", "owners", *ADVICE),
+    common={"Options": "dataset seeds variants data target output tracking json_ config"},
     argument="study",
 )
 def benchmark(values: Values) -> int:

@@ -3,6 +3,7 @@
 from flce.data.load.settings import DataSettings
 from flce.data.settings import TableSettings
 from flce.pipelines.comparison.settings import CampaignSettings, CompareSettings
+from flce.pipelines.estimate.settings import ADVICE
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
@@ -23,7 +24,10 @@ ONE_DATA_SET = {*TableSettings.model_fields, "dataset", "data", "test", "client_
         "Execution": [Execution],
         "Output": [Output],
     },
-    without={*ONE_DATA_SET, "method", "utility_options", "owners"},
+    without={*ONE_DATA_SET, "method", "utility_options", "owners", *ADVICE},
+    common={
+        "Options": "datasets clients partition trials methods budget seeds output experiment json_ config"
+    },
 )
 def campaign(values: Values) -> int:
     """Tune, and then compare methods with the tuned settings, on each of several data sets."""

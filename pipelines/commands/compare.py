@@ -11,6 +11,12 @@ from flce.settings import MethodSettings
 @command(
     {**SECTIONS, "Methods": [CompareSettings, MethodSettings], **LAST_SECTIONS},
     without={"method", *NOT_FOR_COMPARISONS},
+    common={
+        "Data": "dataset clients partition attack data target utilities recording",
+        "Methods": "methods method_options budget seeds",
+        "Training": "model utility rounds tuned",
+        "Output": "output experiment json_ config",
+    },
 )
 def compare(values: Values) -> None:
     """Run several methods on one game, and rank them. A budget binds the methods that sample."""

@@ -11,7 +11,12 @@ from flce.settings import MethodSettings
 
 @command(
     {**SECTIONS, "Method": [MethodSettings], **LAST_SECTIONS},
-    first=("data", "target", "client_column", "pot", "output", "dataset"),
+    common={
+        "Data": "data client_column target ignore group test dataset",
+        "What a client is valued by": "model utility method precision applicant",
+        "Payouts": "pot period owners statements output",
+        "Running": "live config json_",
+    },
 )
 def estimate(values: Values) -> None:
     """Value each client's data with one method, and divide a pot by the result.

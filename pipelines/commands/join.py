@@ -26,6 +26,11 @@ SERVERS_CHOICES = {*TableSettings.model_fields, "scheduler", "cache"} - SITES_CH
     },
     without=SERVERS_CHOICES,
     argument="invitation",
+    common={
+        "Files": "data test statement log",
+        "Consent": "print_plan approve",
+        "Limits": "private min_label_rows max_passes allow_model allow_encoder config",
+    },
 )
 def join(values: Values) -> None:
     """Take part in a valuation with this site's file, and receive its statement. No row leaves the site.

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from flce.core.errors import InputError
-from flce.pipelines.terminal.parsing import once
+from flce.pipelines.terminal.options import once
 
 
 @click.command()

@@ -8,7 +8,7 @@ from flce.pipelines.deployment.settings import Serving
 from flce.pipelines.estimate.settings import LAST_SECTIONS, PayoutSettings
 from flce.pipelines.settings.shared import Output
 from flce.pipelines.settings.values import Values, take
-from flce.pipelines.terminal.parsing import command
+from flce.pipelines.terminal.parsing import SIMULATION, command
 from flce.settings import MethodSettings
 from flce.training.settings import Training
 from flce.utilities.settings import GameSettings
@@ -26,8 +26,12 @@ POOLED_DATA = DataSettings.model_fields.keys() - TableSettings.model_fields.keys
         "Method": [MethodSettings],
         **LAST_SECTIONS,
     },
-    without={*POOLED_DATA, "client_column", "live", "site_options", "scheduler"},
-    first=("address", "site", "target", "pot", "output"),
+    without={*POOLED_DATA, *SIMULATION, "client_column", "live", "site_options", "scheduler"},
+    common={
+        "Server": "address site certificate certificate_key consortium",
+        "Valuation": "target ignore group test model utility method precision",
+        "Payouts": "pot period owners output config",
+    },
 )
 def serve(values: Values) -> None:
     """Invite sites, wait until they join, value their data where it is, and send each its statement.

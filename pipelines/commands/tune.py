@@ -20,6 +20,11 @@ from flce.utilities.settings import GameSettings
         "Output": [Output],
     },
     without={"empty"},
+    common={
+        "Data": "dataset data client_column target",
+        "Search": "trials space model utility",
+        "Output": "output json_ config",
+    },
 )
 def tune(values: Values) -> None:
     """Search for the training settings that suit a data set. A setting given here is fixed, not searched."""

@@ -10,7 +10,7 @@ from importlib.metadata import entry_points
 import click
 
 from flce.core.errors import InputError
-from flce.pipelines.terminal.parsing import once
+from flce.pipelines.terminal.options import once
 from flce.tracking.databases import sqlite_path
 from flce.tracking.store import Store, tracking_uri
 from flce.tracking.ui_port import UI_PORT, serving

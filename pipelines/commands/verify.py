@@ -19,6 +19,11 @@ SOURCE = (RecordingSettings, UtilitiesFile, DataSettings, VerticalSettings, Live
     {"Retraining": [Stored, *SOURCE, Verifying], "Execution": [Execution], "Output": [Output]},
     without={"cache", "tracking", "experiment", "output"},
     argument="result",
+    common={
+        "What to compute again from": "data test client_test dataset recording utilities live",
+        "Code of your own": "model metric method utility",
+        "Output": "json_",
+    },
 )
 def verify(values: Values) -> int:
     """Recompute RESULT, a run's id or a folder, from its record. The status is 1 unless it is verified.

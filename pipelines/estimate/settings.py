@@ -12,7 +12,8 @@ from flce.core.settings import Validated
 from flce.pipelines.settings.shared import Output
 from flce.training.execution import Execution
 
-NOT_FOR_COMPARISONS = {"withhold_flagged", "statements", "period"}
+ADVICE = {"advice", "applicant", "more_data"}
+NOT_FOR_COMPARISONS = {"withhold_flagged", "statements", "period", *ADVICE}
 """A comparison shows what each method would pay, and is not itself a payment."""
 
 

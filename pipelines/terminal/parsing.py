@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import click
 from pydantic import TypeAdapter, ValidationError
@@ -12,20 +12,22 @@ from flce.core.errors import InputError, suggest
 from flce.core.settings import Validated
 from flce.core.text import as_option
 from flce.pipelines.settings.config import read_config, typed
+from flce.pipelines.settings.look_alikes import refuse_look_alikes
 from flce.pipelines.settings.values import PATHS, SOURCES, Values
+from flce.pipelines.terminal.options import complete, once, only, option_for
 
-
-def once(context: click.Context, option: click.Parameter, given: Sequence[Any]) -> Any:
-    """The callback of an option that takes one value. By itself, click would silently keep the last."""
-    if option.secondary_opts and len(set(given)) > 1:
-        raise InputError(f"Both {option.opts[0]} and {option.secondary_opts[0]} are given. Keep one.")
-    return _only(option.opts[0], given)
-
-
-def _only(what: str, given: Sequence[Any]) -> Any:
-    for other in (value for value in given[1:] if repr(value) != repr(given[0])):
-        raise InputError(f"{what} takes one value, but is given as {given[0]!r} and as {other!r}. Keep one.")
-    return given[0] if given else None
+SIMULATION = (
+    "clients",
+    "partition",
+    "alpha",
+    "attack",
+    "attackers",
+    "attacker",
+    "attack_ratio",
+    "clip_norm",
+    "noise_multiplier",
+)
+"""Options that invent a federation or its faults, for research. The help keeps them apart."""
 
 
 def command(
@@ -33,13 +35,13 @@ def command(
     *,
     without: Collection[str] = (),
     argument: str = "",
-    first: Sequence[str] = (),
+    common: Mapping[str, str] | None = None,
 ) -> Callable[[Callable[[Values], int | None]], click.Command]:
     """Make a command of a function of `Values`. The field named by `argument` is also positional.
 
-    The help leads with the fields in `first`.
+    `common` has the headings of a short --help, each with its fields. The others then need --help-all.
     """
-    return lambda function: _Command(function, sections, without, argument, first)
+    return lambda function: _Command(function, sections, without, argument, common or {})
 
 
 class _Command(click.Command):
@@ -49,23 +51,36 @@ class _Command(click.Command):
         sections: Mapping[str, Sequence[type[Validated]]],
         without: Collection[str],
         argument: str,
-        first: Sequence[str],
+        common: Mapping[str, str],
     ) -> None:
-        self._function, self._argument, self._first = function, argument, first
+        self._function, self._argument, self._common = function, argument, common
         self._fields: dict[str, FieldInfo] = {}
-        self._sections: dict[str, list[click.Option]] = {}
+        self.sections: dict[str, list[click.Option]] = {}
+        simulation: list[click.Option] = []
         for title, classes in sections.items():
             fields = {name: field for settings in classes for name, field in settings.model_fields.items()}
             fields = {n: field for n, field in fields.items() if n not in without and n not in self._fields}
             self._fields |= fields
-            self._sections[title] = [_option(name, field, name == argument) for name, field in fields.items()]
+            options = [option_for(name, field, name == argument) for name, field in fields.items()]
+            self.sections[title] = [option for option in options if option.name not in SIMULATION]
+            simulation += [option for option in options if option.name in SIMULATION]
         about = "The same settings in YAML; options win."
-        config = click.Option(["--config"], multiple=True, callback=once, metavar="FILE", help=about)
-        self._sections[title].append(config)
-        params: list[click.Parameter] = [option for options in self._sections.values() for option in options]
+        config = click.Option(
+            ["--config"], multiple=True, callback=once, metavar="FILE", help=about, shell_complete=complete
+        )
+        self.sections[title].append(config)
+        self.sections |= {"Simulation, for research only": simulation} if simulation else {}
+        params: list[click.Parameter] = [option for options in self.sections.values() for option in options]
+        params.append(
+            click.Option(["--help-all"], is_flag=True, is_eager=True, expose_value=False, callback=_show_all)
+        )
         if argument:
             count = -1 if get_origin(self._fields[argument].annotation) is tuple else 1
-            params.append(click.Argument(["positional"], False, nargs=count, metavar=argument.upper()))
+            params.append(
+                click.Argument(
+                    ["positional"], False, nargs=count, metavar=argument.upper(), shell_complete=complete
+                )
+            )
         name = function.__name__.replace("_", "-")
         super().__init__(name, params=params, callback=self._run, help=function.__doc__)
 
@@ -86,13 +101,18 @@ class _Command(click.Command):
         return super().parse_args(ctx, tokens)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        by_name = {option.name: option for options in self._sections.values() for option in options}
-        sections = {"For a first run": [by_name[name] for name in self._first]} if self._first else {}
-        for title, options in self._sections.items():
-            sections[title] = [option for option in options if option.name not in self._first]
-        for title, options in sections.items():
+        is_short = bool(self._common) and not ctx.meta.get("help-all")
+        by_name = {option.name: option for options in self.sections.values() for option in options}
+        short = {title: [by_name[name] for name in names.split()] for title, names in self._common.items()}
+        for title, options in (short if is_short else self.sections).items():
             with formatter.section(title):
                 formatter.write_dl([row for option in options if (row := option.get_help_record(ctx))])
+        if is_short:
+            formatter.write_paragraph()
+            formatter.write_text(
+                f"`{ctx.command_path} --help-all` shows every option, and `flce list` the names to choose "
+                "from."
+            )
 
     def _run(self, config: str | None, positional: Any = None, **options: Any) -> int | None:
         from flce.pipelines.terminal.console import notes
@@ -101,7 +121,7 @@ class _Command(click.Command):
             options[self._argument] = (*positional, *options[self._argument])
         elif positional:
             given = [value for value in (positional, options[self._argument]) if value is not None]
-            options[self._argument] = _only(self._argument.upper(), given)
+            options[self._argument] = only(self._argument.upper(), given)
         values = self._from_config(Path(config)) if config else {}
         if any(options.get(name) for name in SOURCES):  # A source on the command line replaces the file's.
             values = {name: value for name, value in values.items() if name not in SOURCES}
@@ -117,6 +137,7 @@ class _Command(click.Command):
             elif name in PATHS and isinstance(value, tuple):
                 value = tuple(path for text in value for path in _paths(text))
             values[name] = value
+        refuse_look_alikes(values)
         with notes():
             return self._function(values)
 
@@ -149,36 +170,18 @@ class _Command(click.Command):
         return next((field for field in fields if field.rstrip("_") == name.replace("-", "_")), None)
 
 
+def _show_all(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked and not context.resilient_parsing:
+        context.meta["help-all"] = True
+        click.echo(context.get_help())
+        context.exit()
+
+
 def _is_on(name: str, value: Any) -> bool:
     try:
         return TypeAdapter(bool).validate_python(value)
     except ValidationError:
         raise InputError(f"Bad {name} {value!r}: write true or false.") from None
-
-
-def _option(name: str, field: FieldInfo, hidden: bool) -> click.Option:
-    spelling, origin, text = as_option(name), get_origin(field.annotation), field.description
-    if field.annotation is bool:
-        default = f" [default: {'on' if field.default else 'off'}]"
-        switch = f"{spelling}/{as_option('no_' + name)}"
-        return click.Option([switch, name], multiple=True, default=(), callback=once, help=f"{text}{default}")
-    if origin is dict:
-        return click.Option([spelling.removesuffix("s"), name], multiple=True, metavar="KEY=VALUE", help=text)
-    kinds = [field.annotation, *get_args(field.annotation)]
-    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
-    is_bounded = any(get_args(kind)[:1] == (float,) for kind in kinds if get_origin(kind) is Annotated)
-    metavar = "|".join(["X"] * is_bounded + choices) or (
-        "N" if int in kinds else "X" if float in kinds else "NAME"
-    )
-    shown = isinstance(field.default, str | int | float)
-    return click.Option(
-        [spelling, name],
-        multiple=True,
-        callback=None if origin is tuple else once,
-        metavar="PATH" if name in PATHS else metavar,
-        help=f"{text} [default: {field.default}]" if shown else text,
-        hidden=hidden,
-    )
 
 
 def _pairs(name: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[str, Any]:
@@ -189,7 +192,7 @@ def _pairs(name: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[
         if not equals:
             raise InputError(f"Write {spelling} as KEY=VALUE, not {text!r}.")
         pairs.setdefault(key.strip(), []).append(read(value.strip()))
-    return {key: _only(f"{spelling} {key}", given) for key, given in pairs.items()}
+    return {key: only(f"{spelling} {key}", given) for key, given in pairs.items()}
 
 
 def _paths(text: str) -> list[str]:

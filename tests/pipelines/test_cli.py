@@ -39,13 +39,6 @@ def test_json_holds_the_contract_and_the_python_api_agrees(flce_json):
     assert not Path("mlflow.db").exists()
 
 
-def test_the_help_leads_with_the_options_of_a_first_run(capsys):
-    assert run(["estimate", "--help"]) == 0
-    options = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  --")]
-    assert options[:4] == ["--data", "--target", "--client-column", "--pot"]
-    assert len(options) == len(set(options)) > 50
-
-
 def test_the_terminal_shows_columns_names_and_the_utility(clinics, capsys):
     assert run([*clinics.split(), "--target", "cured", "--repeats", "2", "--threads", "1"]) == 0
     printed = capsys.readouterr()

@@ -5,14 +5,14 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from flce.core.settings import Validated
-from flce.data.attacks.catalogue import ATTACKS, attack, check_ratio, find_attack
+from flce.data.attacks.catalogue import attack, check_ratio, find_attack
 from flce.data.federation import Federation
 from flce.data.settings import Texts, refuse_given
 
 
 class AttackSettings(Validated):
     attack: str | None = Field(
-        None, description=f"Make some clients adverse: {', '.join(ATTACKS)}, or module:function."
+        None, description="Make some clients cheat: one of `flce list attacks`, or module:function."
     )
     attackers: int | None = Field(
         None, ge=1, description="How many clients attack, from the first. Default: 1."

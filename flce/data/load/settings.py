@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.data.attacks.settings import AttackSettings
-from flce.data.builtin.catalogue import DATASETS, IMAGE_DATASETS, dataset_config
+from flce.data.builtin.catalogue import IMAGE_DATASETS, dataset_config
 from flce.data.settings import SPLITTING, FederationSettings, Paths, TableSettings, refuse_given
 
 _NEEDS_OWN_DATA = (
@@ -22,7 +22,9 @@ _NEEDS_OWN_DATA = (
 class DataOrigin(Validated):
     """A built-in data set, or users' files."""
 
-    dataset: str | None = Field(None, description=f"A built-in data set: {', '.join(DATASETS)}.")
+    dataset: str | None = Field(
+        None, description="A built-in data set to try flce on, such as tictactoe or heart."
+    )
     data: Paths = Field(
         (),
         description="A CSV, Parquet, Excel, Stata, SPSS or SAS file, or folder of images, for each client.",
