@@ -44,6 +44,23 @@ def planned(unplanned, monkeypatch):
     monkeypatch.setattr("flce.settings.Settings.is_planned", unplanned)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def without_a_model():
+    """The joint model is one more training. In this process, only `keep_model` or `keeping` asks for it."""
+    from flce.pipelines.estimate.settings import Keeping
+
+    really = Keeping.is_wanted
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Keeping, "is_wanted", Keeping.is_asked)
+        yield really
+
+
+@pytest.fixture
+def keeping(without_a_model, monkeypatch):
+    """Keep the joint model by default, as flce does for its users."""
+    monkeypatch.setattr("flce.pipelines.estimate.settings.Keeping.is_wanted", without_a_model)
+
+
 @pytest.fixture
 def shared(isolated, monkeypatch):
     """The folder beside the checkout that holds the real data sets and the published federations."""

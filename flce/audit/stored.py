@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict
 from flce.audit.detectors.detector import Flag
 from flce.audit.detectors.findings import Screening
 from flce.audit.migrations import upgraded
+from flce.audit.model_facts import ModelFacts
 from flce.audit.money import parse_money
 from flce.audit.payouts import Shares, divide_by_shares, payout_caveat, shares_of
 from flce.core.digests import digest, file_digest
@@ -70,6 +71,8 @@ class Audit(BaseModel):
     """For a recording, who took part in each round that was valued."""
     warnings: list[str] | None = None
     """What flce warned of while it valued. None if the valuation was made apart from its audit."""
+    model: ModelFacts | None = None
+    """None if no joint model was wanted."""
     page: str | None = None
     """The digest of the report, with zeros in place of the fingerprint that it prints."""
     seals: dict[str, dict[str, str]] = {}
@@ -140,6 +143,7 @@ class Audit(BaseModel):
             "flags_checked": self.flags is not None,
             "examined": self.examined,
             "withheld_because": None if self.withheld is None else self.withheld_because,
+            "model": plain["model"],
             "fingerprint": self.fingerprint or None,
         }
 
@@ -190,6 +194,7 @@ def changed_files(audit: Audit, folder: Path) -> Iterator[str]:
             yield f"{name} has changed since it was sealed."
         elif name not in present and not name.startswith(f"{STATEMENTS}/"):
             yield f"{name} is missing."
+    yield from audit.model.changed_files(folder) if audit.model else ()
 
 
 def name_in(folder: Path, path: Path) -> str:

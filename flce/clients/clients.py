@@ -18,9 +18,11 @@ from flce.core.features import SourceKind
 from flce.core.game import Profiles
 from flce.core.progress import Progress
 from flce.data.federation import Deal, Federation, Samples
+from flce.data.intake import Intake
 from flce.data.schema import Schema
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
+from flce.joint.predictor import NotStorable
 from flce.settings import Settings
 from flce.training.settings import Training
 
@@ -50,6 +52,18 @@ class Clients(ABC):
     @abstractmethod
     def dealt(self, deal: Deal) -> Self:
         """Return these clients with all their rows dealt into other folds. The encoding stays as it is."""
+
+    def undivided(self) -> Self:
+        """Return these clients in one fold, with the rows that flce held out among their training rows.
+
+        So no model may be scored there. The encoding stays as it is, and the user's own test set stays out.
+        """
+        raise NotStorable("These clients cannot train a model on all their rows.")
+
+    @property
+    def intake(self) -> Intake:
+        """How new rows become like those of the first fold."""
+        return Intake()
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -155,6 +169,13 @@ class PooledData(Clients):
     def dealt(self, deal: Deal) -> Self:
         assert self.table.dealer is not None
         return self.on(self.table.dealer(deal))
+
+    def undivided(self) -> Self:
+        return self.on(self.table.undivided() if self.table.undivided else self.table.folds[0])
+
+    @property
+    def intake(self) -> Intake:
+        return self.table.intake or Intake()
 
     def class_counts(self) -> np.ndarray | None:
         table = self.table

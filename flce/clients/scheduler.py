@@ -25,6 +25,8 @@ class Scheduler:
 
     most_batches: int | None = None
     """The most calls that a method should make, if even a call with few coalitions is slow."""
+    has_room = False
+    """Whether work that the valuation can do without should run `alongside` it, and not after it."""
 
     def __init__(self, cluster: str | None, progress: Progress) -> None:
         """`cluster` is the address of a Dask scheduler, and `progress` is what the tasks report to."""

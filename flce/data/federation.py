@@ -16,6 +16,7 @@ from flce.data.schema import EXAMPLE_ROWS, Column, Schema
 
 if TYPE_CHECKING:  # Engines also run where pydantic is not installed.
     from flce.data.encoding import SavedEncoding
+    from flce.data.intake import Intake
     from flce.data.originals import Originals
 
 UNNAMED = "own"
@@ -139,11 +140,18 @@ class Federation:
     untested_rows: Mapping[str, int] = field(default_factory=dict)
     """By client, the rows that no fold tests, such as all of a newcomer's."""
     target_mean: float = 0.0
+    intake: "Intake | None" = None
+    """How new rows would become like these. Plain arrays need none."""
     dealer: Callable[[Deal], "Federation"] | None = field(default=None, init=False)
     """Deals all rows into other folds. `dataclasses.replace` drops it, since it would not know the change."""
+    undivided: Callable[[], "Federation"] | None = field(default=None, init=False)
+    """If flce held rows out, it gives them back to the clients to train on. It is dropped likewise."""
 
-    def with_dealer(self, dealer: Callable[[Deal], "Federation"]) -> "Federation":
+    def with_all_rows(
+        self, undivided: Callable[[], "Federation"], dealer: Callable[[Deal], "Federation"] | None
+    ) -> "Federation":
         federation = replace(self)
+        object.__setattr__(federation, "undivided", undivided)
         object.__setattr__(federation, "dealer", dealer)
         return federation
 
@@ -175,7 +183,7 @@ class Federation:
     @property
     def folds(self) -> tuple["Federation", ...]:
         """Each fold by itself. Without folds, there is one."""
-        is_alone = not (self.other_folds or self.dealer)
+        is_alone = not (self.other_folds or self.undivided)
         return (self if is_alone else replace(self, other_folds=()), *self.other_folds)
 
     def rotations(self) -> list["Federation"]:

@@ -8,6 +8,8 @@ import torch
 from flce.clients.clients import RowClients
 from flce.core.features import Need, offers
 from flce.evaluators.federated import FederatedEvaluator
+from flce.joint.networks import NetworkPredictor, recipe_of
+from flce.joint.predictor import Predictor
 from flce.learners.learner import Learner, ModelsTrainedAlone
 from flce.models.frozen import has_large_backbone
 from flce.rounds.trained import TrainedHistory
@@ -49,6 +51,13 @@ class FederatedLearner(Learner):
                 return group.order_training_rows(models[-1 if model is None else model])[history.order]
 
         return ModelsTrainedAlone(history.scorer.concordance(models[:n]), on_training_rows)
+
+    def joint_predictor(self) -> Predictor:
+        schema = self.clients.schema
+        recipe, evaluator = recipe_of(self.training, schema, self.training.seed), self.evaluator
+        with torch.no_grad():
+            (params,) = evaluator.coordinator.play_all(np.ones((1, len(evaluator.members)), dtype=bool))
+        return NetworkPredictor.with_params(evaluator.job.model, params, schema, recipe)
 
     @property
     def trained_by_history(self) -> int:  # type: ignore[override]

@@ -1,5 +1,6 @@
 """Each coalition's model is fitted in one piece, on its members' data together."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,10 +10,12 @@ import numpy as np
 
 from flce.clients.clients import PooledData
 from flce.data.federation import Samples
+from flce.data.schema import EXAMPLE_ROWS
 from flce.evaluators.cluster.concurrency import cluster_at
 from flce.evaluators.fitted.cores import fit_on_cores
 from flce.evaluators.fitted.evaluator import FittedEvaluator, Spread
 from flce.evaluators.fitted.fitter import CoalitionData, Fitter, StackedRows, fit_coalitions
+from flce.joint.predictor import Predictor
 from flce.learners.learner import Learner, ModelsTrainedAlone
 from flce.scoring.concordance import auc_with_variance, concordance, sample_to_order
 from flce.scoring.own_metric import make_metric
@@ -65,6 +68,14 @@ class FittedLearner(Learner):
             return np.array([auc_with_variance(own, rows.targets, schema) for own, rows in pairs])
 
         return ModelsTrainedAlone(on_test_rows, on_training_rows)
+
+    def joint_predictor(self) -> Predictor:
+        fitter, table = self._fitter(), self.clients.table
+        some_rows = next(iter(table.clients.values()))
+        some_rows = some_rows.take(np.arange(EXAMPLE_ROWS) % len(some_rows))
+        problem = self._data([table.test or some_rows], fitter).joint_problem()
+        with fitter.on_one_thread(), warnings.catch_warnings(action="ignore"):  # The valuation has told them.
+            return fitter.predictor(problem, self.clients.schema, table.originals)
 
     def _spread(self) -> Spread:
         if self.settings.scheduler is None:

@@ -21,6 +21,7 @@ from flce.core.features import SourceKind
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
 from flce.evaluators.cache import Cache
+from flce.joint.predictor import NotStorable, Predictor
 from flce.rounds.history import History
 from flce.settings import Settings
 from flce.training.settings import Training
@@ -100,6 +101,10 @@ class Learner(ABC):
     @abstractmethod
     def train_alone(self) -> ModelsTrainedAlone:
         """Train a model on each client's rows. Only clients with own rows and a test set are asked."""
+
+    def joint_predictor(self) -> Predictor:
+        """Train the model of all clients, and hand it over. Raise `NotStorable` first, if that is in vain."""
+        raise NotStorable("A model of this kind has no stored form.")
 
     def history(self) -> History:
         """Return the grand coalition's rounds. Only kinds that offer `Need.ROUNDS` are asked."""

@@ -10,6 +10,8 @@ from flce.core.errors import InputError
 from flce.core.features import Need, SourceKind, offers, require
 from flce.core.progress import Progress
 from flce.evaluators.stepwise.evaluator import StepEvaluator, make_step_model
+from flce.joint.predictor import Predictor
+from flce.joint.steps import StepPredictor
 from flce.learners.learner import Learner, ModelsTrainedAlone
 from flce.settings import Settings
 
@@ -50,3 +52,7 @@ class StepwiseLearner(Learner):
             return evaluator.group.order_training_rows(models[-1 if model is None else model])[by_name]
 
         return ModelsTrainedAlone(evaluator.concordance(models[:-1]), on_training_rows)
+
+    def joint_predictor(self) -> Predictor:
+        (fitted,) = self.evaluator.fit(np.ones((1, len(self.evaluator.members)), dtype=bool))
+        return StepPredictor(self._model, fitted)

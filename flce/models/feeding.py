@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
@@ -51,6 +51,15 @@ class Feed:
         if isinstance(outputs, Mapping):
             return outputs.get("logits", outputs.get("out", outputs))
         return getattr(outputs, "logits", outputs)
+
+    def call_marking_padding(self, model: nn.Module, rows: Tensor) -> Any:
+        """As `call`, but a Hugging Face model that is given bare tokens is told which are padding."""
+        pad = getattr(getattr(model, "config", None), "pad_token_id", None)
+        if not (self.keeps_integers and hasattr(model, "get_input_embeddings") and pad is not None):
+            return self.call(model, self.typed(rows))
+        tokens = rows != pad  # Some models pad with a token that also occurs within a text.
+        mask = (tokens.cumsum(1) > 0) & (tokens.flip(1).cumsum(1).flip(1) > 0)
+        return replace(self, style="keywords").call(model, {"input_ids": rows, "attention_mask": mask.long()})
 
     def batch(self, inputs: ModelInputs, targets: Tensor) -> Any:
         """Return what a user's `training_step` is given: the rows in the form that they came in."""

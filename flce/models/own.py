@@ -55,7 +55,7 @@ def adopt(model: object, schema: Schema, lr: float) -> pl.LightningModule:
         )
     check_ties(model)
     lazy = any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers()))
-    own = _in_float32(model, schema)
+    own = in_float32(model, schema)
     if not own.training:  # Otherwise, layers that were put in evaluation mode are meant to stay in it.
         own.train()
     if lazy:
@@ -94,7 +94,7 @@ def _try_feeds(model: nn.Module, schema: Schema) -> Feed:
         return find_feed(copy_model(model).eval(), schema)[0]
 
 
-def _in_float32(model: nn.Module, schema: Schema) -> nn.Module:
+def in_float32(model: nn.Module, schema: Schema) -> nn.Module:
     """Return a copy in float32. A frozen model for tokens or dict rows stays in 16 bits, if it runs so."""
     own = copy_model(model)
     shared = shared_weights(own)

@@ -90,6 +90,7 @@ class RecordedHistory(History):
             {"strategy": training["strategy"], "strategy_assumed": manifest.strategy is None, **range_},
             learnt=self._mark_learnt,
             limit_threads=scorer.limit_threads,
+            last_predictor=lambda: scorer.predictor(self._model_after(len(manifest.rounds))),
         )
         learnt, sizes = learnt_arrays(manifest.layout), [slot.size for slot in manifest.layout]
         self._possible_statistics = possible_statistics(manifest.layout)

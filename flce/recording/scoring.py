@@ -20,6 +20,8 @@ from flce.data.columns.task_guess import guess_task
 from flce.data.federation import Federation, Samples
 from flce.data.schema import EXAMPLE_ROWS
 from flce.federated.scorer import RunnableModel, Scorer
+from flce.joint.networks import NetworkPredictor, recipe_of
+from flce.joint.predictor import NotStorable, Predictor
 from flce.models.catalogue import factory_arguments, model_factory
 from flce.models.feeding import FEED
 from flce.models.fingerprint import code_digest
@@ -69,6 +71,11 @@ class RecordingScorer(Scorer):
 
     def _score(self, params: Tensor) -> np.ndarray:
         raise InputError(self.why_unscored)
+
+    def predictor(self, params: Tensor) -> Predictor:
+        raise NotStorable(
+            "A recording holds weights, but not the torch model that they are for. Add --model."
+        )
 
 
 class FunctionScorer(RecordingScorer):
@@ -135,7 +142,8 @@ class TorchScorer(RecordingScorer):
         self._read = output_reader(model, tested.schema)
         code = code_digest(model)
         self._check_unrecorded(model, lambda: _build(training, federation, seed=1), torch.tensor(example))
-        self._model, self._device = model.to(device), device
+        self._model, self._device, self._training = model.to(device), device, training
+        self._schema_as_built = federation.schema
         arrays = model_arrays(self._model)
         self._tensors = [arrays[name] for name in self._names]
         self.buffers = [not isinstance(tensor, nn.Parameter) for tensor in self._tensors]
@@ -161,19 +169,14 @@ class TorchScorer(RecordingScorer):
     def runnable_model(self) -> RunnableModel:
         return RunnableModel(self._model, self._tensors, self._run)
 
+    @torch.no_grad()
+    def predictor(self, params: Tensor) -> Predictor:
+        recipe = recipe_of(self._training, self._schema_as_built, seed=0) | {"marks_padding": True}
+        self._load(params)
+        return NetworkPredictor(copy.deepcopy(self._model).cpu(), self.test_set.schema, recipe)
+
     def _run(self, model: nn.Module, rows: Tensor) -> Tensor:
-        """A Hugging Face model is told which tokens are padding, as it is in training."""
-        config = getattr(model, "config", None)
-        if (
-            self._feed.keeps_integers
-            and hasattr(model, "get_input_embeddings")
-            and (pad := getattr(config, "pad_token_id", None)) is not None
-        ):
-            tokens = rows != pad  # Some models pad with a token that also occurs within a text.
-            mask = (tokens.cumsum(1) > 0) & (tokens.flip(1).cumsum(1).flip(1) > 0)
-            feed = replace(self._feed, style="keywords")
-            return self._read(feed.call(model, {"input_ids": rows, "attention_mask": mask.long()}))
-        return self._read(self._feed.call(model, self._feed.typed(rows)))
+        return self._read(self._feed.call_marking_padding(model, rows))
 
     @torch.no_grad()
     def _check_unrecorded(self, model: nn.Module, build_again: Callable[[], nn.Module], rows: Tensor) -> None:
@@ -219,6 +222,10 @@ class TorchScorer(RecordingScorer):
             return np.concatenate([score(outputs) for outputs in groups])
 
     def _predict(self, params: Tensor) -> Tensor:
+        self._load(params)
+        return torch.cat([self._run(self._model, batch) for batch in self._features])
+
+    def _load(self, params: Tensor) -> None:
         pieces = params.to(self._device).split([tensor.numel() for tensor in self._tensors])
         self._check_ties(pieces)
         for i, (tensor, piece) in enumerate(zip(self._tensors, pieces, strict=True)):
@@ -227,7 +234,6 @@ class TorchScorer(RecordingScorer):
                 unchanged = torch.isclose(values, self._exact[i].float(), rtol=1e-6, atol=0)
                 values = torch.where(unchanged, self._exact[i], values.to(tensor.dtype))
             tensor.copy_(values)
-        return torch.cat([self._run(self._model, batch) for batch in self._features])
 
     def _check_ties(self, pieces: tuple[Tensor, ...]) -> None:
         for first, second in self._ties:

@@ -14,6 +14,7 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.federated.scorer import Scorer
+from flce.joint.predictor import NotStorable, Predictor
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -75,6 +76,10 @@ def _refuse_to_retrain(coalitions: np.ndarray) -> NoReturn:
     )
 
 
+def _refuse_a_predictor() -> NoReturn:
+    raise NotStorable("These rounds come with no model to run.")
+
+
 @dataclass(eq=False, repr=False)
 class History:
     """One training's clients, strategy and rounds, and what scores its models. Iterate to get the rounds.
@@ -104,6 +109,8 @@ class History:
     """It trains non-empty coalitions on their own data alone, and yields their final models in chunks."""
     client_rows: Callable[[], Sequence[Samples]] | None = None
     """It returns each client's training rows, if they are in this process."""
+    last_predictor: Callable[[], Predictor] = _refuse_a_predictor
+    """It returns the model that the last round produced, if the rounds are a recording's."""
     inspector: Inspector | None = None
     """What stands in for a torch model, where the training is a made-up one."""
 

@@ -2,7 +2,7 @@
 
 from flce.core.errors import InputError
 from flce.core.progress import collecting_warnings
-from flce.pipelines.estimate.settings import LAST_SECTIONS, PayoutSettings
+from flce.pipelines.estimate.settings import LAST_SECTIONS, Keeping, PayoutSettings
 from flce.pipelines.settings.shared import SECTIONS, Output
 from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
@@ -24,16 +24,20 @@ def estimate(values: Values) -> None:
 
 def estimate_and_show(values: Values) -> None:
     payout, output = take(values, PayoutSettings), take(values, Output).output
-    if payout.statements and not (output or take(values, Output).tracking):
+    is_saved = bool(output or take(values, Output).tracking)
+    keeping = take(values, Keeping) if is_saved else Keeping(keep_model=False)
+    if take(values, Keeping).is_asked and not is_saved:
+        raise InputError("--keep-model has nowhere to write to. Add --output FOLDER.")
+    if payout.statements and not is_saved:
         raise InputError("--statements has nowhere to write to. Add --output FOLDER.")
     from flce.pipelines.estimate.run import publish_estimate, run_estimate
     from flce.pipelines.report.notices import log_first_warnings
     from flce.pipelines.terminal.console import out, show_link
     from flce.pipelines.terminal.jobs import job, print_result
-    from flce.pipelines.terminal.valuations import show_files, show_valuation
+    from flce.pipelines.terminal.valuations import show_files, show_model, show_valuation
 
     with collecting_warnings() as warnings, job("estimate", values) as (inputs, run, progress):
-        result = run_estimate(inputs, payout, progress, warnings)
+        result = run_estimate(inputs, payout, keeping, progress, warnings)
         result = publish_estimate(result, run, output, progress)
         if values.get("live") == "flower":
             from flce.pipelines.deployment.serving import send_statements
@@ -46,6 +50,7 @@ def estimate_and_show(values: Values) -> None:
             show_files(output, statements=payout.statements)
         elif not output:
             out.print("For the report, with the reasons and the method, add --output FOLDER.")
+        show_model(result.audit.model, None if run.unsaved else output, run.id)
         show_link(run, run.link)
 
     if take(values, Output).json_:

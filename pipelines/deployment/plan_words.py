@@ -15,6 +15,12 @@ UPDATES = (
     "Your updates to each model, including one that is trained on your rows alone. Updates can show whether "
     "a known person is in your data, and those of a small site can be turned into rows like its own."
 )
+KEPT = (
+    "The operator keeps the joint model, and can use it and pass it on. It is trained on all members’ rows, "
+    "including those of yours that otherwise serve only to test models. A model can show whether a known "
+    "person was among its rows."
+)
+NOT_KEPT = "The result holds no model, and your machine refuses to train one for it."
 
 
 def plan_in_words(
@@ -28,6 +34,7 @@ def plan_in_words(
             f"The operator at {invitation.address} will work out what each member’s data adds to a model "
             f"that predicts “{own.target.name}”. You take part as {invitation.site}. The other members are "
             f"{others}.",
+            KEPT if plan.keeps_model else NOT_KEPT,
             "At the end you receive your own statement, with the fingerprint of the whole result.",
         ],
         "What is read": [*_reading(plan, file, own, policy)],

@@ -26,6 +26,7 @@ from flce.models.stepwise.catalogue import step_model_named
 from flce.pipelines.deployment.settings import Serving
 from flce.pipelines.estimate.open import with_task_of_model
 from flce.pipelines.estimate.pay import PaidResult
+from flce.pipelines.estimate.settings import Keeping
 from flce.pipelines.report.statements import Statements
 from flce.pipelines.settings.values import Values, take
 from flce.scoring.metrics.catalogue import extra_metrics
@@ -71,7 +72,8 @@ def site_plans(values: Values, sites: tuple[str, ...]) -> dict[str, SitePlan]:
     is_plain_mean = settings.strategy == "fedavg" and settings.client_fraction == 1
     stepwise = step_model_named(settings.model)
     rounds = stepwise.most_steps(pace_of(settings)) if stepwise else settings.rounds
-    most_passes = _most_models(settings, method, len(sites), table.folds) * rounds * settings.local_epochs
+    keeps_model = take(values, Keeping).is_wanted
+    most_models = _most_models(settings, method, len(sites), table.folds) + keeps_model
     return {
         site: SitePlan(
             members=sites,
@@ -82,7 +84,8 @@ def site_plans(values: Values, sites: tuple[str, ...]) -> dict[str, SitePlan]:
             dealt_folds=table.folds or FOLDS,
             training=site_training(settings),
             trains_portions=settings.half_rows or cuts_shards,
-            most_passes=most_passes,
+            keeps_model=keeps_model,
+            most_passes=most_models * rounds * settings.local_epochs,
             rounds=rounds,
             method=method.name if method else "shapley",
             exposes_updates=hold_out or not (trains_once and is_plain_mean and len(sites) > 2),

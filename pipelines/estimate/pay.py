@@ -1,6 +1,6 @@
 """From a valuation and its screening to payouts. Every command and call that pays comes through `pay`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from flce.audit.detectors.findings import Screening
 from flce.audit.detectors.screening import why_nobody_is_cleared
@@ -10,6 +10,7 @@ from flce.audit.verify.replay import traits
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
+from flce.pipelines.estimate.keeping import KeptModel
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.settings import PayoutSettings
 from flce.sources.open import open_source
@@ -23,6 +24,7 @@ class PaidResult:
     settings: PayoutSettings
     inputs: Inputs | None = None
     """What was valued, if it is at hand."""
+    model: KeptModel = field(default_factory=KeptModel)
 
 
 def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSettings, facts: Audit) -> Audit:

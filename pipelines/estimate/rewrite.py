@@ -7,10 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from flce.audit.detectors.screening import screen_record
+from flce.audit.model_facts import ModelFacts
 from flce.audit.stored import STATEMENTS, Audit, broken_seals
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
+from flce.core.folders import with_parents
 from flce.core.valuation import Valuation
+from flce.joint.files import MODEL, model_files_in
 from flce.pipelines.estimate.pay import PaidResult, pay_as_asked, require_examined
 from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.outputs.folders import RESULT_FILES, VALUATION, check_output
@@ -47,6 +50,8 @@ def rewrite_report(
             _refuse_another_valuation(folder, output)
         with results_folder(Run(), output, adding=in_place) as scratch:
             _gather(valuation, audit, folder, scratch)
+            if audit.model and audit.model.files and not in_place:
+                _copy_model(audit.model, folder, scratch)
             unfiled = audit.model_copy(update={"files": {}})
             audit = write_report(valuation, unfiled, scratch, statements=settings.statements)
     if earlier_pot not in (None, audit.pot):
@@ -73,6 +78,13 @@ def _refuse_another_valuation(folder: Path, output: Path) -> None:
         same = False
     if not same:
         raise InputError(f"{output} holds another result. Choose another --output, or move that result away.")
+
+
+def _copy_model(facts: ModelFacts, folder: Path, scratch: Path) -> None:
+    if problem := next(facts.changed_files(folder), None):
+        raise InputError(f"{problem} The record cannot make it again. Restore it, or move {MODEL} away.")
+    for path in model_files_in(folder):
+        shutil.copyfile(path, with_parents(scratch / MODEL / path.name))
 
 
 def _gather(valuation: Valuation, audit: Audit, folder: Path, scratch: Path) -> None:

@@ -11,7 +11,7 @@ from flce.core.settings import Validated
 from flce.pipelines.settings.shared import Output
 from flce.training.execution import Execution
 
-NOT_FOR_COMPARISONS = {"withhold_flagged", "statements"}
+NOT_FOR_COMPARISONS = {"withhold_flagged", "statements", "keep_model"}
 """A comparison shows what each method would pay, and is not itself a payment."""
 
 
@@ -52,9 +52,25 @@ class PayoutSettings(Validated):
         return self
 
 
+class Keeping(Validated):
+    keep_model: bool = Field(
+        True,
+        description="Train the joint model on all rows, and keep it in the result. If you give it yourself, "
+        "also a model that contains rows, such as nearest neighbours.",
+    )
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.keep_model
+
+    @property
+    def is_asked(self) -> bool:
+        return self.keep_model and "keep_model" in self.model_fields_set
+
+
 LAST_SECTIONS: dict[str, list[type[Validated]]] = {
     "Payouts": [PayoutSettings],
     "Execution": [Execution],
-    "Output": [Output],
+    "Output": [Output, Keeping],
 }
 """The options that `estimate`, `compare` and `serve` end with."""

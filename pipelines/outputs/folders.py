@@ -11,6 +11,7 @@ from flce.audit.stored import STATEMENTS
 from flce.core.errors import InputError
 from flce.core.folders import refuse_booked, replacing_files, restore_interrupted, spare_booked, with_parents
 from flce.estimators.catalogue import method_names
+from flce.joint.files import MODEL, has_model, model_files_in
 
 VALUATION, LEADERBOARD, STANDINGS = "valuation.json", "leaderboard.csv", "standings.csv"
 RESULT_FILES = (
@@ -55,12 +56,16 @@ def check_output(output: Path | None, command: str = "", methods: Iterable[str] 
         restore_interrupted(output)
     except OSError as error:
         raise InputError(f"Cannot write to --output {output}: {error.strerror}.") from None
-    if not any((output / name).exists() for name in (VALUATION, LEADERBOARD)):
-        for path in filter(Path.exists, [*(output / name for name in RESULT_FILES), *statements_in(output)]):
-            raise InputError(
-                f"{path} belongs to no result of flce, and could be overwritten. "
-                "Choose another --output, or move that file."
-            )
+    at_risk = []
+    if not (has_result := any((output / name).exists() for name in (VALUATION, LEADERBOARD))):
+        at_risk += [*(output / name for name in RESULT_FILES), *statements_in(output)]
+    if command in ("estimate", "report") and not (has_result and has_model(output)):
+        at_risk += [output / MODEL] if (output / MODEL).is_file() else model_files_in(output)
+    for path in filter(Path.exists, at_risk):
+        raise InputError(
+            f"{path} belongs to no result of flce, and could be overwritten. "
+            "Choose another --output, or move that file."
+        )
     if conflict := _other_kind(output, command, methods):
         raise InputError(
             f"{conflict}, and flce {command} would mix its own result with it. "
@@ -112,8 +117,9 @@ def replace_result(source: Path, output: Path, *, adding: bool = False) -> None:
                 earlier += statements_in(mark.parent)
             if mark.exists() and not adding:
                 earlier += [mark.with_name(name) for name in (mark.name, *COMPANIONS[mark.name])]
-    for folder in dict.fromkeys(
-        [*(path.parent for path in earlier if path.parent.name == STATEMENTS), *methods]
-    ):
+                if mark.name == VALUATION and has_model(mark.parent):
+                    earlier += model_files_in(mark.parent)
+    inner = {path.parent for path in earlier if path.parent.name in (STATEMENTS, MODEL)} - {output, *methods}
+    for folder in (*inner, *methods):
         if not folder.is_symlink() and not any(folder.iterdir()):
             folder.rmdir()

@@ -25,7 +25,7 @@ from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.estimate.logged import own_code, plain_settings
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.run import examine_and_pay
-from flce.pipelines.estimate.settings import NOT_FOR_COMPARISONS, PayoutSettings
+from flce.pipelines.estimate.settings import NOT_FOR_COMPARISONS, Keeping, PayoutSettings
 from flce.pipelines.outputs.folders import check_output
 from flce.pipelines.outputs.saving import NotSaved
 from flce.pipelines.python.results import (
@@ -137,6 +137,7 @@ def report(
     currency: str | None = None,
     withhold_flagged: bool | None = None,
     statements: bool = False,
+    keep_model: bool | None = None,
     output: Folder | None = None,
     **settings: Any,
 ) -> ReportResult:
@@ -150,6 +151,8 @@ def report(
         withhold_flagged: By default, flagged clients' amounts are held back, and nobody else gets them. True
             also holds back those of unexamined clients, and False pays everybody.
         statements: Add to the files a page for each client that shows only its own figures.
+        keep_model: By default, the joint model is trained on all rows of `source`, and kept unless it
+            contains rows. True keeps even such a model, and False trains none.
         output: A folder for the report and the record, which `flce verify` can check.
         settings: Your own `model`, `metric`, `utility` or `strategy` if the valuation used one, since code
             that a valuation names is never run. The other settings come from the valuation.
@@ -170,7 +173,8 @@ def report(
             )
     else:
         inputs = _as_valued(valuation, source, settings)
-    result = examine_and_pay(valuation, inputs, payout)
+    keeping = Keeping.parse({} if keep_model is None else {"keep_model": keep_model})
+    result = examine_and_pay(valuation, inputs, payout, keeping)
     log_first_warnings(valuation, result.audit)
     return _saved(ReportResult(result), folder)
 

@@ -13,6 +13,8 @@ from matplotlib.figure import Figure
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation, html_table
+from flce.joint.model import JointModel
+from flce.joint.stored import from_files
 from flce.pipelines.comparison.leaderboard import draw_comparison, standings_table
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison
 from flce.pipelines.estimate.pay import PaidResult
@@ -94,6 +96,14 @@ class ReportResult(Result):
     def withheld(self) -> dict[str, Decimal]:
         """What is held back from each flagged or unexamined client, whose payout is then zero."""
         return {client: Decimal(amount) for client, amount in (self._result.audit.withheld or {}).items()}
+
+    @cached_property
+    def model(self) -> JointModel:
+        """The joint model, which predicts as it does in MLflow. If there is none, the error says why."""
+        facts, files = self._result.model
+        if not files:
+            raise InputError(f"There is no model. {facts.why_none if facts else 'Give keep_model=True.'}")
+        return from_files(files)
 
     def to_html(self) -> str:
         """Return the page, as it stands in report.html."""

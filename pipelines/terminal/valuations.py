@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from flce.audit.model_facts import ModelFacts
 from flce.audit.money import total
 from flce.audit.stored import STATEMENTS, Audit
 from flce.core.text import listed, printable
 from flce.core.valuation import Valuation
+from flce.joint.files import MODEL
 from flce.pipelines.outputs.formats import in_currency, money, number_format
 from flce.pipelines.report.attendance import attendance_of, rounds_by_client
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK
@@ -42,6 +44,14 @@ def show_files(folder: Path, *, statements: bool) -> None:
     out.print(f"Report: {folder / PAGE}, with {CSV} and {WORKBOOK}.")
     if statements:
         out.print(f"Statements, one for each client: {folder / STATEMENTS}")
+
+
+def show_model(facts: ModelFacts | None, folder: Path | None, run_id: str | None) -> None:
+    if facts and facts.why_none:
+        out.print(printable(f"Model: none. {facts.why_none}"))
+    elif facts and (folder or run_id):
+        place = folder / MODEL if folder else f"runs:/{run_id}/{MODEL}"
+        out.print(printable(f"Model: {place}. {facts.trained_on}"))
 
 
 def show_flags(audit: Audit) -> None:

@@ -159,6 +159,7 @@ def test_an_approval_in_advance_holds_for_that_plan_and_server_only(joined, flce
         {"target": "ward"},
         {"hidden": 99},
         {"rounds": 21},
+        {"keep_model": True},
         {"site": ("north", "west")},
         {"address": "localhost"},
     ):
@@ -171,7 +172,7 @@ def test_the_page_for_an_officer_says_who_learns_what(files, joined, flce_error)
         digest = invited(**options)
         assert run(f"{JOIN} --print-plan plan.html --private age".split()) == 0
         text = Path("plan.html").read_text()
-        assert digest in text
+        assert digest in text and ("keeps the joint model" in text) == ("keep_model" in options)
         return text
 
     pd.read_csv(files[0]).rename(columns={"dose": "<b>dose"}).to_csv(files[0], index=False)

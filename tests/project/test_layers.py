@@ -24,7 +24,7 @@ LAYERS = [
     "core configs",
     "data",
     "models",
-    "scoring",
+    "scoring joint",
     "training",
     "engines",
     "federated",

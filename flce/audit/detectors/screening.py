@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -66,11 +66,13 @@ def screen(valuation: Valuation, subject: object, settings: Settings, progress: 
 
 
 @each_message_once()
-def value_and_screen(subject: object, settings: Settings, progress: Progress) -> tuple[Valuation, Screening]:
+def value_and_screen(
+    subject: object, settings: Settings, progress: Progress, also: Callable[[Source], None] | None = None
+) -> tuple[Valuation, Screening]:
     """Value a subject and then examine its clients.
 
     Live sites do both in the same pass over the rounds, so that they cannot tell one from the other. A site
-    could cheat in any one training, so all are examined.
+    could cheat in any one training, so all are examined. `also` is further work that shares those passes.
     """
     found: dict[int, list[Screening]] = {}
 
@@ -80,8 +82,11 @@ def value_and_screen(subject: object, settings: Settings, progress: Progress) ->
             source = open_source(subject, valued.settings, None, valued.scheduler)
             found[repeat] = _screen_folds(source, range(len(source.learners)), effects=not repeat)
 
+    def at_the_sites(valued: Source) -> None:
+        valued.scheduler.alongside([partial(task, valued) for task in (examine, also) if task])
+
     valuation = value_repeats(
-        subject, settings, progress, examine if offers(kind_of(subject), Need.SITES) else None
+        subject, settings, progress, at_the_sites if offers(kind_of(subject), Need.SITES) else None
     )
     if not found:
         return valuation, screen(valuation, subject, settings, progress)

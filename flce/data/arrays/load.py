@@ -18,6 +18,7 @@ from flce.data.columns.inference import read_target
 from flce.data.columns.task_guess import contradicts, warn_of_guessed_task
 from flce.data.encode.fit import moments
 from flce.data.federation import Federation, Samples, Weighting
+from flce.data.intake import Intake
 from flce.data.lazy import named_arrays, read_rows
 from flce.data.limits import MAX_CLASSES, check_client_count
 from flce.data.originals import Originals, UserColumns
@@ -80,8 +81,10 @@ def load_arrays(
     described, targets = _read_all_targets(scanned, opened[0].form, task, len(clients))
     samples = [Samples(rows.features, part) for rows, part in zip(scanned.values(), targets, strict=True)]
     frames = _frames(sources)
+    if titles := next(([*map(str, frame)] for frame in frames.values()), None):
+        intake = (described.intake or Intake()).model_copy(update={"titles": tuple(titles)})
+        described = replace(described, intake=intake)
     if not as_is:
-        titles = next(([*map(str, frame)] for frame in frames.values()), None)
         compare_arrays(scanned, described, targets, titles, says_multiclass=task == "multiclass")
     if described.originals and len(frames) == len(sources):
         columns = UserColumns(partial(pd.concat, [*frames.values()], ignore_index=True))
@@ -155,13 +158,13 @@ def _read_all_targets(
         return replace(described, form=form), targets
     inputs = named_arrays(read_rows(first.features, np.arange(min(8, len(first.targets))))).values()
     are_inputs = any(_repeats(first.targets[:8], field) for field in inputs)
-    targets, task, width = read_array_targets(given, task, n_clients, are_inputs=are_inputs)
+    targets, task, width, amounts = read_array_targets(given, task, n_clients, are_inputs=are_inputs)
     if task not in ARRAY_METRICS:
         classes = tuple(map(str, range(width)))
         return Federation({}, None, task, classes, form=replace(form, one_hot=width)), targets
     if task == "segmentation":
         _check_one_channel(first)
-    return Federation({}, None, task, form=form, target_width=width), targets
+    return Federation({}, None, task, form=form, target_width=width, intake=Intake(targets=amounts)), targets
 
 
 def _repeats(labels: np.ndarray, field: np.ndarray) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.core.tasks import AnyTask, ArrayTask
+from flce.data.intake import Moments
 
 UNLABELLED = 255
 """In a mask, this value and negative ones mark pixels that count in no loss and no metric."""
@@ -20,6 +21,8 @@ class ArrayTargets(NamedTuple):
     task: AnyTask
     width: int
     """The outputs that a row needs, or each of its positions. For one-hot rows, the number of classes."""
+    moments: Moments | None = None
+    """How amounts were standardised."""
 
 
 def read_array_targets(
@@ -112,8 +115,10 @@ def _one_hot(parts: TargetsByHolder, task: AnyTask) -> ArrayTargets:
 def _amounts(parts: TargetsByHolder, n_training: int) -> ArrayTargets:
     training = np.concatenate(list(parts.values())[:n_training], dtype=float)
     mean, scale = training.mean(axis=0), training.std(axis=0)
-    scaled = [((part - mean) / np.where(scale > 0, scale, 1)).astype(np.float32) for part in parts.values()]
-    return ArrayTargets(scaled, "multioutput", mean.size)
+    scale = np.where(scale > 0, scale, 1)
+    scaled = [((part - mean) / scale).astype(np.float32) for part in parts.values()]
+    moments = Moments(means=tuple(mean.ravel().tolist()), scales=tuple(scale.ravel().tolist()))
+    return ArrayTargets(scaled, "multioutput", mean.size, moments)
 
 
 def _labels(parts: TargetsByHolder) -> tuple[list[np.ndarray], int]:

@@ -15,6 +15,7 @@ import numpy as np
 from flce.core.errors import InputError, choose
 from flce.data.builtin.download import fetch
 from flce.data.federation import Samples
+from flce.data.intake import Moments
 
 Images = tuple[Samples, Samples, tuple[str, ...]]
 
@@ -76,9 +77,15 @@ def load_images(name: str) -> Images:
     return _read(name, tuple(paths), tuple((path.stat().st_mtime_ns, path.stat().st_size) for path in paths))
 
 
+def pixel_moments(name: str) -> Moments:
+    """Return those of each channel, for pixels from 0 to 255."""
+    means, scales = (tuple((255 * np.array(values, np.float32)).tolist()) for values in _MOMENTS[name])
+    return Moments(means=means, scales=scales)
+
+
 def standardise(samples: Samples, name: str) -> Samples:
     """Scale pixels by fixed constants, so that one client's features never depend on another's images."""
-    mean, deviation = (255 * np.array(values, np.float32)[:, None, None] for values in _MOMENTS[name])
+    mean, deviation = (np.array(values, np.float32)[:, None, None] for _, values in pixel_moments(name))
     features = samples.features - mean
     features /= deviation
     return replace(samples, features=features)

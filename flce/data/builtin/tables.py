@@ -32,6 +32,8 @@ SHA256 = {
     "wine": "30da8547260f3f9aab65855d45bd89d0a6b61bc987b80a3fcd3dc2aef624071d",
 }
 """Of the members read from each archive, one after another."""
+ZERO_IS_MISSING = {"heart": ["chol", "trestbps"]}
+"""By data set, the columns in which 0 stands for a value that was not measured."""
 
 _SQUARES = [
     f"{row}-{column}" for row in ("top", "middle", "bottom") for column in ("left", "middle", "right")
@@ -104,7 +106,7 @@ def heart() -> Table:
     tables = _uci("heart", "45/heart+disease.zip", members, names=names.split(","))
     for table in tables:
         table["disease"] = np.where(table["disease"] > 0, "present", "absent")
-        table[["chol", "trestbps"]] = table[["chol", "trestbps"]].replace(0, np.nan)
+        table[ZERO_IS_MISSING["heart"]] = table[ZERO_IS_MISSING["heart"]].replace(0, np.nan)
     settings = TableSettings(target="disease", categorical=("cp", "restecg", "slope", "thal"))
     return parse_tables(dict(zip(members, tables, strict=True)), settings, names=list(hospitals))
 

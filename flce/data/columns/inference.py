@@ -290,13 +290,15 @@ def read_words(name: str, parts: CellsByTable, minus_is_label: bool | None = Non
     return Variable(name, "category", recoded, tuple(shown[key] for key in position))
 
 
-def read_embedded(name: str, parts: CellsByTable, encoder: str, medium: Medium) -> Variable:
+def read_embedded(
+    name: str, parts: CellsByTable, encoder: str, medium: Medium, may_be_empty: bool = False
+) -> Variable:
     """Read texts, or the paths of images. They are embedded once it is known which rows are used."""
     cells = text_of(parts)
     if medium == "text":
         cells = cells.map(tidy_text)
     codes, levels = pd.factorize(cells.mask(cells.eq("")))
-    if levels.empty:
+    if levels.empty and not may_be_empty:
         raise InputError(f"Column {name!r} of {next(iter(parts))} is empty. Check --{medium}.")
     return Variable(name, "embedded", codes, tuple(levels), embedder=find_embedder(encoder, medium))
 

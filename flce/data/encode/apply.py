@@ -1,6 +1,7 @@
 """Reading tables as an encoding says: that of live clients, or that of an earlier period."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,31 @@ from flce.data.columns.inference import (
     read_words,
 )
 from flce.data.columns.row_facts import Tables, find_column, read_survival_times
-from flce.data.encode.features import encode_features
+from flce.data.encode.features import encode_features, encoder_of
 from flce.data.encode.saved import AFRESH
 from flce.data.encoding import EmbeddedEncoding, Encoding, NumberEncoding, SavedEncoding
 from flce.data.federation import Samples
+from flce.data.intake import Intake
 from flce.data.read.cells import CellsByTable, joined, numbers_of
 from flce.data.read.workbooks import ERRORS_IN_FEATURE, ERRORS_IN_TARGET, check_no_errors
+from flce.data.settings import TableSettings
+
+
+def intake_of(encoding: Encoding, settings: TableSettings) -> Intake:
+    """A recoding of one site can apply to new rows only if a column names each row's site."""
+    recode = tuple(each for each in settings.recode if each.site is None or settings.client_column)
+    embedded = (column for column in encoding.columns if column.kind == "embedded")
+    encoder = next(map(encoder_of, embedded), None) if settings.encoder else None
+    if settings.encoder and (folder := Path(settings.encoder).expanduser()).is_dir():
+        encoder = str(folder.absolute())
+    return Intake(
+        encoding=encoding,
+        missing=settings.missing,
+        recode=recode,
+        client_column=settings.client_column,
+        decimal=settings.decimal,
+        encoder=encoder,
+    )
 
 
 def encode_rows(
@@ -69,7 +89,7 @@ def read_features_as(
         if isinstance(feature, NumberEncoding):
             variable = Variable(name, "number", joined(numbers_of(parts, decimal), STRAY_IN_FEATURE))
         elif isinstance(feature, EmbeddedEncoding):
-            variable = _read_embedded(name, parts, feature, encoder)
+            variable = read_embedded_as(name, parts, feature, encoder)
         else:
             variable = _read_labels(name, parts, feature.labels, feature.are_codes, decimal)
         features.append((variable, parts))
@@ -116,10 +136,15 @@ def _read_labels(
     return read_words(name, parts, minus_is_label="+" in labels or "-" in labels)
 
 
-def _read_embedded(
-    name: str, parts: CellsByTable, feature: EmbeddedEncoding, encoder: str | None
+def read_embedded_as(
+    name: str,
+    parts: CellsByTable,
+    feature: EmbeddedEncoding,
+    encoder: str | None,
+    *,
+    may_be_empty: bool = False,
 ) -> Variable:
-    variable = read_embedded(name, parts, encoder, feature.medium) if encoder else None
+    variable = read_embedded(name, parts, encoder, feature.medium, may_be_empty) if encoder else None
     if variable is None or variable.embedder is None or variable.embedder.digest != feature.digest:
         raise InputError(
             f"The encoding embeds {name!r} with another encoder, or another version of {encoder or 'it'}. "

@@ -71,6 +71,11 @@ def embedded_column(name: str, feature: EmbeddedEncoding, encoder: str, missing:
     return Column(name, "embedded", feature.width, missing, f"{feature.medium}, by {encoder}")
 
 
+def encoder_of(column: Column) -> str:
+    """Return the name that `embedded_column` was given. It has the commit of a model from the hub."""
+    return column.detail.partition(", by ")[2]
+
+
 def _group_rare_labels(counts: np.ndarray) -> np.ndarray:
     """Lay the features out as: the commonest labels, all other labels, then missing."""
     positions = np.where(counts > 0, KEPT_LABELS, -1)

@@ -8,8 +8,9 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.data.attacks.settings import attack_as_set
 from flce.data.builtin.catalogue import IMAGE_DATASETS, dataset_config
-from flce.data.builtin.tables import builtin_table
+from flce.data.builtin.tables import ZERO_IS_MISSING, builtin_table
 from flce.data.federation import UNNAMED, Federation, Weighting
+from flce.data.intake import Intake
 from flce.data.load.settings import DataSettings
 from flce.data.read.files import check_test_order, file_stem
 from flce.data.settings import Partition
@@ -36,8 +37,9 @@ def load_federation(settings: DataSettings, seed: int, *, needs_test: bool = Tru
             federation = _image_federation(settings.dataset, settings, seed)
         else:
             table = builtin_table(settings.dataset, explain_by=settings.explain_by)
+            codes = tuple(f"{column}=0" for column in ZERO_IS_MISSING.get(settings.dataset, ()))
             federation = in_every_fold(
-                federate(table, settings, seed, hold_out=True),
+                federate(table, settings.model_copy(update={"missing": codes}), seed, hold_out=True),
                 partial(replace, encoding=None, originals=None),
             )
         name, defaults = settings.dataset, dataset_config(settings.dataset).defaults
@@ -77,7 +79,7 @@ def load_dataset(
 
 def _image_federation(name: str, settings: DataSettings, seed: int) -> Federation:
     """Split the official training images, and test on the official test images or the clients' own."""
-    from flce.data.builtin.images import load_images, standardise
+    from flce.data.builtin.images import load_images, pixel_moments, standardise
 
     train, test, classes = load_images(name)
     rows = sample(np.arange(len(train)), settings.max_rows, seed)
@@ -85,7 +87,7 @@ def _image_federation(name: str, settings: DataSettings, seed: int) -> Federatio
         test = test.take(sample(np.arange(len(test)), max(MIN_TEST_IMAGES, len(rows) // 5), seed))
     dealt = partition_as_set(rows, train.targets, settings, seed)
     clients = {client: standardise(train.take(own), name) for client, own in dealt.items()}
+    federation = Federation(clients, None, "multiclass", classes, intake=Intake(channels=pixel_moments(name)))
     if settings.weighting is not None:
-        federation = Federation(clients, None, "multiclass", classes)
         return with_hold_out(federation, seed, weighting=settings.weighting, folds=settings.folds)
-    return Federation(clients, standardise(test, name), "multiclass", classes)
+    return replace(federation, test=standardise(test, name))

@@ -34,7 +34,7 @@ def mended(
     for position, (key, (_, cells)) in enumerate(zip(keys, table.items(), strict=True)):
         if key == client_key or key in map(header_key, ids):
             continue
-        if codes := _codes_for(key, settings.missing):
+        if codes := codes_for(key, settings.missing):
             cells = without_codes(cells, codes, decimal)
         for recode in (each for each in settings.recode if header_key(each.column) == key):
             rows = np.ones(len(cells), bool) if recode.site is None else sites.eq(recode.site).to_numpy()
@@ -59,7 +59,7 @@ def check_recodes(settings: TableSettings, sites: Collection[str], columns: Coll
             )
 
 
-def _codes_for(key: str, missing: Collection[str]) -> list[str]:
+def codes_for(key: str, missing: Collection[str]) -> list[str]:
     """A code holds for all columns, and one that is written as COLUMN=CODE for that column."""
     named = (code.rpartition("=") for code in missing)
     return [*missing, *(code for column, _, code in named if column and header_key(column) == key)]

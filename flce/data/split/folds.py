@@ -41,10 +41,13 @@ def as_folds(federations: Iterable[Federation]) -> Federation:
 
 
 def in_every_fold(federation: Federation, change: Change) -> Federation:
-    """Make the same change to each fold, and to those that are dealt later."""
+    """Make the same change to each fold, and to those that are made later from all rows."""
     changed = as_folds([change(fold) for fold in federation.folds])
-    return changed.with_dealer(partial(_changed, federation.dealer, change)) if federation.dealer else changed
+    if federation.undivided is None:
+        return changed
+    dealer = federation.dealer and partial(_changed, federation.dealer, change)
+    return changed.with_all_rows(partial(_changed, federation.undivided, change), dealer)
 
 
-def _changed(dealer: Callable[[Deal], Federation], change: Change, deal: Deal) -> Federation:
-    return in_every_fold(dealer(deal), change)
+def _changed(make: Callable[..., Federation], change: Change, *deal: Deal) -> Federation:
+    return in_every_fold(make(*deal), change)

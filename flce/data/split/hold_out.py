@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -47,7 +48,8 @@ def with_hold_out(
     held_out = as_folds(
         with_test_parts(replace(split, clients=taken(kept)), taken(held), weighting) for kept, held in splits
     )
-    return held_out.with_dealer(Dealer(held_out, dict(clients).copy, tuple(clients)))
+    undivided = partial(replace, held_out, clients=clients, other_folds=())
+    return held_out.with_all_rows(undivided, Dealer(held_out, dict(clients).copy, tuple(clients)))
 
 
 def count_untested(splits: Sequence[Split]) -> dict[str, int]:

@@ -9,6 +9,7 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.data.columns.groups import check_shared_ids, count_parted, count_parted_ids, warn_of_shared_groups
 from flce.data.columns.slices import slice_rows
+from flce.data.encode.apply import intake_of
 from flce.data.encode.fit import Table, encode, fit_encoding
 from flce.data.encode.saved import AFRESH, encodings_by_fold, warn_of_other_test_set, warn_of_untested
 from flce.data.encoding import Encoding, SavedEncoding
@@ -63,6 +64,7 @@ def _federate(
             held_out=is_random,
             untested_rows=count_untested(folds),
             explain_by=explained.name if explained else None,
+            intake=intake_of(encoding, settings),
         )
         for (clients, tests), encoding in zip(folds, encodings, strict=True)
     )
@@ -73,11 +75,20 @@ def _federate(
         tested_clients=tuple(sorted(tested)) if holds_out else (),
     )
     federation = as_folds([replace(first, encoding=saved), *others])
-    if not is_random:
+    if not holds_out:
         return federation
     all_rows = partial(_all_rows, table, folds[0], encodings[0])
     holders = tested or dict.fromkeys(name for side in folds[0] for name in side)
-    return federation.with_dealer(Dealer(first, all_rows, tuple(holders)))
+    undivided = partial(_undivided, first, table, settings, seed, encodings[0])
+    return federation.with_all_rows(undivided, Dealer(first, all_rows, tuple(holders)) if is_random else None)
+
+
+def _undivided(
+    fold: Federation, table: Table, settings: FederationSettings, seed: int, encoding: Encoding
+) -> Federation:
+    """Simulated clients are dealt afresh, since the rows that were held out may have belonged to none."""
+    ((clients, _),) = _split(table, settings, seed, holds_out=False, tested=())
+    return replace(fold, clients=encode(table, clients, {}, None, None, encoding).clients)
 
 
 def _all_rows(table: Table, split: Split, encoding: Encoding) -> dict[str, Samples]:

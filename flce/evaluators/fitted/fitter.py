@@ -21,6 +21,9 @@ import pandas as pd
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.data.federation import Samples, join_rows
+from flce.data.originals import Originals
+from flce.data.schema import Schema
+from flce.joint.predictor import NotStorable, Predictor
 
 _fitting = threading.Lock()  # Random generators, thread limits and warning filters are the process's own.
 
@@ -56,6 +59,10 @@ class Fitter(ABC):
     def outputs(self, problem: Problem) -> np.ndarray:
         """Fit a new model, and return its logits or predictions (test rows, outputs)."""
 
+    def predictor(self, problem: Problem, schema: Schema, originals: Originals | None) -> Predictor:
+        """Fit a new model, and hand it over."""
+        raise NotStorable("A model of this kind has no stored form.")
+
     @abstractmethod
     def on_one_thread(self) -> AbstractContextManager[Any]:
         """Keep the fits in this block to one core, and leave the process's settings as they were."""
@@ -74,6 +81,10 @@ class CoalitionData(ABC):
     @abstractmethod
     def problem(self, coalition: np.ndarray) -> Problem:
         """Return fresh arrays, which a model is free to change."""
+
+    def joint_problem(self) -> Problem:
+        """Return that of all members, with the features in the order of the encoding."""
+        return self.by_digest().problem(np.ones(len(self.members), bool))
 
     def by_digest(self) -> Self:
         """Sort the members, so that a model's data has one order, whatever they are called or listed as."""
@@ -161,6 +172,10 @@ class JoinedColumns(CoalitionData):
         tests = [self.tests[name] for name in compress(self.members, coalition)]
         features, test = (np.hstack([rows.features for rows in side]) for side in (held, tests))
         return Problem(features, held[0].targets.copy(), test)
+
+    def joint_problem(self) -> Problem:
+        by_name = replace(self, members=dict(sorted(self.members.items())))
+        return by_name.problem(np.ones(len(self.members), bool))
 
     @property
     def shared_digest(self) -> str:

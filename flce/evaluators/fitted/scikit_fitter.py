@@ -10,12 +10,17 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import ThreadpoolController
 
 from flce.core.errors import InputError
 from flce.core.tasks import AnyTask
 from flce.core.user_code import blame
+from flce.data.originals import Originals
+from flce.data.schema import Schema
 from flce.evaluators.fitted.fitter import Fitter, Problem
+from flce.joint.predictor import Predictor
+from flce.joint.scikit import ScikitPredictor, frame_columns
 
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 """A model's probabilities are raised to this, as in scikit-learn's log_loss. A sure mistake costs 36."""
@@ -39,6 +44,14 @@ class Amounts(NamedTuple):
         return (amounts - self.mean) / self.scale
 
 
+class Classified(NamedTuple):
+    model: Any
+    names: dict[int, Any]
+    """What the model was told that each class is called, by the class's number."""
+    logits: np.ndarray
+    """(test rows, held classes)."""
+
+
 @dataclass(frozen=True, eq=False)
 class ScikitFitter(Fitter):
     estimator: Any
@@ -58,7 +71,7 @@ class ScikitFitter(Fitter):
 
     def outputs(self, problem: Problem) -> np.ndarray:
         if self.task == "regression":
-            targets = self.amounts.restored(problem.targets) if self.amounts else problem.targets
+            targets = self._amounts_to_learn(problem)
             with blame(f"Fitting {self._name}", REMEDY):
                 predicted = self._predict(self._fit(problem.features, targets), problem.test, 1)
             return self.amounts.standardised(predicted) if self.amounts else predicted
@@ -67,9 +80,27 @@ class ScikitFitter(Fitter):
             logits = np.zeros((len(problem.test), 1))
         else:
             with blame(f"Fitting {self._name}", REMEDY):
-                logits = self._classify_somehow(problem, held)
+                logits = self._classify_somehow(problem, held).logits
         logits = self._with_all_classes(logits, held, len(problem.targets))
         return np.diff(logits, axis=1) if self.task == "binary" else logits
+
+    def predictor(self, problem: Problem, schema: Schema, originals: Originals | None) -> Predictor:
+        features, frame, names = problem.features, [], []
+        if isinstance(features, pd.DataFrame) and originals and originals.columns:
+            frame = frame_columns(features, unlisted=originals.columns.left_out)
+        example = features[:CHECKED_ROWS].copy()
+        with blame(f"Fitting {self._name}", REMEDY):
+            if self.task == "regression":
+                model = self._fit(features, self._amounts_to_learn(problem))
+            else:
+                held = np.flatnonzero(np.bincount(problem.targets))
+                model, named, _ = self._classify_somehow(problem._replace(test=example.copy()), held)
+                names = [*named.items()]
+        details = {"method": self.method, "frame": frame, "names": names, "in_units": bool(self.amounts)}
+        return ScikitPredictor(model, schema, details, example)
+
+    def _amounts_to_learn(self, problem: Problem) -> np.ndarray:
+        return self.amounts.restored(problem.targets) if self.amounts else problem.targets
 
     @contextmanager
     def on_one_thread(self) -> Iterator[None]:
@@ -96,8 +127,8 @@ class ScikitFitter(Fitter):
         model.fit(features, targets, **further)
         return model
 
-    def _classify_somehow(self, problem: Problem, held: np.ndarray) -> np.ndarray:
-        """Return logits (test rows, held classes), from the first way of fitting that the model accepts.
+    def _classify_somehow(self, problem: Problem, held: np.ndarray) -> Classified:
+        """Fit the model in the first way that it accepts.
 
         XGBoost wants classes numbered with no gap, and settings such as `num_class` want every class. Each
         that is lacking then gets a copy of one row, with no weight if the model takes weights.
@@ -118,7 +149,9 @@ class ScikitFitter(Fitter):
             further = {"sample_weight": 1.0 * (np.arange(len(rows)) < n_rows)} if has_weights else {}
             try:
                 model = self._fit(features, labels[np.append(problem.targets, lacking)], **further)
-                return self._classify(model, problem, labels[classes])[:, np.isin(classes, held)]
+                logits = self._classify(model, problem, labels[classes])[:, np.isin(classes, held)]
+                names = dict(zip(classes.tolist(), labels[classes].tolist(), strict=True))
+                return Classified(model, names, logits)
             except MemoryError:
                 raise
             except Exception as error:  # Each library has errors of its own.

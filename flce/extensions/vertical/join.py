@@ -59,6 +59,8 @@ class Join:
     """The client of each feature that is not ignored."""
     people: dict[str, int]
     target_holder: str
+    titles: dict[str, list[str]]
+    """By client, its columns that the user did not leave out."""
 
 
 def join_tables(
@@ -101,11 +103,12 @@ def join_tables(
     rows, tested = _split_off_test(target, test, positions)
     facts = _read_facts(clients, holder, places, settings, target)
     table = Table(features, target, task, rows, {JOINED: rows}, tested, facts=facts)
+    titles = {name: [each.name for each in own if each.reason != ASKED] for name, own in read.items()}
     if not any(feature.kind == "embedded" for feature in features):
         given = {n: user_columns(parsed[n], {t.where: t.cells}, t.types) for n, t in clients.items()}
-        titles = {name: [each.name for each in own if each.reason != ASKED] for name, own in read.items()}
         table = replace(table, user_columns=joined_columns(given, titles, places))
-    return Join(table, owners, {name: int(np.sum(own != ABSENT)) for name, own in places.items()}, holder)
+    people = {name: int(np.sum(own != ABSENT)) for name, own in places.items()}
+    return Join(table, owners, people, holder, titles)
 
 
 def _check_named_columns(clients: Mapping[str, ClientTable], settings: TableSettings) -> None:

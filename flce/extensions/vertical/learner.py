@@ -9,11 +9,14 @@ import torch
 
 from flce.core.errors import InputError
 from flce.data.federation import Samples
+from flce.data.originals import Originals
 from flce.data.schema import EXAMPLE_ROWS, Schema
 from flce.engines.catalogue import choose_engine
 from flce.evaluators.fitted.fitter import Fitter, Problem
 from flce.federated.coordinator import Coordinator
 from flce.federated.pooled_group import PooledGroup
+from flce.joint.networks import NetworkPredictor, recipe_of
+from flce.joint.predictor import Predictor
 from flce.learners.fitted import FittedLearner
 from flce.training.execution import Execution
 from flce.training.job import Job, make_job
@@ -35,6 +38,17 @@ class TorchFitter(Fitter):
     start_seconds = 5.0
 
     def outputs(self, problem: Problem) -> np.ndarray:
+        clients, params = self._train(problem)
+        with torch.no_grad():
+            test = Samples(problem.test, np.zeros(len(problem.test), problem.targets.dtype))
+            return np.asarray(clients.engine.predict(params, test)[0].cpu().numpy())
+
+    def predictor(self, problem: Problem, schema: Schema, originals: Originals | None) -> Predictor:
+        recipe = recipe_of(self.training, schema, self.training.seed)
+        clients, params = self._train(problem)
+        return NetworkPredictor.with_params(clients.job.model, params[0], schema, recipe)
+
+    def _train(self, problem: Problem) -> tuple[PooledGroup, torch.Tensor]:
         schema = replace(self.schema, example=problem.features.take(range(EXAMPLE_ROWS), axis=0, mode="wrap"))
         try:
             job = make_job(schema, self.training, self.execution)
@@ -45,9 +59,7 @@ class TorchFitter(Fitter):
             ) from error
         clients = PooledGroup(job, {"": Samples(problem.features, problem.targets)}, self.execution.engine)
         with torch.no_grad():
-            params = Coordinator(clients).play_all(np.ones((1, 1), dtype=bool))
-            test = Samples(problem.test, np.zeros(len(problem.test), problem.targets.dtype))
-            return np.asarray(clients.engine.predict(params, test)[0].cpu().numpy())
+            return clients, Coordinator(clients).play_all(np.ones((1, 1), dtype=bool))
 
     def on_one_thread(self) -> AbstractContextManager[None]:
         return torch_threads(1)

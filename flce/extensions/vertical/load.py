@@ -21,6 +21,7 @@ from flce.extensions.vertical.clients import VerticalClients
 from flce.extensions.vertical.federation import VerticalFederation
 from flce.extensions.vertical.join import ClientTable, join_tables
 from flce.extensions.vertical.keys import joint_key
+from flce.extensions.vertical.user_frame import joined_intake
 from flce.sources.open import clients_of
 
 NOT_VERTICAL = {
@@ -110,5 +111,6 @@ def _load(
     parts = settings.model_copy(update={"ignore": (*settings.ignore, *(keys if keys[1:] else ()))})
     join = join_tables(clients, key, parts, None if test is None else read(test, "the test set", ""))
     joined = federate(join.table, settings, seed, hold_out=hold_out)
-    joined = in_every_fold(joined, partial(replace, name="vertical"))
+    intake = joined.intake and joined_intake(joined.intake, join.titles, settings)
+    joined = in_every_fold(joined, partial(replace, name="vertical", intake=intake))
     return VerticalFederation(joined, join.owners, join.people, join.target_holder)

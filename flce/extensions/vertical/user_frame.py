@@ -2,26 +2,53 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from flce.data.intake import Intake
 from flce.data.originals import UserColumns
+from flce.data.read.headers import header_key
+from flce.data.read.mending import codes_for
+from flce.data.recode import Recode
+from flce.data.settings import TableSettings
+
+
+def joined_titles(titles: Mapping[str, list[str]]) -> dict[str, dict[str, str]]:
+    """Name each client's columns in the joined table. A title that several use becomes CLIENT: TITLE."""
+    uses = Counter(header_key(title) for own in titles.values() for title in own)
+    return {
+        client: {title: f"{client}: {title}" if uses[header_key(title)] > 1 else title for title in own}
+        for client, own in titles.items()
+    }
+
+
+def joined_intake(intake: Intake, titles: Mapping[str, list[str]], settings: TableSettings) -> Intake:
+    """Have a model read the joined table. Each client's recodings apply to its own columns there."""
+    assert intake.encoding is not None
+    names, recode = {}, []
+    for client, own in joined_titles(titles).items():
+        for title, name in own.items():
+            names[f"{client}: {title}"], key = name, header_key(title)
+            if codes := codes_for(key, settings.missing):
+                recode.append(Recode(column=name, missing=tuple(codes)))
+            of_column = (each for each in settings.at_site(client).recode if header_key(each.column) == key)
+            recode += [each.model_copy(update={"column": name}) for each in of_column]
+    columns = tuple(replace(each, name=names.get(each.name, each.name)) for each in intake.encoding.columns)
+    encoding = intake.encoding.model_copy(update={"columns": columns})
+    return intake.model_copy(update={"encoding": encoding, "missing": (), "recode": tuple(recode)})
 
 
 def joined_columns(
     columns: Mapping[str, UserColumns], titles: Mapping[str, list[str]], places: Mapping[str, np.ndarray]
 ) -> UserColumns:
-    """Join the columns in the order of the clients. A title that several clients use becomes CLIENT: TITLE.
+    """Join the columns in the order of the clients.
 
     `places` has each person's position in each client's table, or one that is not in it.
     """
-    uses = Counter(title for own in titles.values() for title in own)
-    names = {
-        client: {title: f"{client}: {title}" if uses[title] > 1 else title for title in titles[client]}
-        for client in columns
-    }
+    names = joined_titles({client: titles[client] for client in columns})
     return UserColumns(
         partial(_frame, columns, names, places),
         tuple(names[client][title] for client, own in columns.items() for title in own.left_out),

@@ -26,7 +26,7 @@ from flce.data.split.portions import Portion
 from flce.scoring.sites.divisions import BlockPlan
 from flce.training.settings import Training
 
-PROTOCOL = 4
+PROTOCOL = 5
 MOST_MESSAGE_BYTES = 2**30
 MOST_HEADER_BYTES = 2**24
 MOST_SLICES = 200
@@ -58,6 +58,8 @@ class StackTask(_Part):
     """Without one, the folds are those that the client described."""
     fold: NonNegativeInt = 0
     portion: Portion = None
+    is_joint: bool = False
+    """Whether this trains the model that the operator keeps, on the rows that are held out too."""
     round: NonNegativeInt = 0
     sums: bool = False
     """Whether scores come with the counts that pooling them by rows needs."""
@@ -148,6 +150,8 @@ class Limits(_Part):
     max_models: PositiveInt | None = None
     passes_left: NonNegativeInt | None = None
     min_part_rows: PositiveInt = 1
+    caps_work: bool = False
+    """Whether the site has set a limit of its own, and not only that of the plan."""
 
 
 class Reply(_Part):

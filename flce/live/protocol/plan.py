@@ -28,6 +28,8 @@ class SitePlan(Checked):
     """The one number of folds into which the rows may be dealt afresh."""
     training: dict[str, Any]
     trains_portions: bool
+    keeps_model: bool = False
+    """Whether the operator keeps a joint model, for which the site trains on all its rows."""
     most_passes: PositiveInt
     rounds: PositiveInt
     method: str
@@ -51,6 +53,7 @@ class SitePlan(Checked):
             "folds": all(deal.folds == self.dealt_folds for deal in deals),
             "training": all(map(self._trains_as_planned, request.tasks)),
             "parts of the rows": self.trains_portions or not any(task.portion for task in request.tasks),
+            "joint model": self.keeps_model or not any(task.is_joint for task in request.tasks),
         }
         return next((what for what, holds in agrees.items() if not holds), None)
 

@@ -33,7 +33,11 @@ class SiteAsker:
         self.members = sorted(federation.members(), key=lambda member: (member.digest, member.name))
         self._names = [member.name for member in self.members]
         self._details: dict[str, Any] = {"training": settings, "layout": layout, "metric": site_metric(extra)}
-        self._details |= {"deal": federation.deal, "fold": federation.fold}
+        self._details |= {
+            "deal": federation.deal,
+            "fold": federation.fold,
+            "is_joint": federation.is_undivided,
+        }
 
     def capacity(self, model_bytes: int) -> int:
         """Return how many models fit in a message, and their reports in its reply."""

@@ -11,6 +11,7 @@ from flce.core.game import Profiles
 from flce.core.progress import Progress
 from flce.core.user_code import resolve
 from flce.data.federation import Deal, rows_over_folds
+from flce.data.intake import Intake
 from flce.data.profiles import n_label_groups
 from flce.data.sites.checks import sites_have_extreme_targets
 from flce.data.sites.description import Description
@@ -53,6 +54,13 @@ class LiveClients(RowClients):
 
     def dealt(self, deal: Deal) -> Self:
         return type(self)(self.federation.dealt(deal))
+
+    def undivided(self) -> Self:
+        return type(self)(self.federation.undivided())
+
+    @property
+    def intake(self) -> Intake:
+        return self.federation.intake
 
     def describe(self) -> dict[str, Any]:
         federation, untested = self.federation, np.zeros(len(self.names))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from flce.core.digests import digest
 from flce.core.lockstep import Lockstep
 from flce.core.paths import cache_dir
+from flce.data.encode.apply import intake_of
 from flce.data.encode.saved import read_encoding, warn_of_other_test_set
 from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.federation import Deal, Weighting
@@ -73,6 +74,9 @@ class LiveFederation:
         self._dealt: dict[Deal, list[dict[str, Holdings]]] = {}
         """The holdings of each deal that the sites were asked about, by fold and site."""
         self.trainees = {name: Trainee(name) for name in self.holdings}
+        self.is_undivided = False
+        """Whether the trainees also train on the rows that they hold out."""
+        self.intake = intake_of(self._encodings[0], table)
         self.explain_by = table.explain_by
         self.could_rotate = hold_out and table.latest is None and not has_test_files
         self.connection.digests = {
@@ -125,7 +129,10 @@ class LiveFederation:
         for name, (site, portion) in self.trainees.items():
             held = self.holdings[site]
             n_rows, rows_digest = held.n_rows, held.rows_digest
-            if isinstance(portion, Half):
+            if self.is_undivided:
+                n_rows += 0 if self.descriptions[site].has_test_file else held.n_test_rows
+                rows_digest = digest(rows_digest, "undivided")
+            elif isinstance(portion, Half):
                 n_rows, rows_digest = held.n_half_rows, held.half_digest
             elif portion is not None:
                 n_rows, rows_digest = portion.rows, digest(rows_digest, portion.model_dump())
@@ -134,6 +141,12 @@ class LiveFederation:
 
     def other_folds(self) -> list[Self]:
         return [] if self.fold else [self.view(fold, self.trainees) for fold in range(1, self.n_folds)]
+
+    def undivided(self) -> Self:
+        """Return the same sites with all their rows to train on. They need not be asked anything for that."""
+        other = self.view(0, self.trainees)
+        other.is_undivided, other.n_folds = True, 1
+        return other
 
     def dealt(self, deal: Deal) -> Self:
         """Return the same sites in the first fold of a deal. Seeds that run side by side ask together."""

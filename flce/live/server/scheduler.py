@@ -32,6 +32,8 @@ class LiveScheduler(SideBySide):
         super().__init__(federation.lockstep, Progress(), SEEDS_AT_ONCE, size)
         self._federation, self._settings, self._overall_progress = federation, settings, progress
         self._repeats = settings.repeats
+        # A site that refuses a message ends the valuation. After the valuation, it ends only the other work.
+        self.has_room = not any(limits.caps_work for limits in federation.connection.limits.values())
         federation.connection.journal = federation.journal if settings.cache else None
 
     def together(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:

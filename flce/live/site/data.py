@@ -2,7 +2,8 @@
 
 The floor of `min_label_rows` must also hold for the differences between sums. So the columns are summed only
 once, over the first fold's training rows. The target is summed over the sets of two divisions, the hold-out
-and the dealt packets, and the site takes packets that no combination with the hold-out can undercut.
+and the dealt packets, and the site takes packets that no combination with the hold-out can undercut. For the
+joint model it trains on all rows, but tells no summary or score of them.
 """
 
 import logging
@@ -113,6 +114,8 @@ class EncodedFile:
         self.dealt, self._packing = lru_cache(MOST_DEALS)(self._deal), cache(self._find_packing)
 
     def rows_for(self, task: StackTask) -> SiteRows:
+        if task.is_joint:
+            return self._undivided
         folds = self.dealt(task.deal) if task.deal else self.folds
         if task.fold >= len(folds):
             raise Refusal("It was asked about a fold that it does not have.")
@@ -146,6 +149,10 @@ class EncodedFile:
         request = self.request
         table = self._file.tables(request, request.hold_out and request.is_tested)[0]
         return table.encode_all(request.encodings[0], request.edges)
+
+    @cached_property
+    def _undivided(self) -> SiteRows:
+        return self._rows(0, replace(self._all_rows, slices=None), None, is_dealt=True)
 
     def _deal(self, deal: Deal) -> list[SiteRows]:
         is_random = not (self._file.test or self.request.table.get("latest"))

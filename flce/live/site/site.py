@@ -67,7 +67,12 @@ class Site:
         left = self._most_passes and int(self._most_passes - self._passes)
         reply = Reply(
             warnings=warnings if policy.share_errors else [],
-            limits=Limits(max_models=policy.max_models, passes_left=left, min_part_rows=policy.min_part_rows),
+            limits=Limits(
+                max_models=policy.max_models,
+                passes_left=left,
+                min_part_rows=policy.min_part_rows,
+                caps_work=bool(policy.max_models or policy.max_passes),
+            ),
             seconds=time.perf_counter() - started,
             **facts,
         )
@@ -129,6 +134,10 @@ class Site:
                 )
             if training.metric is not None or training.strategy not in ("fedavg", "fedprox"):
                 raise Refusal("It runs no metric or strategy that the server names.")
+            if task.is_joint and (task.action != "train" or task.portion or len(stack) > 1):
+                raise Refusal(
+                    "On all its rows it trains one model at a time, and tells nothing else of them."
+                )
             if task.action in ("report", "order-test") and rows.test is None:
                 raise Refusal("It holds no test rows.")
             passes += (
@@ -139,7 +148,8 @@ class Site:
         self._passes = passes
 
     def _worker(self, encoded: EncodedFile, task: StackTask) -> NetworkWork | StepWork:
-        key, rows = (task.training, task.metric, task.deal, task.fold, task.portion), encoded.rows_for(task)
+        key = task.training, task.metric, task.deal, task.fold, task.portion, task.is_joint
+        rows = encoded.rows_for(task)
         if found := self._workers.pop(key, None):
             self._workers[key] = found
         elif task.settings.model in STEP_MODELS:

@@ -21,6 +21,7 @@ from flce.live.connect import open_live
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.site import Site
 from flce.training.execution import Execution
+from tests.joint.models import reported
 from tests.live.sites import InProcess, meet
 
 transformers = pytest.importorskip("transformers")
@@ -92,6 +93,17 @@ def test_a_text_becomes_the_mean_of_its_tokens_beside_the_other_columns(bert):
             mean = model(**tokens).last_hidden_state[0].mean(dim=0)
         np.testing.assert_allclose(features[row, 1:], mean / mean.square().mean().sqrt(), atol=2e-3)
     assert features[:, 0].tolist() == [-1, 1] * 10 and not features[3, 1:].any()
+
+
+def test_the_joint_model_embeds_new_texts_and_images(bert, vit):
+    table = messages(0, 60).assign(message=["card lost", "the fee"] * 30, topic=["loss", "cost"] * 30)
+    model = reported(load_messages(bert, {"a": table[:30], "b": table[30:]}), model="logistic").model
+    assert model.predict({"message": ["the  fee", "card lost"]}).tolist() == ["cost", "loss"]
+    assert len(model.predict({"message": [None]})) == 1
+    for seed, site in enumerate("abc"):
+        save_images(site, seed)
+    model = reported(flce.load_table(["a", "b"], target=None, encoder=vit, folds=2), model="logistic").model
+    assert model.predict({"image": ["c/light/9.png", "c/dark/0.png"]}).tolist() == ["light", "dark"]
 
 
 def scaled(vectors):

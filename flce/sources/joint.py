@@ -1,0 +1,74 @@
+"""Training the joint model: that of all clients together, on all their rows, under the first seed."""
+
+from collections.abc import Collection
+from contextlib import nullcontext
+from typing import cast
+
+from flce.clients.clients import Part, RowClients
+from flce.core.errors import InputError
+from flce.core.features import Need, offers
+from flce.core.owners import Owners
+from flce.core.progress import Progress, quietly
+from flce.core.user_code import summarise
+from flce.data.intake import Intake
+from flce.joint.model import JointModel
+from flce.joint.predictor import NotStorable
+from flce.rounds.history import History
+from flce.settings import Settings
+from flce.sources.open import clients_of, kind_of
+from flce.sources.source import Source
+
+
+class JointTraining:
+    """It happens once, during the valuation or after it. Whatever goes wrong in it, the valuation stands."""
+
+    def __init__(self, subject: object, settings: Settings, without: Collection[str] = ()) -> None:
+        """The rows of the owners `without`, who are valued but are no members, stay out of the model."""
+        self._subject, self._settings, self._without = subject, settings, without
+        self._outcome: JointModel | NotStorable | None = None
+        self.rows: dict[str, int | None] = {}
+        """Once it is trained: by owner, the rows that it learnt from, if their number is known."""
+
+    def alongside(self, valued: Source) -> None:
+        """Train it now, if that saves exchanges with live sites. Each seed's source may be given."""
+        if valued.settings.seed == self._settings.seed and valued.scheduler.has_room and valued.engine:
+            self._train_once()
+
+    def model(self, engine: str | None) -> JointModel:
+        """Return the model, or raise `NotStorable`. `engine` is the valuation's."""
+        if engine is None and offers(kind_of(self._subject), Need.TRAINING):
+            raise NotStorable("The utility trains no model. Use a test metric such as accuracy.")
+        with quietly() if self._outcome is None else nullcontext():  # The valuation has said it all.
+            self._train_once()
+        if not isinstance(self._outcome, JointModel):
+            raise cast(NotStorable, self._outcome)
+        return self._outcome
+
+    def _train_once(self) -> None:
+        try:
+            self._outcome = self._outcome or self._train()
+        except Exception as error:  # Users' models can raise anything.
+            self._outcome = as_reason(error, "Training it on all rows failed")
+
+    def _train(self) -> JointModel:
+        if isinstance(history := self._subject, History):
+            self.rows = dict.fromkeys(Owners(self._settings.owners, history.clients).names)
+            return JointModel(history.last_predictor(), Intake())
+        from flce.learners.catalogue import choose_learner  # It imports torch, which a table does without.
+
+        clients = clients_of(self._subject).undivided()
+        intake, settings = clients.intake, self._settings.with_defaults(clients.schema.defaults)
+        owners = Owners(settings.owners, clients.names).names
+        owners = {owner: names for owner, names in owners.items() if owner not in self._without}
+        if self._without:
+            members = {name: Part((name,)) for names in owners.values() for name in names}
+            clients = cast(RowClients, clients).portion(members, settings.seed)
+        rows, join = clients.describe()["rows"], sum if offers(clients.kind, Need.OWN_ROWS) else max
+        self.rows = {owner: join([rows[name] for name in names]) for owner, names in owners.items()}
+        return JointModel(choose_learner(clients, settings, Progress()).joint_predictor(), intake)
+
+
+def as_reason(error: Exception, what_failed: str) -> NotStorable:
+    if isinstance(error, NotStorable):
+        return error
+    return NotStorable(f"{what_failed}. {error if isinstance(error, InputError) else summarise(error) + '.'}")
