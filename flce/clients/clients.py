@@ -60,6 +60,10 @@ class Clients(ABC):
         """
         raise NotStorable("These clients cannot train a model on all their rows.")
 
+    def without(self, names: Sequence[str]) -> Self:
+        """Return the other clients. It is asked only of those that are `undivided`."""
+        raise NotStorable("These clients cannot train a model without one of them.")
+
     @property
     def intake(self) -> Intake:
         """How new rows become like those of the first fold."""
@@ -123,14 +127,21 @@ class RowClients(Clients):
         """Return the same for a stepwise model."""
 
     @abstractmethod
-    def portion(self, parts: Mapping[str, Part], seed: int) -> Self:
+    def portion(self, parts: Mapping[str, Part]) -> Self:
         """Return clients that train on the named parts. The test rows and the encoding stay as they are."""
+
+    def without(self, names: Sequence[str]) -> Self:
+        return self.portion({name: Part((name,)) for name in self.names if name not in names})
 
     @abstractmethod
     def for_shards(
         self, owners: Mapping[str, Sequence[str]], keep_repeats: bool
     ) -> tuple[Self, dict[str, Holder]]:
         """Return the clients from which shards are cut, and the holders that their parts may name."""
+
+    def tested_by_site(self) -> Self | None:
+        """Return these clients with each one's test rows scored apart, if it is known whose those are."""
+        return None
 
     def summaries(self) -> Mapping[str, Description]:
         """Return what each site told of its table. Only kinds that offer `Need.SITES` have any."""

@@ -1,10 +1,7 @@
-"""Training the joint model: that of all clients together, on all their rows, under the first seed."""
+"""Training the joint model: that of all members together, on all their rows, under the first seed."""
 
-from collections.abc import Collection
-from contextlib import nullcontext
 from typing import cast
 
-from flce.clients.clients import Part, RowClients
 from flce.core.errors import InputError
 from flce.core.features import Need, offers
 from flce.core.owners import Owners
@@ -22,9 +19,8 @@ from flce.sources.source import Source
 class JointTraining:
     """It happens once, during the valuation or after it. Whatever goes wrong in it, the valuation stands."""
 
-    def __init__(self, subject: object, settings: Settings, without: Collection[str] = ()) -> None:
-        """The rows of the owners `without`, who are valued but are no members, stay out of the model."""
-        self._subject, self._settings, self._without = subject, settings, without
+    def __init__(self, subject: object, settings: Settings) -> None:
+        self._subject, self._settings = subject, settings
         self._outcome: JointModel | NotStorable | None = None
         self.rows: dict[str, int | None] = {}
         """Once it is trained: by owner, the rows that it learnt from, if their number is known."""
@@ -38,7 +34,7 @@ class JointTraining:
         """Return the model, or raise `NotStorable`. `engine` is the valuation's."""
         if engine is None and offers(kind_of(self._subject), Need.TRAINING):
             raise NotStorable("The utility trains no model. Use a test metric such as accuracy.")
-        with quietly() if self._outcome is None else nullcontext():  # The valuation has said it all.
+        with quietly():  # The valuation has given the same advice.
             self._train_once()
         if not isinstance(self._outcome, JointModel):
             raise cast(NotStorable, self._outcome)
@@ -57,15 +53,13 @@ class JointTraining:
         from flce.learners.catalogue import choose_learner  # It imports torch, which a table does without.
 
         clients = clients_of(self._subject).undivided()
-        intake, settings = clients.intake, self._settings.with_defaults(clients.schema.defaults)
-        owners = Owners(settings.owners, clients.names).names
-        owners = {owner: names for owner, names in owners.items() if owner not in self._without}
-        if self._without:
-            members = {name: Part((name,)) for names in owners.values() for name in names}
-            clients = cast(RowClients, clients).portion(members, settings.seed)
+        settings = self._settings.with_defaults(clients.schema.defaults)
+        owners = dict(Owners(settings.owners, clients.names).names)
+        if settings.applicant:  # It is valued, but is no member.
+            clients = clients.without(owners.pop(settings.applicant))
         rows, join = clients.describe()["rows"], sum if offers(clients.kind, Need.OWN_ROWS) else max
         self.rows = {owner: join([rows[name] for name in names]) for owner, names in owners.items()}
-        return JointModel(choose_learner(clients, settings, Progress()).joint_predictor(), intake)
+        return JointModel(choose_learner(clients, settings, Progress()).joint_predictor(), clients.intake)
 
 
 def as_reason(error: Exception, what_failed: str) -> NotStorable:

@@ -66,8 +66,8 @@ def _in_words(rows: Mapping[str, int | None], flagged: list[str], valuation: Val
         sentences = [f"It is trained on all {sum(counts):,} rows of {names}."]
     else:
         sentences = [f"It is trained on the columns of {names}, for all {max(counts):,} people."]
-    if others := [name for name in valuation.contributions if name not in rows]:
-        sentences.append(f"It leaves out {listed(others, MOST_NAMES)}.")
+    if valuation.applicant:
+        sentences.append(f"It leaves out the applicant {valuation.applicant['name']}.")
     if flagged:
         sentences.append(f"Settle the flag on {listed(flagged, MOST_NAMES)} before you use it.")
     return " ".join(sentences)

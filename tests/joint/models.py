@@ -48,7 +48,7 @@ def clinics(task="binary"):
 
 
 def reported(federation, output=None, keep_model=True, **settings):
-    valuation = flce.estimate(federation, method="individual", threads=1, **settings)
+    valuation = flce.estimate(federation, method="shapley", threads=1, **settings)
     own = {name: settings[name] for name in settings.keys() & {"model", "model_options"}}
     return flce.report(valuation, federation, keep_model=keep_model, output=output, **own)
 

@@ -34,13 +34,15 @@ def told(sites):
     return {json.dumps(header | {"seconds": 0, "limits": 0}) for header in headers}
 
 
-@pytest.mark.parametrize("settings", [{"rounds": 2}, {"model": "logistic"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"rounds": 2}, {"model": "logistic"}, {"model": "logistic", "applicant": "east"}], ids=str
+)
 def test_it_is_the_pooled_model_and_shares_the_valuations_exchanges(settings):
     files, table = clinics()
     (result, sites, live), (plain, plain_sites, _) = (
         estimate(files, settings | {"keep_model": wanted}) for wanted in (True, False)
     )
-    assert result.audit.model.rows == SIZES
+    assert result.audit.model.rows == {n: rows for n, rows in SIZES.items() if n != settings.get("applicant")}
     assert result.valuation.contributions == plain.valuation.contributions
     assert len(sites.messages) == len(plain_sites.messages) and told(sites) == told(plain_sites)
 

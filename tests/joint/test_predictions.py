@@ -22,7 +22,6 @@ from flce.data.federation import Samples
 from flce.joint.stored import _load_pyfunc, from_files
 from flce.learners.catalogue import choose_learner
 from flce.settings import Settings
-from flce.sources.joint import JointTraining
 from flce.sources.open import clients_of
 from tests import recordings
 from tests.joint.models import NETS, chances, clinics, reported
@@ -46,13 +45,13 @@ def test_a_regression_is_that_of_all_rows_however_they_were_held_out(held_out):
     assert model.predict(table) == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_users_own_test_set_and_an_outsider_stay_out():
+def test_the_users_own_test_set_and_an_applicant_stay_out():
     files, table = clinics("regression")
     federation = flce.load_table(files[:2], target="y", test=files[2])
-    training = JointTraining(federation, Settings.parse({"model": "linear", **UNPENALISED}), ["south"])
+    result = reported(federation, model="linear", applicant="south", **UNPENALISED)
     expected = LinearRegression().fit(design(table)[:150], table["y"][:150]).predict(design(table))
-    assert training.model("regression").predict(table) == pytest.approx(expected, abs=1e-3)
-    assert training.rows == {"north": 150}
+    assert result.model.predict(table) == pytest.approx(expected, abs=1e-3)
+    assert "all 150 rows of north. It leaves out the applicant south." in result.to_html()
 
 
 def test_a_raw_table_is_read_as_the_training_rows_were():
@@ -191,6 +190,9 @@ def test_a_vertical_model_takes_the_joined_table(name):
     model = reported(federation, model=name, **({"rounds": 30} if name == "mlp" else {})).model
     joined = pd.DataFrame({"debt": third, "shop: score": first * 10, "bank: score": second})
     assert np.abs(model.predict(joined) - outcome).mean() < (0.5 if name == "mlp" else 1e-6)
+    settings = {"rounds": 10} if name == "mlp" else {}
+    model = reported(federation, model=name, applicant="bank", **settings).model
+    assert np.abs(model.predict(joined[["shop: score"]]) - (100 + 5 * first)).mean() < 1
 
 
 def test_arrays_give_amounts_in_their_units_and_frames_go_by_name():

@@ -100,7 +100,7 @@ def test_no_later_request_can_depart_from_the_plan_either(files):
     [
         {"precision": 50, "strategy": "fedprox"},
         {
-            "half_rows": True,
+            "more_data": True,
             "ignore": "age",
             "recode": {"site": "east", "column": "ward", "labels": {"a": "A"}},
         },
@@ -177,7 +177,7 @@ def test_the_page_for_an_officer_says_who_learns_what(files, joined, flce_error)
 
     pd.read_csv(files[0]).rename(columns={"dose": "<b>dose"}).to_csv(files[0], index=False)
     usual, with_test = page(), page(test="south.csv")
-    by_rounds = page(test="south.csv", method="multi-round")
+    by_rounds = page(test="south.csv", method="multi-round", keep_model=True)
     assert "may learn from: &lt;b&gt;dose, ward." in usual and "nothing is told: age." in usual
     assert ["on your rows alone, in order to" in text for text in (usual, with_test, by_rounds)] == [1, 0, 0]
     assert ["work out your updates" in text for text in (usual, with_test, by_rounds)] == [1, 1, 0]

@@ -9,6 +9,7 @@ from flce.clients.clients import PooledData
 from flce.data.federation import Federation, Samples
 from flce.evaluators.fitted.fitter import JoinedColumns
 from flce.extensions.vertical.federation import VerticalFederation
+from flce.joint.predictor import NotStorable
 
 
 class VerticalClients(PooledData):
@@ -24,6 +25,11 @@ class VerticalClients(PooledData):
     @property
     def data(self) -> VerticalFederation:
         return self._federation
+
+    def without(self, names: Sequence[str]) -> Self:
+        if self._federation.target_holder in names:
+            raise NotStorable("The applicant holds the target, so the members have nothing to learn from.")
+        return type(self)(self._federation.without(names))
 
     def describe(self) -> dict[str, Any]:
         federation, counts = self._federation, Counter(self._federation.owners)

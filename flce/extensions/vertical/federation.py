@@ -1,8 +1,9 @@
 """A vertical federation: its clients hold different columns of the same people."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from flce.core.digests import digest
 from flce.core.tasks import AnyTask
 from flce.data.federation import Federation, Samples
 from flce.data.schema import Column
+from flce.extensions.vertical.user_frame import columns_without
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,35 @@ class VerticalFederation:
             name: replace(rows, features=np.ascontiguousarray(rows.features[:, holders == name]))
             for name in self.names
         }
+
+    def without(self, names: Sequence[str]) -> "VerticalFederation":
+        """Return the first fold without some clients' columns."""
+        joined, stays = self.joined, [owner not in names for owner in self.owners]
+        assert joined.intake and joined.intake.encoding and joined.originals, (
+            "Its tables were the users' own."
+        )
+        encoding, originals = joined.intake.encoding, joined.originals
+        is_kept = np.repeat(stays, [column.width for column, _ in encoding.used])
+        used, features = zip(*compress(encoding.used, stays), strict=True)
+        columns = (encoding.columns[0], *used)
+        narrowed = {"columns": columns, "features": features, "width": int(is_kept.sum())}
+
+        def narrow(rows: Samples) -> Samples:
+            return replace(rows, features=np.ascontiguousarray(rows.features[:, is_kept]))
+
+        joined = replace(
+            joined,
+            clients={name: narrow(rows) for name, rows in joined.clients.items()},
+            test=joined.test and narrow(joined.test),
+            other_folds=(),
+            columns=columns,
+            intake=joined.intake.model_copy(update={"encoding": encoding.model_copy(update=narrowed)}),
+            originals=replace(
+                originals, columns=originals.columns and columns_without(originals.columns, names)
+            ),
+        )
+        people = {name: count for name, count in self.people.items() if name not in names}
+        return VerticalFederation(joined, tuple(compress(self.owners, stays)), people, self.target_holder)
 
     @property
     def summary(self) -> str:

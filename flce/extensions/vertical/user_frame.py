@@ -1,7 +1,7 @@
 """The clients' columns side by side, as pandas would have joined the users' own tables."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -54,6 +54,16 @@ def joined_columns(
         tuple(names[client][title] for client, own in columns.items() for title in own.left_out),
         tuple(names[client][title] for client, own in columns.items() for title in own.categorical),
         {name: client for client, own in names.items() for name in own.values()},
+    )
+
+
+def columns_without(columns: UserColumns, clients: Sequence[str]) -> UserColumns:
+    holders = {name: client for name, client in columns.holders.items() if client not in clients}
+    left_out, categorical = (
+        tuple(name for name in names if name in holders) for names in (columns.left_out, columns.categorical)
+    )
+    return UserColumns(
+        lambda: columns.frame.loc[:, columns.frame.columns.isin(holders)], left_out, categorical, holders
     )
 
 
