@@ -123,7 +123,7 @@ class ScikitPredictor(Predictor):
 
 
 def frame_columns(frame: pd.DataFrame, unlisted: Sequence[str]) -> list[Details]:
-    """Describe the table that a model was fitted on. It names labels, but no amount and no `unlisted` value."""
+    """Describe the table that a model was fitted on, with its labels but no `unlisted` value."""
     columns = []
     for name, cells in frame.items():
         labels, is_category = [], isinstance(cells.dtype, pd.CategoricalDtype)
