@@ -6,7 +6,7 @@ from flce.data.encoding import Checked, Encoding
 from flce.data.recode import Recode
 
 
-class Moments(Checked):
+class Scaling(Checked):
     """What was subtracted from some numbers, and what they were then divided by."""
 
     means: tuple[float, ...]
@@ -25,7 +25,7 @@ class Intake(Checked):
     encoder: str | None = None
     titles: tuple[str, ...] = ()
     """If the arrays were given as DataFrames, their columns."""
-    channels: Moments | None = None
+    channels: Scaling | None = None
     """Those of images that flce has standardised."""
-    targets: Moments | None = None
+    targets: Scaling | None = None
     """Those of a target of several amounts."""

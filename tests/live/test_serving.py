@@ -73,7 +73,9 @@ def ask(transport, message=b"abc", timeout=30, most_bytes=100):
 
 
 @pytest.mark.slow
-def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_statements(address, monkeypatch):
+def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_statements(
+    address, monkeypatch, keeping
+):
     files, lock, answer = write_files(sizes={"north": 90, "south": 60}), threading.Lock(), Site.answer
 
     def in_turn(site, message):
@@ -92,6 +94,7 @@ def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_stateme
         screens = [threads.submit(join, site) for site in SITES]
         assert run(f"{line} --pot 100 --no-tracking --timeout 60".split()) == 0
     audit, valuation = (json.loads(Path(f"result/{n}.json").read_text()) for n in ("audit", "valuation"))
+    assert audit["model"]["rows"] == {"north": 90, "south": 60} and Path("result/model/MLmodel").exists()
     rehearsal = meet(files, {site: {"min_label_rows": 5} for site in SITES})
     assert (
         valuation["contributions"] == flce.estimate(rehearsal, rounds=3, lr=0.05, cache=False).contributions

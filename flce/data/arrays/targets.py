@@ -7,7 +7,7 @@ import numpy as np
 
 from flce.core.errors import InputError
 from flce.core.tasks import AnyTask, ArrayTask
-from flce.data.intake import Moments
+from flce.data.intake import Scaling
 
 UNLABELLED = 255
 """In a mask, this value and negative ones mark pixels that count in no loss and no metric."""
@@ -21,7 +21,7 @@ class ArrayTargets(NamedTuple):
     task: AnyTask
     width: int
     """The outputs that a row needs, or each of its positions. For one-hot rows, the number of classes."""
-    moments: Moments | None = None
+    moments: Scaling | None = None
     """How amounts were standardised."""
 
 
@@ -117,7 +117,7 @@ def _amounts(parts: TargetsByHolder, n_training: int) -> ArrayTargets:
     mean, scale = training.mean(axis=0), training.std(axis=0)
     scale = np.where(scale > 0, scale, 1)
     scaled = [((part - mean) / scale).astype(np.float32) for part in parts.values()]
-    moments = Moments(means=tuple(mean.ravel().tolist()), scales=tuple(scale.ravel().tolist()))
+    moments = Scaling(means=tuple(mean.ravel().tolist()), scales=tuple(scale.ravel().tolist()))
     return ArrayTargets(scaled, "multioutput", mean.size, moments)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from flce.core.errors import InputError, choose
 from flce.data.builtin.download import fetch
 from flce.data.federation import Samples
-from flce.data.intake import Moments
+from flce.data.intake import Scaling
 
 Images = tuple[Samples, Samples, tuple[str, ...]]
 
@@ -77,10 +77,10 @@ def load_images(name: str) -> Images:
     return _read(name, tuple(paths), tuple((path.stat().st_mtime_ns, path.stat().st_size) for path in paths))
 
 
-def pixel_moments(name: str) -> Moments:
+def pixel_moments(name: str) -> Scaling:
     """Return those of each channel, for pixels from 0 to 255."""
     means, scales = (tuple((255 * np.array(values, np.float32)).tolist()) for values in _MOMENTS[name])
-    return Moments(means=means, scales=scales)
+    return Scaling(means=means, scales=scales)
 
 
 def standardise(samples: Samples, name: str) -> Samples:
