@@ -2,6 +2,8 @@
 
 Each trial deals every site's rows into three parts. flce advises on the first. The second doubles a member's
 rows, and the rest is fresh. The judge trains on four fifths of the rows, as a fold does, under other seeds.
+A planted member has up to a third of all rows, and flips its labels. A turned one is a real site of middling size
+that does so, which often does too little harm to be found.
 """
 
 import argparse
@@ -128,37 +130,51 @@ def trial(table: pd.DataFrame, share: float, seed: int) -> list[Row]:
     valuation = flce.estimate(flce.load_table(seen, target="y", as_is="all"), **settings, more_data=True)
     unseen = {site: pd.concat([more[site], fresh[site]]) for site in seen}
     rows = judge_members(valuation, seen, unseen) + judge_forecasts(valuation, seen, more, fresh)
-    # A site of middling size flips its labels. The small federations use all rows here, the others two parts.
-    whole = {site: pd.concat([seen[site], (unseen if share > 0.3 else more)[site]]) for site in seen}
-    flipper, labels = (
-        sorted(whole, key=lambda site: len(whole[site]))[len(whole) // 2],
-        sorted(table.y.unique()),
-    )
-    whole[flipper] = whole[flipper].replace({"y": dict(zip(labels, labels[::-1], strict=True))})
-    planted = flce.estimate(
-        flce.load_table(whole, target="y", as_is="all"), **settings, method="leave-one-out"
-    )
-    assert planted.better_federation
-    choice = planted.better_federation["overall"]
-    return [*rows, {"kind": "planted", "advised": choice["advised"] and flipper not in choice["members"]}]
+    whole = {site: pd.concat([seen[site], more[site]]) for site in seen}
+    middling = sorted(whole, key=lambda site: len(whole[site]))[len(whole) // 2]
+    outsider = pd.concat(fresh.values()).sample(frac=1, random_state=seed)[
+        : sum(map(len, whole.values())) // 2
+    ]
+    return [
+        *rows,
+        planted("planted", whole | {"planted": outsider}, "planted", settings),
+        planted("turned", whole, middling, settings),
+    ]
+
+
+def planted(kind: str, tables: Tables, flipper: str, settings: dict[str, Any]) -> Row:
+    """Have one member train on flipped labels, and see whether it is advised out."""
+    honest = flce.load_table(tables, target="y", as_is="all")
+    federation = flce.attack(honest, "flip-labels", attackers=flipper, ratio=1)
+    valuation = flce.estimate(federation, **settings, method="leave-one-out")
+    assert valuation.better_federation and valuation.loss_without
+    choice = valuation.better_federation["overall"]
+    is_out = choice["advised"] and flipper not in choice["members"]
+    return {"kind": kind, "advised": is_out, "told": -valuation.loss_without[flipper][0]}
 
 
 def summary(rows: pd.DataFrame) -> Row:
-    gaps, found = (rows.told - rows.truth).abs(), {}
+    gaps, found = (rows.told - rows.truth).abs(), dict[str, Any]()
     rows = rows.assign(covers=gaps <= rows.margin, agrees=gaps <= np.hypot(rows.margin, rows.judge_margin))
-    for kind, own in rows[rows.kind != "planted"].groupby("kind"):
-        found[kind] = f"{own.agrees.mean():.0%} ({own.covers.mean():.0%}) of {len(own)}"
+    by_kind = rows[rows.truth.notna()].groupby("kind")
+    for kind, own in by_kind:
+        found[str(kind)] = f"{own.agrees.mean():.0%} ({own.covers.mean():.0%}) of {len(own)}"
         if str(kind).startswith("more"):
             found[f"{kind}: error"] = round((own.told - own.truth).abs().mean() / own.truth.abs().mean(), 2)
     advised = rows[(rows.kind == "better") & (rows.advised == 1)]
-    planted = rows[rows.kind == "planted"].advised
     found |= {"advised, worse": f"{(advised.truth < 0).sum()} of {len(advised)}"}
-    found |= {"planted, advised out": f"{planted.sum()} of {len(planted)}"}
+    for kind in "planted", "turned":
+        own = rows[rows.kind == kind]
+        found[f"{kind}, advised out"] = f"{own.advised.sum()} of {len(own)}"
+        found[f"{kind}: most harm missed"] = round(own[own.advised == 0].told.max(), 4)
     errors = [value for name, value in found.items() if name.endswith("error")]
-    covered = rows[rows.kind != "planted"].groupby("kind").agrees.mean().min() >= 0.9
+    covered = by_kind.agrees.mean().min() >= 0.9
     return found | {
         "met": bool(
-            covered and max(errors) < 1 and (advised.truth < 0).sum() <= 0.05 * len(advised) and planted.all()
+            covered
+            and max(errors) < 1
+            and (advised.truth < 0).sum() <= 0.05 * len(advised)
+            and rows[rows.kind == "planted"].advised.all()
         )
     }
 

@@ -19,6 +19,8 @@ SHRINK = 0.7
 """The rows so far also bring a member's kind of rows to a coalition, which further ones cannot do again."""
 DOUBT = 0.5
 """An interval allows for this share of the forecast, since the curve is followed beyond its last point."""
+LUCK = 4
+"""And for this many times the seeds' deviation, each of which draws other parts: new rows may be good or bad."""
 MODELS_A_MEMBER = 4 * len(FRACTIONS)
 
 
@@ -82,7 +84,8 @@ def _doubling_weights(shares: np.ndarray, others: float) -> np.ndarray:
 def forecast(doubling: Contrasts, member: str, contributions: dict[str, float] | None) -> Forecast:
     """`contributions` are Shapley values. The others share the rest of the gain equally."""
     values = doubling.values
-    margins = np.hypot(doubling.margins, DOUBT * values)
+    luck = doubling.by_seed[..., 0].std(axis=0, ddof=min(1, len(doubling.by_seed) - 1))
+    margins = np.linalg.norm([doubling.margins, DOUBT * values, LUCK * luck], axis=0)
     score, own = (
         value + margin * np.array([0, -1, 1]) for value, margin in zip(values, margins, strict=True)
     )
