@@ -2,13 +2,13 @@
 
 Each trial deals every site's rows into three parts. flce advises on the first. The second doubles a member's
 rows, and the rest is fresh. The judge trains on four fifths of the rows, as a fold does, under other seeds.
-A planted member has up to a third of all rows, and flips its labels. A turned one is a real site of middling size
-that does so, which often does too little harm to be found.
+A planted member has up to a third of all rows, and flips its labels. A turned one is a real site of
+middling size that does so, which often does too little harm to be found.
 """
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,9 @@ from flce.games.mapped import MappedGame
 from flce.settings import Settings
 from flce.sources.open import open_source
 from flce.sources.source import Source
-from flce.valuing.advice.adviser import candidates
 from flce.valuing.advice.contrasts import Contrasts, padded, scores_with_noise
 from flce.valuing.advice.own_rows import scores_on_own_rows
+from flce.valuing.adviser import candidates
 
 FEDERATIONS: dict[str, tuple[Callable[[], pd.DataFrame], float]] = {
     "heart": (natural.heart, 0.4),
@@ -39,7 +39,7 @@ FEDERATIONS: dict[str, tuple[Callable[[], pd.DataFrame], float]] = {
 }
 """With the share of the rows that flce advises on."""
 SEEDS, MOST_FOR_SHARES = 4, 5
-QUIET = {"threads": 1, "cache": False}
+QUIET: dict[str, Any] = {"threads": 1, "cache": False}
 Tables = dict[str, pd.DataFrame]
 Row = dict[str, Any]
 
@@ -53,7 +53,9 @@ def dealt(table: pd.DataFrame, share: float, seed: int) -> list[Tables]:
     return parts
 
 
-def judges(holders: Tables, parts: dict[str, tuple[str, ...]], fresh: Tables, utility: str) -> list[Source]:
+def judges(
+    holders: Tables, parts: Mapping[str, tuple[str, ...]], fresh: Tables, utility: str
+) -> list[Source]:
     """Return a source for each seed, whose clients each train on four fifths of some holders' rows."""
     clients = PooledClients(flce.load_table(holders, target="y", test=fresh, as_is="all"))
     sources = []

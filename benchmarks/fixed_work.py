@@ -8,7 +8,7 @@ from flce.data.federation import Federation
 from flce.pipelines.studies.cell import with_conventions
 from flce.pipelines.studies.study import find_studies
 
-estimate = partial(flce.estimate, precision="off")
+estimate = partial(flce.estimate, precision="off", advice=False)
 
 
 def as_in_the_paper(federation: Federation) -> Federation:

@@ -32,7 +32,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         first, *others = (
             (ProfiledSite if number == 0 else Site)(
-                f"c{number}", write(Path(folder), table[number::CLIENTS]), SitePolicy(), execution
+                write(Path(folder), table[number::CLIENTS]), SitePolicy(), execution, plan=None
             )
             for number in range(CLIENTS)
         )

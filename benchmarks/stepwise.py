@@ -34,7 +34,13 @@ def main() -> None:
         federation, shares = flce.load_table(read(), target="y", client_column="site", as_is="all"), []
         for model, settings in MODELS.items():
             started = time.process_time()
-            work = {"dealt_folds": 5, "precision": "off", "advice": False, "cache": False, "threads": 1}
+            work: dict[str, Any] = {
+                "dealt_folds": 5,
+                "precision": "off",
+                "advice": False,
+                "cache": False,
+                "threads": 1,
+            }
             found = flce.estimate(federation, method="shapley", **settings, **work)
             shares.append(pot_shares(np.array([*found.contributions.values()])))
             moved, seconds = np.abs(shares[-1] - shares[0]).sum() / 2, time.process_time() - started

@@ -61,7 +61,7 @@ class FittedLearner(Learner):
             fitted = fit_coalitions(
                 replace(parts, tests=samples),
                 evaluator.fitter,
-                alone.any(axis=0)[None] if model is None else alone[[model]],
+                np.atleast_2d(alone.any(axis=0)) if model is None else alone[[model]],
             )
             outputs = np.split(fitted.outputs[0], np.cumsum([len(rows) for rows in samples])[:-1])
             pairs = zip(outputs, samples, strict=True)

@@ -11,7 +11,7 @@ from flce.core.valuation import Valuation
 from flce.settings import Settings
 from flce.sources.source import Source
 from flce.training.execution import Execution
-from flce.valuing.advice.adviser import Adviser
+from flce.valuing.adviser import Adviser
 from flce.valuing.plan import make_plan
 from flce.valuing.precision import value_to_precision
 from flce.valuing.repeats import Repeats

@@ -152,7 +152,7 @@ def test_a_fraction_counts_rows_and_keeps_groups_together():
 
 def test_costly_advice_is_left_out_unless_it_is_asked_for(advised, monkeypatch, caplog):
     caplog.set_level("INFO", "flce")
-    monkeypatch.setattr("flce.valuing.advice.adviser.MINUTES", 0)
+    monkeypatch.setattr("flce.valuing.adviser.MINUTES", 0)
     federation = flce.load_table(tables(), target="y")
     assert flce.estimate(federation, model="linear").loss_without is None and "--advice" in caplog.text
     assert flce.estimate(federation, **LINEAR).loss_without

@@ -4,6 +4,7 @@ import secrets
 import time
 
 from flwr.app import Array, ArrayRecord, Message, Metadata, RecordDict
+from flwr.app.message.message import make_message
 from flwr.common.constant import SUPERLINK_NODE_ID
 
 MESSAGE_TYPE = "query.flce"
@@ -29,7 +30,7 @@ def reply_to(request: Metadata, payload: bytes) -> Message:
 def _message(payload: bytes, metadata: Metadata) -> Message:
     """The bytes go as an array, because Flower sends arrays in chunks."""
     array = Array(dtype="uint8", shape=(len(payload),), stype="bytes", data=payload)
-    message = Message(RecordDict({KEY: ArrayRecord({KEY: array})}), metadata=metadata)
+    message = make_message(metadata, RecordDict({KEY: ArrayRecord({KEY: array})}))
     vars(message.metadata)["_message_id"] = message.object_id  # The id has no setter.
     return message
 

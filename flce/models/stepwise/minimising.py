@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-Evaluate = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From some functions' points and positions to their values and gradients."""
 Precondition = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From some functions' vectors and positions to those vectors times a rough inverse of their Hessians."""
@@ -13,7 +13,7 @@ LONGEST_MOVE = 5.0
 
 
 def minimise(
-    evaluate: Evaluate, precondition: Precondition, start: np.ndarray, tolerance: np.ndarray, most_steps: int
+    evaluate: Objective, precondition: Precondition, start: np.ndarray, tolerance: np.ndarray, most_steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each function's minimum, and the positions of those that did not reach it.
 

@@ -46,7 +46,7 @@ class Contributors(Protocol):
         """Yield each client's position, the coalitions that hold it, and what it computes for them."""
 
 
-class Cost(NamedTuple):
+class StepCost(NamedTuple):
     """What fitting one coalition usually takes. It is counted, and never timed."""
 
     steps: int
@@ -99,7 +99,7 @@ class StepModel(ABC):
         """Return float32 outputs (models, rows, outputs), as a torch model of this task would."""
 
     @abstractmethod
-    def cost(self, sizes: np.ndarray) -> Cost:
+    def cost(self, sizes: np.ndarray) -> StepCost:
         """Return the cost of a coalition that holds half of the clients, which have so many rows."""
 
     @abstractmethod

@@ -21,10 +21,10 @@ from flce.models.stepwise.model import (
     OVERVIEW,
     ClientStep,
     Contributors,
-    Cost,
     Pace,
     Parts,
     Shapes,
+    StepCost,
     StepModel,
     as_table,
 )
@@ -98,7 +98,7 @@ class Regression(StepModel):
         start, steps = self._start(clients.digest), iter(range(1, MOST_STEPS + 1))
         penalties = np.tile(self._penalties, self.schema.n_outputs)
         hessians = np.tile(np.diag(self._penalties), (len(coalitions), 1, 1))
-        for client, _, told in clients.ask(start[None], coalitions.any(axis=0)[None], OVERVIEW):
+        for client, _, told in clients.ask(start[None], np.atleast_2d(coalitions.any(axis=0)), OVERVIEW):
             hessians[coalitions[:, client]] += self.curvature * clients.sizes[client] * told["products"][0]
         inverses = np.linalg.inv(hessians)
 
@@ -134,10 +134,10 @@ class Regression(StepModel):
             np.float32
         )
 
-    def cost(self, sizes: np.ndarray) -> Cost:
+    def cost(self, sizes: np.ndarray) -> StepCost:
         size = self.schema.n_outputs * self.width
         a_step = sizes.sum() / 2 * (1e-10 * size + 2e-8 * self.schema.n_outputs) + 2e-9 * size * self.width
-        return Cost(USUAL_STEPS, USUAL_STEPS * a_step + 1e-10 * self.width**3 + 5e-4, 8 * size)
+        return StepCost(USUAL_STEPS, USUAL_STEPS * a_step + 1e-10 * self.width**3 + 5e-4, 8 * size)
 
     def numbers_a_model(self, n_rows: int) -> int:
         return 3 * self.width**2 + self.schema.n_outputs * (4 * MEMORY * self.width + 4 * n_rows)

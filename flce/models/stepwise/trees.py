@@ -22,11 +22,11 @@ from flce.data.schema import Schema
 from flce.models.stepwise.model import (
     ClientStep,
     Contributors,
-    Cost,
     MalformedPart,
     Pace,
     Parts,
     Shapes,
+    StepCost,
     StepModel,
     as_table,
 )
@@ -140,14 +140,14 @@ class BaggedTrees(StepModel):
         margins = [self._booster(model).inplace_predict(table, predict_type="margin") for model in models]
         return np.array(margins, np.float32).reshape(len(models), len(table), -1)
 
-    def cost(self, sizes: np.ndarray) -> Cost:
+    def cost(self, sizes: np.ndarray) -> StepCost:
         rounds, n_members = self.pace.rounds, len(sizes) / 2
         n_nodes = np.minimum(sizes / 8, 2 ** (self._parameters["max_depth"] + 1)).mean()
         n_trees = rounds * n_members * self._trees_a_step / 2  # In the model that a client is usually sent.
         loading = n_members * (2e-3 + n_trees * (3e-5 + 1.5e-6 * n_nodes))
         a_row = self._trees_a_step * self._width * 5e-9 + n_trees * 2e-8
         model_bytes = BYTES_AROUND + n_trees * (BYTES_A_TREE + BYTES_A_NODE * n_nodes) / 2
-        return Cost(rounds, rounds * (loading + sizes.sum() / 2 * a_row), int(model_bytes))
+        return StepCost(rounds, rounds * (loading + sizes.sum() / 2 * a_row), int(model_bytes))
 
     def numbers_a_model(self, n_rows: int) -> int:
         return self.pace.rounds * self._most_bytes + n_rows * self.schema.n_outputs

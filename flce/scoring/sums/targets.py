@@ -73,8 +73,8 @@ def summarise_targets(targets: np.ndarray, schema: Schema, sets: RowSets | None 
     if schema.task == "survival":
         sets = sets or undivided(len(targets))
         ordered, equal = targets[sets.order], np.zeros((1, len(targets)))
-        by_row = [equal + 1, ordered[:, 1], 2 * discordant_pairs(equal, ordered), cox_costs(equal, ordered)]
-        return TargetSummary(sets.sum(np.vstack(by_row)).T, True)
+        parts = [equal + 1, ordered[:, 1], 2 * discordant_pairs(equal, ordered), cox_costs(equal, ordered)]
+        return TargetSummary(sets.sum(np.vstack(parts)).T, True)
     if targets.ndim > 1:  # Masks, tokens and the like have no sums. This tells whether two rows differ.
         like_first = sum(np.array_equal(row, targets[0]) for row in targets)
         return TargetSummary(np.array([[like_first, len(targets) - like_first]]), False)

@@ -61,11 +61,11 @@ class Contrasts:
         values, margins = self.values, self.margins
         return list(np.column_stack([values, values - margins, values + margins]).tolist())
 
-    def halves(self) -> tuple[Self, Self]:
+    def halves(self) -> tuple["Contrasts", "Contrasts"]:
         """Return the same as every other block of rows gives it, and as the remaining blocks do."""
         scores, pulls, n = self.by_seed[..., :1], self.by_seed[..., 1:], self.n_blocks
 
-        def half(own: np.ndarray) -> Self:
+        def half(own: np.ndarray) -> Contrasts:
             # What each block alone would score, by the jackknife's pseudo-values.
             alone, count = scores + np.sqrt(n * (n - 1)) * own, own.shape[2]
             mean = alone.mean(axis=2, keepdims=True)

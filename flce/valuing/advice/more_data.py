@@ -20,7 +20,7 @@ SHRINK = 0.7
 DOUBT = 0.5
 """An interval allows for this share of the forecast, since the curve is followed beyond its last point."""
 LUCK = 4
-"""And for this many times the seeds' deviation, each of which draws other parts: new rows may be good or bad."""
+"""New rows may be good or bad, so it also allows for this many deviations among the seeds' parts."""
 MODELS_A_MEMBER = 4 * len(FRACTIONS)
 
 
@@ -31,7 +31,7 @@ def measure_doubling(source: Source) -> dict[str, np.ndarray]:
     """
     clients, owners, seed = cast(RowClients, source.clients), source.owners, source.settings.seed
     rows = dict(zip(clients.names, clients.training_rows().min(axis=0), strict=True))
-    parts, slots = {}, {}
+    parts, slots = dict[str, Part](), {}
     for member, names in owners.names.items():
         smallest = min(rows[name] for name in names)
         for share in (f for f in FRACTIONS if f == 1 or f * smallest >= clients.fewest_rows):

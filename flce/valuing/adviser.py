@@ -108,7 +108,7 @@ class Adviser:
                 for member, scores in own.items()
                 if scores.n_blocks >= FEWEST_BLOCKS
             }
-            best = self._choose(overall, self._overall, self._overall.any(axis=1))
+            best = self._choose(overall, self._overall, np.ones(len(self._overall), bool))
             better = BetterFederation(overall=best, by_member=by_member)
         values = valuation.contributions if self._is_shapley else None
         doubling = self._by_member([each.doubling for each in self._seeds])
