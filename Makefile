@@ -10,10 +10,12 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocess
 # Bytecode is written on first use instead of at installation. Without it, every process starts slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick check lock
+.PHONY: demo test quick check docs lock
 
 demo: $(VENV)/ready
-	$(BIN)/flce compare --config configs/demo-comparison.yaml
+	mkdir -p build/demo && cd build/demo && $(abspath $(BIN))/python ../../examples/clinics/make_files.py
+	$(BIN)/flce estimate $(foreach clinic,north south east west,--data build/demo/$(clinic).csv) \
+		--target outcome --pot "€ 10 000" --output build/demo/result
 
 test: $(VENV)/ready
 	$(PYTEST)
@@ -24,7 +26,12 @@ quick: $(VENV)/ready
 check: $(VENV)/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
+	$(BIN)/mkdocs build
 	$(BIN)/mypy
+
+docs: $(VENV)/ready
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build
 
 # torch comes first and with its dependencies, which differ between its CPU and CUDA builds.
 # uv installs the rest ten times faster than pip. The small valuation compiles the engine for this CPU.

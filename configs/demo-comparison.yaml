@@ -1,4 +1,4 @@
-# What `make demo` compares: a few methods of each kind.
+# A comparison of a few methods of each kind: flce compare --config configs/demo-comparison.yaml
 dataset: tictactoe
 partition: label
 methods:

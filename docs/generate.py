@@ -30,7 +30,9 @@ SOURCES = {
 
 
 def table(*rows: Sequence[str]) -> str:
-    cells = [[cell.replace("|", "\\|") for cell in row] for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])]
+    cells = [
+        [cell.replace("|", "\\|") for cell in row] for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])
+    ]
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
@@ -48,21 +50,25 @@ def all_commands() -> Iterator[tuple[str, click.Command]]:
 def commands() -> Iterable[str]:
     yield "# Commands and config keys"
     yield "`flce COMMAND --help` shows the common options, and `--help-all` the rest."
-    yield table(("Command", "What it does"), *((f"`flce {n}`", " ".join(str(c.help).split("\n\n")[0].split())) for n, c in all_commands()))
+    yield table(
+        ("Command", "What it does"),
+        *((f"`flce {n}`", " ".join(str(c.help).split("\n\n")[0].split())) for n, c in all_commands()),
+    )
     yield "## Options"
     yield (
-        "An option's config key and Python keyword is its name with underscores, such as `client_column`. One "
-        "that takes `KEY=VALUE` is a mapping with a plural name, such as `owners`. A list stands for an option that is given several times."
+        "An option's config key and Python keyword is its name with underscores, such as `client_column`. "
+        "One that takes `KEY=VALUE` is a mapping with a plural name, such as `owners`. A list stands for "
+        "an option that is given several times."
     )
-    sections, takers = defaultdict[str, list[tuple[str, str]]](list), defaultdict[tuple[str, str], list[str]](list)
+    sections, listed = defaultdict[str, list[tuple[str, str]]](list), set[tuple[str, str]]()
     for name, command in all_commands():
         for title, options in getattr(command, "sections", {"": command.params}).items():
             for row in filter(None, (option.get_help_record(click.Context(command)) for option in options)):
-                if not takers[row]:
+                if row[1] and row not in listed:
                     sections[f"{name}: {title}" if name == "estimate" else name.split()[0]].append(row)
-                takers[row].append(name)
+                listed.add(row)
     for title, rows in sections.items():
-        yield f"### flce {title}" if ":" in title else f"### flce {title}: its own options"
+        yield f"### flce {title}" if ":" in title else f"### flce {title}: further options"
         yield table(("Option", "Meaning"), *((f"`{option}`", meaning) for option, meaning in rows))
 
 
@@ -84,13 +90,23 @@ def call(name: str, thing: Any) -> str:
 
 def python() -> Iterable[str]:
     yield "# The Python interface"
-    yield "These names keep working in later releases. Other modules are internal. `help()` says more about each."
+    yield (
+        "These names keep working in later releases. Other modules are internal. `help()` says more about "
+        "each."
+    )
     for module in flce, flce.flower:
         yield f"## {module.__name__}"
         found = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
         for owner in {"Ledger", "Recorder", "SelfScoringWorkflow"} & found.keys():
-            found |= {f"{owner}.{n}": f for n, f in vars(found[owner]).items() if inspect.isfunction(f) and n[0] != "_"}
-        yield table(("Name", "What it does"), *((call(n, found[n]), summary(found[n])) for n in sorted(found, key=str.lower)))
+            found |= {
+                f"{owner}.{n}": f
+                for n, f in vars(found[owner]).items()
+                if inspect.isfunction(f) and n[0] != "_"
+            }
+        yield table(
+            ("Name", "What it does"),
+            *((call(n, found[n]), summary(found[n])) for n in sorted(found, key=str.lower)),
+        )
 
 
 def sources() -> Iterable[str]:
@@ -99,7 +115,11 @@ def sources() -> Iterable[str]:
     yield table(("Kind", "You give"), *((f"`{kind}`", SOURCES[kind]) for kind in OFFERS))
     yield "Every other pair of source and feature works. These are refused before any training:"
     refused = {name: [kind for kind in OFFERS if refusal(kind, name)] for name in FEATURES}
-    rows = [(FEATURES[n].title, ", and ".join(FEATURES[n].needs), ", ".join(kinds)) for n, kinds in refused.items() if kinds]
+    rows = [
+        (FEATURES[n].title, ", and ".join(FEATURES[n].needs), ", ".join(kinds))
+        for n, kinds in refused.items()
+        if kinds
+    ]
     yield table(("Feature", "It needs", "So it is refused for"), *rows)
     yield "A method that reads rounds values one training, so it cannot be used with `--folds`."
 

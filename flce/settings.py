@@ -32,7 +32,7 @@ class MethodSettings(Validated):
         1,
         ge=1,
         le=10_000,
-        description="Average over this many seeds. Unless you give it, flce estimate plans how many.",
+        description="Average over this many seeds. flce estimate plans more, unless you give it.",
     )
     precision: Annotated[float, Field(gt=0, le=50)] | Literal["off"] | None = Field(
         None,

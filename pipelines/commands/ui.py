@@ -27,7 +27,8 @@ QUIET = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "
     multiple=True,
     callback=once,
     default=[UI_PORT],
-    show_default=True,
+    metavar="N",
+    help=f"The port to serve on. [default: {UI_PORT}]",
 )
 def ui(port: int) -> int:
     """Serve the MLflow UI on this machine, for mlflow.db in this folder or for MLFLOW_TRACKING_URI."""

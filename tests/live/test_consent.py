@@ -172,6 +172,7 @@ def test_an_approval_in_advance_holds_for_that_plan_server_and_file_only(files, 
         {"target": "ward"},
         {"hidden": 99},
         {"rounds": 21},
+        {"keep_model": True},
         {"site": ("north", "west")},
         {"address": "localhost"},
     ):
@@ -184,12 +185,12 @@ def test_the_page_for_an_officer_says_who_learns_what(files, joined, flce_error)
     def page(**options):
         invited(**options)
         digest, text = approval(private="age"), Path("plan.html").read_text()
-        assert digest in text
+        assert digest in text and ("keeps the joint model" in text) == ("keep_model" in options)
         return text
 
     pd.read_csv(files[0]).rename(columns={"dose": "<b>dose"}).to_csv(files[0], index=False)
     usual, with_test = page(), page(test="south.csv")
-    by_rounds = page(test="south.csv", method="multi-round")
+    by_rounds = page(test="south.csv", method="multi-round", keep_model=True)
     assert "may learn from: &lt;b&gt;dose, ward." in usual and "nothing is told: age." in usual
     assert ["on your rows alone, in order to" in text for text in (usual, with_test, by_rounds)] == [1, 0, 0]
     assert ["work out your updates" in text for text in (usual, with_test, by_rounds)] == [1, 1, 0]

@@ -216,8 +216,8 @@ def test_training_goes_on_when_the_disk_is_full(monkeypatch, caplog):
 
 
 def test_the_manuals_job_exports_the_recorder_without_copying_flce():
-    page = (Path(__file__).parents[2] / "docs/other-frameworks.md").read_text("utf-8")
-    exec(re.findall(r"```python\n(.*?)```", page, re.S)[-1], {})
+    page = (Path(__file__).parents[2] / "docs/guides/recordings.md").read_text("utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.S)[1], {})
     (config,) = Path().rglob("config_fed_server.json")
     (component,) = json.loads(config.read_text())["components"]
     assert instantiate_class(component["path"], component["args"]).directory == "/srv/recordings/run-1"

@@ -31,7 +31,7 @@ class SitePolicy(Validated):
     """A client's own choices. The server cannot change them."""
 
     allow_model: tuple[str, ...] = Field(
-        (), description="An installed model, as package.module:Factory, that may be trained besides mlp."
+        (), description="An installed model, as package.module:Factory, that may be trained besides flce's."
     )
     allow_encoder: tuple[str, ...] = Field(
         (), description="A pretrained model that may be fetched and run to embed text or images."

@@ -19,6 +19,8 @@ SHRINK = 0.7
 """The rows so far also bring a member's kind of rows to a coalition, which further ones cannot do again."""
 DOUBT = 0.5
 """An interval allows for this share of the forecast, since the curve is followed beyond its last point."""
+LUCK = 4
+"""New rows may be good or bad, so it also allows for this many deviations among the seeds' parts."""
 MODELS_A_MEMBER = 4 * len(FRACTIONS)
 
 
@@ -29,7 +31,7 @@ def measure_doubling(source: Source) -> dict[str, np.ndarray]:
     """
     clients, owners, seed = cast(RowClients, source.clients), source.owners, source.settings.seed
     rows = dict(zip(clients.names, clients.training_rows().min(axis=0), strict=True))
-    parts, slots = {}, {}
+    parts, slots = dict[str, Part](), {}
     for member, names in owners.names.items():
         smallest = min(rows[name] for name in names)
         for share in (f for f in FRACTIONS if f == 1 or f * smallest >= clients.fewest_rows):
@@ -82,7 +84,8 @@ def _doubling_weights(shares: np.ndarray, others: float) -> np.ndarray:
 def forecast(doubling: Contrasts, member: str, contributions: dict[str, float] | None) -> Forecast:
     """`contributions` are Shapley values. The others share the rest of the gain equally."""
     values = doubling.values
-    margins = np.hypot(doubling.margins, DOUBT * values)
+    luck = doubling.by_seed[..., 0].std(axis=0, ddof=min(1, len(doubling.by_seed) - 1))
+    margins = np.linalg.norm([doubling.margins, DOUBT * values, LUCK * luck], axis=0)
     score, own = (
         value + margin * np.array([0, -1, 1]) for value, margin in zip(values, margins, strict=True)
     )
