@@ -40,6 +40,6 @@ $(VENV)/ready: requirements-dev.txt pyproject.toml
 lock:
 	$(PYTHON) -m venv --clear build/lock
 	build/lock/bin/pip install --quiet --upgrade pip
-	build/lock/bin/pip install --quiet --no-compile torch==2.13.0 ".[adapters,dask,encoders,flare,flower,transport,trees]" --group dev
+	build/lock/bin/pip install --quiet --no-compile torch==2.13.0 ".[adapters,dask,encoders,flare,flower,privacy,transport,trees]" --group dev
 	build/lock/bin/pip freeze --all --exclude flce --exclude pip --exclude torch \
 		| grep -Ev '^(nvidia|cuda|triton)' > requirements-dev.txt

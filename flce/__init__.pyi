@@ -23,6 +23,9 @@ from .pipelines.python.calls import tune as tune
 from .pipelines.python.ledger import Ledger as Ledger
 from .recording import Recorder as Recorder
 from .recording import open_recording as open_recording
+from .summaries.server.load import load_summaries as load_summaries
+from .summaries.site.summarize import summarize as summarize
+from .summaries.site.trial import try_epsilon as try_epsilon
 from .testing.checks import check_method as check_method
 from .training.strategies import Strategy as Strategy
 from .valuing.saved import load_valuation as load_valuation

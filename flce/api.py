@@ -13,6 +13,7 @@ from flce.settings import Settings
 from flce.valuing.value import value_repeats
 
 if TYPE_CHECKING:
+    from flce.clients.clients import Clients
     from flce.extensions.vertical.federation import VerticalFederation
     from flce.live.server.federation import LiveFederation
 
@@ -20,16 +21,16 @@ CoalitionFunction = Callable[[frozenset[Any]], float]
 
 
 def estimate(
-    source: "Federation | VerticalFederation | LiveFederation | Game | History | CoalitionFunction",
+    source: "Federation | VerticalFederation | LiveFederation | Clients | Game | History | CoalitionFunction",
     *,
     clients: Iterable[Any] | None = None,
     **settings: Any,
 ) -> Valuation:
     """Return each client's contribution.
 
-    `source` is a federation, pooled or live, a recording, a game, or a function from a frozenset of the names
-    in `clients` to that coalition's utility. The settings are the options of `flce estimate` for training,
-    the game, the method and execution, with underscores for dashes.
+    `source` is a federation, pooled or live, sites' summaries, a recording, a game, or a function from a
+    frozenset of the names in `clients` to that coalition's utility. The settings are the options of
+    `flce estimate` for training, the game, the method and execution, with underscores for dashes.
     """
     return value_repeats(as_subject(source, clients), Settings.parse(settings), Progress())
 

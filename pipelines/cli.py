@@ -20,6 +20,7 @@ COMMANDS = {
     "benchmark": "Run a study over data sets, seeds and methods.",
     "app": "Write a Flower app that values sites where their data is.",
     "join": "Take part in a Flower federation as a site.",
+    "summarize": "Write a site's one file of sums, to be valued elsewhere.",
     "record": "Turn a folder of checkpoints into a recording to value.",
     "report": "Write a valuation's HTML report and spreadsheet.",
     "verify": "Recompute a valuation from its record.",

@@ -1,7 +1,8 @@
 """The clients' data as a valuation sees it, wherever it lies and whatever model learns from it.
 
-A kind of clients subclasses `RowClients` if each holds rows of its own, and `PooledData` if all the data is
-in this process. These are the needs `OWN_ROWS` and `POOLED_DATA` of `flce/core/features.py`.
+A kind of clients subclasses `RowClients` if each holds single rows of its own, and `PooledData` if all the
+data is in this process. In `flce/core/features.py`, these are `OWN_ROWS` with `SINGLE_ROWS`, and
+`POOLED_DATA`.
 """
 
 from __future__ import annotations
@@ -65,6 +66,15 @@ class Clients(ABC):
         """About how many numbers all encoded rows hold."""
         return int(max(1, sum(self.describe()["rows"].values()) * math.prod(self.schema.input_shape)))
 
+    @property
+    def has_extreme_targets(self) -> bool:
+        """Whether a few far values are known to set the scale of a regression's target."""
+        return False
+
+    def summaries(self) -> Mapping[str, Description]:
+        """Return what each site told of its table. Only kinds that offer `Need.SITES` have any."""
+        return {}
+
     def scheduler(self, settings: Settings, progress: Progress) -> Scheduler:
         return Scheduler(settings.scheduler, progress)
 
@@ -89,11 +99,6 @@ class Holder(NamedTuple):
 class RowClients(Clients):
     """Each client holds rows of its own."""
 
-    @property
-    @abstractmethod
-    def has_extreme_targets(self) -> bool:
-        """Whether a few far values set the scale of a regression's target."""
-
     @abstractmethod
     def training_rows(self) -> np.ndarray:
         """Return (folds, clients): how many rows each client trains on."""
@@ -111,10 +116,6 @@ class RowClients(Clients):
         self, owners: Mapping[str, Sequence[str]], keep_repeats: bool
     ) -> tuple[Self, dict[str, Holder]]:
         """Return the clients from which shards are cut, and the holders that their parts may name."""
-
-    def summaries(self) -> Mapping[str, Description]:
-        """Return what each site told of its table. Only kinds that offer `Need.SITES` have any."""
-        return {}
 
     @property
     def fewest_rows(self) -> int:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from flce.core.errors import InputError
 
-SourceKind = Literal["pooled", "scikit-learn", "live", "vertical", "recording", "table"]
+SourceKind = Literal["pooled", "scikit-learn", "live", "summaries", "vertical", "recording", "table"]
 """What is valued, and how."""
 
 
@@ -20,6 +20,7 @@ class Need(StrEnum):
     TRAINING = "models that flce trains itself"
     ROUNDS = "the rounds of a federated training"
     OWN_ROWS = "clients that each hold rows of their own"
+    SINGLE_ROWS = "single rows to choose from"
     OWN_COLUMNS = "clients that hold different columns of the same people"
     POOLED_DATA = "all the data in one place"
     SITES = "clients that answer from their own sites"
@@ -32,7 +33,7 @@ class Offer(NamedTuple):
     """What the source is, as the reason why it offers no more."""
 
 
-_ON_POOLED_DATA = {Need.COALITIONS, Need.TRAINING, Need.POOLED_DATA, Need.MOVABLE_WORK}
+_ON_POOLED_DATA = {Need.COALITIONS, Need.TRAINING, Need.SINGLE_ROWS, Need.POOLED_DATA, Need.MOVABLE_WORK}
 OFFERS: dict[SourceKind, Offer] = {
     "pooled": Offer({*_ON_POOLED_DATA, Need.OWN_ROWS, Need.ROUNDS}, "these clients hold different rows"),
     "scikit-learn": Offer(
@@ -40,8 +41,12 @@ OFFERS: dict[SourceKind, Offer] = {
         "a scikit-learn model is fitted in one piece on its coalition’s rows",
     ),
     "live": Offer(
-        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.ROUNDS, Need.SITES},
+        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.SINGLE_ROWS, Need.ROUNDS, Need.SITES},
         "live clients’ rows and training stay at their sites",
+    ),
+    "summaries": Offer(
+        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.SITES},
+        "a summary holds only sums, from which linear models are solved on the spot",
     ),
     "vertical": Offer(
         {*_ON_POOLED_DATA, Need.OWN_COLUMNS},
@@ -76,7 +81,7 @@ FEATURES = {
     ),
     "shards": Feature(
         "shard-shapley",
-        (Need.OWN_ROWS,),
+        (Need.OWN_ROWS, Need.SINGLE_ROWS),
         "Choose another method, and say which names belong together with --owner.",
     ),
     "update utilities": Feature(
@@ -97,16 +102,16 @@ FEATURES = {
     ),
     "repeats": Feature("--repeats", (), setting="repeats"),
     "owners": Feature("--owner", (), setting="owners"),
-    "folds": Feature("--folds", (Need.TRAINING,), setting="folds"),
-    "groups": Feature("--group", (Need.TRAINING,), setting="group"),
-    "latest": Feature("--latest", (Need.TRAINING,), setting="latest"),
-    "slices": Feature("--explain-by", (Need.TRAINING,), setting="explain_by"),
-    "site tests": Feature("--weighting", (Need.OWN_ROWS,), setting="weighting"),
-    "halves": Feature("--half-rows", (Need.OWN_ROWS,), setting="half_rows"),
-    "attacks": Feature("--attack", (Need.OWN_ROWS,), setting="attack"),
+    "folds": Feature("--folds", (Need.TRAINING, Need.SINGLE_ROWS), setting="folds"),
+    "groups": Feature("--group", (Need.TRAINING, Need.SINGLE_ROWS), setting="group"),
+    "latest": Feature("--latest", (Need.TRAINING, Need.SINGLE_ROWS), setting="latest"),
+    "slices": Feature("--explain-by", (Need.TRAINING, Need.SINGLE_ROWS), setting="explain_by"),
+    "site tests": Feature("--weighting", (Need.OWN_ROWS, Need.SINGLE_ROWS), setting="weighting"),
+    "halves": Feature("--half-rows", (Need.OWN_ROWS, Need.SINGLE_ROWS), setting="half_rows"),
+    "attacks": Feature("--attack", (Need.OWN_ROWS, Need.SINGLE_ROWS), setting="attack"),
     "update attacks": Feature(
         "An attack on the updates",
-        (Need.OWN_ROWS, Need.ROUNDS),
+        (Need.OWN_ROWS, Need.SINGLE_ROWS, Need.ROUNDS),
         "Choose an attack on the rows, or a torch model.",
     ),
     "tuning": Feature(

@@ -42,6 +42,12 @@ def each_message_once() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def leaving_out(*messages: str) -> Iterator[None]:
+    with _logging_only(lambda record: record.getMessage() not in messages):
+        yield
+
+
 class _Listener(logging.Handler):
     def __init__(self, hear: Callable[[logging.LogRecord], None], level: int) -> None:
         super().__init__(level)

@@ -5,8 +5,8 @@ rest are added, and so on until none is violated.
 """
 
 import numpy as np
+import scipy  # It imports `optimize`, which is slow, only on first use.
 from scipy.linalg import null_space
-from scipy.optimize import linprog, lsq_linear, nnls
 
 from flce.core.errors import InputError
 
@@ -31,7 +31,7 @@ def least_deficit(
     lower = np.append(np.full(n, -np.inf) if floor is None else floor, -np.inf)
     bound = -np.inf
     while True:
-        result = linprog(
+        result = scipy.optimize.linprog(
             c=np.append(np.zeros(n), 1),
             A_ub=-np.column_stack([coalitions[rows], np.ones(len(rows))]),
             b_ub=-gain[rows],
@@ -96,10 +96,12 @@ def _non_negative_fit(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
     Tied utilities make columns dependent. The fast solver can then stop far from the minimum without an
     error, so its answer is checked: at the minimum, no weight could rise and lower the residual.
     """
-    weights, _ = nnls(matrix, target, maxiter=100 * matrix.shape[1])
+    weights, _ = scipy.optimize.nnls(matrix, target, maxiter=100 * matrix.shape[1])
     if (matrix.T @ (target - matrix @ weights)).max() <= TOLERANCE:
         return np.asarray(weights)
-    return np.asarray(lsq_linear(matrix, target, (0, np.inf), method="bvls", tol=TOLERANCE / 1000).x)
+    return np.asarray(
+        scipy.optimize.lsq_linear(matrix, target, (0, np.inf), method="bvls", tol=TOLERANCE / 1000).x
+    )
 
 
 def _paid(coalitions: np.ndarray, values: np.ndarray) -> np.ndarray:

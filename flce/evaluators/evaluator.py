@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flce.federated.client_group import Member
+from flce.core.member import Member
 from flce.scoring.test_sets.test_set import TestSet
 
 Advance = Callable[[np.ndarray, float], None]
@@ -36,6 +36,8 @@ class Evaluator(ABC):
     """The most coalitions that the `auto` method evaluates in order to be exact."""
     models_a_minute: float
     """About how many coalitions of half the members a usual core trains in a minute. It is never timed."""
+    is_closed_form = False
+    """Whether models are solved so quickly that sampling more beats learning a surrogate of their scores."""
     divergence_remedy = "Look for extreme values in their data."
 
     @property

@@ -3,27 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flce.core.member import Member
 from flce.data.federation import Samples
 from flce.engines.engine import Engine
 from flce.federated.draws import Draws
 from flce.scoring.sites.report import Report, ReportForm
 from flce.training.job import Job
-
-
-@dataclass(frozen=True)
-class Member:
-    name: str
-    n_rows: int
-    digest: str
-    """A fingerprint of its training rows."""
-    has_one_label: bool = False
-    """Whether all its rows are known to have the same target."""
 
 
 class ClientGroup(ABC):

@@ -75,6 +75,14 @@ def _pooled_clients(subject: Federation) -> Clients:
     return PooledClients(subject)
 
 
+@singledispatch
+def learner_of(clients: Clients, settings: Settings, progress: Progress) -> Learner:
+    """Return the learner of the model that the settings name, unless a kind of clients registers its own."""
+    from flce.learners.catalogue import choose_learner  # It imports torch too.
+
+    return choose_learner(clients, settings, progress)
+
+
 def with_default_utility(
     settings: Settings, classes: Sequence[str], counts: np.ndarray | None
 ) -> tuple[Settings, str | None]:
@@ -88,8 +96,6 @@ def with_default_utility(
 def _open_clients(
     loaded: Clients, settings: Settings, progress: Progress, scheduler: Scheduler | None
 ) -> Source:
-    from flce.learners.catalogue import choose_learner  # It imports torch too.
-
     require_settings(loaded.kind, dict(settings))
     settings = settings.with_defaults(loaded.schema.defaults)
     is_scored = needs_test(settings) and loaded.has_test
@@ -103,7 +109,7 @@ def _open_clients(
         scheduler or clients.scheduler(settings, progress),
         clients.folds(),
     )
-    first = choose_learner(first_fold, settings, scheduler.progress)
+    first = learner_of(first_fold, settings, scheduler.progress)
     learners = [first, *(type(first)(fold, settings, scheduler.progress) for fold in other_folds)]
     if utility:
         require(first.kind, FEATURE_OF_UTILITY[utility.reads])

@@ -36,7 +36,7 @@ class Utility:
 def needs_test(settings: GameSettings) -> bool:
     """Whether the utility is a score on a test set."""
     utility = settings.utility
-    if utility is None or utility in ALL_METRICS:
+    if utility is None or utility in (*ALL_METRICS, *extra_metrics()):
         return True
     # Any other plain name that no utility has may be that of the user's own metric.
     is_name = isinstance(utility, str) and ":" not in utility

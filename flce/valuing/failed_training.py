@@ -39,6 +39,8 @@ def warn_of_failed_training(valuation: Valuation, constant_score: float | None) 
 def _likely_cause(valuation: Valuation) -> str:
     if valuation.engine == ENGINE:
         return "Try other settings with --model-option, or another model."
+    if valuation.kind == "summaries":
+        return "The sums may hold too few rows, too much noise, or nothing that a linear model can learn."
     curve = valuation.record.curve
     fit = curve.get("log-loss") or curve.get("r2") or curve.get(valuation.utility) or [0.0]
     rate = f" (now {valuation.settings['lr']:g})" if "lr" in valuation.settings else ""

@@ -45,6 +45,8 @@ ROOM_FOR_EXACT = 16
 PER_CLIENT = (6, 3, 2)
 """Otherwise so many coalitions are sampled for each client: the first count that can be borne."""
 MOST_SAMPLED = 2_048
+MOST_POSITIONS = 12
+"""If models are solved in closed form, each client is instead tried in so many positions, in each seed."""
 
 log = logging.getLogger("flce")
 
@@ -131,14 +133,19 @@ def _starts(source: Source, given: Settings) -> Iterator[tuple[int | None, int]]
 
 def _methods(source: Source, given: Settings) -> list[tuple[Settings, int]]:
     """Return the settings of each method to choose from, the best first, with its count of coalitions."""
-    n = len(source.names)
+    n, evaluator = len(source.names), source.learners[0].evaluator
+    if given.method == "auto" and not given.budget and not given.method_options and evaluator.is_closed_form:
+        budget = 1 + (n + 1) * MOST_POSITIONS
+        if 2**n - 1 <= max(evaluator.affordable, 2 * budget):
+            return [(given.replace(method="shapley"), 2**n - 1)]
+        return [(given.replace(method="structured-shapley", budget=budget), budget)]
     if given.method != "auto" or given.budget or n > MOST_SURROGATE_CLIENTS:
         return [_usual_method(source, given)]
     Method("surrogate-shapley", given.method_options)  # They are checked even if it is not chosen.
     budgets = [min(each * n, max(MOST_SAMPLED, 2 * n)) for each in PER_CLIENT]
     sampled = [(given.replace(method="surrogate-shapley", budget=b), b) for b in budgets if b < 2**n - 1]
     exact = given.replace(method="shapley", method_options={}), 2**n - 1
-    room = MINUTES_TO_REFINE * source.learners[0].evaluator.models_a_minute / source.n_folds / ROOM_FOR_EXACT
+    room = MINUTES_TO_REFINE * evaluator.models_a_minute / source.n_folds / ROOM_FOR_EXACT
     return [exact, *sampled] if n <= MOST_EXACT_CLIENTS and 2**n - 1 <= max(room, 2 * budgets[0]) else sampled
 
 

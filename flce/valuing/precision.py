@@ -96,6 +96,8 @@ def _ended(valuation: Valuation, plan: Plan, *, at_limit: bool) -> Valuation:
             f"The work ended at its limit, with {valuation.settings['repeats']} seeds and short of "
             f"{points:g} points. {'More --repeats' if is_asked else f'--precision {points:g}'} would go on."
         )
+    elif "epsilon" in valuation.data:
+        sentence = f"The summaries forbid a precision of {points:g} points: they alone leave {test:.1f}."
     else:
         sentence = (
             f"The test set forbids a precision of {points:g} points: its rows alone leave {test:.1f}, "

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from flce.clients.clients import RowClients
-from flce.core.progress import Progress, each_message_once, quietly
+from flce.core.progress import Progress, each_message_once, leaving_out, quietly
 from flce.core.shares import pot_shares
 from flce.core.valuation import Valuation
+from flce.estimators.sampling.intervals import ONE_SAMPLE
 from flce.settings import Settings
 from flce.sources.portions import with_half_rows
 from flce.sources.source import Source
@@ -38,7 +39,10 @@ def value_repeats(
 
     def value(count: int, budget: int | None) -> Valuation:
         runs, options = done[budget], settings.method_options
-        runs += repeats.run(range(len(runs), count), settings.method, budget, options, settings.seed, also)
+        with leaving_out(*[ONE_SAMPLE] * (count > 1)):  # Each seed is another sample.
+            runs += repeats.run(
+                range(len(runs), count), settings.method, budget, options, settings.seed, also
+            )
         return repeats.conclude(runs)
 
     valuation = value_to_precision(value, plan) if plan else value(settings.repeats, settings.budget)

@@ -10,9 +10,10 @@ from flce.pipelines.settings.values import Values, take
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.verification.settings import Verifying
 from flce.recording.settings import RecordingSettings
+from flce.summaries.settings import SummaryFiles
 from flce.training.execution import Execution
 
-SOURCE = (RecordingSettings, UtilitiesFile, DataSettings, VerticalSettings, LiveSettings)
+SOURCE = (RecordingSettings, UtilitiesFile, DataSettings, VerticalSettings, LiveSettings, SummaryFiles)
 
 
 @command(
@@ -23,7 +24,7 @@ SOURCE = (RecordingSettings, UtilitiesFile, DataSettings, VerticalSettings, Live
 def verify(values: Values) -> int:
     """Recompute RESULT, a run's id or a folder, from its record. The status is 1 unless it is verified.
 
-    Given the data, the recording or the table, also compute a sample of the utilities again. The result
+    Given the data, the summaries, the recording or the table, also compute some utilities again. The result
     says how they were loaded, unless it was saved from Python: then add the options that say so.
 
     A user's own method, utility, attack or strategy runs only if you name it with its option.

@@ -29,7 +29,7 @@ log = logging.getLogger("flce")
 def own_code(valuation: Valuation) -> Values:
     """Return the logged settings, other than the method, that name code which is not part of flce."""
     logged, utility = _logged(valuation), str(valuation.settings.get("utility"))
-    built_in = {"model": ["mlp", "cnn"], "metric": [], "utility": [], "attack": list(ATTACKS)}
+    built_in = {"model": ["mlp", "cnn", "linear"], "metric": [], "utility": [], "attack": list(ATTACKS)}
     if "utility_source" not in logged:  # Otherwise it was a function, which may have a built-in's name.
         built_in["utility"] += [*ALL_METRICS, *extra_metrics(), *UTILITIES]
         if "metric" in logged and ":" not in utility and utility not in plugins.installed("utility"):
@@ -79,7 +79,9 @@ def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
             "--encoder."
         )
     settings = plain_settings(valuation)
-    if values.get("data") or is_live:  # The data are only compared with the result, whatever they hold.
+    if (
+        values.get("data") or values.get("summary") or is_live
+    ):  # The data are only compared with the result, whatever they hold.
         settings["as_is"] = ["all"]
     if "encoding_from" in logged and "encoding_from" not in values:
         if not Path(values.get("result") or "", "encoding.json").is_file():

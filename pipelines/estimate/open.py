@@ -23,11 +23,13 @@ from flce.pipelines.settings.shared import Tuned, UtilitiesFile
 from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
 from flce.settings import MethodSettings, Settings
+from flce.summaries.settings import FOR_THE_SERVER, SummaryFiles
 from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.choice import needs_hold_out
 
 if TYPE_CHECKING:
+    from flce.clients.clients import Clients
     from flce.core.game import Game
     from flce.data.encoding import Encoding
     from flce.data.federation import Federation
@@ -43,7 +45,7 @@ log = logging.getLogger("flce")
 class Inputs:
     """What is to be valued and how, from which `open_source` makes a source."""
 
-    subject: "Federation | VerticalFederation | LiveFederation | Game | History"
+    subject: "Federation | VerticalFederation | LiveFederation | Clients | Game | History"
     settings: Settings
     provenance: dict[str, Any] = field(default_factory=dict)
     """The settings that loaded the subject, which a result keeps so that it can be verified."""
@@ -57,7 +59,7 @@ class Inputs:
 def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
     """Yield the thing to value. It may be used only until the block ends."""
     if take(values, VerticalSettings).vertical:
-        others = {"live", "utilities", "recording"}
+        others = {"live", "summary", "utilities", "recording"}
         _refuse(values, others, "cannot serve --vertical, which joins --data files")
     if take(values, LiveSettings).live:
         with _open_live(values, progress) as inputs:
@@ -67,7 +69,7 @@ def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
     given = [f"--{name}" for name in SOURCES if values.get(name)]
     if not given:
         raise InputError(
-            "Say what to value: --data, --utilities, --recording or a --dataset such as tictactoe."
+            "Say what to value: --data, --summary, --utilities, --recording or a --dataset such as tictactoe."
         )
     if len(given) > 1:
         raise InputError(f"Give only one of {' and '.join(given)}.")
@@ -75,6 +77,8 @@ def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
         yield _open_utilities(values)
     elif values.get("recording"):
         yield _open_recording(values, progress)
+    elif values.get("summary"):
+        yield _open_summaries(values, progress)
     else:
         yield _open_data(values, progress)
 
@@ -118,7 +122,7 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
     from flce.live.connect import current_transport, open_live
     from flce.sources.open import clients_of
 
-    _refuse(values, {"utilities", "recording"}, "has no effect on live clients")
+    _refuse(values, {"summary", "utilities", "recording"}, "has no effect on live clients")
     _require("live", values)
     settings, mode = take(values, Settings), take(values, LiveSettings).live
     transport = current_transport.get() if mode == "flower" else None
@@ -138,6 +142,23 @@ def _open_live(values: Values, progress: Progress) -> Iterator[Inputs]:
         named = (*sites, "folds", "encoding_from", "attack", "attackers", "attacker", "attack_ratio")
         provenance |= to_jsonable_python({name: values[name] for name in named if values.get(name)})
         yield Inputs(live, settings, provenance, live.encoding.columns, live.saved_encoding)
+
+
+def _open_summaries(values: Values, progress: Progress) -> Inputs:
+    from flce.data.encoding import SavedEncoding
+    from flce.summaries.server.load import load_summaries
+
+    _require("summaries", values)
+    unused = DataSettings.model_fields.keys() - {*FOR_THE_SERVER}
+    _refuse(values, unused, "has no effect on a --summary, whose rows the site has already read and summed")
+    progress.start("Reading the summaries", None)
+    files, table = take(values, SummaryFiles), take(values, TableSettings)
+    clients = load_summaries(files.summary, **table.given())
+    n_rows, encoding = sum(clients.describe()["rows"].values()), clients.joint.encoding
+    log.info("summaries: %s, %d clients, %s rows.", encoding.task, len(clients.names), f"{n_rows:,}")
+    provenance = files.model_dump(mode="json") | table.model_dump(mode="json", exclude_defaults=True)
+    saved = SavedEncoding.of(encoding) if clients.joint.are_encoded_rows else None
+    return Inputs(clients, take(values, Settings), provenance, encoding.columns, saved)
 
 
 def _open_utilities(values: Values) -> Inputs:

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flce.core.figures import draw_learning_curve
 from flce.core.valuation import Valuation
 from flce.games.table import EXACT_MEMBERS, PREVIEW_ROWS, reads_back
 from flce.pipelines.outputs.spreadsheets import as_text, write_csv
@@ -38,6 +37,8 @@ def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> 
     for name, table in breakdown_tables(valuation).items():
         write_csv(table, folder / f"{name}.csv")
     if figures:
+        from flce.core.figures import draw_learning_curve  # Matplotlib is slow to import.
+
         valuation.plot().savefig(folder / "contributions.png")
         if scores := valuation.record.curve.get(valuation.utility):
             rounds = [number - 1 for number in round_numbers(valuation, len(scores))]  # From the start.

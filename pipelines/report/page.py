@@ -29,7 +29,7 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
         "page.html",
         **payments,
         **words.explanations(valuation, audit),
-        sources=words.SOURCES,
+        sources=words.SOURCES | (words.WITH_NOISE if "epsilon" in valuation.data else {}),
         subject=subject,
         headlines=headlines(),
         effects_score=describe_score(audit.screening.effects_metric or "") if audit.screening else "",

@@ -27,6 +27,7 @@ SOURCES = {
     "sampling": "Which groups of clients were scored",
 }
 """The sources of a valuation's uncertainty."""
+WITH_NOISE = {"test_rows": "The test rows, and the noise added for privacy"}
 
 
 def explanations(valuation: Valuation, audit: Audit) -> dict[str, str | None]:
@@ -54,6 +55,15 @@ def describe_fitting(valuation: Valuation) -> str:
         return (
             f"The clients hold different columns of the same rows. {fitting} Every group was given the right "
             "answers, so the figures pay for columns only."
+        )
+    if valuation.kind == "summaries":
+        noise = " Noise was added to the sums for privacy, and the ranges count it." * (
+            "epsilon" in valuation.data
+        )
+        return (
+            "Each client sent one file of sums, and each group’s linear model was solved from its members’ "
+            "files. Another kind of model may value the same data differently. Whatever a client merged or "
+            f"withheld to protect its rows earns nothing.{noise}"
         )
     if valuation.kind == "scikit-learn" and valuation.engine:
         return (

@@ -9,6 +9,7 @@ from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.recording.settings import RecordingSettings
+from flce.summaries.settings import SummaryFiles
 from flce.training.settings import Training
 from flce.utilities.settings import GameSettings
 
@@ -34,7 +35,7 @@ class Output(Validated):
 
 SECTIONS: dict[str, list[type[Validated]]] = {
     "Data": [DataSettings, VerticalSettings],
-    "Without pooling the rows": [LiveSettings],
+    "Without pooling the rows": [LiveSettings, SummaryFiles],
     "Training": [Training, Tuned],
     "In place of data": [UtilitiesFile, RecordingSettings],
     "Game": [GameSettings],

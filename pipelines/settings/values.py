@@ -9,12 +9,12 @@ V = TypeVar("V", bound=Validated)
 Values = dict[str, Any]
 """What the user set, by field name, not yet validated."""
 
-SOURCES = ("dataset", "data", "utilities", "recording")
+SOURCES = ("dataset", "data", "summary", "utilities", "recording")
 """The settings that name the thing to value. Exactly one is given."""
 
 PATHS = (
     "data", "test", "client_test", "utilities", "recording", "output", "space", "folder", "log",
-    "root_certificates", "private_key", "initial", "rows", "encoding_from", "ledger",
+    "root_certificates", "private_key", "initial", "rows", "encoding_from", "ledger", "summary", "plan",
 )  # fmt: skip
 """In a config file, these are relative to the file."""
 

@@ -40,7 +40,7 @@ def tracked(name: str, kind: str, values: Values) -> AbstractContextManager[Run]
 def shown_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
     """Open the inputs and, for users' own tables, show how each column was read."""
     with open_inputs(values, progress) as inputs:
-        if values.get("data") or values.get("live"):
+        if any(values.get(name) for name in ("data", "live", "summary")):
             rows = [
                 (column.name, column.kind, column.detail, f"{column.width:,}", f"{column.missing:,}")
                 for column in inputs.columns[:MOST_COLUMNS]

@@ -164,6 +164,8 @@ def test_without_imputations_it_says_so_and_gives_the_prenucleolus(caplog):
 
 def test_the_tie_break_survives_a_fast_solver_that_stops_early(monkeypatch):
     """The nearest split to (1/3, 1/3, 1/3) that gives the first client 0.6 halves the rest."""
-    monkeypatch.setattr(programs, "nnls", lambda matrix, target, maxiter: (np.zeros(matrix.shape[1]), 0.0))
+    monkeypatch.setattr(
+        "scipy.optimize.nnls", lambda matrix, target, maxiter: (np.zeros(matrix.shape[1]), 0.0)
+    )
     found = programs.least_norm(np.eye(3, dtype=bool), np.array([0.6, 0, 0]), 1.0)
     assert found == pytest.approx([0.6, 0.2, 0.2])

@@ -39,7 +39,7 @@ LAYERS = [
     "sources",
     "valuing",
     "audit",
-    "live testing",
+    "live summaries testing",
     "extensions",
     "flower api",
     "tracking",

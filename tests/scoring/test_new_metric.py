@@ -1,4 +1,4 @@
-"""One new file in the folder of metrics gives a utility for any model, wherever the test rows are."""
+"""A file in the folder of metrics, such as brier.py or a new one, gives a utility for every source."""
 
 import sys
 from dataclasses import replace
@@ -17,19 +17,8 @@ from flce.scoring.metrics.catalogue import all_metrics, is_negated
 from tests.federations import make_federation
 from tests.live.sites import meet, write_files
 
-BRIER = """
-from scipy.special import expit
-
+UNSURE = """
 from flce.scoring.metrics.metric import RowMetric
-
-
-class Brier(RowMetric):
-    name = reads = "brier"
-    meaning = "the squared error of its probabilities, with a minus sign"
-    tasks = ("binary",)
-
-    def by_row(self, outputs):
-        return (expit(outputs.values[:, 0]) - outputs.targets) ** 2
 
 
 class Unsure(RowMetric):
@@ -53,13 +42,13 @@ SHARE = TEST.targets.mean()
 
 
 @pytest.fixture(autouse=True)
-def brier(tmp_path, monkeypatch):
+def unsure(tmp_path, monkeypatch):
     (folder := tmp_path / "metrics").mkdir()
-    (folder / "brier.py").write_text(BRIER)
+    (folder / "unsure.py").write_text(UNSURE)
     monkeypatch.setattr(metrics, "__path__", [*metrics.__path__, str(folder)])
     all_metrics.cache_clear()
     yield
-    sys.modules.pop("flce.scoring.metrics.brier", None)
+    sys.modules.pop("flce.scoring.metrics.unsure", None)
     all_metrics.cache_clear()
 
 

@@ -108,6 +108,12 @@ def live(options):
         current_transport.reset(token)
 
 
+def summaries(options):
+    for name in SITES:
+        flce.summarize(f"{name}.csv", f"{name}.json", target="y", ignore=["family", "day"], min_label_rows=1)
+    return command(f"estimate {' '.join(f'--summary {name}.json' for name in SITES)} --no-flags {options}")
+
+
 def vertical(options):
     options = options.replace("north,east", "left,right")
     return on_files(COLUMNS, options, IN_ONE_PIECE, more="--vertical --key key")
@@ -145,7 +151,7 @@ def scikit(options):
     return pooled(options, IN_ONE_PIECE)
 
 
-VALUE = dict(zip(OFFERS, (pooled, scikit, live, vertical, recording, table), strict=True))
+VALUE = dict(zip(OFFERS, (pooled, scikit, live, summaries, vertical, recording, table), strict=True))
 
 
 def pooled_columns(options):
@@ -181,6 +187,11 @@ def check_pair(kind, feature, options=None):
     options = "" if feature == "cluster" else options
     if feature == "column utilities":  # It has no pooled form.
         assert sum(found["contributions"].values()) == pytest.approx(found["grand_utility"])
+    elif kind == "summaries":  # Their blocks are no pooled folds. tests/summaries compares with a refit.
+        grand = [each["grand_utility"] for each in (found, summaries(""))]
+        assert grand[0] == pytest.approx(grand[1])
+        assert list(found["contributions"]) == (["both", "south"] if feature == "owners" else [*SITES])
+        assert sum(found["contributions"].values()) == pytest.approx(grand[0] - found["empty_utility"])
     elif kind == "vertical":
         expected = pooled_columns(options)
         expected = {"both": sum(expected.values())} if feature == "owners" else expected

@@ -12,7 +12,7 @@ from flce.audit.detectors.effects import RoundEffects
 from flce.audit.detectors.findings import Screening, vote
 from flce.audit.detectors.given_utilities import GivenUtilities
 from flce.audit.detectors.measuring import Measurement
-from flce.audit.detectors.wrong_labels import trains_alone
+from flce.audit.detectors.wrong_labels import fitted_model, trains_alone
 from flce.core.features import Need, offers
 from flce.core.owners import Owners
 from flce.core.progress import Progress, each_message_once
@@ -137,9 +137,9 @@ def why_nobody_is_cleared(source: Source) -> list[str]:
     if source.offers(Need.TRAINING) and not _has_models(source):
         cause = f"The utility {source.utility.name} trains no model, so there are no updates to examine."
         return [cause, "Use a test metric such as accuracy."]
-    if source.kind == "scikit-learn" and not trains_alone(source):
-        cause = "In a multi-class task, only updates show wrong labels, and a scikit-learn model has none."
-        return [cause, "Use a torch model such as mlp."]
+    if source.offers(Need.TRAINING) and not source.offers(Need.ROUNDS) and not trains_alone(source):
+        cause = f"In a multi-class task, only updates show wrong labels, and {fitted_model(source)} has none."
+        return [cause, *["Use a torch model such as mlp."] * source.offers(Need.SINGLE_ROWS)]
     return []
 
 

@@ -1,4 +1,4 @@
-"""Live clients whose tables' summaries are too alike for the rows to be different ones.
+"""Sites whose tables' summaries are too alike for the rows to be different ones.
 
 The means of two samples from one population differ by about a standard error. If they share a part f of their
 rows, that shrinks by √(1 − f). So this finds a table that is entered twice, but not a partial overlap.
@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import chdtr
 
 from flce.audit.detectors.detector import SHARED_ROWS, Detector, Flag, suspect
-from flce.clients.clients import RowClients
+from flce.clients.clients import Clients
 from flce.core.features import Need
 from flce.data.name_order import label_key
 from flce.data.read.headers import header_key
@@ -40,7 +40,7 @@ class AlikeSummaries(Detector[ColumnMeans]):
     raises = (SHARED_ROWS,)
 
     def measure(self) -> ColumnMeans:
-        summaries = cast(RowClients, self.source.clients).summaries()
+        summaries = cast(Clients, self.source.clients).summaries()
         tables = [
             {header_key(column.name): column for column in (summaries[name].target, *summaries[name].columns)}
             for name in self.clients

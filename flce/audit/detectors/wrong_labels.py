@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from flce.audit.detectors.detector import HARMFUL, Detector, Flag, count_parameters, suspect
-from flce.clients.clients import RowClients
+from flce.clients.clients import Clients
 from flce.core.features import Need
 from flce.scoring.metrics.auc import auc_variance
 from flce.sources.source import Source
@@ -62,6 +62,11 @@ def trains_alone(source: Source) -> bool:
     return clients is not None and clients.has_test and clients.schema.task in ("binary", "regression")
 
 
+def fitted_model(source: Source) -> str:
+    """Name the model of a source that has no rounds."""
+    return "a scikit-learn model" if source.kind == "scikit-learn" else f"a {source.settings.model} model"
+
+
 class WrongLabels(Detector[Concordances]):
     name = "labels"
     needs = (Need.TRAINING, Need.OWN_ROWS)
@@ -75,7 +80,7 @@ class WrongLabels(Detector[Concordances]):
     @cached_property
     def _has_extreme_targets(self) -> bool:
         """Whether a few far values set the scale of the target. No model can then learn the others."""
-        return cast(RowClients, self.source.clients).has_extreme_targets
+        return cast(Clients, self.source.clients).has_extreme_targets
 
     def measure(self) -> Concordances:
         learner, unmeasured = self.source.learners[0], np.full(len(self.clients), np.nan)
@@ -121,7 +126,7 @@ class WrongLabels(Detector[Concordances]):
 
     def note(self, found: Concordances) -> Iterator[str]:
         if trains_alone(self.source) and not self.source.offers(Need.ROUNDS):
-            yield "A scikit-learn model has no updates to examine."
+            yield f"{fitted_model(self.source).capitalize()} has no updates to examine."
         if self._has_extreme_targets:
             yield (
                 "Wrong labels were not looked for: a few extreme values of the target drown out the others. "

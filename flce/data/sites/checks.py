@@ -35,6 +35,7 @@ def compare_sites(
     encoding: Encoding,
     settings: TableSettings,
     test: Sequence[BySite] = (),
+    remedy: str = "",
 ) -> None:
     """Compare the sites in the target and in the features. The server's `test` columns are a further site."""
     target, kind = encoding.columns[0].name, "number" if encoding.task == "regression" else "category"
@@ -45,7 +46,7 @@ def compare_sites(
         own = columns[tested.name]
         numbers, labels = {**own.numbers, **tested.numbers}, {**own.labels, **tested.labels}
         columns[own.name] = own._replace(numbers=numbers, labels=labels)
-    check_sites_agree(columns.values(), settings)
+    check_sites_agree(columns.values(), settings, remedy)
 
 
 def _site_numbers(told: Moments, fewest: int) -> SiteNumbers:

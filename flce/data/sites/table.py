@@ -28,7 +28,7 @@ from flce.data.encode.fit import Table
 from flce.data.encoding import Encoding
 from flce.data.federation import Samples
 from flce.data.read.cells import CellsByTable, joined, numbers_of, spell
-from flce.data.read.files import read_path, tidy_cells
+from flce.data.read.files import read_path, read_source, tidy_cells
 from flce.data.read.headers import header_key
 from flce.data.read.tables import NoRowsError
 from flce.data.read.workbooks import ERRORS_IN_TARGET, check_no_errors
@@ -51,7 +51,7 @@ class SiteTable:
 
     def __init__(
         self,
-        path: Path,
+        path: Path | pd.DataFrame,
         settings: TableSettings,
         *,
         seed: int,
@@ -61,7 +61,11 @@ class SiteTable:
         folds: int | None = None,
     ) -> None:
         self._settings, target = settings, settings.required_target()
-        tables, tests = {str(path): _read(path, settings, private, is_test=False)}, {}
+        if isinstance(path, pd.DataFrame):
+            tables = dict([read_source(path, "the table", settings, [target])])
+        else:
+            tables = {str(path): _read(path, settings, private, is_test=False)}
+        tests = {}
         if hold_out and test is not None:
             with suppress(NoRowsError):  # A client may have no test rows.
                 tests[f"the test set ({test})"] = _read(test, settings, private, is_test=True)
@@ -95,6 +99,10 @@ class SiteTable:
         """How many patients or customers the test rows are about. Without groups, each row is one."""
         groups = self._facts.groups
         return len(self._test) if groups is None else len(np.unique(groups[self._test]))
+
+    def as_read(self) -> tuple[Variable, list[Variable], np.ndarray | None]:
+        """Return the target, every other column, and each row's group. None of it may leave the site."""
+        return self._target, [feature for feature, _ in self._features], self._facts.groups
 
     def encode_all(self, encoding: Encoding, edges: Sequence[float]) -> Samples:
         """Return all rows, whether they are held out or not, in the file's order and with their slices."""

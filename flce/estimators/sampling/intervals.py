@@ -10,6 +10,7 @@ from flce.estimators.estimate import Estimate
 
 CONVERGED_WITHIN = 0.1
 """An estimate has converged when no interval reaches further than this share of the largest contribution."""
+ONE_SAMPLE = "The budget covers one sample only, so there are no intervals. Raise --budget to get them."
 
 
 def stratified_mean(samples: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
@@ -39,9 +40,7 @@ def stratified_mean(samples: np.ndarray, weights: np.ndarray) -> tuple[np.ndarra
 def summarise(values: np.ndarray, margin: np.ndarray | None, **diagnostics: Any) -> Estimate:
     """Return the estimate `values` ± `margin`, saying whether it has converged."""
     if margin is None:
-        logging.getLogger("flce").warning(
-            "The budget covers one sample only, so there are no intervals. Raise --budget to get them."
-        )
+        logging.getLogger("flce").warning(ONE_SAMPLE)
         return Estimate(values, None, {"exact": False, "converged": False, **diagnostics})
     converged = bool(margin.max() <= CONVERGED_WITHIN * np.abs(values).max())
     intervals = np.column_stack([values - margin, values + margin])

@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # It imports `optimize`, which is slow, only on first use.
 from scipy.linalg import LinAlgError, cho_factor, lapack
-from scipy.optimize import minimize
 
 from flce.estimators.surrogate.features import ClientTraits, Features
 
@@ -122,7 +122,7 @@ class Prior:
 
     def fit(self, coalitions: np.ndarray, utilities: np.ndarray) -> None:
         """Climb towards the most probable parameters, at rows³ a step."""
-        self._scores = minimize(
+        self._scores = scipy.optimize.minimize(
             self.loss,
             self._scores,
             args=(coalitions, utilities),

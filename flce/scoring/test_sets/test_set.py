@@ -1,18 +1,24 @@
 """What scores models' outputs, whatever kind of model made them."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
 
 from flce.core.breakdown import Breakdown
 from flce.data.federation import Samples, Weighting
 from flce.data.schema import Schema
 from flce.scoring.columns import metric_columns
 from flce.scoring.metrics.metric import Metric
-from flce.scoring.sites.divided_rows import DividedRows
 from flce.scoring.sums.targets import TargetSummary
+
+if TYPE_CHECKING:  # Summaries are scored without torch.
+    from torch import Tensor
+
+    from flce.scoring.sites.divided_rows import DividedRows
 
 
 class TestSet(ABC):

@@ -13,18 +13,20 @@ SOURCES = {
     "seeds": "the training seed",
     "sampling": "the sampling of coalitions",
 }
+WITH_NOISE = "the choice of test rows together with the noise added for privacy"
 
 
 def describe_uncertainty(valuation: Valuation, found: Uncertainty) -> Uncertainty:
     """Fill in the sentences. They name no client, since members' statements quote them."""
     counted, largest = found["counted"], found["largest"]
-    listed = [f"{SOURCES[name]} (±{points:.1f})" for name, points in counted.items()]
+    sources = SOURCES | ({"test_rows": WITH_NOISE} if "epsilon" in valuation.data else {})
+    listed = [f"{sources[name]} (±{points:.1f})" for name, points in counted.items()]
     summary = [
         f"Every share is known to about ±{found['precision']:.1f} points of the pot, at 95% confidence."
         if found["precision"] > 0 or len(valuation.contributions) == 1
         else "No share can be told from zero.",
-        f"The intervals count {_listing(listed if len(listed) > 1 else [SOURCES[largest]])}.",
-        f"The largest source is {SOURCES[largest]}. {_remedy(valuation, largest, counted[largest])}"
+        f"The intervals count {_listing(listed if len(listed) > 1 else [sources[largest]])}.",
+        f"The largest source is {sources[largest]}. {_remedy(valuation, largest, counted[largest])}"
         if len(counted) > 1
         else _remedy(valuation, largest, counted[largest]),
         *(f"They leave out {SOURCES[name]}. {_way_to_count(valuation, name)}" for name in found["left_out"]),
@@ -40,6 +42,8 @@ def _remedy(valuation: Valuation, source: str, points: float) -> str:
         return f"More seeds would narrow them: --repeats {4 * repeats} leaves about {left:.0%} of that part."
     if source == "sampling":
         return "More coalitions would narrow them: raise --budget."
+    if "epsilon" in valuation.data:
+        return "Only more rows or a larger ε would narrow that part."
     test = valuation.test_set
     rows = f"{4 * test['rows']:,} in place of {test['rows']:,}" if test else "four times as many"
     if test and _could_add_folds(test) and points > FOLDS_MATTER:

@@ -1,0 +1,1 @@
+"""From the sites' summaries to clients whose coalitions each have a linear model."""
