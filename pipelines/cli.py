@@ -20,6 +20,7 @@ GROUPS = {
         "ledger": "Keep each period's payouts in a chained ledger.",
     },
     "Without pooling the rows": {
+        "summarize": "Write a client's one file of sums, to be valued elsewhere.",
         "serve": "Invite clients, and value their data where it is.",
         "join": "Take part in such a valuation as a client.",
         "record": "Turn a folder of checkpoints into a recording to value.",

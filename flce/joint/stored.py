@@ -33,6 +33,7 @@ FORMAT = 1
 PREDICTORS = {
     "torch": "flce.joint.networks:NetworkPredictor",
     "stepwise": "flce.joint.steps:StepPredictor",
+    "ridge": "flce.joint.ridge:RidgePredictor",
     "scikit-learn": "flce.joint.scikit:ScikitPredictor",
 }
 """By kind. Each is imported only for a model of that kind."""

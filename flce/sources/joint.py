@@ -12,7 +12,7 @@ from flce.joint.model import JointModel
 from flce.joint.predictor import NotStorable
 from flce.rounds.history import History
 from flce.settings import Settings
-from flce.sources.open import clients_of, kind_of
+from flce.sources.open import clients_of, kind_of, learner_of
 from flce.sources.source import Source
 
 
@@ -50,8 +50,6 @@ class JointTraining:
         if isinstance(history := self._subject, History):
             self.rows = dict.fromkeys(Owners(self._settings.owners, history.clients).names)
             return JointModel(history.last_predictor(), Intake())
-        from flce.learners.catalogue import choose_learner  # It imports torch, which a table does without.
-
         clients = clients_of(self._subject).undivided()
         settings = self._settings.with_defaults(clients.schema.defaults)
         owners = dict(Owners(settings.owners, clients.names).names)
@@ -59,7 +57,7 @@ class JointTraining:
             clients = clients.without(owners.pop(settings.applicant))
         rows, join = clients.describe()["rows"], sum if offers(clients.kind, Need.OWN_ROWS) else max
         self.rows = {owner: join([rows[name] for name in names]) for owner, names in owners.items()}
-        return JointModel(choose_learner(clients, settings, Progress()).joint_predictor(), clients.intake)
+        return JointModel(learner_of(clients, settings, Progress()).joint_predictor(), clients.intake)
 
 
 def as_reason(error: Exception, what_failed: str) -> NotStorable:

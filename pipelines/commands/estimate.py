@@ -12,7 +12,7 @@ from flce.settings import MethodSettings
 @command(
     {**SECTIONS, "Method": [MethodSettings], **LAST_SECTIONS},
     common={
-        "Data": "data client_column target ignore group test dataset",
+        "Data": "data client_column target ignore group test summary dataset",
         "What a client is valued by": "model utility method precision applicant",
         "Payouts": "pot period owners statements output",
         "Running": "live config json_",

@@ -81,7 +81,8 @@ def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
             "--encoder."
         )
     settings = plain_settings(valuation)
-    if values.get("data") or is_live:  # The data are only compared with the result, whatever they hold.
+    # The data are only compared with the result, whatever they hold.
+    if values.get("data") or values.get("summary") or is_live:
         settings["as_is"] = ["all"]
     if "encoding_from" in logged and "encoding_from" not in values:
         if not Path(values.get("result") or "", "encoding.json").is_file():

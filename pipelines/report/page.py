@@ -30,7 +30,7 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
         **payments,
         **words.explanations(valuation, audit),
         **advice.for_the_page(valuation),
-        sources=words.SOURCES,
+        sources=words.SOURCES | (words.WITH_NOISE if "epsilon" in valuation.data else {}),
         subject=subject,
         headlines=headlines(),
         effects_score=describe_score(audit.screening.effects_metric or "") if audit.screening else "",

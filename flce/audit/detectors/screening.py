@@ -144,7 +144,7 @@ def why_nobody_is_cleared(source: Source) -> list[str]:
         return [cause, "Use a test metric such as accuracy."]
     if source.offers(Need.OWN_ROWS) and not (source.offers(Need.ROUNDS) or trains_alone(source)):
         cause = "In this task, only a network’s updates show wrong labels, and this model has none."
-        return [cause, "Use a torch model such as mlp."]
+        return [cause, *["Use a torch model such as mlp."] * source.offers(Need.SINGLE_ROWS)]
     return []
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from flce.audit.detectors.detector import HARMFUL, Detector, Flag, count_parameters, suspect
-from flce.clients.clients import RowClients
+from flce.clients.clients import Clients
 from flce.core.features import Need
 from flce.scoring.metrics.auc import auc_variance
 from flce.sources.source import Source
@@ -75,7 +75,7 @@ class WrongLabels(Detector[Concordances]):
     @cached_property
     def _has_extreme_targets(self) -> bool:
         """Whether a few far values set the scale of the target. No model can then learn the others."""
-        return cast(RowClients, self.source.clients).has_extreme_targets
+        return cast(Clients, self.source.clients).has_extreme_targets
 
     @property
     def _judges_by_joint_model(self) -> bool:
