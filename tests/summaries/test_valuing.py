@@ -227,5 +227,5 @@ def test_a_site_unlike_the_others_is_told_that_it_does_better_alone(advised):
     tables["c"]["dose"] *= -1
     sites = flce.load_summaries({name: summary_of(rows, min_label_rows=1) for name, rows in tables.items()})
     gain, low, high = flce.estimate(sites).gain_over_alone["c"]
-    # Alone it explains 1 of a variance of about 3 by the dose. Together, the dose's weight is 0.25 the wrong way.
+    # The dose's weight is -1 here and 0.25 together, and the target's variance is about 3.
     assert low < -(1.25**2) / 3 < high < 0 and gain - low < 0.4
