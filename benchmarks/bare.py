@@ -30,5 +30,5 @@ DEFAULTS: dict[str, Any] = {
 
 def bare_job(federation: Federation, device: str, **settings: Any) -> Job:
     training: Any = SimpleNamespace(**{**DEFAULTS, **settings}, model_fields_set=set(settings))
-    execution: Any = SimpleNamespace(engine="batched", device=device, threads=1)
+    execution: Any = SimpleNamespace(engine="batched", device=device, device_is_auto=False, threads=1)
     return make_job(federation.schema, training, execution)

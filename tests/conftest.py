@@ -45,6 +45,16 @@ def planned(unplanned, monkeypatch):
 
 
 @pytest.fixture
+def card():
+    """A pretend GPU, on which nothing may mismatch."""
+    from tests.pretend_cuda import pretend_cuda
+
+    with pretend_cuda() as card:
+        yield card
+    assert card.mismatches == []
+
+
+@pytest.fixture
 def shared(isolated, monkeypatch):
     """The folder beside the checkout that holds the real data sets and the published federations."""
     if not (SHARED / "data").is_dir():

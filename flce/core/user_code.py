@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
+from flce.core.memory import is_out_of_memory
 from flce.core.scikit import has_scikit_interface
 
 FRAMEWORKS = frozenset(
@@ -24,10 +25,8 @@ def blame(what: str, remedy: str = "") -> Iterator[None]:
     """Report an error in users' code as "`what` failed", with its cause and their innermost line."""
     try:
         yield
-    except (InputError, MemoryError):
-        raise
     except Exception as error:
-        if type(error).__name__ == "OutOfMemoryError":  # Torch ran out of memory: a smaller chunk may fit.
+        if isinstance(error, InputError) or is_out_of_memory(error):  # A smaller chunk may fit.
             raise
         lines = [
             f" at {Path(frame.f_code.co_filename).name}:{line}"

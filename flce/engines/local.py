@@ -92,6 +92,8 @@ def _summary(job: Job, logits: Tensor, targets: Tensor) -> Tensor:
 
 def update_of(job: Job, local: Tensor, start: Tensor) -> Tensor:
     """Return a client's change to flat models. A number that starts infinite must stay as it is."""
+    if local.device.type == "cpu" and (update := local - start).sum().isfinite():
+        return update  # As nearly always, and in a fraction of the time.
     update = difference(local, start)
     if job.has_infinite_state and (moved := ~start.isfinite() & (update != 0)).any():
         name = next(name for name, part in unflatten(job.model, moved.float()).items() if part.any())

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from flce.core.errors import InputError
+from flce.core.memory import is_out_of_memory
 from flce.data.federation import Samples
 from flce.engines.lightning import fit_with_trainer
 from flce.engines.local import Batch, RowReader
@@ -55,6 +56,8 @@ class StepMaker:
                 end = fit_with_trainer(job, start, StepNumbers([batch], 1))
         except FrozenChangedError:
             raise
-        except Exception:  # Users' code can raise anything. Training reports an error that is not about rows.
-            return False
+        except Exception as error:  # Users' code can raise anything.
+            if is_out_of_memory(error):
+                raise
+            return False  # Training reports an error that is not about rows.
         return bool((end.isfinite() | ~start.isfinite()).all())

@@ -1,9 +1,5 @@
 """The evaluator that trains each coalition's model by federated learning, a chunk of coalitions at a time."""
 
-import gc
-import logging
-import math
-import time
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -11,7 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from flce.core.clock import clock
 from flce.core.errors import InputError
+from flce.core.memory import Halving
 from flce.data.federation import Federation, Samples
 from flce.evaluators.evaluator import Advance, Chunk, Evaluator
 from flce.federated.client_group import ClientGroup
@@ -34,7 +32,6 @@ WORK_OF_SCORING = 2e7
 MOST_TRAIL_FLOATS = 2**18
 OTHER_MODELS, WORK_OF_A_STEP = 10, 2e7
 """A model that is no stack of linear layers takes so many times the work, and this much more a step."""
-log = logging.getLogger("flce")
 
 
 class FederatedEvaluator(Evaluator):
@@ -46,7 +43,7 @@ class FederatedEvaluator(Evaluator):
             raise InputError(
                 f"The metric {self.job.own_metric.name} needs a test set. Give one, or leave the metric out."
             )
-        self.coordinator = Coordinator(client_group)
+        self.coordinator, self._chunks = Coordinator(client_group), Halving("training coalitions")
         self.members, self.metrics = client_group.members, self.job.metrics
         training = self.job.training
         n_weights = sum(weights.numel() for weights in self.job.model.parameters())  # Frozen ones cost too.
@@ -75,23 +72,10 @@ class FederatedEvaluator(Evaluator):
         return self.coordinator.capacity()
 
     def evaluate(self, coalitions: np.ndarray, advance: Advance) -> Iterator[Chunk]:
-        remaining = np.arange(len(coalitions))
-        while len(remaining):
-            size = math.ceil(len(remaining) / math.ceil(len(remaining) / self.capacity))
-            try:
-                chunk = self._train_chunk(coalitions, remaining[:size], advance)
-            except (torch.OutOfMemoryError, MemoryError):
-                if size == 1:
-                    raise InputError(
-                        "Training one coalition ran out of memory. Lower --batch-size or use a smaller model."
-                    ) from None
-                self.capacity = size // 2
-                log.info("Out of memory: now training %d coalitions at a time.", self.capacity)
-            else:
-                remaining = remaining[size:]
-                yield chunk
-                continue
-            gc.collect()  # The failed Trainer and its module refer to each other, and hold the large chunk.
+        rows = np.arange(len(coalitions))
+        yield from self._chunks.parts(
+            len(rows), lambda part: self._train_chunk(coalitions, rows[part], advance), self.capacity
+        )
 
     def train(
         self, coalitions: np.ndarray, after_step: AfterStep | None = None, stride: int = 1
@@ -126,12 +110,7 @@ class FederatedEvaluator(Evaluator):
         rng, n_clients, size, capacity = np.random.default_rng(0), len(self.members), 1, self.capacity
         while True:
             half = rng.permuted(np.tile(np.arange(n_clients) % 2 == 0, (size, 1)), axis=1)
-            params, state = self.coordinator.start(size)
-            params[:, 0] += torch.arange(size).to(params) * 1e-6  # Engines may train equal models only once.
-            started = time.perf_counter()
-            with self.job.limit_threads(), torch.no_grad():
-                self.coordinator.play(params, state, half, 1)[0].sum().item()
-            seconds = time.perf_counter() - started
+            seconds = sum(self._chunks.parts(size, partial(self._time_round, half)))
             if seconds > 0.2 or size == capacity:
                 return seconds / size * self.job.training.rounds
             size = min(4 * size, capacity)
@@ -140,11 +119,19 @@ class FederatedEvaluator(Evaluator):
     def scorer(self) -> GroupScorer:
         return group_scorer(self.client_group, self.scored_on)
 
+    def _time_round(self, coalitions: np.ndarray, part: slice) -> float:
+        params, state = self.coordinator.start(size := len(coalitions[part]))
+        params[:, 0] += torch.arange(size).to(params) * 1e-6  # Engines may train equal models only once.
+        started = clock.now()
+        with self.job.limit_threads(), torch.no_grad():
+            self.coordinator.play(params, state, coalitions[part], 1)[0].sum().item()
+        return clock.now() - started
+
     def _train_chunk(self, coalitions: np.ndarray, rows: np.ndarray, advance: Advance) -> Chunk:
-        started, rounds = time.perf_counter(), self.job.training.rounds
+        started, rounds = clock.now(), self.job.training.rounds
         stride = self.coordinator.at_once(coalitions[rows])
         scores = self.train(coalitions[rows], lambda step: advance(rows, len(step.played) / rounds), stride)
-        return Chunk(rows, scores, time.perf_counter() - started)
+        return Chunk(rows, scores, clock.now() - started)
 
 
 def pooled_evaluator(

@@ -8,7 +8,6 @@ have been alone.
 import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -17,6 +16,7 @@ from scipy.linalg import block_diag
 from torch import Tensor
 
 from flce.core.clock import clock
+from flce.core.memory import is_out_of_memory
 from flce.core.progress import Progress
 from flce.evaluators.evaluator import Chunk
 from flce.evaluators.federated import FederatedEvaluator
@@ -50,9 +50,12 @@ def train_together(wanted: Sequence[Wanted], progress: Progress) -> list[None]:
     progress.start(f"Training {count:,} models", count)
     for group in _groups(wanted):
         if len(group) > 1:
-            with suppress(torch.OutOfMemoryError, MemoryError):
+            try:
                 _train_jointly(group, progress.advance)
                 continue
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
             gc.collect()  # One at a time, they may still fit.
         for scores, keys, coalitions in group:
             scores.train(keys, coalitions, progress.advance)
@@ -87,10 +90,12 @@ class _JointGroup(PooledGroup):
 class _JointCoordinator(Coordinator):
     def __init__(self, wanted: Sequence[Wanted]) -> None:
         super().__init__(_JointGroup([cast(PooledGroup, each.evaluator.client_group) for each in wanted]))
-        self._initial = torch.cat([each.evaluator.coordinator.start(len(each.keys))[0] for each in wanted])
+        self._initial = torch.cat(
+            [each.evaluator.coordinator.start(len(each.keys))[0].cpu() for each in wanted]
+        )
 
     def start(self, n_coalitions: int) -> tuple[Tensor, State]:
-        return self._initial, super().start(n_coalitions)[1]
+        return self._initial.to(self.client_group.device), super().start(n_coalitions)[1]
 
 
 def _train_jointly(wanted: Sequence[Wanted], advance: Callable[[float], None]) -> None:

@@ -49,6 +49,11 @@ class ClientGroup(ABC):
         self.sizes = np.array([member.n_rows for member in members])
         self.draws = Draws([member.digest for member in members], job.training.seed)
 
+    @property
+    def device(self) -> torch.device:
+        """Where new `params` belong. It is the job's device, unless that has failed."""
+        return self.job.device
+
     @abstractmethod
     def capacity(self, *, mean_only: bool = False) -> int:
         """Return the most coalitions to train at once. With `mean_only`, only `mean_update` is asked for."""

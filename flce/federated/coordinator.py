@@ -51,7 +51,7 @@ class Coordinator:
 
     def start(self, n_coalitions: int) -> tuple[Tensor, State]:
         """Return the initial models (coalitions, params) and state: the selection's, then the strategy's."""
-        params = flatten(self.job.model).to(self.job.device).repeat(n_coalitions, 1)
+        params = flatten(self.job.model).to(self.client_group.device).repeat(n_coalitions, 1)
         return params, self._selection.init(n_coalitions) + self.server.init(params)
 
     def play(self, params: Tensor, state: State, coalitions: np.ndarray, number: int) -> tuple[Tensor, State]:

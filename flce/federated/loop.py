@@ -62,7 +62,7 @@ class FederatedTraining(pl.LightningModule):
         steps = [numbers[i : i + stride] for i in range(0, len(numbers), stride)]
         with self.coordinator.client_group.limit_threads():
             try:
-                fit(self, StepNumbers(steps, len(steps)), job.device)
+                fit(self, StepNumbers(steps, len(steps)), self.params.device)
                 yield
             finally:
                 # A Trainer and its module refer to each other, so the module lingers until it is collected.

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flce.core.clock import clock
 from flce.data.cheats import claimed_rows, free_ride_deviation
 from flce.data.federation import Samples
 from flce.engines.catalogue import choose_engine
 from flce.engines.engine import Engine
+from flce.engines.guarded import GuardedEngine
 from flce.engines.reference import predict_rows
 from flce.federated.client_group import ClientGroup, Member
 from flce.federated.simulated_cheats import Cheaters
@@ -20,6 +21,7 @@ from flce.scoring.concordance import auc_with_variance, concordance, sample_to_o
 from flce.scoring.sites.divided_rows import DividedRows
 from flce.scoring.sites.report import Report, ReportForm
 from flce.training.batches import Batches, shuffled_batches
+from flce.training.device import falling_back
 from flce.training.job import Job
 
 
@@ -43,16 +45,18 @@ class PooledGroup(ClientGroup):
 
     @cached_property
     def engine_name(self) -> str:  # type: ignore[override]
+        if self.job.device.type == "cuda" and self.job.device_is_auto:
+            return self.engine.name  # Only a trial tells whether the job stays on the GPU.
         return choose_engine(self._engine_choice, self.job).name
 
     @cached_property
     def engine(self) -> Engine:  # type: ignore[override]
-        """The engine is started on first use, so a fully cached valuation never starts it."""
-        engine_type = choose_engine(self._engine_choice, self.job)
-        with clock.stopped():
-            engine_type.warm_up(self.job)
-        with self.job.limit_threads():
-            return engine_type(self.job, self._rows)
+        """The engine is started on first use, so a fully cached valuation on the CPU never starts it."""
+        return GuardedEngine(self._engine_choice, self.job, self._rows)
+
+    @property
+    def device(self) -> torch.device:
+        return self.engine.job.device if self.job.device.type == "cuda" else self.job.device
 
     def capacity(self, *, mean_only: bool = False) -> int:
         return self.engine.mean_capacity() if mean_only else self.engine.capacity()
@@ -92,9 +96,12 @@ class PooledGroup(ClientGroup):
         return {name: concordances(self.engine, params, test.rows) for name, test in self._tests.items()}
 
     def order_training_rows(self, model: Tensor) -> np.ndarray:
-        samples = map(sample_to_order, self._rows)
-        outputs = ((predict_rows(self.job, model, rows), rows.targets) for rows in samples)
-        return np.array([auc_with_variance(own, targets, self.job.schema) for own, targets in outputs])
+        def orders(device: torch.device) -> np.ndarray:
+            job, samples = replace(self.job, device=device), map(sample_to_order, self._rows)
+            outputs = ((predict_rows(job, model, rows), rows.targets) for rows in samples)
+            return np.array([auc_with_variance(own, targets, job.schema) for own, targets in outputs])
+
+        return falling_back(orders, self.device, is_auto=self.job.device_is_auto)
 
     def limit_threads(self) -> AbstractContextManager[None]:
         return self.engine.job.limit_threads()  # An engine may keep the threads for its own kernels.

@@ -3,6 +3,7 @@
 import os
 import zipfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ from flce.recording.manifest import Manifest
 from flce.recording.scoring import Evaluate, FunctionScorer, RecordingScorer, TorchScorer
 from flce.recording.settings import RecordingSettings
 from flce.rounds.history import History
+from flce.training.device import choose_device, falling_back
 from flce.training.execution import Execution
-from flce.training.job import choose_device
 from flce.training.settings import Training
 from flce.training.strategies import STRATEGIES
 
@@ -131,8 +132,10 @@ def load_recording(
             )
         chosen = {name: getattr(settings, name) for name in ("model", "model_options", "hidden", "metric")}
         training = Training.parse({name: value for name, value in chosen.items() if value is not None})
-        device, test = choose_device(execution), checked_test_set(test)
-        scorer = TorchScorer(training, test, settings.task, manifest.layout, initial, device)
+        start = partial(
+            TorchScorer, training, checked_test_set(test), settings.task, manifest.layout, initial
+        )
+        scorer = falling_back(start, choose_device(execution), is_auto=execution.device_is_auto)
     scorer.threads = execution.threads
     return RecordedHistory(directory, manifest, initial, scorer, progress or Progress(), settings.from_round)
 

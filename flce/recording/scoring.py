@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flce.core.clock import clock
 from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.core.tasks import Task
+from flce.core.memory import Halving
 from flce.core.user_code import blame
 from flce.data.columns.task_guess import guess_task
 from flce.data.federation import Federation, Samples
@@ -145,6 +147,10 @@ class TorchScorer(RecordingScorer):
         own = make_metric(training.metric, tested.schema)
         self._use(ServerTestSet(tested.schema, tested.test, own))
         self.digest = digest(code, tested.digest, [own.fingerprint] if own else [])
+        self._groups = Halving("scoring models", "Use fewer test rows or a smaller model.")
+        if device.type == "cuda":  # This loads the GPU's kernels, and shows that the model runs there.
+            with clock.stopped():
+                self._score(torch.tensor(initial)[None])
 
     def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
         return self._in_groups(params, self.test_set.only(metric).score)[..., metric]
@@ -214,9 +220,12 @@ class TorchScorer(RecordingScorer):
     @torch.no_grad()
     def _in_groups(self, params: Tensor, score: Callable[[Tensor], np.ndarray]) -> np.ndarray:
         size = max(1, 2**21 // (self.test_set.targets.n_rows * self.test_set.schema.n_outputs))
+
+        def score_group(part: slice) -> np.ndarray:
+            return score(torch.stack([self._predict(model) for model in params[part]]))
+
         with self.limit_threads(), seeded(0, self._device), blame("The model's forward"):
-            groups = (torch.stack([self._predict(model) for model in part]) for part in params.split(size))
-            return np.concatenate([score(outputs) for outputs in groups])
+            return np.concatenate(list(self._groups.parts(len(params), score_group, size)))
 
     def _predict(self, params: Tensor) -> Tensor:
         pieces = params.to(self._device).split([tensor.numel() for tensor in self._tensors])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
+from flce.core.memory import Halving
 from flce.core.progress import Progress
 from flce.federated.coordinator import Coordinator
 from flce.federated.group_scorer import group_scorer
@@ -51,7 +52,7 @@ class _Trainings:
     def __init__(self, coordinator: Coordinator, order: list[int], progress: Progress) -> None:
         self._coordinator, self._order, self._progress = coordinator, order, progress
         self._group, self._n_rounds = coordinator.client_group, coordinator.job.training.rounds
-        self.count = 0
+        self.count, self._chunks = 0, Halving("training coalitions")
 
     def rounds(self) -> Iterator[Round]:
         self.count += 1
@@ -68,10 +69,12 @@ class _Trainings:
 
     def final_models(self, coalitions: np.ndarray) -> Iterator[Tensor]:
         self.count += len(coalitions)
-        size = self._group.capacity()
         self._progress.start("Coalitions", len(coalitions))
-        for first in range(0, len(coalitions), size):
-            chunk = coalitions[first : first + size, np.argsort(self._order)]
-            yield self._coordinator.play_all(
-                chunk, lambda models: self._progress.advance(len(models) / self._n_rounds)
+
+        def train(part: slice) -> Tensor:
+            return self._coordinator.play_all(
+                coalitions[part, np.argsort(self._order)],
+                lambda models: self._progress.advance(len(models) / self._n_rounds),
             )
+
+        yield from self._chunks.parts(len(coalitions), train, self._group.capacity())

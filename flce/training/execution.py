@@ -9,7 +9,16 @@ class Execution(Validated):
     """Where and how fast the work is done. None of it changes a result beyond rounding."""
 
     engine: str = Field("auto", description="auto, reference, batched or compiled.")
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N.")
+    device: str = Field(
+        "auto",
+        pattern=r"^(cpu|(auto|cuda)(:\d+)?)$",
+        description="cpu, cuda, or auto for a GPU if it works. cuda:N and auto:N name the GPU.",
+    )
     threads: int | None = Field(None, ge=1, le=1_024, description="CPU threads; by default every core.")
     scheduler: str | None = Field(None, description="Train on the Dask cluster at this address.")
     cache: bool = Field(True, description="Reuse and store trained coalitions' scores.")
+
+    @property
+    def device_is_auto(self) -> bool:
+        """Whether the CPU may stand in for a GPU."""
+        return self.device.startswith("auto")

@@ -11,7 +11,6 @@ import pytorch_lightning as pl
 import torch
 
 from flce.core.digests import digest
-from flce.core.errors import InputError
 from flce.core.tasks import TASK_METRICS
 from flce.data.schema import Schema
 from flce.models.built_in import BuiltInModel
@@ -23,6 +22,7 @@ from flce.models.own import Plain
 from flce.models.stacks import StackLayer, read_stack
 from flce.scoring.metrics.metric import Metric
 from flce.scoring.own_metric import make_metric
+from flce.training.device import choose_device
 from flce.training.strategies import STRATEGIES, FedAvg, build_strategy, find_strategy
 from flce.training.threads import torch_threads
 
@@ -45,6 +45,8 @@ class Job:
     threads: int
     own_metric: Metric | None = None
     """The user's function, or a built-in metric that is scored only on request."""
+    device_is_auto: bool = False
+    """Whether flce chose the device, and so may give up a GPU that fails."""
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -122,22 +124,8 @@ def make_job(schema: Schema, training: "Training", execution: "Execution") -> Jo
         model, strategy = build_model(schema, training, training.seed), build_strategy(training)
     metric = make_metric(training.metric, schema)
     threads = execution.threads or usable_cores()
-    return Job(schema, training, model, strategy, choose_device(execution), threads, metric)
-
-
-def choose_device(execution: "Execution") -> torch.device:
-    if execution.device == "auto":
-        use_gpu = execution.engine != "compiled" and torch.cuda.is_available()
-        return torch.device("cuda:0" if use_gpu else "cpu")
-    if execution.device == "cpu":
-        return torch.device("cpu")
-    index = int(execution.device.partition(":")[2] or 0)
-    if index >= torch.cuda.device_count():
-        raise InputError(
-            f"There is no device {execution.device}: torch finds {torch.cuda.device_count()} CUDA GPUs. "
-            "Use --device cpu, or install a CUDA build of torch."
-        )
-    return torch.device("cuda", index)
+    device = choose_device(execution)
+    return Job(schema, training, model, strategy, device, threads, metric, execution.device_is_auto)
 
 
 def usable_cores() -> int:

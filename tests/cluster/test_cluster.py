@@ -140,7 +140,8 @@ def test_a_scheduler_that_is_down_is_named(monkeypatch):
 def test_each_worker_of_a_host_gets_its_own_gpu():
     from flce.evaluators.cluster.worker import worker_device
 
-    assert [worker_device(Execution(), place, 2) for place in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert [worker_device(Execution(), place, 2) for place in range(3)] == ["auto:0", "auto:1", "auto:0"]
+    assert worker_device(Execution(device="cuda"), 1, 2) == "cuda:1"
     assert worker_device(Execution(), 1, 0) == "auto"
     assert worker_device(Execution(device="cpu"), 1, 2) == "cpu"
 

@@ -9,7 +9,6 @@ from torch.nn import functional
 
 import flce
 from flce.core.errors import InputError
-from flce.engines.batched.stack import Stack
 from flce.engines.catalogue import choose_engine
 from flce.engines.reference import ReferenceEngine
 from flce.models.flat import flatten
@@ -108,7 +107,7 @@ def test_the_batched_engine_agrees_with_the_reference(case):
     engine = assert_agrees_with_reference(
         job_for(federation_of(rows, **options), model=model), PAIR, atol=1e-4
     )
-    assert engine.path.mode.learners is Stack or case == "masks"
+    assert engine.path.mode.is_vectorised or case == "masks"
 
 
 @pytest.mark.parametrize("case", ["dict", "multilabel", "multioutput", "cox", "masks", "next-token"])

@@ -13,7 +13,7 @@ from torch import nn, optim
 from flce.core.errors import InputError
 from flce.engines.batched.bare import ChannelsLast, Single
 from flce.engines.batched.engine import BatchedEngine
-from flce.engines.batched.stack import Stack
+from flce.engines.batched.layers import TunedStack
 from flce.engines.reference import ReferenceEngine
 from flce.models.flat import unflatten
 from tests.engines import modules
@@ -33,11 +33,11 @@ from tests.federations import make_federation
 @pytest.mark.parametrize(
     ("model", "options", "learners", "note"),
     [
-        (modules.with_dropout, {}, Stack, None),
-        (modules.with_batch_norm, {}, Stack, None),
-        (modules.Lit, {}, Stack, None),
-        (modules.Awkward, {}, Stack, None),
-        (modules.Noisy, {}, Stack, None),
+        (modules.with_dropout, {}, TunedStack, None),
+        (modules.with_batch_norm, {}, TunedStack, None),
+        (modules.Lit, {}, TunedStack, None),
+        (modules.Awkward, {}, TunedStack, None),
+        (modules.Noisy, {}, TunedStack, None),
         (modules.with_batch_norm, {"momentum": None}, Single, "cannot be vectorised"),
         (modules.Recurrent, {}, Single, "cannot be vectorised"),
         (modules.SkipsBatches, {}, Single, "cannot be vectorised"),
@@ -94,7 +94,7 @@ def named(kind, **settings):
 )
 def test_an_elementwise_optimiser_keeps_its_settings_when_vectorised(optimisers):
     job = job_for(model=modules.Lit, model_options={"optimisers": optimisers})
-    assert assert_agrees_with_reference(job, MEMBERS[:2] * [True, False, False]).path.mode.learners is Stack
+    assert assert_agrees_with_reference(job, MEMBERS[:2] * [True, False, False]).path.mode.is_vectorised
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,11 @@ def reads_its_loss(self, batch):
 
 @pytest.mark.parametrize(
     ("body", "learners"),
-    [({}, Stack), ({"training_step": reads_its_loss}, Single), ({"on_train_start": lambda self: None}, None)],
+    [
+        ({}, TunedStack),
+        ({"training_step": reads_its_loss}, Single),
+        ({"on_train_start": lambda self: None}, None),
+    ],
 )
 @pytest.mark.parametrize("namespace", ["pytorch_lightning", "lightning.pytorch"])
 def test_either_namespace_trains_with_a_proximal_term(namespace, body, learners):

@@ -176,7 +176,7 @@ def test_several_rounds_in_a_step_change_no_bit(strategy, checkpoint):
         np.testing.assert_array_equal(threaded.train(members, stride=stride), expected)
 
     params, weights = starts(job, 50), members.astype(np.float32) / 3
-    arguments = threaded.client_group.engine, params, weights, [batches_of(job)] * 3
+    arguments = threaded.client_group.engine.inner, params, weights, [batches_of(job)] * 3
     assert torch.equal(CompiledEngine.average_rounds(*arguments), Engine.average_rounds(*arguments))
 
 

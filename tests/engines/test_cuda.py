@@ -50,7 +50,7 @@ def test_the_gpu_scores_what_the_reference_does_on_the_cpu(task, strategy):
 def test_after_the_first_round_the_host_only_replays_graphs_and_never_waits():
     job = job_for(make_federation(sizes=(90, 30, 60)), "cuda")
     rounds = evaluator_for(BatchedEngine, job).coordinator
-    engine = rounds.client_group.engine
+    engine = rounds.client_group.engine.inner
     params, state = rounds.play(*rounds.start(3), MEMBERS, 1)
     engine.score(params, job.test)
     graphs = dict(engine.path._block._launcher._replays)

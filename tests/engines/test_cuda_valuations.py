@@ -1,4 +1,6 @@
-"""Whole valuations on the default device, when that is a CUDA GPU, against the same on the CPU."""
+"""Whole valuations on a GPU against the same on the CPU. Without a real GPU, a pretend one takes a sample."""
+
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -9,28 +11,35 @@ from tests.engines import modules
 from tests.engines.jobs import images
 from tests.federations import make_federation
 
-pytest.importorskip("pydantic", reason="flce.estimate needs pydantic to validate its settings")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+IS_REAL = torch.cuda.is_available()
 
 
 @pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    """These tests also run without conftest.py."""
-    monkeypatch.setenv("FLCE_CACHE_DIR", str(tmp_path))
+def gpu(request):
+    if not IS_REAL:
+        request.getfixturevalue("card")
+
+
+def cases(first, *others):
+    """Return every combination for a real GPU. Otherwise, the others' values take turns."""
+    return list(product(first, *others) if IS_REAL else zip(first, *map(cycle, others), strict=False))
+
+
+def described(value):
+    values = value.values() if isinstance(value, dict) else [value]
+    return "-".join(getattr(each, "__name__", str(each)) for each in values)
 
 
 def arrays(task="binary", **options):
-    clients = make_federation(task, sizes=(400, 250, 150)).clients
+    clients = make_federation(task, sizes=(400, 250, 150) if IS_REAL else (60, 40, 30)).clients
     return flce.load_arrays(
         {name: (c.features, c.targets) for name, c in clients.items()}, task=task, **options
     )
 
 
 def assert_same_on_both(federation, atol=1e-4, **settings):
-    settings = {"rounds": 3, "cache": False, "threads": 2, **settings}
-    before = torch.cuda.memory_stats().get("allocation.all.allocated", 0)
-    found = flce.estimate(federation, **settings)
-    assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
+    settings = {"rounds": 3 if IS_REAL else 2, "cache": False, "threads": 1, **settings}
+    found = flce.estimate(federation, device="cuda", **settings)
     expected = flce.estimate(federation, device="cpu", **settings)
     assert max(map(abs, expected.contributions.values())) > 10 * atol
     assert found.contributions == pytest.approx(expected.contributions, abs=atol)
@@ -40,35 +49,39 @@ def assert_same_on_both(federation, atol=1e-4, **settings):
     return found, expected
 
 
-@pytest.mark.parametrize("checkpoint", ["last", "best"])
-@pytest.mark.parametrize("test_rows", [{}, {"folds": 3}, {"weighting": "site"}], ids=str)
-@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+@pytest.mark.parametrize(
+    ("task", "test_rows", "checkpoint"),
+    cases(
+        ["binary", "multiclass", "regression"], [{"folds": 3}, {"weighting": "site"}, {}], ["last", "best"]
+    ),
+    ids=described,
+)
 def test_every_task_and_kind_of_test_set(task, test_rows, checkpoint):
     assert_same_on_both(arrays(task, **test_rows), checkpoint=checkpoint)
 
 
-@pytest.mark.parametrize("test_rows", [{}, {"weighting": "rows"}], ids=str)
+SETTINGS = [
+    {"repeats": 2},
+    {"utility": "auc"},
+    {"utility": "average-precision"},
+    {"utility": "cosine-gradient"},
+    {"method": "multi-round"},
+    {"method": "shard-shapley"},
+    {"method": "surrogate-shapley"},
+    {"half_rows": True},
+    {"strategy": "fedadam"},
+    {"strategy": "krum"},
+    {"strategy": "fedrandom"},
+    {"client_fraction": 0.5, "selection": "cluster"},
+    {"client_fraction": 0.5, "selection": "contribution"},
+    {"clip_norm": 0.5, "noise_multiplier": 0.01},
+    {"model": modules.plain},
+    {"model": modules.with_batch_norm},
+]
+
+
 @pytest.mark.parametrize(
-    "settings",
-    [
-        {"repeats": 2},
-        {"utility": "auc"},
-        {"utility": "average-precision"},
-        {"utility": "cosine-gradient"},
-        {"method": "multi-round"},
-        {"method": "shard-shapley"},
-        {"method": "surrogate-shapley"},
-        {"half_rows": True},
-        {"strategy": "fedadam"},
-        {"strategy": "krum"},
-        {"strategy": "fedrandom"},
-        {"client_fraction": 0.5, "selection": "cluster"},
-        {"client_fraction": 0.5, "selection": "contribution"},
-        {"clip_norm": 0.5, "noise_multiplier": 0.01},
-        {"model": modules.plain},
-        {"model": modules.with_batch_norm},
-    ],
-    ids=lambda settings: "-".join(getattr(value, "__name__", str(value)) for value in settings.values()),
+    ("settings", "test_rows"), cases(SETTINGS, [{}, {"weighting": "rows"}]), ids=described
 )
 def test_methods_utilities_strategies_and_own_models(settings, test_rows):
     assert_same_on_both(arrays(**test_rows), **settings)
@@ -121,6 +134,6 @@ def test_targets_that_are_arrays(task):
             "survival": np.column_stack([np.exp(x[:, 0]), x[:, 1] > -1]),
         }[task]
 
-    clients = make_federation(sizes=(400, 250, 150)).clients
+    clients = make_federation(sizes=(400, 250, 150) if IS_REAL else (60, 40, 30)).clients
     rows = {name: (c.features, targets(c.features)) for name, c in clients.items()}
     assert_same_on_both(flce.load_arrays(rows, task=task), atol=5e-4)

@@ -8,7 +8,6 @@ from torch import nn
 import flce
 from flce.core.errors import InputError
 from flce.engines.batched.engine import BatchedEngine
-from flce.engines.batched.stack import Stack
 from flce.engines.local import model_at
 from flce.engines.reference import ReferenceEngine
 from flce.models import frozen
@@ -73,7 +72,7 @@ def test_keys_and_contributions_are_those_of_a_model_that_carried_its_frozen_wei
 
 def test_vectorised_training_around_frozen_weights_equals_the_reference():
     engine = assert_agrees_with_reference(job_for(model=with_backbone, strategy="fedprox"))
-    assert engine.path.mode.learners is Stack
+    assert engine.path.mode.is_vectorised
 
 
 class Teacher(modules.Lit):

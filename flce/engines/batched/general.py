@@ -15,7 +15,6 @@ from flce.data.federation import Samples
 from flce.engines.batched.bare import Single
 from flce.engines.batched.device import resident, step_memory, threads_for, upload
 from flce.engines.batched.probe import TrainingMode, choose_mode
-from flce.engines.batched.stack import Stack
 from flce.engines.batched.tiles import Tile, tiles
 from flce.engines.lightning import fit_with_trainer
 from flce.engines.local import Batch, RowReader, local_training, predictions, rows_per_call, update_of
@@ -24,6 +23,9 @@ from flce.models.flat import flatten
 from flce.training.batches import Batches, shuffled_batches
 from flce.training.job import Job
 from flce.training.trainer import StepNumbers
+
+CPU_TILE = 2**28
+"""Bytes of a vectorised step on the CPU, where its overhead matters more than the cache does."""
 
 log = logging.getLogger("flce")
 
@@ -77,10 +79,10 @@ class AnyModule:
 
     def _use(self, mode: TrainingMode) -> None:
         self.mode = mode
-        if mode.learners is Stack:
+        if mode.is_vectorised:
             self.most_coalitions = 4096 if self._job.device.type == "cuda" else 256
-            # On the CPU the overhead of a vectorised step matters more than the cache does.
-            self._memory = max(2**26, step_memory(self._job.device, self._job.threads))
+            is_cpu = self._job.device.type == "cpu"
+            self._memory = CPU_TILE if is_cpu else step_memory(self._job.device, self._job.threads)
             return
         self.most_coalitions = 16
         manner = " with a Lightning Trainer" if mode.learners is None else ""
@@ -91,11 +93,11 @@ class AnyModule:
         return 8 * self._model_bytes + 2 * self.mode.activation_bytes * max(1, rows / self._batch_size)
 
     def _most_lanes(self, rows: int) -> int:
-        return max(1, int(self._memory / self._lane_bytes(rows))) if self.mode.learners is Stack else 1
+        return max(1, int(self._memory / self._lane_bytes(rows))) if self.mode.is_vectorised else 1
 
     def _fit(self, starts: Tensor, client: int, batches: Batches) -> Tensor:
         job, learners, steps = self._job, self.mode.learners, self._steps(client, batches)
-        if learners is not Stack and len(starts) > 1:  # The tile was made before vectorising failed.
+        if not self.mode.is_vectorised and len(starts) > 1:  # The tile was made before vectorising failed.
             return torch.cat([self._fit(start, client, batches) for start in starts.split(1)])
         try:
             with threads_for(len(starts) * self._lane_bytes(self._batch_size)), local_training(job, batches):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from flce.core.memory import is_out_of_memory
 from flce.core.user_code import summarise
 from flce.data.lazy import each
 from flce.engines.batched.bare import ChannelsLast, Single, UnsupportedError, check_needs_no_trainer
@@ -35,15 +36,19 @@ class TrainingMode:
     activation_bytes: int = 0
     """What one model keeps for its backward pass."""
 
+    @property
+    def is_vectorised(self) -> bool:
+        return self.learners is not None and issubclass(self.learners, Stack)
+
 
 def choose_mode(job: Job, steps: Sequence[Batch]) -> TrainingMode:
     """Try the modes on some minibatches. One is taken only if it computes what a lone model does."""
     try:
         check_needs_no_trainer(job.model)
         expected, activation_bytes = _trace(Single, job, steps, 1)
-    except (MemoryError, torch.OutOfMemoryError, FrozenChangedError):
-        raise
     except Exception as error:
+        if is_out_of_memory(error) or isinstance(error, FrozenChangedError):
+            raise
         return TrainingMode(None, _explain(error, "it does not run without one"))
 
     convolutional = any(isinstance(layer, CONVOLUTIONS) for layer in job.model.modules())
@@ -54,6 +59,11 @@ def choose_mode(job: Job, steps: Sequence[Batch]) -> TrainingMode:
     if job.device.type == "cpu" and size * len(steps[0][1]) > LARGE_STEP:
         reason = "on a CPU that is the faster way for a model this large"
         return TrainingMode(Single, reason, activation_bytes)
+    if job.device.type == "cpu":
+        from flce.engines.batched.layers import TunedStack  # A GPU run needs no Numba.
+
+        if not _objection(TunedStack, job, steps, 2, expected):
+            return TrainingMode(TunedStack, "", activation_bytes)
     objection = _objection(Stack, job, steps, 2, expected)
     return TrainingMode(Single if objection else Stack, objection, activation_bytes)
 
@@ -64,9 +74,9 @@ def _objection(
     """Return why this mode fails or differs from training one model, or "" if it does neither."""
     try:
         found, _ = _trace(learners, job, steps, lanes)
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         return _explain(error, "it cannot be vectorised")
     # Rounding moves a result by 1e-6 (1e-3 under a GPU's TF32), and another dropout mask by 0.1 or more.
     pairs = zip(found, expected, strict=True)

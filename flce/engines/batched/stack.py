@@ -1,15 +1,16 @@
 """Many copies of any module, trained as one by vectorising its own `training_step`."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn, optim
-from torch.func import functional_call, vmap
+from torch import Tensor, optim
+from torch.func import vmap
 from torch.optim.lr_scheduler import LRScheduler
 
-from flce.data.lazy import ModelInputs
+from flce.data.lazy import ModelInputs, each
 from flce.engines.batched.bare import Single, UnsupportedError
 from flce.engines.local import Batch
 from flce.models.flat import state_tensors, unflatten
@@ -27,13 +28,21 @@ class Stack(Single):
 
     def __init__(self, job: Job, params: Tensor) -> None:
         super().__init__(job, params)
-        self._host = _Host(self.model)
-        self._state = {
-            f"model.{name}": tensor.clone(memory_format=torch.contiguous_format)
-            for name, tensor in unflatten(self.model, params).items()
-        }
-        self._stacked = dict(zip(state_tensors(self.model).values(), self._state.values(), strict=True))
-        self._buffers = [name for name, _ in self._host.named_buffers()]
+        self._state = [
+            tensor.clone(memory_format=torch.contiguous_format)
+            for tensor in unflatten(self.model, params).values()
+        ]
+        self._own = list(state_tensors(self.model).values())
+        self._stacked = dict(zip(self._own, self._state, strict=True))
+        places = {tensor: place for place, tensor in enumerate(self._own)}
+        # `functional_call` would search the modules for these anew in every step.
+        self._slots: list[tuple[Any, str, int]] = [
+            (held, name, places[tensor])
+            for layer in self.model.modules()
+            for held in (layer._parameters, layer._buffers)
+            for name, tensor in held.items()
+            if tensor in places
+        ]
         self.trainable = [self._stacked[parameter].requires_grad_() for parameter in self.trainable]
 
     def loss(self, batch: Batch, index: int) -> Tensor:
@@ -43,8 +52,13 @@ class Stack(Single):
     def outputs(self, inputs: ModelInputs) -> Tensor:
         return self._across_lanes(super().outputs, inputs)[:, 0]
 
+    def outputs_in_turn(self, inputs: ModelInputs) -> Tensor:
+        """Return `outputs` without vectorising."""
+        lanes, outputs = zip(*(tensor.detach() for tensor in self._state), strict=True), super().outputs
+        return torch.cat([self._holding(lane, outputs, each(Tensor.clone, inputs))[0] for lane in lanes])
+
     def flat(self) -> Tensor:
-        pieces = [tensor.detach().reshape(len(tensor), -1) for tensor in self._state.values()]
+        pieces = [tensor.detach().reshape(len(tensor), -1) for tensor in self._state]
         return torch.cat([piece.float() for piece in pieces], dim=1)
 
     def optimiser(self) -> tuple[optim.Optimizer, LRScheduler | None]:
@@ -58,27 +72,34 @@ class Stack(Single):
             group["params"] = [self._stacked[p] for p in group["params"] if p in self._stacked]
         return optimiser, scheduler
 
+    def inside_vmap(self) -> AbstractContextManager[object]:
+        """Return what surrounds the module's own code."""
+        return nullcontext()
+
     def _across_lanes(self, function: Callable[..., Tensor | None], *arguments: Any) -> Tensor:
-        def lane(state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-            result = functional_call(self._host, state, (function, *arguments))
-            # A buffer that was assigned anew, not changed in place, is found only here.
-            return result, {name: state[name] for name in self._buffers}
+        def lane(*state: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+            with self.inside_vmap():
+                return self._holding(state, function, *arguments)
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
             # Every lane draws the dropout masks that it would have drawn alone.
-            result, buffers = vmap(lane, randomness="same")(self._state)
-        for name, buffer in buffers.items():
-            self._state[name] = buffer.detach().contiguous()
+            result, assigned = vmap(lane, randomness="same")(*self._state)
+        for place, buffer in assigned.items():
+            if self._state[place].requires_grad:
+                raise UnsupportedError("it replaces a parameter")
+            self._state[place] = buffer.detach().contiguous()
         return result
 
-
-class _Host(nn.Module):
-    """`functional_call` can only call `forward`. This one runs any function on the swapped state."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments)
+    def _holding(
+        self, state: Sequence[Tensor], function: Callable[..., Any], *arguments: Any
+    ) -> tuple[Any, dict[int, Tensor]]:
+        """Call a function while the module holds other tensors. Also return those that it assigns anew."""
+        for held, name, place in self._slots:
+            held[name] = state[place]
+        try:
+            result = function(*arguments)
+            return result, {at: held[name] for held, name, at in self._slots if held[name] is not state[at]}
+        finally:
+            for held, name, place in self._slots:
+                held[name] = self._own[place]

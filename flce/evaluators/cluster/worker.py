@@ -61,7 +61,7 @@ def train_chunk(order: Order, coalitions: np.ndarray) -> tuple[np.ndarray, float
 def worker_device(execution: Execution, place: int, n_gpus: int) -> str:
     """Deal a host's GPUs to its workers, unless the user chose one device."""
     if n_gpus and execution.device in ("auto", "cuda") and execution.engine != "compiled":
-        return f"cuda:{place % n_gpus}"
+        return f"{execution.device}:{place % n_gpus}"
     return execution.device
 
 

@@ -4,9 +4,8 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from flce.core.errors import InputError
 from flce.core.progress import describe_duration
 from flce.data.encoding import Medium
 from flce.extensions.embedding.cache import EmbeddingCache
+from flce.extensions.embedding.encoder import Encoder
 from flce.extensions.embedding.model_files import encoder_digest, encoder_files, find_encoder, is_plain_bert
 from flce.models.randomness import seeded
 
@@ -46,12 +46,13 @@ class PretrainedEmbedder:
             count = f"{len(new):,} {self.medium}s"
             log.info("Embedding %s with %s. They are kept in the cache.", count, self.name)
         if new:
-            model = self._model  # Loading it is no part of the time that is left.
-            self._check_repeats(lacking[new[0]])
+            self._check_repeats(lacking[new[0]])  # It loads the model, which is no part of the time left.
         started = reported = time.monotonic()
         for start in range(0, len(new), step):
             part = new[start : start + step]
-            made = dict(zip(part, self._scaled(model.embed([lacking[key] for key in part])), strict=True))
+            made = dict(
+                zip(part, self._scaled(self._encoder.embed([lacking[key] for key in part])), strict=True)
+            )
             cache.put(made)
             vectors |= made
             if (done := start + step) < len(new) and time.monotonic() > reported + REPORT_SECONDS:
@@ -61,16 +62,16 @@ class PretrainedEmbedder:
         return np.stack([vectors[key] for key in keys])
 
     @cached_property
-    def _model(self) -> Any:
+    def _encoder(self) -> Encoder:
         from flce.extensions.embedding.pretrained import ImageModel, TextModel
 
-        return (TextModel if self.medium == "text" else ImageModel)(self.name, self._folder)
+        return Encoder(partial(TextModel if self.medium == "text" else ImageModel, self.name, self._folder))
 
     def _check_repeats(self, item: str) -> None:
         vectors = []
         for seed in range(2):
-            with seeded(seed):
-                vectors.append(self._scaled(self._model.embed([item])))
+            with seeded(seed, self._encoder.device):
+                vectors.append(self._scaled(self._encoder.embed([item])))
         if not np.allclose(vectors[0], vectors[1], atol=2e-3):
             raise InputError(
                 f"The encoder {self.name} gives another vector each time for the same {self.medium}, as a "

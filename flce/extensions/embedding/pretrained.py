@@ -15,6 +15,7 @@ import torch
 import transformers
 
 from flce.core.errors import InputError, require_extra
+from flce.core.memory import is_out_of_memory
 from flce.core.user_code import summarise
 from flce.extensions.embedding.images import read_image
 from flce.extensions.embedding.model_files import MODULES
@@ -34,11 +35,11 @@ class TextModel:
         require_extra("encoders", "--text needs Sentence Transformers", "sentence_transformers")
         from sentence_transformers import SentenceTransformer
 
-        self._name, self._batch_size = name, 1
+        self._name, self.batch_size = name, 1
         with _blaming(name, "text"):
             loading = {"use_safetensors": True, "dtype": torch.float64}
             model = SentenceTransformer(str(folder), device="cpu", model_kwargs=loading, **_SAFELY).double()
-            self._model = model
+            self.network = model
             if not model.supports("text"):
                 raise InputError(f"The encoder {name} is not a model for text. Choose one that is.")
             if (network := model.transformers_model) is not None:
@@ -57,22 +58,23 @@ class TextModel:
             # Texts share a batch only if padding leaves a vector as it is, down to float64's rounding.
             together = model.encode(["a", "a b c d e f g"], show_progress_bar=False)
             if np.allclose(together[0], self.embed(["a"])[0], rtol=1e-10, atol=1e-12):
-                self._batch_size = int(max(1, BATCH_TOKENS // (model.max_seq_length or MOST_TOKENS)))
+                self.batch_size = int(max(1, BATCH_TOKENS // (model.max_seq_length or MOST_TOKENS)))
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
+        """Embed one batch."""
         with _blaming(self._name, "text"):
-            return self._model.encode(list(texts), batch_size=self._batch_size, show_progress_bar=False)
+            return self.network.encode(list(texts), batch_size=len(texts), show_progress_bar=False)
 
 
 class ImageModel:
     """An image's vector is the model's pooled output, or the mean over its patches if it has none."""
 
     def __init__(self, name: str, folder: Path) -> None:
-        self._name = name
+        self._name, self.batch_size = name, BATCH_IMAGES
         with _blaming(name, "images"):
             model, self._has_pooler = _load(name, transformers.AutoModel, folder, torch.float64)
-            self._model = getattr(model, "vision_model", model)  # CLIP has a part for text too.
-            if "pixel_values" not in inspect.signature(self._model.forward).parameters:
+            self.network = getattr(model, "vision_model", model)  # CLIP has a part for text too.
+            if "pixel_values" not in inspect.signature(self.network.forward).parameters:
                 raise InputError(f"The encoder {name} is not a model for images. Choose one that is.")
             # With Pillow, pixels do not depend on whether torchvision is installed.
             self._processor = transformers.AutoImageProcessor.from_pretrained(
@@ -80,18 +82,15 @@ class ImageModel:
             )
 
     def embed(self, paths: Sequence[str]) -> np.ndarray:
+        """Embed one batch."""
         with _blaming(self._name, "images"), torch.inference_mode():
-            batches = (paths[start : start + BATCH_IMAGES] for start in range(0, len(paths), BATCH_IMAGES))
-            return np.concatenate([self._embed_batch(batch) for batch in batches])
-
-    def _embed_batch(self, paths: Sequence[str]) -> np.ndarray:
-        images = [read_image(Path(path)) for path in paths]
-        pixels = self._processor(images, return_tensors="pt")["pixel_values"]
-        output = self._model(pixel_values=pixels.double())
-        if self._has_pooler and output.get("pooler_output") is not None:
-            return output.pooler_output.flatten(1).numpy().copy()
-        states = output.last_hidden_state
-        return states.mean(dim=1 if states.ndim == 3 else (2, 3)).numpy()
+            images = [read_image(Path(path)) for path in paths]
+            pixels = self._processor(images, return_tensors="pt")["pixel_values"]
+            output = self.network(pixel_values=pixels.to(next(self.network.parameters()).device).double())
+            if self._has_pooler and output.get("pooler_output") is not None:
+                return output.pooler_output.flatten(1).cpu().numpy().copy()
+            states = output.last_hidden_state
+            return states.mean(dim=1 if states.ndim == 3 else (2, 3)).cpu().numpy()
 
 
 def _load(name: str, kind: Any, folder: Path, dtype: torch.dtype | str) -> tuple[Any, bool]:
@@ -114,9 +113,9 @@ def _blaming(name: str, kind: str) -> Iterator[None]:
     logs.disable_progress_bar()
     try:
         yield
-    except InputError:
-        raise
     except Exception as error:  # Each of several hundred architectures fails in its own way.
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
         raise InputError(
             f"The encoder {name} cannot embed {kind} ({summarise(error)[:300]}). Choose a model that "
             "Transformers runs without code of its own, or embed the rows yourself and use flce.load_arrays."

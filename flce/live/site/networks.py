@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from flce.core.memory import Halving
 from flce.federated.pooled_group import PooledGroup, clip
 from flce.live.protocol.messages import StackTask
 from flce.live.protocol.payload import ModelPayload, read_metric
@@ -38,21 +39,28 @@ class NetworkWork:
             make_client(job, {OWN: rows}, execution.engine, tests),
             ModelPayload(job),
         )
-        self._policy = policy
+        self._policy, self._stacks = policy, Halving("working on the server's models")
 
     def do(self, task: StackTask, stack: np.ndarray) -> dict[str, np.ndarray]:
-        client, payload, job = self._client, self._payload, self._client.job
+        payload = self._payload
         if task.layout != payload.layout:
             raise Refusal("Its copy of the model has other layers or frozen weights than the server's.")
         if stack.dtype != np.float32 or stack.shape != (max(1, len(stack)), payload.size):
             raise Refusal(
                 f"It was sent models as {stack.dtype} {stack.shape}, not of {payload.size:,} floats."
             )
-        models = torch.from_numpy(payload.whole_models(stack)).to(job.device)
+        parts = list(self._stacks.parts(len(stack), lambda part: self._answer(task, stack[part])))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _answer(self, task: StackTask, stack: np.ndarray) -> dict[str, np.ndarray]:
+        """Each array of the answer has a row for each model."""
+        client, payload, job = self._client, self._payload, self._client.job
+        # The engine moves models to a GPU as it needs them, so none is lost if that fails.
+        models = torch.from_numpy(payload.whole_models(stack))
         with client.limit_threads():
             if task.action == "train":
                 updates = client.updates(models, np.ones((len(stack), 1), dtype=bool), max(1, task.round))
-                updates = self._protect(updates[:, 0].cpu(), job.n_trainable)
+                updates = self._protect(updates[:, 0], job.n_trainable)
                 return {"updates": payload.shrink(updates.numpy())}
             if task.action == "order-training":
                 if not self._policy.label_counts or job.schema.task != "binary":

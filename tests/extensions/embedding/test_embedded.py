@@ -15,6 +15,7 @@ import flce
 from flce.core.errors import InputError
 from flce.extensions.embedding import embedder as embedding
 from flce.extensions.embedding.cache import EmbeddingCache
+from flce.extensions.embedding.encoder import Encoder
 from flce.extensions.embedding.images import read_image
 from flce.extensions.embedding.model_files import find_encoder
 from flce.live.connect import open_live
@@ -22,6 +23,7 @@ from flce.live.protocol.settings import SitePolicy
 from flce.live.site.site import Site
 from flce.training.execution import Execution
 from tests.live.sites import InProcess, meet
+from tests.pretend_cuda import pretend_cuda
 
 transformers = pytest.importorskip("transformers")
 sentence_transformers = pytest.importorskip("sentence_transformers")
@@ -187,6 +189,35 @@ def test_a_timm_model_names_its_extra(vit, monkeypatch):
     monkeypatch.setattr("flce.core.errors.find_spec", lambda module: module != "timm")
     with pytest.raises(InputError, match=r"\.\[timm\]"):
         find_encoder("resnet")
+
+
+@pytest.mark.parametrize("trouble", [None, "little memory", "no memory", "other vectors"])
+@pytest.mark.parametrize("medium", ["text", "image"])
+def test_an_encoder_uses_a_gpu_only_while_that_gives_the_cpus_vectors(
+    medium, trouble, bert, vit, monkeypatch
+):
+    from flce.extensions.embedding.pretrained import ImageModel, TextModel
+
+    kind, folder = (TextModel, bert) if medium == "text" else (ImageModel, vit)
+    items = [*messages(0).message] if medium == "text" else [f"a/{f}" for f in save_images("a", 0).file]
+    alone, embed, batches = kind("tiny", Path(folder)), kind.embed, []
+    expected = np.concatenate([alone.embed([item]) for item in items])
+
+    def troubled(model, batch):
+        if not next(model.network.parameters()).is_cuda:
+            return embed(model, batch)
+        if len(batch) > {"little memory": 3, "no memory": 0}.get(trouble, np.inf):
+            raise torch.OutOfMemoryError
+        batches.append(len(batch))
+        return embed(model, batch) * (1 + 1e-7 * (trouble == "other vectors"))
+
+    monkeypatch.setattr(kind, "embed", troubled)
+    with pretend_cuda() as card:
+        found = Encoder(lambda: kind("tiny", Path(folder))).embed(items)
+        assert card.was_given_up == (trouble in ("no memory", "other vectors"))
+        assert card.was_given_up or sum(batches) == 1 + len(items)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
+    assert card.mismatches == []
 
 
 def test_each_text_is_embedded_once_and_the_cache_changes_nothing(bert, monkeypatch, caplog):
