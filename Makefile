@@ -10,7 +10,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocess
 # Bytecode is written on first use instead of at installation. Without it, every process starts slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick check lock
+.PHONY: demo test quick gpu check lock
 
 demo: $(VENV)/ready
 	$(BIN)/flce compare --config configs/demo-comparison.yaml
@@ -20,6 +20,12 @@ test: $(VENV)/ready
 
 quick: $(VENV)/ready
 	$(PYTEST) --quiet -m "not slow" $(TESTS)
+
+# Without a card that works, the tests would skip or pretend, and seem to pass.
+gpu: $(VENV)/ready
+	$(BIN)/python -c "import torch; torch.ones(1, device='cuda').item()"
+	$(BIN)/pytest --quiet tests/engines/test_cuda.py tests/engines/test_cuda_valuations.py
+	$(BIN)/python -m benchmarks.gpu
 
 check: $(VENV)/ready
 	$(BIN)/ruff format --check .

@@ -1,9 +1,10 @@
-"""Time the batched engine on a GPU against a plain PyTorch loop on the same device.
+"""Time the batched engine on a GPU against a plain PyTorch loop there, and print the manual's tables.
 
-    python -m benchmarks.gpu [--device cuda] [--clients 8] [CASE ...]
+    python -m benchmarks.gpu [--device cuda] [--clients 8] [--most-clients 20] [CASE ...]
 
 The data is synthetic, in the shapes of the real sets, so nothing is downloaded. The engine's arithmetic
-is dense, and so takes the same time on any values.
+is dense, and so takes the same time on any values. The case `shapley` times whole valuations of ever more
+clients in Adult's shape. It alone needs flce to be installed.
 """
 
 import argparse
@@ -42,6 +43,8 @@ CASES = [
     Case("dota2", 92_650, (172,), 2, {"lr": 0.001, "rounds": 5, "hidden": 4, "batch_size": 128}),
     Case("mnist", 60_000, (1, 28, 28), 10, {"lr": 0.001, "rounds": 2, "model": "cnn", "batch_size": 32}),
 ]
+GOAL_SECONDS, PATIENCE = 60, 600
+"""What exact Shapley for 20 clients should take on a GPU, and the longest valuation to wait for."""
 
 
 @dataclass(frozen=True)
@@ -124,12 +127,33 @@ def measure(case: Case, n_clients: int, device: str) -> Result:
     return Result(len(coalitions), seconds, plain_seconds, -scores[-1, column], -plain[column].item())
 
 
+def time_shapley(case: Case, n_clients: int, device: str) -> float:
+    """Return the seconds that an exact valuation prints, with one seed and no cache."""
+    import flce
+
+    settings = {"method": "shapley", "precision": "off", "cache": False, "device": device, **case.settings}
+    return float(flce.estimate(synthetic(case, n_clients), **settings).seconds)
+
+
+def print_shapley(case: Case, most_clients: int, device: str) -> bool:
+    """Add two clients at a time while that is worth the wait. Return whether the last took under a minute."""
+    print(f"\n| Clients in {case.name}'s shape | Coalitions | Exact Shapley, s |\n|---|---|---|")
+    for n_clients in range(min(most_clients, 10 + most_clients % 2), most_clients + 1, 2):
+        seconds = time_shapley(case, n_clients, device)
+        print(f"| {n_clients} | {2**n_clients - 1:,} | {seconds:.1f} |", flush=True)
+        if n_clients < most_clients and 4 * seconds > PATIENCE:
+            print(f"\nTwo more clients would take about {4 * seconds:,.0f} s, and were not run.")
+            return False
+    return seconds <= GOAL_SECONDS
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    names = [case.name for case in CASES]
+    names = [*(case.name for case in CASES), "shapley"]
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N, or cpu for one thread")
     parser.add_argument("--clients", type=int, default=8, choices=range(1, 21), metavar="N")
+    parser.add_argument("--most-clients", type=int, default=20, choices=range(2, 21), metavar="N")
     arguments = parser.parse_args()
     if unknown := sorted(set(arguments.cases) - set(names)):
         parser.error(f"no such case: {', '.join(unknown)}")
@@ -154,6 +178,10 @@ def main() -> None:
                 flush=True,
             )
             torch.cuda.empty_cache()
+    if "shapley" in (arguments.cases or names):
+        adult = next(case for case in CASES if case.name == "adult")
+        if not print_shapley(adult, arguments.most_clients, arguments.device):
+            raise SystemExit(f"Exact Shapley for {arguments.most_clients} clients takes over {GOAL_SECONDS} s.")
 
 
 if __name__ == "__main__":

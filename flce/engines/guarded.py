@@ -31,7 +31,9 @@ class GuardedEngine(Engine):
 
     def __init__(self, choice: str, job: Job, clients: Sequence[Samples]) -> None:
         def start(device: torch.device) -> Engine:
-            return _started(choice, job if device == job.device else replace(job, device=device), clients)
+            placed = job if device == job.device else replace(job, device=device)
+            # The CPU rehearses too if it stands in, so that a model that fails anywhere is not the GPU's fault.
+            return _started(choice, placed, clients, rehearse=job.device.type == "cuda")
 
         self.inner = falling_back(start, job.device, is_auto=job.device_is_auto)
         super().__init__(self.inner.job, clients)
@@ -101,13 +103,14 @@ class GuardedEngine(Engine):
         self.job = self.inner.job
 
 
-def _started(choice: str, job: Job, clients: Sequence[Samples]) -> Engine:
+def _started(choice: str, job: Job, clients: Sequence[Samples], *, rehearse: bool = False) -> Engine:
     """Return an engine that has warmed up, which is no part of a valuation's time."""
     engine_type = choose_engine(choice, job)
     with clock.stopped():
         engine_type.warm_up(job)
-        if job.device.type == "cuda":
-            return _rehearsed(engine_type(job, clients))
+        if rehearse:
+            with job.limit_threads():
+                return _rehearsed(engine_type(job, clients))
     with job.limit_threads():
         return engine_type(job, clients)
 

@@ -111,6 +111,15 @@ def test_a_gpu_that_is_not_there_is_refused():
         job_for(device="cuda:99")
 
 
+@pytest.mark.parametrize(("patience", "is_met"), [(600, True), (0, False)])
+def test_the_benchmark_adds_clients_while_that_is_worth_the_wait(patience, is_met, monkeypatch, capsys):
+    case, timed = gpu.Case("small", rows=200, shape=(6,), classes=2, settings={"rounds": 1}), gpu.time_shapley
+    monkeypatch.setattr(gpu, "time_shapley", lambda case, _, device: timed(case, 2, device))
+    monkeypatch.setattr(gpu, "PATIENCE", patience)
+    assert gpu.print_shapley(case, 12, "cpu") == is_met
+    assert ("| 12 | 4,095 |" in capsys.readouterr().out) == is_met
+
+
 def test_the_benchmarks_plain_loop_trains_what_the_engine_does():
     case = gpu.Case("small", rows=200, shape=(6,), classes=2, settings={"rounds": 2, "batch_size": 16})
     result = gpu.measure(case, n_clients=3, device="cpu")

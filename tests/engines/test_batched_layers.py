@@ -1,6 +1,5 @@
 """The CPU's rules for layers across lanes, against torch's own layers on one model at a time."""
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -94,8 +93,8 @@ def test_the_benchmarks_networks_train_as_under_a_trainer(network):
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 def test_an_encoder_treats_padding_that_the_probe_never_saw_as_a_lone_model_does():
     class Padded(Transformer):
-        def __init__(self):
-            super().__init__(4, 1, width=16)
+        def __init__(self, *sizes, width):
+            super().__init__(*sizes, width)
             self.encoder = nn.TransformerEncoder(self.encoder.layers[0], 1)
 
         def forward(self, features):
@@ -104,9 +103,8 @@ def test_an_encoder_treats_padding_that_the_probe_never_saw_as_a_lone_model_does
 
     federation = make_federation()
     federation.test.features[::2, -1] = 0
-    engine = assert_agrees_with_reference(
-        job_for(federation, model=Padded), np.eye(3, dtype=bool)[2:], atol=4e-4
-    )
+    job = job_for(federation, model=Descends, model_options={"network": Padded})
+    engine = assert_agrees_with_reference(job, MEMBERS[2:])
     assert engine.path.mode.learners is TunedStack
 
 

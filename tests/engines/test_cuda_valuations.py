@@ -75,8 +75,8 @@ SETTINGS = [
     {"client_fraction": 0.5, "selection": "cluster"},
     {"client_fraction": 0.5, "selection": "contribution"},
     {"clip_norm": 0.5, "noise_multiplier": 0.01},
-    {"model": modules.plain},
-    {"model": modules.with_batch_norm},
+    {"model": modules.plain, "utility": "log-loss"},
+    {"model": modules.with_batch_norm, "utility": "log-loss"},
 ]
 
 
