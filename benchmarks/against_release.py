@@ -35,6 +35,7 @@ class Case(NamedTuple):
 
 
 OWN = {"rounds": 3, "checkpoint": "last", "empty": "constant"}
+RESIDUAL, TRANSFORMER = OWN | {"model": "Residual", "utility": "log-loss"}, OWN | {"model": "Transformer"}
 ADULT, WINE = {"name": "adult", **PAPER}, {"name": "wine", **PAPER}
 FEW_ADULTS, FEW_WINES = ADULT | {"max_rows": 6_000}, WINE | {"clients": 6, "max_rows": 1_000}
 CASES = {
@@ -43,8 +44,13 @@ CASES = {
     "stack-wine": Case(WINE, {"model": "stack", "rounds": 5}, 3),
     "cnn": Case({"name": "mnist", "clients": 5, "max_rows": 6_000}, {"rounds": 3}, 2),
     "heart-folds": Case({"name": "heart", "folds": 5}, {"repeats": 20}, 3, RELEASE),
-    "residual": Case(FEW_ADULTS, {"model": "Residual", "utility": "log-loss", **OWN}, 2, RELEASE, 1e-4),
-    "transformer": Case(FEW_WINES, {"model": "Transformer", **OWN}, 2, RELEASE, 1e-4),
+    "residual": Case(FEW_ADULTS, RESIDUAL, 2, RELEASE, 1e-4),
+    "residual-bank": Case(FEW_ADULTS | {"name": "bank", "max_rows": 3_000}, RESIDUAL, 2, RELEASE, 1e-4),
+    "residual-few": Case(FEW_ADULTS | {"clients": 4}, RESIDUAL, 1, RELEASE, 1e-4),
+    "transformer": Case(FEW_WINES, TRANSFORMER, 2, RELEASE, 1e-4),
+    "transformer-no-dropout": Case(
+        FEW_WINES | {"max_rows": 700}, TRANSFORMER | {"model_options": {"dropout": 0.0}}, 1, RELEASE, 1e-4
+    ),
 }
 
 

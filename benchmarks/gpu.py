@@ -181,7 +181,9 @@ def main() -> None:
     if "shapley" in (arguments.cases or names):
         adult = next(case for case in CASES if case.name == "adult")
         if not print_shapley(adult, arguments.most_clients, arguments.device):
-            raise SystemExit(f"Exact Shapley for {arguments.most_clients} clients takes over {GOAL_SECONDS} s.")
+            raise SystemExit(
+                f"Exact Shapley for {arguments.most_clients} clients takes over {GOAL_SECONDS} s."
+            )
 
 
 if __name__ == "__main__":

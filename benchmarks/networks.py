@@ -29,13 +29,13 @@ class Residual(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Each feature is a token, for two of torch's own encoder layers with their default dropout."""
+    """Each feature is a token, for two of torch's own encoder layers. The dropout is their default."""
 
-    def __init__(self, n_features: int, n_outputs: int, width: int = 32) -> None:
+    def __init__(self, n_features: int, n_outputs: int, width: int = 32, dropout: float = 0.1) -> None:
         super().__init__()
         self.scales = nn.Parameter(torch.randn(n_features, width))
         self.places = nn.Parameter(torch.randn(n_features, width))
-        layer = nn.TransformerEncoderLayer(width, nhead=4, dim_feedforward=2 * width, batch_first=True)
+        layer = nn.TransformerEncoderLayer(width, 4, 2 * width, dropout, batch_first=True)
         self.encoder = nn.TransformerEncoder(layer, num_layers=2, enable_nested_tensor=False)
         self.last = nn.Linear(width, n_outputs)
 

@@ -1,4 +1,4 @@
-"""A pretend CUDA device. It computes on the CPU, marks storages as lying on the card, and refuses what CUDA does.
+"""A pretend CUDA device. It computes on the CPU, marks what lies on the card, and refuses what CUDA does.
 
 It shows that each tensor is where it must be. It says nothing of kernels, graphs, memory use or speed.
 """

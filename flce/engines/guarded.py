@@ -32,7 +32,7 @@ class GuardedEngine(Engine):
     def __init__(self, choice: str, job: Job, clients: Sequence[Samples]) -> None:
         def start(device: torch.device) -> Engine:
             placed = job if device == job.device else replace(job, device=device)
-            # The CPU rehearses too if it stands in, so that a model that fails anywhere is not the GPU's fault.
+            # A CPU that stands in rehearses too, so that the GPU is not blamed for a broken model.
             return _started(choice, placed, clients, rehearse=job.device.type == "cuda")
 
         self.inner = falling_back(start, job.device, is_auto=job.device_is_auto)

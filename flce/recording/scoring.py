@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from flce.core.clock import clock
 from flce.core.digests import digest
 from flce.core.errors import InputError
+from flce.core.memory import Halving
 from flce.core.options import describe
 from flce.core.tasks import Task
-from flce.core.memory import Halving
 from flce.core.user_code import blame
 from flce.data.columns.task_guess import guess_task
 from flce.data.federation import Federation, Samples

@@ -224,7 +224,7 @@ def test_giving_up_vectorising_in_one_tile_spares_the_next():
 
 def test_seed_everything_does_not_reach_the_clients_dropout(monkeypatch):
     monkeypatch.setenv("PL_GLOBAL_SEED", "7")
-    assert_agrees_with_reference(job_for(model=modules.with_dropout), MEMBERS[2:])
+    assert_agrees_with_reference(job_for(model=modules.with_dropout), MEMBERS[::2] * [False, True, False])
     assert os.environ["PL_GLOBAL_SEED"] == "7"
 
 

@@ -1,5 +1,6 @@
 """The CPU's rules for layers across lanes, against torch's own layers on one model at a time."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -13,10 +14,12 @@ from flce.engines.batched.stack import Stack
 from flce.models.randomness import seeded
 from flce.training.threads import torch_threads
 from tests.engines import modules
-from tests.engines.jobs import MEMBERS, assert_agrees_with_reference, job_for
+from tests.engines.jobs import assert_agrees_with_reference, job_for
 from tests.federations import make_federation
 
 LANES = 3
+PAIR = np.array([[False, True, False]] * 2)
+"""Two coalitions of one client, since a lone model is not vectorised."""
 BLIND = torch.tensor([[True, False, True], [False, False, False], [True, True, True]])
 HEADS = [(2, 2, 3, 4)] * 3
 
@@ -87,7 +90,7 @@ class Descends(modules.Lit):
 @pytest.mark.parametrize("network", [Residual, Transformer])
 def test_the_benchmarks_networks_train_as_under_a_trainer(network):
     job = job_for(model=Descends, model_options={"network": network})
-    assert assert_agrees_with_reference(job, MEMBERS[1:]).path.mode.learners is TunedStack
+    assert assert_agrees_with_reference(job, PAIR).path.mode.learners is TunedStack
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
@@ -104,12 +107,10 @@ def test_an_encoder_treats_padding_that_the_probe_never_saw_as_a_lone_model_does
     federation = make_federation()
     federation.test.features[::2, -1] = 0
     job = job_for(federation, model=Descends, model_options={"network": Padded})
-    engine = assert_agrees_with_reference(job, MEMBERS[2:])
+    engine = assert_agrees_with_reference(job, PAIR)
     assert engine.path.mode.learners is TunedStack
 
 
 def test_a_torch_that_lacks_a_private_name_still_vectorises(monkeypatch):
     monkeypatch.setattr(layers, "_functorch", None)
-    assert (
-        assert_agrees_with_reference(job_for(model=modules.Awkward), MEMBERS[1:]).path.mode.learners is Stack
-    )
+    assert assert_agrees_with_reference(job_for(model=modules.Awkward), PAIR).path.mode.learners is Stack

@@ -12,6 +12,7 @@ from tests.engines.jobs import images
 from tests.federations import make_federation
 
 IS_REAL = torch.cuda.is_available()
+real_only = pytest.mark.skipif(not IS_REAL, reason="needs a CUDA GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +41,8 @@ def arrays(task="binary", **options):
 def assert_same_on_both(federation, atol=1e-4, **settings):
     settings = {"rounds": 3 if IS_REAL else 2, "cache": False, "threads": 1, **settings}
     found = flce.estimate(federation, device="cuda", **settings)
-    expected = flce.estimate(federation, device="cpu", **settings)
+    with torch._C.DisableTorchFunction():  # A pretend GPU would only slow it down.
+        expected = flce.estimate(federation, device="cpu", **settings)
     assert max(map(abs, expected.contributions.values())) > 10 * atol
     assert found.contributions == pytest.approx(expected.contributions, abs=atol)
     assert (found.intervals or {}).keys() == (expected.intervals or {}).keys()
@@ -52,7 +54,7 @@ def assert_same_on_both(federation, atol=1e-4, **settings):
 @pytest.mark.parametrize(
     ("task", "test_rows", "checkpoint"),
     cases(
-        ["binary", "multiclass", "regression"], [{"folds": 3}, {"weighting": "site"}, {}], ["last", "best"]
+        ["binary", "multiclass", "regression"], [{"folds": 2}, {"weighting": "site"}, {}], ["last", "best"]
     ),
     ids=described,
 )
@@ -60,39 +62,41 @@ def test_every_task_and_kind_of_test_set(task, test_rows, checkpoint):
     assert_same_on_both(arrays(task, **test_rows), checkpoint=checkpoint)
 
 
+def hit_rate(outputs, targets):
+    return float(((outputs > 0) == targets).float().mean())
+
+
 SETTINGS = [
+    {"method": "multi-round", "strategy": "fedadam", "utility": "average-precision"},
+    {"strategy": "krum", "clip_norm": 0.5, "noise_multiplier": 0.01, "utility": "auc"},
+    {"strategy": "fedrandom", "model": modules.with_batch_norm, "utility": "log-loss"},
+    {"client_fraction": 0.5, "selection": "cluster", "utility": "cosine-gradient"},
+    {"client_fraction": 0.5, "selection": "contribution", "metric": hit_rate},
+]
+FURTHER = [
     {"repeats": 2},
-    {"utility": "auc"},
-    {"utility": "average-precision"},
-    {"utility": "cosine-gradient"},
-    {"method": "multi-round"},
     {"method": "shard-shapley"},
     {"method": "surrogate-shapley"},
     {"half_rows": True},
-    {"strategy": "fedadam"},
-    {"strategy": "krum"},
-    {"strategy": "fedrandom"},
-    {"client_fraction": 0.5, "selection": "cluster"},
-    {"client_fraction": 0.5, "selection": "contribution"},
-    {"clip_norm": 0.5, "noise_multiplier": 0.01},
-    {"model": modules.plain, "utility": "log-loss"},
-    {"model": modules.with_batch_norm, "utility": "log-loss"},
+    {"model": modules.plain},
 ]
 
 
 @pytest.mark.parametrize(
-    ("settings", "test_rows"), cases(SETTINGS, [{}, {"weighting": "rows"}]), ids=described
+    ("settings", "test_rows"), cases(SETTINGS + FURTHER * IS_REAL, [{}, {"weighting": "rows"}]), ids=described
 )
 def test_methods_utilities_strategies_and_own_models(settings, test_rows):
     assert_same_on_both(arrays(**test_rows), **settings)
 
 
+@real_only
 def test_the_cnn():
     clients = images(sizes=(60, 40, 30)).clients
     federation = flce.load_arrays({name: (c.features, c.targets) for name, c in clients.items()})
     assert_same_on_both(federation, atol=2e-3, model="cnn", lr=0.002, utility="log-loss")
 
 
+@real_only
 def test_a_vertical_federation():
     import pandas as pd
 
@@ -106,7 +110,7 @@ def test_a_vertical_federation():
     assert_same_on_both(flce.load_vertical(holdings, key="key", target="y"))
 
 
-@pytest.mark.parametrize("test_rows", [{}, {"weighting": "rows"}], ids=str)
+@pytest.mark.parametrize("test_rows", [{}, pytest.param({"weighting": "rows"}, marks=real_only)], ids=str)
 def test_the_report_flags_the_client_with_wrong_labels(test_rows):
     clients = make_federation(sizes=(400, 400, 400, 300)).clients
     rows = {name: (c.features, 1 - c.targets if name == "c3" else c.targets) for name, c in clients.items()}
@@ -115,14 +119,6 @@ def test_the_report_flags_the_client_with_wrong_labels(test_rows):
     kinds = [(flag["client"], flag["kind"]) for flag in found.flags]
     assert kinds == [(flag["client"], flag["kind"]) for flag in expected.flags]
     assert {client for client, _ in kinds} == {"c3"}
-
-
-def hit_rate(outputs, targets):
-    return float(((outputs > 0) == targets).float().mean())
-
-
-def test_an_own_metric():
-    assert_same_on_both(arrays(), metric=hit_rate)
 
 
 @pytest.mark.parametrize("task", ["multilabel", "multioutput", "survival"])

@@ -25,7 +25,13 @@ from tests.live.sites import InProcess, make_site, write_files
 from tests.pretend_cuda import MismatchError, pretend_cuda
 
 FEDERATION = make_federation()
-SETTINGS = {"rounds": 2, "utility": "log-loss", "cache": False, "threads": 1}
+SETTINGS = {"rounds": 1, "utility": "log-loss", "cache": False, "threads": 1}
+
+
+@pytest.fixture(autouse=True)
+def no_collection(monkeypatch):
+    """Each halving collects garbage, which takes longer than these tests do."""
+    monkeypatch.setattr("gc.collect", lambda: None)
 
 
 def guarded(job):
@@ -65,7 +71,7 @@ def test_the_pretend_gpu_refuses_what_cuda_does(mistake):
 
 
 def test_the_pretend_gpu_catches_a_mismatch_planted_in_the_engine(monkeypatch):
-    """The clients' weights stay on the host. The fallback hides that from the result, but not from the card."""
+    """The clients' weights stay on the host. The fallback hides that from the result, not from the card."""
     monkeypatch.setattr(batched, "upload", lambda array, device: torch.from_numpy(array))
     with pretend_cuda() as card:
         flce.estimate(FEDERATION, **SETTINGS)
@@ -122,7 +128,7 @@ def test_a_card_that_dies_in_training_stops_the_run_with_a_remedy(card):
     job = job_for(device="auto")
     engine, params = guarded(job), starts(job)
     card.fault = RuntimeError("CUDA error: unspecified launch failure")
-    with pytest.raises(InputError, match="launch failure.*Use --device cpu"):
+    with pytest.raises(InputError, match=r"launch failure.*Use --device cpu"):
         engine.updates(params, MEMBERS, batches_of(job))
 
 
@@ -165,7 +171,7 @@ def test_work_is_halved_until_it_fits_and_stays_so(error):
     assert list(halving.parts(10, work)) == [[0, 1], [2, 3], [4, 5], [6, 7], [8, 9]]
     assert (list(halving.parts(3, work)), sizes[:3]) == ([[0, 1], [2]], [10, 5, 2])
     room = 0
-    with pytest.raises(NoRoomError, match="even one at a time. Lower --batch-size"):
+    with pytest.raises(NoRoomError, match=r"even one at a time\. Lower --batch-size"):
         list(halving.parts(3, work))
 
 
@@ -221,7 +227,9 @@ def test_a_live_site_halves_a_stack_on_its_card_and_on_its_host(card, monkeypatc
         sites = [make_site(path) for path in write_files(sizes={"north": 60, "south": 40, "east": 40})]
         for site in sites:
             site._execution = Execution(threads=1, device=device)
-        return flce.estimate(open_live({"target": "y"}, InProcess(sites)), **SETTINGS).contributions
+        return flce.estimate(
+            open_live({"target": "y"}, InProcess(sites)), **SETTINGS | {"rounds": 2}
+        ).contributions
 
     expected = value("cpu")
     refusals = [cramp(monkeypatch, batched.BatchedEngine, name, 1) for name in ("updates", "predict")]

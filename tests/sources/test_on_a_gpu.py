@@ -1,6 +1,7 @@
 """Every pair of source and feature that is served, on a pretend GPU and under the default device."""
 
 import math
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,21 +16,29 @@ from tests.engines.jobs import MEMBERS, job_for, starts
 from tests.live.sites import InProcess, make_site
 from tests.sources import pairs
 
+TOGETHER = [
+    ("retraining", "owners", "folds", "groups", "slices", "site tests"),
+    ("round methods", "repeats", "latest", "update attacks"),
+    ("attacks", "halves", "owners"),
+]
+"""Features that share a command, since most of a small command's time is fixed."""
+COMMANDS = TOGETHER + [(name,) for name in FEATURES if not any(name in group for group in TOGETHER)]
 WITHOUT_TORCH = ("scikit-learn", "table")
-"""These sources never choose a device, so one feature shows that they leave the card alone."""
-PAIRS = [
-    pytest.param(kind, feature, marks=[pytest.mark.slow] * (feature == "tuning"))
+"""These sources never choose a device, so one command shows that they leave the card alone."""
+CASES = [
+    pytest.param(
+        kind, served, id=f"{kind}: {', '.join(served)}", marks=[pytest.mark.slow] * ("tuning" in served)
+    )
     for kind in OFFERS
-    for feature in (["retraining"] if kind in WITHOUT_TORCH else FEATURES)
-    if not refusal(kind, feature) and feature != "cluster"
+    for group in (COMMANDS[:1] if kind in WITHOUT_TORCH else COMMANDS)
+    if (served := [name for name in group if not refusal(kind, name) and name != "cluster"])
 ]
 
 
 def live(options, monkeypatch):
     """The sites run in this process, which alone has the card. So an attacker is told here."""
-    attack = (
-        SiteAttack(options.split()[1], 1.0 if "ratio" in options else None) if "--attack" in options else None
-    )
+    named = re.search(r"--attack (\S+) --attacker south( --attack-ratio 1)?", options)
+    attack = named and SiteAttack(named[1], 1.0 if named[2] else None)
     sites = [
         make_site(f"{name}.csv", attack if name == "south" else None, allow_model=[pairs.IN_ROUNDS])
         for name in pairs.SITES
@@ -37,7 +46,7 @@ def live(options, monkeypatch):
     for site in sites:
         site._execution = Execution(threads=1)
     monkeypatch.setattr("flce.live.connect.serve_sites", lambda _: InProcess(sites))
-    return pairs.on_files([], "" if attack else options, more="--live flower")
+    return pairs.on_files([], options.replace(named[0], "") if named else options, more="--live flower")
 
 
 def vertical(options):
@@ -52,15 +61,15 @@ def runs_a_torch_model(kind, feature):
     return (kind, feature) != ("recording", "update utilities")
 
 
-@pytest.mark.parametrize(("kind", "feature"), PAIRS)
-def test_a_source_and_a_feature_keep_their_tensors_on_one_device(kind, feature, card, monkeypatch):
+@pytest.mark.parametrize(("kind", "features"), CASES)
+def test_a_source_and_its_features_keep_their_tensors_on_one_device(kind, features, card, monkeypatch):
     pairs.write_rows()
     value = pairs.VALUE | {"live": lambda options: live(options, monkeypatch), "vertical": vertical}
-    found = value[kind](pairs.OPTIONS[feature])
+    found = value[kind](" ".join(pairs.OPTIONS[name] for name in features))
     assert isinstance(found, dict), found
     assert all(map(math.isfinite, found["contributions"].values())) and any(found["contributions"].values())
     assert not card.was_given_up
-    assert (card.products > 1) == runs_a_torch_model(kind, feature)  # The card's trial is one product.
+    assert (card.products > 1) == runs_a_torch_model(kind, features[0])  # The card's trial is one product.
 
 
 def test_a_clusters_worker_trains_on_its_card_and_answers_from_its_host(card, monkeypatch):

@@ -34,9 +34,10 @@ class BatchedEngine(Engine):
 
     def capacity(self) -> int:
         """A coalition holds a few copies of its model, and its clients' updates with a working copy."""
-        size = sum(tensor.numel() for tensor in state_tensors(self.job.model).values())
-        coalition_bytes = 4 * size * (8 + 2 * len(self.clients))
-        return max(1, min(self.path.most_coalitions, chunk_memory(self.job.device) // coalition_bytes))
+        return self._capacity(8 + 2 * len(self.clients))
+
+    def mean_capacity(self) -> int:
+        return self._capacity(10)
 
     def updates(self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]) -> Tensor:
         updates = params.new_zeros(*members.shape, params.shape[1])
@@ -56,6 +57,10 @@ class BatchedEngine(Engine):
     @torch.no_grad()
     def predict(self, params: Tensor, rows: Samples) -> Tensor:
         return self.path.predict(params, rows)
+
+    def _capacity(self, copies: int) -> int:
+        size = sum(tensor.numel() for tensor in state_tensors(self.job.model).values())
+        return max(1, min(self.path.most_coalitions, chunk_memory(self.job.device) // (4 * size * copies)))
 
     def _train(
         self, params: Tensor, members: np.ndarray, batches: Sequence[Batches]

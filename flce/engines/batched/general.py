@@ -99,6 +99,8 @@ class AnyModule:
         job, learners, steps = self._job, self.mode.learners, self._steps(client, batches)
         if not self.mode.is_vectorised and len(starts) > 1:  # The tile was made before vectorising failed.
             return torch.cat([self._fit(start, client, batches) for start in starts.split(1)])
+        if self.mode.is_vectorised and len(starts) == 1:  # Vectorising only adds to a lone model's time.
+            learners = Single
         try:
             with threads_for(len(starts) * self._lane_bytes(self._batch_size)), local_training(job, batches):
                 if learners is None:

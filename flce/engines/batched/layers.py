@@ -56,9 +56,9 @@ class _LaneLayers(TorchFunctionMode):
                 return torch.overrides.redispatch_function(func, types, args, kwargs)
         rule = _RULES.get(func)
         # A model may use torch.func or autocast itself.
-        if rule and _functorch.current_level() == self._level and not torch.is_autocast_enabled("cpu"):
-            if (result := rule(*args, **kwargs)) is not NotImplemented:
-                return result
+        is_ours = rule and _functorch.current_level() == self._level and not torch.is_autocast_enabled("cpu")
+        if rule and is_ours and (result := rule(*args, **kwargs)) is not NotImplemented:
+            return result
         return func(*args, **kwargs)
 
 

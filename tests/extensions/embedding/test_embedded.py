@@ -199,7 +199,8 @@ def test_an_encoder_uses_a_gpu_only_while_that_gives_the_cpus_vectors(
     from flce.extensions.embedding.pretrained import ImageModel, TextModel
 
     kind, folder = (TextModel, bert) if medium == "text" else (ImageModel, vit)
-    items = [*messages(0).message] if medium == "text" else [f"a/{f}" for f in save_images("a", 0).file]
+    save_images("a", 0)
+    items = [*messages(0).message] if medium == "text" else [*map(str, Path("a").rglob("*.png"))]
     alone, embed, batches = kind("tiny", Path(folder)), kind.embed, []
     expected = np.concatenate([alone.embed([item]) for item in items])
 
