@@ -17,9 +17,11 @@ GPU_BATCHES = 8
 
 
 class Pretrained(Protocol):
-    network: nn.Module
     batch_size: int
     """For the CPU. It is 1 if the other items of a batch would change a vector."""
+
+    @property
+    def network(self) -> nn.Module: ...
 
     def embed(self, items: Sequence[str], /) -> np.ndarray: ...
 
