@@ -25,7 +25,7 @@ from flce.pipelines.deployment.settings import Consent, SiteFiles
 from flce.pipelines.report.rendering import render
 from flce.pipelines.report.statement_names import name_to_save
 from flce.pipelines.settings.values import Values, take
-from flce.training.execution import Execution
+from flce.training.execution import Execution, encoding_on
 
 Ask = Callable[[str, dict[str, list[str]]], bool]
 """Shows a person a plan's digest and words, and returns whether they approve it."""
@@ -45,7 +45,8 @@ def run_site(values: Values, ask: Ask) -> str:
     asked = Request(
         kind="describe", table=plan.table, seed=plan.seed, hold_out=plan.hold_out, folds=plan.folds
     )
-    own = site.file.describe(asked)["description"]
+    with encoding_on(take(values, Execution).device):
+        own = site.file.describe(asked)["description"]
     site.approved_columns = [column.name for column in own.columns]
     words = plan_in_words(invitation, files, own, site.file.policy)
     terms = [

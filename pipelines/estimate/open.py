@@ -25,7 +25,7 @@ from flce.pipelines.settings.values import SOURCES, Values, take
 from flce.recording.settings import RecordingSettings
 from flce.settings import MethodSettings, Settings
 from flce.summaries.settings import FOR_THE_SERVER, SummaryFiles
-from flce.training.execution import Execution
+from flce.training.execution import Execution, encoding_on
 from flce.training.settings import Training
 from flce.utilities.choice import needs_hold_out
 
@@ -59,7 +59,12 @@ class Inputs:
 @contextmanager
 def open_inputs(values: Values, progress: Progress) -> Iterator[Inputs]:
     """Yield the thing to value. It may be used only until the block ends."""
-    values = with_task_of_model(values)
+    with encoding_on(take(values, Execution).device), _open(with_task_of_model(values), progress) as inputs:
+        yield inputs
+
+
+@contextmanager
+def _open(values: Values, progress: Progress) -> Iterator[Inputs]:
     if take(values, VerticalSettings).vertical:
         others = {"live", "summary", "utilities", "recording"}
         _refuse(values, others, "cannot serve --vertical, which joins --data files")

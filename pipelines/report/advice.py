@@ -39,14 +39,14 @@ def sentences(valuation: Valuation) -> dict[str, str]:
             gains,
             "Better off with the joint model",
             "Better off with a model of their own",
-            "No member is clearly better or worse off with the joint model than with its own.",
+            "No client is clearly better or worse off with the joint model than with its own.",
         )
     if losses := valuation.loss_without:
         found["leaving"] = _sorted_out(
             losses,
             "The model would be worse without",
             "It would be better without",
-            "No single member’s leaving would clearly change the model.",
+            "No single client’s leaving would clearly change the model.",
         )
     if better := valuation.better_federation:
         found["better"] = describe_choice(better["overall"], [*valuation.contributions], number)
@@ -55,7 +55,7 @@ def sentences(valuation: Valuation) -> dict[str, str]:
             {member: forecast["score"] for member, forecast in more.items()},
             "The model would gain from twice the rows of",
             "It would lose from twice the rows of",
-            "Twice the rows of any one member would not clearly change the model.",
+            "Twice the rows of any one client would not clearly change the model.",
         )
     return found
 
@@ -63,7 +63,7 @@ def sentences(valuation: Valuation) -> dict[str, str]:
 def describe_group(members: list[str], everyone: list[str]) -> str:
     left_out = [name for name in everyone if name not in members]
     if not left_out:
-        return "all members"
+        return "all clients"
     if len(left_out) < len(members):
         return f"all but {listed(left_out, MOST_NAMED)}"
     return f"only {listed(members, MOST_NAMED)}"
@@ -72,11 +72,11 @@ def describe_group(members: list[str], everyone: list[str]) -> str:
 def describe_choice(choice: Choice, everyone: list[str], number: Callable[[float], str]) -> str:
     group, (gain, low, high) = describe_group(choice["members"], everyone), map(number, choice["gain"])
     if len(choice["members"]) == len(everyone):
-        return "Keep all members: no smaller group looked better."
+        return "Keep all clients: no smaller group looked better."
     if choice["advised"]:
         return f"A federation of {group} would have a better model: it scores {gain} more ({low} to {high})."
     return (
-        f"Keep all members: a federation of {group} looked better on some rows, but other rows did not "
+        f"Keep all clients: a federation of {group} looked better on some rows, but other rows did not "
         "confirm it."
     )
 
@@ -96,7 +96,7 @@ def _admitting(applicant: Admission, number: Callable[[float], str]) -> str:
     before, after = (number(applicant[side]) for side in ("score_before", "score_after"))
     text = f"Admitting {name} takes the score from {before} to {after}, {verdict}."
     text += f" It would earn {applicant['shares_after'][name][0]:.1%} of the pot."
-    none = "No member clearly gains or loses on its own rows."
+    none = "No client clearly gains or loses on its own rows."
     return f"{text} {_sorted_out(members, 'Gaining on their own rows', 'Losing', none)}" if members else text
 
 

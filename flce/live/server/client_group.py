@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from flce.core.errors import InputError
-from flce.engines.catalogue import choose_engine
 from flce.engines.engine import Engine
+from flce.engines.guarded import GuardedEngine
 from flce.evaluators.stepwise.group import StepGroup
 from flce.federated.client_group import ClientGroup
 from flce.live.protocol.payload import ModelPayload
@@ -40,7 +40,7 @@ class LiveGroup(ClientGroup):
     @cached_property
     def engine(self) -> Engine:  # type: ignore[override]
         assert self.federation.test is not None
-        return choose_engine(self._engine_choice, self.job)(self.job, [self.federation.test])
+        return GuardedEngine(self._engine_choice, self.job, [self.federation.test])
 
     def capacity(self, *, mean_only: bool = False) -> int:
         return self.sites.capacity(4 * self.payload.size)

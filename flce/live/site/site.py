@@ -22,7 +22,7 @@ from flce.live.site.simulated_attacks import SiteAttack
 from flce.live.site.steps import StepWork
 from flce.models.catalogue import MODELS
 from flce.models.stepwise.catalogue import STEP_MODELS
-from flce.training.execution import Execution
+from flce.training.execution import Execution, encoding_on
 
 KEPT_WORKERS = 40
 """Each seed, fold and portion of the rows has an engine of its own. A message with more keeps them all."""
@@ -60,7 +60,7 @@ class Site:
         started, request = time.perf_counter(), None
         facts: dict[str, Any]
         arrays: Arrays = {}
-        with collecting_warnings() as warnings:
+        with collecting_warnings() as warnings, encoding_on(self._execution.device):
             try:
                 request, stacks = _read_request(message)
                 facts, arrays = self._answer(request, stacks)
