@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from flce.core.tasks import AnyTask, Task
+from flce.data.checked import Checked, require
 from flce.data.limits import MAX_CLASSES, MAX_FOLDS, MAX_WIDTH
 from flce.data.name_order import label_key
-from flce.data.schema import Column
+from flce.data.schema import EXAMPLE_ROWS, Column, Schema
 
 FORMAT = 1
 
@@ -21,19 +22,8 @@ Mean = Annotated[float, Field(strict=True, ge=-1e101, le=1e101)]
 Deviation = Annotated[float, Field(strict=True, gt=0, le=1e110)]
 
 
-def require(holds: bool, problem: str) -> None:
-    if not holds:
-        raise ValueError(problem)
-
-
 def are_distinct(labels: Sequence[str]) -> bool:
     return len(set(map(label_key, labels))) == len(labels)
-
-
-class Checked(BaseModel):
-    """Data from a file or another machine. Unknown fields and numbers that are not finite are refused."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class EmbeddedEncoding(Checked):
@@ -97,6 +87,18 @@ class Encoding(Checked):
     @property
     def model_classes(self) -> tuple[str, ...]:
         return () if self.time else self.classes
+
+    @property
+    def model_schema(self) -> Schema:
+        """What a model must know about the encoded rows, with zeros as the example."""
+        return Schema(
+            self.model_task,
+            np.zeros((EXAMPLE_ROWS, self.width), np.float32),
+            self.model_classes,
+            self.target_scale,
+            target_shape=(2,) if self.time else (),
+            target_mean=self.target_mean,
+        )
 
     def encode_targets(self, values: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         """Standardise amounts, and put events beside their times. Class numbers stay as they are."""

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from flce.data.encoding import Checked, Encoding
+from flce.data.checked import Checked
+from flce.data.encoding import Encoding
 from flce.data.recode import Recode
 
 

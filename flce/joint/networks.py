@@ -17,7 +17,7 @@ from flce.core.user_code import blame, resolve
 from flce.data.lazy import ModelInputs, each, first_array
 from flce.data.schema import Schema
 from flce.joint.files import TENSORS
-from flce.joint.predictor import Details, Files, NotStorable, Predictor, require_importable
+from flce.joint.predictor import BAD_ROWS_REMEDY, Details, Files, NotStorable, Predictor, require_importable
 from flce.models.catalogue import MODELS, factory_arguments, model_factory
 from flce.models.feeding import FEED, feed_of
 from flce.models.flat import load
@@ -73,7 +73,7 @@ class NetworkPredictor(Predictor):
         call = feed.call_marking_padding if self._recipe.get("marks_padding") else feed.call
         rows = np.arange(max(n_rows, 2)) % n_rows  # A model's squeeze() would take a lone row's axis too.
         outputs = []
-        with seeded(0), blame("The model's forward", "Give it rows like those that it was trained on."):
+        with seeded(0), blame("The model's forward", BAD_ROWS_REMEDY):
             for part in parts_of_test_set(len(rows), TEST_ROWS if self.schema.is_plain else LARGE_ROWS):
                 batch = feed.tensors(each(lambda array, at=rows[part]: array[at], inputs))
                 outputs.append(self._read(call(self._model, batch)).float())

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from scipy.special import expit, softmax
 
 from flce.core.errors import InputError
-from flce.data.encoding import Checked
+from flce.data.checked import Checked
 from flce.data.lazy import ModelInputs
 from flce.data.schema import Schema
 
@@ -20,6 +20,7 @@ Details = dict[str, Any]
 """Plain values for JSON."""
 Files = Mapping[str, bytes]
 """Contents by name."""
+BAD_ROWS_REMEDY = "Give it rows like those that it was trained on."
 
 
 class NotStorable(InputError):

@@ -20,13 +20,20 @@ from flce.data.columns.inference import is_numeric
 from flce.data.read.cells import read_numbers
 from flce.data.schema import Schema
 from flce.joint.files import SKOPS
-from flce.joint.predictor import Details, Files, FrameColumn, NotStorable, Predictor, require_importable
+from flce.joint.predictor import (
+    BAD_ROWS_REMEDY,
+    Details,
+    Files,
+    FrameColumn,
+    NotStorable,
+    Predictor,
+    require_importable,
+)
 
 LIBRARIES = ("sklearn", "numpy", "scipy", "pandas", "xgboost", "lightgbm", "builtins", "collections")
 """A type from anywhere else is the user's, and is also looked for in the working folder."""
 ROWS_KEPT_IN = re.compile(rb'"(_fit_X|support_vectors_|X_train_|X_fit_|X_)":')
 """Where nearest neighbours, support vector machines, Gaussian processes and other kernels keep rows."""
-REMEDY = "Give it rows like those that it was trained on."
 
 
 class ScikitPredictor(Predictor):
@@ -78,7 +85,7 @@ class ScikitPredictor(Predictor):
 
     def _call(self, method: str, inputs: Any) -> np.ndarray:
         rows = inputs if isinstance(inputs, pd.DataFrame) else inputs.reshape(len(inputs), -1)
-        with blame(f"{type(self._model).__name__}.{method}", REMEDY):
+        with blame(f"{type(self._model).__name__}.{method}", BAD_ROWS_REMEDY):
             return np.asarray(getattr(self._model, method)(rows.copy()))
 
     @cached_property

@@ -14,13 +14,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import yaml
-from pydantic import NonNegativeInt, ValidationError
+from pydantic import NonNegativeInt
 from safetensors import SafetensorError
 
 from flce.core.errors import InputError
-from flce.core.files import refuse_newer_format
 from flce.core.tasks import AnyTask
-from flce.data.encoding import Checked
+from flce.data.checked import Checked, first_problem, read_versioned
 from flce.data.intake import Intake
 from flce.data.lazy import named_arrays
 from flce.data.row_form import RowForm
@@ -110,14 +109,14 @@ def to_files(model: JointModel) -> dict[str, bytes]:
 def from_files(files: Files, encoder: str | None = None) -> JointModel:
     """`encoder` is where the pretrained encoder is now, if it has moved."""
     try:
-        refuse_newer_format("The model", json.loads(files[MANIFEST])["format"], FORMAT)
+        read_versioned(files[MANIFEST], "The model", FORMAT)
         manifest = ModelManifest.model_validate_json(files[MANIFEST])
         kind: type[Predictor] = pkgutil.resolve_name(PREDICTORS[manifest.kind])
         predictor = kind.load(manifest.rows.schema_of_zeros(), manifest.details, files)
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, SafetensorError) as error:
-        problem = error.errors()[0]["msg"] if isinstance(error, ValidationError) else repr(error)
+        problem = first_problem(error) if isinstance(error, ValueError) else repr(error)
         raise InputError(f"The model's folder is damaged ({problem}). Get a new copy of it.") from None
     intake = manifest.intake
     return JointModel(predictor, intake.model_copy(update={"encoder": encoder or intake.encoder}))

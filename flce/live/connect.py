@@ -6,8 +6,9 @@ from typing import Any
 
 from flce.core.errors import InputError
 from flce.core.text import as_option
+from flce.data.attacks.settings import AttackSettings
 from flce.data.load.settings import DataSettings
-from flce.data.settings import FederationSettings, TableSettings
+from flce.data.settings import FederationSettings, PartitionSettings, TableSettings
 from flce.live.membership.consortium import Consortium
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
@@ -18,9 +19,8 @@ from flce.live.transports.local import local_clients
 from flce.sources.open import clients_of
 from flce.training.execution import Execution
 
-POOLED_ONLY = ("dataset", "client_column", "clients", "partition", "alpha", "max_rows")
-ATTACK = ("attack", "attackers", "attacker", "attack_ratio")
-LOCAL_ONLY = ("data", "client_test", "site_options", *ATTACK)
+POOLED_ONLY = ("dataset", "client_column", *PartitionSettings.model_fields)
+LOCAL_ONLY = ("data", "client_test", "site_options", *AttackSettings.model_fields)
 
 clients_of.register(LiveFederation, LiveClients)
 

@@ -9,7 +9,7 @@ from flce.core.errors import InputError
 from flce.core.settings import Validated
 from flce.data.settings import Paths, TableSettings, refuse_given
 
-NOT_FOR_SITES = ("client_column", "positive", "latest", "explain_by")
+NOT_FOR_SITES = ("client_column", "positive", "time", "latest", "explain_by")
 FOR_THE_SERVER = ("target", "positive", "ignore", "as_is")
 """The settings of tables that still apply once the rows are summed."""
 _FIXED_BY_A_PLAN = ("task", "ignore", "categorical", "numeric", "text", "image")

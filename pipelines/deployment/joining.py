@@ -126,10 +126,8 @@ def open_site(values: Values, invitation: Invitation) -> Site:
 
 
 def _not_an_input(option: str, path: Path, files: SiteFiles) -> Path:
-    path, inputs = (
-        path.expanduser(),
-        filter(None, (files.data, files.test, files.invitation, files.private_key)),
-    )
+    path = path.expanduser()
+    inputs = filter(None, (files.data, files.test, files.invitation, files.private_key))
     if path.resolve() in (each.expanduser().resolve() for each in inputs):
         raise InputError(f"{option} {path} is one of this site's own files. Name another.")
     return path

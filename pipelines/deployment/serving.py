@@ -131,9 +131,7 @@ def _most_models(settings: Settings, method: Method | None, n_sites: int, folds:
 def send_statements(result: PaidResult) -> None:
     """Send each site the statement of its owner, which is usually itself."""
     assert result.inputs is not None
-    sites, statements = (
-        cast(LiveFederation, result.inputs.subject),
-        Statements(result.valuation, result.audit),
-    )
+    sites = cast(LiveFederation, result.inputs.subject)
+    statements = Statements(result.valuation, result.audit)
     owner_of = Owners(result.inputs.settings.owners, sites.names).owner_of
     sites.finish({site: statements.page(owner_of[site]) for site in sites.names}, result.audit.fingerprint)

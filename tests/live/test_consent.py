@@ -196,6 +196,8 @@ def test_the_page_for_an_officer_says_who_learns_what(files, joined, flce_error)
     assert ["work out your updates" in text for text in (usual, with_test, by_rounds)] == [1, 1, 0]
     assert "own files" in flce_error(f"{JOIN} --print-plan north.csv")
     assert "is not as flce serve wrote it" in flce_error("join south.csv --data north.csv")
+    Path("other.json").write_text('{"format": "csv"}')
+    assert "is not as flce serve wrote it" in flce_error("join other.json --data north.csv")
     invited(model="tests.engines.modules:with_batch_norm")
     assert "--allow-model" in flce_error(JOIN)
     invited(model="logistic")

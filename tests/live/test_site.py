@@ -13,6 +13,8 @@ import flce
 from flce.audit.verify.retraining import check_source
 from flce.core.progress import Progress
 from flce.live.protocol.messages import Request, pack, unpack
+from flce.live.protocol.settings import SitePolicy
+from flce.live.site.data import SiteFile
 from flce.models.fingerprint import source_digest
 from flce.settings import Settings
 from tests.live.sites import SIZES, make_site, meet, write_files
@@ -230,3 +232,11 @@ def test_only_the_clients_own_word_of_noise_stops_the_retraining():
 def test_a_column_that_is_left_out_is_warned_of_once(caplog):
     meet(write_files(), {name: {"share_errors": True} for name in SIZES})
     assert caplog.text.count("Column 'patient' is left out") == 1
+
+
+def test_a_sites_codes_for_missing_add_to_the_servers():
+    ages = [*range(20, 60), *[-5] * 7, *[-6] * 9]
+    pd.DataFrame({"age": ages, "y": ["ill", "well"] * 28}).to_csv("north.csv", index=False)
+    file = SiteFile(Path("north.csv"), None, {"missing": ("-6",)}, SitePolicy())
+    told = file.describe(Request(kind="describe", table={"target": "y", "missing": ["-5"]}))
+    assert told["description"].column("age").numbers.missing == 16

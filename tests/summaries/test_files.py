@@ -189,3 +189,8 @@ def test_a_disagreement_can_be_mended_accepted_or_left_out():
 def test_bad_input_is_refused(sites, flce_error, line, message):
     write_plan(PLAN.replace("max: 110", "max: 10"))
     assert message in flce_error(line + " --no-tracking" * line.startswith("estimate"))
+
+
+def test_survival_times_are_refused_and_not_left_out():
+    with pytest.raises(flce.InputError, match="--time does not apply to a summary"):
+        flce.summarize(patients(300), "north.json", target="y", time="age")

@@ -194,10 +194,8 @@ def sites_coded_apart(sites: Mapping[str, Mapping[str, int]], *, is_target: bool
         if max(n_rows) < LEAST_ROWS or any(own & only_one and own & only_other for own in largest):
             continue
         are_strangers = not one & other and sum(bool(own & (one | other)) for own in largest) == 2
-        sizes = len(one), len(other)
-        if (are_strangers and (max if is_target else min)(sizes) > 1) or _are_alike(
-            one, other, 10 if is_target else 3
-        ):
+        have_several = (max if is_target else min)(len(one), len(other)) > 1
+        if (are_strangers and have_several) or _are_alike(one, other, 10 if is_target else 3):
             return [holders[one], holders[other]]
     return []
 

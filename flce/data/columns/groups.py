@@ -38,9 +38,8 @@ def read_groups(parts: Sequence[pd.Series]) -> np.ndarray:
     numbered: list[np.ndarray] = []
     for cells in parts:
         codes, spellings = pd.factorize(to_text(cells))
-        groups = np.array([*map(_group_number, plain_ids(pd.Series(spellings, dtype="str")))], np.int64)[
-            codes
-        ]
+        ids = plain_ids(pd.Series(spellings, dtype="str"))
+        groups = np.array([*map(_group_number, ids)], np.int64)[codes]
         own = -1 - (len(cells) << 32) - np.arange(len(cells))
         while any(np.isin(own[groups < 0], other).any() for other in numbered):  # A table of the same length.
             own -= len(cells)

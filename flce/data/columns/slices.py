@@ -16,6 +16,8 @@ MOST_SLICES = 30
 """Beyond this many values, the rarer ones share a slice."""
 MOST_POINTS = 12
 """Beyond this many different numbers or dates, they are put in ranges."""
+LONGEST_NAME = 80
+"""Longer labels are cut, since every row's name takes the room of the longest."""
 RANGES = 5
 EDGE_SHARES = np.arange(1, RANGES) / RANGES
 """The share of the rows that should lie below each edge between two ranges."""
@@ -46,8 +48,7 @@ def slice_rows(column: Variable, rows: np.ndarray) -> np.ndarray:
         fitting = (period for period in _PERIODS if len(set(name_periods(dates, period))) <= MOST_POINTS)
         names = name_periods(values, next(fitting, "Y"))
     else:
-        # Long texts are cut, since every row's name takes the room of the longest.
-        names = np.array([*(level[:80] for level in column.levels), EMPTY])[values]
+        names = np.array([*(level[:LONGEST_NAME] for level in column.levels), EMPTY])[values]
     return pool_rare(names)
 
 

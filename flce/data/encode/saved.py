@@ -1,15 +1,12 @@
 """Using an earlier result's encoding again, so that rows which have not changed keep their digests."""
 
-import json
 import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from flce.core.errors import InputError
-from flce.core.files import refuse_newer_format
 from flce.core.text import listed
+from flce.data.checked import first_problem, read_versioned, require
 from flce.data.encoding import FORMAT, EmbeddedEncoding, Encoding, NumberEncoding, SavedEncoding
 from flce.data.name_order import label_key
 from flce.data.read.headers import header_key
@@ -28,11 +25,8 @@ def read_encoding(result: Path) -> SavedEncoding:
     path = result.expanduser()
     path = path / FILE if path.is_dir() else path
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise ValueError("It is too large")
-        content = json.loads(text := path.read_bytes())
-        if isinstance(content, dict) and isinstance(content.get("format"), int):
-            refuse_newer_format(path, content["format"], FORMAT)
+        require(path.stat().st_size <= MOST_BYTES, "it is too large")
+        read_versioned(text := path.read_bytes(), path, FORMAT)
         return SavedEncoding.model_validate_json(text.removeprefix(b"\xef\xbb\xbf"))
     except InputError:
         raise
@@ -41,10 +35,9 @@ def read_encoding(result: Path) -> SavedEncoding:
             f"Cannot read {path}: {error.strerror}. Give --encoding-from the --output folder of a valuation "
             "of your own tables. If that has no such file, run it again: the cache makes it quick."
         ) from None
-    except (ValueError, RecursionError) as error:
-        problem = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+    except ValueError as error:
         raise InputError(
-            f"{path} is not an encoding that flce saved ({problem}). Give the original."
+            f"{path} is not an encoding that flce saved ({first_problem(error)}). Give the original."
         ) from None
 
 

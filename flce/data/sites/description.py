@@ -5,9 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
+from flce.data.checked import Checked, require
 from flce.data.columns.inference import NumberPattern
 from flce.data.columns.outliers import NEAR_CODES
-from flce.data.encoding import Checked, EmbeddedEncoding, Mean, are_distinct, require
+from flce.data.encoding import EmbeddedEncoding, Mean, are_distinct
 from flce.data.limits import MAX_CELLS, MAX_WIDTH
 from flce.data.name_order import label_key
 from flce.data.read.headers import header_key

@@ -9,6 +9,7 @@ from flce.core.errors import InputError
 from flce.data.columns.inference import Variable
 from flce.data.columns.slices import (
     EDGE_SHARES,
+    LONGEST_NAME,
     MOST_POINTS,
     name_periods,
     name_ranges,
@@ -64,6 +65,6 @@ def shared_slices(
     for used, feature in encoding.used:
         if isinstance(feature, LabelEncoding) and header_key(used.name) == header_key(column.name):
             labels = list(feature.labels)
-    spellings = {label_key(label): label[:80] for label in labels}
+    spellings = {label_key(label): label[:LONGEST_NAME] for label in labels}
     names, places = np.unique(slice_rows(column, rows), return_inverse=True)
     return np.asarray(np.array([spellings.get(label_key(name), name) for name in names.tolist()])[places])

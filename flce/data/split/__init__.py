@@ -1,1 +1,1 @@
-"""Choices of rows: samples, hold-outs, folds, partitions among clients, halves and shards."""
+"""Choices of rows: samples, hold-outs, folds, partitions among clients, fractions and shards."""

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from flce.core.errors import InputError
 from flce.core.files import write_private
-from flce.data.encoding import Checked
+from flce.data.checked import Checked
 from flce.live.membership import keys
 from flce.live.membership.addresses import HostPort, parse_address
-from flce.live.membership.invitation import FORMAT, Enrolment, Invitation, read_versioned
+from flce.live.membership.invitation import FORMAT, Enrolment, Invitation, read_served
 from flce.live.protocol.plan import SitePlan
 
 RECORD = "consortium.json"
@@ -33,7 +33,7 @@ class Consortium:
             raise InputError(
                 f"{folder} holds no consortium. Invite the sites with flce serve, or use --live local."
             )
-        record = read_versioned(ServerRecord, folder / RECORD, "Restore it, or start a new --consortium.")
+        record = read_served(ServerRecord, folder / RECORD, "Restore it, or start a new --consortium.")
         self.id, self.sites = record.id, record.sites
         self.address, self.listen = parse_address(record.address), parse_address(record.listen)
         self.certificate, self.key = folder / record.certificate, folder / record.key
@@ -50,11 +50,8 @@ class Consortium:
         """Make the folder, or bring it up to date. `certificate` is the organisation's, with its key."""
         folder = folder.expanduser()
         is_known = (folder / RECORD).exists()
-        if (
-            not is_known
-            and folder.exists()
-            and {p.name for p in folder.iterdir()} - {"server.crt", "server.key"}
-        ):
+        held = {path.name for path in folder.iterdir()} if folder.exists() else set()
+        if not is_known and held - {"server.crt", "server.key"}:
             raise InputError(f"{folder} holds other files. Name a new folder with --consortium.")
         if certificate and (reason := keys.why_sites_would_refuse(*certificate, address)):
             raise InputError(f"Sites would refuse the certificate {certificate[0]}: {reason}.")

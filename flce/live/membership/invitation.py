@@ -1,15 +1,13 @@
 """The one file that a site gets from the operator."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Self, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.core.files import refuse_newer_format
-from flce.data.encoding import Checked
+from flce.data.checked import Checked, read_versioned
 from flce.live.membership.addresses import parse_address
 from flce.live.membership.names import SITE_NAME
 from flce.live.protocol.plan import SitePlan
@@ -45,13 +43,14 @@ class Invitation(Checked):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return read_versioned(cls, path.expanduser(), "Ask the operator for the invitation again.")
+        return read_served(cls, path.expanduser(), "Ask the operator for the invitation again.")
 
 
-def read_versioned(kind: type[C], path: Path, remedy: str) -> C:
+def read_served(kind: type[C], path: Path, remedy: str) -> C:
+    """Read a file that `flce serve` wrote."""
     try:
-        fields = json.loads(path.read_bytes())
-        refuse_newer_format(path, int(fields["format"]), FORMAT)
-        return kind.model_validate(fields)
-    except (json.JSONDecodeError, UnicodeError, ValidationError, LookupError, TypeError):
+        return kind.model_validate(read_versioned(path.read_bytes(), path, FORMAT))
+    except InputError:
+        raise
+    except ValueError:
         raise InputError(f"{path} is not as flce serve wrote it. {remedy}") from None

@@ -20,7 +20,6 @@ from flce.data.columns.slices import RANGES
 from flce.data.encoding import Encoding
 from flce.data.federation import Deal
 from flce.data.limits import MAX_FOLDS
-from flce.data.schema import EXAMPLE_ROWS, Schema
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
 from flce.scoring.sites.divisions import BlockPlan
@@ -96,19 +95,6 @@ class Request(_Part):
     statement: str = ""
     """At the finish, the client's own statement as a page."""
     fingerprint: Digest | Literal[""] = ""
-
-
-def schema_of(encoding: Encoding) -> Schema:
-    """Return the schema that the server and its clients both work out from a request's encoding."""
-    example = np.zeros((EXAMPLE_ROWS, encoding.width), np.float32)
-    return Schema(
-        encoding.model_task,
-        example,
-        encoding.model_classes,
-        encoding.target_scale,
-        target_shape=(2,) * bool(encoding.time),
-        target_mean=encoding.target_mean,
-    )
 
 
 class TestSets(_Part):

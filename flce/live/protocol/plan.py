@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from flce.data.encoding import Checked
+from flce.data.checked import Checked
 from flce.data.read.headers import header_key
 from flce.data.settings import TableSettings
 from flce.live.protocol.messages import Request, StackTask

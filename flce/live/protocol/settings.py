@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from flce.core.settings import Validated
+from flce.data.settings import Texts
 
 
 class LiveSettings(Validated):
@@ -30,17 +31,17 @@ class LiveSettings(Validated):
 class SitePolicy(Validated):
     """A client's own choices. The server cannot change them."""
 
-    allow_model: tuple[str, ...] = Field(
+    allow_model: Texts = Field(
         (), description="An installed model, as package.module:Factory, that may be trained besides flce's."
     )
-    allow_encoder: tuple[str, ...] = Field(
+    allow_encoder: Texts = Field(
         (), description="A pretrained model that may be fetched and run to embed text or images."
     )
     max_models: int | None = Field(None, ge=1, description="Refuse a message with more models than this.")
     max_passes: int | None = Field(
         None, ge=1, description="Refuse to train for more passes over the rows than this, in all."
     )
-    private: tuple[str, ...] = Field((), description="A column that is never read.")
+    private: Texts = Field((), description="A column that is never read.")
     min_label_rows: int = Field(5, ge=1, description="Name a label only if at least this many rows have it.")
     min_part_rows: int = Field(
         50, ge=1, description="Train on a part of the rows only if it has at least this many."
@@ -59,11 +60,6 @@ class SitePolicy(Validated):
     share_groups: bool = Field(
         False, description="Under --latest, send a hash of each --group value. A guessed ID can be confirmed."
     )
-
-    @field_validator("allow_model", "allow_encoder", "private", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str | int) else value
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:

@@ -24,7 +24,7 @@ from flce.data.sites.checks import check_sites_fit, compare_sites
 from flce.data.sites.description import Description
 from flce.data.sites.merge import merge_descriptions
 from flce.data.sites.slices import slice_edges
-from flce.live.protocol.messages import Holdings, Reply, Request, pack, schema_of
+from flce.live.protocol.messages import Holdings, Reply, Request, pack
 from flce.live.server.connection import Connection, malformed
 from flce.scoring.sites.divisions import SiteTestRows, class_sets, plan_blocks
 from flce.scoring.sums.targets import TargetSummary
@@ -61,8 +61,8 @@ def agree(
     replies, n_folds = {name: reply for name, (reply, _) in connection.ask(asked).items()}, request.folds or 1
     told = {name: [reply.description, *reply.other_descriptions] for name, reply in replies.items()}
     described = _by_fold(told, n_folds)
-    if request.folds and not all(any(each.n_test_rows for each in fold.values()) for fold in described):
-        raise InputError(f"The clients can hold out too few rows for {n_folds} folds. Use fewer --folds.")
+    if request.folds:
+        _check_every_fold_tests(described)
     first = described[0]
     if earlier:
         check_sites_fit(earlier, first, table)
@@ -85,12 +85,7 @@ def agree(
     ]
 
     def prepare(tested: Collection[str]) -> Agreement:
-        details: dict[str, Any] = {
-            "kind": "prepare",
-            "encodings": encodings,
-            "edges": edges,
-            "blocks": blocks,
-        }
+        details = {"kind": "prepare", "encodings": encodings, "edges": edges, "blocks": blocks}
         requests = {
             name: _for_site(request, table, name, **details, is_tested=name in tested) for name in replies
         }
@@ -126,12 +121,14 @@ def ask_for_deals(
         ]
         for deal, told in zip(deals, by_deal, strict=True)
     }
-    for deal, folds in dealt.items():
-        if not all(any(held.n_test_rows for held in fold.values()) for fold in folds):
-            raise InputError(
-                f"The clients can hold out too few rows for {deal.folds} folds. Use fewer --folds."
-            )
+    for folds in dealt.values():
+        _check_every_fold_tests(folds)
     return dealt
+
+
+def _check_every_fold_tests(folds: Sequence[Mapping[str, Description | Holdings]]) -> None:
+    if not all(any(site.n_test_rows for site in fold.values()) for fold in folds):
+        raise InputError(f"The clients can hold out too few rows for {len(folds)} folds. Use fewer --folds.")
 
 
 def site_test_rows(held: Holdings, schema: Schema) -> SiteTestRows:
@@ -168,7 +165,7 @@ def _by_fold(by_client: Mapping[str, Sequence[T | None]], n_folds: int) -> list[
 
 
 def _checked(name: str, held: Holdings, encoding: Encoding) -> Holdings:
-    schema = schema_of(encoding)
+    schema = encoding.model_schema
     lengths = [(held.label_shares, n_label_groups(schema)), (held.mean_row, encoding.width)]
     if any(values is not None and len(values) != n for values, n in lengths):
         raise malformed(name, "its summary does not fit the encoding")

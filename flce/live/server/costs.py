@@ -55,16 +55,10 @@ def bearable_games(load: Workload, n_coalitions: int) -> float:
     return max(min(games), 1 if len(games) == 1 else 0)
 
 
-def announce_costs(
-    load: Workload,
-    n_coalitions: int,
-    n_passes: int,
-    repeats: int,
-    is_under_way: bool,
-) -> int:
+def announce_costs(load: Workload, n_coalitions: int, n_turns: int, repeats: int, is_under_way: bool) -> int:
     """Say what each client will bear, and refuse now what a client would refuse later.
 
-    `n_passes` counts the passes over the rounds. A valuation that `is_under_way` needs an unknown part of
+    `n_turns` counts how often the rounds are run. A valuation that `is_under_way` needs an unknown part of
     the work, so only the clients hold it to their limits. Returns the expected number of exchanges.
     """
     federation, training, model_bytes = load.sites.federation, load.training, load.model_bytes
@@ -73,7 +67,7 @@ def announce_costs(
     models_a_member = runs * (math.ceil(n_coalitions / 2) + 1)
     scored_rounds = max(1, training.rounds - 1) if training.checkpoint == "best" else 1
     scored = runs * (n_coalitions * scored_rounds + training.rounds)
-    exchanges = n_passes * (training.rounds + bool(federation.test_sites)) + 1
+    exchanges = n_turns * (training.rounds + bool(federation.test_sites)) + 1
     log.info("Unless cached, this takes about %s more exchanges with the clients.", f"{exchanges:,}")
     for number, (name, held) in enumerate(federation.holdings.items()):
         own = [member for member in load.sites.members if federation.trainees[member.name].site == name]
@@ -89,7 +83,7 @@ def announce_costs(
             )
         # One message may hold models to train, every coalition's to score, and those of the curve and flags.
         to_score = runs * (n_coalitions + 1) + len(federation.names) + 1
-        at_once = math.ceil((models + to_score * bool(held.n_test_rows)) / n_passes)
+        at_once = math.ceil((models + to_score * bool(held.n_test_rows)) / n_turns)
         if limits.max_models is not None and at_once > limits.max_models and not is_under_way:
             raise InputError(
                 f"This sends client {name!r} up to {at_once:,} models at a time, and it accepts "
@@ -97,15 +91,10 @@ def announce_costs(
             )
         if number < MOST_LISTED:
             received = describe_bytes(model_bytes * (trainings + scored * bool(held.n_test_rows)))
+            sent = describe_bytes(load.reply_bytes * trainings)
             log.info(
                 "Client %r makes about %s passes over its %s rows, receives %s and sends %s of updates.",
-                *(
-                    name,
-                    f"{passes:,}",
-                    f"{held.n_rows:,}",
-                    received,
-                    describe_bytes(load.reply_bytes * trainings),
-                ),
+                *(name, f"{passes:,}", f"{held.n_rows:,}", received, sent),
             )
     if (more := len(federation.holdings) - MOST_LISTED) > 0:
         log.info("The other %d clients bear the like.", more)

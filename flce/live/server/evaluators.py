@@ -1,9 +1,6 @@
 """The evaluators of live clients. They are the pooled ones, with the costs of reaching the sites."""
 
-import math
 from functools import cached_property
-
-import numpy as np
 
 from flce.core.digests import digest
 from flce.core.options import describe
@@ -12,6 +9,7 @@ from flce.evaluators.stepwise.evaluator import StepEvaluator
 from flce.live.server.client_group import LiveGroup, LiveSteps
 from flce.live.server.costs import Workload, affordable_coalitions
 from flce.live.server.federation import LiveFederation
+from flce.live.server.questions import bytes_of
 from flce.models.catalogue import is_built_in
 from flce.scoring.test_sets.test_set import TestSet
 from flce.training.settings import Training
@@ -45,9 +43,7 @@ class LiveStepEvaluator(StepEvaluator):
     def __init__(self, group: LiveSteps, test_set: TestSet, training: Training) -> None:
         super().__init__(group, test_set, training)
         model, cost = group.model, group.model.cost(group.sizes)
-        reply_bytes = sum(
-            np.dtype(kind).itemsize * math.prod(shape) for kind, shape in model.shapes(1).values()
-        )
+        reply_bytes = bytes_of(model.shapes(1))
         self.capacity = min(self.capacity, group.sites.capacity(max(4 * cost.model_bytes, reply_bytes)))
         paced = Training(rounds=cost.steps, local_epochs=training.local_epochs if model.paced_by else 1)
         self.workload = Workload(

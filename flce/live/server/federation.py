@@ -19,7 +19,7 @@ from flce.data.sites.checks import check_groups_are_separate
 from flce.data.sites.server_test_set import encode_test_file
 from flce.data.split.portions import Portion
 from flce.federated.client_group import Member
-from flce.live.protocol.messages import Holdings, Request, holdings_digest, pack, schema_of
+from flce.live.protocol.messages import Holdings, Request, holdings_digest, pack
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
 from flce.live.server.agreement import agree, ask_for_deals, site_test_rows
@@ -111,7 +111,7 @@ class LiveFederation:
 
     @cached_property
     def schema(self) -> Schema:
-        return schema_of(self.encoding)
+        return self.encoding.model_schema
 
     @cached_property
     def digest(self) -> str:
@@ -210,10 +210,8 @@ class LiveFederation:
 
 def _answer(connection: Connection, requests: Mapping[str, Request], asked: list[Any]) -> list[Any]:
     """Answer each task, which asks either about a deal or about models."""
-    deals, others = (
-        [each for each in asked if isinstance(each, Deal)],
-        [q for q in asked if isinstance(q, list)],
-    )
+    deals = [each for each in asked if isinstance(each, Deal)]
+    others = [each for each in asked if not isinstance(each, Deal)]
     dealt = ask_for_deals(connection, requests, sorted(set(deals))) if deals else {}
     results = iter(ask_all(connection, requests, others) if others else [])
     return [dealt[each] if isinstance(each, Deal) else next(results) for each in asked]

@@ -34,6 +34,11 @@ class Question:
     """By client."""
 
 
+def bytes_of(shapes: Shapes) -> int:
+    """Return the size of what a reply holds for one model."""
+    return sum(np.dtype(kind).itemsize * math.prod(shape) for kind, shape in shapes.values())
+
+
 def ask_all(
     connection: Connection, requests: Mapping[str, Request], groups: list[list[Question]]
 ) -> list[list[Results]]:
@@ -111,8 +116,7 @@ class _Stack:
         """By client, the models that it gets."""
 
     def reply_bytes(self, name: str) -> int:
-        sizes = [np.dtype(kind).itemsize * math.prod(shape) for kind, shape in self.expected[name].values()]
-        return len(self.sent[name]) * sum(sizes)
+        return len(self.sent[name]) * bytes_of(self.expected[name])
 
     def read_reply(self, name: str, arrays: Arrays, place: int) -> dict[str, np.ndarray]:
         """Return a client's checked arrays for this stack, which stood at `place` in its request."""

@@ -61,9 +61,9 @@ class LiveScheduler(SideBySide):
             return
         federation.announced.add(plan)
         n_chunks = max(n_batches, math.ceil(n_coalitions / load.capacity()))
-        n_passes = n_chunks * math.ceil(repeats / self.seeds_at_once)
+        n_turns = n_chunks * math.ceil(repeats / self.seeds_at_once)
         is_under_way = settings.cache and (federation.journal.has_earlier_run or _has_grand(scores()))
-        exchanges = announce_costs(load, n_coalitions, n_passes, repeats, is_under_way)
+        exchanges = announce_costs(load, n_coalitions, n_turns, repeats, is_under_way)
         if settings.more_data:
             log.info("--more-data adds some models of each client's, for the first seeds.")
         self._overall_progress.start("Exchanges with the clients", exchanges)

@@ -25,14 +25,7 @@ from flce.data.settings import TableSettings
 from flce.data.sites.table import SiteTable
 from flce.data.split.crossing import fewest_singled_out
 from flce.data.split.dealing import Fold, deal_at_site
-from flce.live.protocol.messages import (
-    MOST_DEALS,
-    MOST_ID_COLUMNS,
-    Request,
-    StackTask,
-    holdings_digest,
-    schema_of,
-)
+from flce.live.protocol.messages import MOST_DEALS, MOST_ID_COLUMNS, Request, StackTask, holdings_digest
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.rows import SiteRows
 from flce.live.site.simulated_attacks import SiteAttack
@@ -64,8 +57,12 @@ class SiteFile:
         return {"description": first, "other_descriptions": others, "parted_ids": parted}
 
     def tables(self, request: Request, hold_out: bool) -> list[SiteTable]:
-        """Return the table in each fold. The site's own encoder stands in for any that is named."""
+        """Return the table in each fold.
+
+        The site's own encoder stands in for any that is named, and its codes for missing add to the server's.
+        """
         reading = dict(self._reading)
+        reading["missing"] = (*request.table.get("missing", ()), *reading.get("missing", ()))
         if (encoder := request.table.get("encoder")) is None:
             reading.pop("encoder", None)
         elif "encoder" not in reading and encoder not in self.policy.allow_encoder:
@@ -123,23 +120,19 @@ class EncodedFile:
 
     def _encode(self, tables: Sequence[SiteTable]) -> list[SiteRows]:
         pairs, edges = enumerate(zip(tables, self.request.encodings, strict=True)), self.request.edges
-        return [self._rows(fold, *table.encode(own, edges), is_dealt=False) for fold, (table, own) in pairs]
+        return [
+            self._rows(*table.encode(own, edges), fold, is_first=not fold) for fold, (table, own) in pairs
+        ]
 
-    def _rows(self, fold: int, rows: Samples, test: Samples | None, is_dealt: bool) -> SiteRows:
-        """`fold` says which of the request's encodings and blocks apply."""
+    def _rows(
+        self, rows: Samples, test: Samples | None, fold: int = 0, *, is_first: bool = False
+    ) -> SiteRows:
+        """`fold` picks the request's encoding and blocks. One that `is_first` tells its mean row."""
         request, policy = self.request, self._file.policy
         encoding, blocks = request.encodings[fold], request.blocks[fold]
         if self._attack:
             rows, test = self._attack.alter(rows, test, encoding, request.seed)
-        made = SiteRows(
-            rows,
-            test,
-            schema_of(encoding),
-            blocks,
-            policy,
-            self._summary,
-            not (fold or is_dealt),
-        )
+        made = SiteRows(rows, test, encoding.model_schema, blocks, policy, self._summary, is_first)
         self._summary = made.summary
         return made
 
@@ -151,7 +144,7 @@ class EncodedFile:
 
     @cached_property
     def _undivided(self) -> SiteRows:
-        return self._rows(0, replace(self._all_rows, slices=None), None, is_dealt=True)
+        return self._rows(replace(self._all_rows, slices=None), None)
 
     def _deal(self, deal: Deal) -> list[SiteRows]:
         is_random = not (self._file.test or self.request.table.get("latest"))
@@ -160,8 +153,8 @@ class EncodedFile:
         rows, packing = self._all_rows, self._packing(deal.folds)
         folds = deal_at_site(rows, deal, self._fewest, packing or 0)
         if min(len(kept) for kept, _ in folds) < self._fewest:
-            return [self._rows(0, replace(rows, slices=None), None, is_dealt=True)] * deal.folds
-        return [self._rows(0, kept, None if packing is None else test, is_dealt=True) for kept, test in folds]
+            return [self._undivided] * deal.folds
+        return [self._rows(kept, None if packing is None else test) for kept, test in folds]
 
     def _find_packing(self, n_folds: int) -> int | None:
         """Return the first way to pack the rows that keeps the floor, or None if the site cannot score."""
@@ -184,7 +177,7 @@ class EncodedFile:
             return False
         if self._fewest == 1:
             return True
-        rows, dealt = self._all_rows, [self._rows(0, *fold, is_dealt=True) for fold in folds]
+        rows, dealt = self._all_rows, [self._rows(*fold) for fold in folds]
         groups = rows.groups if rows.slices is None else None
         return fewest_singled_out(self._sets(self.described), self._sets(dealt), groups) >= self._fewest
 

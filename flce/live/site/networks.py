@@ -13,12 +13,10 @@ from flce.live.protocol.messages import StackTask
 from flce.live.protocol.payload import ModelPayload, read_metric
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.rows import SiteRows
+from flce.live.site.scoring import OWN, score_stack
 from flce.live.site.simulated_attacks import SiteAttack
-from flce.scoring.sites.report import ReportForm, site_metrics
 from flce.training.execution import Execution
 from flce.training.job import make_job
-
-OWN = "site"
 
 
 class NetworkWork:
@@ -36,10 +34,8 @@ class NetworkWork:
         job = replace(job, own_metric=read_metric(task.metric)) if task.metric else job
         rows, tests = fold.training_rows(task.portion), {OWN: fold.test} if fold.test else {}
         make_client = attack.client_type(rows) if attack else PooledGroup
-        self._client, self._payload = (
-            make_client(job, {OWN: rows}, execution.engine, tests),
-            ModelPayload(job),
-        )
+        self._client = make_client(job, {OWN: rows}, execution.engine, tests)
+        self._payload = ModelPayload(job)
         self._policy, self._stacks = policy, Halving("working on the server's models")
 
     def do(self, task: StackTask, stack: np.ndarray) -> dict[str, np.ndarray]:
@@ -63,14 +59,7 @@ class NetworkWork:
                 updates = client.updates(models, np.ones((len(stack), 1), dtype=bool), max(1, task.round))
                 updates = self._protect(updates[:, 0], job.n_trainable)
                 return {"updates": payload.shrink(updates.numpy())}
-            if task.action == "order-training":
-                if not self._policy.label_counts or job.schema.task != "binary":
-                    return {"orders": np.full((len(stack), 2), np.nan)}
-                return {"orders": np.concatenate([client.order_training_rows(model) for model in models])}
-            if task.action == "order-test":
-                return {"orders": client.order_test_rows(models)[OWN]}
-            form = ReportForm(job.schema, site_metrics(job.schema, job.own_metric), task.in_detail, task.sums)
-            return client.reports(models, form)[OWN]
+            return score_stack(client, task, models, job.schema, job.own_metric, self._policy)
 
     def _protect(self, updates: torch.Tensor, n_trainable: int) -> torch.Tensor:
         """Clip each update and add noise. Unlike the noise of a simulation, the server cannot repeat it."""

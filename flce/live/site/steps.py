@@ -16,11 +16,9 @@ from flce.live.protocol.messages import StackTask
 from flce.live.protocol.payload import library_digest, read_metric
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.rows import SiteRows
+from flce.live.site.scoring import OWN, score_stack
 from flce.models.stepwise.model import OVERVIEW, StepModel
-from flce.scoring.sites.report import ReportForm, site_metrics
 from flce.training.threads import torch_threads
-
-OWN = "site"
 
 
 def check_policy(
@@ -46,22 +44,15 @@ class StepWork:
             raise Refusal(
                 f"It has {model.name} {model.library}, and the server another version. Install the same."
             )
-        self._extra, self._fewest = read_metric(task.metric) if task.metric else None, policy.min_label_rows
+        self._extra, self._policy = read_metric(task.metric) if task.metric else None, policy
         tests, self._described = {OWN: fold.test} if fold.test else {}, described
-        self._client = PooledSteps(model, {OWN: rows}, tests, self._extra, self._fewest)
+        self._client = PooledSteps(model, {OWN: rows}, tests, self._extra, policy.min_label_rows)
 
     def do(self, task: StackTask, stack: np.ndarray) -> dict[str, np.ndarray]:
         client, schema = self._client, self._client.model.schema
         if task.action == "train" and task.round == OVERVIEW:
-            return client.model.client(self._described, self._fewest)(stack, OVERVIEW)
+            return client.model.client(self._described, self._policy.min_label_rows)(stack, OVERVIEW)
         if task.action == "train":
             return next(client.ask(stack, np.ones((len(stack), 1), bool), task.round))[2]
         with torch_threads(1):
-            if task.action == "order-training" and schema.task != "binary":
-                return {"orders": np.full((len(stack), 2), np.nan)}
-            if task.action == "order-training":
-                return {"orders": np.concatenate([client.order_training_rows(model) for model in stack])}
-            if task.action == "order-test":
-                return {"orders": client.order_test_rows(stack)[OWN]}
-            form = ReportForm(schema, site_metrics(schema, self._extra), task.in_detail, task.sums)
-            return client.reports(stack, form)[OWN]
+            return score_stack(client, task, stack, schema, self._extra, self._policy)

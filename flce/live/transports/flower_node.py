@@ -113,9 +113,8 @@ class Node:
         reply = httpx.post(self._url + ENROL, json=asked.model_dump(), verify=self._tls, timeout=TIMEOUT)
         if reply.status_code == httpx.codes.FORBIDDEN:
             raise InputError(f"{invitation.address} does not admit this site. {printable(reply.text[:500])}")
-        self._clock_offset = parsedate_to_datetime(reply.raise_for_status().headers["date"]) - datetime.now(
-            UTC
-        )
+        server_time = parsedate_to_datetime(reply.raise_for_status().headers["date"])
+        self._clock_offset = server_time - datetime.now(UTC)
         return NodeId(node_id=reply.json()["node"])
 
     def _cause(self, error: Exception) -> str:

@@ -23,28 +23,18 @@ def local_clients(
     if len(files := data.data) < 2:
         raise InputError("--live local needs a file for each client. Give --data once for each.")
     names = client_names(files)
-    for name in (name for name in names if names.count(name) > 1):
-        raise InputError(f"Two clients are named {name!r}. Rename one, or its file.")
     check_test_order(files, data.client_test)
     # The limits are those of `flce join`, so that a rehearsal pays what the real run will.
     trusting = {"share_errors": True, "allow_model": allow_model, "allow_encoder": data.encoder or ()}
     policy = SitePolicy.parse(trusting | {name.replace("-", "_"): value for name, value in options.items()})
     if policy.log:
         policy.log.mkdir(parents=True, exist_ok=True)
-    threads = max(1, (execution.threads or os.cpu_count() or 1) // len(files))
+    execution = execution.replace(threads=max(1, (execution.threads or os.cpu_count() or 1) // len(files)))
     sites: dict[str, Callable[[], Site]] = {}
     attacks = _attacks(data, names)
     for name, file, test in zip_longest(names, files, data.client_test):
         own = policy.replace(log=policy.log / f"{name}.jsonl") if policy.log else policy
-        sites[name] = partial(
-            Site,
-            file,
-            own,
-            execution.replace(threads=threads),
-            plan=None,
-            test=test,
-            attack=attacks.get(name),
-        )
+        sites[name] = partial(Site, file, own, execution, plan=None, test=test, attack=attacks.get(name))
     return LocalProcesses(sites)
 
 

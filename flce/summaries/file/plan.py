@@ -1,13 +1,14 @@
 """What sites agree on before anyone looks at rows: the columns, their labels and their bounds."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import yaml
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from flce.core.errors import InputError
-from flce.data.encoding import Checked, Medium, are_distinct, require
+from flce.data.checked import Checked, first_problem, require
+from flce.data.encoding import Medium, are_distinct
 from flce.data.read.headers import header_key
 
 MOST_TERMS = 1_000
@@ -70,11 +71,3 @@ def read_plan(path: Path) -> ColumnPlan:
         raise InputError(f"Cannot read the plan {path}: {error.strerror}. Check --plan.") from None
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not a plan: {first_problem(error)}. Write it like {EXAMPLE}.") from None
-
-
-def first_problem(error: Any) -> str:
-    if not isinstance(error, ValidationError):
-        return " ".join(str(error).split())
-    problem = error.errors()[0]
-    place, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-    return f"{place[:100]!r}: {message}" if place else str(message)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flce.data.encoding import require
+from flce.data.checked import require
 from flce.data.limits import MAX_CELLS
 
 ROUNDING = 1e-9

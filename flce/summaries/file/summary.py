@@ -16,12 +16,12 @@ from pydantic import Field, StrictBool, model_validator
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
-from flce.core.files import refuse_newer_format
-from flce.data.encoding import Checked, EmbeddedEncoding, Mean, are_distinct, require
+from flce.data.checked import Checked, first_problem, read_versioned, require
+from flce.data.encoding import EmbeddedEncoding, Mean, are_distinct
 from flce.data.name_order import EMPTY
 from flce.data.read.headers import header_key
 from flce.data.sites.description import Count
-from flce.summaries.file.plan import MOST_TERMS, ColumnPlan, first_problem
+from flce.summaries.file.plan import MOST_TERMS, ColumnPlan
 from flce.summaries.file.possible import check_exact_sums, check_noisy_sums
 
 FORMAT = 1
@@ -32,6 +32,8 @@ NO_LABEL = ""
 """The label of an empty cell."""
 RANDOM_FEATURES = "(random features)"
 
+ColumnKind = Literal["number", "labels", "vectors", "empty", "withheld"]
+"""The last two have no sums: the site has no values in the column, or withholds its numbers."""
 Triangle = tuple[tuple[Annotated[float, Field(strict=True, ge=-1e220, le=1e220)], ...], ...]
 """A symmetric table, up to its diagonal."""
 
@@ -48,8 +50,7 @@ class Term(NamedTuple):
 
 class SummedColumn(Checked):
     name: str
-    kind: Literal["number", "labels", "vectors", "empty", "withheld"]
-    """The last two have no sums: the site has no values in the column, or withholds its numbers."""
+    kind: ColumnKind
     has_missing: StrictBool = False
     """Whether a second term counts the rows without a number. In the first, they hold its centre."""
     commonest: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -190,15 +191,12 @@ def read_summary(path: str | PathLike[str]) -> SiteSummary:
     path = Path(path).expanduser()
     try:
         require(path.stat().st_size <= MOST_BYTES, "it is too large")
-        content = json.loads(path.read_bytes())
-        require(isinstance(content, dict) and isinstance(content.get("format"), int), "it names no format")
-        refuse_newer_format(path, content["format"], FORMAT)
-        return SiteSummary.model_validate(content)
+        return SiteSummary.model_validate(read_versioned(path.read_bytes(), path, FORMAT))
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"Cannot read the summary {path}: {error.strerror}. Check --summary.") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(
             f"{path} is not a summary as flce summarize writes it: {first_problem(error)}. Ask the site for "
             "the file that it wrote. For a table of rows, use --data."

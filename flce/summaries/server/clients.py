@@ -1,6 +1,7 @@
 """Summaries as clients to value. A fold tests one block of each site, and a seed chooses which."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
 from typing import Any, Self
@@ -13,7 +14,7 @@ from flce.core.errors import InputError
 from flce.core.game import Profiles
 from flce.data.federation import UNNAMED, Deal
 from flce.data.intake import Intake
-from flce.data.schema import EXAMPLE_ROWS, Schema
+from flce.data.schema import EXAMPLE_ROWS
 from flce.data.sites.description import Description
 from flce.joint.predictor import NotStorable
 from flce.summaries.file.summary import BLOCKS
@@ -38,14 +39,7 @@ class SummaryClients(Clients):
         self.tested = np.arange(BLOCKS)[:, None].repeat(len(self.names), axis=1) if tested is None else tested
         example = np.zeros((EXAMPLE_ROWS, joint.sums.shape[-1] - 1 - joint.n_outputs), np.float32)
         defaults = {"model": MODEL, "utility": "r2" if encoding.task == "regression" else "brier"}
-        self.schema = Schema(
-            encoding.task,
-            example,
-            encoding.classes,
-            encoding.target_scale,
-            defaults,
-            target_mean=encoding.target_mean,
-        )
+        self.schema = replace(encoding.model_schema, example=example, defaults=defaults)
 
     def __repr__(self) -> str:
         return f"<Summaries of {len(self.names):,} sites: {self.schema.task}>"

@@ -7,17 +7,17 @@ import numpy as np
 
 from flce.core.digests import digest
 from flce.core.errors import InputError
+from flce.data.checked import first_problem
 from flce.data.read.headers import header_key
 from flce.data.settings import TableSettings
 from flce.data.sites.checks import compare_sites
 from flce.data.sites.description import Description
 from flce.data.sites.merge import merge_descriptions
-from flce.summaries.file.plan import first_problem
 from flce.summaries.file.summary import BLOCKS, SiteSummary
 from flce.summaries.server.denoising import denoise
 from flce.summaries.server.describing import describe_summary
 from flce.summaries.server.ridge import FoldSums, ridge
-from flce.summaries.server.terms import n_outputs, to_shared_terms
+from flce.summaries.server.terms import to_shared_terms
 
 NOISE_DRAWS = 16
 MOST_NOISE = 0.03
@@ -42,7 +42,7 @@ class JointSums:
         compare_sites(compared, self.encoding, settings, remedy=REMEDY)
         self._own = list(self.summaries.values())
         self._maps = [to_shared_terms(summary, self.encoding) for summary in self._own]
-        self.n_outputs = n_outputs(self.encoding)
+        self.n_outputs = self.encoding.model_schema.n_outputs
         self.digest = digest(
             [own.digest for own in self._own], [c.name for c, _ in self.encoding.used], self.encoding.classes
         )

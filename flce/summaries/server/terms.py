@@ -10,11 +10,6 @@ from flce.data.read.headers import header_key
 from flce.summaries.file.summary import NO_LABEL, SiteSummary, SummedColumn
 
 
-def n_outputs(encoding: Encoding) -> int:
-    """A model predicts an amount, the second of two classes, or each of several."""
-    return len(encoding.classes) if encoding.task == "multiclass" else 1
-
-
 def to_shared_terms(summary: SiteSummary, encoding: Encoding) -> np.ndarray:
     """Return the matrix (shared terms, own terms) that encodes a row, and so sums of rows too.
 
@@ -37,7 +32,8 @@ def to_shared_terms(summary: SiteSummary, encoding: Encoding) -> np.ndarray:
         else:
             rows.append(terms)
     if classes := encoding.classes:
-        outputs = _labels(summary.target, target, one, classes, range(len(classes)))[-n_outputs(encoding) :]
+        by_class = _labels(summary.target, target, one, classes, range(len(classes)))
+        outputs = by_class[-encoding.model_schema.n_outputs :]  # Of two classes, only the second.
     else:
         outputs = (target - encoding.target_mean * one) / encoding.target_scale
     return np.vstack([*rows, random, outputs])

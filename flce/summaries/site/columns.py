@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -12,7 +12,7 @@ from flce.data.columns.inference import Variable
 from flce.data.encode.features import embedding_of
 from flce.data.encoding import EmbeddedEncoding
 from flce.summaries.file.plan import MOST_TERMS, ColumnPlan
-from flce.summaries.file.summary import NO_LABEL
+from flce.summaries.file.summary import NO_LABEL, ColumnKind
 
 MERGED = -1
 LONGEST_ENTRY = 4.0
@@ -24,7 +24,7 @@ DEVIATIONS_IN_BOUNDS = 6
 @dataclass(frozen=True, eq=False)
 class SiteColumn:
     name: str
-    kind: Literal["number", "labels", "vectors", "empty", "withheld"]
+    kind: ColumnKind
     values: np.ndarray
     """Numbers with NaN where missing, positions in `labels` or `MERGED`, or (rows, width)."""
     labels: tuple[str, ...] = ()

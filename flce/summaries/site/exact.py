@@ -60,9 +60,8 @@ def in_blocks(rows: RowsToSum) -> tuple[RowsToSum, np.ndarray]:
     )
     order = np.lexsort(table.T)
     rng = np.random.default_rng([*hashlib.sha256(table[order].tobytes()).digest()])
-    return RowsToSum([column.take(order) for column in rows.columns], rows.plan), rng.permutation(
-        len(order)
-    ) % BLOCKS
+    ordered = RowsToSum([column.take(order) for column in rows.columns], rows.plan)
+    return ordered, rng.permutation(len(order)) % BLOCKS
 
 
 def _products(terms: np.ndarray) -> Triangle:

@@ -50,10 +50,8 @@ def forced(labels: np.ndarray) -> np.ndarray:
 
     def avoided(unwanted: np.ndarray) -> np.ndarray:
         """Mark the combinations that a table lacks which has as few rows of the unwanted ones as can be."""
-        costs, in_whole_rows = (
-            np.bincount(places, unwanted, len(possible)),
-            len(possible) <= MOST_IN_WHOLE_ROWS,
-        )
+        costs = np.bincount(places, unwanted, len(possible))
+        in_whole_rows = len(possible) <= MOST_IN_WHOLE_ROWS
         options = {"node_limit": MOST_NODES} if in_whole_rows else {}
         found = scipy.optimize.milp(
             costs, constraints=same_counts, integrality=in_whole_rows, options=options

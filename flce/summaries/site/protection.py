@@ -220,9 +220,8 @@ def _traits(place: int, column: SiteColumn, in_block: np.ndarray) -> list[_Trait
         len(np.unique(column.values[rows])) <= 2 for rows in in_block & ~np.isnan(column.values)
     )
     numbers = _trait(column, place, NUMBERS, distinct[counts.argmax()], is_two_valued)
-    return [numbers] * (len(distinct) > 1) + [_trait(column, place, MISSING_NUMBERS, median, True)] * bool(
-        missing.any()
-    )
+    traits = [numbers] if len(distinct) > 1 else []
+    return [*traits, _trait(column, place, MISSING_NUMBERS, median, True)] if missing.any() else traits
 
 
 def _trait(column: SiteColumn, place: int, label: int, usual: float, is_two_valued: bool) -> _Trait:

@@ -1,6 +1,5 @@
 """The record that a site keeps of its summaries: a line of JSON for each. It stays at the site."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +11,7 @@ from filelock import FileLock
 from pydantic import Field
 
 from flce.core.errors import InputError
-from flce.core.files import refuse_newer_format
-from flce.data.encoding import Checked
-from flce.summaries.file.plan import first_problem
+from flce.data.checked import Checked, first_problem, read_versioned
 from flce.summaries.file.summary import SiteSummary
 from flce.summaries.site.mechanism import DELTA, epsilon_of, rho_of
 
@@ -37,13 +34,10 @@ def read_record(path: Path) -> list[Release]:
     releases = []
     for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else (), 1):
         try:
-            content = json.loads(line)
-            if isinstance(content, dict) and isinstance(content.get("format"), int):
-                refuse_newer_format(path, content["format"], FORMAT)
-            releases.append(Release.model_validate(content))
+            releases.append(Release.model_validate(read_versioned(line, path, FORMAT)))
         except InputError:
             raise
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise InputError(
                 f"Line {number} of {path} is not the record of a summary: {first_problem(error)}. Restore "
                 "the file, or name the right one with --log."
