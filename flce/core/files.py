@@ -11,11 +11,11 @@ from flce.core.errors import InputError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, keep_permissions: bool = True) -> Iterator[Path]:
     """Yield a path to write to. When the block ends without an error, that file takes the place of `path`.
 
     A reader, a second writer or a crash thus finds the old file or the new one, and never a part of either.
-    The new file keeps the old one's permissions.
+    By default, the new file keeps the old one's permissions.
     """
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
@@ -23,7 +23,7 @@ def replacing(path: Path) -> Iterator[Path]:
             yield partial
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-        if path.exists():
+        if keep_permissions and path.exists():
             shutil.copymode(path, partial)
         partial.replace(path)
     finally:
@@ -33,7 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_private(path: Path, content: bytes) -> None:
     """Write a file that only its owner can ever read, in a folder of the same kind if that is new."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with replacing(path) as partial:
+    with replacing(path, keep_permissions=False) as partial:
         partial.touch(0o600)
         partial.write_bytes(content)
 

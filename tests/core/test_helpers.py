@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from flce.core.files import replacing
+from flce.core.files import replacing, write_private
 from flce.core.progress import each_message_once
 from flce.core.shares import pot_shares
 from flce.core.text import as_option, listed
@@ -23,6 +23,13 @@ def test_a_file_is_replaced_whole_or_not_at_all_and_keeps_its_permissions(tmp_pa
     with replacing(path) as partial:
         partial.write_text("new")
     assert (path.read_text(), list(folder.iterdir()), path.stat().st_mode & 0o777) == ("new", [path], 0o640)
+
+
+def test_a_secret_does_not_take_the_permissions_of_the_file_that_it_replaces(tmp_path):
+    (path := tmp_path / "token").write_text("old")
+    path.chmod(0o644)
+    write_private(path, b"new")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
 
 
 def test_phrases():
