@@ -1,6 +1,6 @@
 """The settings of a valuation. Each is a keyword in Python, a key in a config file and an option."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_serializer
@@ -71,6 +71,10 @@ class Settings(Execution, MethodSettings, GameSettings, Training):
     @property
     def is_planned(self) -> bool:
         return self.precision != "off"
+
+    def unused(self, applied: Collection[str]) -> list[str]:
+        """Return the settings that were given, and have no effect."""
+        return sorted(self.model_fields_set - {*applied, *Execution.model_fields})
 
     def for_repeat(self, repeat: int) -> Self:
         return self.replace(seed=(self.seed + repeat) % 2**32)

@@ -78,6 +78,11 @@ class Game(ABC):
         return [self.clients[i] for i in np.flatnonzero(coalition)]
 
 
+def empty_and_grand(n_clients: int) -> np.ndarray:
+    """Return the coalition of nobody, and that of all clients."""
+    return np.array([[False], [True]]).repeat(n_clients, axis=1)
+
+
 class BatchGame(Game):
     """A game given by a function from a boolean matrix to a utility per row."""
 

@@ -109,6 +109,7 @@ class Record:
     ownership: ShardOwnership | None = None
     """If the coalitions are of shards: whose rows each shard stands for."""
     rules: int = RULES
+    """The version of `RULES` under which it was made."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

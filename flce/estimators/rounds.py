@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.core.game import BatchGame
+from flce.core.game import BatchGame, empty_and_grand
 from flce.core.valuation import Record
 from flce.estimators.estimate import Estimate, Reuse
 from flce.estimators.subsets import default_budget
@@ -284,7 +284,7 @@ class Rounds:
         game, players = self._games.pop(number)
         self._unplayed.discard(number)
         game.budget = None
-        ends = np.array([[False], [True]]).repeat(game.n_clients, axis=1)
+        ends = empty_and_grand(game.n_clients)
         game(ends)  # Verification needs these two.
         if self._score_log:
             models = [self._score_log.globals[i] for i in ((number - 1, number) if number else (0, -1))]

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flce.core.member import Member
 from flce.data.cheats import claimed_rows, free_ride_deviation
 from flce.data.federation import Samples
 from flce.engines.catalogue import choose_engine
 from flce.engines.engine import Engine
 from flce.engines.guarded import GuardedEngine
 from flce.engines.reference import predict_rows
-from flce.federated.client_group import ClientGroup, Member
+from flce.federated.client_group import ClientGroup
 from flce.federated.simulated_cheats import Cheaters
 from flce.scoring.concordance import auc_with_variance, concordance, sample_to_order
 from flce.scoring.sites.divided_rows import DividedRows

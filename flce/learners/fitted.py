@@ -20,7 +20,7 @@ from flce.learners.learner import Learner, ModelsTrainedAlone
 from flce.scoring.concordance import auc_with_variance, concordance, sample_to_order
 from flce.scoring.own_metric import make_metric
 from flce.scoring.test_sets.pooled import make_test_set
-from flce.training.job import usable_cores
+from flce.training.threads import usable_cores
 
 
 class FittedLearner(Learner):

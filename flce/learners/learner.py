@@ -47,7 +47,7 @@ class ModelsTrainedAlone(NamedTuple):
 class Learner(ABC):
     """Makes and scores the models of one fold of clients, under one seed.
 
-    Folds, seeds, halves, shards and owners are all dealt with above it.
+    Folds, seeds, portions of rows and owners are all dealt with above it.
     """
 
     trained_by_history = 0

@@ -3,7 +3,10 @@
 import logging
 from collections.abc import Sequence
 
+import numpy as np
+
 from flce.clients.clients import Clients
+from flce.core.digests import digest
 from flce.core.errors import InputError
 from flce.core.features import Need, SourceKind, offers, require
 from flce.core.options import describe
@@ -11,15 +14,16 @@ from flce.core.progress import Progress
 from flce.core.scikit import ENGINE
 from flce.core.tasks import METRICS
 from flce.data.federation import Samples
-from flce.data.originals import Originals
-from flce.evaluators.fitted.evaluator import scikit_fitter
+from flce.data.originals import Originals, typed_labels
+from flce.data.schema import Schema
 from flce.evaluators.fitted.fitter import CoalitionData, Fitter
 from flce.evaluators.fitted.model_input import as_the_user_gave
-from flce.evaluators.fitted.scikit_fitter import ScikitFitter
+from flce.evaluators.fitted.scikit_fitter import Amounts, ScikitFitter
 from flce.learners.fitted import FittedLearner
 from flce.models.fingerprint import code_digest
-from flce.models.scikit import build_estimator, declared_arguments
+from flce.models.scikit import build_estimator, declared_arguments, prediction_method
 from flce.settings import Settings
+from flce.training.settings import Training
 
 POOLED = (
     "Each coalition's model is fitted on its members' rows together. This values pooled training, which a "
@@ -79,3 +83,19 @@ class ScikitLearner(FittedLearner):
         if self.kind == "scikit-learn":
             logging.getLogger("flce").info(POOLED)
         return fitter
+
+
+def scikit_fitter(schema: Schema, training: Training, originals: Originals | None = None) -> ScikitFitter:
+    """With `originals`, the model learns the user's own labels or amounts."""
+    estimator = build_estimator(schema, training, training.seed)
+    # With no root, an installed library counts by its version and source file, and is not walked through.
+    fingerprint = digest(code_digest(None, estimator), training.seed)
+    labels, amounts = np.arange(len(schema.classes)), None
+    if originals and originals.amounts is not None:
+        values = np.unique(originals.amounts[~np.isnan(originals.amounts)])
+        amounts = Amounts(values, schema.target_mean, schema.target_scale)
+        fingerprint = digest(fingerprint, amounts.mean, amounts.scale)
+    elif originals:
+        labels, fingerprint = typed_labels(schema.classes), digest(fingerprint, schema.classes)
+    method = prediction_method(estimator, schema)
+    return ScikitFitter(ENGINE, fingerprint, estimator, method, schema.task, labels, amounts, training.seed)

@@ -30,11 +30,21 @@ def normalised_steps(history: History, round_: Round) -> Tensor:
     training goes straight, it is all that honest clients send. Echoes are left to the flags.
     """
     updates = round_.updates.where(_learnt(history, round_.start), 0)
+    products = products_in_round(history, round_, updates)
+    return updates.mul_(updates.new_tensor(_factors(products))[:, None])
+
+
+def products_in_round(history: History, round_: Round, updates: Tensor) -> np.ndarray:
+    """As `finite_products`, with the round's own number in the message."""
+    return finite_products(updates, f" of round {round_.number + history.first_round - 1}")
+
+
+def finite_products(updates: Tensor, where: str = "") -> np.ndarray:
+    """Return the updates' inner products, and refuse those of a training that diverged."""
     products = inner_products(updates)
     if not np.isfinite(products).all():
-        number = round_.number + history.first_round - 1
-        raise InputError(f"An update of round {number} is not finite: training diverged. {DIVERGENCE_REMEDY}")
-    return updates.mul_(updates.new_tensor(_factors(products))[:, None])
+        raise InputError(f"An update{where} is not finite: training diverged. {DIVERGENCE_REMEDY}")
+    return products
 
 
 def inner_products(vectors: Tensor) -> np.ndarray:

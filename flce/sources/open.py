@@ -19,7 +19,6 @@ from flce.learners.learner import Learner
 from flce.rounds.history import History
 from flce.settings import MethodSettings, Settings
 from flce.sources.source import Source
-from flce.training.execution import Execution
 from flce.training.settings import Training
 from flce.utilities.choice import Utility, choose_utility, default_for_classes, extra_metric, needs_test
 
@@ -38,23 +37,29 @@ log = logging.getLogger("flce")
 
 
 def open_source(
-    subject: object, settings: Settings, progress: Progress | None = None, scheduler: Scheduler | None = None
+    subject: object,
+    settings: Settings,
+    progress: Progress | None = None,
+    scheduler: Scheduler | None = None,
+    *,
+    keeps_utility: bool = False,
 ) -> Source:
     """Return the source for a game, a recording, or anything that `clients_of` takes.
 
-    It may share the `scheduler` of another source of the same clients.
+    It may share the `scheduler` of another source of the same clients. Clients that were made from that
+    source's need `keeps_utility`, or their other mix of classes could choose another default.
     """
     if isinstance(subject, Game):
         return _open_table(subject, settings)
     if isinstance(subject, History):
         return _open_recording(subject, settings)
-    return _open_clients(clients_of(subject), settings, progress or Progress(), scheduler)
+    return _open_clients(clients_of(subject), settings, progress or Progress(), scheduler, keeps_utility)
 
 
 def open_beside(source: Source, clients: Clients, **changes: Any) -> Source:
     """Return the source of clients that were made from a source's own, with its seed and utility."""
     settings = source.settings.replace(dealt_folds=None, absent=None, **changes)
-    return open_source(clients, settings, source.scheduler.progress, source.scheduler)
+    return open_source(clients, settings, source.scheduler.progress, source.scheduler, keeps_utility=True)
 
 
 def kind_of(subject: object) -> SourceKind:
@@ -101,13 +106,18 @@ def with_default_utility(
 
 
 def _open_clients(
-    loaded: Clients, settings: Settings, progress: Progress, scheduler: Scheduler | None
+    loaded: Clients,
+    settings: Settings,
+    progress: Progress,
+    scheduler: Scheduler | None,
+    keeps_utility: bool,
 ) -> Source:
     require_settings(loaded.kind, dict(settings))
     settings = settings.with_defaults(loaded.schema.defaults)
     is_scored = needs_test(settings) and loaded.has_test
     utility = None if is_scored else choose_utility(settings, ())
-    settings, why_utility = with_default_utility(settings, loaded.schema.classes, loaded.class_counts())
+    counts = None if keeps_utility else loaded.class_counts()
+    settings, why_utility = with_default_utility(settings, loaded.schema.classes, counts)
 
     if settings.dealt_folds and not loaded.can_deal:
         raise InputError("Only rows that flce held out at random can be dealt into folds. Give no test set.")
@@ -169,7 +179,7 @@ def _with_varied_targets(learners: list[Learner]) -> list[Learner]:
 def _open_recording(history: History, settings: Settings) -> Source:
     applies = ALWAYS_APPLY | UTILITY_SETTINGS
     require_settings("recording", dict(settings))
-    for name in _unused(settings, applies):
+    for name in settings.unused(applies):
         raise InputError(
             f"The training is recorded, so {name} has no effect here. Leave it out; open_recording takes "
             "the rounds, the strategy, the model and the metric."
@@ -205,7 +215,7 @@ def _open_table(game: Game, settings: Settings) -> Source:
     require_settings("table", dict(settings))
     if not needs_test(settings):
         require("table", FEATURE_OF_UTILITY[choose_utility(settings, ()).reads])
-    for name in _unused(settings, ALWAYS_APPLY | {"absent"}):
+    for name in settings.unused(ALWAYS_APPLY | {"absent"}):
         raise InputError(f"The utilities are given, so {name} has no effect. Leave it out.")
     return Source(
         kind="table",
@@ -216,8 +226,3 @@ def _open_table(game: Game, settings: Settings) -> Source:
         scheduler=Scheduler(None, Progress()),
         table=game,
     )
-
-
-def _unused(settings: Settings, applies: set[str]) -> list[str]:
-    """Return the settings that were given, and have no effect."""
-    return sorted(settings.model_fields_set - applies - Execution.model_fields.keys())

@@ -1,10 +1,9 @@
 """A training job: the model, the settings and the strategy. It holds no client's rows."""
 
-import os
 import threading
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pytorch_lightning as pl
@@ -24,7 +23,7 @@ from flce.scoring.metrics.metric import Metric
 from flce.scoring.own_metric import make_metric
 from flce.training.device import choose_device
 from flce.training.strategies import STRATEGIES, FedAvg, build_strategy, find_strategy
-from flce.training.threads import torch_threads
+from flce.training.threads import torch_threads, usable_cores
 
 if TYPE_CHECKING:
     from flce.training.execution import Execution
@@ -126,15 +125,3 @@ def make_job(schema: Schema, training: "Training", execution: "Execution") -> Jo
     threads = execution.threads or usable_cores()
     device = choose_device(execution)
     return Job(schema, training, model, strategy, device, threads, metric, execution.device_is_auto)
-
-
-def usable_cores() -> int:
-    physical = _physical_cores()
-    return min(physical, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else physical
-
-
-@cache
-def _physical_cores() -> int:
-    import psutil
-
-    return psutil.cpu_count(logical=False) or os.cpu_count() or 1

@@ -8,7 +8,7 @@ from pydantic import Field
 from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game
 from flce.rounds.history import History, Round
-from flce.rounds.normalise import inner_products, normalised_steps
+from flce.rounds.normalise import inner_products, normalised_steps, products_in_round
 from flce.utilities.chunked import in_chunks
 
 
@@ -36,9 +36,7 @@ def cosine_gradient(history: History, *, beta: Annotated[float, Field(ge=0, lt=1
 def _weighted_products(history: History, round_: Round) -> np.ndarray:
     """Return ⟨wᵢuᵢ, wⱼuⱼ⟩ for the clients present."""
     round_ = round_.without_absent()
-    products = inner_products(history.trainable(round_.updates))
-    if not np.isfinite(products).all():
-        raise InputError(f"An update of round {round_.number} is not finite: training diverged. Lower --lr.")
+    products = products_in_round(history, round_, history.trainable(round_.updates))
     return products * np.outer(round_.weights.astype(float), round_.weights)
 
 

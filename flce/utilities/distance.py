@@ -3,7 +3,7 @@
 import numpy as np
 
 from flce.core.errors import InputError
-from flce.core.game import BatchGame, Game
+from flce.core.game import BatchGame, Game, empty_and_grand
 from flce.games.metered import coalition_keys
 from flce.rounds.history import History
 
@@ -22,7 +22,7 @@ def parameter_distance(history: History) -> Game:
             "Change --lr."
         )
 
-    ends = np.array([[False], [True]]).repeat(len(history.clients), axis=1)
+    ends = empty_and_grand(len(history.clients))
     distances = dict(zip(coalition_keys(ends), (travelled, 0.0), strict=True))
 
     def utilities(coalitions: np.ndarray) -> np.ndarray:

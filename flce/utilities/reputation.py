@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from flce.core.errors import InputError
 from flce.core.game import BatchGame, Game
 from flce.rounds.history import History
-from flce.rounds.normalise import inner_products
+from flce.rounds.normalise import finite_products
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -52,13 +51,3 @@ def cosine_matrix(updates: Tensor) -> np.ndarray:
     lengths = np.sqrt(products.diagonal())
     scale = np.outer(lengths, lengths)
     return np.asarray(np.divide(products, scale, out=np.zeros_like(products), where=scale > 0))
-
-
-def finite_products(updates: Tensor) -> np.ndarray:
-    products = inner_products(updates)
-    if not np.isfinite(products).all():
-        raise InputError(
-            "An update is not finite: training diverged. Lower the learning rate, or value the earlier "
-            "rounds only with --rounds."
-        )
-    return products

@@ -1,8 +1,7 @@
 """Measuring, beside a valuation's first seeds, the few coalitions that its advice rests on."""
 
 import logging
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,14 +21,14 @@ from flce.valuing.repeats import FOLDS_ALLOWANCE
 from flce.valuing.runner import named_method, reads_rounds
 
 FEWEST_SEEDS, MOST_SEEDS = 4, 8
+"""Advice is measured on so many of the seeds, if the valuation has them."""
 MINUTES = 2
 """Advice that was not asked for takes at most this much work on a usual core."""
 MOST_MEMBERS = 50
 """More get advice only if it is asked for."""
 ALL_ON_OWN_ROWS, ALL_IF_EXACT = 4, 12
 """Up to so many members every coalition is a candidate: on own rows, and overall if it is trained anyway."""
-FEWEST_BLOCKS = 4
-"""With fewer, the test rows cannot be halved."""
+
 log = logging.getLogger("flce")
 
 
@@ -38,8 +37,11 @@ class _Measures:
     """One seed's scores with their noise."""
 
     overall: np.ndarray
-    own: dict[str, np.ndarray] = field(default_factory=dict)
-    doubling: dict[str, np.ndarray] = field(default_factory=dict)
+    """Of the candidates, on all test rows."""
+    own: dict[str, np.ndarray]
+    """By member, the same on its own test rows."""
+    doubling: dict[str, np.ndarray]
+    """By member, as `measure_doubling` gives it."""
 
 
 def candidates(n: int, *, every: bool) -> np.ndarray:
@@ -69,10 +71,15 @@ class Adviser:
                 )
         elif self._is_asked or (settings.gives_advice and n <= MOST_MEMBERS):
             budget = settings.budget or source.default_budget()
-            count = count_coalitions(method, n, budget) if method else min(2**n - 1, source.game().affordable)
+            if method:
+                count = count_coalitions(method, n, budget)
+            else:
+                count = min(2**n - 1, settings.budget or source.game().affordable)
             is_exact = count >= 2**n - 1 and not (method and method.traits.cuts_shards)
             self._on_own_rows = candidates(n, every=n <= ALL_ON_OWN_ROWS)
             self._overall = candidates(n, every=n <= (ALL_IF_EXACT if is_exact else ALL_ON_OWN_ROWS))
+            if source.table:  # It has no test rows to choose by, so only `loss_without` can be given.
+                self._overall = self._overall[: 1 + n]
             self._n_seeds = self._affordable_seeds(source, count, len(self._on_own_rows) * (2 - is_exact))
 
     def measure(self, source: Source) -> None:
@@ -80,33 +87,34 @@ class Adviser:
         repeat = (source.settings.seed - self._settings.seed) % 2**32
         if repeat >= self._n_seeds or repeat in self._measured:
             return
-        if source.table:
-            with suppress(InputError):  # A table may lack these coalitions.
-                self._measured[repeat] = _Measures(
-                    scores_with_noise(source.game(), self._overall[: 1 + len(self._names)])
-                )
-            return
         tasks = (
             lambda: scores_with_noise(source.game(), self._overall),
             lambda: scores_on_own_rows(source, self._on_own_rows),
             lambda: measure_doubling(source) if self._settings.more_data else {},
         )
-        self._measured[repeat] = _Measures(*source.scheduler.alongside(tasks))
+        try:
+            self._measured[repeat] = _Measures(*source.scheduler.alongside(tasks))
+        except InputError as error:  # The method itself may never need the coalition that failed.
+            if not source.table:  # A table need not list these coalitions.
+                if self._is_asked:
+                    raise
+                log.info("The report's advice is left out. %s", error)
+            self._n_seeds = 0
 
     def advise(self, valuation: Valuation) -> Valuation:
         """Add the advice that the measures give."""
-        if not self._measured:
+        if not (self._n_seeds and self._measured):
             return valuation
         names, n, overall = self._names, len(self._names), self._contrasts([m.overall for m in self._seeds])
         losses = overall[0] - overall[np.arange(1, 1 + n)]
         own = self._by_member([each.own for each in self._seeds])
         pairs = {member: scores[[1 + n + names.index(member), 0]] for member, scores in own.items()}
         better = None
-        if overall.n_blocks >= FEWEST_BLOCKS:
+        if overall.can_be_halved:
             by_member = {
                 member: self._choose(scores, self._on_own_rows, self._on_own_rows[:, names.index(member)])
                 for member, scores in own.items()
-                if scores.n_blocks >= FEWEST_BLOCKS
+                if scores.can_be_halved
             }
             best = self._choose(overall, self._overall, np.ones(len(self._overall), bool))
             better = BetterFederation(overall=best, by_member=by_member)
@@ -119,7 +127,7 @@ class Adviser:
             gain_over_alone={member: (pair[1] - pair[0]).ranged()[0] for member, pair in pairs.items()}
             or None,
             better_federation=better,
-            more_data={member: forecast(own, member, values) for member, own in doubling.items()} or None,
+            more_data={name: forecast(each, name, values) for name, each in doubling.items()} or None,
         )
 
     def admission(self, before: Valuation, after: Valuation) -> Admission:
@@ -147,7 +155,9 @@ class Adviser:
         return [self._measured[repeat] for repeat in sorted(self._measured)]
 
     def _affordable_seeds(self, source: Source, count: int, extra: int) -> int:
-        """`count` is the method's own coalitions in a game, and `extra` the advice's."""
+        """Return on how many seeds to measure. In a game, the method needs `count` coalitions, and the
+        advice `extra` more.
+        """
         if not source.learners:
             return 1
         learner, n_folds = source.learners[0], source.n_folds

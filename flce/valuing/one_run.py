@@ -10,7 +10,7 @@ import numpy as np
 from flce.core.clock import clock
 from flce.core.errors import InputError
 from flce.core.features import Need, require
-from flce.core.game import Game
+from flce.core.game import Game, empty_and_grand
 from flce.core.options import describe
 from flce.core.valuation import Record, Valuation
 from flce.estimators.estimate import Estimate
@@ -61,7 +61,7 @@ def _on_game(source: Source, method: Method, budget: int | None, seed: int, in_d
 
     # The empty and the grand coalition are always reported, and do not count against the budget.
     metered.budget = None
-    empty, grand = metered(np.array([[False], [True]]).repeat(n, axis=1))
+    empty, grand = metered(empty_and_grand(n))
     coalitions, utilities = metered.seen()
     details = by_name.details(coalitions)
     by_site = value_by_site(method, by_name, coalitions, details, budget, seed)

@@ -20,7 +20,7 @@ from flce.estimators.subsets import MOST_EXACT_CLIENTS
 from flce.estimators.surrogate.shapley import MOST_SURROGATE_CLIENTS
 from flce.settings import Settings
 from flce.sources.open import clients_of, kind_of, open_source
-from flce.sources.portions import FEWEST_SHARDS
+from flce.sources.shards import FEWEST_SHARDS
 from flce.sources.source import Source
 from flce.utilities.choice import needs_test
 from flce.valuing.auto import choose_method

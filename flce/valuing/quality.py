@@ -51,23 +51,6 @@ def misallocated(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return np.asarray((pot_shares(reference) - pot_shares(values)).clip(min=0).sum(axis=-1))
 
 
-def _highest_curve(table: np.ndarray) -> np.ndarray:
-    masks = np.arange(len(table))
-    sizes = np.bitwise_count(masks)
-    bits = 1 << np.arange(sizes[-1], dtype=np.int64)
-    total, following = np.zeros(len(table)), np.zeros(len(table), dtype=np.int64)
-    for size in range(1, len(bits) + 1):
-        layer = masks[sizes == size]
-        smaller = layer[:, None] & ~bits
-        choice = np.where(smaller < layer[:, None], total[smaller], -np.inf).argmax(axis=1)
-        following[layer] = smaller[np.arange(len(layer)), choice]
-        total[layer] = table[layer] + total[following[layer]]
-    path = [masks[-1]]
-    while following[path[-1]]:
-        path.append(following[path[-1]])
-    return table[path]
-
-
 def held_out_removal_gap(
     valuation: Valuation,
     entries_of: Callable[[np.ndarray], np.ndarray],
@@ -98,3 +81,20 @@ def half_weights(n_blocks: int, n_splits: int) -> np.ndarray:
     """
     signs = np.random.default_rng(0).permuted(np.tile((-1.0) ** np.arange(n_blocks), (n_splits, 1)), axis=1)
     return np.asarray(np.vstack([signs, -signs]) * np.sqrt((n_blocks - 1) / n_blocks))
+
+
+def _highest_curve(table: np.ndarray) -> np.ndarray:
+    masks = np.arange(len(table))
+    sizes = np.bitwise_count(masks)
+    bits = 1 << np.arange(sizes[-1], dtype=np.int64)
+    total, following = np.zeros(len(table)), np.zeros(len(table), dtype=np.int64)
+    for size in range(1, len(bits) + 1):
+        layer = masks[sizes == size]
+        smaller = layer[:, None] & ~bits
+        choice = np.where(smaller < layer[:, None], total[smaller], -np.inf).argmax(axis=1)
+        following[layer] = smaller[np.arange(len(layer)), choice]
+        total[layer] = table[layer] + total[following[layer]]
+    path = [masks[-1]]
+    while following[path[-1]]:
+        path.append(following[path[-1]])
+    return table[path]

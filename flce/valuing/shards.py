@@ -14,7 +14,7 @@ from flce.estimators.method import Method
 from flce.estimators.sampling.intervals import exact, summarise
 from flce.estimators.sampling.shards import USUAL_PER_SHARD, fit_sums
 from flce.sources.open import open_source
-from flce.sources.portions import KEEP_REPEATS, cut_into_shards
+from flce.sources.shards import KEEP_REPEATS, cut_into_shards
 from flce.sources.source import Source
 from flce.training.settings import MOST_LOCAL_EPOCHS
 from flce.valuing.one_run import run_once
@@ -22,6 +22,7 @@ from flce.valuing.one_run import run_once
 NOTABLE_REPEATS = 0.02
 """A warning is given if more than this share of the rows does not count."""
 MOST_PASSES = 4
+"""A shard trains for at most so many times the clients' own epochs."""
 log = logging.getLogger("flce")
 
 
@@ -37,7 +38,7 @@ class Shards:
         if "local_epochs" in whole.applies:
             epochs = shard_epochs(settings.local_epochs, self.ownership, whole.names)
             settings = settings.replace(local_epochs=epochs)
-        self.source = open_source(clients, settings, progress, whole.scheduler)
+        self.source = open_source(clients, settings, progress, whole.scheduler, keeps_utility=True)
 
     def value(self, method: Method, budget: int | None, seed: int, *, in_detail: bool) -> Valuation:
         whole = self._whole

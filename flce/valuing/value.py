@@ -11,7 +11,6 @@ from flce.core.valuation import Valuation
 from flce.estimators.sampling.intervals import ONE_SAMPLE
 from flce.settings import Settings
 from flce.sources.source import Source
-from flce.training.execution import Execution
 from flce.valuing.adviser import Adviser
 from flce.valuing.plan import make_plan
 from flce.valuing.precision import value_to_precision
@@ -46,7 +45,7 @@ def value_repeats(
         return repeats.conclude(runs)
 
     valuation = value_to_precision(value, plan) if plan else value(settings.repeats, settings.budget)
-    for name in sorted(given.model_fields_set - valuation.settings.keys() - Execution.model_fields.keys()):
+    for name in given.unused(valuation.settings):
         log.warning("The setting %s had no effect on this valuation.", name)
     repeats.first.check_training(valuation)
     repeats.first.unload()

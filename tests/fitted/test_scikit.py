@@ -19,7 +19,7 @@ from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 from threadpoolctl import threadpool_info
 
 import flce
-from flce.evaluators.fitted.evaluator import scikit_fitter
+from flce.learners.scikit import scikit_fitter
 from flce.training.settings import Training
 from tests.federations import make_federation
 

@@ -46,8 +46,10 @@ def test_cosine_gradient_needs_no_test_set_and_pays_a_silent_free_rider_nothing(
 
 
 def test_cosine_gradient_refuses_diverged_and_empty_runs():
-    with pytest.raises(InputError, match="round 2 is not finite"):
-        cosine_gradient(update_history([[[1.0]], [[np.nan]]], [[1], [1]]))
+    diverged = update_history([[[1.0]], [[np.nan]]], [[1], [1]])
+    for first_round, number in (1, 2), (5, 6):
+        with pytest.raises(InputError, match=f"round {number} is not finite"):
+            cosine_gradient(diverged.with_changes(first_round=first_round))
     with pytest.raises(InputError, match="No client took part"):
         cosine_gradient(update_history([[[0.0]]], [[0]]))
 

@@ -7,12 +7,16 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
+from sklearn.neighbors import KNeighborsRegressor
 
 import flce
 from flce.data.federation import Samples, join_rows
 from flce.data.split.portions import Fraction, take_portion
+from flce.evaluators.scores import Scores
+from flce.settings import Settings
 from flce.valuing.advice import more_data
 from flce.valuing.advice.contrasts import Contrasts
+from flce.valuing.runner import MethodRunner
 
 LINEAR = {"model": "linear", "threads": 1, "advice": True}
 SIZES = {"north": 400, "south": 300, "west": 300, "odd": 150}
@@ -158,6 +162,53 @@ def test_costly_advice_is_left_out_unless_it_is_asked_for(advised, monkeypatch, 
     assert flce.estimate(federation, **LINEAR).loss_without
     with pytest.raises(flce.InputError, match="Advice needs"):
         flce.estimate(federation, advice=True, utility="data-quantity")
+
+
+def test_advice_trains_every_coalition_only_if_the_budget_does(monkeypatch):
+    trained, train = [], Scores.train
+    monkeypatch.setattr(
+        Scores, "train", lambda self, keys, *rest: train(self, keys, *rest) or trained.extend(keys)
+    )
+    made = tables(sizes=dict.fromkeys("abcdefg", 40))
+    federation = flce.load_table(made, target="y", test=tables(1, {"": 200}, 1)[""])
+    assert flce.estimate(federation, **LINEAR, budget=20, precision="off", cache=False).better_federation
+    assert 20 < len(trained) <= 20 + 2 * 7 + 1
+
+
+def test_advice_that_nobody_asked_for_cannot_fail_a_valuation(advised, caplog):
+    caplog.set_level("INFO", "flce")
+    federation = flce.load_table(tables(sizes={"north": 200, "south": 200, "small": 20}), target="y")
+    settings = {"model": KNeighborsRegressor(30), "method": "leave-one-out", "threads": 1}
+    assert flce.estimate(federation, **settings).loss_without is None
+    assert "advice is left out. Coalition {small}" in caplog.text
+    with pytest.raises(flce.InputError, match=r"Coalition \{small\}"):
+        flce.estimate(federation, **settings, advice=True)
+
+
+def test_parts_of_the_rows_are_scored_by_the_valuations_own_utility():
+    """A class has 65% of all rows, so the utility is accuracy. Among the parts it has over two thirds."""
+
+    def table(n_rows, share):
+        x = np.random.default_rng(n_rows).normal(size=n_rows)
+        return pd.DataFrame({"x": x, "y": (x < np.quantile(x, share)).astype(int)})
+
+    federation = flce.load_table(
+        {"a": table(99, 0.8), "b": table(101, 0.8)}, target="y", test=table(200, 0.5)
+    )
+
+    def doubling(**utility):
+        source = MethodRunner(federation, Settings(model="logistic", **utility)).source
+        assert source.utility.name == "accuracy"
+        return more_data.measure_doubling(source)["a"]
+
+    np.testing.assert_array_equal(doubling(), doubling(utility="accuracy"))
+
+
+def test_no_group_is_chosen_if_the_pull_of_a_block_is_unknown():
+    scores = np.zeros((1, 2, 21))
+    assert Contrasts(scores).can_be_halved
+    scores[0, 1, 3] = np.nan
+    assert not Contrasts(scores).can_be_halved
 
 
 def test_a_statement_has_its_own_answer_and_names_nobody_else(flce_json, capsys):

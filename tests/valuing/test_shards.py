@@ -18,7 +18,7 @@ from flce.data.split.hold_out import with_hold_out
 from flce.data.split.repeated_rows import row_keys, without_repeats
 from flce.settings import Settings
 from flce.sources.open import open_source
-from flce.sources.portions import cut_into_shards, default_shard_rows
+from flce.sources.shards import cut_into_shards, default_shard_rows
 from flce.testing.games import additive_game
 from flce.valuing.runner import MethodRunner
 from tests.federations import make_federation

@@ -8,6 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
+from flce.core.game import empty_and_grand
 from flce.estimators.estimate import Estimate
 from flce.estimators.reuse.combine import Combine, RoundDecay
 from flce.estimators.reuse.per_round import PER_ROUND, value_rounds
@@ -48,7 +49,7 @@ def gtg_shapley(
 
     def value(game: MeteredGame, allowed: int) -> Estimate:
         n = game.n_clients
-        before, after = game(np.array([[False] * n, [True] * n]))
+        before, after = game(empty_and_grand(n))
         # An accuracy that moves by exactly the threshold, as on 100 test rows, must not hang on rounding.
         if round_truncation and abs(after - before) <= round_truncation * (1 + 1e-9):
             counts["skipped_rounds"] += 1

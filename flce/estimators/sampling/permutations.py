@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flce.core.game import Game
+from flce.core.game import Game, empty_and_grand
 from flce.estimators.estimate import Estimate
 from flce.estimators.sampling.blocks import Truncation, random_orders, spend
 from flce.estimators.sampling.intervals import exact, stratified_mean, summarise
@@ -60,7 +60,7 @@ def marginals(game: Game, orders: np.ndarray, truncation: float) -> np.ndarray:
     """
     n = game.n_clients
     coalitions = prefixes(orders).reshape(-1, n, n)
-    empty, grand = game(np.array([[False] * n, [True] * n]))
+    empty, grand = game(empty_and_grand(n))
     if not truncation:
         utilities = game(coalitions.reshape(-1, n)).reshape(-1, n)
     else:

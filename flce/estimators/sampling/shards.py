@@ -1,6 +1,6 @@
 """Shapley values of equal shards of the clients' rows, after Lee et al.'s values of single rows (2025).
 
-Here is the sampler. `flce/data/split/shards.py` cuts the shards, and `flce/valuing/shards.py` adds them up.
+Here is the sampler. `flce/sources/shards.py` cuts the shards, and `flce/valuing/shards.py` adds them up.
 """
 
 import math

@@ -9,18 +9,12 @@ import numpy as np
 import torch
 
 from flce.core.digests import digest
+from flce.core.member import Member
 from flce.core.scikit import ENGINE
-from flce.data.originals import Originals, typed_labels
-from flce.data.schema import Schema
 from flce.evaluators.evaluator import Advance, Chunk, Evaluator
 from flce.evaluators.fitted.cores import Done
 from flce.evaluators.fitted.fitter import CoalitionData, Fitter
-from flce.evaluators.fitted.scikit_fitter import Amounts, ScikitFitter
-from flce.federated.client_group import Member
-from flce.models.fingerprint import code_digest
-from flce.models.scikit import build_estimator, prediction_method
 from flce.scoring.test_sets.test_set import TestSet
-from flce.training.settings import Training
 from flce.training.threads import torch_threads
 
 Spread = Callable[[CoalitionData, Fitter, np.ndarray], Iterator[Done]]
@@ -119,19 +113,3 @@ def _gathered(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         yield from release()
         raise
     yield from release()
-
-
-def scikit_fitter(schema: Schema, training: Training, originals: Originals | None = None) -> ScikitFitter:
-    """With `originals`, the model learns the user's own labels or amounts."""
-    estimator = build_estimator(schema, training, training.seed)
-    # With no root, an installed library counts by its version and source file, and is not walked through.
-    fingerprint = digest(code_digest(None, estimator), training.seed)
-    labels, amounts = np.arange(len(schema.classes)), None
-    if originals and originals.amounts is not None:
-        values = np.unique(originals.amounts[~np.isnan(originals.amounts)])
-        amounts = Amounts(values, schema.target_mean, schema.target_scale)
-        fingerprint = digest(fingerprint, amounts.mean, amounts.scale)
-    elif originals:
-        labels, fingerprint = typed_labels(schema.classes), digest(fingerprint, schema.classes)
-    method = prediction_method(estimator, schema)
-    return ScikitFitter(ENGINE, fingerprint, estimator, method, schema.task, labels, amounts, training.seed)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from flce.core.digests import digest
+from flce.core.member import Member
 from flce.data.federation import Samples
-from flce.federated.client_group import Member
 from flce.models.stepwise.model import Parts, StepModel
 from flce.scoring.columns import score_outputs
 from flce.scoring.concordance import auc_with_variance, concordance, sample_to_order

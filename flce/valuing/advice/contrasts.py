@@ -10,6 +10,9 @@ from scipy.special import stdtrit
 from flce.core.advice import Ranged
 from flce.core.game import Game
 
+FEWEST_BLOCKS = 4
+"""With fewer, the test rows cannot be halved."""
+
 
 def scores_with_noise(game: Game, coalitions: np.ndarray) -> np.ndarray:
     """Return (coalitions, 1 + blocks): each one's score, and how far each block of test rows pulls it."""
@@ -60,6 +63,11 @@ class Contrasts:
     def ranged(self) -> list[Ranged]:
         values, margins = self.values, self.margins
         return list(np.column_stack([values, values - margins, values + margins]).tolist())
+
+    @property
+    def can_be_halved(self) -> bool:
+        """A user's own metric may be undefined without some block, which then has no known pull."""
+        return self.n_blocks >= FEWEST_BLOCKS and bool(np.isfinite(self.by_seed).all())
 
     def halves(self) -> tuple["Contrasts", "Contrasts"]:
         """Return the same as every other block of rows gives it, and as the remaining blocks do."""

@@ -13,15 +13,18 @@ from flce.sources.source import Source
 from flce.valuing.advice.contrasts import Contrasts, scores_with_noise
 
 FRACTIONS = (0.25, 0.5, 1.0)
+"""The parts of a member's rows that its curve is fitted to."""
 DECAY = 0.5
 """A score is taken to fall short of its limit by a multiple of 1 / rows ** DECAY."""
 SHRINK = 0.7
-"""The rows so far also bring a member's kind of rows to a coalition, which further ones cannot do again."""
+"""Only this share of the curve's rise is forecast. The first rows also bring the member's kind of rows to a
+coalition, which further ones cannot do again."""
 DOUBT = 0.5
 """An interval allows for this share of the forecast, since the curve is followed beyond its last point."""
 LUCK = 4
 """New rows may be good or bad, so it also allows for this many deviations among the seeds' parts."""
 MODELS_A_MEMBER = 4 * len(FRACTIONS)
+"""Each fraction of a member's rows joins the four coalitions of `_others`."""
 
 
 def measure_doubling(source: Source) -> dict[str, np.ndarray]:

@@ -73,17 +73,18 @@ def _mean_noise(found: Sequence[TestNoise | None]) -> TestNoise | None:
     return TestNoise(mean, noises[0].degrees)
 
 
-def _margins(run: Valuation) -> np.ndarray:
+def stated_margins(run: Valuation) -> np.ndarray:
+    """Return half the width of each client's interval, or zeros if there are none."""
     halves = [(high - low) / 2 for low, high in (run.intervals or {}).values()]
     return np.array(halves) if halves else np.zeros(len(run.contributions))
 
 
 def _bias_margins(run: Valuation) -> np.ndarray:
-    return _margins(run) * bool(run.diagnostics.get("fitted"))
+    return stated_margins(run) * bool(run.diagnostics.get("fitted"))
 
 
 def _sampling_margins(runs: Sequence[Valuation]) -> np.ndarray:
-    averaged = np.linalg.norm([_margins(run) for run in runs], axis=0) / len(runs)
+    averaged = np.linalg.norm([stated_margins(run) for run in runs], axis=0) / len(runs)
     return np.asarray(np.hypot(averaged, np.mean([_bias_margins(run) for run in runs], axis=0)))
 
 

@@ -8,7 +8,7 @@ from scipy.special import ndtri, stdtr, stdtrit
 
 from flce.core.shares import pot_shares
 from flce.core.valuation import ROUNDING, Uncertainty, Valuation
-from flce.valuing.uncertainty.averaging import distinct_pairs, possible_ranks, tied_with
+from flce.valuing.uncertainty.averaging import distinct_pairs, possible_ranks, stated_margins, tied_with
 from flce.valuing.uncertainty.sentences import describe_uncertainty
 
 MOST_RANKED = 1_000
@@ -92,7 +92,7 @@ def _noises(valuation: Valuation) -> dict[str, _Noise]:
     """Return the sources that were measured. The valuation's own intervals hold all but the test rows."""
     record, n = valuation.record, len(valuation.contributions)
     nothing, noises = np.zeros((n + 1, 0)), {}
-    stated = np.append([(high - low) / 2 for low, high in (valuation.intervals or {}).values()] or [0] * n, 0)
+    stated = np.append(stated_margins(valuation), 0)
     if record.test_noise:
         noises["test_rows"] = _Noise(record.test_noise.deviations, np.zeros(n + 1), record.test_noise.degrees)
     if record.by_repeat is None:
