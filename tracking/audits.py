@@ -10,6 +10,7 @@ from flce.tracking.store import Store
 from flce.tracking.valuations import log_valuation
 
 PER_CLIENT = ("contribution/", "contribution_", "payout/", "withheld/", "half_rows/", "by_round/")
+"""Metrics that must follow from the files. Only an earlier release's runs have `half_rows`."""
 
 
 def log_audit(run: Run, audit: Audit) -> None:

@@ -31,7 +31,7 @@ from flce.valuing.saved import to_json
 FORMAT = 1
 NAME = "audit.json"
 STATEMENTS = "statements"
-"""The folder of the members' statements, inside a result's."""
+"""The folder of the clients' statements, inside a result's."""
 UNSEALED = ("seals", "fingerprint", "files")
 FLAGGED, NOT_EXAMINED = "flagged", "not examined"
 """The reasons for which an amount is withheld."""

@@ -13,15 +13,15 @@ from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.training.execution import Execution
 
-SITES_CHOICES = {"encoding", "decimal", "missing", "encoder"}
-SERVERS_CHOICES = {*TableSettings.model_fields, "scheduler", "cache"} - SITES_CHOICES
+CLIENTS_CHOICES = {"encoding", "decimal", "missing", "encoder"}
+SERVERS_CHOICES = {*TableSettings.model_fields, "scheduler", "cache"} - CLIENTS_CHOICES
 
 
 @command(
     {
         "Files": [SiteFiles, TableSettings],
         "Consent": [Consent],
-        "What this site allows": [SitePolicy],
+        "What this client allows": [SitePolicy],
         "Execution": [Execution],
     },
     without=SERVERS_CHOICES,
@@ -33,12 +33,12 @@ SERVERS_CHOICES = {*TableSettings.model_fields, "scheduler", "cache"} - SITES_CH
     },
 )
 def join(values: Values) -> None:
-    """Take part in a valuation with this site's file, and receive its statement. No row leaves the site.
+    """Take part in a valuation with this client's file, and receive its statement. No row is sent.
 
     \b
     flce join north.json --data rows.csv
 
-    You are shown the plan first, and nothing is sent unless you approve it. The site runs only its installed
+    You are shown the plan first, and nothing is sent unless you approve it. It runs only the installed
     flce and the models of --allow-model, never code from the server. It logs all that it sends.
     """
     from flce.pipelines.deployment.joining import run_site

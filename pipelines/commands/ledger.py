@@ -47,7 +47,7 @@ class Reason(Validated):
 
 
 class OwnMethod(Validated):
-    method: str | None = Field(None, description="The own method that was used. Naming it lets it run.")
+    method: str | None = Field(None, description="Your own method, which runs only if you name it.")
 
 
 class Exporting(Validated):

@@ -34,7 +34,7 @@ POOLED_DATA = DataSettings.model_fields.keys() - TableSettings.model_fields.keys
     },
 )
 def serve(values: Values) -> None:
-    """Invite sites, wait until they join, value their data where it is, and send each its statement.
+    """Invite clients, wait until they join, value their data where it is, and send each its statement.
 
     \b
     flce serve --address flce.example.org --site north --site south --target outcome --pot 1000
@@ -46,6 +46,6 @@ def serve(values: Values) -> None:
 
     values = {"output": "result", **values, "live": "flower"}
     take(values, PayoutSettings)
-    check_output(take(values, Output).output, "estimate", ())
+    check_output(take(values, Output).output, "estimate")
     invite(values)
     estimate_and_show(values)

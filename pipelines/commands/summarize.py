@@ -13,15 +13,15 @@ from flce.summaries.settings import NOT_FOR_SITES, Disclosure, SummarySettings
 
 
 class SummaryPaths(Validated):
-    data: Path | None = Field(None, description="This site's table, or its folder of images.")
-    output: Path | None = Field(None, description="The file to write, such as north.json. It names the site.")
+    data: Path | None = Field(None, description="This client's table, or its folder of images.")
+    output: Path | None = Field(None, description="The file to write, named for the client: north.json.")
     preview: bool = Field(
         False, description="Write and spend nothing. Show what the file would tell, or what --epsilon costs."
     )
 
 
 @command(
-    {"Data": [SummaryPaths, TableSettings], "What this site discloses": [Disclosure]},
+    {"Data": [SummaryPaths, TableSettings], "What this client discloses": [Disclosure]},
     without=NOT_FOR_SITES,
     common={
         "Data": "data target ignore group missing recode output",
@@ -29,7 +29,7 @@ class SummaryPaths(Validated):
     },
 )
 def summarize(values: Values) -> None:
-    """Write one file of sums from which this site can be valued, with no server or network.
+    """Write one file of sums from which this client can be valued, with no server or network.
 
     \b
     flce summarize --data north.csv --target outcome --output north.json

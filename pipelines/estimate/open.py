@@ -161,7 +161,7 @@ def _open_summaries(values: Values, progress: Progress) -> Inputs:
 
     _require("summaries", values)
     unused = DataSettings.model_fields.keys() - {*FOR_THE_SERVER}
-    _refuse(values, unused, "has no effect on a --summary, whose rows the site has already read and summed")
+    _refuse(values, unused, "has no effect on a --summary, whose rows the client has already summed")
     progress.start("Reading the summaries", None)
     files, table = take(values, SummaryFiles), take(values, TableSettings)
     clients = load_summaries(files.summary, **table.given())
@@ -197,7 +197,7 @@ def _open_recording(values: Values, progress: Progress) -> Inputs:
 
 
 def _require(kind: SourceKind, values: Values) -> None:
-    """Refuse what a kind of source cannot serve, before any file is read or any site is asked."""
+    """Refuse what a kind of source cannot serve, before any file is read or any client is asked."""
     switches = [*take(values, Tuned), *take(values, MethodSettings)]  # In a config file, "false" is text.
     require_settings(kind, values | dict(switches))
     if ":" in (model := str(values.get("model"))) and has_scikit_interface(resolve("model", model)):

@@ -55,7 +55,7 @@ def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSetti
 def pay_as_asked(
     valuation: Valuation, screening: Screening | None, settings: PayoutSettings, facts: Audit
 ) -> Audit:
-    """Pay by the user's own settings, and note the choice. A comparison withholds nothing, but unasked."""
+    """Pay, and record whether the user declined withholding. A comparison leaves the user no such choice."""
     noted = facts.model_copy(update={"withholding_declined": not settings.withhold_flagged})
     return pay(valuation, screening, settings, noted)
 

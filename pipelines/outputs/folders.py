@@ -39,7 +39,7 @@ def folder_name(method: str) -> str:
 
 
 def statements_in(folder: Path) -> list[Path]:
-    """Return the members' statements in a result's folder."""
+    """Return the clients' statements in a result's folder."""
     return sorted((folder / STATEMENTS).glob("statement-*.html"))
 
 

@@ -143,7 +143,7 @@ def _draw_lines(axes: Axes, shares: pd.DataFrame) -> None:
     lines = [axes.plot(row, marker="o", clip_on=False)[0] for row in shares.to_numpy()]
     axes.legend(lines, [*map(shorten, shares.index)], loc="upper left", bbox_to_anchor=(1, 1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set(title="Share of each period's pot (no dot: not a member)", ylim=(0, None))
+    axes.set(title="Share of each period's pot (no dot: not in that period)", ylim=(0, None))
 
 
 def _draw_shades(axes: Axes, shares: pd.DataFrame) -> None:
@@ -153,7 +153,7 @@ def _draw_shades(axes: Axes, shares: pd.DataFrame) -> None:
     names = [shorten(client) for client in shares.index] if len(shares) <= MOST_NAMES else []
     axes.set_yticks(range(len(names)), names)
     axes.grid(visible=False)
-    axes.set(title="Share of each period's pot (grey: not a member)")
+    axes.set(title="Share of each period's pot (grey: not in that period)")
 
 
 def _draw_amounts(axes: Axes, accounts: Accounts, currency: str) -> None:

@@ -316,7 +316,7 @@ def _payable(result: Location, method: str | None) -> Payable:
 
 
 def _check_named_period(event: Period, payable: Payable, result: Location) -> None:
-    """The members' statements and the books must name the same period."""
+    """The clients' statements and the books must name the same period."""
     if (named := payable.audit.period) and loosely(named) != loosely(event.period):
         raise InputError(
             f"The report and statements of {result} are for {named!r}, not {event.period!r}. Check that it "

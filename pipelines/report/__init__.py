@@ -1,1 +1,1 @@
-"""The page for those who are paid, the members' statements, and the files that hold them."""
+"""The page for those who are paid, the clients' statements, and the files that hold them."""

@@ -52,7 +52,7 @@ def sentences(valuation: Valuation) -> dict[str, str]:
         found["better"] = describe_choice(better["overall"], [*valuation.contributions], number)
     if more := valuation.more_data:
         found["more"] = _sorted_out(
-            {member: forecast["score"] for member, forecast in more.items()},
+            {client: forecast["score"] for client, forecast in more.items()},
             "The model would gain from twice the rows of",
             "It would lose from twice the rows of",
             "Twice the rows of any one client would not clearly change the model.",
@@ -91,13 +91,13 @@ def _sorted_out(figures: Mapping[str, Ranged], if_above: str, if_below: str, oth
 
 
 def _admitting(applicant: Admission, number: Callable[[float], str]) -> str:
-    name, (_, low, high), members = applicant["name"], applicant["gain"], applicant["gain_by_member"]
+    name, (_, low, high), gains = applicant["name"], applicant["gain"], applicant["gain_by_member"]
     verdict = "a clear gain" if low > 0 else "a clear loss" if high < 0 else "which may be chance"
     before, after = (number(applicant[side]) for side in ("score_before", "score_after"))
     text = f"Admitting {name} takes the score from {before} to {after}, {verdict}."
     text += f" It would earn {applicant['shares_after'][name][0]:.1%} of the pot."
     none = "No client clearly gains or loses on its own rows."
-    return f"{text} {_sorted_out(members, 'Gaining on their own rows', 'Losing', none)}" if members else text
+    return f"{text} {_sorted_out(gains, 'Gaining on their own rows', 'Losing', none)}" if gains else text
 
 
 def for_the_page(valuation: Valuation) -> dict[str, Any]:
@@ -122,10 +122,10 @@ def for_the_page(valuation: Valuation) -> dict[str, Any]:
         and {"gains": {rows: own["gain"] for rows, own in choices.items()}, "captions": captions},
         "admission_gains": admitting,
         "more_scores": {
-            member: forecast["score"] for member, forecast in (valuation.more_data or {}).items()
+            client: forecast["score"] for client, forecast in (valuation.more_data or {}).items()
         },
     }
 
 
-def _rows_of(member: str) -> str:
-    return f"Rows of {member}"
+def _rows_of(client: str) -> str:
+    return f"Rows of {client}"

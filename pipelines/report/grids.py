@@ -59,7 +59,7 @@ def slice_grid(valuation: Valuation) -> Grid | None:
 
 
 def site_grid(valuation: Valuation, order: list[str]) -> Grid | None:
-    """The sites come in the order of the clients, so that what each did for itself lies on the diagonal."""
+    """Columns come in the order of the rows, so that what a client did for itself is on the diagonal."""
     if not valuation.by_site:
         return None
     counts = valuation.test_set["rows_by_site"] if valuation.test_set else {}

@@ -1,4 +1,4 @@
-"""The names of the statements' files, which tell members, periods and corrections apart at a glance."""
+"""The names of the statements' files, which tell clients, periods and corrections apart at a glance."""
 
 import re
 import unicodedata
@@ -27,12 +27,12 @@ def statement_names(clients: Iterable[str], audit: Audit) -> dict[str, str]:
     return {c: f"statement-{stem}--{when}--{audit.fingerprint[:8]}.html" for c, stem in stems.items()}
 
 
-def name_to_save(page: str, site: str, fingerprint: str) -> str:
+def name_to_save(page: str, client: str, fingerprint: str) -> str:
     """Return the name that a statement states for itself. It came from a server, so it must be a safe one."""
     found = re.search(r'<code id="file">(statement-[^<]*\.html)</code>', page)
     if found and len(found[1].encode()) < 255 and all(_is_letter(c) or c in f"-.{CUT}" for c in found[1]):
         return found[1]
-    return statement_names([site], Audit(fingerprint=_plain(fingerprint)))[site]
+    return statement_names([client], Audit(fingerprint=_plain(fingerprint)))[client]
 
 
 def _is_letter(character: str) -> bool:

@@ -1,6 +1,6 @@
 """A page for each client, from which no other client's figures follow.
 
-It leaves out ranks, ties, other sites' test rows and the settings, all of which speak of other clients. It
+It leaves out ranks, ties, others' test rows and the settings, all of which speak of other clients. It
 also keeps two totals from the reader wherever a subtraction would give one client's figure: the pot, and the
 sum of all contributions.
 """

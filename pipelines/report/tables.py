@@ -43,7 +43,7 @@ def payment_table(valuation: Valuation, audit: Audit) -> pd.DataFrame:
         table["evidence"] = [" ".join(flag.evidence for flag in own) for own in flags]
     if uncertainty := valuation.uncertainty:
         table["tied_with"] = [listed(uncertainty["ties"].get(client, []), MOST_TIES) for client in clients]
-    if halves := valuation.half_rows:
+    if halves := valuation.half_rows:  # Only an earlier release's result has these, and its tables show them.
         for figure in ("contribution", "share"):
             table[f"{figure}_with_half_rows"] = [halves.get(client, {}).get(figure) for client in clients]
     return table

@@ -1,4 +1,4 @@
-"""What a summary discloses, and what noise would cost its site, as the terminal shows them."""
+"""What a summary discloses, and what noise would cost its client, as the terminal shows them."""
 
 import pandas as pd
 
@@ -46,7 +46,7 @@ def show_costs(costs: pd.DataFrame) -> None:
     show_table(["ε", "Variance predicted", "In ten trials"], rows)
     out.print(
         "\nThis is how much of the target's variance your file would predict by itself, on which your pay "
-        "largely rests. The figures come from your bare rows, so keep them at the site."
+        "largely rests. The figures come from your bare rows, so keep them to yourself."
     )
 
 

@@ -10,7 +10,7 @@ class Verifying(Validated):
     tolerance: float = Field(
         1e-4, ge=0, description="How far a utility that is trained again may be off; relative above 1."
     )
-    model: str | None = Field(None, description="The own model that was valued. Naming it lets it run.")
-    metric: str | None = Field(None, description="The own metric that was used. Naming it lets it run.")
-    method: str | None = Field(None, description="The own method that was used. Naming it lets it run.")
-    utility: str | None = Field(None, description="The own utility that was used. Naming it lets it run.")
+    model: str | None = Field(None, description="Your own model, which runs only if you name it.")
+    metric: str | None = Field(None, description="Your own metric, which runs only if you name it.")
+    method: str | None = Field(None, description="Your own method, which runs only if you name it.")
+    utility: str | None = Field(None, description="Your own utility, which runs only if you name it.")

@@ -27,7 +27,7 @@ DEVIATIONS = 3.0
 TEST_SHARE = 0.02
 CLIENT_SHARE = 0.05
 REPEAT_FACTOR = 2.0
-"""Sites differ, so a client may repeat rows this many times as often as the others."""
+"""Clients differ, so one may repeat rows this many times as often as the others."""
 NEIGHBOURS = 8
 """A row with many holders links each of them to only this many of the next, which keeps the cost linear."""
 PARTNERS = 3
@@ -184,7 +184,7 @@ def _near_copies(names: Sequence[str], matches: Mapping[int, Match]) -> Iterator
 
 
 def _repeated(clients: Mapping[str, RowCounts]) -> Iterator[Flag]:
-    """Repeats grow with the rows if a site enters some twice, and with their square if they are chance."""
+    """Repeats grow with the rows if a client enters some twice, and by chance with their square."""
     if len(clients) < 2:
         return
     rows = np.array([own.counts.sum() for own in clients.values()], dtype=float)

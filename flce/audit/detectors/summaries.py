@@ -1,4 +1,4 @@
-"""Sites whose tables' summaries are too alike for the rows to be different ones.
+"""Clients whose tables' summaries are too alike for the rows to be different ones.
 
 The means of two samples from one population differ by about a standard error. If they share a part f of their
 rows, that shrinks by √(1 − f). So this finds a table that is entered twice, but not a partial overlap.
@@ -29,13 +29,13 @@ LEAST_LABEL_ROWS = 5
 
 class ColumnMeans(NamedTuple):
     means: np.ndarray
-    """(clients, columns), with NaN where a site told no mean."""
+    """(clients, columns), with NaN where a client told no mean."""
     variances: np.ndarray
     """The variance of each of those means."""
 
 
 class AlikeSummaries(Detector[ColumnMeans]):
-    name = "the sites’ summaries"
+    name = "the clients’ summaries"
     needs = (Need.SITES,)
     raises = (SHARED_ROWS,)
 

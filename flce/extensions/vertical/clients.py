@@ -28,7 +28,7 @@ class VerticalClients(PooledData):
 
     def without(self, names: Sequence[str]) -> Self:
         if self._federation.target_holder in names:
-            raise NotStorable("The applicant holds the target, so the members have nothing to learn from.")
+            raise NotStorable("The applicant holds the target, so the others have nothing to learn from.")
         return type(self)(self._federation.without(names))
 
     def describe(self) -> dict[str, Any]:
