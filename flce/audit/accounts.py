@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from flce.audit.ledger import Cancellation, Decision, Earning, Entry, Event, Period, Settlement
-from flce.audit.money import currency_code
+from flce.audit.money import currency_code, currency_in_words
 from flce.audit.periods import period_name
 from flce.audit.stored import NAME, Audit
 from flce.core.digests import digest
@@ -258,8 +258,8 @@ class Accounts:
             )
         if currency_code(new.currency) != (currency := self.currency(new.period)):
             raise InputError(
-                f"{new.period!r} is in {currency or 'no stated currency'}, and this result in "
-                f"{new.currency or 'no stated currency'}. flce converts nothing, so give the result a pot in "
+                f"{new.period!r} is in {currency_in_words(currency)}, and this result in "
+                f"{currency_in_words(new.currency)}. flce converts nothing, so give the result a pot in "
                 "the period's currency. To change the currency, run flce ledger cancel first."
             )
 

@@ -66,7 +66,7 @@ def parse_money(typed: object, currency: str | None = None, *, what: str = "pot"
         remedy = "Divide it in a larger unit." if amount else "A shell drops the $1 of $1000: write 1000."
         raise InputError(f"The {what} must be above 0 and below {LARGEST_POT:,}, not {text!r}. {remedy}")
     given = None if currency is None else _parse_currency(currency)
-    return Money(amount, one_currency([given, found["before"], found["after"]], what))
+    return Money(amount, _one_currency([given, found["before"], found["after"]], what))
 
 
 def _parse_currency(typed: str) -> str:
@@ -79,7 +79,7 @@ def _parse_currency(typed: str) -> str:
     return text.upper() if re.fullmatch("[a-zA-Z]{3}", text) else text
 
 
-def one_currency(names: list[str | None], what: str) -> str | None:
+def _one_currency(names: list[str | None], what: str) -> str | None:
     """Return the currency that all these names stand for. A shared sign gives way to a code, as in $5 CAD."""
     given = [name for name in names if name]
     if any(re.fullmatch("[A-Z]{3}", name) for name in given):
@@ -92,3 +92,7 @@ def one_currency(names: list[str | None], what: str) -> str | None:
 def currency_code(currency: str | None) -> str:
     """Return one spelling for each currency, so that € and EUR add up. It is empty if none was stated."""
     return CODES.get(currency or "", currency or "")
+
+
+def currency_in_words(currency: str | None) -> str:
+    return currency or "no stated currency"

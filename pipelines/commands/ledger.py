@@ -71,10 +71,10 @@ def add(values: Values) -> None:
     method of your own, unless you name that with --method, so that its contributions are computed again.
     To change a period that is booked, use flce ledger correct.
     """
-    period, book, result = _period(values), _open(values), take(values, Stored).result or ""
+    period, result = _period(values), take(values, Stored).result or ""
     method, separate = take(values, OwnMethod).method, take(values, Adding).separate
-    book.add(result, period, reason=_reason(values), method=method, separate=separate)
-    _show(values, book.path)
+    _open(values).add(result, period, reason=_reason(values), method=method, separate=separate)
+    _show(values)
 
 
 @command(
@@ -88,17 +88,17 @@ def correct(values: Values) -> None:
     Any period can be corrected, any number of times. It needs a --reason. Once the differences have been
     paid and recovered, record that with flce ledger settle.
     """
-    period, book, result = _period(values), _open(values), take(values, Stored).result or ""
+    period, result = _period(values), take(values, Stored).result or ""
     method, anyway = take(values, OwnMethod).method, take(values, Correcting).anyway
-    book.correct(result, period, reason=_reason(values), method=method, anyway=anyway)
-    _show(values, book.path)
+    _open(values).correct(result, period, reason=_reason(values), method=method, anyway=anyway)
+    _show(values)
 
 
 @command({"Options": [PeriodName, Reason, LedgerFile, Output]}, without=ONLY_JSON)
 def cancel(values: Values) -> None:
     """Take back a period that should not have been booked. It needs a --reason."""
-    (book := _open(values)).cancel(_period(values), reason=_reason(values))
-    _show(values, book.path)
+    _open(values).cancel(_period(values), reason=_reason(values))
+    _show(values)
 
 
 _on_a_client = command(
@@ -109,9 +109,9 @@ _on_a_client = command(
 @_on_a_client
 def settle(values: Values) -> None:
     """Record that a period's differences were made good. CLIENT limits it to one client's."""
-    deciding, book = take(values, Deciding), _open(values)
-    book.settle(_period(values), client=deciding.client, amount=deciding.amount, reason=_reason(values))
-    _show(values, book.path)
+    whose, period = take(values, Deciding), _period(values)
+    _open(values).settle(period, client=whose.client, amount=whose.amount, reason=_reason(values))
+    _show(values)
 
 
 @_on_a_client
@@ -135,7 +135,7 @@ def forfeit(values: Values) -> None:
 @command({"Options": [LedgerFile, Output]}, without=ONLY_JSON, argument="ledger")
 def show(values: Values) -> None:
     """Print the entries, the totals and what is still to pay. LEDGER is ledger.jsonl by default."""
-    _show(values, _open(values).path)
+    _show(values)
 
 
 @command({"Options": [LedgerFile, Exporting, Output]}, without=ONLY_JSON - {"output"}, argument="ledger")
@@ -194,13 +194,13 @@ def _decide(values: Values, decide: Callable[..., str]) -> None:
     deciding = take(values, Deciding)
     client = _required(deciding.client, "client")
     decide(client, _period(values), amount=deciding.amount, reason=_reason(values))
-    _show(values, take(values, LedgerFile).ledger.expanduser())
+    _show(values)
 
 
-def _show(values: Values, path: Path) -> None:
+def _show(values: Values) -> None:
     from flce.pipelines.python.ledger import read_ledger
     from flce.pipelines.terminal.jobs import print_result
     from flce.pipelines.terminal.ledgers import ledger_summary, show_ledger
 
-    entries, accounts = read_ledger(path)
+    entries, accounts = read_ledger(_open(values).path)
     print_result(values, ledger_summary(entries, accounts), lambda: show_ledger(entries, accounts))

@@ -20,6 +20,7 @@ from flce.pipelines.comparison.entries import Attempt, Comparison, MethodEntry, 
 from flce.pipelines.comparison.shared_game import SharedGame
 from flce.pipelines.comparison.standings import find_standings
 from flce.pipelines.estimate.open import Inputs
+from flce.pipelines.estimate.settings import ADVICE
 from flce.pipelines.outputs.folders import folder_name
 from flce.valuing import quality
 from flce.valuing.quality import held_out_removal_gap
@@ -36,9 +37,8 @@ class Contest:
 
     def __init__(self, inputs: Inputs, progress: Progress) -> None:
         self._inputs, self._settings, self._progress = inputs, inputs.settings, progress
-        if refused := {"precision", "more_data", "applicant", "advice"} & {
-            n for n, v in inputs.settings.given().items() if v not in ("off", False, None)
-        }:
+        asked = {name for name, value in inputs.settings.given().items() if value not in ("off", False, None)}
+        if refused := asked & {"precision", *ADVICE}:
             raise InputError(f"{as_option(min(refused))} applies to flce estimate alone. Leave it out.")
         self._game = SharedGame(inputs.subject, inputs.settings, progress)
         self._source = self._game.first.source

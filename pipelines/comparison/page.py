@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
-from markupsafe import Markup
 
 from flce.pipelines.comparison.verdict import AS_CHEAP, judge
-from flce.pipelines.report.rendering import render
+from flce.pipelines.report.rendering import render, render_document
 
 MEASURES = {
     "misallocated": (
@@ -85,4 +84,4 @@ def render_standings(
     terms = {measure: meaning, "Rank": RANK * ("rank_best" in table), **TERMS}
     terms["Control"] = CONTROL if table.control.any() else ""
     terms = {term: text for term, text in terms.items() if text}
-    return render("document.html", title=f"{title}. {facts}", body=Markup(body), terms=terms, annex="")
+    return render_document(f"{title}. {facts}", body, terms)

@@ -76,10 +76,8 @@ def run_compare(
     values: Values, inputs: Inputs, progress: Progress, methods: Sequence[MethodChoice] = ()
 ) -> AuditedComparison:
     """Compare the `methods`, or else those that `values` names."""
-    compare, payout = (
-        take(values, CompareSettings),
-        take(values | {"withhold_flagged": False}, PayoutSettings),
-    )
+    compare = take(values, CompareSettings)
+    payout = take(values | {"withhold_flagged": False}, PayoutSettings)
     contest = Contest(inputs, progress)
     comparison = contest.run(methods or compare.methods, compare.seeds, retrain=compare.other_seeds)
     valuations = {entry.method: entry.valuation for entry in comparison.entries}

@@ -24,12 +24,12 @@ from flce.audit.ledger import (
     read_entries,
 )
 from flce.audit.likenesses import respelled_clients, same_data, same_name
-from flce.audit.money import Money, currency_code, parse_money
+from flce.audit.money import Money, currency_code, currency_in_words, parse_money
 from flce.core.errors import InputError
 from flce.core.folders import mark_booked
+from flce.pipelines.outputs.ledger_chart import draw_ledger
 from flce.pipelines.outputs.ledger_files import (
     differences_table,
-    draw_ledger,
     periods_table,
     totals_table,
     write_ledger_files,
@@ -87,7 +87,7 @@ class Ledger:
                 raise InputError(f"{doubt} To book it all the same, say why with --reason.")
             accounts.enter(event)
             if earlier and currency_code(event.currency) != currency_code(earlier[-1].currency):
-                now, before = (each.currency or "no stated currency" for each in (event, earlier[-1]))
+                now, before = (currency_in_words(each.currency) for each in (event, earlier[-1]))
                 log.warning(
                     "This period is in %s, and the last in %s. Their totals are kept apart.", now, before
                 )
@@ -298,7 +298,7 @@ def _currency_of(money: Money, currencies: list[str], period: str) -> str:
         return named
     if not named and len(currencies) == 1:
         return currencies[0]
-    stated = " and ".join(currency or "no stated currency" for currency in currencies)
+    stated = " and ".join(map(currency_in_words, currencies))
     remedy = "Give the amount alone." if len(currencies) == 1 else "Give the amount with one of those."
     raise InputError(f"{period!r} is in {stated}{f', not {money.currency}' if named else ''}. {remedy}")
 

@@ -12,7 +12,7 @@ MOST_NAMED = 6
 ALL_ROWS = "All test rows"
 
 
-def above(figures: Mapping[str, Ranged]) -> list[str]:
+def _above(figures: Mapping[str, Ranged]) -> list[str]:
     """Name those whose whole interval lies above 0."""
     return [name for name, (_, low, _) in figures.items() if low > 0]
 
@@ -82,7 +82,7 @@ def describe_choice(choice: Choice, everyone: list[str], number: Callable[[float
 
 
 def _sorted_out(figures: Mapping[str, Ranged], if_above: str, if_below: str, otherwise: str) -> str:
-    sides = {if_above: above(figures), if_below: below(figures)}
+    sides = {if_above: _above(figures), if_below: below(figures)}
     told = [f"{title}: {listed(names, MOST_NAMED)}." for title, names in sides.items() if names]
     unclear = len(figures) > sum(map(len, sides.values()))
     return (
@@ -115,11 +115,12 @@ def for_the_page(valuation: Valuation) -> dict[str, Any]:
         admitting = {ALL_ROWS: applicant["gain"]} | {
             _rows_of(m): g for m, g in applicant["gain_by_member"].items()
         }
+    gains = {rows: own["gain"] for rows, own in choices.items()}
     return {
         "advice": sentences(valuation),
         "score_number": score_format(valuation),
-        "choices": choices
-        and {"gains": {rows: own["gain"] for rows, own in choices.items()}, "captions": captions},
+        "choice_gains": gains,
+        "choice_captions": captions,
         "admission_gains": admitting,
         "more_scores": {
             client: forecast["score"] for client, forecast in (valuation.more_data or {}).items()

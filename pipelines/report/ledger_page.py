@@ -5,15 +5,13 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from markupsafe import Markup
-
 from flce.audit.accounts import ZERO, Account, Accounts, Balance, BalanceChange
 from flce.audit.ledger import Entry, Period
 from flce.audit.stored import NOT_EXAMINED
 from flce.pipelines.outputs.formats import day
 from flce.pipelines.outputs.ledger_files import AMOUNTS
 from flce.pipelines.report.glossary import TERMS
-from flce.pipelines.report.rendering import render
+from flce.pipelines.report.rendering import render, render_document
 
 MEANINGS = {
     "Client": TERMS["Client"],
@@ -59,24 +57,21 @@ def render_ledger(entries: Sequence[Entry], accounts: Accounts, name: str) -> st
         for key in accounts.balances
         if key.client not in p.clients
     }
-    clients = _totals(accounts.totals(), absent)
     last = entries[-1]
     body = render(
         "ledger.html",
-        name=name,
         last=last,
         as_of=_day_of(last),
         periods=accounts.in_force(),
         differences=_differences(accounts),
         withheld=_withheld(accounts),
-        by_client=clients,
+        by_client=_totals(accounts.totals(), absent),
         by_period=_totals(accounts.totals("period"), _period_notes(entries)),
         entries=[_entry(*pair) for pair in zip(entries, accounts.changes, strict=True)],
     )
     terms = {term: meaning for term, meaning in MEANINGS.items() if term in body or term == "Fingerprint"}
     annex = render("ledger-annex.html", name=name, last=last)
-    title = f"Ledger of payouts, {_day_of(last)}"
-    return render("document.html", title=title, body=Markup(body), terms=terms, annex=Markup(annex))
+    return render_document(f"Ledger of payouts, {_day_of(last)}", body, terms, annex)
 
 
 def _day_of(entry: Entry) -> str:

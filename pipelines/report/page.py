@@ -3,8 +3,6 @@
 import re
 from typing import Any
 
-from markupsafe import Markup
-
 from flce.audit.detectors.catalogue import headlines
 from flce.audit.money import total
 from flce.audit.payouts import NOTHING_GAINED, shares_of
@@ -16,7 +14,7 @@ from flce.pipelines.report import advice, grids, words
 from flce.pipelines.report.attendance import recorded_attendance, rounds_by_client, runs
 from flce.pipelines.report.glossary import describe_score, terms_in
 from flce.pipelines.report.notices import first_warnings, further_warnings
-from flce.pipelines.report.rendering import render
+from flce.pipelines.report.rendering import render, render_document
 from flce.pipelines.report.tables import payment_table
 
 
@@ -54,9 +52,9 @@ def render_page(valuation: Valuation, audit: Audit) -> str:
 
 
 def document(title: str, body: str, annex: str) -> str:
-    """Return a whole page. Between the body and the annex stands each term that the body uses."""
+    """Return a whole page that explains each term of the glossary that the body uses."""
     terms = terms_in(re.sub(r"(?s)<bdi>.*?</bdi>|<[^>]*>", " ", body) + " fingerprint")
-    return render("document.html", title=title, body=Markup(body), terms=terms, annex=Markup(annex))
+    return render_document(title, body, terms, annex)
 
 
 def render_payments(valuation: Valuation, audit: Audit) -> str:

@@ -1,12 +1,14 @@
-"""The templates of the report and of the statements."""
+"""The templates of all pages: the report, the statements, the ledger's and a comparison's."""
 
 import json
+from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from flce.core.progress import describe_bytes
 from flce.core.text import listed
@@ -18,6 +20,11 @@ LAYOUT = 4
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(generator=_generator(), **values)
+
+
+def render_document(title: str, body: str, terms: Mapping[str, str], annex: str = "") -> str:
+    """Return a whole page of a rendered body and annex, with the meanings of the terms between them."""
+    return render("document.html", title=title, body=Markup(body), terms=terms, annex=Markup(annex))
 
 
 def has_this_layout(page: str) -> bool:

@@ -123,7 +123,6 @@ class Statements:
 
     def _figures(self, client: str) -> dict[str, Any]:
         row, audit = choose("client", client, self._rows), self._audit
-        share = max(row["share"], (self._valuation.half_rows or {}).get(client, {}).get("share", 0))
         return {
             "row": row,
             "period": audit.period,
@@ -133,7 +132,7 @@ class Statements:
             "held": bool(row.get("withheld")),
             "margins": self._margins,
             "gained": self._gained,
-            "shows_totals": len(self._rows) > FEWEST_OTHERS and share <= DOMINANT_SHARE,
+            "shows_totals": len(self._rows) > FEWEST_OTHERS and row["share"] <= DOMINANT_SHARE,
             "shows_contribution": not self._has_fixed_total,
             "number": plain_format(abs(row["contribution"])).format,
         }

@@ -39,9 +39,8 @@ def check_source(
     whole = open_source(subject, settings, progress)
     # A data set's name is that of its file, which the verifier's copy need not share.
     given = {key: value for key, value in whole.describe().items() if key != "name"}
-    if (
-        valuation.record.rules == 1 and whole.clients and whole.n_folds > 1
-    ):  # It states the first fold's rows.
+    # A result that was made under the first rules states the rows of its first fold alone.
+    if valuation.record.rules == 1 and whole.clients and whole.n_folds > 1:
         first_fold = whole.clients.folds()[0]
         given["rows"] = replace(whole, clients=first_fold).describe()["rows"]
         if whole.utility.reads != "test":  # Such a utility read no other fold.

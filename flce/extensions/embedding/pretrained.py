@@ -44,9 +44,8 @@ class TextModel:
                 raise InputError(f"The encoder {name} is not a model for text. Choose one that is.")
             if (network := model.transformers_model) is not None:
                 if (folder / "config.json").is_file():
-                    _load(
-                        name, type(network), folder, "auto"
-                    )  # The library does not tell of missing weights.
+                    # Sentence Transformers does not tell of missing weights, and this refuses them.
+                    _load(name, type(network), folder, "auto")
                 tokenizer = model.tokenizer
                 if len(tokenizer) <= len(tokenizer.all_special_ids):
                     raise InputError(
