@@ -75,10 +75,11 @@ def describe_choice(choice: Choice, everyone: list[str], number: Callable[[float
         return "Keep all clients: no smaller group looked better."
     if choice["advised"]:
         return f"A federation of {group} would have a better model: it scores {gain} more ({low} to {high})."
-    return (
-        f"Keep all clients: a federation of {group} looked better on some rows, but other rows did not "
-        "confirm it."
-    )
+    if choice["gain"][1] > 0:  # The other rows agree, and only a second seed is lacking.
+        doubt = "on the test rows, but one seed cannot tell that from luck in training"
+    else:
+        doubt = "on some rows, but other rows did not confirm it"
+    return f"Keep all clients: a federation of {group} looked better {doubt}."
 
 
 def _sorted_out(figures: Mapping[str, Ranged], if_above: str, if_below: str, otherwise: str) -> str:

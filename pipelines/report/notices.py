@@ -8,6 +8,11 @@ from flce.core.text import listed
 from flce.core.valuation import Valuation
 
 MOST_NAMES = 10
+NOTHING_WITHHELD = "Nobody was examined for cheating or harmful data, so no amount is withheld."
+ONLY_FLAGGED_WITHHELD = (
+    "Nobody was fully examined for cheating or harmful data. Only the flagged clients' amounts are withheld."
+)
+"""A check that clears nobody, such as that of copied rows, can still raise a flag."""
 
 
 def withholding_warning(audit: Audit) -> str | None:
@@ -30,12 +35,8 @@ def first_warnings(valuation: Valuation, audit: Audit) -> list[str]:
     unfit = valuation.why_unfit or ""
     others = valuation.uncertainty["warnings"] if valuation.uncertainty else []
     held = withholding_warning(audit)
-    if (
-        audit.payouts
-        and audit.screening
-        and not (audit.screening.examined or held or valuation.kind == "table")
-    ):
-        held = "Nobody was examined for cheating or harmful data, so no amount is withheld."
+    if audit.payouts and audit.screening and not (audit.examined or held or valuation.kind == "table"):
+        held = ONLY_FLAGGED_WITHHELD if audit.withheld else NOTHING_WITHHELD
     return [*filter(None, [unfit, *(text for text in others if text not in unfit), held])]
 
 

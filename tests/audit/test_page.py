@@ -10,11 +10,18 @@ import pandas as pd
 import pytest
 
 import flce
+from flce.audit.detectors.detector import Flag
+from flce.audit.detectors.findings import Screening
 from flce.audit.money import parse_money
+from flce.audit.stored import Audit
 from flce.core.tasks import TEST_METRICS
+from flce.pipelines.estimate.pay import pay
+from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.outputs.valuation_files import write_valuation
+from flce.pipelines.report.advice import describe_choice
 from flce.pipelines.report.files import write_report
 from flce.pipelines.report.glossary import SCORES
+from flce.pipelines.report.notices import first_warnings
 from flce.pipelines.report.page import render_page
 from flce.pipelines.terminal.valuations import show_valuation
 from flce.pipelines.verification.cells import payment_rows
@@ -65,6 +72,28 @@ def test_the_page_leads_with_warnings_names_and_amounts():
     assert "north 6.0000 -2.0000" in text_of(section(page, "parts"))
     assert "test set ± 4.0% of the pot ± 40.00" in text_of(section(page, "sureness"))
     assert all(f"{term}." in section(page, "terms") for term in ("Range", "Test set", "Pot", "Class"))
+
+
+def test_the_warning_that_nobody_was_examined_does_not_deny_what_is_withheld():
+    valuation = explained(WORTH)
+    flag = Flag(client="west", kind="shared rows", evidence="", numbers={})
+    for flags, withheld in (([], {}), ([flag], {"west": "100.00"})):
+        audit = pay(valuation, Screening(flags=flags, notes=[]), PayoutSettings(pot=1000), Audit())
+        warning = first_warnings(valuation, audit)[-1]
+        assert audit.withheld == withheld and warning.startswith("Nobody was")
+        assert ("no amount is withheld" in warning) == (not withheld)
+
+
+@pytest.mark.parametrize(
+    ("low", "advised", "words"),
+    [(0.01, True, "0.03 more (0.01 to 0.05)"), (0.01, False, "one seed"), (-0.01, False, "did not confirm")],
+)
+def test_the_advice_gives_its_true_reason_for_keeping_all_clients(low, advised, words):
+    choice = {"members": ["north", "south", "east"], "gain": [0.03, low, 0.05], "advised": advised}
+    valuation = replace(explained(WORTH), better_federation={"overall": choice, "by_member": {}})
+    assert words in describe_choice(choice, [*WORTH], str)
+    shown = text_of(section(render_page(valuation, audit_of(valuation, 100)), "better"))
+    assert f"all but west; {'advised' if advised else 'not advised'} 0.0300" in shown
 
 
 def test_every_built_in_score_is_explained():

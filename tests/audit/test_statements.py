@@ -22,7 +22,8 @@ def statement(valuation, client, flagged=()):
 
 
 def test_a_statement_has_its_clients_figures_and_names_nobody_else():
-    page = statement(explained(WORTH), "Basel", flagged=["Basel", "Chur"])
+    more = {client: {"score": [0.02, 0.01, 0.03], "share": [0.04, 0.02, 0.06]} for client in WORTH}
+    page = statement(replace(explained(WORTH), more_data=more), "Basel", flagged=["Basel", "Chur"])
     assert not re.search("Aarau|Chur|Davos", page)
     for text in (
         "Withheld € 270.00",
@@ -30,7 +31,7 @@ def test_a_statement_has_its_clients_figures_and_names_nobody_else():
         "ill 0.8100",
         "Basel 0.1350",
         "All other values 0.4050",
-        "€ 216.00",
+        "share of the pot by about +4.0 points (+2.0 to +6.0)",
     ):
         assert text in text_of(page)
     assert "cannot be told from zero" in page
