@@ -12,7 +12,7 @@ MOST_NAMED = 6
 ALL_ROWS = "All test rows"
 
 
-def above(figures: Mapping[str, Ranged]) -> list[str]:
+def _above(figures: Mapping[str, Ranged]) -> list[str]:
     """Name those whose whole interval lies above 0."""
     return [name for name, (_, low, _) in figures.items() if low > 0]
 
@@ -52,7 +52,7 @@ def sentences(valuation: Valuation) -> dict[str, str]:
         found["better"] = describe_choice(better["overall"], [*valuation.contributions], number)
     if more := valuation.more_data:
         found["more"] = _sorted_out(
-            {member: forecast["score"] for member, forecast in more.items()},
+            {client: forecast["score"] for client, forecast in more.items()},
             "The model would gain from twice the rows of",
             "It would lose from twice the rows of",
             "Twice the rows of any one client would not clearly change the model.",
@@ -75,14 +75,15 @@ def describe_choice(choice: Choice, everyone: list[str], number: Callable[[float
         return "Keep all clients: no smaller group looked better."
     if choice["advised"]:
         return f"A federation of {group} would have a better model: it scores {gain} more ({low} to {high})."
-    return (
-        f"Keep all clients: a federation of {group} looked better on some rows, but other rows did not "
-        "confirm it."
-    )
+    if choice["gain"][1] > 0:  # The other rows agree, and only a second seed is lacking.
+        doubt = "on the test rows, but one seed cannot tell that from luck in training"
+    else:
+        doubt = "on some rows, but other rows did not confirm it"
+    return f"Keep all clients: a federation of {group} looked better {doubt}."
 
 
 def _sorted_out(figures: Mapping[str, Ranged], if_above: str, if_below: str, otherwise: str) -> str:
-    sides = {if_above: above(figures), if_below: below(figures)}
+    sides = {if_above: _above(figures), if_below: below(figures)}
     told = [f"{title}: {listed(names, MOST_NAMED)}." for title, names in sides.items() if names]
     unclear = len(figures) > sum(map(len, sides.values()))
     return (
@@ -91,13 +92,13 @@ def _sorted_out(figures: Mapping[str, Ranged], if_above: str, if_below: str, oth
 
 
 def _admitting(applicant: Admission, number: Callable[[float], str]) -> str:
-    name, (_, low, high), members = applicant["name"], applicant["gain"], applicant["gain_by_member"]
+    name, (_, low, high), gains = applicant["name"], applicant["gain"], applicant["gain_by_member"]
     verdict = "a clear gain" if low > 0 else "a clear loss" if high < 0 else "which may be chance"
     before, after = (number(applicant[side]) for side in ("score_before", "score_after"))
     text = f"Admitting {name} takes the score from {before} to {after}, {verdict}."
     text += f" It would earn {applicant['shares_after'][name][0]:.1%} of the pot."
     none = "No client clearly gains or loses on its own rows."
-    return f"{text} {_sorted_out(members, 'Gaining on their own rows', 'Losing', none)}" if members else text
+    return f"{text} {_sorted_out(gains, 'Gaining on their own rows', 'Losing', none)}" if gains else text
 
 
 def for_the_page(valuation: Valuation) -> dict[str, Any]:
@@ -115,17 +116,18 @@ def for_the_page(valuation: Valuation) -> dict[str, Any]:
         admitting = {ALL_ROWS: applicant["gain"]} | {
             _rows_of(m): g for m, g in applicant["gain_by_member"].items()
         }
+    gains = {rows: own["gain"] for rows, own in choices.items()}
     return {
         "advice": sentences(valuation),
         "score_number": score_format(valuation),
-        "choices": choices
-        and {"gains": {rows: own["gain"] for rows, own in choices.items()}, "captions": captions},
+        "choice_gains": gains,
+        "choice_captions": captions,
         "admission_gains": admitting,
         "more_scores": {
-            member: forecast["score"] for member, forecast in (valuation.more_data or {}).items()
+            client: forecast["score"] for client, forecast in (valuation.more_data or {}).items()
         },
     }
 
 
-def _rows_of(member: str) -> str:
-    return f"Rows of {member}"
+def _rows_of(client: str) -> str:
+    return f"Rows of {client}"

@@ -1,6 +1,6 @@
 """A page for each client, from which no other client's figures follow.
 
-It leaves out ranks, ties, other sites' test rows and the settings, all of which speak of other clients. It
+It leaves out ranks, ties, others' test rows and the settings, all of which speak of other clients. It
 also keeps two totals from the reader wherever a subtraction would give one client's figure: the pot, and the
 sum of all contributions.
 """
@@ -123,7 +123,6 @@ class Statements:
 
     def _figures(self, client: str) -> dict[str, Any]:
         row, audit = choose("client", client, self._rows), self._audit
-        share = max(row["share"], (self._valuation.half_rows or {}).get(client, {}).get("share", 0))
         return {
             "row": row,
             "period": audit.period,
@@ -133,7 +132,7 @@ class Statements:
             "held": bool(row.get("withheld")),
             "margins": self._margins,
             "gained": self._gained,
-            "shows_totals": len(self._rows) > FEWEST_OTHERS and share <= DOMINANT_SHARE,
+            "shows_totals": len(self._rows) > FEWEST_OTHERS and row["share"] <= DOMINANT_SHARE,
             "shows_contribution": not self._has_fixed_total,
             "number": plain_format(abs(row["contribution"])).format,
         }
