@@ -66,7 +66,7 @@ class Adviser:
         if n < 2 or not has_scores or reads_rounds(source, settings.method):
             if self._is_asked:
                 raise InputError(
-                    "Advice needs two members or more, and the scores of coalitions' own models. Use a test "
+                    "Advice needs two clients or more, and the scores of coalitions' own models. Use a test "
                     "metric, and a method such as shapley."
                 )
         elif self._is_asked or (settings.gives_advice and n <= MOST_MEMBERS):
@@ -172,9 +172,7 @@ class Adviser:
         return n_seeds
 
     def _contrasts(self, by_seed: list[np.ndarray]) -> Contrasts:
-        stacked = padded(by_seed)
-        stacked[..., 1:] *= FOLDS_ALLOWANCE if self._settings.dealt_folds else 1
-        return Contrasts(stacked)
+        return Contrasts(padded(by_seed), FOLDS_ALLOWANCE if self._settings.dealt_folds else 1)
 
     def _by_member(self, by_seed: list[dict[str, np.ndarray]]) -> dict[str, Contrasts]:
         found = {member: [each[member] for each in by_seed if member in each] for member in self._names}

@@ -6,7 +6,7 @@ import numpy as np
 
 from flce.estimators.rounds import Rounds
 from flce.estimators.traits import method
-from flce.utilities.reputation import finite_products
+from flce.rounds.normalise import finite_products
 
 LEAST_WEIGHT = 0.001
 

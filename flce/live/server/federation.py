@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from flce.core.digests import digest
 from flce.core.lockstep import Lockstep
+from flce.core.member import Member
 from flce.core.paths import cache_dir
 from flce.data.encode.apply import intake_of
 from flce.data.encode.saved import read_encoding, warn_of_other_test_set
@@ -18,7 +19,6 @@ from flce.data.settings import FederationSettings
 from flce.data.sites.checks import check_groups_are_separate
 from flce.data.sites.server_test_set import encode_test_file
 from flce.data.split.portions import Portion
-from flce.federated.client_group import Member
 from flce.live.protocol.messages import Holdings, Request, holdings_digest, pack
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport

@@ -1,7 +1,7 @@
 """Differences between coalitions' scores, with what other test rows and other seeds would make of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -33,12 +33,14 @@ class Contrasts:
 
     by_seed: np.ndarray
     """(seeds, contrasts, 1 + blocks), as `scores_with_noise` gives them."""
+    widening: float = 1.0
+    """The factor on the margin that the test rows leave."""
 
     def __sub__(self, other: "Contrasts") -> Self:
-        return type(self)(self.by_seed - other.by_seed)
+        return replace(self, by_seed=self.by_seed - other.by_seed)
 
     def __getitem__(self, which: int | Sequence[int] | np.ndarray) -> Self:
-        return type(self)(self.by_seed[:, np.atleast_1d(which)])
+        return replace(self, by_seed=self.by_seed[:, np.atleast_1d(which)])
 
     @property
     def values(self) -> np.ndarray:
@@ -54,7 +56,7 @@ class Contrasts:
         n_seeds, margins = len(self.by_seed), np.zeros(self.by_seed.shape[1])
         if self.n_blocks > 1:
             pulls = np.linalg.norm(self.by_seed[..., 1:].mean(axis=0), axis=1)
-            margins = stdtrit(self.n_blocks - 1, 0.975) * np.nan_to_num(pulls)
+            margins = stdtrit(self.n_blocks - 1, 0.975) * self.widening * np.nan_to_num(pulls)
         if n_seeds > 1:
             errors = self.by_seed[..., 0].std(axis=0, ddof=1) / np.sqrt(n_seeds)
             margins = np.hypot(margins, stdtrit(n_seeds - 1, 0.975) * errors)
@@ -77,6 +79,7 @@ class Contrasts:
             # What each block alone would score, by the jackknife's pseudo-values.
             alone, count = scores + np.sqrt(n * (n - 1)) * own, own.shape[2]
             mean = alone.mean(axis=2, keepdims=True)
-            return type(self)(np.concatenate([mean, (alone - mean) / np.sqrt(count * (count - 1))], axis=2))
+            by_seed = np.concatenate([mean, (alone - mean) / np.sqrt(count * (count - 1))], axis=2)
+            return replace(self, by_seed=by_seed)
 
         return half(pulls[..., ::2]), half(pulls[..., 1::2])
