@@ -55,7 +55,7 @@ def plain_settings(valuation: Valuation) -> Values:
 def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
     """Return the settings that open the result's source again, from the verifier's options and the result."""
     logged = _logged(valuation)
-    is_live = offers(valuation.kind, Need.SITES) and offers(valuation.kind, Need.SINGLE_ROWS)
+    is_live = all(offers(valuation.kind, need) for need in (Need.SITES, Need.SINGLE_ROWS))  # Not summaries.
     if is_live and not values.get("live"):
         raise InputError("This result was computed by live clients. Reach them again with --live.")
     for name in () if is_live else SOURCES:
