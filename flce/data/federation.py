@@ -122,8 +122,6 @@ class Federation:
     """Training and game settings that suit this data, from its config. Users' settings win."""
     client_tests: Mapping[str, Samples] = field(default_factory=dict)
     """If set, the test rows by the client that holds them, and `test` is all of them together."""
-    held_from: Mapping[str, Samples] = field(default_factory=dict)
-    """The parts of `test` by the client whose rows they are, where that is known."""
     weighting: Weighting = "rows"
     """Whether every row of `client_tests` counts alike, or every site."""
     held_out: bool = False
@@ -144,6 +142,8 @@ class Federation:
     target_mean: float = 0.0
     intake: "Intake | None" = None
     """How new rows would become like these. Plain arrays need none."""
+    held_from: Mapping[str, Samples] = field(default_factory=dict)
+    """The parts of `test` by the client whose rows they are, where that is known."""
     dealer: Callable[[Deal], "Federation"] | None = field(default=None, init=False)
     """Deals all rows into other folds. `dataclasses.replace` drops it, since it would not know the change."""
     undivided: Callable[[], "Federation"] | None = field(default=None, init=False)

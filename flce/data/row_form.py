@@ -9,6 +9,9 @@ from flce.data.lazy import ModelInputs
 Key = str | int
 """A field's name in a dict, or its position in a tuple."""
 
+UNLABELLED = 255
+"""In a mask, this value and negative ones mark pixels that count in no loss and no metric."""
+
 
 @dataclass(frozen=True)
 class RowForm:

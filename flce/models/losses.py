@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from flce.core.tasks import DENSE_TASKS
-from flce.data.arrays.targets import UNLABELLED
+from flce.data.row_form import UNLABELLED
 
 IGNORED = -100
 LEVEL_PENALTY = 1e-3

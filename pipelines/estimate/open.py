@@ -199,6 +199,11 @@ def _open_recording(values: Values, progress: Progress) -> Inputs:
 def _require(kind: SourceKind, values: Values) -> None:
     """Refuse what a kind of source cannot serve, before any file is read or any client is asked."""
     switches = [*take(values, Tuned), *take(values, MethodSettings)]  # In a config file, "false" is text.
+    if (
+        step_model_named(values.get("model")) and kind != "summaries"
+    ):  # Those have a linear model of their own.
+        require(kind, "stepwise models")
+        kind = "live stepwise" if kind == "live" else kind
     require_settings(kind, values | dict(switches))
     if ":" in (model := str(values.get("model"))) and has_scikit_interface(resolve("model", model)):
         require(kind, "scikit-learn models")

@@ -85,7 +85,7 @@ def test_a_scikit_learn_model_of_several_classes_is_refused_before_the_work(flce
     )
     data = "--data t.csv --client-column site --target kind --model sklearn.tree:DecisionTreeClassifier"
     message = flce_error(f"estimate {data} {WITHHOLD} --no-tracking")
-    assert all(part in message for part in (REFUSAL, "multi-class", "Use a torch model")), message
+    assert all(part in message for part in (REFUSAL, "In this task", "Use a torch model")), message
 
 
 @pytest.mark.slow

@@ -136,9 +136,9 @@ def test_a_live_site_hears_nothing_of_anothers_recoding(monkeypatch):
     from flce.live.site.site import Site
 
     heard, answer = {}, Site.answer
-    monkeypatch.setattr(Site, "answer", lambda s, m: heard.setdefault(s.name, []).append(m) or answer(s, m))
+    monkeypatch.setattr(Site, "answer", lambda s, m: heard.setdefault(s, []).append(m) or answer(s, m))
     live(with_east(age=lambda t: 12 * t.age), recode={"site": "east", "column": "age", "divide_by": 12})
-    assert {name for name, messages in heard.items() if b"divide_by" in b"".join(messages)} == {"east"}
+    assert [site.file.path.stem for site, sent in heard.items() if b"divide_by" in b"".join(sent)] == ["east"]
     assert not any(b"east" in message for messages in heard.values() for message in messages)
 
 

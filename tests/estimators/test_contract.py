@@ -157,7 +157,7 @@ def test_70_clients_in_a_few_large_batches(name):
 
 
 def test_the_manual_lists_every_method_and_every_samplers_option():
-    page = (ROOT / "docs" / "methods.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/methods.md").read_text(encoding="utf-8")
     options = [
         option
         for name in PLAYERS

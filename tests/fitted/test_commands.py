@@ -2,9 +2,11 @@
 
 import os
 import re
+import runpy
 import shlex
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,31 +24,36 @@ from flce.evaluators.fitted.scikit_fitter import ScikitFitter
 from tests.federations import make_federation
 from tests.fitted.test_vertical import load, make_tables
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
 LOGISTIC = "sklearn.linear_model:LogisticRegression"
 FEDERATION = make_federation(sizes=(60, 40, 50))
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text("utf-8"), re.M | re.S)
-
-
-def test_the_pipeline_of_the_manual_pays_the_flipped_client_least_and_flags_it(capsys):
-    exec(*blocks("scikit-learn.md", "python"), names := {})
-    paid = names["valuation"].contributions
-    assert min(paid, key=paid.get) == "c1"
-    assert capsys.readouterr().out.endswith("['c1']\n")
+def test_a_pipeline_pays_the_flipped_client_least_and_flags_it():
+    honest, pipeline = (
+        flce.load_dataset("tictactoe", clients=3),
+        make_pipeline(StandardScaler(), LogisticRegression()),
+    )
+    federation = flce.attack(honest, "flip-labels", attackers=["c1"], ratio=0.8)
+    valuation = flce.estimate(
+        federation, model=pipeline, model_options={"logisticregression__C": 10}, utility="auc"
+    )
+    assert min(valuation.contributions, key=valuation.contributions.get) == "c1"
+    assert [flag["client"] for flag in flce.report(valuation, federation, model=pipeline).flags] == ["c1"]
 
 
 @pytest.mark.slow
 def test_the_vertical_example_of_the_manual_runs_and_verifies(flce_json):
-    exec("\n".join(blocks("vertical.md", "python")), names := {})
-    (line,) = blocks("vertical.md", "sh")
-    line = line.replace("\\\n", "").removeprefix("flce ")
+    holdings = runpy.run_path(str(ROOT / "examples/vertical/make_files.py"))["holdings"]
+    page = (ROOT / "docs/reference/other-data.md").read_text("utf-8").replace("\\\n", "")
+    (line,) = re.findall(r"^flce (estimate --vertical.*)", page, re.M)
+    load_all = partial(flce.load_vertical, holdings, key="patient", target="target")
+    retrained = flce.estimate(load_all(), model=LogisticRegression, utility="log-loss")
+    verfedsv = flce.estimate(load_all(hold_out=False), utility="verfedsv")
     result = flce_json(f"{line} --no-tracking --output result")
-    assert (result["contributions"], result["trained"]) == (names["retrained"].contributions, 0)
+    assert (result["contributions"], result["trained"]) == (retrained.contributions, 0)
     assert result["data"]["columns"] == {"clinic": 2, "imaging": 2, "lab-a": 1, "lab-b": 1, "broker": 2}
-    for paid in (result["contributions"], names["verfedsv"].contributions):
+    for paid in (result["contributions"], verfedsv.contributions):
         assert paid["lab-a"] == pytest.approx(paid["lab-b"])
         assert abs(paid["broker"]) < 0.05 * paid["lab-a"]
     low, high = result["intervals"]["broker"]

@@ -54,6 +54,8 @@ EARLIER_DEFAULTS = {
 """The upgrade step for commands that left these to the first release's defaults for a recording."""
 AS_RELEASED = {"precision": "off", "withhold-flagged": "false", "utility": "", "checkpoint": "", "empty": ""}
 """The way back to a release's figures. The empty ones take the value that its result states."""
+WITHOUT_LIMITS = "--site-option min-label-rows=1 --site-option min-part-rows=1"
+"""The upgrade step for --live local."""
 WITHDRAWN_FLAGS = {
     "--refresh-cache",
     "--half-rows",
@@ -97,6 +99,7 @@ def run_again(release, name, released, flags=""):
         value = value or released["printed"][name]["settings"].get(option)
         line += f" --{option} {value}" if value not in (None, "given") and f"--{option}" not in line else ""
     skip_if_own_models_differ(released, line)
+    flags += f" {WITHOUT_LIMITS}" * ("--live" in line)
     if "--statements" in line and "--output" not in flags:
         flags += " --output again"
     new = store.run_json(f"{line} --threads 1 --no-tracking {flags}")
@@ -256,6 +259,7 @@ def test_a_result_verifies_against_its_source(release, name, released):
     pairs = itertools.pairwise(shlex.split(COMMANDS[release][name]))
     source = " ".join(f"{flag} {value}" for flag, value in pairs if flag in SOURCE_FLAGS.split())
     skip_if_own_models_differ(released, source)
+    source += f" {WITHOUT_LIMITS}" * ("--live" in source)
     _, statuses = verify(f"results/{name}", f"{source} --sample 4")
     assert (statuses["Data"], statuses["Retraining"]) == ("passed", "passed")
 

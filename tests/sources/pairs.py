@@ -59,7 +59,7 @@ def write_rows():
     table[["key", "y", "family", "day", "ward", *COLUMNS["left"]]].to_csv("left.csv", index=False)
     table[["key", *COLUMNS["right"]]].to_csv("right.csv", index=False)
     Path("space.yaml").write_text("model_options: {scale: [2.0]}")
-    Path("penalty.yaml").write_text("model_options: {penalty: [0.001, 9.0]}")
+    Path("penalty.yaml").write_text("model_options: {penalty: [20.0]}")
 
 
 def command(line):
@@ -197,6 +197,8 @@ def check_pair(kind, feature, options=None):
     write_rows()
     options = options or OPTIONS[feature]
     found = VALUE[kind](options)
+    if (kind, feature) == ("live stepwise", "scikit-learn models"):  # That model replaces the stepwise one.
+        kind = "live"
     if refusal(kind, feature):
         lacking = next(need for need in FEATURES[feature].needs if need not in OFFERS[kind].needs)
         assert f"needs {lacking}, but {OFFERS[kind].nature}." in found, found
@@ -210,7 +212,7 @@ def check_pair(kind, feature, options=None):
     elif kind == "summaries" and feature == "applicants":
         joined = summaries("")
         assert found["applicant"]["score_after"] == pytest.approx(joined["grand_utility"])
-        assert list(found["contributions"]) == ["north", "south"]
+        assert list(found["applicant"]["shares_before"]) == ["north", "south"]
     elif kind == "summaries":  # Their blocks are no pooled folds. tests/summaries compares with a refit.
         grand = [each["grand_utility"] for each in (found, summaries(""))]
         assert grand[0] == pytest.approx(grand[1])

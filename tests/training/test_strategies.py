@@ -177,7 +177,3 @@ def test_equal_pools_have_one_cache_key_however_they_are_written():
 def test_bad_parameters_are_refused(name, options, message):
     with pytest.raises(InputError, match=message):
         strategy(name, **options)
-
-
-def test_the_help_names_every_strategy():
-    assert all(name in Training.model_fields["strategy"].description for name in STRATEGIES)

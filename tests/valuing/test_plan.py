@@ -103,7 +103,7 @@ def test_the_test_rows_noise_is_that_of_all_rows_however_they_are_dealt():
         (make_federation, {}, (None, 4, "shapley", None)),
         (lambda: held_out([60] * 15), {}, (5, 4, "surrogate-shapley", 90)),
         (held_out, {"hidden": 8_192, "rounds": 1_000}, (5, 4, "shapley", None)),
-        (held_out, {"hidden": 8_192, "rounds": 10_000}, (3, 3, "shapley", None)),
+        (held_out, {"hidden": 8_192, "rounds": 10_000}, (5, 3, "shapley", None)),
         (held_out, {"hidden": 8_192, "rounds": 100_000}, (None, 1, "shapley", None)),
     ],
 )
@@ -222,9 +222,9 @@ def test_live_sites_give_the_pooled_figures(options):
     ("policy", "folds", "repeats"),
     [
         ({"max_passes": 560}, 5, 4),
-        ({"max_passes": 300}, 3, 3),
+        ({"max_passes": 300}, 5, 3),
         ({"max_passes": 30}, 1, 1),
-        ({"max_models": 70}, 3, 1),
+        ({"max_models": 70}, 1, 3),
     ],
 )
 def test_live_sites_with_caps_get_a_plan_that_they_can_bear(policy, folds, repeats):

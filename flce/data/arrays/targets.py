@@ -8,9 +8,7 @@ import numpy as np
 from flce.core.errors import InputError
 from flce.core.tasks import AnyTask, ArrayTask
 from flce.data.intake import Scaling
-
-UNLABELLED = 255
-"""In a mask, this value and negative ones mark pixels that count in no loss and no metric."""
+from flce.data.row_form import UNLABELLED
 
 TargetsByHolder = Mapping[str, np.ndarray]
 """Targets by the place that they come from, as messages name it."""

@@ -79,7 +79,11 @@ class Regression(StepModel):
         @np.errstate(all="ignore")  # A step that overshoots has no finite loss, and is taken back.
         def step(models: np.ndarray, number: int) -> Parts:
             if number == OVERVIEW:
-                return {"products": self._products(*mean_and_covariance(rows, fewest))[None]}
+                return {
+                    "products": np.tile(
+                        self._products(*mean_and_covariance(rows, fewest)), (len(models), 1, 1)
+                    )
+                }
             predictors = models.reshape(-1, self.width) @ design.T
             losses, slopes = loss(predictors.reshape(len(models), -1, len(design)))
             return {

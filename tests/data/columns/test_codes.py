@@ -64,7 +64,7 @@ def test_arrays_are_checked_too():
     features, targets = np.random.default_rng(0).normal(size=(40, 3)), np.linspace(0, 1, 40)
     clients = {"a": (features[:20], targets[:20]), "b": (features[20:], targets[20:])}
     features[27, 1] = -999
-    with pytest.raises(InputError, match="Feature 1 holds -999 in row 7 of client 'b'"):
+    with pytest.raises(InputError, match="'feature 1' holds -999 in row 7 of client 'b'"):
         load_arrays(clients)
     targets[3] = 9999
     with pytest.raises(InputError, match="The target holds 9999 in row 3 of client 'a'"):

@@ -133,7 +133,8 @@ def test_test_files_are_encoded_as_pooled(tmp_path):
     pooled, settings = flce.load_table(paths, target="y", test=test), TableSettings(target="y")
     encoding, encoded = unpooled(paths, hold_out=False)
     assert encoded["a"][1] is None
-    assert_same(encode_test_file(test, settings, encoding), pooled.test)
+    told = {path.stem: SiteTable(path, settings, seed=0, hold_out=False).describe(1, True) for path in paths}
+    assert_same(encode_test_file(test, settings.replace(as_is="all"), encoding, told), pooled.test)
     site = SiteTable(paths[0], settings, seed=0, hold_out=True, test=test)
     training, tested = site.encode(encoding)
     assert site.describe(1, True).n_test_rows == 4
