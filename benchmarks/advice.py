@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import flce
-from benchmarks import natural
+from benchmarks.natural import heart
 from flce.clients.clients import Part
 from flce.clients.pooled import PooledClients
 from flce.core.progress import quietly
@@ -22,6 +22,7 @@ from flce.data.split.portions import Fraction
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
 from flce.games.mapped import MappedGame
+from flce.pipelines.studies.natural import banks, by_column, impact
 from flce.settings import Settings
 from flce.sources.open import open_source
 from flce.sources.source import Source
@@ -30,10 +31,10 @@ from flce.valuing.advice.contrasts import Contrasts, padded, scores_with_noise
 from flce.valuing.advice.own_rows import scores_on_own_rows
 
 FEDERATIONS: dict[str, tuple[Callable[[], pd.DataFrame], float]] = {
-    "heart": (natural.heart, 0.4),
-    "IMPACT": (natural.impact, 0.35),
-    "banks by job": (lambda: natural.banks(0.6), 0.15),
-    "Adult by employer": (lambda: natural.by_column("adult", "workclass", 5, 0.4), 0.15),
+    "heart": (heart, 0.4),
+    "IMPACT": (impact, 0.35),
+    "banks by job": (lambda: banks(0.6), 0.15),
+    "Adult by employer": (lambda: by_column("adult", "workclass", 5, 0.4), 0.15),
 }
 """With the share of the rows that flce advises on."""
 SEEDS, MOST_FOR_SHARES = 4, 5

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.live import as_cells, reading
+from benchmarks.live import reading
 from flce.audit.detectors.screening import value_and_screen
 from flce.audit.payouts import shares_of
 from flce.core.digests import digest
@@ -34,6 +34,7 @@ from flce.live.protocol.settings import SitePolicy
 from flce.live.protocol.transport import NoReply, Transport
 from flce.live.site.simulated_attacks import SiteAttack
 from flce.live.site.site import Site
+from flce.pipelines.studies.natural import as_cells
 from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.value import value_repeats

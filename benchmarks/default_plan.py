@@ -19,13 +19,14 @@ import pandas as pd
 import torch
 
 import flce
-from benchmarks.natural import TUNED_ON, UNSEEN, banks, by_column
+from benchmarks.natural import TUNED_ON, UNSEEN
 from flce.core.game import BatchGame
 from flce.core.shares import pot_shares
 from flce.core.valuation import Valuation
 from flce.data.federation import Deal, Federation, Samples
 from flce.estimators.semivalues import shapley
 from flce.estimators.subsets import all_coalitions
+from flce.pipelines.studies.natural import banks, by_column
 from flce.rounds.trained import TrainedHistory
 from flce.settings import Settings
 from flce.sources.open import open_source

@@ -17,9 +17,9 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 import flce
-from benchmarks.live import as_cells
-from benchmarks.natural import TUNED_ON, impact
+from benchmarks.natural import TUNED_ON
 from flce.audit.payouts import shares_of
+from flce.pipelines.studies.natural import as_cells, impact
 
 UTILITIES = ("accuracy", "balanced-accuracy", "log-loss", "brier", "auc", "average-precision")
 RARE_SHARES = (0.06, 0.12, 0.2, 0.3, 0.45)

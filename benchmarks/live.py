@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import flce
 from benchmarks.fixed_work import estimate
@@ -18,8 +17,8 @@ from flce.audit.payouts import shares_of
 from flce.core.tasks import METRICS
 from flce.data.builtin.catalogue import dataset_config
 from flce.data.builtin.tables import builtin_table
-from flce.data.columns.inference import Variable
 from flce.data.split.partition import partition as deal_rows
+from flce.pipelines.studies.natural import as_cells
 
 FEDERATIONS: dict[str, tuple[str, str | None, int]] = {
     "heart": ("heart", None, 4),
@@ -33,20 +32,6 @@ FEDERATIONS: dict[str, tuple[str, str | None, int]] = {
 }
 """The data set, its partition and the number of clients."""
 SEEDS = 5
-
-
-def as_cells(dataset: str) -> pd.DataFrame:
-    """Return a built-in table as a site's file would hold it, with the target in the column y."""
-
-    def cells(variable: Variable) -> Any:
-        if variable.kind == "number":
-            return variable.values
-        return np.array([*(f"is {level}" for level in variable.levels), ""])[variable.values]
-
-    table = builtin_table(dataset)
-    return pd.DataFrame(
-        {v.name: cells(v) for v in table.features if v.kind != "ignored"} | {"y": cells(table.target)}
-    )
 
 
 def write_clients(folder: Path, dataset: str, partition: str | None, n_clients: int, seed: int) -> list[Path]:

@@ -8,10 +8,11 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.cheating_live import InProcess, write
 from benchmarks.fixed_work import estimate
-from benchmarks.live import as_cells, reading
+from benchmarks.live import reading
 from flce.live.connect import open_live
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.site import Site
+from flce.pipelines.studies.natural import as_cells
 from flce.training.execution import Execution
 
 CLIENTS = 8

@@ -8,15 +8,16 @@ import pandas as pd
 from xgboost import XGBClassifier
 
 import flce
-from benchmarks import natural
+from benchmarks.natural import UNSEEN, heart
 from flce.core.progress import quietly
 from flce.core.shares import pot_shares
+from flce.pipelines.studies.natural import banks, by_column
 
 FEDERATIONS = {
-    "heart": natural.heart,
-    "banks by job": natural.banks,
-    "Adult by employer": lambda: natural.by_column("adult", "workclass", 4, 0.25),
-    "wine by colour": lambda: natural.UNSEEN["wine by colour"]().assign(y=lambda t: t.y.astype(float) > 5),
+    "heart": heart,
+    "banks by job": banks,
+    "Adult by employer": lambda: by_column("adult", "workclass", 4, 0.25),
+    "wine by colour": lambda: UNSEEN["wine by colour"]().assign(y=lambda t: t.y.astype(float) > 5),
 }
 POOLED = {"model": XGBClassifier(n_estimators=20, n_jobs=1), "model_input": "encoded"}
 MODELS: dict[str, dict[str, Any]] = {

@@ -1,4 +1,4 @@
-description: Each method's payouts against exact retraining, on federations with a planted truth.
+description: Each method's payouts against exact retraining, on planted and natural federations.
 design: ground-truth
 conventions: suite
 seeds: 5
@@ -26,6 +26,9 @@ datasets:
   - banking77+twins
   - heart+sites
   - tcga-brca+sites
+  - impact+sites
+  - bank-jobs+sites
+  - adult-employers+sites
 variants:
   - shapley
   - banzhaf

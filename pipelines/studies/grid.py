@@ -29,7 +29,7 @@ from flce.pipelines.settings.values import take
 from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design, with_conventions
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
-from flce.pipelines.studies.suite import plant
+from flce.pipelines.studies.suite import identity, plant
 from flce.settings import Settings
 from flce.sources.open import clients_of, with_default_utility
 from flce.training.execution import Execution
@@ -86,13 +86,15 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
         federation = plant(planted, 0)[0] if planted else load_federation(whole, 0)
         federation = with_conventions(federation, conventions)
         name, content, unreadable = federation.name, _content(federation, whole), ""
+        drawn_from = identity(planted) if planted else []
     except InputError as error:
         if not (whole.dataset or planted):
             raise
         # The other data sets go on.
         federation, name, content, unreadable = None, whole.dataset or planted, None, str(error)
+        drawn_from = [name]
     machine = is_timed(study.design) and _machine(take(study.settings, Execution))
-    context = digest(content, metadata.version("flce"), design.VERSION, machine, *[planted] * bool(planted))
+    context = digest(content, metadata.version("flce"), design.VERSION, machine, *drawn_from)
     unused = SPLITTING if whole.resolved().clients is None else ()
     if any(key in unused for key in (*study.settings, *study.vary)):
         log.info("%s comes with its own clients, so it is not split as the study says.", name)

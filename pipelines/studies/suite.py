@@ -1,4 +1,4 @@
-"""Small federations with a planted truth. One is named DATA+PLANTING, such as `adult+noisy-labels`."""
+"""Small federations, planted or natural. One is named DATA+PLANTING, such as `adult+noisy-labels`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flce.core.errors import InputError, choose
+from flce.core.errors import choose
 from flce.core.paths import data_dir
 from flce.data.builtin.catalogue import DATASETS, IMAGE_DATASETS, dataset_config
 from flce.data.federation import Federation, Samples, join_rows
 from flce.data.load.federation import load_dataset
 from flce.data.split.sampling import generator
-from flce.pipelines.studies.planting import PLANTINGS, Planted
+from flce.data.tables.load import load_table
+from flce.pipelines.studies.natural import banks, employers, impact, read_placed
+from flce.pipelines.studies.planting import N_CLIENTS, PLANTINGS, Planted
 
 MOST_ROWS = 3_200
 TEST_SHARE = 0.25
@@ -35,12 +37,22 @@ def plant(name: str, seed: int) -> tuple[Federation, Planted]:
     return _plant(name, seed, data_dir())
 
 
+def identity(name: str) -> list[str]:
+    """Return what fixes a federation under every seed, beside the rows that it has under the first."""
+    whole = _load(name.partition("+")[0], data_dir())
+    return [name, whole.digest] if len(whole.clients) > N_CLIENTS else [name]
+
+
 @lru_cache(maxsize=2)
 def _plant(name: str, seed: int, folder: Path) -> tuple[Federation, Planted]:
     data, _, planting = name.partition("+")
     whole, rng = _load(data, folder), generator(seed, _STREAM, *name.encode())
+    sites = list(whole.clients)
+    if len(sites) > N_CLIENTS:  # Every coalition is retrained, so each seed draws a few of the sites.
+        sites = sorted(rng.choice(sites, N_CLIENTS, replace=False).tolist())
     kept, held = {}, []
-    for client, rows in whole.clients.items():
+    for client in sites:
+        rows = whole.clients[client]
         test, training = np.split(rng.permutation(len(rows)), [round(TEST_SHARE * len(rows))])
         kept[client] = rows.take(training)
         held.append(rows.take(test))
@@ -53,7 +65,7 @@ def _plant(name: str, seed: int, folder: Path) -> tuple[Federation, Planted]:
 
 @lru_cache(maxsize=16)
 def _load(data: str, folder: Path) -> Federation:
-    """Return at most `MOST_ROWS` rows, by their own clients or under one name, with no test set."""
+    """Return the rows to draw from, by their own clients or under one name, with no test set."""
     if data in OWN_DATA:
         return OWN_DATA[data](folder)
     if dataset_config(data).clients is None:
@@ -79,7 +91,9 @@ def _banking77(folder: Path) -> Federation:
     """A bank's customers' questions (Casanueva et al., 2020): every seventh of the 77 intents, embedded."""
     from flce.data.columns.embedders import find_embedder, tidy_text
 
-    table = _read(folder / "banking77" / "train.csv", "PolyAI-LDN/task-specific-datasets", "text", "category")
+    table = read_placed(
+        folder / "banking77" / "train.csv", "PolyAI-LDN/task-specific-datasets", "text", "category"
+    )
     intents = sorted(table.category.unique())
     intents = intents[:: max(1, len(intents) // TEXT_CLASSES)]
     table = table[table.category.isin(intents)]
@@ -92,27 +106,30 @@ def _tcga_brca(folder: Path) -> Federation:
     """Survival after breast cancer in six regions, as FLamby splits it."""
     from flce.data.arrays.load import load_arrays
 
-    table = _read(folder / "tcga-brca" / "brca.csv", "owkin/FLamby", "age_at_index", "T", "E", "region")
+    table = read_placed(folder / "tcga-brca" / "brca.csv", "owkin/FLamby", "age_at_index", "T", "E", "region")
     table["age_at_index"] = (table.age_at_index - 60) / 15  # The other features are 0 or 1.
     features = table.drop(columns=["T", "E", "region", "split", "pid"], errors="ignore")
     clients = {
         str(region): (features.loc[rows.index], (rows["T"], rows["E"]))
         for region, rows in table.groupby("region")
     }
-    return replace(load_arrays(clients, task="survival", hold_out=False), defaults={"rounds": 10})
+    # The regions do differ: nearly all patients of one are Asian, and hardly any of the others.
+    loaded = load_arrays(clients, task="survival", hold_out=False, as_is=True)
+    return replace(loaded, defaults={"rounds": 10})
 
 
-def _read(path: Path, repository: str, *columns: str) -> pd.DataFrame:
-    try:
-        table = pd.read_csv(path)
-    except (OSError, ValueError):
-        table = pd.DataFrame()
-    if not {*columns} <= {*table.columns}:
-        raise InputError(
-            f"Put a table with the columns {', '.join(columns)} at {path} (FLCE_DATA_DIR sets the data "
-            f"folder). The data are on GitHub, in {repository}."
-        )
-    return table
+def _natural(table: pd.DataFrame) -> Federation:
+    """Keep so many rows that the sites of one federation have at most `MOST_ROWS` on average."""
+    most = MOST_ROWS * max(table.site.nunique(), N_CLIENTS) // N_CLIENTS
+    table = table.assign(site=table.site.astype(str).str.removeprefix("is "))
+    loaded = load_table(table, target="y", client_column="site", hold_out=False, max_rows=most)
+    return Federation(loaded.clients, None, loaded.task, loaded.classes)
 
 
-OWN_DATA: dict[str, Callable[[Path], Federation]] = {"banking77": _banking77, "tcga-brca": _tcga_brca}
+OWN_DATA: dict[str, Callable[[Path], Federation]] = {
+    "banking77": _banking77,
+    "tcga-brca": _tcga_brca,
+    "impact": lambda _: _natural(impact()),
+    "bank-jobs": lambda _: _natural(banks()),
+    "adult-employers": lambda _: _natural(employers()),
+}

@@ -166,7 +166,7 @@ def test_label_skew_passes(seed):
 
 
 def test_impacts_studies_pass(shared):
-    from benchmarks.natural import impact
+    from flce.pipelines.studies.natural import impact
 
     assert len(flce.load_table(impact(), target="y", client_column="site").names) == 15
 
