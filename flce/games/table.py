@@ -27,7 +27,7 @@ PREVIEW_ROWS = 5_000
 
 def read_utilities(
     source: str | Path | Mapping[Any, float], *, encoding: str = "utf-8", decimal: str | None = None
-) -> Game:
+) -> "TableGame":
     """Return the game in a table with the columns `coalition` and `utility`, or in a mapping.
 
     A coalition is its members' names joined by `+`; a mapping's keys may also be tuples or frozensets of

@@ -1,6 +1,7 @@
 """The folder of --output: what may be written there, and replacing its result whole or not at all."""
 
 import csv
+import json
 import re
 import shutil
 from collections.abc import Iterable
@@ -13,6 +14,8 @@ from flce.core.folders import refuse_booked, replacing_files, restore_interrupte
 from flce.estimators.catalogue import method_names
 
 VALUATION, LEADERBOARD, STANDINGS = "valuation.json", "leaderboard.csv", "standings.csv"
+GAMES_FOLDER, GAMES = "utilities", "games.json"
+"""Where a study keeps its utility tables, and their index. Only new tables replace them."""
 RESULT_FILES = (
     *("contributions.csv", "utilities.csv", "by_round.csv", "columns.csv", "contributions.png"),
     *("learning_curve.png", "report.html", "payouts.csv", "payouts.xlsx", "audit.json", "utilities.parquet"),
@@ -27,6 +30,7 @@ COMPANIONS = {
         *("rows.csv", "scores.csv", "summary.csv", "curves.csv", "differences.csv", "early_differences.csv"),
         *("federations.csv", "medians.csv", "noise.csv", "pairs.csv", "distances.csv", "times.csv"),
         *("removal.png", "differences.png", "fedrandom.png", "changes.png", "pairs.png", "times.png"),
+        *("plantings.csv", "groups.csv", "group_differences.csv", "misallocated.png"),
     ),
 }
 """The file that marks each kind of result, and the files that belong with it."""
@@ -95,6 +99,16 @@ def _method_folders(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if path.name in methods and path.is_dir()]
 
 
+def _tables_in(folder: Path) -> list[Path]:
+    """Return the utility tables that a study's index lists."""
+    try:
+        return [
+            folder / Path(game["file"]).name for game in json.loads((folder / GAMES).read_bytes())["games"]
+        ]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+
+
 def replace_result(source: Path, output: Path, *, adding: bool = False) -> None:
     """In one step, copy the files of `source` into `output` and remove the result that they replace.
 
@@ -104,6 +118,8 @@ def replace_result(source: Path, output: Path, *, adding: bool = False) -> None:
     with replacing_files(output) as (new, earlier):
         for name in names:
             shutil.copyfile(source / name, with_parents(new / name))
+        if Path(GAMES_FOLDER, GAMES) in names:
+            earlier += _tables_in(output / GAMES_FOLDER)
         marks = [output / name for name in names if name.name in COMPANIONS]
         methods = _method_folders(output) if output / LEADERBOARD in marks else []
         for mark in dict.fromkeys([*marks, *(folder / VALUATION for folder in methods)]):

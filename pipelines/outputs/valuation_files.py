@@ -1,6 +1,7 @@
 """The files of a valuation, which go to MLflow and to --output alike."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +25,9 @@ def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> 
     """Write the tables and charts that follow from the record alone."""
     write_csv(valuation.to_frame().reset_index(), folder / "contributions.csv")
     preview = utility_table(valuation).slice(0, PREVIEW_ROWS).to_pandas()
-    members = preview.pop("members")
-    preview.insert(0, "coalition", members.map("+".join))
     if "round" in preview:  # Round 0 stands for the game of all rounds.
         preview.loc[preview["round"] > 0, "round"] += round_numbers(valuation, 1).start - 1
-    if not all(as_text(name) == name and reads_back(name) for name in valuation.contributions):
-        preview[EXACT_MEMBERS] = [json.dumps(list(names), ensure_ascii=False) for names in members]
-    write_csv(preview, folder / "utilities.csv")
+    write_utilities(preview, valuation.contributions, folder / "utilities.csv")
     if (by_round := valuation.record.by_round) is not None:
         frame = pd.DataFrame(by_round, round_numbers(valuation, len(by_round)), list(valuation.contributions))
         tidy = frame.stack().rename_axis(["round", "client"]).reset_index(name="contribution")
@@ -45,6 +42,15 @@ def write_views(valuation: Valuation, folder: Path, *, figures: bool = True) -> 
             rounds = [number - 1 for number in round_numbers(valuation, len(scores))]  # From the start.
             curve = draw_learning_curve(rounds, scores, valuation.utility, is_negated(valuation.utility))
             curve.savefig(folder / "learning_curve.png")
+
+
+def write_utilities(table: pd.DataFrame, clients: Iterable[str], path: Path) -> None:
+    """Write a table whose column `members` holds lists of clients, so that `read_utilities` can read it."""
+    members, table = table["members"], table.drop(columns="members")
+    table.insert(0, "coalition", members.map("+".join))
+    if not all(as_text(name) == name and reads_back(name) for name in clients):
+        table[EXACT_MEMBERS] = [json.dumps(list(names), ensure_ascii=False) for names in members]
+    write_csv(table, path)
 
 
 def round_numbers(valuation: Valuation, count: int) -> range:

@@ -112,7 +112,8 @@ def benchmark(
         study: A bundled study's name, or a YAML file.
         variants: Some of the study's variants, or other methods as names, `module:function` or functions.
         output: The study's tables and figures go to a folder of its name in here.
-        settings: The other options of `flce benchmark`, such as `dataset`, `seeds` and `rounds`.
+        settings: The other options of `flce benchmark`, such as `dataset`, `seeds` and `rounds`. With
+            `utilities`, the folder of an earlier ground-truth study, nothing is trained.
     """
     known = {*Selection.model_fields, *DataSettings.model_fields, *Settings.model_fields}
     _check_names(settings, known - {"seed", "repeats", "method", "method_options"})

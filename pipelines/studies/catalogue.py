@@ -5,6 +5,7 @@ A design is a module with:
 - `measure(cell, *, option=default)`, which returns a cell's rows as plain values and writes nothing;
 - `report(rows, study)`, which returns its `Findings`: the headline results, tables and figures;
 - `VERSION`, to be raised whenever `measure` would return something else;
+- `tabulate(study, done)`, if it can return its cells' games, and `measure` then takes cells with those;
 - `TIMED = True` if its rows are timings, and so depend on the machine.
 """
 

@@ -13,6 +13,7 @@ from flce.data.federation import Federation
 from flce.data.load.federation import load_federation
 from flce.data.load.settings import DataSettings
 from flce.pipelines.studies.catalogue import DESIGNS
+from flce.pipelines.studies.saved_games import SavedGame
 from flce.pipelines.studies.study import ATTACKING
 from flce.pipelines.studies.suite import plant
 from flce.settings import Settings
@@ -44,6 +45,8 @@ class Cell:
     """The name of a federation of the suite, which then stands in place of `data`."""
     conventions: dict[str, Any] = field(default_factory=dict)
     """Defaults that the study adds to those of the data."""
+    saved: SavedGame | None = field(default=None, compare=False)
+    """A utility table, which then stands in place of the data and the training. `context` covers it."""
     resume: bool = field(default=True, compare=False)
     """Whether it may read parts of its result that were stored before."""
 
@@ -80,7 +83,9 @@ class Cell:
 
     def runner(self, **changes: Any) -> MethodRunner:
         """Open the cell's game under changed settings. Another seed leaves the clients' data as it is."""
-        return MethodRunner(self.federation(), self.settings.replace(**changes))
+        return MethodRunner(
+            self.saved.game if self.saved else self.federation(), self.settings.replace(**changes)
+        )
 
     def value(self, **changes: Any) -> Valuation:
         return run_method(self.runner(**changes))

@@ -104,9 +104,9 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
         for variant, own in (study.variants or {"": {}}).items():
             values = source | study.settings | dict(zip(study.vary, point, strict=True)) | own
             values = {key: value for key, value in values.items() if key not in unused}
-            data, settings = take(values, DataSettings), _checked(values, allowed_model)
+            data, settings = take(values, DataSettings), checked_settings(values, allowed_model)
             own_code = _check_own_code(settings, federation) if federation else ""
-            if plug_ins := _plug_in_digests(data, settings, options):
+            if plug_ins := plug_in_digests(data, settings, options):
                 own_code = digest(own_code, plug_ins)
             if study.design == "attack" and data.attack is None:
                 raise InputError("The design `attack` needs an attack. Set or vary `attack`.")
@@ -149,7 +149,7 @@ def _check_own_code(settings: Settings, federation: Federation) -> str:
     return job.fingerprint(federation.test and federation.test.digest)
 
 
-def _plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, Any]) -> list[str]:
+def plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, Any]) -> list[str]:
     """Digest the code of each plug-in that a cell runs, so that an edited one is not resumed."""
     strategies = [settings.strategy, *options.get("others", ())]  # The design fedrandom runs more of them.
     chosen: list[tuple[plugins.PluginKind, Any, Container[Any]]] = [
@@ -171,7 +171,7 @@ def _machine(execution: Execution) -> list[Any]:
     return [platform.node(), platform.machine(), os.cpu_count(), settings]
 
 
-def _checked(values: dict[str, Any], allowed_model: str | None) -> Settings:
+def checked_settings(values: dict[str, Any], allowed_model: str | None) -> Settings:
     settings = take(values, Settings)
     if settings.model != allowed_model and ":" in str(settings.model):
         raise InputError(

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,10 +20,12 @@ from flce.pipelines.settings.values import Values, take
 from flce.pipelines.studies.cell import Cell, load_design
 from flce.pipelines.studies.grid import expand
 from flce.pipelines.studies.panels import Findings
+from flce.pipelines.studies.saved_games import SavedGame, load_games, save_games
 from flce.pipelines.studies.scheduling import run_cells
 from flce.pipelines.studies.settings import Selection
 from flce.pipelines.studies.store import CellStore
 from flce.pipelines.studies.study import Study, find_studies
+from flce.pipelines.studies.untrained import on_saved_games
 from flce.tracking.runs import Run
 from flce.training.execution import Execution
 
@@ -39,6 +41,8 @@ class StudyResult:
     """What the cells measured."""
     findings: Findings | None
     """None if every cell failed."""
+    games: Sequence[SavedGame] = ()
+    """The utility tables that were trained for it, if its design keeps them."""
 
     @property
     def counts(self) -> dict[str, int]:
@@ -62,6 +66,9 @@ def plan_studies(
         raise InputError("Give only one of --dataset and --data.")
     given = {k: v for k, v in values.items() if k not in {*Selection.model_fields, *Output.model_fields}}
     studies = [study.narrowed(selection, given, functions) for study in find_studies(selection.study)]
+    if selection.utilities:
+        games = load_games(selection.utilities)
+        return [on_saved_games(study, games, selection, given) for study in studies]
     return [(study, expand(study, given.get("model"))) for study in studies]
 
 
@@ -72,8 +79,11 @@ def run_study(study: Study, cells: list[Cell], values: Values, progress: Progres
     done = list(zip(cells, outcomes, strict=True))
     rows = pd.DataFrame([cell.labels | row for cell, outcome in done for row in outcome.rows])
     states = pd.DataFrame([cell.labels | {"status": o.status, "error": o.error} for cell, o in done])
-    findings = load_design(study.design).report(rows, study) if len(rows) else None
-    return StudyResult(study, states, rows, findings)
+    design = load_design(study.design)
+    findings = design.report(rows, study) if len(rows) else None
+    trained = [(cell, outcome.rows) for cell, outcome in done if outcome.rows and not cell.saved]
+    games = design.tabulate(study, trained) if hasattr(design, "tabulate") else ()
+    return StudyResult(study, states, rows, findings, games)
 
 
 def log_study(run: Run, study: Study) -> None:
@@ -86,6 +96,8 @@ def publish_study(result: StudyResult, run: Run, output: Path | None) -> None:
     run.metrics(result.counts, "cells")
     with results_folder(run, output) as folder:
         write_csv(result.cells, folder / "cells.csv")
+        if result.games:
+            save_games(result.games, folder)
         if findings := result.findings:
             for name, table in {"rows": result.rows, **findings.tables}.items():
                 write_csv(table, folder / f"{name}.csv")

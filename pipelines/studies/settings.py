@@ -29,6 +29,9 @@ class Selection(Validated):
     variants: Entries = Field(
         (), description="What to compare, as A,B: the study's variants, or other methods."
     )
+    utilities: Path | None = Field(
+        None, description="The folder of an earlier ground-truth study: use its tables, and train nothing."
+    )
     resume: bool = Field(True, description="Reuse the cells that earlier runs finished.")
     trust: Entries = Field((), description="Modules, as A,B, whose plug-ins a study's file may run.")
 

@@ -32,6 +32,14 @@ def check_name(name: str) -> None:
     choose("planting", planting, PLANTINGS)
 
 
+def group_of(name: str) -> str | None:
+    """Return whether a federation's clients are `natural` or `planted`, or None if it is not of the suite."""
+    data, _, planting = name.partition("+")
+    if planting not in PLANTINGS or data not in {*DATASETS, *OWN_DATA}:
+        return None
+    return "natural" if planting == "sites" else "planted"
+
+
 def plant(name: str, seed: int) -> tuple[Federation, Planted]:
     """Return a federation, and what is known of its clients. The seed fixes the test rows and the dealing."""
     return _plant(name, seed, data_dir())

@@ -9,8 +9,9 @@ import pytest
 import flce
 from flce.data.cheats import Cheat
 from flce.pipelines.studies import suite
-from flce.pipelines.studies.ground_truth import SEED_GAP, paired_gaps, score_cells, with_controls
+from flce.pipelines.studies.ground_truth import SEED_GAP, paired_gaps, report, score_cells, with_controls
 from flce.pipelines.studies.planting import PLANTINGS
+from flce.pipelines.studies.study import Study
 from tests.federations import make_federation
 
 
@@ -44,6 +45,47 @@ def test_no_test_row_is_a_clients():
         row.tobytes() for rows in (*federation.clients.values(), federation.test) for row in rows.features
     ]
     assert len(held) == len(set(held)) == 958
+
+
+def test_each_seed_draws_six_of_impacts_studies(monkeypatch, tmp_path):
+    """A row's age follows its number, and so gives its study away."""
+    monkeypatch.setenv("FLCE_DATA_DIR", str(tmp_path))
+    number = np.arange(600)
+    table = pd.DataFrame({"name": number % 15, "type": "RCT", "age": number / 8, "mort": number // 15 % 2})
+    (tmp_path / "impact").mkdir()
+    table.to_csv(tmp_path / "impact" / "impact.csv", index=False)
+    first, second = (suite.plant("impact+sites", seed)[0] for seed in (0, 1))
+    assert first.sizes.tolist() == [30] * 6 and len(first.test) == 60 and first.names != second.names
+    standardised = np.concatenate([rows.features[:, 0] for rows in (*first.clients.values(), first.test)])
+    ages = np.round(standardised * number.std() + number.mean()).astype(int)
+    assert sorted(ages) == [age for age in number if str(age % 15) in first.names]
+
+
+@pytest.mark.parametrize(
+    ("data", "n_sites"),
+    [("heart", 4), ("tcga-brca", 6), ("impact", 6), ("bank-jobs", 5), ("adult-employers", 6)],
+)
+def test_the_natural_federations_load(shared, data, n_sites):
+    assert len(suite.plant(f"{data}+sites", 0)[0].names) == n_sites
+
+
+def test_natural_federations_are_reported_apart():
+    """The reference pays a alone. The method pays it 90%, 70% and 40%."""
+    cell = {"seed": 0, "variant": "x", "trainings": 1, "scorings": 1, "cold_seconds": 1, "role": ""}
+    rows = pd.concat(
+        pd.DataFrame({"client": ["a", "b"], "contribution": [paid, 1 - paid], "reference": [1, 0]}).assign(
+            dataset=name, rows=1, quality=0, **cell
+        )
+        for name, paid in {"heart+sites": 0.9, "impact+sites": 0.7, "wine+sizes": 0.4}.items()
+    )
+    found = report(rows, Study(name="mine", design="ground-truth"))
+    assert found.headline["x"].to_dict() == pytest.approx(
+        {"misallocated": 1 / 3, "natural": 0.2, "planted": 0.6}
+    )
+    groups = found.tables["groups"].query("variant == 'x' and measure == 'misallocated'")
+    assert dict(zip(groups.group, groups.federations, strict=True)) == {"natural": 2, "planted": 1}
+    gaps = found.tables["group_differences"].query("variant == 'x' and other == 'equal pay'")
+    assert gaps.set_index("group").difference.to_dict() == pytest.approx({"natural": -0.3, "planted": 0.1})
 
 
 def test_scores_worked_by_hand():
