@@ -2,7 +2,7 @@ description: Each method's payouts against exact retraining, on planted and natu
 design: ground-truth
 conventions: suite
 seeds: 5
-first_seed: 300 # No method was tuned on these.
+first_seed: 300 # levelled-blend was chosen on 300 and 301, and no method on the later ones.
 datasets:
   - adult+sizes
   - adult+classes
