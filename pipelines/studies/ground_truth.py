@@ -18,7 +18,7 @@ from flce.core.valuation import Valuation
 from flce.pipelines.studies.cell import Cell, CellRows, run_method
 from flce.pipelines.studies.panels import Findings
 from flce.pipelines.studies.planting import Planted
-from flce.pipelines.studies.saved_games import ON_ONE_GAME, Entry, SavedGame, as_table
+from flce.pipelines.studies.saved_games import ON_ONE_GAME, GameEntry, SavedGame, as_table
 from flce.pipelines.studies.statistics import summarise, summarise_measures
 from flce.pipelines.studies.study import Study
 from flce.pipelines.studies.suite import group_of, plant
@@ -128,7 +128,7 @@ def _saved_game(cell: Cell, rows: CellRows, varied: list[str]) -> SavedGame:
         | {"utility": source.utility.name},
         "clients": clients,
     }
-    return SavedGame(Entry.parse(entry), as_table(game))
+    return SavedGame(GameEntry.parse(entry), as_table(game))
 
 
 def report(rows: pd.DataFrame, study: Study) -> Findings:

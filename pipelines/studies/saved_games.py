@@ -1,7 +1,7 @@
 """A study's utility tables on disk, so that other methods can be tried on them without training.
 
 Format 1 is a folder. Each game is a table of `coalition,utility`, as `flce estimate --utilities` reads it.
-`games.json` is `{"format": 1, "games": [...]}`, with an `Entry` for each table.
+`games.json` is `{"format": 1, "games": [...]}`, with a `GameEntry` for each table.
 """
 
 import json
@@ -43,7 +43,7 @@ class KnownClient(Validated):
     mean_row: list[float] = Field(min_length=1)
 
 
-class Entry(Validated):
+class GameEntry(Validated):
     dataset: str
     seed: int = Field(ge=0)
     varied: dict[str, str | int | float | bool]
@@ -61,7 +61,7 @@ class Entry(Validated):
 
 @dataclass(frozen=True, eq=False)
 class SavedGame:
-    entry: Entry
+    entry: GameEntry
     game: TableGame
 
     def __post_init__(self) -> None:
@@ -127,7 +127,7 @@ def _load_game(fields: Any, index: Path) -> SavedGame:
     if not isinstance(name, str) or Path(name).name != name:
         raise _damaged(index, "Each game must name a `file` beside it.")
     try:
-        entry = Entry.parse(fields)
+        entry = GameEntry.parse(fields)
     except InputError as error:
         raise _damaged(index, f"For {name}: {str(error)[:200]}") from None
     game = read_utilities(index.with_name(name), decimal=".")

@@ -117,11 +117,6 @@ class Study(Validated):
 
         `functions` holds the methods, by name, that the selected variants stand for if they come from Python.
         """
-        if name := min(settings.keys() & self.compared, default=None):
-            raise InputError(
-                f"The variants of {self.name} differ in {name}, so {as_option(name)} cannot set it. "
-                f"Choose among them with --variants: {', '.join(self.variants)}."
-            )
         for dataset in selection.dataset:
             _check_dataset(dataset)
         methods = [*method_names(), *(name for name in selection.variants if ":" in name)]
@@ -136,6 +131,11 @@ class Study(Validated):
             "variants": variants or self.variants,
         }
         study = self.model_copy(update=changes)
+        if name := min(settings.keys() & study.compared, default=None):
+            raise InputError(
+                f"The variants of {self.name} differ in {name}, so {as_option(name)} cannot set it. "
+                f"Choose among them with --variants: {', '.join(self.variants)}."
+            )
         typed_by_user = [*selection.variants, *settings.values()]
         for kind, code in study._named_code():
             if code not in typed_by_user and (module := code.partition(":")[0]) not in selection.trust:

@@ -47,7 +47,7 @@ def on_saved_games(
         code = plug_in_digests(data, settings, {})
         for saved in games:
             entry, context = saved.entry, digest(saved.digest, version, design.VERSION, code)
-            labels = {"dataset": entry.dataset, "seed": entry.seed, **entry.varied}
+            labels: Values = {"dataset": entry.dataset, "seed": entry.seed, **entry.varied}
             labels |= {**varied, "variant": variant or settings.method}
             seeded = settings.replace(seed=entry.seed)
             cells.append(Cell(study.design, data, seeded, {}, context, labels, saved=saved))

@@ -84,6 +84,14 @@ def test_format_1_serves_a_plug_in_and_an_edit_is_noticed(benchmark, pair, impor
     assert misallocated() == pytest.approx(expected | {"shapley": 0})
 
 
+def test_a_budget_reaches_a_sampler_that_the_study_does_not_list(pair, no_charts):
+    def spend(game, budget):
+        return [budget, 1]
+
+    rows = flce.benchmark("ground-truth", variants=[spend], utilities=pair, budget=2).tables["rows"]
+    assert rows.contribution.tolist() == [2, 1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "edit", "message"),
     [
