@@ -10,10 +10,12 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocess
 # Bytecode is written on first use instead of at installation. Without it, every process starts slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick check lock
+.PHONY: demo test quick gpu check docs lock
 
 demo: $(VENV)/ready
-	$(BIN)/flce compare --config configs/demo-comparison.yaml
+	mkdir -p build/demo && cd build/demo && $(abspath $(BIN))/python ../../examples/clinics/make_files.py
+	$(BIN)/flce estimate $(foreach clinic,north south east west,--data build/demo/$(clinic).csv) \
+		--target outcome --pot "€ 10 000" --output build/demo/result
 
 test: $(VENV)/ready
 	$(PYTEST)
@@ -21,10 +23,21 @@ test: $(VENV)/ready
 quick: $(VENV)/ready
 	$(PYTEST) --quiet -m "not slow" $(TESTS)
 
+# Without a card that works, the tests would skip or pretend, and seem to pass.
+gpu: $(VENV)/ready
+	$(BIN)/python -c "import torch; torch.ones(1, device='cuda').item()"
+	$(BIN)/pytest --quiet tests/engines/test_cuda.py tests/engines/test_cuda_valuations.py
+	$(BIN)/python -m benchmarks.gpu
+
 check: $(VENV)/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
+	$(BIN)/mkdocs build
 	$(BIN)/mypy
+
+docs: $(VENV)/ready
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build
 
 # torch comes first and with its dependencies, which differ between its CPU and CUDA builds.
 # uv installs the rest ten times faster than pip. The small valuation compiles the engine for this CPU.
@@ -40,6 +53,6 @@ $(VENV)/ready: requirements-dev.txt pyproject.toml
 lock:
 	$(PYTHON) -m venv --clear build/lock
 	build/lock/bin/pip install --quiet --upgrade pip
-	build/lock/bin/pip install --quiet --no-compile torch==2.13.0 ".[adapters,dask,encoders,flare,flower,transport,trees]" --group dev
+	build/lock/bin/pip install --quiet --no-compile torch==2.13.0 ".[adapters,dask,encoders,flare,flower,privacy,transport,trees]" --group dev
 	build/lock/bin/pip freeze --all --exclude flce --exclude pip --exclude torch \
 		| grep -Ev '^(nvidia|cuda|triton)' > requirements-dev.txt

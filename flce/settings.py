@@ -1,6 +1,6 @@
 """The settings of a valuation. Each is a keyword in Python, a key in a config file and an option."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_serializer
@@ -18,7 +18,9 @@ class MethodSettings(Validated):
     """How utilities become contributions."""
 
     method: str | Callable[..., Any] = Field(
-        "auto", description="How utilities become contributions: a name, or module:function."
+        "auto",
+        description="How a client's part is worked out: shapley, leave-one-out, another of `flce list "
+        "methods`, or module:function. auto is shapley, sampled if need be.",
     )
     method_options: dict[str, Any] = Field({}, description="A parameter of the method, such as truncation.")
     budget: int | None = Field(
@@ -30,11 +32,11 @@ class MethodSettings(Validated):
         1,
         ge=1,
         le=10_000,
-        description="Average over this many seeds. Unless you give it, flce estimate plans how many.",
+        description="Average over this many seeds. flce estimate plans more, unless you give it.",
     )
     precision: Annotated[float, Field(gt=0, le=50)] | Literal["off"] | None = Field(
         None,
-        description="Have flce estimate work until every share is known to so many points of the pot. "
+        description="Work until every share is known to so many percentage points. "
         "Default: 2, within a limit of work. With off, it plans nothing: one hold-out and one seed.",
     )
     advice: bool = Field(
@@ -69,6 +71,10 @@ class Settings(Execution, MethodSettings, GameSettings, Training):
     @property
     def is_planned(self) -> bool:
         return self.precision != "off"
+
+    def unused(self, applied: Collection[str]) -> list[str]:
+        """Return the settings that were given, and have no effect."""
+        return sorted(self.model_fields_set - {*applied, *Execution.model_fields})
 
     def for_repeat(self, repeat: int) -> Self:
         return self.replace(seed=(self.seed + repeat) % 2**32)

@@ -1,7 +1,8 @@
 """The clients' data as a valuation sees it, wherever it lies and whatever model learns from it.
 
-A kind of clients subclasses `RowClients` if each holds rows of its own, and `PooledData` if all the data is
-in this process. These are the needs `OWN_ROWS` and `POOLED_DATA` of `flce/core/features.py`.
+A kind of clients subclasses `RowClients` if each holds single rows of its own, and `PooledData` if all the
+data is in this process. In `flce/core/features.py`, these are `OWN_ROWS` with `SINGLE_ROWS`, and
+`POOLED_DATA`.
 """
 
 from __future__ import annotations
@@ -18,9 +19,11 @@ from flce.core.features import SourceKind
 from flce.core.game import Profiles
 from flce.core.progress import Progress
 from flce.data.federation import Deal, Federation, Samples
+from flce.data.intake import Intake
 from flce.data.schema import Schema
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
+from flce.joint.predictor import NotStorable
 from flce.settings import Settings
 from flce.training.settings import Training
 
@@ -51,6 +54,22 @@ class Clients(ABC):
     def dealt(self, deal: Deal) -> Self:
         """Return these clients with all their rows dealt into other folds. The encoding stays as it is."""
 
+    def undivided(self) -> Self:
+        """Return these clients in one fold, with the rows that flce held out among their training rows.
+
+        So no model may be scored there. The encoding stays as it is, and the user's own test set stays out.
+        """
+        raise NotStorable("These clients cannot train a model on all their rows.")
+
+    def without(self, names: Sequence[str]) -> Self:
+        """Return the other clients. It is asked only of those that are `undivided`."""
+        raise NotStorable("These clients cannot train a model without one of them.")
+
+    @property
+    def intake(self) -> Intake:
+        """How new rows become like those of the first fold."""
+        return Intake()
+
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Return the data's `name`, `digest` and `task`, and each client's `rows`."""
@@ -66,6 +85,19 @@ class Clients(ABC):
     def n_numbers(self) -> int:
         """About how many numbers all encoded rows hold."""
         return int(max(1, sum(self.describe()["rows"].values()) * math.prod(self.schema.input_shape)))
+
+    @property
+    def has_extreme_targets(self) -> bool:
+        """Whether a few far values are known to set the scale of a regression's target."""
+        return False
+
+    def summaries(self) -> Mapping[str, Description]:
+        """Return what each site told of its table. Only kinds that offer `Need.SITES` have any."""
+        return {}
+
+    def tested_by_site(self) -> Self | None:
+        """Return these clients with each one's test rows scored apart, if it is known whose those are."""
+        return None
 
     def scheduler(self, settings: Settings, progress: Progress) -> Scheduler:
         return Scheduler(settings.scheduler, progress)
@@ -91,11 +123,6 @@ class Holder(NamedTuple):
 class RowClients(Clients):
     """Each client holds rows of its own."""
 
-    @property
-    @abstractmethod
-    def has_extreme_targets(self) -> bool:
-        """Whether a few far values set the scale of a regression's target."""
-
     @abstractmethod
     def training_rows(self) -> np.ndarray:
         """Return (folds, clients): how many rows each client trains on."""
@@ -112,19 +139,14 @@ class RowClients(Clients):
     def portion(self, parts: Mapping[str, Part]) -> Self:
         """Return clients that train on the named parts. The test rows and the encoding stay as they are."""
 
+    def without(self, names: Sequence[str]) -> Self:
+        return self.portion({name: Part((name,)) for name in self.names if name not in names})
+
     @abstractmethod
     def for_shards(
         self, owners: Mapping[str, Sequence[str]], keep_repeats: bool
     ) -> tuple[Self, dict[str, Holder]]:
         """Return the clients from which shards are cut, and the holders that their parts may name."""
-
-    def tested_by_site(self) -> Self | None:
-        """Return these clients with each one's test rows scored apart, if it is known whose those are."""
-        return None
-
-    def summaries(self) -> Mapping[str, Description]:
-        """Return what each site told of its table. Only kinds that offer `Need.SITES` have any."""
-        return {}
 
     @property
     def fewest_rows(self) -> int:
@@ -159,6 +181,13 @@ class PooledData(Clients):
     def dealt(self, deal: Deal) -> Self:
         assert self.table.dealer is not None
         return self.on(self.table.dealer(deal))
+
+    def undivided(self) -> Self:
+        return self.on(self.table.undivided() if self.table.undivided else self.table.folds[0])
+
+    @property
+    def intake(self) -> Intake:
+        return self.table.intake or Intake()
 
     def class_counts(self) -> np.ndarray | None:
         table = self.table

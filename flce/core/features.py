@@ -10,7 +10,15 @@ from typing import Literal, NamedTuple
 from flce.core.errors import InputError
 
 SourceKind = Literal[
-    "pooled", "scikit-learn", "stepwise", "live", "live stepwise", "vertical", "recording", "table"
+    "pooled",
+    "scikit-learn",
+    "stepwise",
+    "live",
+    "live stepwise",
+    "summaries",
+    "vertical",
+    "recording",
+    "table",
 ]
 """What is valued, and how."""
 
@@ -22,6 +30,7 @@ class Need(StrEnum):
     TRAINING = "models that flce trains itself"
     ROUNDS = "the rounds of a federated training"
     OWN_ROWS = "clients that each hold rows of their own"
+    SINGLE_ROWS = "single rows to choose from"
     OWN_COLUMNS = "clients that hold different columns of the same people"
     POOLED_DATA = "all the data in one place"
     SITES = "clients that answer from their own sites"
@@ -34,7 +43,7 @@ class Offer(NamedTuple):
     """What the source is, as the reason why it offers no more."""
 
 
-_ON_POOLED_DATA = {Need.COALITIONS, Need.TRAINING, Need.POOLED_DATA, Need.MOVABLE_WORK}
+_ON_POOLED_DATA = {Need.COALITIONS, Need.TRAINING, Need.SINGLE_ROWS, Need.POOLED_DATA, Need.MOVABLE_WORK}
 OFFERS: dict[SourceKind, Offer] = {
     "pooled": Offer({*_ON_POOLED_DATA, Need.OWN_ROWS, Need.ROUNDS}, "these clients hold different rows"),
     "scikit-learn": Offer(
@@ -46,12 +55,16 @@ OFFERS: dict[SourceKind, Offer] = {
         "regressions and xgboost are fitted for all coalitions at once, and send no updates to a network",
     ),
     "live": Offer(
-        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.ROUNDS, Need.SITES},
+        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.SINGLE_ROWS, Need.ROUNDS, Need.SITES},
         "live clients’ rows and training stay at their sites",
     ),
     "live stepwise": Offer(
-        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.SITES},
+        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.SINGLE_ROWS, Need.SITES},
         "live clients’ rows stay at their sites, and regressions and xgboost send no updates to a network",
+    ),
+    "summaries": Offer(
+        {Need.COALITIONS, Need.TRAINING, Need.OWN_ROWS, Need.SITES},
+        "a summary holds only sums, from which linear models are solved on the spot",
     ),
     "vertical": Offer(
         {*_ON_POOLED_DATA, Need.OWN_COLUMNS},
@@ -86,7 +99,7 @@ FEATURES = {
     ),
     "shards": Feature(
         "shard-shapley",
-        (Need.OWN_ROWS,),
+        (Need.OWN_ROWS, Need.SINGLE_ROWS),
         "Choose another method, and say which names belong together with --owner.",
     ),
     "update utilities": Feature(
@@ -106,21 +119,23 @@ FEATURES = {
         "A scikit-learn model", (Need.POOLED_DATA,), "Use mlp or a torch model, or value pooled --data."
     ),
     "stepwise models": Feature(
-        "A built-in regression, or xgboost", (Need.OWN_ROWS,), "Use mlp, or a model of your own."
+        "A regression that is fitted step by step, or xgboost",
+        (Need.OWN_ROWS, Need.SINGLE_ROWS),
+        "Leave out --model.",
     ),
     "repeats": Feature("--repeats", (), setting="repeats"),
     "owners": Feature("--owner", (), setting="owners"),
-    "folds": Feature("--folds", (Need.TRAINING,), setting="folds"),
-    "groups": Feature("--group", (Need.TRAINING,), setting="group"),
-    "latest": Feature("--latest", (Need.TRAINING,), setting="latest"),
-    "slices": Feature("--explain-by", (Need.TRAINING,), setting="explain_by"),
-    "site tests": Feature("--weighting", (Need.OWN_ROWS,), setting="weighting"),
-    "more data": Feature("--more-data", (Need.OWN_ROWS,), setting="more_data"),
+    "folds": Feature("--folds", (Need.TRAINING, Need.SINGLE_ROWS), setting="folds"),
+    "groups": Feature("--group", (Need.TRAINING, Need.SINGLE_ROWS), setting="group"),
+    "latest": Feature("--latest", (Need.TRAINING, Need.SINGLE_ROWS), setting="latest"),
+    "slices": Feature("--explain-by", (Need.TRAINING, Need.SINGLE_ROWS), setting="explain_by"),
+    "site tests": Feature("--weighting", (Need.OWN_ROWS, Need.SINGLE_ROWS), setting="weighting"),
+    "more data": Feature("--more-data", (Need.OWN_ROWS, Need.SINGLE_ROWS), setting="more_data"),
+    "attacks": Feature("--attack", (Need.OWN_ROWS, Need.SINGLE_ROWS), setting="attack"),
     "applicants": Feature("--applicant", (Need.COALITIONS,), setting="applicant"),
-    "attacks": Feature("--attack", (Need.OWN_ROWS,), setting="attack"),
     "update attacks": Feature(
         "An attack on the updates",
-        (Need.OWN_ROWS, Need.ROUNDS),
+        (Need.OWN_ROWS, Need.SINGLE_ROWS, Need.ROUNDS),
         "Choose an attack on the rows, or a torch model.",
     ),
     "tuning": Feature(

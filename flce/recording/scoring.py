@@ -11,8 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flce.core.clock import clock
 from flce.core.digests import digest
 from flce.core.errors import InputError
+from flce.core.memory import Halving
 from flce.core.options import describe
 from flce.core.tasks import Task
 from flce.core.user_code import blame
@@ -20,6 +22,8 @@ from flce.data.columns.task_guess import guess_task
 from flce.data.federation import Federation, Samples
 from flce.data.schema import EXAMPLE_ROWS
 from flce.federated.scorer import RunnableModel, Scorer
+from flce.joint.networks import NetworkPredictor, recipe_of
+from flce.joint.predictor import NotStorable, Predictor
 from flce.models.catalogue import factory_arguments, model_factory
 from flce.models.feeding import FEED
 from flce.models.fingerprint import code_digest
@@ -69,6 +73,11 @@ class RecordingScorer(Scorer):
 
     def _score(self, params: Tensor) -> np.ndarray:
         raise InputError(self.why_unscored)
+
+    def predictor(self, params: Tensor) -> Predictor:
+        raise NotStorable(
+            "A recording holds weights, but not the torch model that they are for. Add --model."
+        )
 
 
 class FunctionScorer(RecordingScorer):
@@ -135,7 +144,8 @@ class TorchScorer(RecordingScorer):
         self._read = output_reader(model, tested.schema)
         code = code_digest(model)
         self._check_unrecorded(model, lambda: _build(training, federation, seed=1), torch.tensor(example))
-        self._model, self._device = model.to(device), device
+        self._model, self._device, self._training = model.to(device), device, training
+        self._schema_as_built = federation.schema
         arrays = model_arrays(self._model)
         self._tensors = [arrays[name] for name in self._names]
         self.buffers = [not isinstance(tensor, nn.Parameter) for tensor in self._tensors]
@@ -145,6 +155,10 @@ class TorchScorer(RecordingScorer):
         own = make_metric(training.metric, tested.schema)
         self._use(ServerTestSet(tested.schema, tested.test, own))
         self.digest = digest(code, tested.digest, [own.fingerprint] if own else [])
+        self._groups = Halving("scoring models", "Use fewer test rows or a smaller model.")
+        if device.type == "cuda":  # This loads the GPU's kernels, and shows that the model runs there.
+            with clock.stopped():
+                self._score(torch.tensor(initial)[None])
 
     def score_in_detail(self, params: Tensor, metric: int) -> np.ndarray:
         return self._in_groups(params, self.test_set.only(metric).score)[..., metric]
@@ -161,19 +175,14 @@ class TorchScorer(RecordingScorer):
     def runnable_model(self) -> RunnableModel:
         return RunnableModel(self._model, self._tensors, self._run)
 
+    @torch.no_grad()
+    def predictor(self, params: Tensor) -> Predictor:
+        recipe = recipe_of(self._training, self._schema_as_built, seed=0) | {"marks_padding": True}
+        self._load(params)
+        return NetworkPredictor(copy.deepcopy(self._model).cpu(), self.test_set.schema, recipe)
+
     def _run(self, model: nn.Module, rows: Tensor) -> Tensor:
-        """A Hugging Face model is told which tokens are padding, as it is in training."""
-        config = getattr(model, "config", None)
-        if (
-            self._feed.keeps_integers
-            and hasattr(model, "get_input_embeddings")
-            and (pad := getattr(config, "pad_token_id", None)) is not None
-        ):
-            tokens = rows != pad  # Some models pad with a token that also occurs within a text.
-            mask = (tokens.cumsum(1) > 0) & (tokens.flip(1).cumsum(1).flip(1) > 0)
-            feed = replace(self._feed, style="keywords")
-            return self._read(feed.call(model, {"input_ids": rows, "attention_mask": mask.long()}))
-        return self._read(self._feed.call(model, self._feed.typed(rows)))
+        return self._read(self._feed.call_marking_padding(model, rows))
 
     @torch.no_grad()
     def _check_unrecorded(self, model: nn.Module, build_again: Callable[[], nn.Module], rows: Tensor) -> None:
@@ -214,11 +223,18 @@ class TorchScorer(RecordingScorer):
     @torch.no_grad()
     def _in_groups(self, params: Tensor, score: Callable[[Tensor], np.ndarray]) -> np.ndarray:
         size = max(1, 2**21 // (self.test_set.targets.n_rows * self.test_set.schema.n_outputs))
+
+        def score_group(part: slice) -> np.ndarray:
+            return score(torch.stack([self._predict(model) for model in params[part]]))
+
         with self.limit_threads(), seeded(0, self._device), blame("The model's forward"):
-            groups = (torch.stack([self._predict(model) for model in part]) for part in params.split(size))
-            return np.concatenate([score(outputs) for outputs in groups])
+            return np.concatenate(list(self._groups.parts(len(params), score_group, size)))
 
     def _predict(self, params: Tensor) -> Tensor:
+        self._load(params)
+        return torch.cat([self._run(self._model, batch) for batch in self._features])
+
+    def _load(self, params: Tensor) -> None:
         pieces = params.to(self._device).split([tensor.numel() for tensor in self._tensors])
         self._check_ties(pieces)
         for i, (tensor, piece) in enumerate(zip(self._tensors, pieces, strict=True)):
@@ -227,7 +243,6 @@ class TorchScorer(RecordingScorer):
                 unchanged = torch.isclose(values, self._exact[i].float(), rtol=1e-6, atol=0)
                 values = torch.where(unchanged, self._exact[i], values.to(tensor.dtype))
             tensor.copy_(values)
-        return torch.cat([self._run(self._model, batch) for batch in self._features])
 
     def _check_ties(self, pieces: tuple[Tensor, ...]) -> None:
         for first, second in self._ties:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from flce.core.progress import Progress, each_message_once, quietly
+from flce.core.progress import Progress, each_message_once, leaving_out, quietly
 from flce.core.valuation import Valuation
+from flce.estimators.sampling.intervals import ONE_SAMPLE
 from flce.settings import Settings
 from flce.sources.source import Source
-from flce.training.execution import Execution
-from flce.valuing.advice.adviser import Adviser
+from flce.valuing.adviser import Adviser
 from flce.valuing.plan import make_plan
 from flce.valuing.precision import value_to_precision
 from flce.valuing.repeats import Repeats
@@ -38,11 +38,14 @@ def value_repeats(
 
     def value(count: int, budget: int | None) -> Valuation:
         runs, options = done[budget], settings.method_options
-        runs += repeats.run(range(len(runs), count), settings.method, budget, options, settings.seed, beside)
+        with leaving_out(*[ONE_SAMPLE] * (count > 1)):  # Each seed is another sample.
+            runs += repeats.run(
+                range(len(runs), count), settings.method, budget, options, settings.seed, beside
+            )
         return repeats.conclude(runs)
 
     valuation = value_to_precision(value, plan) if plan else value(settings.repeats, settings.budget)
-    for name in sorted(given.model_fields_set - valuation.settings.keys() - Execution.model_fields.keys()):
+    for name in given.unused(valuation.settings):
         log.warning("The setting %s had no effect on this valuation.", name)
     repeats.first.check_training(valuation)
     repeats.first.unload()

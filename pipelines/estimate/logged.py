@@ -55,7 +55,7 @@ def plain_settings(valuation: Valuation) -> Values:
 def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
     """Return the settings that open the result's source again, from the verifier's options and the result."""
     logged = _logged(valuation)
-    is_live = offers(valuation.kind, Need.SITES)
+    is_live = all(offers(valuation.kind, need) for need in (Need.SITES, Need.SINGLE_ROWS))  # Not summaries.
     if is_live and not values.get("live"):
         raise InputError("This result was computed by live clients. Reach them again with --live.")
     for name in () if is_live else SOURCES:
@@ -81,7 +81,8 @@ def settings_to_reopen(valuation: Valuation, values: Values) -> Values:
             "--encoder."
         )
     settings = plain_settings(valuation)
-    if values.get("data") or is_live:  # The data are only compared with the result, whatever they hold.
+    # The data are only compared with the result, whatever they hold.
+    if values.get("data") or values.get("summary") or is_live:
         settings["as_is"] = ["all"]
     if "encoding_from" in logged and "encoding_from" not in values:
         if not Path(values.get("result") or "", "encoding.json").is_file():

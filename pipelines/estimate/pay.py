@@ -1,6 +1,6 @@
 """From a valuation and its screening to payouts. Every command and call that pays comes through `pay`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 
 from flce.audit.detectors.findings import Screening
@@ -11,6 +11,7 @@ from flce.audit.verify.replay import traits
 from flce.core.errors import InputError
 from flce.core.progress import Progress
 from flce.core.valuation import Valuation
+from flce.pipelines.estimate.keeping import KeptModel
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.settings import PayoutSettings
 from flce.sources.open import open_source
@@ -24,6 +25,7 @@ class PaidResult:
     settings: PayoutSettings
     inputs: Inputs | None = None
     """What was valued, if it is at hand."""
+    model: KeptModel = field(default_factory=KeptModel)
 
 
 def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSettings, facts: Audit) -> Audit:
@@ -53,7 +55,7 @@ def pay(valuation: Valuation, screening: Screening | None, settings: PayoutSetti
 def pay_as_asked(
     valuation: Valuation, screening: Screening | None, settings: PayoutSettings, facts: Audit
 ) -> Audit:
-    """Pay by the user's own settings, and note the choice. A comparison withholds nothing, but unasked."""
+    """Pay, and record whether the user declined withholding. A comparison leaves the user no such choice."""
     noted = facts.model_copy(update={"withholding_declined": not settings.withhold_flagged})
     return pay(valuation, screening, settings, noted)
 

@@ -73,7 +73,9 @@ def ask(transport, message=b"abc", timeout=30, most_bytes=100):
 
 
 @pytest.mark.slow
-def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_statements(address, monkeypatch):
+def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_statements(
+    address, monkeypatch, keeping
+):
     files, lock, answer = write_files(sizes={"north": 90, "south": 60}), threading.Lock(), Site.answer
 
     def in_turn(site, message):
@@ -84,7 +86,7 @@ def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_stateme
         while not Path(f"consortium/invitations/{site}.json").exists():
             time.sleep(0.05)
         given = {"invitation": f"consortium/invitations/{site}.json", "data": f"{site}.csv", "threads": 1}
-        return run_site(given | {"approve": invitation(site).digest}, ask=None)
+        return run_site(given, ask=lambda *_: True)
 
     monkeypatch.setattr(Site, "answer", in_turn)
     line = f"serve --address {address} --site north --site south --target y --rounds 3 --lr 0.05 --threads 1"
@@ -92,6 +94,7 @@ def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_stateme
         screens = [threads.submit(join, site) for site in SITES]
         assert run(f"{line} --pot 100 --no-tracking --timeout 60".split()) == 0
     audit, valuation = (json.loads(Path(f"result/{n}.json").read_text()) for n in ("audit", "valuation"))
+    assert audit["model"]["rows"] == {"north": 90, "south": 60} and Path("result/model/MLmodel").exists()
     rehearsal = meet(files, {site: {"min_label_rows": 5} for site in SITES})
     assert (
         valuation["contributions"] == flce.estimate(rehearsal, rounds=3, lr=0.05, cache=False).contributions
@@ -100,6 +103,10 @@ def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_stateme
         (page,) = (path.read_text() for path in Path().glob(f"statement-{site}--{audit['issued']}--*.html"))
         assert audit["fingerprint"] in page and audit["fingerprint"] in screen.result()
         assert audit["payouts"][site] in page and other not in page
+    with ThreadPoolExecutor() as threads:
+        screens = [threads.submit(join, site) for site in SITES]
+        assert run(["verify", "result", "--live", "flower", "--timeout", "60"]) == 0
+    assert all("no statement" in screen.result() for screen in screens)
     private = [*Path("consortium").rglob("*"), *Path("data/flce/keys").iterdir(), Path("north.sent.jsonl")]
     assert not [path for path in private if path.stat().st_mode & 0o077]
     assert not [*Path("cache").rglob("replies/*")]

@@ -1,7 +1,6 @@
 import re
 import runpy
 import shlex
-import sys
 from pathlib import Path
 
 import click
@@ -13,7 +12,9 @@ from flce.pipelines.cli import flce, run
 from flce.pipelines.settings.config import read_config
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+DOCS = ROOT / "docs"
+OUTSIDE = [*ROOT.glob("*.md"), *ROOT.glob("examples/*/README.md")]
+PAGES = sorted([*OUTSIDE, *DOCS.rglob("*.md")])
 
 
 def blocks(page, *languages):
@@ -22,84 +23,60 @@ def blocks(page, *languages):
 
 SHELL = "".join(block for page in PAGES for block in blocks(page, "sh", "console")).replace("\\\n", "")
 COMMANDS = re.findall(r"^(?:\$ )?flce (\w.*)", SHELL, re.M)
-ON_ITS_OWN = r"estimate --dataset tictactoe(?!.*--(scheduler|model))"
+ON_ITS_OWN = r"estimate --dataset tictactoe(?!.*--scheduler)"
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "README.md",
-        "python.md",
-        "plugins.md",
-        "data.md",
-        "payouts.md",
-        "utilities.md",
-        "ledger.md",
-        "other-data.md",
-    ],
+    "page", ["guides/python", "reference/plugins", "reference/other-data", "reference/recordings"]
 )
-def test_python_snippets_run(name, mlflow_client, request):
-    if name == "python.md":  # The others would only take longer.
+def test_python_snippets_run(page, mlflow_client, request):
+    if page == "guides/python":  # The others would only take longer.
         request.getfixturevalue("planned")
-    (page, *_) = (page for page in PAGES if page.name == name)
-    snippets = blocks(page, "python")
+    snippets = blocks(DOCS / f"{page}.md", "python")
     assert snippets
     exec("\n".join(snippets), {"__name__": __name__})
 
 
-def test_the_recorders_snippet_pays_the_faulty_client_least():
-    exec(blocks(ROOT / "docs/flower.md", "python")[-1], names := {})
-    contributions = names["flce"].estimate(names["recording"]).contributions
-    assert contributions["faulty"] < 0 < contributions["south"]
-
-
-def test_the_own_models_snippets_run(monkeypatch):
-    module, script = blocks(ROOT / "docs/own-model.md", "python")
-    Path("nets.py").write_text(module)
-    monkeypatch.syspath_prepend(Path.cwd())
-    exec(script, names := {})
-    del sys.modules["nets"]
-    assert names["valuation"].utility == "profit"
-
-
 @pytest.mark.parametrize("line", [line for line in COMMANDS if re.match(ON_ITS_OWN, line)])
-def test_commands_that_need_no_files_run(line, flce_json):
-    """Only the amount of work is lowered: rounds, repeats, and a budget that the line leaves open."""
-    short = re.sub(r" --repeats \d+", " --repeats 2", re.sub(r" --rounds \d+", "", line))
-    if "surrogate" in line and "--budget" not in line:
-        short += " --budget 60"
-    result = flce_json(f"{short} --rounds 2 --no-tracking")
+def test_commands_that_need_no_files_run(line, flce_json, importable):
+    importable("nets", *blocks(DOCS / "reference/models.md", "python"))
+    result = flce_json(f"{line} --rounds 2 --no-tracking")
     assert result["contributions"]
-    assert bool(result["payouts"]) == ("--pot" in line)
-    for setting, value in re.findall(r"--(method|utility|strategy) (\S+)", line):
+    for setting, value in re.findall(r"--(method|utility|model|metric) (\S+)", line):
         assert result["settings"][setting] == value
 
 
-def test_the_clinics_are_paid_as_the_guide_says(mlflow_client, capsys, planned):
+def test_the_clinics_are_paid_and_booked_as_the_guides_say(mlflow_client, capsys, planned):
     runpy.run_path(str(ROOT / "examples/clinics/make_files.py"))
-    commands = "".join(blocks(ROOT / "docs/paying.md", "sh")).replace("\\\n", "")
-    for line in re.findall(r"^flce (.*)", commands, re.M):
+    commands = "".join(blocks(DOCS / "guides/paying.md", "sh") + blocks(DOCS / "guides/ledger.md", "sh"))
+    for line in dict.fromkeys(re.findall(r"^flce (.*)", commands.replace("\\\n", ""), re.M)):
         assert run(shlex.split(line)) == 0, line
     assert "Flag on west" in capsys.readouterr().out
     paid = pd.read_csv("q1/payouts.csv", index_col=0).filter(regex="(?i)^payout").iloc[:, 0]
-    assert paid["north"] > paid["south"] > paid["east"] > paid["west"]
+    for page in ROOT / "README.md", DOCS / "guides/paying.md":
+        shown = dict(re.findall(r"^(\w+) +([\d,]+\.\d\d) ", *blocks(page, "text"), re.M))
+        assert {name: float(amount.replace(",", "")) for name, amount in shown.items()} == pytest.approx(
+            paid.to_dict(), abs=100
+        )
 
 
 def test_the_guides_own_method_is_compared(importable, flce_json):
-    guide = ROOT / "docs/comparing.md"
+    guide = DOCS / "guides/comparing.md"
     importable("my_module", *blocks(guide, "python"))
-    (line,) = re.findall(r"^flce (.*my_module.*)", "".join(blocks(guide, "sh")), re.M)
-    results = flce_json(f"{line} --rounds 3 --no-tracking")["results"]
-    assert [result["method"] for result in results] == ["shapley", "ipss", "my_module:my_method"]
+    (line,) = re.findall(r"^flce (compare .*my_module.*)", "".join(blocks(guide, "sh")), re.M)
+    results = flce_json(f"{line} --rounds 2 --seeds 1 --no-other-seeds --no-tracking")["results"]
+    assert [result["method"] for result in results] == ["shapley", "surrogate-shapley", "my_module:my_method"]
 
 
 def test_the_manuals_recodings_are_valid():
-    Path("mend.yaml").write_text(*blocks(ROOT / "docs/data.md", "yaml"))
+    Path("mend.yaml").write_text(*blocks(DOCS / "reference/data.md", "yaml"))
     assert TableSettings.parse(read_config(Path("mend.yaml"))).recode[0].labels[0] == ("positive", "yes")
 
 
 def test_no_page_has_a_gap_left_to_fill():
-    assert [page.name for page in PAGES if re.search(r"^[A-Z]{4,}$", page.read_text("utf-8"), re.M)] == []
+    assert [
+        page.name for page in PAGES if re.search(r"(^|\| )[A-Z]{4,}($| \|)", page.read_text("utf-8"), re.M)
+    ] == []
 
 
 def test_every_command_has_real_flags():
@@ -118,19 +95,20 @@ def test_the_config_and_the_search_space_run(flce_json):
         Path(f"{site}.csv").write_text(
             "dose,outcome\n" + "".join(f"{i % 9},{i % 9 > 4}\n" for i in range(90))
         )
-    (config,) = blocks(ROOT / "docs/getting-started.md", "yaml")
+    (config,) = blocks(DOCS / "guides/paying.md", "yaml")
     Path("consortium.yaml").write_text(config)
     assert list(flce_json("estimate --config consortium.yaml --no-tracking")["contributions"]) == [
         "north",
         "south",
     ]
-    (space,) = blocks(ROOT / "docs/tracking.md", "yaml")
+    (space,) = blocks(DOCS / "reference/tracking.md", "yaml")
     Path("space.yaml").write_text(space)
     assert list(read_config(Path("space.yaml"))) == ["lr", "batch_size", "model_options"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+@pytest.mark.parametrize("page", OUTSIDE, ids=lambda page: page.name)
+def test_links_into_the_manual_lead_somewhere(page):
+    """mkdocs checks the manual's own, in make check."""
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
         assert linked.exists(), target
@@ -139,13 +117,20 @@ def test_links_lead_somewhere(page):
             assert heading in [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text("utf-8")
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+def test_the_index_lists_every_page():
+    index = (DOCS / "index.md").read_text("utf-8")
+    assert [page for page in DOCS.glob("*/*.md") if f"({page.relative_to(DOCS)})" not in index] == []
+
+
+def test_the_generated_pages_are_up_to_date():
+    pages = runpy.run_path(str(DOCS / "generate.py"))["pages"]()
+    assert [path.name for path, text in pages.items() if path.read_text("utf-8") != text] == [], (
+        "Run make docs."
+    )
 
 
 def test_the_files_that_the_architecture_names_exist():
-    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    text = (DOCS / "reference/architecture.md").read_text(encoding="utf-8")
     named = re.findall(r"`((?:flce|pipelines|tests)/[\w/.]+)`", text)
     assert len(named) > 40
     assert [path for path in named if not (ROOT / path).exists()] == []

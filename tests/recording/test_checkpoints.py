@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import tracemalloc
 from pathlib import Path
@@ -383,8 +384,9 @@ def test_memory_does_not_grow_with_the_rounds(record):
 
 
 def test_the_manuals_example_pays_the_faulty_client_least(importable, flce_json, capsys):
-    page = (Path(__file__).parents[2] / "docs/other-frameworks.md").read_text("utf-8")
-    exec(re.findall(r"```python\n(.*?)```", page, re.S)[0], {})
+    root = Path(__file__).parents[2]
+    page = (root / "docs/guides/recordings.md").read_text("utf-8")
+    runpy.run_path(str(root / "examples/checkpoints/train.py"))
     recording, valuing = re.findall(r"^\$ flce (.*)", page.replace("\\\n", ""), re.M)
     assert run(shlex.split(recording)) == 0
     assert all(line.strip() in page for line in capsys.readouterr().out.splitlines())

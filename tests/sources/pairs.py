@@ -112,6 +112,12 @@ def live(options, model=IN_ROUNDS):
         return on_files([], options, model, more="--live flower")
 
 
+def summaries(options):
+    for name in SITES:
+        flce.summarize(f"{name}.csv", f"{name}.json", target="y", ignore=["family", "day"], min_label_rows=1)
+    return command(f"estimate {' '.join(f'--summary {name}.json' for name in SITES)} --no-flags {options}")
+
+
 def vertical(options):
     options = options.replace("north,east", "left,right").replace("east", "right")
     return on_files(COLUMNS, options, IN_ONE_PIECE, more="--vertical --key key")
@@ -155,6 +161,7 @@ VALUE = {
     "stepwise": partial(pooled, model="logistic"),
     "live": live,
     "live stepwise": partial(live, model="logistic"),
+    "summaries": summaries,
     "vertical": vertical,
     "recording": recording,
     "table": table,
@@ -200,6 +207,15 @@ def check_pair(kind, feature, options=None):
     options = "" if feature == "cluster" else options
     if feature == "column utilities":  # It has no pooled form.
         assert sum(found["contributions"].values()) == pytest.approx(found["grand_utility"])
+    elif kind == "summaries" and feature == "applicants":
+        joined = summaries("")
+        assert found["applicant"]["score_after"] == pytest.approx(joined["grand_utility"])
+        assert list(found["contributions"]) == ["north", "south"]
+    elif kind == "summaries":  # Their blocks are no pooled folds. tests/summaries compares with a refit.
+        grand = [each["grand_utility"] for each in (found, summaries(""))]
+        assert grand[0] == pytest.approx(grand[1])
+        assert list(found["contributions"]) == (["both", "south"] if feature == "owners" else [*SITES])
+        assert sum(found["contributions"].values()) == pytest.approx(grand[0] - found["empty_utility"])
     elif kind == "vertical":
         expected = pooled_columns(options)
         expected = {"both": sum(expected.values())} if feature == "owners" else expected

@@ -20,13 +20,12 @@ from flce.data.columns.slices import RANGES
 from flce.data.encoding import Encoding
 from flce.data.federation import Deal
 from flce.data.limits import MAX_FOLDS
-from flce.data.schema import EXAMPLE_ROWS, Schema
 from flce.data.sites.description import Description
 from flce.data.split.portions import Portion
 from flce.scoring.sites.divisions import BlockPlan
 from flce.training.settings import Training
 
-PROTOCOL = 4
+PROTOCOL = 5
 MOST_MESSAGE_BYTES = 2**30
 MOST_HEADER_BYTES = 2**24
 MOST_SLICES = 200
@@ -58,6 +57,8 @@ class StackTask(_Part):
     """Without one, the folds are those that the client described."""
     fold: NonNegativeInt = 0
     portion: Portion = None
+    is_joint: bool = False
+    """Whether this trains the model that the operator keeps, on the rows that are held out too."""
     round: NonNegativeInt = 0
     sums: bool = False
     """Whether scores come with the counts that pooling them by rows needs."""
@@ -94,19 +95,6 @@ class Request(_Part):
     statement: str = ""
     """At the finish, the client's own statement as a page."""
     fingerprint: Digest | Literal[""] = ""
-
-
-def schema_of(encoding: Encoding) -> Schema:
-    """Return the schema that the server and its clients both work out from a request's encoding."""
-    example = np.zeros((EXAMPLE_ROWS, encoding.width), np.float32)
-    return Schema(
-        encoding.model_task,
-        example,
-        encoding.model_classes,
-        encoding.target_scale,
-        target_shape=(2,) * bool(encoding.time),
-        target_mean=encoding.target_mean,
-    )
 
 
 class TestSets(_Part):
@@ -146,6 +134,8 @@ class Limits(_Part):
     max_models: PositiveInt | None = None
     passes_left: NonNegativeInt | None = None
     min_part_rows: PositiveInt = 1
+    caps_work: bool = False
+    """Whether the site has set a limit of its own, and not only that of the plan."""
 
 
 class Reply(_Part):

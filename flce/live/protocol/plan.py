@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from flce.data.encoding import Checked
+from flce.data.checked import Checked
 from flce.data.read.headers import header_key
 from flce.data.settings import TableSettings
 from flce.live.protocol.messages import Request, StackTask
@@ -28,6 +28,8 @@ class SitePlan(Checked):
     """The one number of folds into which the rows may be dealt afresh."""
     training: dict[str, Any]
     trains_portions: bool
+    keeps_model: bool = False
+    """Whether the operator keeps a joint model, for which the site trains on all its rows."""
     most_passes: PositiveInt
     rounds: PositiveInt
     method: str
@@ -45,12 +47,14 @@ class SitePlan(Checked):
         agrees = {
             "target": all(header_key(str(name)) == header_key(table.required_target()) for name in targets),
             "times": all(each.time == table.time for each in request.encodings),
-            "columns": request.table == self.table and used.isdisjoint(map(header_key, table.ignore)),
+            "columns": {**request.table, "as_is": ()} == {**self.table, "as_is": ()}
+            and used.isdisjoint(map(header_key, table.ignore)),
             "seed": request.seed == self.seed,
             "test rows": (request.hold_out, request.folds) == (self.hold_out, self.folds),
             "folds": all(deal.folds == self.dealt_folds for deal in deals),
             "training": all(map(self._trains_as_planned, request.tasks)),
             "parts of the rows": self.trains_portions or not any(task.portion for task in request.tasks),
+            "joint model": self.keeps_model or not any(task.is_joint for task in request.tasks),
         }
         return next((what for what, holds in agrees.items() if not holds), None)
 

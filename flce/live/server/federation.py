@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Self
 
 from flce.core.digests import digest
 from flce.core.lockstep import Lockstep
+from flce.core.member import Member
 from flce.core.paths import cache_dir
+from flce.data.encode.apply import intake_of
 from flce.data.encode.saved import read_encoding, warn_of_other_test_set
 from flce.data.encoding import Encoding, SavedEncoding
 from flce.data.federation import Deal, Weighting
@@ -17,8 +19,7 @@ from flce.data.settings import FederationSettings
 from flce.data.sites.checks import check_groups_are_separate
 from flce.data.sites.server_test_set import encode_test_file
 from flce.data.split.portions import Portion
-from flce.federated.client_group import Member
-from flce.live.protocol.messages import Holdings, Request, holdings_digest, pack, schema_of
+from flce.live.protocol.messages import Holdings, Request, holdings_digest, pack
 from flce.live.protocol.settings import LiveSettings
 from flce.live.protocol.transport import Transport
 from flce.live.server.agreement import agree, ask_for_deals, site_test_rows
@@ -73,6 +74,9 @@ class LiveFederation:
         self._dealt: dict[Deal, list[dict[str, Holdings]]] = {}
         """The holdings of each deal that the sites were asked about, by fold and site."""
         self.trainees = {name: Trainee(name) for name in self.holdings}
+        self.is_undivided = False
+        """Whether the trainees also train on the rows that they hold out."""
+        self.intake = intake_of(self._encodings[0], table)
         self.explain_by = table.explain_by
         self.could_rotate = hold_out and table.latest is None and not has_test_files
         self.connection.digests = {
@@ -107,7 +111,7 @@ class LiveFederation:
 
     @cached_property
     def schema(self) -> Schema:
-        return schema_of(self.encoding)
+        return self.encoding.model_schema
 
     @cached_property
     def digest(self) -> str:
@@ -125,6 +129,9 @@ class LiveFederation:
         for name, (site, portion) in self.trainees.items():
             held = self.holdings[site]
             n_rows, rows_digest = held.n_rows, held.rows_digest
+            if self.is_undivided:
+                n_rows += 0 if self.descriptions[site].has_test_file else held.n_test_rows
+                rows_digest = digest(rows_digest, "undivided")
             if portion is not None:
                 n_rows, rows_digest = portion.rows_of(n_rows), digest(rows_digest, portion.model_dump())
             members.append(Member(name, n_rows, rows_digest, has_one_label=1 in (held.label_shares or ())))
@@ -132,6 +139,12 @@ class LiveFederation:
 
     def other_folds(self) -> list[Self]:
         return [] if self.fold else [self.view(fold, self.trainees) for fold in range(1, self.n_folds)]
+
+    def undivided(self) -> Self:
+        """Return the same sites with all their rows to train on. They need not be asked anything for that."""
+        other = self.view(0, self.trainees)
+        other.is_undivided, other.n_folds = True, 1
+        return other
 
     def dealt(self, deal: Deal) -> Self:
         """Return the same sites in the first fold of a deal. Seeds that run side by side ask together."""
@@ -184,6 +197,8 @@ class LiveFederation:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None and self.connection.transport.sends_farewell and not self.connection.is_over:
+            self.finish(dict.fromkeys(self.holdings, ""), "")
         self.connection.transport.close()
         if kind is None:
             self.journal.clear()
@@ -195,10 +210,8 @@ class LiveFederation:
 
 def _answer(connection: Connection, requests: Mapping[str, Request], asked: list[Any]) -> list[Any]:
     """Answer each task, which asks either about a deal or about models."""
-    deals, others = (
-        [each for each in asked if isinstance(each, Deal)],
-        [q for q in asked if isinstance(q, list)],
-    )
+    deals = [each for each in asked if isinstance(each, Deal)]
+    others = [each for each in asked if not isinstance(each, Deal)]
     dealt = ask_for_deals(connection, requests, sorted(set(deals))) if deals else {}
     results = iter(ask_all(connection, requests, others) if others else [])
     return [dealt[each] if isinstance(each, Deal) else next(results) for each in asked]

@@ -22,7 +22,7 @@ from flce.live.site.simulated_attacks import SiteAttack
 from flce.live.site.steps import StepWork
 from flce.models.catalogue import MODELS
 from flce.models.stepwise.catalogue import STEP_MODELS
-from flce.training.execution import Execution
+from flce.training.execution import Execution, encoding_on
 
 KEPT_WORKERS = 40
 """Each seed, fold and portion of the rows has an engine of its own. A message with more keeps them all."""
@@ -45,19 +45,22 @@ class Site:
         self.file = SiteFile(data, test, reading or {}, policy)
         self.farewell: Request | None = None
         """The server's last message, which holds the site's statement."""
+        self.approved_columns: list[str] | None = None
         self._policy, self._execution, self._plan, self._attack = policy, execution, plan, attack
         self._encoded: EncodedFile | None = None
         self._workers: dict[object, NetworkWork | StepWork] = {}
         """The most recently used comes last."""
         self._passes = 0.0
-        self._most_passes = min(filter(None, (policy.max_passes, plan and plan.most_passes)), default=None)
+        self._most_passes = min(
+            filter(None, (policy.max_passes, plan.most_passes if plan else None)), default=None
+        )
 
     def answer(self, message: bytes) -> bytes:
         """Return the reply to a request. Whatever goes wrong becomes an error in the reply."""
         started, request = time.perf_counter(), None
         facts: dict[str, Any]
         arrays: Arrays = {}
-        with collecting_warnings() as warnings:
+        with collecting_warnings() as warnings, encoding_on(self._execution.device):
             try:
                 request, stacks = _read_request(message)
                 facts, arrays = self._answer(request, stacks)
@@ -67,7 +70,12 @@ class Site:
         left = self._most_passes and int(self._most_passes - self._passes)
         reply = Reply(
             warnings=warnings if policy.share_errors else [],
-            limits=Limits(max_models=policy.max_models, passes_left=left, min_part_rows=policy.min_part_rows),
+            limits=Limits(
+                max_models=policy.max_models,
+                passes_left=left,
+                min_part_rows=policy.min_part_rows,
+                caps_work=bool(policy.max_models or policy.max_passes),
+            ),
             seconds=time.perf_counter() - started,
             **facts,
         )
@@ -89,7 +97,12 @@ class Site:
             return {}, {}
         if request.kind == "describe":
             self._encoded = None
-            return self.file.describe(request), {}
+            told = self.file.describe(request)
+            if self.approved_columns not in (None, [column.name for column in told["description"].columns]):
+                raise Refusal(
+                    "Its file's columns have changed since it approved the plan. It must join again."
+                )
+            return told, {}
         encoded = self._encode(request)
         if request.kind == "prepare":
             holdings = [fold.holdings for fold in encoded.folds]
@@ -129,17 +142,25 @@ class Site:
                 )
             if training.metric is not None or training.strategy not in ("fedavg", "fedprox"):
                 raise Refusal("It runs no metric or strategy that the server names.")
+            if task.is_joint and (task.action != "train" or task.portion or len(stack) > 1):
+                raise Refusal(
+                    "On all its rows it trains one model at a time, and tells nothing else of them."
+                )
             if task.action in ("report", "order-test") and rows.test is None:
                 raise Refusal("It holds no test rows.")
             passes += (
                 rows.share_of(task.portion) * training.local_epochs * len(stack) * (task.action == "train")
             )
         if self._most_passes and passes > self._most_passes:
-            raise Refusal(f"It has reached its limit of {self._most_passes:,} passes over its rows.")
+            raise Refusal(
+                f"It has reached its limit of {self._most_passes:,} passes over its rows, counted from when "
+                "it joined."
+            )
         self._passes = passes
 
     def _worker(self, encoded: EncodedFile, task: StackTask) -> NetworkWork | StepWork:
-        key, rows = (task.training, task.metric, task.deal, task.fold, task.portion), encoded.rows_for(task)
+        key = task.training, task.metric, task.deal, task.fold, task.portion, task.is_joint
+        rows = encoded.rows_for(task)
         if found := self._workers.pop(key, None):
             self._workers[key] = found
         elif task.settings.model in STEP_MODELS:

@@ -113,9 +113,8 @@ class Node:
         reply = httpx.post(self._url + ENROL, json=asked.model_dump(), verify=self._tls, timeout=TIMEOUT)
         if reply.status_code == httpx.codes.FORBIDDEN:
             raise InputError(f"{invitation.address} does not admit this site. {printable(reply.text[:500])}")
-        self._clock_offset = parsedate_to_datetime(reply.raise_for_status().headers["date"]) - datetime.now(
-            UTC
-        )
+        server_time = parsedate_to_datetime(reply.raise_for_status().headers["date"])
+        self._clock_offset = server_time - datetime.now(UTC)
         return NodeId(node_id=reply.json()["node"])
 
     def _cause(self, error: Exception) -> str:
@@ -129,7 +128,7 @@ class Node:
         if isinstance(error, httpx.HTTPStatusError):
             return f"{address} answered with status {error.response.status_code}."
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-            return f"{address} cannot be reached ({error}): flce serve may not be running yet."
+            return f"{address} cannot be reached ({error}): flce serve is not running yet, or has stopped."
         if isinstance(error, httpx.TimeoutException):
             return f"A request to {address} took over {TIMEOUT.read:g} s."
         if isinstance(error, ObjectPullError | ObjectPushError):

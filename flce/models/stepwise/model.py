@@ -46,7 +46,7 @@ class Contributors(Protocol):
         """Yield each client's position, the coalitions that hold it, and what it computes for them."""
 
 
-class Cost(NamedTuple):
+class StepCost(NamedTuple):
     """What fitting one coalition usually takes. It is counted, and never timed."""
 
     steps: int
@@ -78,6 +78,11 @@ class StepModel(ABC):
     def most_steps(cls, pace: Pace) -> int:
         return pace.rounds
 
+    @classmethod
+    def check_floor(cls, options: Mapping[str, Any], fewest: int, task: AnyTask | None) -> None:
+        """Refuse options under which a figure would rest on too few rows. The task may not be known yet."""
+        return
+
     @abstractmethod
     def client(self, rows: Samples, fewest: int) -> ClientStep:
         """Return a client's half. `fewest` is its floor: the least rows that may stand behind a figure."""
@@ -94,7 +99,7 @@ class StepModel(ABC):
         """Return float32 outputs (models, rows, outputs), as a torch model of this task would."""
 
     @abstractmethod
-    def cost(self, sizes: np.ndarray) -> Cost:
+    def cost(self, sizes: np.ndarray) -> StepCost:
         """Return the cost of a coalition that holds half of the clients, which have so many rows."""
 
     @abstractmethod

@@ -2,13 +2,10 @@
 
 from collections import defaultdict
 from functools import partial
-from typing import cast
 
 import numpy as np
 
-from flce.clients.clients import RowClients
 from flce.core.errors import InputError
-from flce.core.features import Need
 from flce.core.progress import quietly
 from flce.sources.open import open_beside
 from flce.sources.source import Source
@@ -17,8 +14,8 @@ from flce.valuing.advice.contrasts import padded
 
 def scores_on_own_rows(source: Source, coalitions: np.ndarray) -> dict[str, np.ndarray]:
     """Return, by member, what `scores_with_noise` does. A member whose rows give no score is left out."""
-    clients = cast(RowClients, source.clients).tested_by_site() if source.offers(Need.OWN_ROWS) else None
-    if clients is None:
+    clients = source.clients and source.clients.tested_by_site()
+    if not clients:
         return {}
     try:
         with quietly():

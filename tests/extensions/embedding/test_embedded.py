@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -15,13 +16,16 @@ import flce
 from flce.core.errors import InputError
 from flce.extensions.embedding import embedder as embedding
 from flce.extensions.embedding.cache import EmbeddingCache
+from flce.extensions.embedding.encoder import Encoder
 from flce.extensions.embedding.images import read_image
 from flce.extensions.embedding.model_files import find_encoder
 from flce.live.connect import open_live
 from flce.live.protocol.settings import SitePolicy
 from flce.live.site.site import Site
 from flce.training.execution import Execution
+from tests.joint.models import reported
 from tests.live.sites import InProcess, meet
+from tests.pretend_cuda import pretend_cuda
 
 transformers = pytest.importorskip("transformers")
 sentence_transformers = pytest.importorskip("sentence_transformers")
@@ -92,6 +96,17 @@ def test_a_text_becomes_the_mean_of_its_tokens_beside_the_other_columns(bert):
             mean = model(**tokens).last_hidden_state[0].mean(dim=0)
         np.testing.assert_allclose(features[row, 1:], mean / mean.square().mean().sqrt(), atol=2e-3)
     assert features[:, 0].tolist() == [-1, 1] * 10 and not features[3, 1:].any()
+
+
+def test_the_joint_model_embeds_new_texts_and_images(bert, vit):
+    table = messages(0, 60).assign(message=["card lost", "the fee"] * 30, topic=["loss", "cost"] * 30)
+    model = reported(load_messages(bert, {"a": table[:30], "b": table[30:]}), model="logistic").model
+    assert model.predict({"message": ["the  fee", "card lost"]}).tolist() == ["cost", "loss"]
+    assert len(model.predict({"message": [None]})) == 1
+    for seed, site in enumerate("abc"):
+        save_images(site, seed)
+    model = reported(flce.load_table(["a", "b"], target=None, encoder=vit, folds=2), model="logistic").model
+    assert model.predict({"image": ["c/light/9.png", "c/dark/0.png"]}).tolist() == ["light", "dark"]
 
 
 def scaled(vectors):
@@ -187,6 +202,36 @@ def test_a_timm_model_names_its_extra(vit, monkeypatch):
     monkeypatch.setattr("flce.core.errors.find_spec", lambda module: module != "timm")
     with pytest.raises(InputError, match=r"\.\[timm\]"):
         find_encoder("resnet")
+
+
+@pytest.mark.parametrize("trouble", [None, "little memory", "no memory", "other vectors"])
+@pytest.mark.parametrize("medium", ["text", "image"])
+def test_an_encoder_uses_a_gpu_only_while_that_gives_the_cpus_vectors(
+    medium, trouble, bert, vit, monkeypatch
+):
+    from flce.extensions.embedding.pretrained import ImageModel, TextModel
+
+    kind, folder = (TextModel, bert) if medium == "text" else (ImageModel, vit)
+    save_images("a", 0)
+    items = [*messages(0).message] if medium == "text" else [*map(str, Path("a").rglob("*.png"))]
+    alone, embed, batches = kind("tiny", Path(folder)), kind.embed, []
+    expected = np.concatenate([alone.embed([item]) for item in items])
+
+    def troubled(model, batch):
+        if not next(model.network.parameters()).is_cuda:
+            return embed(model, batch)
+        if len(batch) > {"little memory": 3, "no memory": 0}.get(trouble, np.inf):
+            raise torch.OutOfMemoryError
+        batches.append(len(batch))
+        return embed(model, batch) * (1 + 1e-7 * (trouble == "other vectors"))
+
+    monkeypatch.setattr(kind, "embed", troubled)
+    with pretend_cuda() as card:
+        found = Encoder(lambda: kind("tiny", Path(folder))).embed(items)
+        assert card.was_given_up == (trouble in ("no memory", "other vectors"))
+        assert card.was_given_up or sum(batches) == 1 + len(items)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
+    assert card.mismatches == []
 
 
 def test_each_text_is_embedded_once_and_the_cache_changes_nothing(bert, monkeypatch, caplog):
@@ -360,8 +405,9 @@ def test_sites_whose_copies_of_the_encoder_differ_are_named(bert):
 
 
 def test_the_manuals_images_are_valued_and_verified(vit, flce_json):
-    page = (Path(__file__).parents[3] / "docs/text-and-images.md").read_text("utf-8")
-    exec(*re.findall(r"```python\n(.*?)```", page, re.S), {})
+    root = Path(__file__).parents[3]
+    page = (root / "docs/reference/other-data.md").read_text("utf-8")
+    runpy.run_path(str(root / "examples/images/make_folders.py"))
     (flags,) = re.findall(r"flce estimate (--data north .*)facebook/dinov2-small", page)
     result = flce_json(f"estimate {flags}{vit} --rounds 2 --no-tracking --output result")
     assert result["data"]["rows"] == {"north": 40, "south": 40, "careless": 40}
