@@ -22,8 +22,7 @@ from sklearn.linear_model import Ridge
 
 import flce
 from benchmarks.fixed_work import estimate
-from benchmarks.live import as_cells
-from benchmarks.natural import by_column, heart
+from benchmarks.natural import heart
 from flce.core.fitness import too_rough
 from flce.core.shares import pot_shares
 from flce.data.federation import Samples
@@ -32,6 +31,7 @@ from flce.data.split.hold_out import with_hold_out
 from flce.estimators.semivalues import shapley_of_table
 from flce.estimators.subsets import all_coalitions
 from flce.pipelines.studies.ground_truth import SEED_GAP
+from flce.pipelines.studies.natural import as_cells, by_column
 from flce.pipelines.studies.suite import MOST_ROWS, plant
 from flce.summaries.file.plan import ColumnPlan
 from flce.summaries.file.summary import BLOCKS, SiteSummary

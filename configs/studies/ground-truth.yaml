@@ -1,8 +1,8 @@
-description: Each method's payouts against exact retraining, on federations with a planted truth.
+description: Each method's payouts against exact retraining, on planted and natural federations.
 design: ground-truth
 conventions: suite
 seeds: 5
-first_seed: 300 # No method was tuned on these.
+first_seed: 300 # levelled-blend was chosen on 300 and 301, and no method on the later ones.
 datasets:
   - adult+sizes
   - adult+classes
@@ -26,6 +26,9 @@ datasets:
   - banking77+twins
   - heart+sites
   - tcga-brca+sites
+  - impact+sites
+  - bank-jobs+sites
+  - adult-employers+sites
 variants:
   - shapley
   - banzhaf

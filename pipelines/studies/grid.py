@@ -29,7 +29,7 @@ from flce.pipelines.settings.values import take
 from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design, with_conventions
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study
-from flce.pipelines.studies.suite import plant
+from flce.pipelines.studies.suite import identity, plant
 from flce.settings import Settings
 from flce.sources.open import clients_of, with_default_utility
 from flce.training.execution import Execution
@@ -86,13 +86,15 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
         federation = plant(planted, 0)[0] if planted else load_federation(whole, 0)
         federation = with_conventions(federation, conventions)
         name, content, unreadable = federation.name, _content(federation, whole), ""
+        drawn_from = identity(planted) if planted else []
     except InputError as error:
         if not (whole.dataset or planted):
             raise
         # The other data sets go on.
         federation, name, content, unreadable = None, whole.dataset or planted, None, str(error)
+        drawn_from = [name]
     machine = is_timed(study.design) and _machine(take(study.settings, Execution))
-    context = digest(content, metadata.version("flce"), design.VERSION, machine, *[planted] * bool(planted))
+    context = digest(content, metadata.version("flce"), design.VERSION, machine, *drawn_from)
     unused = SPLITTING if whole.resolved().clients is None else ()
     if any(key in unused for key in (*study.settings, *study.vary)):
         log.info("%s comes with its own clients, so it is not split as the study says.", name)
@@ -102,9 +104,9 @@ def _first_seed(study: Study, source: dict[str, Any], allowed_model: str | None)
         for variant, own in (study.variants or {"": {}}).items():
             values = source | study.settings | dict(zip(study.vary, point, strict=True)) | own
             values = {key: value for key, value in values.items() if key not in unused}
-            data, settings = take(values, DataSettings), _checked(values, allowed_model)
+            data, settings = take(values, DataSettings), checked_settings(values, allowed_model)
             own_code = _check_own_code(settings, federation) if federation else ""
-            if plug_ins := _plug_in_digests(data, settings, options):
+            if plug_ins := plug_in_digests(data, settings, options):
                 own_code = digest(own_code, plug_ins)
             if study.design == "attack" and data.attack is None:
                 raise InputError("The design `attack` needs an attack. Set or vary `attack`.")
@@ -147,7 +149,7 @@ def _check_own_code(settings: Settings, federation: Federation) -> str:
     return job.fingerprint(federation.test and federation.test.digest)
 
 
-def _plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, Any]) -> list[str]:
+def plug_in_digests(data: DataSettings, settings: Settings, options: dict[str, Any]) -> list[str]:
     """Digest the code of each plug-in that a cell runs, so that an edited one is not resumed."""
     strategies = [settings.strategy, *options.get("others", ())]  # The design fedrandom runs more of them.
     chosen: list[tuple[plugins.PluginKind, Any, Container[Any]]] = [
@@ -169,7 +171,7 @@ def _machine(execution: Execution) -> list[Any]:
     return [platform.node(), platform.machine(), os.cpu_count(), settings]
 
 
-def _checked(values: dict[str, Any], allowed_model: str | None) -> Settings:
+def checked_settings(values: dict[str, Any], allowed_model: str | None) -> Settings:
     settings = take(values, Settings)
     if settings.model != allowed_model and ":" in str(settings.model):
         raise InputError(
