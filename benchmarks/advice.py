@@ -129,7 +129,7 @@ def judge_forecasts(valuation: flce.Valuation, seen: Tables, more: Tables, fresh
 
 def trial(table: pd.DataFrame, share: float, seed: int) -> list[Row]:
     seen, more, fresh = dealt(table, share, seed)
-    settings = QUIET | {"seed": seed, "repeats": SEEDS, "advice": True}
+    settings: dict[str, Any] = QUIET | {"seed": seed, "repeats": SEEDS, "advice": True}
     valuation = flce.estimate(flce.load_table(seen, target="y", as_is="all"), **settings, more_data=True)
     unseen = {site: pd.concat([more[site], fresh[site]]) for site in seen}
     rows = judge_members(valuation, seen, unseen) + judge_forecasts(valuation, seen, more, fresh)

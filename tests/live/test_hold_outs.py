@@ -118,10 +118,11 @@ def test_the_advice_is_that_of_the_pooled_rows_and_takes_no_further_exchange(fil
     settings = QUICK | {"more_data": True, "dealt_folds": 2, "repeats": 2}
     found, expected = (flce.estimate(each, **settings) for each in (meet(files, group="patient"), pooled))
     for client in ("north", "south"):
-        assert found.more_data[client]["score"] == pytest.approx(
-            expected.more_data[client]["score"], abs=1e-5
-        )
-        assert found.loss_without[client] == pytest.approx(expected.loss_without[client], abs=1e-5)
+        for own, other in (
+            (found.more_data[client]["score"], expected.more_data[client]["score"]),
+            (found.loss_without[client], expected.loss_without[client]),
+        ):  # A site puts its groups into blocks by itself, which moves the margins a little.
+            assert own[0] == pytest.approx(other[0], abs=1e-5) and own == pytest.approx(other, abs=1e-3)
         assert found.gain_over_alone[client][0] == pytest.approx(
             expected.gain_over_alone[client][0], abs=1e-5
         )

@@ -74,9 +74,7 @@ def test_the_manuals_recodings_are_valid():
 
 
 def test_no_page_has_a_gap_left_to_fill():
-    assert [
-        page.name for page in PAGES if re.search(r"^[A-Z]{4,}$", page.read_text("utf-8"), re.M)
-    ] == []
+    assert [page.name for page in PAGES if re.search(r"^[A-Z]{4,}$", page.read_text("utf-8"), re.M)] == []
 
 
 def test_every_command_has_real_flags():

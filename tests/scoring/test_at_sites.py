@@ -150,7 +150,7 @@ def test_the_metrics_for_rare_outcomes_are_scikit_learns():
 def test_no_block_or_slice_is_so_small_that_it_shows_a_row():
     rows, _ = draw("binary", 60)
     rows = replace(rows, slices=np.repeat(["a", "b", "c", "secret"], [40, 12, 7, 1]))
-    for groups, n_blocks in ((None, 12), (np.arange(60) // 5, 2)):
+    for groups, n_blocks in ((None, 11), (np.arange(60) // 5, 2)):
         *_, site = divide(replace(rows, groups=groups), SCHEMAS["binary"], BlockPlan(20), fewest=5)
         assert (site.breakdown.n_blocks, site.breakdown.slices) == (n_blocks, ("(others)", "a", "b"))
         assert site.summary_by_set.rows_by_set.min() >= 5

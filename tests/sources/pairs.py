@@ -222,6 +222,8 @@ def check_pair(kind, feature, options=None):
         expected = pooled_columns(options)
         expected = {"both": sum(expected.values())} if feature == "owners" else expected
         assert found["contributions"] == pytest.approx(expected, abs=1e-6), (found["contributions"], expected)
+    elif (kind, feature) == ("stepwise", "tuning"):  # No penalty beats the usual one on these rows.
+        assert found["settings"]["tuned"] and found["contributions"] == VALUE[kind]("")["contributions"]
     elif kind in ("pooled", "stepwise"):
         found, plain = (flat({name: each[name] for name in FIGURES}) for each in (found, VALUE[kind]("")))
         same_model = "scikit-learn models" if kind == "pooled" else "stepwise models"

@@ -76,7 +76,8 @@ class SummaryLearner(Learner):
         weights = ridge(sums.training[order], sums.noise[order], self._penalty)[..., 0]
         unclear = np.where([is_clear(joint.summaries[name]) for name in sorted(joint.names)], 0, np.nan)
 
-        def on_training_rows(model: int) -> np.ndarray:
+        def on_training_rows(model: int | None) -> np.ndarray:
+            assert model is not None  # Only sites without test rows are judged by the joint model.
             own = sums.training[order]
             counts = self.clients.count_classes(own[:, 0])
             variances = [auc_variance(each) if each.all() else np.nan for each in counts]
