@@ -10,7 +10,7 @@ MOST_MISPLACED = 0.1
 """Nor may chance be expected to send more than this part of the pot to the wrong clients."""
 UNFIT = "These figures are not fit to pay by."
 NO_GAIN = "The clients together gain nothing, so there is nothing to divide."
-WHAT_IF = "They count an applicant as a member, to show what would happen. To pay, leave out --applicant."
+WHAT_IF = "They include an applicant, to show what would happen. To pay, leave out its data and --applicant."
 UNMEASURED = {
     "seeds": "They rest on one seed, so nobody knows how far another would move them. Add --repeats 5.",
     "sampling": "They rest on a sample of coalitions whose error is not known. Raise --budget.",

@@ -13,7 +13,7 @@ from flce.settings import MethodSettings
     {**SECTIONS, "Method": [MethodSettings], **LAST_SECTIONS},
     common={
         "Data": "data client_column target ignore group test summary dataset",
-        "What a client is valued by": "model utility method precision applicant",
+        "What a client is valued by": "model utility method precision applicant more_data",
         "Payouts": "pot period owners statements output",
         "Running": "live config json_",
     },

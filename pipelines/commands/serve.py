@@ -1,5 +1,8 @@
 """flce serve"""
 
+from itertools import count
+from pathlib import Path
+
 from flce.data.load.settings import DataSettings
 from flce.data.settings import TableSettings
 from flce.live.protocol.settings import LiveSettings
@@ -39,12 +42,15 @@ def serve(values: Values) -> None:
     \b
     flce serve --address flce.example.org --site north --site south --target outcome --pot 1000
 
-    The result goes to --output, or to the folder result.
+    The result goes to --output, or to a new folder: result, result-2 and so on.
     """
     from flce.pipelines.deployment.serving import invite
     from flce.pipelines.outputs.folders import check_output
 
-    values = {"output": "result", **values, "live": "flower"}
+    unused = next(
+        name for name in ("result" + f"-{n}" * (n > 1) for n in count(1)) if not Path(name).exists()
+    )
+    values = {"output": unused, **values, "live": "flower"}
     take(values, PayoutSettings)
     check_output(take(values, Output).output, "estimate")
     invite(values)

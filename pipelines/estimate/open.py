@@ -15,6 +15,7 @@ from flce.core.progress import Progress
 from flce.core.scikit import has_scikit_interface
 from flce.core.text import as_option
 from flce.core.user_code import resolve
+from flce.data.federation import UNNAMED
 from flce.data.load.settings import DataSettings
 from flce.data.settings import TableSettings
 from flce.extensions.vertical.settings import VerticalSettings
@@ -116,7 +117,8 @@ def _open_data(values: Values, progress: Progress) -> Inputs:
     else:
         federation = load_federation(data, seed, needs_test=needs_test)
         rows = _rows(int(federation.sizes.sum()), len(federation.test or ()), federation.dealer is not None)
-        log.info("%s: %s, %d clients, %s.", federation.name, federation.task, len(federation.clients), rows)
+        name = "Your data" if federation.name == UNNAMED else federation.name
+        log.info("%s: %s, %d clients, %s.", name, federation.task, len(federation.clients), rows)
         provenance = data.resolved().model_dump(mode="json", exclude_defaults=True)
     if take(values, Tuned).tuned:
         from flce.pipelines.tuning.lookup import best_settings
@@ -166,7 +168,7 @@ def _open_summaries(values: Values, progress: Progress) -> Inputs:
     files, table = take(values, SummaryFiles), take(values, TableSettings)
     clients = load_summaries(files.summary, **table.given())
     n_rows, encoding = sum(clients.describe()["rows"].values()), clients.joint.encoding
-    log.info("summaries: %s, %d clients, %s rows.", encoding.task, len(clients.names), f"{n_rows:,}")
+    log.info("The summaries: %s, %d clients, %s rows.", encoding.task, len(clients.names), f"{n_rows:,}")
     provenance = files.model_dump(mode="json") | table.model_dump(mode="json", exclude_defaults=True)
     saved = SavedEncoding.of(encoding) if clients.joint.are_encoded_rows else None
     return Inputs(clients, take(values, Settings), provenance, encoding.columns, saved)

@@ -77,4 +77,9 @@ def complete(
     if option.name in (*PATHS, "config", "positional"):
         return [CompletionItem(typed, type="file")]
     lines = KINDS[CHOSEN_BY[option.name]]() if option.name in CHOSEN_BY else dict.fromkeys(choices, "")
-    return [CompletionItem(name, help=line or None) for name, line in lines.items() if name.startswith(typed)]
+    before, comma, last = typed.rpartition(",")
+    return [
+        CompletionItem(before + comma + name, help=line or None)
+        for name, line in lines.items()
+        if name.startswith(last)
+    ]

@@ -52,8 +52,9 @@ def show_costs(costs: pd.DataFrame) -> None:
 
 def _told(column: SummedColumn) -> str:
     if column.kind == "number":
-        codes = f"; it counts {', '.join(map(str, column.codes))}, which may mean missing" * bool(
-            column.codes
+        codes = (
+            f"; and how often {listed([*map(str, column.codes)], MOST_LABELS)} occurs, in case that is a code"
+            * bool(column.codes)
         )
         return "its numbers" + ", and where they are missing" * column.has_missing + codes
     if column.embedded:
@@ -62,7 +63,7 @@ def _told(column: SummedColumn) -> str:
     if [*column.others.values()] == [1]:
         return listed([*labels, *others], MOST_LABELS)
     if not labels:
-        return {"empty": "nothing", "withheld": "nothing, but it tells their rough mean"}.get(
+        return {"empty": "nothing", "withheld": "only a rough mean: there are too few rows for more"}.get(
             column.kind,
             "nothing" + f", but it tells the shares of {listed(others, MOST_LABELS)}" * bool(others),
         )

@@ -113,6 +113,13 @@ def test_one_command_each_pays_what_the_rehearsal_does_and_hands_out_the_stateme
     assert b"PRIVATE" not in b"".join(path.read_bytes() for path in Path("consortium").rglob("*/*"))
 
 
+def test_an_earlier_result_is_never_replaced_unasked(address, monkeypatch):
+    Path("result").mkdir()
+    monkeypatch.setattr("flce.pipelines.commands.serve.estimate_and_show", (given := {}).update)
+    assert run(f"serve --address {address} --site north --site south --target y".split()) == 0
+    assert given["output"] == "result-2"
+
+
 def test_a_server_that_fails_exits_with_its_cause(address, flce_error):
     line = f"serve --address {address} --site north --site south --target y --no-tracking"
     assert "north, south did not join within 0.1 s" in flce_error(f"{line} --timeout 0.1")

@@ -56,6 +56,7 @@ def test_the_list_has_a_line_for_each_name_and_for_no_other(capsys):
         ("est", ["estimate"]),
         ("estimate --po", ["--positive", "--pot"]),
         ("estimate --method leave", ["leave-one-out"]),
+        ("compare --methods shapley,nuc", ["shapley,nucleolus"]),
         ("serve --model l", ["linear", "logistic"]),
         ("estimate --weighting ", ["rows", "site"]),
         ("ledger se", ["settle"]),

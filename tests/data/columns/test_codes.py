@@ -67,7 +67,7 @@ def test_arrays_are_checked_too():
     with pytest.raises(InputError, match="'feature 1' holds -999 in row 7 of client 'b'"):
         load_arrays(clients)
     targets[3] = 9999
-    with pytest.raises(InputError, match="target .* holds 9999 in row 3 of client 'a'"):
+    with pytest.raises(InputError, match=r"target .* holds 9999 in row 3 of client 'a'"):
         load_arrays(clients)
 
 
