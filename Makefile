@@ -4,8 +4,8 @@ VENV ?= .venv
 TESTS ?= tests/test_api.py tests/audit/test_payouts.py \
 	$(addprefix tests/,core evaluators federated games models scoring testing training valuing)
 BIN := $(VENV)/bin
-# Idle OpenMP threads would spin on the cores that the other test processes need.
-PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# Idle OpenMP and BLAS threads would spin on the cores that the other test processes need.
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Bytecode is written on first use instead of at installation. Without it, every process starts slowly.
 unexport PYTHONDONTWRITEBYTECODE

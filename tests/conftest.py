@@ -18,6 +18,10 @@ gc.set_threshold(100_000)  # With the default, a tenth of the time goes to walki
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
+def pytest_collection_finish():
+    gc.freeze()  # A full collection then passes over the libraries' objects, which would take it a second.
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Give every test its own working folder, utility cache, data folder and MLflow store."""
@@ -115,7 +119,7 @@ def mlflow_client(isolated, empty_store, tmp_path):
     return MlflowClient(f"sqlite:///{shutil.copy(empty_store, tmp_path)}")
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def no_charts(request, monkeypatch):
     """Write empty files in place of charts, which take longer to render than most tests take to run."""
     if not request.node.get_closest_marker("charts"):

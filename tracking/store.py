@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import resources
@@ -99,7 +100,8 @@ class Store:
 
     def attempt(self, method: str, *args: Any) -> None:
         """Make a call that may be lost. It is tried even after a fault, and its own fault is ignored."""
-        with suppress(Exception):
+        with suppress(Exception), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "DELETE statement")  # Another process was first.
             if not self.is_server or self._server_answers():  # MLflow would wait out all its retries.
                 getattr(self.client, method)(*args)
 

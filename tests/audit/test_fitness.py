@@ -19,7 +19,6 @@ from tests.audit.results import statement_file
 from tests.federations import make_federation
 from tests.live.sites import write_files
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 QUICK = {"rounds": 5, "lr": 0.05, "threads": 1}
 
 

@@ -193,7 +193,6 @@ def test_the_export_adds_up_and_the_chart_leaves_a_gap_for_the_absent(ledger, co
     assert [sum(bar.get_height() for bar in axes.patches) for axes in (euros, dollars)] == [160, 10]
 
 
-@pytest.mark.usefixtures("no_charts")
 @pytest.mark.slow
 def test_nothing_replaces_a_booked_result(command, flce_error):
     Path("game.csv").write_text("coalition,utility\na,1\nb,2\na+b,5\n")
@@ -211,7 +210,6 @@ def test_nothing_replaces_a_booked_result(command, flce_error):
     assert not list(Path().glob("flce-*"))
 
 
-@pytest.mark.usefixtures("no_charts")
 def test_a_result_that_an_earlier_release_may_have_booked_is_kept():
     flce.save_valuation(valuation := additive({"a": 1, "b": 2}), "q1")
     earlier = audit_of(valuation, 9).model_copy(update={"marked_if_booked": False})

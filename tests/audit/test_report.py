@@ -13,7 +13,6 @@ from flce.audit.schemes import other_schemes
 from flce.pipelines.cli import run
 from flce.testing.rounds import game_history
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 NAMES = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "NA", '"><script>alert(1)</script>{{ 7*7 }}']
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 GLOVES = {"a": 0, "b": 0, "c": 0, "a+b": 0, "a+c": 1, "b+c": 1, "a+b+c": 1}

@@ -19,7 +19,6 @@ from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.report.files import write_report
 from tests.audit.results import additive, statement_file, text_of
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 WORTH = {"a": 1, "b": 2, "c": 3}
 WITHHOLD = "--pot 60 --withhold-flagged"
 REFUSAL = "pays only clients that were examined"

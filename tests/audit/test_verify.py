@@ -23,7 +23,6 @@ from flce.valuing.uncertainty.intervals import with_uncertainty
 from tests.federations import make_federation
 from tests.recordings import linear, write_recording
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "audit-v1"
 
 

@@ -12,7 +12,6 @@ import flce
 from flce.pipelines.cli import run
 from tests.audit.results import save, text_of
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 WORTH = {"a": 1, "b": 2, "c": 3}
 
 

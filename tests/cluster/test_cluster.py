@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,7 @@ import flce
 from flce.core.features import OFFERS, refusal
 from flce.core.paths import cache_dir
 from flce.core.progress import Progress
+from flce.evaluators.cluster.connection import Cluster
 from flce.settings import Settings
 from flce.training.execution import Execution
 from flce.valuing.runner import MethodRunner
@@ -95,6 +97,14 @@ def test_chunks_repeats_rounds_and_trials_equal_a_local_run(cluster, flce_json, 
 
     with pytest.raises(flce.InputError, match="diverged"):
         flce.estimate(make_federation("regression"), lr=1e30, rounds=3, scheduler=address, repeats=2)
+
+
+def test_a_result_that_is_asked_for_as_the_connection_closes_ends_in_an_error(cluster):
+    connection = Cluster(cluster[0])
+    task = connection.client.submit(time.sleep, 0)
+    connection.close()
+    with pytest.raises(CancelledError):
+        task.result(timeout=20)
 
 
 def test_every_source_that_can_use_a_cluster_gives_the_pooled_answer(cluster):

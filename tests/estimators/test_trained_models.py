@@ -21,6 +21,12 @@ NEED_CLASSES = {"maverick-shapley", "space"}
 READ_UPDATES = {"cgsv", "fedce", "fedif", "in-run-shapley", *NEED_CLASSES}
 SELF_SCORED = {"fair-private", "everybody-else"}
 NOT_LINEAR = {"least-core", "nucleolus", "mc-least-core", "surrogate-least-core", "shapley-fl", *SELF_SCORED}
+CASES = [
+    (task, name)
+    for place, name in enumerate(built_in_methods())
+    for task in (UTILITIES if name in READ_UPDATES else ("binary", ("multiclass", "regression")[place % 2]))
+]
+"""Most methods see only utilities, so they take turns at the last two tasks."""
 
 
 @cache
@@ -58,8 +64,7 @@ def one_cache(isolated, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("FLCE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "every-method"))
 
 
-@pytest.mark.parametrize("name", built_in_methods())
-@pytest.mark.parametrize("task", UTILITIES)
+@pytest.mark.parametrize(("task", "name"), CASES)
 def test_every_method(task, name):
     settings = {"method": name, "rounds": 2, "lr": 0.05, "seed": 1, "threads": 1}
     traits = Method(name, {}).traits

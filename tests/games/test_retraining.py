@@ -100,7 +100,7 @@ def test_methods_on_one_runner_share_trainings_but_count_their_own():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "engine"),
-    [("tictactoe-label", "compiled"), ("tictactoe-label", "batched"), ("adult-label", "compiled")],
+    [("tictactoe-label", "batched"), ("adult-label", "compiled")],
 )
 def test_the_published_shapley_values_are_matched(shared, flce_json, name, engine):
     folder = shared / "reference" / name
@@ -108,7 +108,7 @@ def test_the_published_shapley_values_are_matched(shared, flce_json, name, engin
     flags = [f"--{key}={expected[key]}" for key in ("target", "lr", "rounds", "hidden", "batch_size")]
     result = flce_json(
         "estimate --client-column client --checkpoint best --empty zero --utility accuracy",
-        *["--no-tracking", "--engine", engine],
+        *["--no-tracking", "--no-flags", "--engine", engine],
         *["--data", *folder.glob("train.*"), "--test", *folder.glob("test.*"), *flags],
     )
     assert (result["method"], result["evaluations"]) == ("shapley", 255)

@@ -26,7 +26,6 @@ from flce.sources.open import clients_of
 from tests import recordings
 from tests.joint.models import NETS, chances, clinics, reported
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 UNPENALISED = {"model_options": {"penalty": 1e-8}}
 
 

@@ -11,7 +11,7 @@ from flce.data.builtin.tables import endgames
 from flce.pipelines.cli import run
 from tests.joint.models import clinics
 
-pytestmark = pytest.mark.usefixtures("no_charts", "keeping")
+pytestmark = pytest.mark.usefixtures("keeping")
 ESTIMATE = "estimate --data north.csv --data south.csv --data east.csv --target y --output result"
 
 

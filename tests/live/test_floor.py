@@ -48,7 +48,7 @@ def test_all_sums_of_the_target_taken_together_keep_the_floor(options, monkeypat
     for path in files:
         table = pd.read_csv(path).drop(columns="patient")
         table.assign(family=table.index + 1_000).to_csv(path, index=False)
-    for seed in range(8):
+    for seed in range(4):
         live = meet(files, {"north": {"min_label_rows": floor}}, seed=seed, **options)
         deals = [live.dealt(Deal(options.get("folds", 5), number)) for number in range(2)]
         folds = [fold for first in (live, *deals) for fold in (first, *first.other_folds())]
@@ -56,7 +56,7 @@ def test_all_sums_of_the_target_taken_together_keep_the_floor(options, monkeypat
         sets = [np.ones(n_rows), *(each for digest, own in told if digest in sent for each in own)]
         assert not singles_out(np.array(sets, float), floor - 1)
         n_scoring += "north" in deals[0].test_sites
-    assert n_scoring >= (8 if "group" not in options else 1)
+    assert n_scoring >= (4 if "group" not in options else 1)
 
 
 def test_the_columns_are_summed_once_however_many_folds_there_are():

@@ -126,7 +126,8 @@ def test_the_advice_is_that_of_the_pooled_rows_and_takes_no_further_exchange(fil
         assert found.gain_over_alone[client][0] == pytest.approx(
             expected.gain_over_alone[client][0], abs=1e-5
         )
-    assert found.traffic["exchanges"] == 2 + 2 + 2 + 1  # Meeting, a deal for each seed, the rounds, scoring.
+    plain = flce.estimate(meet(files, group="patient"), **settings | {"more_data": False, "cache": False})
+    assert found.traffic["exchanges"] == plain.traffic["exchanges"] and not plain.loss_without
 
 
 def test_a_precision_is_sought_as_when_pooled_and_its_first_seeds_are_announced(files, caplog):

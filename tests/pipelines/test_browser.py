@@ -17,7 +17,7 @@ SMALL = "--clients 3 --rounds 20 --utility log-loss"
 
 @pytest.mark.slow
 @pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium on PATH")
-def test_each_link_opens_on_its_answer_and_leads_on(mlflow_client, capsys, flce_json, no_charts):
+def test_each_link_opens_on_its_answer_and_leads_on(mlflow_client, capsys, flce_json):
     from playwright.sync_api import expect, sync_playwright
 
     from flce.pipelines.cli import run

@@ -9,7 +9,6 @@ import flce
 from flce.pipelines.cli import COMMANDS, run
 from tests.recordings import write_recording
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 SMALL = "estimate --dataset tictactoe --clients 3 --rounds 2 --no-tracking"
 GLOVES = "coalition,utility\na,0\nb,0\nc,0\na+b,0\na+c,1\nb+c,1\na+b+c,1\n"
 

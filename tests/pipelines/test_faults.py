@@ -17,7 +17,7 @@ from flce.evaluators.federated import FederatedEvaluator
 from flce.pipelines import cli
 from tests.processes import finish, free_port, run_flce, start, start_flce, wait_until, web_server
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_charts")]
+pytestmark = pytest.mark.slow
 ESTIMATE = "estimate --dataset tictactoe --clients 5 --rounds 3 --precision off"
 TUNE = "tune --dataset tictactoe --clients 3 --rounds 3 --trials 4"
 STUDY = """

@@ -11,7 +11,6 @@ from flce.settings import Settings
 from flce.valuing.quality import half_weights, held_out_removal_gap, removal_curves
 from flce.valuing.runner import MethodRunner
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 QUICK = {"rounds": 25, "empty": "constant", "checkpoint": "last", "threads": 1, "utility": "log-loss"}
 GLOVES = "coalition,utility\nl,0\ns,0\nr,0\nl+s,0\nl+r,1\ns+r,1\nl+s+r,1\n"
 

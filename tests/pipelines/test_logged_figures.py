@@ -18,7 +18,6 @@ from flce.pipelines.tuning.database import open_storage
 from flce.tracking.store import Store
 from tests.pipelines.test_leaderboard import GLOVES
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 DATA = "--dataset tictactoe --clients 2 --max-rows 300 --utility log-loss"
 TUNE = f"tune {DATA} --rounds 2 --space space.yaml"
 

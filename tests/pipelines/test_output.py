@@ -16,7 +16,6 @@ from flce.pipelines.cli import run
 from flce.pipelines.outputs.folders import check_output
 from flce.pipelines.outputs.valuation_files import write_valuation
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 GAME = "--utilities game.csv --no-tracking"
 COMPARE = f"compare {GAME} --seeds 1 --methods"
 STUDY = """

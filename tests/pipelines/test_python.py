@@ -11,7 +11,6 @@ import flce
 from flce.pipelines.cli import run
 from flce.pipelines.comparison.view import SECONDS
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 DATA = "--dataset tictactoe --clients 3 --rounds 2"
 STUDY = "design: removal\ndatasets: [tictactoe]\nseeds: 2\nsettings: {clients: 3, rounds: 2}\n"
 GLOVES = {"clients": ["a", "b", "<i>$right^$"]}

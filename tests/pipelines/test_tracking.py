@@ -14,7 +14,6 @@ from flce.tracking.runs import _keyed, start_run
 from flce.tracking.valuations import downloaded
 from tests.processes import free_port
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 NAMES = ["Hôpital St-Jean (Paris)", "=1+1", "<b>x</b>", "007", "NA"]
 SMALL = "estimate --dataset tictactoe --clients 3 --rounds 4"
 

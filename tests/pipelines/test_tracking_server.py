@@ -15,8 +15,6 @@ from flce.tracking import orphans
 from flce.tracking.runs import start_run
 from flce.tracking.store import ENVIRONMENT
 
-pytestmark = pytest.mark.usefixtures("no_charts")
-
 
 class Handler(BaseHTTPRequestHandler):
     def answer(self):

@@ -11,7 +11,6 @@ from flce.data.federation import Samples
 from flce.data.load.federation import load_federation
 from flce.pipelines.cli import run
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 DATA = "--dataset tictactoe --clients 3"
 TUNE = f"tune {DATA} --rounds 6"
 

@@ -15,7 +15,6 @@ from flce.pipelines.cli import run
 from tests.pipelines.test_faults import postgresql  # noqa: F401
 from tests.processes import finish, start_flce
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 DATA = "--dataset tictactoe --clients 2 --max-rows 100 --rounds 1 --batch-size 64 --no-tracking"
 OWN = f"{DATA} --model faulty_nets:Net"
 TUNE = f"tune {OWN} --space space.yaml --output out"

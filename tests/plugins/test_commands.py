@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 DATA = "--dataset tictactoe --clients 3 --rounds 2 --no-tracking"
 ESTIMATE = f"estimate {DATA} --no-flags"
 BY_MODULE = {"method": "mine:alone", "utility": "mine:rows", "attack": "mine:keep_ten"}

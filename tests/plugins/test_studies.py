@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 STUDY = "design: removal\ndatasets: [tictactoe]\nseeds: 1\nsettings: {clients: 3, rounds: 2}\n"
-pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from tests.recordings import write_recording
 
 DATA = "--dataset tictactoe --clients 3"
 ESTIMATE = f"estimate {DATA} --no-tracking --no-flags --output out"
-pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 @pytest.fixture

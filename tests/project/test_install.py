@@ -57,12 +57,13 @@ def test_a_wheel_from_a_git_url_is_whole_and_runs_elsewhere(repository):
     }
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == expected
 
-    call(sys.executable, "-m", "pip", "install", *offline, "--target", "site", wheel)
+    call(sys.executable, "-m", "pip", "install", *offline, "--no-compile", "--target", "site", wheel)
     environment = {**os.environ, "PYTHONPATH": str(Path("site").absolute())}
     assert "site/flce" in call(sys.executable, "-c", "import flce; print(flce.__file__)", env=environment)
-    line = "estimate --dataset tictactoe --clients 3 --engine batched --precision off"
-    line += " --no-tracking --output out --json"
-    assert json.loads(call("site/bin/flce", *line.split(), env=environment))["trained"] == 7
+    Path("game.csv").write_text(GLOVES)
+    line = "estimate --utilities game.csv --no-tracking --output out --json"
+    assert json.loads(call("site/bin/flce", *line.split(), env=environment))["evaluations"] == 7
+    assert "tictactoe" in call("site/bin/flce", "list", "datasets", env=environment)
 
 
 def mlflow_run(project, entry_point, **parameters):
@@ -80,7 +81,7 @@ def test_mlflow_values_several_files_by_the_default_plan_from_a_git_url(reposito
     for start, file in enumerate(files):
         doses = np.random.default_rng(start).uniform(size=100 + 50 * start)
         pd.DataFrame({"dose": doses, "cured": doses > 0.5}).to_csv(file, index=False)
-    training = {"rounds": 2, "local_epochs": 2, "lr": 0.1, "engine": "batched"}
+    training = {"rounds": 2, "local_epochs": 2, "lr": 0.1, "engine": "batched", "repeats": 2, "threads": 1}
     mlflow_run(repository.as_uri(), "estimate", data=",".join(map(str, files)), target="cured", **training)
     (run,) = mlflow_client.search_runs(["0"])
     assert run.info.status == "FINISHED"
@@ -89,7 +90,7 @@ def test_mlflow_values_several_files_by_the_default_plan_from_a_git_url(reposito
     assert valuation.data["rows"] == {"north": 100, "south end": 150}
     assert run.data.metrics["contribution/south end"] == valuation.contributions["south end"]
     assert (run.data.params["settings.local_epochs"], run.data.params["test_set.folds"]) == ("2", "5")
-    assert int(run.data.params["settings.repeats"]) > 1
+    assert valuation.loss_without
     assert valuation.fit_to_pay
 
 

@@ -80,7 +80,6 @@ def test_a_range_is_verified_against_the_recording(flce_json):
     assert statuses["Contributions"] == statuses["Retraining"] == "passed"
 
 
-@pytest.mark.usefixtures("no_charts")
 def test_files_and_pages_count_rounds_as_the_recording_does(flce_json):
     write_recording("run", SCHEDULE)
     valuation = value("multi-round", from_round=4)

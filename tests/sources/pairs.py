@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import shlex
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -173,6 +173,7 @@ WITH_A_MODEL = {
 """The kind that a source becomes when it is given such a model."""
 
 
+@cache
 def pooled_columns(options):
     """Return the Shapley values of two clients' columns, from one pooled table for each coalition."""
     options = "" if "--owner" in options or "--applicant" in options else options
@@ -192,11 +193,17 @@ def flat(figures, path=()):
     return {key: value for name, part in figures.items() for key, value in flat(part, (*path, name)).items()}
 
 
+@cache
+def valued(kind, options):
+    """The rows are the same in every test, and many pairs have one reference."""
+    return VALUE[kind](options)
+
+
 def check_pair(kind, feature, options=None):
     """The source gives the pooled answer, or refuses for the reason in the table."""
     write_rows()
     options = options or OPTIONS[feature]
-    found = VALUE[kind](options)
+    found = valued(kind, options)
     if (kind, feature) == ("live stepwise", "scikit-learn models"):  # That model replaces the stepwise one.
         kind = "live"
     if refusal(kind, feature):
@@ -210,11 +217,11 @@ def check_pair(kind, feature, options=None):
     if feature == "column utilities":  # It has no pooled form.
         assert sum(found["contributions"].values()) == pytest.approx(found["grand_utility"])
     elif kind == "summaries" and feature == "applicants":
-        joined = summaries("")
+        joined = valued(kind, "")
         assert found["applicant"]["score_after"] == pytest.approx(joined["grand_utility"])
         assert list(found["applicant"]["shares_before"]) == ["north", "south"]
     elif kind == "summaries":  # Their blocks are no pooled folds. tests/summaries compares with a refit.
-        grand = [each["grand_utility"] for each in (found, summaries(""))]
+        grand = [each["grand_utility"] for each in (found, valued(kind, ""))]
         assert grand[0] == pytest.approx(grand[1])
         assert list(found["contributions"]) == (["both", "south"] if feature == "owners" else [*SITES])
         assert sum(found["contributions"].values()) == pytest.approx(grand[0] - found["empty_utility"])
@@ -223,14 +230,14 @@ def check_pair(kind, feature, options=None):
         expected = {"both": sum(expected.values())} if feature == "owners" else expected
         assert found["contributions"] == pytest.approx(expected, abs=1e-6), (found["contributions"], expected)
     elif (kind, feature) == ("stepwise", "tuning"):  # No penalty beats the usual one on these rows.
-        assert found["settings"]["tuned"] and found["contributions"] == VALUE[kind]("")["contributions"]
+        assert found["settings"]["tuned"] and found["contributions"] == valued(kind, "")["contributions"]
     elif kind in ("pooled", "stepwise"):
-        found, plain = (flat({name: each[name] for name in FIGURES}) for each in (found, VALUE[kind]("")))
+        found, plain = (flat({name: each[name] for name in FIGURES}) for each in (found, valued(kind, "")))
         same_model = "scikit-learn models" if kind == "pooled" else "stepwise models"
         changes_nothing = feature in ("retraining", same_model, "repeats", "cluster")
         assert (found == pytest.approx(plain, abs=1e-6)) == changes_nothing
     else:
-        reference = VALUE["stepwise" if kind == "live stepwise" else "pooled"]
+        reference = partial(valued, "stepwise" if kind == "live stepwise" else "pooled")
         expected = reference(options + unless_in(options, method="multi-round") * (kind == "recording"))
         found, expected = (
             flat(

@@ -8,6 +8,7 @@ import pytest
 import flce
 from flce.data.split.hold_out import with_hold_out
 from flce.engines.engine import Engine
+from flce.engines.guarded import GuardedEngine
 from tests.federations import make_federation
 
 
@@ -17,8 +18,9 @@ def test_a_seeds_engines_are_freed_without_a_collection_of_garbage(engine, more,
     engines, alive = weakref.WeakSet(), []
 
     def start(self, *arguments, start=Engine.__init__):
-        engines.add(self)
-        alive.append(len(engines))
+        if not isinstance(self, GuardedEngine):
+            engines.add(self)
+            alive.append(len(engines))
         start(self, *arguments)
 
     monkeypatch.setattr(Engine, "__init__", start)

@@ -19,11 +19,11 @@ from tests.sources import pairs
 TOGETHER = [
     ("retraining", "owners", "folds", "groups", "slices", "site tests"),
     ("round methods", "repeats", "latest", "update attacks"),
-    ("attacks", "more data", "owners"),
+    ("attacks", "more data", "applicants"),
 ]
 """Features that share a command, since most of a small command's time is fixed."""
 COMMANDS = TOGETHER + [(name,) for name in FEATURES if not any(name in group for group in TOGETHER)]
-WITHOUT_TORCH = ("scikit-learn", "table")
+WITHOUT_TORCH = ("scikit-learn", "stepwise", "live stepwise", "summaries", "table")
 """These sources never choose a device, so one command shows that they leave the card alone."""
 CASES = [
     pytest.param(
@@ -51,12 +51,12 @@ def live(options, monkeypatch):
 
 def vertical(options):
     """The pairs' own vertical federation has a scikit-learn model, which no GPU serves."""
-    options = options.replace("north,east", "left,right")
+    options = options.replace("north,east", "left,right").replace("east", "right")
     return pairs.on_files(pairs.COLUMNS, options, more="--vertical --key key")
 
 
 def runs_a_torch_model(kind, feature):
-    if kind in WITHOUT_TORCH or feature in ("scikit-learn models", "column utilities"):
+    if kind in WITHOUT_TORCH or feature in ("scikit-learn models", "stepwise models", "column utilities"):
         return False
     return (kind, feature) != ("recording", "update utilities")
 

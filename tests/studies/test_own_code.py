@@ -8,7 +8,6 @@ import pytest
 from flce.pipelines.studies.grid import expand
 from flce.pipelines.studies.study import read_study
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 STUDY = "design: removal\ndatasets: [tictactoe]\nseeds: 1\nvariants: [individual]\n"
 SMALL = ["--clients", 2, "--rounds", 1, "--max-rows", 100, "--batch-size", 64]
 SMALL += ["--engine", "reference"]  # The compiled engine would first compile its kernels for an own model.

@@ -45,7 +45,7 @@ def pair(tmp_path):
     return Path(shutil.copytree(Path(__file__).parents[1] / "fixtures" / "games-1", tmp_path / "pair"))
 
 
-def test_samplers_give_the_trained_figures_without_training(declare, monkeypatch, no_charts):
+def test_samplers_give_the_trained_figures_without_training(declare, monkeypatch):
     study, variants = declare(SAMPLERS), ["surrogate-shapley", "tmc-shapley", by_profile]
     trained = flce.benchmark(study, variants=variants, output="out", threads=1).tables["rows"]
     forbid_training(monkeypatch)
@@ -57,7 +57,7 @@ def test_samplers_give_the_trained_figures_without_training(declare, monkeypatch
     assert {*fewer.variant} == {"surrogate-shapley", "tmc-shapley"} and {*fewer.seed} == {7}
 
 
-def test_own_clients_and_varied_training_are_saved(benchmark, declare, own_data, monkeypatch, no_charts):
+def test_own_clients_and_varied_training_are_saved(benchmark, declare, own_data, monkeypatch):
     study = declare("design: ground-truth\nseeds: 1\nvary: {lr: [0.01, 0.1]}\noptions: {reference_seeds: 1}")
     assert benchmark(study, *own_data, "--rounds", 2, "--variants", "shapley")[0] == 0
     trained = pd.read_csv("results/mine/rows.csv")
@@ -70,7 +70,7 @@ def test_own_clients_and_varied_training_are_saved(benchmark, declare, own_data,
     assert {path.name for path in Path("results/mine/utilities").iterdir()} == {"games.json", "sites-0-1.csv"}
 
 
-def test_format_1_serves_a_plug_in_and_an_edit_is_noticed(benchmark, pair, importable, no_charts):
+def test_format_1_serves_a_plug_in_and_an_edit_is_noticed(benchmark, pair, importable):
     """The Shapley values are 0.3 and 0.1, and the reference pays both alike."""
     importable("first_wins", "def pay(game):\n    return [1.0, 0.0]\n")
 
@@ -84,7 +84,7 @@ def test_format_1_serves_a_plug_in_and_an_edit_is_noticed(benchmark, pair, impor
     assert misallocated() == pytest.approx(expected | {"shapley": 0})
 
 
-def test_a_budget_reaches_a_sampler_that_the_study_does_not_list(pair, no_charts):
+def test_a_budget_reaches_a_sampler_that_the_study_does_not_list(pair):
     def spend(game, budget):
         return [budget, 1]
 

@@ -13,7 +13,6 @@ from flce.summaries.file.summary import read_summary
 from flce.summaries.site.record import describe_spending, read_record
 from tests.summaries.sites import PLAN, patients, summary_of, write_plan
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 ROOT = Path(__file__).parents[2]
 BOTH = "--summary north.json --summary south.json"
 

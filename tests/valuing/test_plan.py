@@ -22,7 +22,7 @@ from flce.valuing.repeats import FOLDS_ALLOWANCE
 from tests.federations import make_federation
 from tests.live.sites import meet, write_files
 
-pytestmark = pytest.mark.usefixtures("planned", "no_charts")
+pytestmark = pytest.mark.usefixtures("planned")
 QUICK = {"rounds": 4, "lr": 0.05, "threads": 1}
 FILES = "--data north.csv --data south.csv --data east.csv --target y --rounds 4 --lr 0.05"
 

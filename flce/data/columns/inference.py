@@ -151,7 +151,11 @@ def read_feature(name: str, parts: CellsByTable, kind: str | None, decimal: str 
 
 
 def are_dates(levels: Sequence[str]) -> bool:
-    return bool(levels) and bool(pd.Series(levels, dtype="str").str.lower().str.fullmatch(DATE).mean() > 0.5)
+    with_digits = [level for level in levels if any(map(str.isdigit, level))]  # Most labels have none.
+    is_date = 2 * len(with_digits) > len(levels) and pd.Series(
+        with_digits, dtype="str"
+    ).str.lower().str.fullmatch(DATE)
+    return bool(2 * np.sum(is_date) > len(levels))
 
 
 def is_free_text(distinct: int, filled: int) -> bool:

@@ -134,8 +134,9 @@ def without_codes(cells: pd.Series, codes: Sequence[str], decimal: str | None) -
 
 def decimal_mark(table: pd.DataFrame) -> str | None:
     """Return the one decimal mark that a table's first rows show beyond doubt, if there is one."""
-    text = table.head(200).select_dtypes("str").to_numpy().ravel()
-    return _mark(*_fits(_tidy(pd.Series(pd.unique(text), dtype="str"))))
+    text = map(str, pd.unique(table.head(200).select_dtypes("str").to_numpy().ravel()))
+    marked = [cell for cell in text if ("." in cell or "," in cell) and _MAY_BE_NUMBER.fullmatch(cell)]
+    return _mark(*_fits(_tidy(pd.Series(marked, dtype="str")))) if marked else None
 
 
 def _plain_numbers(cells: pd.Series, decimal: str | None) -> np.ndarray | None:
@@ -146,8 +147,10 @@ def _plain_numbers(cells: pd.Series, decimal: str | None) -> np.ndarray | None:
     if decimal == ",":
         text = pc.replace_substring(text, ",", ".")
     try:
-        for part in text[:100], text:
-            values = pc.cast(pc.if_else(pc.is_in(part, _NO_NUMBER), None, part), pa.float64())
+        for part in (text[:100], text) if len(text) > 1_000 else (text,):
+            values = pc.cast(
+                pc.if_else(pc.is_in(part, _NO_NUMBER), pa.scalar(None, part.type), part), pa.float64()
+            )
     except pa.ArrowInvalid:
         return None
     return values.to_numpy(zero_copy_only=False)
@@ -155,7 +158,7 @@ def _plain_numbers(cells: pd.Series, decimal: str | None) -> np.ndarray | None:
 
 def _spelled_numbers(text: pd.Series, decimal: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the values of distinct spellings, and which of them are stray and which ambiguous."""
-    missing = text.str.lower().isin(NO_NUMBER).to_numpy()
+    missing = np.array([cell.lower() in NO_NUMBER for cell in text.tolist()], bool)
     # The rest is slow, and a column of words has no need of it.
     if not any(map(_MAY_BE_NUMBER.fullmatch, text.tolist())):
         return np.full(len(text), np.nan), ~missing, np.zeros(len(text), bool)

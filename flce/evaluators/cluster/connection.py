@@ -10,10 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import distributed
 import numpy as np
+from distributed.utils import LoopRunner
 
 from flce.core.errors import ClusterError, InputError
 from flce.data.federation import Federation
@@ -40,10 +42,19 @@ def shared_data(name: str) -> Any:
     return worker.plugins[name].federation
 
 
+@cache
+def _lasting_loop() -> LoopRunner:
+    """A client's own loop stops when it closes. A thread that was just asking would then wait forever."""
+    (runner := LoopRunner()).start()
+    return runner
+
+
 class Cluster:
     def __init__(self, address: str) -> None:
         try:
-            self.client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            self.client = distributed.Client(
+                address, _lasting_loop().loop, CONNECT_SECONDS, set_as_default=False
+            )
         except (OSError, ValueError) as error:
             raise ClusterError(
                 f"Cannot reach a Dask scheduler at {address}: {error}. "

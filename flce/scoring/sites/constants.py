@@ -14,6 +14,8 @@ from flce.scoring.sites.pooling import without_sums
 from flce.scoring.sites.report import Report, ReportForm, rows_by_side
 from flce.scoring.sums.targets import FINE_ANCHORS, TargetSummary
 
+NUMBERS_AT_ONCE = 2**20
+
 
 def usual_constants(summaries: Sequence[TargetSummary], schema: Schema, sites_count_alike: bool) -> Tensor:
     """Return what `constant_outputs` would for the sites' rows. Known anchors stand in for a median."""
@@ -50,15 +52,18 @@ def report_constants(constants: Tensor, site: SiteTestRows, form: ReportForm) ->
 def _count(constants: Tensor, site: SiteTestRows, form: ReportForm) -> Report:
     """The order of the rows plays no part, so any with the site's counts of classes will do."""
     schema, targets, labels = form.schema, site.targets(form.in_detail), _labels(site.summary.sums)
-    outputs = [constant.expand(1, len(labels), -1) for constant in constants]
-    scores = [[float(each(own, torch.tensor(labels), schema)) for each in form.metrics] for own in outputs]
+    at_once = max(1, NUMBERS_AT_ONCE // (len(labels) * constants.shape[1]))
+    outputs = [part[:, None].expand(-1, len(labels), -1) for part in constants.split(at_once)]
+    scores = [
+        torch.stack([each(own, torch.tensor(labels), schema) for each in form.metrics], 1) for own in outputs
+    ]
     logits = torch.cat([0 * constants, constants], dim=1) if schema.task == "binary" else constants
     is_named = np.eye(len(schema.classes))[logits.argmax(dim=1).numpy(), None]
     sides = rows_by_side(targets, schema)
     bands = np.zeros((len(constants), *sides.shape, n_bands(schema)))
     bands[..., 0] = sides  # Rows with one output share the first band.
     return {
-        "scores": np.array(scores),
+        "scores": torch.cat(scores).double().numpy(),
         "named": targets.rows_by_set[:, None] * is_named,
         "hits": targets.by_set * is_named,
         "histograms": np.concatenate([count_in_bins(own, labels, schema)[0] for own in outputs]),
