@@ -78,5 +78,5 @@ def _show_audits(audits: dict[str, Audit], unfit: list[str]) -> None:
                 f"WARNING: Not fit to pay by: {', '.join(unfit)}. Their reports say why.", style="bold red"
             )
         show_table(["Payout", *audits], rows)
-        out.print(f"\nPot: {money(str(first.pot))}. {first.payout_rule}")
+        out.print(f"\nPot: {money(str(first.pot), first.currency)}. {first.payout_rule}")
     show_flags(first)

@@ -14,6 +14,7 @@ from flce.pipelines.studies.removal import score_cells
 
 
 @pytest.mark.slow
+@pytest.mark.charts
 def test_removal_retrains_without_the_clients_valued_highest(benchmark, own_data):
     options = ["--seeds", 2, "--rounds", 3, "--variants", "test-score,data-quantity"]
     status, result, _ = benchmark("utilities", *own_data, *options)
