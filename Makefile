@@ -29,7 +29,7 @@ gpu: $(VENV)/ready
 	$(BIN)/pytest --quiet tests/engines/test_cuda.py tests/engines/test_cuda_valuations.py
 	$(BIN)/python -m benchmarks.gpu
 
-check: $(VENV)/ready
+check: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mkdocs build
@@ -40,12 +40,16 @@ docs: $(VENV)/ready
 	$(BIN)/mkdocs build
 
 # torch comes first and with its dependencies, which differ between its CPU and CUDA builds.
-# uv installs the rest ten times faster than pip. The small valuation compiles the engine for this CPU.
-$(VENV)/ready: requirements-dev.txt pyproject.toml
+# uv installs the rest ten times faster than pip.
+$(VENV)/installed: requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0 uv==0.13.15
 	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --no-deps --requirement requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# A small valuation compiles the engine for this CPU, and the libraries' bytecode.
+$(VENV)/ready: $(VENV)/installed
 	$(BIN)/flce estimate --dataset tictactoe --clients 2 --precision off --no-tracking --no-cache > /dev/null
 	touch $@
 

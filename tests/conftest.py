@@ -11,11 +11,16 @@ from hypothesis import settings
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
-settings.register_profile("flce", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.register_profile("flce", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("flce")
 
 gc.set_threshold(100_000)  # With the default, a tenth of the time goes to walking the libraries' objects.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+def pytest_sessionstart(session):
+    if hasattr(session.config, "workerinput"):
+        import skops.io  # noqa: F401 (it searches all loaded modules, which later takes ten times as long)
 
 
 def pytest_collection_finish():

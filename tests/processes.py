@@ -1,6 +1,6 @@
 """Real processes to kill, and servers on loopback."""
 
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import shlex
 import signal
@@ -16,8 +16,16 @@ import requests
 # Children are forked from a server that has done the slow imports once.
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["flce.evaluators.scores", "flce.pipelines.tuning.run", "mlflow", "distributed"]
+    [
+        "flce.live.transports.processes",
+        "flce.engines.compiled.engine",
+        "flce.pipelines.tuning.run",
+        "mlflow",
+        "distributed",
+    ]
 )
+# A process has one such server. Live clients would replace this list with their shorter one.
+multiprocessing.forkserver.set_forkserver_preload = lambda _: None
 
 
 def start(function, *arguments):

@@ -2,8 +2,6 @@
 
 import dataclasses
 import linecache
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from flce.training.settings import Training
 from flce.training.strategies import STRATEGIES, FedAvgM
 from tests.engines import modules
 from tests.engines.jobs import images, job_for
+from tests.processes import finish, start
 
 NETS = """
 import dataclasses, functools, logging, threading
@@ -124,14 +123,15 @@ def test_other_edits_leave_the_key(old, new, key_after):
     assert key_after(old, new) == key_after()
 
 
+def write_the_key():
+    Path("key.txt").write_text(job_for(**OWN).fingerprint(TEST_DIGEST))
+
+
 @pytest.mark.slow
 def test_another_process_finds_the_same_key(key_after):
-    code = f"from tests.engines.jobs import job_for; print(job_for(**{OWN}).fingerprint({TEST_DIGEST!r}))"
-    environment = {**os.environ, "PYTHONHASHSEED": "1", "PYTHONPATH": str(Path(__file__).parents[2])}
+    """It hashes strings in another order."""
     expected = key_after()
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == expected
-    )
+    assert finish(start(write_the_key)) == 0 and Path("key.txt").read_text() == expected
 
 
 def test_code_with_no_file_has_a_key():

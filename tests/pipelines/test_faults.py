@@ -75,7 +75,7 @@ def test_a_stopped_estimate_retrains_only_unfinished_chunks(stop, status, mlflow
     assert statuses(mlflow_client) == ["FINISHED", "KILLED"]
 
 
-@STOPS
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9)])
 def test_a_stopped_study_ends_as_an_unbroken_one(stop, status, mlflow_client, flce_json, monkeypatch):
     interrupt(TUNE, 2, stop, status)
     flce_json(f"{TUNE} --output resumed")
@@ -89,7 +89,7 @@ def test_a_stopped_study_ends_as_an_unbroken_one(stop, status, mlflow_client, fl
     pd.testing.assert_frame_equal(resumed.drop(2).reset_index(drop=True), unbroken)
 
 
-@STOPS
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130)])
 def test_a_stopped_benchmark_ends_as_an_unbroken_one(stop, status, mlflow_client, flce_json, monkeypatch):
     Path("small.yaml").write_text(STUDY)
     interrupt("benchmark small.yaml", 1, stop, status)

@@ -81,7 +81,7 @@ def test_mlflow_values_several_files_by_the_default_plan_from_a_git_url(reposito
     for start, file in enumerate(files):
         doses = np.random.default_rng(start).uniform(size=100 + 50 * start)
         pd.DataFrame({"dose": doses, "cured": doses > 0.5}).to_csv(file, index=False)
-    training = {"rounds": 2, "local_epochs": 2, "lr": 0.1, "engine": "batched", "repeats": 2, "threads": 1}
+    training = {"rounds": 2, "local_epochs": 2, "lr": 0.1, "engine": "batched", "threads": 1}
     mlflow_run(repository.as_uri(), "estimate", data=",".join(map(str, files)), target="cured", **training)
     (run,) = mlflow_client.search_runs(["0"])
     assert run.info.status == "FINISHED"
@@ -90,7 +90,7 @@ def test_mlflow_values_several_files_by_the_default_plan_from_a_git_url(reposito
     assert valuation.data["rows"] == {"north": 100, "south end": 150}
     assert run.data.metrics["contribution/south end"] == valuation.contributions["south end"]
     assert (run.data.params["settings.local_epochs"], run.data.params["test_set.folds"]) == ("2", "5")
-    assert valuation.loss_without
+    assert int(run.data.params["settings.repeats"]) > 1 and valuation.loss_without
     assert valuation.fit_to_pay
 
 

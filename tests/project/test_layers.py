@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.processes import finish, start
+
 ROOT = Path(__file__).parents[2]
 FOLDERS = {"flce": "flce", "pipelines": "flce.pipelines", "tracking": "flce.tracking"}
 FACADE = "flce"
@@ -178,13 +180,17 @@ def test_a_plain_valuation_loads_no_rare_feature():
     Path("sites.csv").write_text(
         "site,dose,cured\n" + "".join(f"s{i % 2},{i % 9},{i % 9 > 4}\n" for i in range(90))
     )
-    run_alone(f"""
+    script = f"""
+import sys, flce
+for name in [name for name in sys.modules if name.startswith({ON_REQUEST})]:
+    del sys.modules[name]  # A command has loaded it. The test above covers import statements.
 federation = flce.load_table("sites.csv", target="cured", client_column="site")
 for method in ("auto", "multi-round"):
     flce.estimate(federation, method=method, rounds=1, engine="batched", threads=1)
 loaded = [name for name in sys.modules if name.startswith({ON_REQUEST})]
 assert not loaded, loaded
-""")
+"""
+    assert finish(start(exec, script, {})) == 0
 
 
 def test_no_class_or_type_alias_name_is_defined_twice():

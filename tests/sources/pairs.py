@@ -112,9 +112,15 @@ def live(options, model=IN_ROUNDS):
         return on_files([], options, model, more="--live flower")
 
 
+@cache
+def summary(name):
+    flce.summarize(f"{name}.csv", f"{name}.json", target="y", ignore=["family", "day"], min_label_rows=1)
+    return Path(f"{name}.json").read_bytes()
+
+
 def summaries(options):
     for name in SITES:
-        flce.summarize(f"{name}.csv", f"{name}.json", target="y", ignore=["family", "day"], min_label_rows=1)
+        Path(f"{name}.json").write_bytes(summary(name))
     return command(f"estimate {' '.join(f'--summary {name}.json' for name in SITES)} --no-flags {options}")
 
 
@@ -143,11 +149,16 @@ def recording(options):
     return command(f"estimate {given} --no-flags {options}")
 
 
-def table(options):
+@cache
+def utilities():
     found = flce.estimate(
         loaded(), model=IN_ONE_PIECE, model_input="encoded", utility="log-loss", threads=1
     ).utilities()
-    found.assign(coalition=found.members.map("+".join))[["coalition", "utility"]].to_csv("v.csv", index=False)
+    return found.assign(coalition=found.members.map("+".join))[["coalition", "utility"]]
+
+
+def table(options):
+    utilities().to_csv("v.csv", index=False)
     return command(f"estimate --utilities v.csv --no-flags {options}")
 
 

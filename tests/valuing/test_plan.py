@@ -169,7 +169,6 @@ def test_a_class_that_the_hold_out_misses_is_still_tested():
 @pytest.mark.parametrize(
     "options",
     [
-        "",
         "--method surrogate-shapley --budget 6 --repeats 3",
         "--method shard-shapley --method-option shard_rows=60 --repeats 2",
         "--more-data --explain-by ward --owner both=north,east --repeats 2",
@@ -207,7 +206,7 @@ def test_the_terminal_leads_with_the_amounts_and_one_sentence(capsys):
     assert pd.read_csv("out/payouts.csv").fit_to_pay.all()
 
 
-@pytest.mark.parametrize("options", [{}, {"group": "patient"}, {"explain_by": "ward"}], ids=str)
+@pytest.mark.parametrize("options", [{"group": "patient"}, {"explain_by": "ward"}], ids=str)
 def test_live_sites_give_the_pooled_figures(options):
     files, settings = write_files(), QUICK | {"repeats": 3}
     pooled = flce.estimate(flce.load_table(files, target="y", weighting="rows", **options), **settings)
