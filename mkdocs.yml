@@ -6,6 +6,7 @@ exclude_docs: "*.py"
 theme:
   name: readthedocs
   highlightjs: false # It would be fetched from another host.
+extra_css: [site.css]
 validation:
   omitted_files: warn
   absolute_links: warn

@@ -126,7 +126,7 @@ def sources() -> Iterable[str]:
 
 def pages() -> dict[Path, str]:
     return {
-        FOLDER / f"{page.__name__}.md": "\n\n".join([NOTE, *page()]) + "\n"
+        FOLDER / f"{page.__name__}.md": "\n\n".join([*page(), NOTE]) + "\n"
         for page in (commands, names, python, sources)
     }
 
