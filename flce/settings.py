@@ -64,6 +64,10 @@ class Settings(Execution, MethodSettings, GameSettings, Training):
     absent: str | None = None
     """An owner that joins no coalition, though its test rows still count. It is no option either."""
 
+    def repeat_of(self, seed: int) -> int:
+        """Return which of the repeats has this seed, counted from 0."""
+        return (seed - self.seed) % 2**32
+
     @property
     def gives_advice(self) -> bool:
         return self.advice

@@ -1,7 +1,7 @@
 """Frozen, validated settings."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -55,3 +55,11 @@ class Validated(BaseModel):
         """Take this class's fields from wider settings, remembering which ones the user set."""
         values = {name: getattr(settings, name) for name in cls.model_fields}
         return cast(Self, cls.model_construct(settings.model_fields_set & values.keys(), **values))
+
+
+V = TypeVar("V", bound=Validated)
+
+
+def take(values: Mapping[str, Any], settings: type[V]) -> V:
+    """Validate the values that belong to one settings class."""
+    return settings.parse({name: value for name, value in values.items() if name in settings.model_fields})

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from flce.core.errors import InputError
+from flce.core.settings import take
 from flce.core.text import as_option
 from flce.data.attacks.settings import AttackSettings
 from flce.data.load.settings import DataSettings
@@ -37,23 +38,21 @@ def open_live(
 
     `values` holds fields of `DataSettings`, `LiveSettings` and `Execution`; others are left alone.
     """
-
-    def take(settings: Any) -> Any:
-        return settings.parse({k: v for k, v in values.items() if k in settings.model_fields})
-
     refused = (*POOLED_ONLY, *(LOCAL_ONLY if transport or values.get("live") == "flower" else ()))
     for name in (name for name in refused if values.get(name)):
         raise InputError(
             f"{as_option(name)} does not apply to live clients, which read their own files. Leave it out."
         )
-    live, test, client_test = take(LiveSettings), values.get("test"), bool(values.get("client_test"))
-    settings: FederationSettings = take(FederationSettings)
+    live, test, client_test = take(values, LiveSettings), values.get("test"), bool(values.get("client_test"))
+    settings = take(values, FederationSettings)
     hold_out = hold_out or client_test
     settings.check_live(shared_test=bool(test), client_tests=client_test, needs_test=hold_out)
     if transport is None and live.live == "flower":
         transport = serve_sites(live)
     if transport is None:
-        transport = local_clients(take(DataSettings), live.site_options, take(Execution), allow_model)
+        transport = local_clients(
+            take(values, DataSettings), live.site_options, take(values, Execution), allow_model
+        )
     test = Path(test).expanduser() if test else None
     return LiveFederation(
         transport, settings, live, test=test, hold_out=hold_out, seed=seed, has_test_files=client_test

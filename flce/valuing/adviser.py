@@ -84,7 +84,7 @@ class Adviser:
 
     def measure(self, source: Source) -> None:
         """Call it with each seed's source, alongside its valuation, so that live sites are asked once."""
-        repeat = (source.settings.seed - self._settings.seed) % 2**32
+        repeat = self._settings.repeat_of(source.settings.seed)
         if repeat >= self._n_seeds or repeat in self._measured:
             return
         tasks = (

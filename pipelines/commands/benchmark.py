@@ -5,10 +5,11 @@ from contextlib import nullcontext
 
 import click
 
+from flce.core.settings import take
 from flce.data.load.settings import DataSettings
 from flce.pipelines.estimate.settings import ADVICE
 from flce.pipelines.settings.shared import Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.studies.catalogue import STUDIES
 from flce.pipelines.studies.settings import Selection, StudyOutput
 from flce.pipelines.studies.study import read_study

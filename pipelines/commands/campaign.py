@@ -1,11 +1,12 @@
 """flce campaign"""
 
+from flce.core.settings import take
 from flce.data.load.settings import DataSettings
 from flce.data.settings import TableSettings
 from flce.pipelines.comparison.settings import CampaignSettings, CompareSettings
 from flce.pipelines.estimate.settings import ADVICE
 from flce.pipelines.settings.shared import Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.settings import MethodSettings

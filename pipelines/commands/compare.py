@@ -1,9 +1,10 @@
 """flce compare"""
 
+from flce.core.settings import take
 from flce.pipelines.comparison.settings import CompareSettings
 from flce.pipelines.estimate.settings import LAST_SECTIONS, NOT_FOR_COMPARISONS, PayoutSettings
 from flce.pipelines.settings.shared import SECTIONS, Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.settings import MethodSettings
 

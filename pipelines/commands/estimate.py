@@ -2,9 +2,10 @@
 
 from flce.core.errors import InputError
 from flce.core.progress import collecting_warnings
+from flce.core.settings import take
 from flce.pipelines.estimate.settings import LAST_SECTIONS, Keeping, PayoutSettings
 from flce.pipelines.settings.shared import SECTIONS, Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.settings import MethodSettings
 

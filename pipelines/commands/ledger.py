@@ -8,9 +8,9 @@ import click
 from pydantic import Field
 
 from flce.core.errors import InputError
-from flce.core.settings import Validated
+from flce.core.settings import Validated, take
 from flce.pipelines.settings.shared import Output, Stored
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 
 if TYPE_CHECKING:

@@ -4,9 +4,10 @@ import shlex
 from dataclasses import asdict
 
 from flce.core.errors import InputError
+from flce.core.settings import take
 from flce.extensions.checkpoints.settings import CheckpointSettings
 from flce.pipelines.settings.shared import Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from flce.core.settings import Validated
+from flce.core.settings import Validated, take
 from flce.pipelines.estimate.settings import PayoutSettings
 from flce.pipelines.settings.shared import Output, Stored
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 
 

@@ -3,6 +3,7 @@
 from itertools import count
 from pathlib import Path
 
+from flce.core.settings import take
 from flce.data.load.settings import DataSettings
 from flce.data.settings import TableSettings
 from flce.live.protocol.settings import LiveSettings
@@ -10,7 +11,7 @@ from flce.pipelines.commands.estimate import estimate_and_show
 from flce.pipelines.deployment.settings import Serving
 from flce.pipelines.estimate.settings import LAST_SECTIONS, PayoutSettings
 from flce.pipelines.settings.shared import Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import SIMULATION, command
 from flce.settings import MethodSettings
 from flce.training.settings import Training

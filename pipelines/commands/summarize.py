@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import Field
 
 from flce.core.errors import InputError
-from flce.core.settings import Validated
+from flce.core.settings import Validated, take
 from flce.data.settings import TableSettings
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.summaries.settings import NOT_FOR_SITES, Disclosure, SummarySettings
 

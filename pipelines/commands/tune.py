@@ -1,9 +1,10 @@
 """flce tune"""
 
+from flce.core.settings import take
 from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.pipelines.settings.shared import Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.tuning.settings import TuneSettings
 from flce.training.execution import Execution

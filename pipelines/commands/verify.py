@@ -2,11 +2,12 @@
 
 from contextlib import nullcontext
 
+from flce.core.settings import take
 from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.pipelines.settings.shared import Output, Stored, UtilitiesFile
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.parsing import command
 from flce.pipelines.verification.settings import Verifying
 from flce.recording.settings import RecordingSettings

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from flce.core.errors import InputError
 from flce.core.progress import Progress
+from flce.core.settings import take
 from flce.data.load.settings import DataSettings
 from flce.pipelines.comparison.leaderboard import standings_table
 from flce.pipelines.comparison.run import AuditedComparison, publish_comparison, run_compare
@@ -13,7 +14,7 @@ from flce.pipelines.comparison.view import log_campaign
 from flce.pipelines.estimate.open import open_inputs
 from flce.pipelines.outputs.saving import surviving_a_full_disk
 from flce.pipelines.settings.shared import Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.tuning.run import Tuning, publish_tuning, run_tune
 from flce.settings import Settings
 from flce.tracking.runs import Run

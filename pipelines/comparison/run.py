@@ -11,6 +11,7 @@ import pandas as pd
 from flce.audit.detectors.screening import screen
 from flce.audit.stored import Audit
 from flce.core.progress import Progress
+from flce.core.settings import take
 from flce.pipelines.comparison.contest import Contest
 from flce.pipelines.comparison.entries import Comparison, MethodEntry, curve_scores
 from flce.pipelines.comparison.leaderboard import (
@@ -30,7 +31,7 @@ from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.outputs.valuation_files import write_valuation
 from flce.pipelines.report.files import write_report
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.tracking.audits import log_audit
 from flce.tracking.runs import Run
 from flce.tracking.trials import link_to_best_trial

@@ -9,6 +9,7 @@ import platformdirs
 from flce.core.digests import digest
 from flce.core.errors import InputError, choose
 from flce.core.files import write_private
+from flce.core.settings import take
 from flce.core.user_code import resolve
 from flce.data.settings import TableSettings
 from flce.engines.catalogue import ENGINES
@@ -24,7 +25,7 @@ from flce.pipelines.deployment.plan_words import plan_in_words
 from flce.pipelines.deployment.settings import Consent, SiteFiles
 from flce.pipelines.report.rendering import render
 from flce.pipelines.report.statement_names import name_to_save
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.training.execution import Execution, encoding_on
 
 Ask = Callable[[str, dict[str, list[str]]], bool]

@@ -8,6 +8,7 @@ from flce.core.errors import InputError, choose
 from flce.core.features import require_settings
 from flce.core.options import resolve_options
 from flce.core.owners import Owners
+from flce.core.settings import take
 from flce.core.tasks import TEST_METRICS
 from flce.data.settings import FederationSettings
 from flce.estimators.method import Method
@@ -28,7 +29,7 @@ from flce.pipelines.estimate.open import with_task_of_model
 from flce.pipelines.estimate.pay import PaidResult
 from flce.pipelines.estimate.settings import Keeping
 from flce.pipelines.report.statements import Statements
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.scoring.metrics.catalogue import extra_metrics
 from flce.settings import Settings
 from flce.training.strategies import build_strategy

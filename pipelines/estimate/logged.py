@@ -11,13 +11,14 @@ from flce.core import plugins
 from flce.core.errors import InputError
 from flce.core.features import Need, offers
 from flce.core.scikit import ENGINE
+from flce.core.settings import take
 from flce.core.tasks import ALL_METRICS
 from flce.core.valuation import Valuation
 from flce.data.attacks.catalogue import ATTACKS
 from flce.data.load.settings import DataSettings
 from flce.extensions.vertical.settings import VerticalSettings
 from flce.models.stepwise.catalogue import STEP_MODELS
-from flce.pipelines.settings.values import PATHS, SOURCES, Values, take
+from flce.pipelines.settings.values import PATHS, SOURCES, Values
 from flce.recording.settings import RecordingSettings
 from flce.scoring.metrics.catalogue import extra_metrics
 from flce.training.execution import Execution

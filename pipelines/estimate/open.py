@@ -13,6 +13,7 @@ from flce.core.errors import InputError
 from flce.core.features import SourceKind, require, require_settings
 from flce.core.progress import Progress
 from flce.core.scikit import has_scikit_interface
+from flce.core.settings import take
 from flce.core.text import as_option
 from flce.core.user_code import resolve
 from flce.data.federation import UNNAMED
@@ -22,7 +23,7 @@ from flce.extensions.vertical.settings import VerticalSettings
 from flce.live.protocol.settings import LiveSettings
 from flce.models.stepwise.catalogue import step_model_named
 from flce.pipelines.settings.shared import Tuned, UtilitiesFile
-from flce.pipelines.settings.values import SOURCES, Values, take
+from flce.pipelines.settings.values import SOURCES, Values
 from flce.recording.settings import RecordingSettings
 from flce.settings import MethodSettings, Settings
 from flce.summaries.settings import FOR_THE_SERVER, SummaryFiles
@@ -201,9 +202,8 @@ def _open_recording(values: Values, progress: Progress) -> Inputs:
 def _require(kind: SourceKind, values: Values) -> None:
     """Refuse what a kind of source cannot serve, before any file is read or any client is asked."""
     switches = [*take(values, Tuned), *take(values, MethodSettings)]  # In a config file, "false" is text.
-    if (
-        step_model_named(values.get("model")) and kind != "summaries"
-    ):  # Those have a linear model of their own.
+    # Summaries have a linear model of their own.
+    if step_model_named(values.get("model")) and kind != "summaries":
         require(kind, "stepwise models")
         kind = "live stepwise" if kind == "live" else kind
     require_settings(kind, values | dict(switches))

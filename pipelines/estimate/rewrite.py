@@ -12,6 +12,7 @@ from flce.audit.stored import STATEMENTS, Audit, broken_seals
 from flce.core.digests import file_digest
 from flce.core.errors import InputError
 from flce.core.folders import with_parents
+from flce.core.settings import take
 from flce.core.valuation import Valuation
 from flce.joint.files import MODEL, model_files_in
 from flce.pipelines.estimate.pay import PaidResult, pay_as_asked, require_examined
@@ -20,7 +21,7 @@ from flce.pipelines.outputs.folders import RESULT_FILES, VALUATION, check_output
 from flce.pipelines.outputs.saving import results_folder
 from flce.pipelines.outputs.valuation_files import write_views
 from flce.pipelines.report.files import CSV, PAGE, RECORD, WORKBOOK, open_result, write_report
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.tracking.runs import Run
 
 log = logging.getLogger("flce")

@@ -15,6 +15,7 @@ from flce.audit.verify.replay import is_plug_in, traits
 from flce.core.errors import InputError, suggest
 from flce.core.features import Need, offers
 from flce.core.progress import Progress, each_message_once
+from flce.core.settings import take
 from flce.core.valuation import Valuation
 from flce.data.federation import Federation
 from flce.data.load.settings import DataSettings
@@ -37,7 +38,7 @@ from flce.pipelines.python.results import (
     TuningResult,
 )
 from flce.pipelines.report.notices import log_first_warnings
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.studies.run import plan_studies, run_study
 from flce.pipelines.studies.settings import Selection
 from flce.pipelines.studies.study import find_studies

@@ -1,11 +1,7 @@
 """The settings that the user gave, before they are sorted into their classes."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
-from flce.core.settings import Validated
-
-V = TypeVar("V", bound=Validated)
 Values = dict[str, Any]
 """What the user set, by field name, not yet validated."""
 
@@ -18,8 +14,3 @@ PATHS = (
     "certificate", "certificate_key", "print_plan", "summary", "plan",
 )  # fmt: skip
 """In a config file, these are relative to the file."""
-
-
-def take(values: Mapping[str, Any], settings: type[V]) -> V:
-    """Validate the values that belong to one settings class."""
-    return settings.parse({name: value for name, value in values.items() if name in settings.model_fields})

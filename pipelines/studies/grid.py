@@ -14,6 +14,7 @@ from flce.core import plugins
 from flce.core.digests import digest, file_digest
 from flce.core.errors import InputError, choose
 from flce.core.options import resolve_options
+from flce.core.settings import take
 from flce.core.tasks import TEST_METRICS
 from flce.data.attacks.catalogue import ATTACKS
 from flce.data.federation import Federation
@@ -25,7 +26,6 @@ from flce.estimators.catalogue import built_in_methods
 from flce.estimators.method import Method
 from flce.models.catalogue import MODELS, is_built_in
 from flce.models.fingerprint import code_digest
-from flce.pipelines.settings.values import take
 from flce.pipelines.studies.cell import FILES, Cell, is_timed, load_design, with_conventions
 from flce.pipelines.studies.settings import MOST_CELLS
 from flce.pipelines.studies.study import Study

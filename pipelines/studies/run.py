@@ -13,10 +13,11 @@ import pandas as pd
 from flce.core.errors import InputError
 from flce.core.options import describe
 from flce.core.progress import Progress
+from flce.core.settings import take
 from flce.pipelines.outputs.saving import results_folder
 from flce.pipelines.outputs.spreadsheets import write_csv
 from flce.pipelines.settings.shared import Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.studies.cell import Cell, load_design
 from flce.pipelines.studies.grid import expand
 from flce.pipelines.studies.panels import Findings

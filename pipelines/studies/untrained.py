@@ -8,10 +8,11 @@ from typing import Any
 
 from flce.core.digests import digest
 from flce.core.errors import InputError, choose
+from flce.core.settings import take
 from flce.core.text import as_option, listed
 from flce.data.load.settings import DataSettings
 from flce.estimators.method import Method
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.studies.cell import Cell, load_design
 from flce.pipelines.studies.grid import checked_settings, plug_in_digests
 from flce.pipelines.studies.saved_games import ON_ONE_GAME, SavedGame

@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from flce.core.progress import Progress
+from flce.core.settings import take
 from flce.pipelines.estimate.open import Inputs, open_inputs
 from flce.pipelines.outputs.folders import check_output
 from flce.pipelines.outputs.saving import NotSaved
 from flce.pipelines.settings.shared import Output
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.terminal.console import err, progress_bar, show_table
 from flce.tracking.runs import Run, start_run
 from flce.valuing.saved import to_json

@@ -20,13 +20,14 @@ from flce.core.errors import InputError
 from flce.core.features import Need, require
 from flce.core.options import describe
 from flce.core.progress import Progress
+from flce.core.settings import take
 from flce.core.tasks import TASK_METRICS
 from flce.data.split.hold_out import validation_split
 from flce.evaluators.cluster.concurrency import cluster_at
 from flce.models.stepwise.catalogue import step_model_named
 from flce.pipelines.outputs.saving import results_folder, surviving_a_full_disk
 from flce.pipelines.outputs.spreadsheets import write_csv
-from flce.pipelines.settings.values import Values, take
+from flce.pipelines.settings.values import Values
 from flce.pipelines.tuning import lookup, space
 from flce.pipelines.tuning.database import lock, open_storage
 from flce.pipelines.tuning.figures import draw_history, draw_importance, importance_of

@@ -7,13 +7,14 @@ from flce.audit.verify.checks import Check, checked, differences
 from flce.audit.verify.retraining import check_source
 from flce.core.errors import InputError
 from flce.core.progress import Progress
+from flce.core.settings import take
 from flce.core.text import as_option
 from flce.core.valuation import Valuation
 from flce.estimators.catalogue import find_method
 from flce.pipelines.estimate.logged import own_code, settings_to_reopen
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.report.files import CSV, PAGE, WORKBOOK, SavedResult, changed_page
-from flce.pipelines.settings.values import SOURCES, Values, take
+from flce.pipelines.settings.values import SOURCES, Values
 from flce.pipelines.verification.recomputing import attempt, check_figures
 from flce.pipelines.verification.settings import Verifying
 from flce.tracking.audits import logged_and_expected

@@ -7,6 +7,7 @@ import pytest
 
 import flce
 from flce.core.progress import Progress
+from flce.core.settings import take
 from flce.joint.stored import from_files
 from flce.live.connect import open_live
 from flce.live.protocol.messages import Request, pack, unpack
@@ -14,7 +15,6 @@ from flce.pipelines.deployment.serving import site_plans
 from flce.pipelines.estimate.open import Inputs
 from flce.pipelines.estimate.run import run_estimate
 from flce.pipelines.estimate.settings import Keeping, PayoutSettings
-from flce.pipelines.settings.values import take
 from flce.settings import Settings
 from tests.joint.models import chances, clinics, reported
 from tests.live.sites import SIZES, InProcess, make_site

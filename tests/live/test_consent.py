@@ -10,12 +10,12 @@ import pytest
 import flce
 from flce.audit.detectors.screening import value_and_screen
 from flce.core.progress import Progress
+from flce.core.settings import take
 from flce.live.connect import open_live
 from flce.live.protocol.messages import Reply, Request, pack, unpack
 from flce.pipelines.cli import run
 from flce.pipelines.deployment.joining import run_site
 from flce.pipelines.deployment.serving import invite, site_plans
-from flce.pipelines.settings.values import take
 from flce.settings import Settings
 from flce.utilities.choice import needs_hold_out
 from tests.live.sites import SIZES, InProcess, make_site, write_files

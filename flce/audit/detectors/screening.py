@@ -77,7 +77,7 @@ def value_and_screen(
     found: dict[int, list[Screening]] = {}
 
     def examine(valued: Source) -> None:
-        repeat = (valued.settings.seed - settings.seed) % 2**32
+        repeat = settings.repeat_of(valued.settings.seed)
         if repeat not in found and not reads_rounds(valued, valued.settings.method):
             source = open_source(subject, valued.settings, None, valued.scheduler)
             found[repeat] = _screen_folds(source, range(len(source.learners)), effects=not repeat)
