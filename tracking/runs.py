@@ -61,6 +61,12 @@ class Run:
         for key, value in values.items():
             self._call("set_tag", key, _text(value))
 
+    def shared_tags(self, values: Mapping[str, Any]) -> None:
+        """Set tags that another process may be setting too. The store refuses the slower of the two."""
+        for key, value in values.items():
+            if self.store and self.id:
+                self.store.attempt("set_tag", self.id, key, _text(value))
+
     def remove_tags(self, *keys: str) -> None:
         for key in keys:
             if self.store and self.id:

@@ -32,12 +32,14 @@ def log_trial(run: Run, study: str, trial: EndedTrial, metric: str) -> None:
 def mark_best_trial(run: Run, study: str, number: int) -> None:
     """Name and mark the trial's run, which a resumed study may have logged earlier, and link to it."""
     for earlier, name in _find(run, BEST_TAG, digest(study)):
-        earlier.tags({"mlflow.runName": name.removesuffix(MARK)})
+        earlier.shared_tags({"mlflow.runName": name.removesuffix(MARK)})
         earlier.remove_tags(BEST_TAG, "mlflow.runColor")
     run.tags({"flce.best_trial": number})
     shown = f"trial {number}"
     for best, _ in _find(run, TRIAL_TAG, digest(study, number))[:1]:
-        best.tags({BEST_TAG: digest(study), "mlflow.runName": shown + MARK, "mlflow.runColor": "#d62728"})
+        best.shared_tags(
+            {BEST_TAG: digest(study), "mlflow.runName": shown + MARK, "mlflow.runColor": "#d62728"}
+        )
         shown = link(shown, best.link)
     run.describe([f"The recommended settings are those of {shown}."])
 
